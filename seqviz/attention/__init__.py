@@ -1,0 +1,1 @@
+"""Attention as the model runs it: streams, neighbourhoods and each layer's mask."""

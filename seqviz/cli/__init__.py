@@ -1,0 +1,35 @@
+"""The command line: one module for each command, each with a function `run`."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from seqviz.cli.output import printable
+from seqviz.errors import SeqvizError
+
+COMMANDS = ("app", "pack", "check", "diff", "plan", "report")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    program = typer.Typer(
+        help="See what the model will see in a packed sequence.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    program.callback()(lambda: None)  # TEMPORARY
+    for name in COMMANDS:
+        if find_spec(f"seqviz.cli.{name}"):  # TEMPORARY
+            program.command(name)(import_module(f"seqviz.cli.{name}").run)
+    try:
+        program(arguments, prog_name="seqviz")
+    except SeqvizError as error:
+        print(*map(printable, error.problems), sep="\n", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; Python must not flush to it again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,57 @@
+"""`seqviz pack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqviz.cli import options
+from seqviz.cli.output import print_findings, print_json, print_table, say
+from seqviz.inputs.opening import pack
+from seqviz.layout.naming import counted, percent
+from seqviz.layout.summary import sample_table
+from seqviz.packers.batch import Batch
+from seqviz.saving import replacing, safetensors_bytes
+
+_MOST_ROWS = 40
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A config, or any other file that the app opens.")],
+    as_json: options.Json = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the tensors as safetensors.")] = None,
+    variant: options.Variant = None,
+    tokenizer: options.Tokenizer = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Pack a batch and summarise it."""
+    batch = pack(file, device, variant=variant, tokenizer=tokenizer)
+    if output:
+        with replacing(output) as temporary:
+            temporary.write_bytes(safetensors_bytes(batch.tensors(), batch.metadata()))
+    if as_json:
+        print_json(batch.to_dict())
+    else:
+        _summarise(batch)
+
+
+def _summarise(batch: Batch) -> None:
+    layout = batch.layout
+    estimated = " (estimated)" if batch.estimated else ""
+    say(
+        f"{batch.name}: {counted(layout.length, 'token')}{estimated} in {counted(layout.sample_count, 'sample')}",
+        "bold",
+    )
+    columns = sample_table(layout, _MOST_ROWS)
+    print_table(list(columns), zip(*columns.values(), strict=True))
+    if layout.sample_count > _MOST_ROWS:
+        say(f"… and {counted(layout.sample_count - _MOST_ROWS, 'more sample')}.")
+    say(
+        "Tokens: "
+        + ", ".join(f"{count:,} {modality.label}" for modality, count in layout.modality_counts.items())
+        + "."
+    )
+    applied, declared = batch.mask().count(), batch.declared_mask().count()
+    differs = f"; the declared mask allows {declared:,}" if applied != declared else ""
+    say(f"Layer 0 allows {counted(applied, 'pair')} ({percent(applied, layout.length**2)} of N²){differs}.")
+    print_findings(batch.findings)

@@ -1,0 +1,1 @@
+"""Config files: reading their text, and the parts of the schema that every layout shares."""

@@ -1,0 +1,40 @@
+"""From a file's bytes to its text, however it was saved."""
+
+import codecs
+
+from seqviz.errors import SeqvizError
+
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def encoding_of(data: bytes) -> str:
+    """By the byte-order mark, or by where the zero bytes of UTF-16 fall."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    even, odd = data[0:512:2].count(0), data[1:512:2].count(0)
+    if max(even, odd) > len(data[:512]) // 4 and min(even, odd) * 8 < max(even, odd):
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8"
+
+
+def decode(data: bytes) -> str:
+    """Text with plain newlines and no byte-order mark. What is not UTF is read as Windows-1252."""
+    encoding = encoding_of(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8":
+            raise SeqvizError(f"this looks like {encoding.upper()} but is damaged. Save it again as UTF-8.") from None
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    # Old Windows tools end a file with Ctrl-Z, and some pad it with zeros.
+    text = text.lstrip("\ufeff").rstrip("\x00\x1a")
+    if "\x00" in text:
+        raise SeqvizError("this is not a text file. Save the config as YAML, JSON or TOML.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

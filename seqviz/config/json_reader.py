@@ -1,0 +1,84 @@
+"""JSON as people write it: comments and trailing commas pass, duplicate keys do not."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from seqviz import limits
+from seqviz.config.yaml_reader import Path, read_yaml, require_depth
+from seqviz.errors import SeqvizError
+
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
+_COMMENT = r"//[^\n]*|#[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
+_STRING_OR_COMMENT = re.compile(f"({_STRING})|{_COMMENT}")
+_STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+
+
+def read_json(text: str, first_line: int = 1) -> Any:
+    """`first_line` is the text's own line in its file, for one row of JSON Lines."""
+    try:
+        try:
+            data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
+        except json.JSONDecodeError:
+            text = _standard(text)
+            data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
+    except json.JSONDecodeError as error:
+        raise SeqvizError(
+            f"line {error.lineno + first_line - 1}, column {error.colno}: this is not valid JSON "
+            f"({error.msg}). Check the commas, brackets and double quotes there."
+        ) from None
+    except _DuplicateError as error:
+        raise SeqvizError(_duplicate_problem(text, error.args[0], first_line)) from None
+    except RecursionError:
+        require_depth(limits.NESTING + 1, first_line)
+    except ValueError:
+        raise SeqvizError(f"line {first_line}: a number has thousands of digits. Shorten it.") from None
+    _require_shallow(text, first_line)
+    return data
+
+
+def json_lines(text: str) -> dict[Path, int]:
+    """The line of every path, since standard JSON is also YAML."""
+    lines: dict[Path, int] = {}
+    read_yaml(_standard(text).replace("\t", " "), lines)
+    return lines
+
+
+def _standard(text: str) -> str:
+    """Blank what standard JSON forbids, leaving every line and column in place."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[1] or re.sub(r"[^\n]", " ", match[0])
+
+    return _STRING_OR_LAST_COMMA.sub(blank, _STRING_OR_COMMENT.sub(blank, text))
+
+
+def _require_shallow(text: str, line: int) -> None:
+    if text.count("[") + text.count("{") > limits.NESTING:
+        code = np.frombuffer(re.sub(_STRING, "", text).encode(errors="replace"), dtype=np.uint8) | 0x20
+        brackets = code[(code == ord("{")) | (code == ord("}"))]
+        require_depth(int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0)), line)
+
+
+class _DuplicateError(Exception):
+    pass
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        raise _DuplicateError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return result
+
+
+def _duplicate_problem(text: str, key: str, first_line: int) -> str:
+    if len(text) <= limits.CONFIG_BYTES:
+        try:
+            json_lines("\n" * (first_line - 1) + text)
+        except SeqvizError as error:
+            if "duplicate" in error.problems[0]:
+                return error.problems[0]
+    return f"the key `{key}` has a duplicate in the same object. Keep one."

@@ -1,0 +1,1 @@
+"""Layout in, Plotly figure out. Nothing here imports Streamlit."""

@@ -1,0 +1,65 @@
+"""One look for every figure. The colours are Okabe and Ito's, which stay apart under colour blindness.
+
+Backgrounds are clear and greys are translucent, so that one figure serves the light and the dark theme.
+"""
+
+import html
+from typing import Any
+
+import plotly.graph_objects as go
+
+from seqviz.layout import Loss, Modality, Mode
+
+BLUE, AMBER, GREEN, PINK, SKY = "#2b83c6", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"
+VIOLET, SLATE, SILVER = "#7b68c8", "#6b7a90", "#b8bec8"
+FAULT = "#d7191c"  # only for what is wrong: leaks, holes, findings
+ACCENT = VIOLET  # for quantities that belong to no modality
+LINE, FAINT, CLEAR = "rgba(128,134,148,0.6)", "rgba(128,134,148,0.18)", "rgba(0,0,0,0)"
+
+MODALITY_COLOURS = {
+    Modality.TEXT: BLUE,
+    Modality.VISION: AMBER,
+    Modality.ACTION: GREEN,
+    Modality.SOUND: PINK,
+    Modality.VIT: SKY,
+    Modality.TOKENS: SLATE,
+    Modality.PADDING: SILVER,
+}
+MODE_COLOURS = {Mode.CAUSAL: "#9aa7bb", Mode.FULL: "#566680", Mode.NOISE: VIOLET, Mode.PADDING: SILVER}
+LOSS_COLOURS = {Loss.CROSS_ENTROPY: "#b3a6ea", Loss.MSE: "#5b47b0"}
+SAMPLE_COLOURS = ("#66758c", "#a3aebf")
+SEQUENTIAL = "Viridis"
+FONT = '"Source Sans", "Source Sans Pro", system-ui, sans-serif'
+
+
+def plain(text: str) -> str:
+    """Users' text for a title, label or hover, where Plotly would read tags and templates."""
+    return html.escape(text, quote=False).replace("%{", "%\u200b{").replace("$", "&#36;")
+
+
+def translucent(colour: str, alpha: float) -> str:
+    return f"rgba({','.join(map(str, rgb(colour)))},{alpha})"
+
+
+def rgb(colour: str) -> tuple[int, int, int]:
+    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+    return red, green, blue
+
+
+def base_layout(height: int) -> dict[str, Any]:
+    axis = {"gridcolor": FAINT, "linecolor": LINE, "zeroline": False, "automargin": True}
+    return {
+        "template": {"layout": {"xaxis": axis, "yaxis": axis}},
+        "height": height,
+        "margin": {"l": 56, "r": 16, "t": 36, "b": 44},
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
+        "font": {"family": FONT, "size": 13},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+    }
+
+
+def styled(figure: go.Figure, height: int = 360, **layout: Any) -> go.Figure:
+    """Give a figure the shared look, then `layout`."""
+    figure.layout.template = None
+    return figure.update_layout(base_layout(height)).update_layout(**layout)

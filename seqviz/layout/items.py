@@ -1,0 +1,64 @@
+"""A sample's items (clips, images, action and sound streams), gathered from their segments."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqviz.layout.parts import Kind
+from seqviz.layout.table import Layout
+from seqviz.runs import Ints, locate
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    sample: int
+    number: int
+    kind: Kind
+    frames: int
+    height: int
+    width: int
+    segments: Ints
+    firsts: Ints  # each segment's first token, counted in the item
+    starts: Ints  # and in the pack
+
+    @property
+    def size(self) -> int:
+        return self.frames * self.height * self.width
+
+    def indexes(self, frames: Ints | None = None) -> Ints:
+        """[frames, height, width]: where each token lies in the pack."""
+        frames = np.arange(self.frames) if frames is None else frames
+        area = self.height * self.width
+        return self.index_of(frames[:, None] * area + np.arange(area)).reshape(-1, self.height, self.width)
+
+    def index_of(self, places: Ints) -> Ints:
+        """The pack's indexes of these row-major places in the item."""
+        part = np.maximum(locate(self.firsts, places), 0)
+        return self.starts[part] + places - self.firsts[part]
+
+    def frame_span(self, frame: int) -> tuple[int, int]:
+        area = self.height * self.width
+        first, last = self.index_of(np.array([frame * area, (frame + 1) * area - 1]))
+        return int(first), int(last) + 1
+
+
+def items_of(layout: Layout, sample: int) -> list[Item]:
+    """In order of first appearance."""
+    table = layout.segments
+    own = np.flatnonzero(table.sample == sample)
+    groups: dict[tuple[int, int], list[int]] = {}
+    for segment, kind, number in zip(own.tolist(), table.kind[own].tolist(), table.item[own].tolist(), strict=True):
+        groups.setdefault((kind, number), []).append(segment)
+    items = []
+    for (kind, number), members in groups.items():
+        segments = np.array(members)
+        height, width = int(table.height[members[0]]), int(table.width[members[0]])
+        frames = int((table.first[segments] + table.length[segments]).max()) // (height * width)
+        firsts, starts = table.first[segments], table.start[segments]
+        items.append(Item(sample, number, layout.kinds[kind], frames, height, width, segments, firsts, starts))
+    return items
+
+
+def grids_of(layout: Layout, sample: int) -> list[Item]:
+    """The items that have frames of patches."""
+    return [item for item in items_of(layout, sample) if item.kind.grid]

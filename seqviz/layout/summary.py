@@ -1,0 +1,79 @@
+"""A layout as plain tables: its samples, its splits and its tokens. Each is a dict of equal columns."""
+
+from typing import Any
+
+import numpy as np
+
+from seqviz.layout.parts import IGNORE, Loss, Modality, Mode
+from seqviz.layout.rotary import AXES
+from seqviz.layout.table import NO_ID, NO_SAMPLE, Layout
+from seqviz.runs import Bools, Ints, ints, locate
+
+Columns = dict[str, Any]
+
+
+def sample_table(layout: Layout, most: int) -> Columns:
+    table = layout.segments
+    count = min(layout.sample_count, most)
+    own = np.flatnonzero((table.sample != NO_SAMPLE) & (table.sample < count))
+
+    def total(chosen: Any) -> list[int]:
+        return ints(np.bincount(table.sample[own], (table.length * chosen)[own], count)).tolist()
+
+    start = np.full(count, layout.length)
+    np.minimum.at(start, table.sample[own], table.start[own])
+    columns: Columns = {"sample": list(range(count)), "start": start.tolist(), "tokens": total(True)}
+    for modality in layout.modality_counts:
+        if modality not in (Modality.PADDING, Modality.TOKENS):
+            columns[modality.label] = total(table.modality == modality)
+    return columns | {"with loss": total(table.loss != Loss.NONE)}
+
+
+def split_table(layout: Layout, chosen: Ints) -> Columns:
+    splits = layout.splits
+    return {
+        "split": chosen,
+        "document": splits.document[chosen],
+        "name": splits.name[chosen],
+        "mode": _labels(Mode, splits.mode[chosen]),
+        "length": splits.length[chosen],
+        "start": splits.start[chosen],
+        "cu_seqlens": (splits.start + splits.length)[chosen],
+    }
+
+
+def token_table(layout: Layout, start: int, stop: int) -> Columns:
+    """What a token lacks is None or NaN."""
+    tokens, table = layout.tokens(np.arange(start, stop)), layout.segments
+    segment = tokens.segment
+    kind = table.kind[segment]
+    grid = np.array([each.grid for each in layout.kinds])[kind]
+    ids, labels = layout.token_ids(tokens), layout.token_labels(tokens)
+    columns: Columns = {"index": tokens.index}
+    if len(layout.row_lens) > 1:
+        row = locate(layout.row_offsets[:-1], tokens.index)
+        columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}
+    names = AXES if layout.position_rows == 3 else ("position",)
+    return columns | {
+        "sample": _only(table.sample[segment] != NO_SAMPLE, table.sample[segment]),
+        "split": table.split[segment],
+        "mode": _labels(Mode, layout.splits.mode[table.split[segment]]),
+        "modality": _labels(Modality, table.modality[segment]),
+        "part": np.array([each.label for each in layout.kinds], dtype=object)[kind],
+        "frame": tokens.frame,
+        "row": _only(grid, tokens.row),
+        "column": _only(grid, tokens.column),
+        **dict(zip(names, layout.positions(tokens), strict=True)),
+        "id": _only(ids != NO_ID, ids),
+        "label": _only(labels != IGNORE, labels),
+        "loss": _labels(Loss, table.loss[segment]),
+        "timestep": table.timestep[segment],
+    }
+
+
+def _only(known: Bools, values: Ints) -> Any:
+    return np.where(known, values, np.array(None))
+
+
+def _labels(names: Any, codes: Ints) -> Any:
+    return np.array([name.label for name in names], dtype=object)[codes]

@@ -1,0 +1,164 @@
+"""Moving, narrowing and intersecting tables of blocks, exactly."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from seqviz import limits
+from seqviz.masks.blocks import NO_GRID, Blocks
+from seqviz.masks.windows import Grid
+from seqviz.runs import Bools, Ints, covered, ints, locate, offsets, overlaps, spread
+
+# Past this many, the pieces of one grid are cheaper to count as runs of keys.
+_PIECES_OF_A_GRID = 50_000
+
+
+def moved(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
+    """Move each run of tokens from `source` to `target`. Sources ascend; tokens in no run are dropped."""
+    stop, shift = source + length, target - source
+    block, run = overlaps(blocks.q0, blocks.q1, source, stop)
+    rows = blocks[block]
+    rows = rows.cut(source[run], stop[run], rows.k0, rows.k1).shifted(shift[run], 0).trimmed()
+    block, run = overlaps(rows.k0, rows.k1, source, stop)
+    cells = rows[block]
+    return cells.cut(cells.q0, cells.q1, source[run], stop[run]).shifted(0, shift[run]).trimmed()
+
+
+def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
+    """How many tokens of these ascending runs lie before each index."""
+    if not len(start):
+        return np.zeros_like(index)
+    run = np.maximum(locate(start, index), 0)
+    return offsets(length)[run] + np.clip(index - start[run], 0, length[run])
+
+
+def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
+    """Keep these ascending runs of tokens, and close the gaps."""
+
+    def rank(index: Ints) -> Ints:
+        return kept_before(start, length, index)
+
+    intact = (rank(blocks.q1) - rank(blocks.q0) == blocks.q1 - blocks.q0) & (
+        rank(blocks.k1) - rank(blocks.k0) == blocks.k1 - blocks.k0
+    )
+    whole, holed = blocks[intact], blocks[~intact]
+    parts = [whole.shifted(rank(whole.q0) - whole.q0, rank(whole.k0) - whole.k0)]
+
+    # Whole rectangles and k ≤ q keep their form under any choice of tokens; so does a cropped grid.
+    awkward = holed.gridded | (holed.sloped & (holed.diagonal != 0))
+    cropped = np.zeros(len(holed), dtype=bool)
+    for n in np.flatnonzero(holed.gridded):
+        if (grid := _cropped_grid(holed[n : n + 1], start, length)) is not None:
+            parts.append(Blocks.of_grids(rank(holed.q0[n : n + 1]), [0], [grid]))
+            cropped[n] = True
+    plain = Blocks.join(holed[~awkward], as_rows(holed[awkward & ~cropped]))
+    k1 = rank(plain.k1)
+    diagonal = np.where(plain.sloped, 0, k1)
+    parts.append(Blocks.of(rank(plain.q0), rank(plain.q1), rank(plain.k0), k1, plain.reason, diagonal))
+    return Blocks.join(*parts)
+
+
+def _cropped_grid(block: Blocks, start: Ints, length: Ints) -> Grid | None:
+    """The block's grid cut down to the kept tokens, if those are a corner of it."""
+    grid, origin = block.grids[block.grid[0]], block.q_origin[0]
+    corners = (block.q0[0], block.k0[0], block.q1[0] - grid.size, block.k1[0] - grid.size, block.k_origin[0])
+    if any(corner != origin for corner in corners):
+        return None
+    bounds = np.clip([start - origin, start + length - origin], 0, grid.size)
+    kept = covered(bounds[0], bounds[1], grid.size).reshape(grid.shape)
+    if not kept.any():
+        return None
+    shape = tuple(int(places.max()) + 1 for places in np.nonzero(kept))
+    return grid.cropped(shape) if kept.sum() == np.prod(shape) else None
+
+
+def as_rows(blocks: Blocks) -> Blocks:
+    """The same pairs as whole rectangles one query high: the form in which any two masks can meet."""
+    plain = blocks[~blocks.gridded]
+    heights = blocks.q1 - blocks.q0
+    runs = int((plain.q1 - plain.q0).sum())
+    runs += sum(int(heights[members].sum()) * grid.run_count() // grid.size for grid, members in blocks.by_grid())
+    limits.require_within(
+        runs,
+        limits.KEY_RUNS,
+        "runs of keys",
+        "These masks lie on different grids, so they are compared run by run. Use a shorter clip or a dense layer.",
+    )
+    block, place = spread(plain.q1 - plain.q0)
+    rows, q = plain[block], plain.q0[block] + place
+    parts = [Blocks.of(q, q + 1, rows.k0, np.minimum(rows.k1, q + rows.diagonal + 1), rows.reason)]
+    for n in np.flatnonzero(blocks.gridded):
+        q_origin, k_origin = blocks.q_origin[n], blocks.k_origin[n]
+        q, k0, k1 = blocks.grids[blocks.grid[n]].key_runs(np.arange(blocks.q0[n], blocks.q1[n]) - q_origin)
+        k0, k1 = np.maximum(k0 + k_origin, blocks.k0[n]), np.minimum(k1 + k_origin, blocks.k1[n])
+        parts.append(Blocks.of(q + q_origin, q + q_origin + 1, k0, k1, blocks.reason[n]))
+    return Blocks.join(*parts)
+
+
+def intersection(a: Blocks, b: Blocks) -> Blocks:
+    """The pairs that both allow, with a's reasons."""
+    i, j = _meeting(a, b)
+    hard = ~_has_product(a[i], b[j])
+    hard |= a.gridded[i] & (np.bincount(i, minlength=len(a))[i] > _PIECES_OF_A_GRID)
+    hard |= b.gridded[j] & (np.bincount(j, minlength=len(b))[j] > _PIECES_OF_A_GRID)
+    if hard.any():
+        return intersection(_with_rows(a, i[hard]), _with_rows(b, j[hard]))
+
+    a, b = a[i], b[j]
+    pairs, pair = np.unique((a.grid + 1) * (len(b.grids) + 1) + b.grid + 1, return_inverse=True)
+    grids: list[Grid] = []
+    numbers = []
+    for x, y in zip(*np.divmod(pairs, len(b.grids) + 1), strict=True):
+        numbers.append(len(grids) if x or y else NO_GRID)
+        if x or y:
+            grids.append(a.grids[x - 1] & b.grids[y - 1] if x and y else a.grids[x - 1] if x else b.grids[y - 1])
+    return replace(
+        a.cut(b.q0, b.q1, b.k0, b.k1),
+        diagonal=np.minimum(a.diagonal, b.diagonal),
+        grid=ints(numbers)[pair],
+        q_origin=np.where(a.gridded, a.q_origin, b.q_origin),
+        k_origin=np.where(a.gridded, a.k_origin, b.k_origin),
+        grids=tuple(grids),
+    ).trimmed()
+
+
+def _with_rows(blocks: Blocks, numbers: Ints) -> Blocks:
+    """With those of the numbered blocks that have grids turned into rows."""
+    chosen = np.zeros(len(blocks), dtype=bool)
+    chosen[numbers] = True
+    chosen &= blocks.gridded
+    return Blocks.join(blocks[~chosen], as_rows(blocks[chosen]))
+
+
+def _has_product(a: Blocks, b: Blocks) -> Bools:
+    """For blocks side by side: whether one block can hold what both allow."""
+    shapes: dict[tuple[int, ...], int] = {}
+    a_shape, b_shape = (
+        ints([*(shapes.setdefault(grid.shape, len(shapes)) for grid in side.grids), -1])[side.grid] for side in (a, b)
+    )
+    aligned = (a_shape == b_shape) & (a.q_origin == b.q_origin) & (a.k_origin == b.k_origin)
+    both = replace(a.cut(b.q0, b.q1, b.k0, b.k1), diagonal=np.minimum(a.diagonal, b.diagonal))
+    return np.where(a.gridded & b.gridded, aligned, ~((a.gridded | b.gridded) & both.sloped))
+
+
+def _meeting(a: Blocks, b: Blocks) -> tuple[Ints, Ints]:
+    """Numbers (i, j) of the blocks whose rectangles overlap."""
+    if not len(a) or not len(b):
+        return ints([]), ints([])
+    # Two rectangles that overlap do so in the band of queries where the later one starts.
+    bands = np.union1d(a.q0, b.q0)
+    stride = int(max(a.k1.max(), b.k1.max())) + 1
+
+    def strips(blocks: Blocks) -> tuple[Ints, Ints, Ints, Ints]:
+        first = np.searchsorted(bands, blocks.q0)
+        block, place = spread(np.searchsorted(bands, blocks.q1) - first)
+        base = (first[block] + place) * stride
+        order = np.argsort(base + blocks.k0[block], kind="stable")
+        block, place, base = block[order], place[order], base[order]
+        return block, place, base + blocks.k0[block], base + blocks.k1[block]
+
+    a_block, a_place, a_start, a_stop = strips(a)
+    b_block, b_place, b_start, b_stop = strips(b)
+    i, j = overlaps(a_start, a_stop, b_start, b_stop)
+    once = (a_place[i] == 0) | (b_place[j] == 0)
+    return a_block[i[once]], b_block[j[once]]

@@ -1,0 +1,86 @@
+"""Exact counts of allowed pairs in a raster of cells. Cost follows cells and blocks, never tokens."""
+
+import numpy as np
+
+from seqviz.masks.blocks import Blocks, sloped_area
+from seqviz.runs import Ints, ints, locate, spread
+
+# Bounds the temporaries when many tall blocks each cross many rows of cells.
+_STRIPS_AT_ONCE = 1_000_000
+# Grid blocks over fewer cells than this are counted together, cell by cell.
+_FEW_CELLS = 64
+
+
+def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
+    """[len(q_edges) − 1, len(k_edges) − 1]. Both lists of edges rise strictly."""
+    counts = np.zeros((len(q_edges) - 1, len(k_edges) - 1), dtype=np.int64)
+    row, column = locate(q_edges[:-1], blocks.q0), locate(k_edges[:-1], blocks.k0)
+    small = (row >= 0) & (column >= 0) & (blocks.q1 <= q_edges[row + 1]) & (blocks.k1 <= k_edges[column + 1])
+    large = blocks[np.flatnonzero(~small)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
+    _count_plain(counts, large[~large.gridded], q_edges, k_edges)
+    _count_grids(counts, large[large.gridded], q_edges, k_edges)
+    np.add.at(counts.reshape(-1), (row * counts.shape[1] + column)[small], blocks.areas[small])
+    return counts
+
+
+def _cell_range(edges: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """The first cell that each run touches, and how many it touches."""
+    first = locate(edges, start)
+    return first, locate(edges, stop - 1) + 1 - first
+
+
+def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
+    """Cut blocks into one strip per row. A strip fills a run of whole cells, and part of a few more.
+
+    `counts` must be zero: it first holds the steps of those runs.
+    """
+    if not len(blocks):
+        return
+    columns = counts.shape[1]
+    flat = counts.reshape(-1)
+    first_row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
+    batch = np.cumsum(rows) // _STRIPS_AT_ONCE
+    partial = []
+    for number in np.unique(batch):
+        chosen = np.flatnonzero(batch == number)
+        strip, place = spread(rows[chosen])
+        block = chosen[strip]
+        row = first_row[block] + place
+        q0, q1 = np.maximum(blocks.q0[block], q_edges[row]), np.minimum(blocks.q1[block], q_edges[row + 1])
+        k0, k1, diagonal = blocks.k0[block], blocks.k1[block], blocks.diagonal[block]
+
+        first, touched = _cell_range(k_edges, k0, np.minimum(k1, q1 + diagonal))
+        whole_from = first + (k_edges[first] < k0)
+        whole_to = np.maximum(locate(k_edges, np.minimum(k1, q0 + diagonal + 1)), whole_from)
+        for edge, sign in ((whole_from, 1), (whole_to, -1)):
+            inside = edge < columns
+            np.add.at(flat, (row * columns + edge)[inside], (sign * (q1 - q0))[inside])
+
+        cell, place = spread(ints(touched - (whole_to - whole_from)))
+        column = first[cell] + place
+        column += np.where(column >= whole_from[cell], (whole_to - whole_from)[cell], 0)
+        left, right = np.maximum(k0[cell], k_edges[column]), np.minimum(k1[cell], k_edges[column + 1])
+        partial.append((row[cell] * columns + column, sloped_area(q0[cell], q1[cell], left, right, diagonal[cell])))
+    np.cumsum(counts, axis=1, out=counts)
+    counts *= np.diff(k_edges)
+    for cells, areas in partial:
+        np.add.at(flat, cells, areas)
+
+
+def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
+    if not len(blocks):
+        return
+    row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
+    column, columns = _cell_range(k_edges, blocks.k0, blocks.k1)
+    few = rows * columns < _FEW_CELLS
+
+    block, place = spread(np.where(few, rows * columns, 0))
+    i, j = row[block] + place // columns[block], column[block] + place % columns[block]
+    np.add.at(counts, (i, j), blocks[block].cut(q_edges[i], q_edges[i + 1], k_edges[j], k_edges[j + 1]).areas)
+
+    for n in np.flatnonzero(~few):
+        top, bottom, left, right = row[n], row[n] + rows[n], column[n], column[n] + columns[n]
+        q = np.clip(q_edges[top : bottom + 1], blocks.q0[n], blocks.q1[n]) - blocks.q_origin[n]
+        k = np.clip(k_edges[left : right + 1], blocks.k0[n], blocks.k1[n]) - blocks.k_origin[n]
+        below = blocks.grids[blocks.grid[n]].below(q[:, None], k)
+        counts[top:bottom, left:right] += np.diff(np.diff(below, axis=0), axis=1)

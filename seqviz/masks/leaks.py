@@ -1,0 +1,55 @@
+"""The pairs of a mask that join two different samples."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from seqviz.layout import Layout
+from seqviz.layout.table import NO_SAMPLE
+from seqviz.masks.algebra import intersection, moved
+from seqviz.masks.blocks import Blocks, Reason
+from seqviz.masks.mask import Mask
+from seqviz.runs import Ints, changes, locate
+
+
+def leaks(mask: Mask, layout: Layout) -> Mask:
+    """Padding belongs to no sample, so pairs with padding are not leaks."""
+    edges, sample = layout.sample_runs
+    blocks = mask.blocks
+    run = locate(edges, np.minimum(blocks.q0, blocks.k0))
+    blocks = blocks[np.maximum(blocks.q1, blocks.k1) > edges[run + 1]]
+    if not len(blocks):
+        return Mask(mask.length, blocks)
+
+    real = sample != NO_SAMPLE
+    first = changes(real)
+    start, stop = edges[first][real[first]], np.append(edges[first[1:]], mask.length)[real[first]]
+    blocks = moved(blocks, start, stop - start, start)
+
+    # Padding may interrupt a sample, whose tokens then lie in several runs.
+    start, stop, sample = edges[:-1][real], edges[1:][real], sample[real]
+    first = changes(sample)
+    start, stop = start[first], stop[np.append(first[1:], len(sample))[: len(first)] - 1]
+    others = Blocks.join(
+        Blocks.of(start, stop, 0, start, Reason.GIVEN),
+        Blocks.of(start, stop, stop, mask.length, Reason.GIVEN),
+    )
+    return Mask(mask.length, intersection(blocks, others))
+
+
+def first_pair(mask: Mask) -> tuple[int, int] | None:
+    """The lowest query that sees anything, with its lowest key."""
+    if not mask.count():
+        return None
+    whole = np.array([0, mask.length])
+
+    def bisect(count_in: Callable[[Ints], Ints]) -> int:
+        start, stop = 0, mask.length
+        while stop - start > 1:
+            edges = np.unique(np.linspace(start, stop, 257).astype(np.int64))
+            cell = np.flatnonzero(count_in(edges))[0]
+            start, stop = int(edges[cell]), int(edges[cell + 1])
+        return start
+
+    q = bisect(lambda edges: mask.counts(edges, whole))
+    return q, bisect(lambda edges: mask.counts(np.array([q, q + 1]), edges))

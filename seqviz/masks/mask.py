@@ -1,0 +1,132 @@
+"""The public mask."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seqviz import limits
+from seqviz.errors import SeqvizError
+from seqviz.masks.blocks import Blocks
+from seqviz.masks.counting import count_cells
+from seqviz.masks.splits import checked_splits, split_blocks
+from seqviz.runs import Bools, Floats, Ints, covered, pixel_edges
+
+if TYPE_CHECKING:
+    import torch
+    from torch.nn.attention.flex_attention import BlockMask
+
+Span = tuple[int, int]
+_DENSE_ROWS_AT_ONCE = 512
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mask:
+    """Which of `length` tokens may attend to which. Queries are rows and keys are columns."""
+
+    length: int
+    blocks: Blocks
+
+    @classmethod
+    def from_splits(cls, document_lens: Sequence[int], split_lens: Sequence[int], attn_modes: Sequence[str]) -> "Mask":
+        """The declared mask of documents made of `causal`, `full` and `noise` splits."""
+        documents, splits, modes = checked_splits(document_lens, split_lens, attn_modes)
+        return cls(int(documents.sum()), split_blocks(documents, splits, modes))
+
+    def __repr__(self) -> str:
+        return f"<Mask of {self.length:,} tokens, {self.count():,} allowed pairs>"
+
+    def allows(self, q: int, k: int) -> bool:
+        q, k = self._index(q, "Query"), self._index(k, "Key")
+        return bool(self.blocks.within(q, q + 1, k, k + 1).areas.sum())
+
+    def count(self) -> int:
+        """Allowed pairs."""
+        return int(self.blocks.areas.sum())
+
+    def tile(self, q: Span | None = None, k: Span | None = None, shape: tuple[int, int] = (512, 512)) -> Floats:
+        """The exact share of allowed pairs in each pixel of a view; by default, of the whole mask.
+
+        Row r covers the queries from q0 + r·(q1 − q0) // rows up to the next row's first, and always
+        at least that one. Columns likewise.
+        """
+        rows, columns = _pair(shape, "shape")
+        if rows < 1 or columns < 1:
+            raise SeqvizError(f"shape is {shape}. Give at least one row and one column.")
+        limits.require_within(rows * columns, limits.TILE_PIXELS, "pixels", "Ask for a smaller shape.")
+        q_edges, row = np.unique(pixel_edges(*self._span(q, "q"), rows), return_inverse=True)
+        k_edges, column = np.unique(pixel_edges(*self._span(k, "k"), columns), return_inverse=True)
+        shares = self.counts(q_edges, k_edges) / np.outer(np.diff(q_edges), np.diff(k_edges))
+        return shares if shares.shape == (rows, columns) else shares[row[:-1]][:, column[:-1]]
+
+    def counts(self, q_edges: Ints, k_edges: Ints) -> Ints:
+        """Allowed pairs between each two neighbouring edges, which may repeat but not fall."""
+        q_filled, k_filled = np.diff(q_edges) > 0, np.diff(k_edges) > 0
+        if q_filled.all() and k_filled.all():
+            return count_cells(self.blocks, q_edges, k_edges)
+        counts = np.zeros((len(q_filled), len(k_filled)), dtype=np.int64)
+        if q_filled.any() and k_filled.any():
+            counts[np.ix_(q_filled, k_filled)] = count_cells(self.blocks, np.unique(q_edges), np.unique(k_edges))
+        return counts
+
+    def window(self, q: Span, k: Span) -> Bools:
+        """A part of the mask, pair by pair."""
+        return self.counts(np.arange(q[0], q[1] + 1), np.arange(k[0], k[1] + 1)) > 0
+
+    def seen_by(self, queries: Bools, start: int = 0) -> Bools:
+        """The keys that any marked query sees. Both arrays cover the tokens from `start` on."""
+        size = len(queries)
+        blocks = self.blocks.within(start, start + size, start, start + size).shifted(-start, -start)
+        marked = np.append(-1, np.flatnonzero(queries))
+        # A block's last query sees all that its earlier ones do.
+        last = marked[np.searchsorted(marked, blocks.q1) - 1]
+        used = last >= blocks.q0
+        plain = used & ~blocks.gridded
+        seen = covered(blocks.k0[plain], np.minimum(blocks.k1, last + blocks.diagonal + 1)[plain], size)
+        for n in np.flatnonzero(used & blocks.gridded):
+            grid, q_origin, k_origin = blocks.grids[blocks.grid[n]], blocks.q_origin[n], blocks.k_origin[n]
+            q0, q1, k0, k1 = blocks.q0[n], blocks.q1[n], blocks.k0[n], blocks.k1[n]
+            inside = np.zeros(grid.size, dtype=bool)
+            inside[q0 - q_origin : q1 - q_origin] = queries[q0:q1]
+            seen[k0:k1] |= grid.spread(inside)[k0 - k_origin : k1 - k_origin]
+        return seen
+
+    def dense(self) -> "torch.Tensor":
+        """The whole mask as bool [N, N], for at most 16,384 tokens."""
+        import torch
+
+        limits.require_within(
+            self.length, limits.DENSE_TOKENS, "tokens in a dense mask", "Use tile() or to_block_mask()."
+        )
+        dense = np.empty((self.length, self.length), dtype=bool)
+        for top in range(0, self.length, _DENSE_ROWS_AT_ONCE):
+            bottom = min(top + _DENSE_ROWS_AT_ONCE, self.length)
+            dense[top:bottom] = self.window((top, bottom), (0, self.length))
+        return torch.from_numpy(dense)
+
+    def to_block_mask(self, block_size: int = 128, device: "str | torch.device" = "cpu") -> "BlockMask":
+        """The mask for torch's `flex_attention`, for at most 10,000 tiles a side."""
+        from seqviz.masks.flex import block_mask
+
+        return block_mask(self, block_size, device)
+
+    def _index(self, value: int, name: str) -> int:
+        if not hasattr(value, "__index__") or not 0 <= value < self.length:
+            raise SeqvizError(f"{name} {value!r} is not a token of this mask. Use 0 to {self.length - 1:,}.")
+        return operator.index(value)
+
+    def _span(self, span: Span | None, name: str) -> Span:
+        start, stop = (0, self.length) if span is None else _pair(span, name)
+        if not 0 <= start < stop <= self.length:
+            raise SeqvizError(f"{name} is ({start}, {stop}). Use 0 ≤ start < stop ≤ {self.length:,}.")
+        return start, stop
+
+
+def _pair(value: Any, name: str) -> tuple[int, int]:
+    try:
+        first, second = value
+        return operator.index(first), operator.index(second)
+    except (TypeError, ValueError):
+        raise SeqvizError(f"{name} is {value!r}. Give two whole numbers.") from None

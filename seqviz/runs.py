@@ -1,0 +1,60 @@
+"""Vectorised arithmetic on half-open runs of integers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.floating[Any]]
+Bools = NDArray[np.bool_]
+
+
+def ints(values: ArrayLike) -> Ints:
+    return np.asarray(values, dtype=np.int64)
+
+
+def offsets(lengths: ArrayLike) -> Ints:
+    """0, then the running sums: `cu_seqlens`."""
+    return np.concatenate([ints([0]), np.cumsum(ints(lengths))])
+
+
+def spread(counts: Ints) -> tuple[Ints, Ints]:
+    """For runs of these lengths laid end to end: each element's run, and its place in that run."""
+    run = np.repeat(np.arange(len(counts)), counts)
+    return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+
+
+def locate(starts: Ints, indexes: ArrayLike) -> Ints:
+    """The run that holds each index, given ascending starts. Empty runs are passed over."""
+    return ints(np.searchsorted(starts, ints(indexes), side="right") - 1)
+
+
+def overlaps(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
+    """Indexes (i, j) of every run of a that meets a run of b. The runs of b are ascending and disjoint."""
+    first = np.searchsorted(b_stop, a_start, side="right")
+    last = np.searchsorted(b_start, a_stop, side="left")
+    i, place = spread(np.maximum(last - first, 0))
+    return i, first[i] + place
+
+
+def changes(*columns: NDArray[Any]) -> Ints:
+    """Where each run of equal rows starts."""
+    new = np.zeros(len(columns[0]), dtype=bool)
+    new[:1] = True
+    for column in columns:
+        new[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(new)
+
+
+def covered(starts: Ints, stops: Ints, size: int) -> Bools:
+    """Which of `size` places lie in any of the runs."""
+    steps = np.zeros(size + 1, dtype=np.int32)
+    np.add.at(steps, starts, np.int32(1))
+    np.add.at(steps, stops, np.int32(-1))
+    return np.cumsum(steps[:-1], dtype=np.int32) > 0
+
+
+def pixel_edges(start: int, stop: int, pixels: int) -> Ints:
+    """The first token of each pixel, then `stop`. Edges repeat when there are more pixels than tokens."""
+    return start + np.arange(pixels + 1) * (stop - start) // pixels

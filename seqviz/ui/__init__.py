@@ -1,0 +1,1 @@
+"""The Streamlit side of the app. Page scripts only arrange what this package gives them."""
