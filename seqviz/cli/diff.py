@@ -1,0 +1,30 @@
+"""`seqviz diff`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqviz.cli import options
+from seqviz.cli.output import print_json, say
+from seqviz.compare.changes import Comparison
+from seqviz.inputs.opening import pack
+
+
+def run(
+    a: Annotated[Path, typer.Argument(help="A config, or any other file that the app opens.")],
+    b: Annotated[Path, typer.Argument(help="Another, or the same one with --variant.")],
+    as_json: options.Json = False,
+    variant: Annotated[str | None, typer.Option(help="Use this variant of B.")] = None,
+    layer: options.Layer = 0,
+    tokenizer: options.Tokenizer = None,
+) -> None:
+    """Say what differs between two batches. Exits with 1 if anything does."""
+    comparison = Comparison(pack(a, tokenizer=tokenizer), pack(b, variant=variant, tokenizer=tokenizer), layer, layer)
+    if as_json:
+        print_json(comparison.to_dict())
+    else:
+        sentences = comparison.sentences()
+        say(f"A: {comparison.a.name}\nB: {comparison.b.name}", "bold")
+        say("\n".join(sentences))
+    raise typer.Exit(1 if comparison.changes else 0)

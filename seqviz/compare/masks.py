@@ -1,0 +1,61 @@
+"""The exact difference of two masks whose tokens are matched by meaning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from seqviz.compare.matching import Matching, Runs
+from seqviz.masks import Blocks, Mask
+from seqviz.masks.algebra import intersection, kept_before, moved, selected
+from seqviz.runs import Ints, offsets
+
+
+@dataclass(frozen=True, eq=False)
+class MaskDifference:
+    """A pair with a token that one side lacks belongs to the other side only."""
+
+    matching: Matching
+    a: Mask
+    b: Mask
+
+    @cached_property
+    def _common(self) -> Mask:
+        """The pairs that both allow, over the matched tokens in A's order."""
+        runs = self.matching.runs
+        back = runs.flipped()
+        order = Runs.merged(offsets(back.length)[:-1], kept_before(runs.a, runs.length, back.b), back.length)
+        b = _moved(selected(self.b.blocks, back.a, back.length), order)
+        return Mask(self.matching.count, intersection(selected(self.a.blocks, runs.a, runs.length), b))
+
+    @cached_property
+    def _b_in_union_order(self) -> Mask:
+        in_b = self.matching.union.in_b
+        return Mask(self.b.length, _moved(self.b.blocks, Runs.merged(in_b.b, offsets(in_b.length)[:-1], in_b.length)))
+
+    @property
+    def both(self) -> int:
+        return self._common.count()
+
+    @property
+    def only_a(self) -> int:
+        return self.a.count() - self.both
+
+    @property
+    def only_b(self) -> int:
+        return self.b.count() - self.both
+
+    def counts(self, q_edges: Ints, k_edges: Ints) -> tuple[Ints, Ints, Ints]:
+        """Pairs only in A, only in B and in both, between edges on the union's axis."""
+        union = self.matching.union
+        a, b, both = (
+            mask.counts(kept_before(runs.a, runs.length, q_edges), kept_before(runs.a, runs.length, k_edges))
+            for mask, runs in (
+                (self.a, union.in_a),
+                (self._b_in_union_order, union.in_b),
+                (self._common, union.in_both),
+            )
+        )
+        return a - both, b - both, both
+
+
+def _moved(blocks: Blocks, runs: Runs) -> Blocks:
+    return moved(blocks, runs.a, runs.length, runs.b)
