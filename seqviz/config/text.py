@@ -73,7 +73,8 @@ class Text(Section):
         if isinstance(value, str) and value.strip().isdecimal():
             digits = value.strip()[:20]
             raise ValueError(
-                f'"{digits}" in quotes could be a length or a caption. Write {{length: {digits}}} or {{caption: "{digits}"}}.'
+                f'"{digits}" in quotes could be a length or a caption. '
+                f'Write {{length: {digits}}} or {{caption: "{digits}"}}.'
             )
         if isinstance(value, Mapping | Text):
             return value

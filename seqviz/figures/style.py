@@ -4,6 +4,7 @@ Backgrounds are clear and greys are translucent, so that one figure serves the l
 """
 
 import html
+from functools import cache
 from typing import Any
 
 import plotly.graph_objects as go
@@ -28,6 +29,9 @@ MODALITY_COLOURS = {
 MODE_COLOURS = {Mode.CAUSAL: "#9aa7bb", Mode.FULL: "#566680", Mode.NOISE: VIOLET, Mode.PADDING: SILVER}
 LOSS_COLOURS = {Loss.CROSS_ENTROPY: "#b3a6ea", Loss.MSE: "#5b47b0"}
 SAMPLE_COLOURS = ("#66758c", "#a3aebf")
+CLEAN, NOISY = "#c9d1dd", "#3f4a5e"
+ONLY_A, ONLY_B, BOTH = "#8a4fd0", "#10b0b8", SILVER
+SEAM = "rgba(255,255,255,0.55)"
 SEQUENTIAL = "Viridis"
 FONT = '"Source Sans", "Source Sans Pro", system-ui, sans-serif'
 
@@ -47,7 +51,13 @@ def rgb(colour: str) -> tuple[int, int, int]:
 
 
 def base_layout(height: int) -> dict[str, Any]:
-    axis = {"gridcolor": FAINT, "linecolor": LINE, "zeroline": False, "automargin": True}
+    axis = {
+        "gridcolor": FAINT,
+        "linecolor": LINE,
+        "zeroline": False,
+        "automargin": True,
+        "title": {"font": {"size": 13}},
+    }
     return {
         "template": {"layout": {"xaxis": axis, "yaxis": axis}},
         "height": height,
@@ -63,3 +73,12 @@ def styled(figure: go.Figure, height: int = 360, **layout: Any) -> go.Figure:
     """Give a figure the shared look, then `layout`."""
     figure.layout.template = None
     return figure.update_layout(base_layout(height)).update_layout(**layout)
+
+
+@cache
+def ink(colour: str) -> str | None:
+    """The colour for text on this fill. On a translucent fill it is the theme's own."""
+    if not colour.startswith("#"):
+        return None
+    red, green, blue = rgb(colour)
+    return "#15181f" if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else "#ffffff"

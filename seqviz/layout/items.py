@@ -36,6 +36,12 @@ class Item:
         part = np.maximum(locate(self.firsts, places), 0)
         return self.starts[part] + places - self.firsts[part]
 
+    def place_of(self, index: int) -> int | None:
+        """The row-major place in the item of the pack's token, if it is one of the item's."""
+        part = max(int(locate(self.starts, index)), 0)
+        place = int(self.firsts[part] + index - self.starts[part])
+        return place if 0 <= place < self.size and self.index_of(np.array(place)) == index else None
+
     def frame_span(self, frame: int) -> tuple[int, int]:
         area = self.height * self.width
         first, last = self.index_of(np.array([frame * area, (frame + 1) * area - 1]))

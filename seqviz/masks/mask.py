@@ -75,6 +75,11 @@ class Mask:
         """A part of the mask, pair by pair."""
         return self.counts(np.arange(q[0], q[1] + 1), np.arange(k[0], k[1] + 1)) > 0
 
+    def sees(self, query: int, keys: Ints) -> Bools:
+        """For one query, which of these keys (in any shape) it sees."""
+        edges = np.union1d(keys, keys + 1)
+        return self.counts(np.array([query, query + 1]), edges)[0][np.searchsorted(edges, keys)] > 0
+
     def seen_by(self, queries: Bools, start: int = 0) -> Bools:
         """The keys that any marked query sees. Both arrays cover the tokens from `start` on."""
         size = len(queries)

@@ -1,0 +1,13 @@
+version: 1
+name: Text to video, 256p
+description: >-
+  189 frames at 320×192 become 48 latent frames and 2,880 tokens, all noisy.
+  Zoom into the top left corner of the mask to find the caption.
+preset: cosmos3-nano
+samples:
+  - text: A tram climbs a steep street in the rain.
+    vision:
+      pixels: [189, 192, 320]
+      fps: 24
+variants:
+  temporal causal: {options: {video_temporal_causal: true}}

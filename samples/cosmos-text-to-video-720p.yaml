@@ -1,0 +1,13 @@
+version: 1
+name: Text to video, 720p
+description: >-
+  189 frames at 1280×720 become 48 latent frames and 44,160 tokens, all
+  noisy. Zoom into the top left corner of the mask to find the caption.
+preset: cosmos3-nano
+samples:
+  - text: A tram climbs a steep street in the rain.
+    vision:
+      pixels: [189, 720, 1280]
+      fps: 24
+variants:
+  temporal causal: {options: {video_temporal_causal: true}}

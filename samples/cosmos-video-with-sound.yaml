@@ -1,0 +1,16 @@
+version: 1
+name: Video with sound
+description: >-
+  A real clip of 44,356 generation tokens. Zoom into the last corner of the
+  mask for the 196 sound frames, see their clock drift on Positions, then
+  flip supertokens on Compare.
+preset: cosmos3-nano
+samples:
+  - text: Waves break on a pebble beach while gulls call.
+    vision:
+      pixels: [189, 720, 1280]
+      fps: 24
+    sound: {frames: 196, fps: 25}
+variants:
+  temporal causal: {options: {video_temporal_causal: true}}
+  aligned sound: {options: {sound_base_temporal_compression_factor: 4}}

@@ -1,0 +1,85 @@
+"""Changing values in a config's text, in its own syntax and with its comments kept."""
+
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import tomlkit
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from seqviz.config.source import Source, read_source
+from seqviz.config.yaml_reader import Path
+
+REMOVE = object()
+Edits = Mapping[Path, Any]
+"""New values by path. REMOVE deletes one, and an index one past a list's end appends."""
+
+
+def edited(source: Source, edits: Edits) -> str:
+    # The trip through JSON parts values that YAML aliases share, so that an edit changes only one.
+    wanted = _applied(json.loads(json.dumps(source.data)), edits)
+    if source.syntax == "json":
+        return json.dumps(wanted, indent=2, ensure_ascii=False) + "\n"
+    try:
+        if source.syntax == "toml":
+            text = tomlkit.dumps(_applied(tomlkit.parse(source.text), edits))
+        else:
+            text = _dump(_applied(_yaml().load(source.text), {path: _styled(new) for path, new in edits.items()}))
+        if read_source(source.name, text).data == wanted:
+            return text
+    # Aliases, merge keys and null in TOML cannot be edited in place. The values matter more than the form.
+    except (YAMLError, LookupError, TypeError, ValueError):
+        pass
+    return as_yaml(wanted)
+
+
+def as_yaml(data: Any) -> str:
+    return _dump(_styled(data))
+
+
+def _applied(data: Any, edits: Edits) -> Any:
+    for path, value in edits.items():
+        *parents, last = path
+        node = data
+        for part in parents:
+            if isinstance(part, str) and not node.get(part):
+                node[part] = {}
+            node = node[part]
+        if value is REMOVE:
+            if isinstance(last, int) or last in node:
+                del node[last]
+        elif last == len(node):
+            node.append(value)
+        else:
+            node[last] = value
+    return data
+
+
+def _styled(value: Any) -> Any:
+    """Lists of plain values go on one line, as people write them."""
+    if isinstance(value, Mapping):
+        return CommentedMap((key, _styled(each)) for key, each in value.items())
+    if not isinstance(value, list | tuple):
+        return value
+    sequence = CommentedSeq(map(_styled, value))
+    if not any(isinstance(each, Mapping | list | tuple) for each in value):
+        sequence.fa.set_flow_style()
+    return sequence
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 100
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    return yaml
+
+
+def _dump(data: Any) -> str:
+    stream = io.StringIO()
+    _yaml().dump(data, stream)
+    return stream.getvalue()

@@ -1,0 +1,244 @@
+// The browser's half of viewer.py. It moves the axes at once, then asks Python for a sharp picture.
+// Views are kept as token edges on the first panel's axis; Plotly centres token i at i, half a token lower.
+
+const REPORT_DELAY_MS = 40;
+const FEWEST_TOKENS = 4;
+
+function loadPlotly(url) {
+  window.seqvizPlotly ??= new Promise((resolve, reject) => {
+    const script = Object.assign(document.createElement("script"), { src: url, onerror: reject });
+    script.onload = () => resolve(window.Plotly);
+    document.head.append(script);
+  });
+  return window.seqvizPlotly;
+}
+
+const axisKey = (id) => `${id[0]}axis${id.slice(1)}`;
+const grouped = (number) => number.toLocaleString("en-US");
+
+function lastAtMost(values, value) {
+  return Math.max(0, values.findLastIndex((each) => each <= value));
+}
+
+function follow(value, knots, otherKnots) {
+  const n = Math.min(lastAtMost(knots, value), knots.length - 2);
+  return otherKnots[n] + ((value - knots[n]) * (otherKnots[n + 1] - otherKnots[n])) / (knots[n + 1] - knots[n]);
+}
+
+function clamped([start, stop], length) {
+  const size = Math.min(length, Math.max(stop - start, FEWEST_TOKENS));
+  const first = Math.min(Math.max((start + stop - size) / 2, 0), length - size);
+  return [first, first + size];
+}
+
+// The first token of the drawn pixel at this place, by the rule of Mask.tile.
+function tokenAt(place, [start, stop, pixels]) {
+  const pixel = Math.floor(((place - start) * pixels) / (stop - start));
+  return pixel < 0 || pixel >= pixels ? null : start + Math.floor((pixel * (stop - start)) / pixels);
+}
+
+// Spelt as layout/naming.py does.
+function describe({ segments, kinds }, token) {
+  const n = lastAtMost(segments.start, token);
+  const [label, unit, grid] = kinds[segments.kind[n]];
+  const place = token - segments.start[n] + segments.first[n];
+  const line = Math.floor(place / segments.width[n]);
+  const parts = segments.sample[n] < 0 ? [] : [`sample ${segments.sample[n]}`];
+  parts.push(unit ? `${label} ${unit} ${Math.floor(line / segments.height[n])}` : label);
+  if (grid) parts.push(`row ${line % segments.height[n]}, column ${place % segments.width[n]}`);
+  return `${grouped(token)}: ${parts.join(" · ")}`;
+}
+
+class Viewer {
+  constructor(parent) {
+    this.parent = parent;
+    this.plot = Object.assign(document.createElement("div"), { className: "sv-viewer" });
+    this.tip = Object.assign(document.createElement("div"), { className: "sv-tip" });
+    parent.append(this.plot, this.tip);
+    this.plot.addEventListener("wheel", (event) => this.wheel(event), { passive: false, capture: true });
+    this.plot.addEventListener("pointermove", (event) => this.hover(event));
+    this.plot.addEventListener("pointerleave", () => (this.tip.style.display = "none"));
+    this.plot.addEventListener("pointerdown", (event) => this.press(event), true);
+    new ResizeObserver(() => this.checkSize()).observe(parent);
+    // A change of theme reruns nothing, but it does restyle the page.
+    const app = document.querySelector(".stApp");
+    const themes = new MutationObserver(() => (parent.isConnected ? this.draw() : themes.disconnect()));
+    if (app) themes.observe(app, { attributeFilter: ["class"] });
+  }
+
+  async update(component) {
+    this.component = component;
+    this.Plotly = await loadPlotly(component.data.library);
+    if (this.component !== component) return;
+    const { panels, jumps } = (this.data = component.data);
+    if (jumps !== this.jumps) {
+      this.jumps = jumps;
+      this.view = { columns: panels[0].columns.slice(0, 2), rows: panels[0].rows?.slice(0, 2) };
+    }
+    await this.draw();
+    this.checkSize();
+  }
+
+  async draw() {
+    if (!this.data) return;
+    // Plotly takes a change of range under a held pointer as the start of a new drag.
+    if (this.pressed) return void (this.overdue = true);
+    this.overdue = false;
+    const { data, panels, config } = this.data;
+    const layout = structuredClone(this.data.layout);
+    const theme = getComputedStyle(this.parent);
+    const [paper, ink] = ["background", "text"].map((name) => theme.getPropertyValue(`--st-${name}-color`));
+    Object.assign(layout, { paper_bgcolor: paper, dragmode: this.plot.layout?.dragmode ?? "pan", hovermode: false });
+    layout.font.color = ink;
+    layout.modebar = { bgcolor: paper, color: "rgba(128,134,148,0.8)", activecolor: ink };
+    for (const [key, range] of this.ranges()) layout[key].range = range;
+    for (const panel of panels.filter((each) => each.overview)) this.underlay(layout, panel, paper);
+    const whole = { name: "Show all", title: "Show all", icon: this.Plotly.Icons.home, click: () => this.showAll() };
+    const buttons = [["toImage"], ["zoom2d", "pan2d"], [whole]];
+    const options = { ...config, doubleClick: false, showTips: false, displayModeBar: true, modeBarButtons: buttons };
+    await this.Plotly.react(this.plot, structuredClone(data), layout, options);
+    if (!this.listening) this.plot.on("plotly_relayout", (change) => this.dragged(change));
+    this.listening = true;
+    // For tests and benchmarks: which view the sharp picture shows.
+    this.plot.dataset.drawn = JSON.stringify([panels[0].rows?.slice(0, 2) ?? null, panels[0].columns.slice(0, 2)]);
+  }
+
+  // The coarse overview shows wherever the sharp picture has not arrived, and is hidden under it.
+  underlay(layout, { x, y, knots, rows, columns, overview }, paper) {
+    const [size, place] = [knots.at(-1), { xref: x, yref: y, layer: "below" }];
+    const image = { source: overview, x: -0.5, y: -0.5, sizex: size, sizey: size, sizing: "stretch" };
+    const cover = { x0: columns[0] - 0.5, x1: columns[1] - 0.5, y0: rows[0] - 0.5, y1: rows[1] - 0.5 };
+    if (size <= 200 * Math.min(columns[1] - columns[0], rows[1] - rows[0])) (layout.images ??= []).push({ ...place, ...image });
+    layout.shapes.unshift({ ...place, ...cover, type: "rect", fillcolor: paper, line: { width: 0 } });
+  }
+
+  *ranges() {
+    const { panels } = this.data;
+    for (const { x, y, knots } of panels) {
+      const range = (span) => span.map((edge) => follow(edge, panels[0].knots, knots) - 0.5);
+      yield [axisKey(x), range(this.view.columns)];
+      if (y) yield [axisKey(y), range(this.view.rows).reverse()];
+    }
+  }
+
+  move(columns, rows) {
+    const length = this.data.panels[0].knots.at(-1);
+    this.view = { columns: clamped(columns, length), rows: rows && clamped(rows, length) };
+    this.frame ??= requestAnimationFrame(() => {
+      this.frame = null;
+      const change = Object.fromEntries([...this.ranges()].map(([key, range]) => [`${key}.range`, range]));
+      this.Plotly.relayout(this.plot, change);
+    });
+    this.report();
+  }
+
+  showAll() {
+    const whole = [0, this.data.panels[0].knots.at(-1)];
+    this.move(whole, this.view.rows && whole);
+  }
+
+  report() {
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => {
+      const whole = (span) => (span ? [Math.floor(span[0] + 1e-6), Math.ceil(span[1] - 1e-6)] : null);
+      const [columns, rows] = [whole(this.view.columns), whole(this.view.rows)];
+      this.component.setStateValue("view", { columns, rows, size: this.size(), jumps: this.jumps });
+    }, REPORT_DELAY_MS);
+  }
+
+  size() {
+    return [Math.floor(this.parent.getBoundingClientRect().width), window.innerHeight];
+  }
+
+  checkSize() {
+    const size = this.size();
+    if (this.data && size[0] && size.some((side, n) => Math.abs(side - this.data.size[n]) > 2)) this.report();
+  }
+
+  // Plotly names the two ends of a range one by one only when the user dragged.
+  dragged(change) {
+    const { panels } = this.data;
+    const view = { ...this.view };
+    let moved = false;
+    for (const { x, y, knots } of panels) {
+      for (const [id, name] of [[x, "columns"], [y, "rows"]]) {
+        if (!id || ![0, 1].some((end) => `${axisKey(id)}.range[${end}]` in change)) continue;
+        const ends = this.plot.layout[axisKey(id)].range.map((end) => follow(end + 0.5, knots, panels[0].knots));
+        view[name] = ends.sort((a, b) => a - b);
+        moved = true;
+      }
+    }
+    if (moved) this.move(view.columns, view.rows);
+  }
+
+  // The panel under the pointer, and how far across and down it the pointer is.
+  under({ clientX, clientY }) {
+    for (const [number, panel] of (this.data?.panels ?? []).entries()) {
+      for (const subplot of panel.subplots) {
+        const box = this.plot.querySelector(`.nsewdrag[data-subplot="${subplot}"]`)?.getBoundingClientRect();
+        const [across, down] = box ? [(clientX - box.left) / box.width, (clientY - box.top) / box.height] : [-1, -1];
+        if (across >= 0 && across < 1 && down >= 0 && down < 1) return { number, panel, across, down };
+      }
+    }
+    return null;
+  }
+
+  tokensUnder(event) {
+    const at = this.under(event);
+    if (!at) return null;
+    const token = (span, share, pixels) => {
+      const [start, stop] = span.map((edge) => follow(edge, this.data.panels[0].knots, at.panel.knots));
+      return tokenAt(start + share * (stop - start), pixels);
+    };
+    const column = token(this.view.columns, at.across, at.panel.columns);
+    const row = at.panel.y ? token(this.view.rows, at.down, at.panel.rows) : null;
+    return column === null || (at.panel.y && row === null) ? null : { row, column, panel: at.number };
+  }
+
+  wheel(event) {
+    const at = this.under(event);
+    if (!at) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const distance = event.deltaY * (event.deltaMode ? 33 : 1);
+    const factor = Math.exp(Math.max(-1.5, Math.min(1.5, distance * 0.003)));
+    const zoomed = ([start, stop], share) => {
+      const size = Math.max((stop - start) * factor, FEWEST_TOKENS);
+      const first = start + share * (stop - start - size);
+      return [first, first + size];
+    };
+    this.move(zoomed(this.view.columns, at.across), this.view.rows && zoomed(this.view.rows, at.down));
+  }
+
+  hover(event) {
+    const at = this.pressed ? null : this.tokensUnder(event);
+    this.tip.style.display = at ? "block" : "none";
+    if (!at) return;
+    const panel = this.data.panels[at.panel];
+    const column = describe(panel, at.column);
+    this.tip.textContent = at.row === null ? `token ${column}` : `query ${describe(panel, at.row)}\nkey ${column}`;
+    const left = Math.min(event.clientX + 14, window.innerWidth - this.tip.offsetWidth - 8);
+    Object.assign(this.tip.style, { left: `${left}px`, top: `${event.clientY + 16}px` });
+  }
+
+  press(down) {
+    const at = down.button === 0 && this.tokensUnder(down);
+    this.pressed = true;
+    const release = (up) => {
+      this.pressed = false;
+      if (this.overdue) setTimeout(() => this.draw());
+      if (!at || Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4) return;
+      const last = this.lastClick;
+      this.lastClick = up;
+      const twice = last && up.timeStamp - last.timeStamp < 350 && Math.hypot(up.x - last.x, up.y - last.y) < 5;
+      if (twice) this.showAll();
+      else this.component.setTriggerValue("click", at);
+    };
+    window.addEventListener("pointerup", release, { once: true, capture: true });
+  }
+}
+
+export default function (component) {
+  const parent = component.parentElement;
+  (parent.seqvizViewer ??= new Viewer(parent)).update(component);
+}

@@ -1,0 +1,78 @@
+"""A chart that is drawn again for every view. The browser owns the viewport (viewer.js); Python draws it.
+
+`st.plotly_chart` cannot do this: it reports neither wheel nor pan, and loses its zoom on new data.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import plotly
+import streamlit as st
+from streamlit.components.v1 import declare_component
+
+from seqviz.figures.picture import Picture
+from seqviz.masks.mask import Span
+from seqviz.ui.widgets import CHART_CONFIG
+from seqviz.ui.workspace import workspace
+
+_SCRIPT = Path(__file__).with_name("viewer.js").read_text()
+_PLOTLY_FOLDER = Path(plotly.__file__).parent / "package_data"
+_LARGEST = 4096
+
+
+def live_chart(
+    key: str,
+    draw: Callable[[int, int], Picture],
+    *,
+    width: int,
+    on_move: Callable[[Span | None, Span], None] | None = None,
+    on_click: Callable[[int | None, int, int], None] | None = None,
+) -> None:
+    """Call this inside a `widgets.panel`.
+
+    `draw` gets the width of the chart's column and the height of the window; `width` is the first guess.
+    `on_move` gets the first panel's rows (None if it has no token rows) and columns, and by default
+    moves the workspace's view. `on_click` gets the row, the column and the panel's number.
+    """
+    space = workspace()
+    sizes = st.session_state.setdefault("chart-sizes", {})
+
+    def moved() -> None:
+        report = st.session_state[key]["view"]
+        sizes[key] = tuple(min(max(int(side), 240), _LARGEST) for side in report["size"])
+        # A report that set out before a jump describes a view that is gone.
+        if report["jumps"] == space.jumps and report["columns"]:
+            rows, columns = _span(report["rows"]), _span(report["columns"])
+            assert columns
+            (on_move or _move_view)(rows, columns)
+
+    def clicked() -> None:
+        if on_click and (click := st.session_state[key]["click"]):
+            on_click(click["row"], click["column"], click["panel"])
+
+    size = sizes.get(key, (width, 900))
+    picture = draw(*size)
+    # Declaring a folder as a component is what makes Streamlit serve plotly.js from the installed package.
+    served = declare_component("plotly", path=str(_PLOTLY_FOLDER))
+    st.components.v2.component("seqviz_viewer", js=_SCRIPT, isolate_styles=False)(
+        key=key,
+        data={
+            **vars(picture),
+            "config": CHART_CONFIG,
+            "jumps": space.jumps,
+            "size": size,
+            "library": f"component/{served.name}/plotly.min.js",
+        },
+        height=picture.layout["height"],
+        on_view_change=moved,
+        on_click_change=clicked,
+    )
+
+
+def _span(ends: Any) -> Span | None:
+    return (int(ends[0]), int(ends[1])) if ends else None
+
+
+def _move_view(rows: Span | None, columns: Span) -> None:
+    workspace().look(q=rows or columns, k=columns)

@@ -1,0 +1,164 @@
+"""What one browser tab has open. Nothing here is shared between tabs."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from seqviz.config.editing import as_yaml
+from seqviz.errors import SeqvizError
+from seqviz.inputs.files import File
+from seqviz.inputs.gallery import sample_named
+from seqviz.inputs.links import View
+from seqviz.inputs.opening import open_file, open_files
+from seqviz.masks.mask import Span
+from seqviz.packers.batch import Batch, Context
+from seqviz.packers.registry import pack_config
+
+T = TypeVar("T")
+
+_MOST_BATCHES = 12
+_MOST_MEMOS = 24
+EDITOR_BYTES = 500_000
+
+
+@dataclass
+class Workspace:
+    batches: dict[str, Batch] = field(default_factory=dict)  # by name, oldest first
+    current: str = ""
+    context: Context = field(default_factory=Context)
+    draft: File | None = None  # text that does not pack yet; it stays in the editor
+    problems: tuple[str, ...] = ()  # why the last thing that the user tried did not open
+    view: View = field(default_factory=View)
+    marked: tuple[int, ...] = ()  # tokens that a finding points at
+    choices: dict[str, str] = field(default_factory=dict)  # a page's own settings, kept in the address
+    revision: int = 0  # grows when the batch or its text changes; in a widget's key, it resets the widget
+    jumps: int = 0  # grows when Python, not the browser, moves the view
+    _memos: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict)
+
+    @property
+    def batch(self) -> Batch:
+        return self.batches[self.current]
+
+    def open(self, batch: Batch) -> None:
+        """Make `batch` the open one. It takes the place of an earlier one of the same name."""
+        self.batches.pop(batch.name, None)
+        self.batches[batch.name] = batch
+        while len(self.batches) > _MOST_BATCHES:
+            del self.batches[next(iter(self.batches))]
+        self.select(batch.name)
+
+    def select(self, name: str) -> None:
+        self.current, self.draft, self.problems = name, None, ()
+        self.view, self.marked, self.choices = View(), (), {}
+        self.revision += 1
+        self.jumps += 1
+        self._memos.clear()
+
+    def update(self, batch: Batch) -> None:
+        """Put a changed form of the open batch in its place. The view stays if the length did."""
+        view, before = self.view, self.batches.pop(self.current)
+        self.open(batch)
+        if before.layout.length == batch.layout.length:
+            self.view = view.fitted(batch)
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """Bad input becomes a message, and the open batch stays."""
+        try:
+            yield
+        except SeqvizError as error:
+            self.problems = error.problems
+
+    def open_sample(self, key: str) -> None:
+        with self.trying():
+            self.open(open_file(sample_named(key).file, self.context))
+
+    def open_files(self, files: Sequence[File]) -> None:
+        with self.trying():
+            opened = open_files(files, self.context, self.batches.get(self.current))
+            tokenizer_changed = opened.context.tokenizer is not self.context.tokenizer
+            self.context = opened.context
+            names: set[str] = set()
+            for batch in opened.batches:
+                # Files that are opened together may carry one name, and none should be lost.
+                name = batch.name if batch.name not in names else f"{batch.name} ({len(names) + 1})"
+                names.add(name)
+                self.open(replace(batch, name=name))
+            if tokenizer_changed and self.batches:
+                self.use(opened.context)
+            self.problems = opened.problems
+            self._keep_for_mending(files)
+
+    def _keep_for_mending(self, files: Sequence[File]) -> None:
+        for file in files:
+            if file.size <= EDITOR_BYTES and any(problem.startswith(f"{file.name}:") for problem in self.problems):
+                with suppress(SeqvizError):
+                    self.draft = File.of_text(file.name, file.text())
+                    self.revision += 1
+
+    def editor_file(self) -> File | None:
+        """The text that the editor shows, if the open batch has any."""
+        config = self.batch.config
+        if self.draft or config is None:
+            return self.draft
+        if config.source and config.source.data == config.data:
+            return self.memo("text", lambda: File.of_text(config.source.name, config.source.text))  # type: ignore[union-attr]
+        return self.memo("text", lambda: File.of_text("config.yaml", as_yaml(config.data)))
+
+    def edit(self, text: str) -> None:
+        before, own = self.editor_file(), self.batch.config
+        self.draft = File.of_text(before.name if before else "config.yaml", text)
+        self.revision += 1
+        with self.trying():
+            batch = open_file(self.draft, self.context)
+            if own and (own.source is None or own.source.name == self.draft.name):
+                self.update(replace(batch, origin=batch.origin or self.batch.origin))
+            else:
+                self.open(batch)
+
+    def use(self, context: Context) -> None:
+        """Pack everything again on another device, or with another tokenizer."""
+        with self.trying():
+            self.batches = {name: _repacked(batch, context) for name, batch in self.batches.items()}
+            self.context, draft = context, self.draft
+            self.select(self.current)
+            self.draft = draft
+
+    def look(self, **changes: Any) -> None:
+        """Change the view without moving the picture."""
+        self.view = replace(self.view, **changes).fitted(self.batch)
+
+    def jump(self, q: Span | None, k: Span | None = None) -> None:
+        """Move the picture. Keys follow the queries unless given."""
+        self.look(q=q, k=k or q)
+        self.jumps += 1
+
+    def point_at(self, tokens: Sequence[int]) -> None:
+        """Mark tokens in red, and bring them into view with a little around them."""
+        self.marked = tuple(tokens)
+        if tokens:
+            room = max(8, (max(tokens) - min(tokens)) // 4)
+            self.jump((max(0, min(tokens) - room), min(self.batch.layout.length, max(tokens) + 1 + room)))
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """`compute()`, remembered until the open batch changes or newer results crowd it out."""
+        if key not in self._memos:
+            self._memos[key] = compute()
+        self._memos.move_to_end(key)
+        while len(self._memos) > _MOST_MEMOS:
+            self._memos.popitem(last=False)
+        return self._memos[key]
+
+
+def _repacked(batch: Batch, context: Context) -> Batch:
+    if batch.config is None:
+        return replace(batch, context=context)
+    return replace(pack_config(batch.config, context), name=batch.name, origin=batch.origin)
+
+
+def workspace() -> Workspace:
+    return st.session_state.setdefault("workspace", Workspace())

@@ -1,0 +1,160 @@
+"""Starting the app and driving it in Chromium, for tests, benchmarks and screenshots."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlencode
+
+from playwright.sync_api import expect, sync_playwright
+
+ROOT = Path(__file__).parent.parent.parent
+PATIENCE_MS = 90_000
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@contextmanager
+def server(command=None, cwd=ROOT):
+    """Yields the address and the process. `command` is given the port, and defaults to `streamlit run app.py`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    default = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}"]
+    url = f"http://127.0.0.1:{port}"
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(command(port) if command else default, cwd=cwd, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + PATIENCE_MS / 1000
+            while not _answers(url):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise RuntimeError(f"The app did not start:\n{log.read()}")
+                time.sleep(0.1)
+            yield url, process
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _answers(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/_stcore/health", timeout=2):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def chromium():
+    """The browser in SEQVIZ_CHROMIUM, else one on the PATH, else Playwright's own."""
+    names = (os.environ.get("SEQVIZ_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+class App:
+    """One browser tab on the app."""
+
+    def __init__(self, browser, url, theme="light"):
+        self.url = url
+        self.context = browser.new_context(viewport={"width": 1440, "height": 900}, color_scheme=theme)
+        self.page = self.context.new_page()
+        self.page.set_default_timeout(PATIENCE_MS)
+        self.script_errors, self.outside_requests = [], []
+        self.page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+        self.page.on("request", self._note_request)
+
+    def _note_request(self, request):
+        if not request.url.startswith((self.url, "data:", "blob:")):
+            self.outside_requests.append(request.url)
+
+    def open(self, page="", **parameters):
+        """For example `open("Mask", sample="tiny-noise-mask")`."""
+        self.page.goto(f"{self.url}/{page}?{urlencode(parameters)}")
+        self.page.locator(".sv-header").wait_for()
+        return self.settle()
+
+    def go(self, title):
+        """Follow the menu, as a user would."""
+        menu = self.page.get_by_test_id("stSidebar")
+        link = menu.locator("a").filter(has=self.page.get_by_text(title, exact=True))
+        if not link.is_visible():
+            menu.locator("details").filter(has=self.page.get_by_text(title, exact=True)).locator("summary").click()
+        link.click()
+        expect(self.page.locator(".sv-header h1")).to_have_text(title)
+        return self.settle()
+
+    def settle(self):
+        """Wait until no script has run for a moment, and every chart is drawn."""
+        self.page.wait_for_function(
+            """() => {
+                const busy = document.querySelector('.stApp').dataset.testScriptState !== 'notRunning'
+                    || document.querySelector('[data-testid=stSkeleton], .sv-viewer:not([data-drawn])');
+                if (busy || !window.quietSince) window.quietSince = performance.now();
+                const quiet = performance.now() - window.quietSince > 500;
+                if (quiet) window.quietSince = 0;
+                return quiet;
+            }""",
+            polling=30,
+        )
+        expect(self.page.get_by_test_id("stException")).to_have_count(0, timeout=100)
+        return self
+
+    def upload(self, *files):
+        """Paths, or (name, bytes) pairs, into the first uploader of the page."""
+        pairs = [file if isinstance(file, tuple) else (Path(file).name, Path(file).read_bytes()) for file in files]
+        given = [{"name": name, "mimeType": "application/octet-stream", "buffer": data} for name, data in pairs]
+        with self.page.expect_response(lambda response: "upload_file" in response.url):
+            self.page.get_by_test_id("stMain").locator("input[type=file]").first.set_input_files(given)
+        return self.settle()
+
+    def choose(self, label, option):
+        """Pick from a select box."""
+        self.page.get_by_test_id("stSelectbox").filter(has=self.page.get_by_text(label, exact=True)).locator(
+            "input"
+        ).click()
+        self.page.get_by_role("option", name=option).first.click()
+        return self.settle()
+
+    def enter(self, label, value):
+        box = self.page.get_by_label(label, exact=True)
+        box.fill(str(value))
+        box.press("Enter")
+        return self.settle()
+
+    @property
+    def main(self):
+        return self.page.get_by_test_id("stMain")
+
+    def drawn(self, chart=0):
+        """The rows and columns that a live chart's sharp picture shows."""
+        return json.loads(self.page.locator(".sv-viewer").nth(chart).get_attribute("data-drawn"))
+
+    def point(self, across, down, subplot="xy", chart=0):
+        """Screen coordinates of a place in a live chart, given as shares of its plot."""
+        box = self.page.locator(".sv-viewer").nth(chart).locator(f'.nsewdrag[data-subplot="{subplot}"]').bounding_box()
+        return box["x"] + across * box["width"], box["y"] + down * box["height"]
+
+    def cell(self, query, key):
+        (q0, q1), (k0, k1) = self.drawn()
+        return self.point((key + 0.5 - k0) / (k1 - k0), (query + 0.5 - q0) / (q1 - q0))
+
+    def wheel(self, at, notches):
+        """Positive notches zoom in."""
+        self.page.mouse.move(*at)
+        for _ in range(abs(notches)):
+            self.page.mouse.wheel(0, -120 if notches > 0 else 120)
+        return self.settle()
