@@ -1,0 +1,1 @@
+"""Each measurement stands beside its peer, in one run. `python -m benchmarks` runs them all."""

@@ -1,0 +1,47 @@
+"""Timing, and the rows of the results table."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    peer: str
+    ours: str
+    theirs: str
+    ratio: str
+    goal: str
+    met: bool
+
+
+def best_seconds(function: Callable[[], object], repeats: int = 5) -> float:
+    """The fastest of some runs: the one least disturbed by the rest of the machine."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def within(work: str, peer: str, ours: float, theirs: float, goal: float) -> Row:
+    ratio = ours / theirs
+    return Row(work, peer, duration(ours), duration(theirs), f"{ratio:.2f}×", f"within {goal:g}×", ratio <= goal)
+
+
+def faster(work: str, peer: str, ours: float, theirs: float, goal: float) -> Row:
+    ratio = theirs / ours
+    return Row(work, peer, duration(ours), duration(theirs), f"{ratio:.1f}× faster", f"{goal:g}× faster", ratio >= goal)
+
+
+def print_rows(rows: Iterable[Row]) -> None:
+    """As a Markdown table, row by row as each is measured."""
+    print("| Work | Against | seqviz | Peer | Ratio | Goal | Result |\n|---|---|---|---|---|---|---|")
+    for row in rows:
+        print("|", " | ".join([*astuple(row)[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
