@@ -1,0 +1,1 @@
+"""Which samples share a pack, and what that costs. docs/planning.md describes it."""

@@ -1,0 +1,81 @@
+"""Forward FLOPs and KV memory. A multiply and an add are two FLOPs."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TypeVar
+
+from seqviz.config.schema import Model
+from seqviz.masks import Mask
+from seqviz.packers.batch import Batch
+from seqviz.runs import Floats
+
+Amount = TypeVar("Amount", int, float, Floats)
+
+_BFLOAT16_BYTES = 2
+
+
+def attention_flops(pairs: Amount, model: Model) -> Amount:
+    """One layer's scores and weighted sums over these allowed pairs."""
+    return pairs * (4 * model.num_heads * model.head_dim)
+
+
+def linear_flops(tokens: Amount, model: Model) -> Amount:
+    """One layer's four attention projections and gated MLP."""
+    projections = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim
+    return tokens * (2 * model.hidden_size * (projections + 3 * model.mlp_size))
+
+
+def kv_bytes(tokens: int, model: Model) -> int:
+    """One layer's keys and values."""
+    return tokens * 2 * model.num_kv_heads * model.head_dim * _BFLOAT16_BYTES
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One forward pass through all layers."""
+
+    layers: int
+    fewest_pairs: int  # in any one layer
+    most_pairs: int
+    mean_pairs: float
+    attention_flops: int
+    linear_flops: int
+    kv_bytes: int
+
+
+def applied_masks(batch: Batch) -> Counter[Mask]:
+    """Each distinct mask, with the number of layers that apply it."""
+    return Counter(batch.mask(layer) for layer in range(batch.num_layers))
+
+
+def batch_cost(batch: Batch) -> Cost:
+    """Padding has no allowed pairs, but it passes through the linear layers and takes KV memory."""
+    model, layers, tokens = batch.model, batch.num_layers, batch.layout.length
+    masks = applied_masks(batch)
+    pairs = [mask.count() for mask in masks]
+    total = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True))
+    return Cost(
+        layers,
+        min(pairs),
+        max(pairs),
+        total / layers,
+        attention_flops(total, model),
+        layers * linear_flops(tokens, model),
+        layers * kv_bytes(tokens, model),
+    )
+
+
+def spell_flops(flops: float) -> str:
+    return _scaled(flops, 1000, ("", "k", "M", "G", "T", "P", "E", "Z"), "FLOP")
+
+
+def spell_bytes(size: float) -> str:
+    return _scaled(size, 1024, ("", "Ki", "Mi", "Gi", "Ti", "Pi"), "B")
+
+
+def _scaled(amount: float, base: int, prefixes: tuple[str, ...], unit: str) -> str:
+    """Three significant digits."""
+    power = 0
+    while amount >= 999.5 and power < len(prefixes) - 1:
+        amount, power = amount / base, power + 1
+    return f"{amount:.3g} {prefixes[power]}{unit}"
