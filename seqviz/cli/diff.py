@@ -1,5 +1,6 @@
 """`seqviz diff`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,9 +19,11 @@ def run(
     variant: Annotated[str | None, typer.Option(help="Use this variant of B.")] = None,
     layer: options.Layer = 0,
     tokenizer: options.Tokenizer = None,
+    model: options.Model = None,
 ) -> None:
     """Say what differs between two batches. Exits with 1 if anything does."""
-    comparison = Comparison(pack(a, tokenizer=tokenizer), pack(b, variant=variant, tokenizer=tokenizer), layer, layer)
+    packed = partial(pack, tokenizer=tokenizer, model=model)
+    comparison = Comparison(packed(a), packed(b, variant=variant), layer, layer)
     if as_json:
         print_json(comparison.to_dict())
     else:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,3 +10,8 @@ Device = Annotated[str, typer.Option(help="Where to make tensors: cpu, cuda or c
 Tokenizer = Annotated[str | None, typer.Option(help="A tokenizer.json or a Hugging Face name, for captions.")]
 Variant = Annotated[str | None, typer.Option(help="Use this variant of the config.")]
 Layer = Annotated[int, typer.Option(help="The layer whose mask is used.")]
+Model = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="A model or training file, whose options win. Repeat it to give several."),
+]
+Rows = Annotated[str | None, typer.Option(help="Pack these rows of a file of requests or clips, such as 0-3,7.")]

@@ -7,6 +7,8 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, print_table, say
+from seqviz.inputs.importers.explaining import by_source, origin_lines, origin_notes
+from seqviz.inputs.importers.rows import read_numbers
 from seqviz.inputs.opening import pack
 from seqviz.layout.naming import counted, percent
 from seqviz.layout.summary import sample_table
@@ -22,10 +24,13 @@ def run(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the tensors as safetensors.")] = None,
     variant: options.Variant = None,
     tokenizer: options.Tokenizer = None,
+    model: options.Model = None,
+    rows: options.Rows = None,
     device: options.Device = "cpu",
 ) -> None:
     """Pack a batch and summarise it."""
-    batch = pack(file, device, variant=variant, tokenizer=tokenizer)
+    numbers = None if rows is None else read_numbers(rows)
+    batch = pack(file, device, variant=variant, tokenizer=tokenizer, model=model, rows=numbers)
     if output:
         with replacing(output) as temporary:
             temporary.write_bytes(safetensors_bytes(batch.tensors(), batch.metadata()))
@@ -33,6 +38,7 @@ def run(
         print_json(batch.to_dict())
     else:
         _summarise(batch)
+        _explain(batch)
 
 
 def _summarise(batch: Batch) -> None:
@@ -55,3 +61,15 @@ def _summarise(batch: Batch) -> None:
     differs = f"; the declared mask allows {declared:,}" if applied != declared else ""
     say(f"Layer 0 allows {counted(applied, 'pair')} ({percent(applied, layout.length**2)} of N²){differs}.")
     print_findings(batch.findings)
+
+
+def _explain(batch: Batch) -> None:
+    if lines := origin_lines(batch):
+        say(f"\n{batch.description}".rstrip())
+        say("Where the values came from:", "bold")
+    for (basis, source), group in by_source(lines).items():
+        say(f"  {basis} {source}".rstrip(), "bold")
+        for line in group:
+            say(f"    {line.title} = {line.shown}" + (f"  ({line.detail})" if line.detail else ""))
+    for note in origin_notes(batch):
+        say(note)

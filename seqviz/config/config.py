@@ -5,19 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
-
+from seqviz import limits
 from seqviz.config.fields import nearest, shown, word
 from seqviz.config.presets import PRESETS
 from seqviz.config.schema import Spec
-from seqviz.config.source import Source, spell
-from seqviz.config.validation import problems_of
+from seqviz.config.source import Source
+from seqviz.config.validation import MOST_PROBLEMS, checked, report
 from seqviz.config.yaml_reader import Path
 from seqviz.errors import SeqvizError
 
 Schemas = Mapping[str, Callable[[], type[Spec]]]
-_MOST_PROBLEMS = 50
-_MOST_VARIANTS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +66,17 @@ def parse_config(data: Any, schemas: Schemas, source: Source | None = None) -> C
     """Reports every problem at once, those of the variants included."""
     spec, layout, problems = _validate(data, schemas)
     variants = data.get("variants") if isinstance(data, Mapping) else None
-    if isinstance(variants, Mapping) and len(variants) > _MOST_VARIANTS:
-        problems.append((("variants",), f"there are more than the limit of {_MOST_VARIANTS}. Remove some."))
+    if isinstance(variants, Mapping) and len(variants) > limits.VARIANTS:
+        problems.append((("variants",), f"there are more than the limit of {limits.VARIANTS}. Remove some."))
     elif isinstance(variants, Mapping):
         known = set(problems)
         for name, overrides in variants.items():
-            if isinstance(overrides, Mapping):
+            if isinstance(overrides, Mapping) and len(problems) <= MOST_PROBLEMS:
                 found = _validate(_variant_to_check(data, overrides), schemas)[2]
                 problems += [(("variants", name, *path), text) for path, text in found if (path, text) not in known]
     if problems or spec is None:
-        raise SeqvizError(
-            _capped([
-                ": ".join(filter(None, [source.place(path) if source else "", spell(path), text]))
-                for path, text in problems[: _MOST_PROBLEMS + 1]
-            ])
-        )  # fmt: skip
+        first = problems[: MOST_PROBLEMS + 1]
+        raise SeqvizError(_capped([report(source.place(path) if source else "", path, text) for path, text in first]))
     return Config(data, spec, layout, source, schemas)
 
 
@@ -108,17 +101,16 @@ def _validate(data: Any, schemas: Schemas) -> tuple[Spec | None, str, list[tuple
             "",
             [(("layout",), f"{shown(layout)} is not a layout. {guess}Use one of {', '.join(schemas)}.")],
         )
-    schema = schemas[layout]()
-    try:
-        return schema.model_validate(data), layout, []
-    except ValidationError as error:
-        return None, layout, list(problems_of(error, schema))
+    if isinstance(samples := data.get("samples"), list | tuple) and len(samples) > limits.SAMPLES:
+        return None, layout, [(("samples",), f"{len(samples):,} is over the limit of {limits.SAMPLES:,}. Use fewer.")]
+    spec, problems = checked(schemas[layout](), data)
+    return spec, layout, problems
 
 
 def _capped(problems: list[str]) -> list[str]:
-    if len(problems) <= _MOST_PROBLEMS:
+    if len(problems) <= MOST_PROBLEMS:
         return problems
     return [
-        *problems[:_MOST_PROBLEMS],
-        f"There are more problems than these {_MOST_PROBLEMS}. Mend these first.",
+        *problems[:MOST_PROBLEMS],
+        f"There are more problems than these {MOST_PROBLEMS}. Mend these first.",
     ]

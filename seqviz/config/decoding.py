@@ -24,12 +24,15 @@ def encoding_of(data: bytes) -> str:
     return "utf-8"
 
 
-def decode(data: bytes) -> str:
-    """Text with plain newlines and no byte-order mark. What is not UTF is read as Windows-1252."""
+def decode(data: bytes, *, whole: bool = True) -> str:
+    """Text with plain newlines and no byte-order mark. What is not UTF is read as Windows-1252.
+
+    The start of a file, which is not `whole`, may end in the middle of a character.
+    """
     encoding = encoding_of(data)
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
+        text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole)
+    except UnicodeError:
         if encoding != "utf-8":
             raise SeqvizError(f"this looks like {encoding.upper()} but is damaged. Save it again as UTF-8.") from None
         text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")

@@ -8,9 +8,13 @@ from typing import Any
 import tomlkit
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from seqviz.config.source import Source, read_source
-from seqviz.config.yaml_reader import Path
+from seqviz.config.yaml_reader import Path, plain_scalar
+
+# The libraries that keep comments read some 50 kB a second.
+_MOST_EDITED_IN_PLACE = 500_000
 
 REMOVE = object()
 Edits = Mapping[Path, Any]
@@ -18,8 +22,9 @@ Edits = Mapping[Path, Any]
 
 
 def edited(source: Source, edits: Edits) -> str:
-    # The trip through JSON parts values that YAML aliases share, so that an edit changes only one.
-    wanted = _applied(json.loads(json.dumps(source.data)), edits)
+    wanted = applied(source.data, edits)
+    if len(source.text) > _MOST_EDITED_IN_PLACE:
+        return json.dumps(wanted, ensure_ascii=False, default=str) + "\n"
     if source.syntax == "json":
         return json.dumps(wanted, indent=2, ensure_ascii=False) + "\n"
     try:
@@ -33,6 +38,17 @@ def edited(source: Source, edits: Edits) -> str:
     except (YAMLError, LookupError, TypeError, ValueError):
         pass
     return as_yaml(wanted)
+
+
+def applied(data: Any, edits: Edits) -> Any:
+    """A copy with the edits made. Values that YAML aliases share are parted, so that an edit changes only one."""
+    return _applied(_copied(data), edits)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _copied(each) for key, each in value.items()}
+    return [_copied(each) for each in value] if isinstance(value, list | tuple) else value
 
 
 def as_yaml(data: Any) -> str:
@@ -61,6 +77,8 @@ def _styled(value: Any) -> Any:
     """Lists of plain values go on one line, as people write them."""
     if isinstance(value, Mapping):
         return CommentedMap((key, _styled(each)) for key, each in value.items())
+    if isinstance(value, str) and not isinstance(plain_scalar(value), str):
+        return DoubleQuotedScalarString(value)
     if not isinstance(value, list | tuple):
         return value
     sequence = CommentedSeq(map(_styled, value))

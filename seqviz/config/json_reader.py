@@ -1,8 +1,10 @@
 """JSON as people write it: comments and trailing commas pass, duplicate keys do not."""
 
+import io
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,18 @@ _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _COMMENT = r"//[^\n]*|#[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
 _STRING_OR_COMMENT = re.compile(f"({_STRING})|{_COMMENT}")
 _STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
+_SKIPPED_LINES = r"(?:\s++|(?://|#)[^\n]*+)*+"
+_TWO_ROWS = re.compile(rf"{_SKIPPED_LINES}(\{{[^\n]*+)\n{_SKIPPED_LINES}\ufeff?\{{")
+_ROW = re.compile(r"[ \t\ufeff]*+(?!//|#)(\S.*)")
 
 
 def read_json(text: str, first_line: int = 1) -> Any:
     """`first_line` is the text's own line in its file, for one row of JSON Lines."""
+    if _SURROGATE.search(text):
+        # Half of an emoji, as a caption that was cut short may end in, can be neither shown nor saved.
+        text = _ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], text)
     try:
         try:
             data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
@@ -38,6 +48,22 @@ def read_json(text: str, first_line: int = 1) -> Any:
         raise SeqvizError(f"line {first_line}: a number has thousands of digits. Shorten it.") from None
     _require_shallow(text, first_line)
     return data
+
+
+def is_json_lines(text: str) -> bool:
+    """Whether the first line is an object, and another follows it."""
+    first = _TWO_ROWS.match(text)
+    if not first:
+        return False
+    outside = re.sub(_STRING, "", _standard(first[1]))
+    return outside.count("{") == outside.count("}") and outside.count("[") == outside.count("]")
+
+
+def json_rows(text: str) -> Iterator[tuple[int, Any]]:
+    """Each row of JSON Lines, with its line. Files that were joined may have a byte-order mark on any line."""
+    for number, line in enumerate(io.StringIO(text), 1):
+        if row := _ROW.match(line):
+            yield number, read_json(row[1].rstrip().removesuffix(","), number)
 
 
 def json_lines(text: str) -> dict[Path, int]:

@@ -1,6 +1,7 @@
 """Pydantic's errors, reworded to give the path and the remedy."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -9,6 +10,8 @@ from seqviz.config.fields import nearest, shown
 from seqviz.config.source import spell
 from seqviz.config.yaml_reader import Path
 from seqviz.errors import SeqvizError
+
+MOST_PROBLEMS = 50
 
 _WANTED = {
     "bool_parsing": "true or false",
@@ -41,14 +44,24 @@ def problems_of(error: ValidationError, model: type[BaseModel]) -> Iterator[tupl
             yield path, _sentence(detail, model)
 
 
+def checked(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str]]]:
+    """`data` as a `model`; or None with the problems, of which one more than are ever shown is enough."""
+    try:
+        return model.model_validate(data), []
+    except ValidationError as error:
+        return None, list(islice(problems_of(error, model), MOST_PROBLEMS + 1))
+
+
 def validated(model: type[Any], data: Any) -> Any:
     """`data` as a `model`, for values that come from no file."""
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        raise SeqvizError(
-            f"{spell(path)}: {text}".removeprefix(": ") for path, text in problems_of(error, model)
-        ) from None
+    result, problems = checked(model, data)
+    if problems:
+        raise SeqvizError(report("", path, text) for path, text in problems)
+    return result
+
+
+def report(place: str, path: Path, text: str) -> str:
+    return ": ".join(filter(None, [place, spell(path), text]))
 
 
 def _sentence(detail: Mapping[str, Any], model: type[BaseModel]) -> str:

@@ -142,9 +142,11 @@ def _merged(value: Any, line: int) -> Any:
 
 
 def _scalar(event: yaml.ScalarEvent) -> Any:
-    text: str = event.value
-    if event.style or event.tag == "tag:yaml.org,2002:str":
-        return text
+    return event.value if event.style or event.tag == "tag:yaml.org,2002:str" else plain_scalar(event.value)
+
+
+def plain_scalar(text: str) -> Any:
+    """What text without quotes stands for."""
     if _INTEGER.fullmatch(text):
         return int(text)
     if len(text) < 100 and _FLOAT.fullmatch(text):

@@ -45,10 +45,20 @@ class File:
     @cached_property
     def head(self) -> bytes:
         """Enough to tell the format without reading a large file."""
+        return self._first(_HEAD_BYTES)
+
+    def start(self, size: int = _HEAD_BYTES) -> str:
+        """The text of the first `size` bytes; empty if they are no text."""
+        try:
+            return decode(self._first(size), whole=self.size <= size)
+        except SeqvizError:
+            return ""
+
+    def _first(self, size: int) -> bytes:
         if self.path is None:
-            return (self.content or b"")[:_HEAD_BYTES]
+            return (self.content or b"")[:size]
         with self.path.open("rb") as stream:
-            return stream.read(_HEAD_BYTES)
+            return stream.read(size)
 
     def read(self, limit: int = limits.FILE_BYTES) -> bytes:
         with at(self.name):

@@ -1,0 +1,1 @@
+"""Other systems' files as ordinary configs. docs/importing.md lists the keys that are read."""

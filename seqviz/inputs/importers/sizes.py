@@ -1,0 +1,49 @@
+"""The picture sizes that Cosmos generates, by resolution tier and aspect ratio."""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Any
+
+from pydantic import PlainValidator
+
+from seqviz.config.fields import number, shown, word
+
+Aspect = tuple[int, int]
+SQUARE, FOUR_THREE, WIDE = (1, 1), (4, 3), (16, 9)
+_ASPECTS = (SQUARE, FOUR_THREE, WIDE)
+
+# Width and height, for each of the aspect ratios above.
+_TIERS = {
+    256: ((256, 256), (320, 256), (320, 192)),
+    480: ((640, 640), (736, 544), (832, 480)),
+    704: ((960, 960), (1088, 832), (1280, 704)),
+    720: ((960, 960), (1104, 832), (1280, 720)),
+    768: ((1024, 1024), (1184, 880), (1360, 768)),
+}
+DEFAULT_TIER = 720
+
+
+def bucket(tier: int, aspect: Aspect) -> tuple[int, int]:
+    """Height and width."""
+    width, height = _TIERS[tier][_ASPECTS.index((max(aspect), min(aspect)))]
+    return (height, width) if aspect[0] >= aspect[1] else (width, height)
+
+
+def _tier(value: Any) -> int:
+    with suppress(ValueError):
+        if (tier := number(word(value).removesuffix("p") if isinstance(value, str) else value)) in _TIERS:
+            return int(tier)
+    raise ValueError(f"{shown(value)} is not a resolution tier. Use one of {', '.join(map(str, _TIERS))}.")
+
+
+def _aspect(value: Any) -> Aspect:
+    sides = re.split("[,:x×/]", word(value), maxsplit=2) if isinstance(value, str) else value
+    with suppress(ValueError, TypeError):
+        across, down = map(number, sides)
+        if (max(across, down), min(across, down)) in _ASPECTS:
+            return int(across), int(down)
+    raise ValueError(f'{shown(value)} is not an aspect ratio of Cosmos. Use "1,1", "4,3", "3,4", "16,9" or "9,16".')
+
+
+Tier = Annotated[int, PlainValidator(_tier)]
+AspectRatio = Annotated[Aspect, PlainValidator(_aspect)]
