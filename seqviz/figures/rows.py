@@ -16,7 +16,6 @@ PADDING_FILL = style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.3)
 HATCH = {"shape": "/", "size": 6, "solidity": 0.2, "fgcolor": style.LINE, "bgcolor": PADDING_FILL}
 # Plotly would dim every bar but the clicked one.
 _UNDIMMED = {"unselected": {"marker": {"opacity": 1}}}
-_PALE = 0.45
 _TOP, _AXIS = 26, 24
 _BINS = 100
 
@@ -52,32 +51,43 @@ class Rows:
         return f"{counted(slots - padding, 'token')}, " + (f"{padding:,} of padding" if padding else "no padding")
 
 
-def row_traces(rows: Rows, shown: Sequence[int], pixels: int, *, labelled: bool = True) -> list[Json]:
-    """Bars on axes of slots by row numbers. `pixels` is the width of the longest row."""
+def pale(colour: str) -> str:
+    """Opaque, so that the ink on it is the same in both themes."""
+    return "#" + bytes((channel + 255) // 2 for channel in style.rgb(colour)).hex()
+
+
+def row_traces(rows: Rows, shown: Sequence[int], pixels: int, first_sample: int = 0) -> list[Json]:
+    """Bars on axes of slots by row numbers. `pixels` is the width of the longest row.
+
+    `first_sample` is the number to give sample 0, where the layout is a part of a larger batch.
+    """
     traces, width = [], rows.width
     for row in shown:
         start, stop = rows.span(row)
         if start < stop:
             pieces = bands.Pieces.of(rows.layout, (start, stop), max(3, pixels * (stop - start) // width))
-            trace = bands.band_trace(pieces, _track(pieces, labelled), row)
+            trace = bands.band_trace(pieces, _track(pieces, first_sample), row)
             shapes = [HATCH["shape"] if colour == PADDING_FILL else "" for colour in trace["marker"]["color"]]
             marker = trace["marker"] | {"pattern": HATCH | {"shape": shapes}}
-            traces.append(trace | _UNDIMMED | {"base": [base - start for base in trace["base"]], "marker": marker})
+            font = {"size": 11, "color": [style.ink(colour) or style.SLATE for colour in marker["color"]]}
+            bases = [base - start for base in trace["base"]]
+            traces.append(trace | _UNDIMMED | {"base": bases, "marker": marker, "textfont": font})
     return traces
 
 
-def _track(pieces: bands.Pieces, labelled: bool) -> bands.Track:
+def _track(pieces: bands.Pieces, first_sample: int) -> bands.Track:
     sample, modality = pieces.column("sample"), pieces.column("modality")
-    pale = (pieces.column("loss") == Loss.NONE) & bool(pieces.layout.loss_count)
+    untrained = (pieces.column("loss") == Loss.NONE) & bool(pieces.layout.loss_count)
 
     def look(n: int) -> tuple[str, list[str]]:
         if modality[n] == Modality.PADDING:
             return PADDING_FILL, []
         colour = style.MODALITY_COLOURS[Modality(modality[n])]
-        opens = labelled and (n == 0 or sample[n] != sample[n - 1])
-        return style.translucent(colour, _PALE) if pale[n] else colour, [f"sample {sample[n]}"] * int(opens)
+        number = first_sample + sample[n]
+        labels = [f"sample {number}", str(number)] if n == 0 or sample[n] != sample[n - 1] else []
+        return pale(colour) if untrained[n] else colour, labels
 
-    return bands.Track("row", [sample, modality, pale], look)
+    return bands.Track("row", [sample, modality, untrained], look)
 
 
 def row_legend(*layouts: Layout) -> list[Json]:
@@ -87,7 +97,7 @@ def row_legend(*layouts: Layout) -> list[Json]:
         for modality in [each for each in layout.modality_counts if each is not Modality.PADDING]:
             colour, has_loss = style.MODALITY_COLOURS[modality], table.loss[table.modality == modality] != Loss.NONE
             if not has_loss.all():
-                entries[modality.label] = style.translucent(colour, _PALE) if layout.loss_count else colour
+                entries[modality.label] = pale(colour) if layout.loss_count else colour
             if has_loss.any():
                 entries[f"{modality.label} with loss"] = colour
     padded = any(Modality.PADDING in layout.modality_counts for layout in layouts)
