@@ -1,6 +1,7 @@
 """From a file's bytes to its text, however it was saved."""
 
 import codecs
+import re
 
 from seqviz.errors import SeqvizError
 
@@ -11,6 +12,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_OPENING_FENCE = re.compile(r"(\s*+)```\w*+[ \t]*+(?=\n)")
+_INDENT_AND_KEY = re.compile(r"^[ \t\xa0-]*+(?:[\w.\"'-]++[ \xa0]*+[:=][ \xa0]*+)?", re.MULTILINE)
 
 
 def encoding_of(data: bytes) -> str:
@@ -40,4 +43,15 @@ def decode(data: bytes, *, whole: bool = True) -> str:
     text = text.lstrip("\ufeff").rstrip("\x00\x1a")
     if "\x00" in text:
         raise SeqvizError("this is not a text file. Save the config as YAML, JSON or TOML.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return _without_fence(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _without_fence(text: str) -> str:
+    """What is copied from Markdown may come with its fence. Line numbers stay."""
+    fence = _OPENING_FENCE.match(text)
+    return fence[1] + text[fence.end() :].rstrip().removesuffix("```") if fence else text
+
+
+def with_plain_spaces(text: str) -> str:
+    """Web pages put no-break spaces in indentation and after keys. Those inside values stay."""
+    return _INDENT_AND_KEY.sub(lambda match: match[0].replace("\xa0", " "), text) if "\xa0" in text else text

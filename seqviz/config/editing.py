@@ -77,7 +77,8 @@ def _styled(value: Any) -> Any:
     """Lists of plain values go on one line, as people write them."""
     if isinstance(value, Mapping):
         return CommentedMap((key, _styled(each)) for key, each in value.items())
-    if isinstance(value, str) and not isinstance(plain_scalar(value), str):
+    # The writer knows neither our words for numbers nor, without double quotes, how to keep rare line breaks.
+    if isinstance(value, str) and not (isinstance(plain_scalar(value), str) and value.isprintable()):
         return DoubleQuotedScalarString(value)
     if not isinstance(value, list | tuple):
         return value

@@ -1,4 +1,4 @@
-"""JSON as people write it: comments and trailing commas pass, duplicate keys do not."""
+"""JSON as people write it: comments, trailing commas and Python's True pass, duplicate keys do not."""
 
 import io
 import json
@@ -17,6 +17,7 @@ _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _COMMENT = r"//[^\n]*|#[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
 _STRING_OR_COMMENT = re.compile(f"({_STRING})|{_COMMENT}")
 _STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_STRING_OR_WORD = re.compile(f"({_STRING})|True|False|None|TRUE|FALSE|NULL")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
 _SKIPPED_LINES = r"(?:\s++|(?://|#)[^\n]*+)*+"
@@ -74,12 +75,15 @@ def json_lines(text: str) -> dict[Path, int]:
 
 
 def _standard(text: str) -> str:
-    """Blank what standard JSON forbids, leaving every line and column in place."""
+    """Blank or respell what standard JSON forbids, leaving every line and column in place."""
 
     def blank(match: re.Match[str]) -> str:
         return match[1] or re.sub(r"[^\n]", " ", match[0])
 
-    return _STRING_OR_LAST_COMMA.sub(blank, _STRING_OR_COMMENT.sub(blank, text))
+    def respell(match: re.Match[str]) -> str:
+        return match[1] or match[0].lower().replace("none", "null")
+
+    return _STRING_OR_WORD.sub(respell, _STRING_OR_LAST_COMMA.sub(blank, _STRING_OR_COMMENT.sub(blank, text)))
 
 
 def _require_shallow(text: str, line: int) -> None:

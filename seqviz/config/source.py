@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from seqviz import limits
+from seqviz.config.decoding import with_plain_spaces
 from seqviz.config.json_reader import json_lines, read_json
 from seqviz.config.toml_reader import looks_like_toml, read_toml, toml_lines
 from seqviz.config.yaml_reader import Path, read_yaml
@@ -14,7 +15,7 @@ from seqviz.errors import SeqvizError, at
 
 Syntax = Literal["yaml", "json", "toml"]
 
-_FIRST_LINE = re.compile(r"^[ \t]*+([^\s#].{0,2000})", re.MULTILINE)
+_FIRST_LINE = re.compile(r"^[ \t]*+([^\s#].{0,1000000})", re.MULTILINE)
 _LEADING_PATH = re.compile(r"((?:\w+|\[\d+\])(?:\.\w+|\[\d+\])*): ")
 
 
@@ -57,6 +58,7 @@ def read_source(name: str, text: str) -> Source:
         limits.require_within(
             len(text), limits.CONFIG_BYTES, "characters", "Use `repeat` and {length: n} to shorten it."
         )
+        text = with_plain_spaces(text)
         first = match[1] if (match := _FIRST_LINE.search(text)) else ""
         if looks_like_toml(first):
             return Source(name, text, "toml", read_toml(text))

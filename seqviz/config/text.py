@@ -9,13 +9,13 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from seqviz.config.decoding import decode
-from seqviz.config.fields import Count, Section
+from seqviz.config.fields import Count, Section, shown
 from seqviz.errors import SeqvizError, at
 from seqviz.layout.parts import Ids
 
 # Roughly how byte-pair tokenizers of the Qwen family cut text: common words whole, digits one by one.
 _PIECE = re.compile(r"[A-Za-z]{1,9}|[!-/:-@\[-`{-~]{1,3}|[\u00c0-\u052f]{1,3}|\n+|\S")
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Tokenizer:
         from huggingface_hub import hf_hub_download
 
         if not _HUB_NAME.fullmatch(name):
-            raise SeqvizError(f"{name!r} is not a Hugging Face name. Write one like Qwen/Qwen3-VL-8B-Instruct.")
+            raise SeqvizError(f"{shown(name)} is not a Hugging Face name. Write one like Qwen/Qwen3-VL-8B-Instruct.")
         try:
             path = hf_hub_download(name, "tokenizer.json")
         except Exception as error:  # offline, gated and missing models each raise something else

@@ -21,8 +21,8 @@ def looks_like_toml(line: str) -> bool:
 def read_toml(text: str) -> Any:
     # tomllib takes quadratic time over a long dotted key.
     for number, line in enumerate(text.split("\n"), 1):
-        if line.count(".") > limits.NESTING and (key := re.match(rf"[ \t\[]*+({_DOTTED})", line)):
-            require_depth(len(_names(key[1])), number)
+        for key in re.finditer(_DOTTED, line) if line.count(".") > limits.NESTING else ():
+            require_depth(len(_names(key[0])), number)
     try:
         data = tomllib.loads(text)
     except RecursionError:

@@ -20,6 +20,8 @@ _FLOAT = re.compile(r"[-+]?(\d+(_\d{3})*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WORDS_OF_NUMBERS = {".inf": float("inf"), "-.inf": float("-inf"), ".nan": float("nan")}
 _NO_KEY = object()
+# A copy of a long caption costs as much to pack as many values do.
+_CHARACTERS_PER_VALUE = 16
 
 
 @dataclass
@@ -67,8 +69,9 @@ def _build(text: str, lines: dict[Path, int] | None) -> Any:
             lines[_path(stack)] = line
         if isinstance(event, yaml.ScalarEvent):
             is_key = top.key_lines is not None and top.key is _NO_KEY
-            value, size, anchor = event.value if is_key else _scalar(event), 1, event.anchor
-            values += 1
+            value, anchor = event.value if is_key else _scalar(event), event.anchor
+            size = 1 + len(event.value) // _CHARACTERS_PER_VALUE
+            values += size
         elif isinstance(event, yaml.CollectionStartEvent):
             require_depth(len(stack), line)
             is_map = isinstance(event, yaml.MappingStartEvent)
@@ -151,5 +154,5 @@ def plain_scalar(text: str) -> Any:
         return int(text)
     if len(text) < 100 and _FLOAT.fullmatch(text):
         return float(text)
-    word = text.lower()
+    word = "null" if text == "None" else text.lower()
     return _WORDS[word] if word in _WORDS else _WORDS_OF_NUMBERS.get(word, text)

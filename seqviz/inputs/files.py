@@ -70,7 +70,16 @@ class File:
         with at(self.name):
             return decode(data)
 
-    @cached_property
+    @property
     def source(self) -> Source:
-        """The file as YAML, JSON or TOML, parsed once however many formats look at it."""
-        return read_source(self.name, self.text())
+        """The file as YAML, JSON or TOML, parsed once however many formats look at it, even if that fails."""
+        if isinstance(self._parsed, Source):
+            return self._parsed
+        raise SeqvizError(self._parsed)
+
+    @cached_property
+    def _parsed(self) -> Source | tuple[str, ...]:
+        try:
+            return read_source(self.name, self.text())
+        except SeqvizError as error:
+            return error.problems

@@ -1,7 +1,7 @@
 """From files to batches."""
 
+import gc
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -40,6 +40,19 @@ class Opened:
     context: Context  # with the tokenizer and attachments that came among the files
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large config makes millions of objects and no cycles. Searching them for cycles took over half the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_without_collections()
 def open_file(file: File, context: Context) -> Batch:
     return _packed(_content(file), context)
 
@@ -78,6 +91,7 @@ def _packed(content: _Content, context: Context, models: Sequence[ModelFile] = (
     return with_models(batch, models) if models else batch
 
 
+@_without_collections()
 def open_files(files: Sequence[File], context: Context, current: Batch | None = None) -> Opened:
     """Files that are opened together. A bad one does not keep the others from opening.
 
@@ -91,11 +105,12 @@ def open_files(files: Sequence[File], context: Context, current: Batch | None = 
             if _is_tokenizer(file):
                 context = replace(context, tokenizer=Tokenizer.from_json(file.name, file.read()))
                 continue
-            if file.head.startswith(b"RIFF"):
+            if file.head[8:12] == b"WAVE" and b"\0" in file.head:
                 context = replace(context, attachments={**context.attachments, file.name: file.read()})
             contents[file] = _content(file)
-    named = {name for each in contents.values() if isinstance(each, Config) for name in _sounds_named(each)}
-    wanted = [content for file, content in contents.items() if file.name not in named & context.attachments.keys()]
+    audio = [each.data for each in contents.values() if isinstance(each, Config) and each.layout == "audio"]
+    attached = set(_files_named(audio)) & context.attachments.keys()
+    wanted = [content for file, content in contents.items() if file.name not in attached]
     batches: list[Batch] = []
     with _noting(problems):
         batches += _combined(wanted, context, current, problems)
@@ -114,16 +129,18 @@ def _combined(contents: list[_Content], context: Context, current: Batch | None,
     stacks = rival_stacks([each for each in contents if isinstance(each, ModelFile)])
     others = [each for each in contents if not isinstance(each, ModelFile)]
     earlier = origin.models if (origin := origin_of(current)) else ()
-    batches = []
+    batches: list[Batch] = []
+    used: set[ModelFile] = set()
     for content in others:
         with _noting(problems):
             if isinstance(content, Rows):
-                batches += [pack_imported(content, [*earlier, *stack], context) for stack in stacks]
-                continue
-            batch = _packed(content, context)
-            suited = dict.fromkeys(tuple(model for model in stack if takes(batch, model)) for stack in stacks)
-            batches += [with_models(batch, stack) if stack else batch for stack in suited]
-    used = {model for batch in batches if (origin := origin_of(batch)) for model in origin.models}
+                suited = stacks
+                batches += [pack_imported(content, [*earlier, *stack], context) for stack in suited]
+            else:
+                batch = _packed(content, context)
+                suited = list(dict.fromkeys(tuple(each for each in stack if takes(batch, each)) for stack in stacks))
+                batches += [with_models(batch, stack) if stack else batch for stack in suited]
+            used |= {model for stack in suited for model in stack}
     for stack in stacks:
         with _noting(problems):
             if stack and current and not others and all(takes(current, model) for model in stack):
@@ -133,14 +150,15 @@ def _combined(contents: list[_Content], context: Context, current: Batch | None,
     return batches
 
 
-def _sounds_named(config: Config) -> set[str]:
-    """Every string of an audio config, as the name of a file."""
-    names, level = set(), [config.data.get("samples")] if config.layout == "audio" else []
-    while level:
-        names |= {re.split(r"[/\\]", each)[-1] for each in level if isinstance(each, str)}
-        nested = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
-        level = [child for each in nested for child in each]
-    return names
+def _files_named(data: Any) -> Iterator[str]:
+    """The WAV files that an audio config names."""
+    if isinstance(data, Mapping):
+        if isinstance(data.get("file"), str):
+            yield data["file"]
+        data = list(data.values())
+    for each in data if isinstance(data, list) else ():
+        if isinstance(each, Mapping | list):
+            yield from _files_named(each)
 
 
 def _is_tokenizer(file: File) -> bool:
@@ -156,6 +174,7 @@ def _given(config: PathLike | Mapping[str, Any] | Config) -> _Content:
     return _imported(Source("dict", "", "json", config)) or config_of(config)
 
 
+@_without_collections()
 def read_config(config: PathLike | Mapping[str, Any]) -> Config:
     """Parse a config from a path (YAML, JSON or TOML) or a dict. A request or model file is turned into one."""
     content = _given(config)
@@ -180,9 +199,9 @@ def _model_file(path: PathLike) -> ModelFile:
 def load_tokenizer(name: PathLike) -> Tokenizer:
     """From a tokenizer.json, a folder that holds one, or a Hugging Face name."""
     path = Path(name)
-    if path.is_dir():
+    if os.path.isdir(path):
         path /= "tokenizer.json"
-    elif not path.exists() and path.suffix != ".json":
+    elif not os.path.exists(path) and path.suffix != ".json":
         return Tokenizer.from_hub(str(name))
     return Tokenizer.from_json(path.name, File.at_path(path).read())
 
@@ -192,6 +211,7 @@ def make_context(device: Any = "cpu", tokenizer: PathLike | None = None) -> Cont
     return Context(device, load_tokenizer(tokenizer) if tokenizer else None)
 
 
+@_without_collections()
 def pack(
     config: PathLike | Mapping[str, Any] | Config,
     device: Any = "cpu",

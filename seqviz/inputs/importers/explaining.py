@@ -64,11 +64,10 @@ def origin_lines(batch: Batch) -> list[Line]:
         # Assumptions are edited together, so they are grouped only where they are equal.
         key = (_label(each.path), *came, assumed, _shown(now) if assumed else "")
         groups.setdefault(key, {})[each.path] = now
-    lines = [
-        Line(*key, tuple(found), tuple(found.values()), assumed, _samples(origin, list(found)))
-        for (*key, assumed, _), found in groups.items()
+    return [
+        Line(label, basis, source, detail, tuple(found), tuple(found.values()), assumed, _samples(origin, list(found)))
+        for (label, basis, source, detail, assumed, _), found in groups.items()
     ]
-    return lines
 
 
 def by_source(lines: list[Line]) -> dict[tuple[Basis, str], list[Line]]:
@@ -133,6 +132,6 @@ def _notes(origin: Origin, batch: Batch) -> Iterator[str]:
         yield from model.notes
         if model.kind is Kind.QWEN and model.facts:
             listed = ", ".join(f"`{key}` {value}" for key, value in model.facts.items())
-            yield f"{model.name} also gives {listed}. They describe its vision encoder, and change nothing here."
+            yield f"{model.name} also gives {listed}. They describe its vision encoder, and matter only to a dump."
     for request in requests:
         yield from request.notes()

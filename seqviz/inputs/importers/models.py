@@ -60,6 +60,7 @@ _SECTIONS: dict[str, type[Section]] = {
 class ModelFile:
     name: str
     kind: Kind
+    data: Mapping[str, Any]
     values: tuple[Value, ...]
     facts: Mapping[str, Any]  # those of `Facts` that the file gives
     notes: tuple[str, ...]
@@ -94,7 +95,7 @@ def read_model(source: Source) -> ModelFile | None:
     values |= {each.path: each for each in _implied(source, kind, values)}
     facts = {str(path[1]): values.pop(path).value for path in list(values) if path[0] == "facts"}
     own = tuple(replace(each, source=source.name) for each in values.values())
-    return ModelFile(source.name, kind, own, facts, tuple(notes), _preset(source.data))
+    return ModelFile(source.name, kind, source.data, own, facts, tuple(notes), _preset(source.data))
 
 
 def _parts(data: Mapping[str, Any]) -> Iterator[tuple[Kind, Path, Mapping[str, str]]]:

@@ -32,8 +32,12 @@ def pack_imported(rows: Rows | None, models: Sequence[ModelFile], context: Conte
 
 
 def takes(batch: Batch, model: ModelFile) -> bool:
-    """A Qwen config describes a network, which any config has. The other files set a Cosmos packer's options."""
-    return batch.config is not None and (batch.config.layout == "cosmos" or model.kind is Kind.QWEN)
+    """A Qwen config describes a network, and gives a dump its context. The others set a Cosmos packer's options."""
+    if batch.config is None:
+        from seqviz.inputs.dumps import DumpBatch
+
+        return model.kind is Kind.QWEN and isinstance(batch, DumpBatch)
+    return model.kind is Kind.QWEN or batch.config.layout == "cosmos"
 
 
 def with_models(batch: Batch, models: Sequence[ModelFile]) -> Batch:
@@ -42,9 +46,17 @@ def with_models(batch: Batch, models: Sequence[ModelFile]) -> Batch:
             raise SeqvizError(
                 f"{model.name} sets the options of a Cosmos config, and {batch.name} is not one. Open them apart."
             )
+    if batch.config is None:
+        return _with_context(batch, models[-1])
     before = origin_of(batch) or Origin(own=batch.config, own_name=batch.name)
     after = replace(before, models=stacked([*before.models, *models]))
     return _changed(batch, before, _with_first_rows(after, batch.context))
+
+
+def _with_context(dump: Any, model: ModelFile) -> Batch:
+    from seqviz.inputs.dumps.facts import stated
+
+    return dump.corrected({**dump.corrections, **stated(model.data)})
 
 
 def without_models(batch: Batch) -> Batch:

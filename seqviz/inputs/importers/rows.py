@@ -18,6 +18,7 @@ from seqviz.inputs.importers.clips import Clip, Video, is_video
 from seqviz.inputs.importers.requests import Request, is_request
 
 _Record = tuple[Any, Callable[[Path], str]]  # the data, and what gives the place of a path in it
+_LONGEST_FIRST_ROW = 1024**2
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?")
 
 
@@ -51,10 +52,9 @@ class Rows:
 
 def read_json_lines(file: File) -> Rows | None:
     """Only the start is read, so a dataset of any size opens at once."""
-    text = file.start(limits.IMPORTED_BYTES)
-    if not is_json_lines(text):
+    if not is_json_lines(file.start(_LONGEST_FIRST_ROW)):
         return None
-    whole = file.size <= limits.IMPORTED_BYTES
+    text, whole = file.start(limits.IMPORTED_BYTES), file.size <= limits.IMPORTED_BYTES
 
     def records() -> Iterator[_Record]:
         with at(file.name):

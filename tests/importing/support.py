@@ -1,0 +1,34 @@
+"""The files beside this one are our own small look-alikes of other systems' files."""
+
+import json
+from pathlib import Path
+
+from seqviz.inputs.files import File
+from seqviz.inputs.importers.explaining import origin_lines
+from seqviz.inputs.opening import open_file, open_files
+from seqviz.layout import Modality
+from seqviz.packers.batch import Context
+
+FILES = Path(__file__).with_name("files")
+MODELS = ("model.yaml", "finetune.toml", "transformer.json", "qwen.json")
+
+
+def opened(content, name="upload"):
+    """From bytes, text, or data to be written as JSON."""
+    text = content if isinstance(content, bytes | str) else json.dumps(content)
+    return open_file(File(name, text if isinstance(text, bytes) else text.encode()), Context())
+
+
+def together(*files, current=None):
+    """The batches of fixtures, by name, and of Files."""
+    result = open_files([File.at_path(FILES / f) if isinstance(f, str) else f for f in files], Context(), current)
+    assert result.problems == ()
+    return result.batches
+
+
+def generated(batch):
+    return sum(count for modality, count in batch.layout.modality_counts.items() if modality != Modality.TEXT)
+
+
+def origins(batch):
+    return {line.label: f"{line.basis} {line.source}".strip() for line in origin_lines(batch)}
