@@ -1,1 +1,39 @@
 """Which samples share a pack, and what that costs. docs/planning.md describes it."""
+
+from typing import Any
+
+from seqviz.config.validation import validated
+from seqviz.inputs.opening import PathLike, make_context
+from seqviz.planning.planner import make_plan
+from seqviz.planning.plans import Plan
+from seqviz.planning.reading import read_dataset
+from seqviz.planning.settings import Overflow, Progress, Settings, Strategy, quiet
+
+__all__ = ["Plan", "plan"]
+
+
+def plan(
+    source: Any,
+    budget: int | None = None,
+    strategy: Strategy = "bfd",
+    *,
+    ranks: int | None = None,
+    preset: str | None = None,
+    overflow: Overflow = "drop",
+    max_samples: int | None = None,
+    lookahead: int = 10,
+    shuffle: bool = False,
+    seed: int = 0,
+    tokenizer: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Choose the samples of every pack.
+
+    `source` is a table's path, a folder of shards, a list of lengths or of records, a table in memory, a config
+    or a batch. `overflow` says what becomes of a sample over the budget. `max_samples` is the batch size of
+    `padded` and the cap of `cosmos`. `progress` is called with the name of the work and the share that is done.
+    """
+    arguments = locals()
+    settings = validated(Settings, {name: arguments[name] for name in Settings.model_fields})
+    dataset = read_dataset(source, preset, make_context(tokenizer=tokenizer), progress or quiet)
+    return make_plan(dataset, settings, progress or quiet)

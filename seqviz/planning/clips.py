@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from seqviz.inputs.importers.sizes import WIDE, bucket
 from seqviz.packers.batch import Batch
 from seqviz.packers.cosmos import CosmosBatch, Schema
 from seqviz.packers.cosmos.batch import latent_shape
@@ -9,14 +10,14 @@ from seqviz.packers.cosmos.packer import pack_samples
 from seqviz.packers.cosmos.samples import Sample, Stream
 from seqviz.planning.settings import DEFAULT_BUDGET, DEFAULT_PRESET, cosmos_spec
 
-_WIDE = {256: (320, 192), 480: (832, 480), 704: (1280, 704), 720: (1280, 720), 768: (1360, 768)}
+_TIERS = (256, 480, 704, 720, 768)
 
 
 @dataclass(frozen=True)
 class LongestClip:
     tier: int
-    width: int
     height: int
+    width: int
     frames: int  # 0 where not even one fits
     tokens: int
 
@@ -33,14 +34,14 @@ def longest_clips(batch: Batch, budget: int, caption: int = 0) -> list[LongestCl
         spec, slots = batch.config.spec, batch.pack.media.temporal_causal and batch.pack.media.action_slots > 0
     tcf = spec.options.temporal_compression_factor
 
-    def price(frames: int, width: int, height: int) -> int:
+    def price(frames: int, height: int, width: int) -> int:
         latent = latent_shape((frames, height, width), tcf, spec.model.spatial_compression)
         sample = Sample(range(caption), (latent,), Stream(latent[0]), action=Stream(0) if slots else None)
         return pack_samples([sample], spec.options, spec.special_tokens).layout.length
 
     clips = []
-    for tier, size in _WIDE.items():
-        frames = tokens = 0
+    for tier in _TIERS:
+        size, frames, tokens = bucket(tier, WIDE), 0, 0
         if min(size) >= spec.model.spatial_compression and (first := price(1, *size)) <= budget:
             # Every latent frame after the first costs what the second does.
             frames = 1 + tcf * ((budget - first) // (price(1 + tcf, *size) - first))

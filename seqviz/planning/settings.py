@@ -12,7 +12,7 @@ from seqviz.packers.cosmos import Schema
 
 DEFAULT_PRESET = "cosmos3-nano"
 DEFAULT_BUDGET: int = PRESETS[DEFAULT_PRESET]["options"]["max_num_tokens"]
-MOST_RANKS = 65_536
+MOST_RANKS = 16_384
 MOST_LOOKAHEAD = 1_000
 
 Strategy = Literal["padded", "sequential", "cosmos", "bagel", "bfd", "wrapped", "balanced"]
@@ -38,11 +38,6 @@ class Settings(Section):
     lookahead: Annotated[Size, Field(le=MOST_LOOKAHEAD)] = 10
     shuffle: Flag = False
     seed: Count = 0
-
-    def but(self, **changes: object) -> "Settings":
-        """These settings for another strategy or budget, without what that strategy does not take."""
-        changed = self.model_copy(update=changes)
-        return changed if changed.strategy in COUNTING_STRATEGIES else changed.model_copy(update={"max_samples": None})
 
 
 def cosmos_spec(preset: str) -> Schema:

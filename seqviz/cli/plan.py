@@ -1,0 +1,101 @@
+"""`seqviz plan`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seqviz.cli import options
+from seqviz.cli.output import print_json, print_table, printable, say
+from seqviz.errors import SeqvizError
+from seqviz.layout.naming import counted
+from seqviz.saving import replacing
+
+if TYPE_CHECKING:
+    from seqviz.planning import Plan
+
+_FORMS: dict[str, Any] = {".csv": "csv", ".parquet": "parquet"}
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A table (CSV, JSONL or Parquet), a folder of shards, or a config.")],
+    budget: Annotated[int | None, typer.Option(help="Tokens in a pack. By default the config's, or 74,000.")] = None,
+    strategy: Annotated[str, typer.Option(help="padded, sequential, cosmos, bagel, bfd, wrapped or balanced.")] = "bfd",
+    ranks: Annotated[int | None, typer.Option(help="Report the idle share on this many ranks.")] = None,
+    preset: Annotated[str | None, typer.Option(help="The model to price with; cosmos3-nano by default.")] = None,
+    as_json: options.Json = False,
+    overflow: Annotated[str, typer.Option(help="For a sample over the budget: drop, truncate or split.")] = "drop",
+    max_samples: Annotated[int | None, typer.Option(help="The batch size of padded, or the cap of cosmos.")] = None,
+    lookahead: Annotated[int, typer.Option(help="Samples that cosmos sets aside before it closes a pack.")] = 10,
+    shuffle: Annotated[bool, typer.Option("--shuffle", help="Shuffle the packs before ranks take them.")] = False,
+    seed: Annotated[int, typer.Option(help="For balanced and --shuffle.")] = 0,
+    compare: Annotated[bool, typer.Option("--compare", help="Show every strategy side by side.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the assignment: .csv or .parquet.")
+    ] = None,
+    tokenizer: options.Tokenizer = None,
+) -> None:
+    """Pack a dataset: how full the packs are, what is dropped, and how long ranks wait."""
+    # Planning loads pyarrow, which the other commands should not wait for.
+    from seqviz import planning
+    from seqviz.planning.export import table_bytes
+    from seqviz.planning.trials import compare_strategies
+
+    if output and output.suffix.lower() not in _FORMS:
+        raise SeqvizError(f"{output}: the assignment is written as CSV or Parquet. End the name in .csv or .parquet.")
+    if output and output.resolve() == file.resolve():
+        raise SeqvizError(f"{output}: this is the dataset itself. Choose another path for the assignment.")
+    choices: dict[str, Any] = {"strategy": strategy, "overflow": overflow, "lookahead": lookahead, "shuffle": shuffle}
+    with _progress_bar() as progress:
+        plan = planning.plan(
+            file,
+            budget,
+            ranks=ranks,
+            preset=preset,
+            max_samples=max_samples,
+            seed=seed,
+            tokenizer=tokenizer,
+            progress=progress,
+            **choices,
+        )
+        compared = compare_strategies(plan.dataset, plan.settings, progress) if compare else {}
+    if output:
+        with replacing(output) as temporary:
+            temporary.write_bytes(table_bytes(plan.assignment(), _FORMS[output.suffix.lower()]))
+    if as_json:
+        print_json(plan.to_dict() | ({"compared": compared} if compare else {}))
+    else:
+        _summarise(plan, compared)
+
+
+def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
+    from seqviz.planning.wording import NONE, spell_advice, spell_plan
+
+    dataset, ranks = plan.dataset, f" on {counted(plan.ranks, 'rank')}" if plan.settings.ranks else ""
+    say(f"{dataset.name}: {counted(len(dataset), 'sample')}, {counted(dataset.tokens, 'token')}", "bold")
+    say(f"Packs of {counted(plan.budget, 'token')}{ranks}. FLOPs are for one forward pass over all packs.")
+    spelt = {name: spell_plan(each) for name, each in (compared or {plan.settings.strategy: plan.to_dict()}).items()}
+    rows = ([label, *(each[label] for each in spelt.values())] for label in spelt[plan.settings.strategy])
+    print_table(["", *spelt], (row for row in rows if row[0] == "Dropped" or set(row[1:]) != {NONE}))
+    if compared:
+        say(spell_advice(compared, plan.settings.strategy))
+    for note in dataset.notes:
+        say(note)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """On stderr, and only at a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    if not sys.stderr.isatty():
+        yield lambda work, share: None
+        return
+    columns = TextColumn("{task.description}", markup=False), BarColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Reading", total=1)
+        yield lambda work, share: bar.update(task, description=printable(work), completed=share)

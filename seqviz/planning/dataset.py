@@ -1,0 +1,95 @@
+"""The samples to plan, from lengths or from a packed batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from seqviz.config.schema import Model
+from seqviz.errors import SeqvizError
+from seqviz.packers.batch import Batch, Context
+from seqviz.planning.clips import budget_of
+from seqviz.planning.cost import applied_masks
+from seqviz.planning.prices import Prices
+from seqviz.planning.settings import DEFAULT_BUDGET
+from seqviz.runs import Ints, ints, locate, offsets
+
+MOST_SAMPLES = 50_000_000
+LONGEST_SAMPLE = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Samples that cost the same are one kind, so that each kind is priced once."""
+
+    name: str
+    kind: Ints  # of each sample, into `prices`
+    prices: Prices
+    model: Model
+    budget: int = DEFAULT_BUDGET  # used when the user names none
+    notes: tuple[str, ...] = ()  # what was assumed in reading it
+    config_of: Callable[[Ints], dict[str, Any]] | None = None  # the config that packs these samples
+    context: Context | None = None  # what that config is packed with
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def __repr__(self) -> str:
+        return f"<Dataset {self.name!r}: {len(self):,} samples>"
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return self.prices.tokens[self.kind]
+
+    @cached_property
+    def counts(self) -> Ints:
+        """Samples of each kind."""
+        return np.bincount(self.kind, minlength=len(self.prices.tokens))
+
+    @cached_property
+    def tokens(self) -> int:
+        return int(self.counts @ self.prices.tokens)
+
+
+def of_lengths(name: str, lengths: Ints, model: Model) -> Dataset:
+    if lengths.max() > max(len(lengths), 2**20):
+        distinct, kind = np.unique(lengths, return_inverse=True)
+    else:  # a look-up table needs no sort
+        present = np.bincount(lengths) > 0
+        distinct, kind = np.flatnonzero(present), (np.cumsum(present) - 1)[lengths]
+    return Dataset(name, kind, Prices.of_text(distinct), model)
+
+
+def of_batch(batch: Batch) -> Dataset:
+    """Its samples as they were packed, with the pairs that the layers apply."""
+    count = batch.layout.sample_count
+    if not count:
+        raise SeqvizError(f"{batch.name} holds only padding, so there is nothing to plan.")
+    entries = batch.config.data.get("samples") if batch.config else None
+    repeats = [
+        getattr(each, "repeat", 1) for each in getattr(batch.config and batch.config.spec, "samples", None) or ()
+    ]
+    one_each = isinstance(entries, list | tuple) and len(entries) == len(repeats) and sum(repeats) == count
+    return Dataset(
+        batch.name,
+        np.arange(count),
+        Prices.of_layout(batch.layout, applied_masks(batch)),
+        batch.model,
+        budget_of(batch),
+        ("Caption lengths are estimated. Pick a tokenizer for exact ones.",) if batch.estimated else (),
+        partial(_chosen_samples, batch.config.data, offsets(repeats)[:-1]) if batch.config and one_each else None,
+        batch.context,
+    )
+
+
+def _chosen_samples(data: Any, first_samples: Ints, samples: Ints) -> dict[str, Any]:
+    entries, repeats = np.unique(locate(first_samples, ints(samples)), return_counts=True)
+    chosen = [data["samples"][entry] for entry in entries.tolist()]
+    return {key: value for key, value in data.items() if key != "variants"} | {
+        "samples": [
+            {**sample, "repeat": repeat} if repeat > 1 or "repeat" in sample else sample
+            for sample, repeat in zip(chosen, repeats.tolist(), strict=True)
+        ]
+    }

@@ -1,0 +1,1 @@
+"""Reading tables of samples, as people save them."""

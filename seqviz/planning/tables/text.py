@@ -1,0 +1,50 @@
+"""A text file's beginning, end and lines."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from seqviz import limits
+from seqviz.config.decoding import decode, encoding_of
+from seqviz.errors import SeqvizError
+from seqviz.inputs.files import File
+from seqviz.planning.settings import Progress
+
+_LINE = re.compile(r".*\n|.+")
+_TAIL_BYTES = 4_096
+_LINES_BETWEEN_REPORTS = 16_384
+
+
+def head_of(file: File) -> str | None:
+    """None if the file is not text."""
+    try:
+        # The head may end in the middle of a character.
+        return decode(file.head.decode(encoding_of(file.head), errors="ignore").encode())
+    except SeqvizError:
+        return None
+
+
+def tail_of(file: File) -> str:
+    if file.path is None:
+        return (file.content or b"")[-_TAIL_BYTES:].decode(errors="replace")
+    with file.path.open("rb") as stream:
+        stream.seek(-min(file.size, _TAIL_BYTES), os.SEEK_END)
+        return stream.read().decode(errors="replace")
+
+
+def is_plain_utf8(file: File) -> bool:
+    """Whether pyarrow can read it as it is."""
+    return encoding_of(file.head) == "utf-8"
+
+
+def whole_text(file: File) -> str:
+    limits.require_within(file.size, limits.FILE_BYTES, "bytes", "Cut it into shards, or save it as Parquet.")
+    return decode(file.read())
+
+
+def lines_of(file: File, progress: Progress) -> Iterator[str]:
+    text = whole_text(file)
+    for number, line in enumerate(_LINE.finditer(text)):
+        if number % _LINES_BETWEEN_REPORTS == 0:
+            progress(f"Reading {file.name}", line.start() / len(text))
+        yield line[0]
