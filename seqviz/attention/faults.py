@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.attention.factored import Streams
-from seqviz.attention.neighbourhoods import rank_of
+from seqviz.attention.neighbourhoods import dropped_axes_warning
 from seqviz.attention.runtime import Runtime, closing_tokens
 from seqviz.layout import Finding, Modality
 from seqviz.layout.findings import span_tokens
@@ -146,14 +146,6 @@ def _isolated_items(runtime: Runtime) -> Iterator[Finding]:
 
 
 def _dropped_axes(runtime: Runtime) -> Iterator[Finding]:
-    for shape in dict.fromkeys(runtime.media.shapes):
-        if rank_of(shape) < (3 if shape[0] > 1 else 2):
-            yield Finding(
-                "axis-dropped",
-                "warning",
-                f"The {'×'.join(map(str, shape))} token grid loses its axes of size 1 and takes the {rank_of(shape)}d "
-                "parameters, so windows and causality apply to other axes than in larger items.",
-                "Use a larger frame, or write that profile for this shape.",
-                topic="mask",
-            )
-            return
+    if warning := dropped_axes_warning(runtime.media.shapes):
+        fix = "Use a larger frame, or write that profile for this shape."
+        yield Finding("axis-dropped", "warning", warning, fix, topic="mask")

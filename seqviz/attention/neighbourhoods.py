@@ -72,6 +72,17 @@ def rank_of(shape: Shape) -> int:
     return sum(length > 1 for length in shape)
 
 
+def dropped_axes_warning(shapes: Iterable[Shape]) -> str | None:
+    """For a video that takes an image's parameters, or an image that takes a line's."""
+    for shape in dict.fromkeys(shapes):
+        if rank_of(shape) < (3 if shape[0] > 1 else 2):
+            return (
+                f"The {_by(shape)} token grid loses its axes of size 1 and takes the {rank_of(shape)}d parameters, "
+                "so windows and causality apply to other axes than in larger items."
+            )
+    return None
+
+
 def spatial_windows(shapes: Iterable[Shape], schedule: Schedule) -> tuple[Windows | None, ...]:
     """One entry per layer; None is dense. Layers with equal parameters share one entry."""
     distinct = list(dict.fromkeys(shapes))

@@ -82,11 +82,13 @@ class Comparison:
     def _mask(self) -> Iterator[str]:
         masks = self.masks
         if masks.only_a or masks.only_b:
-            yield (
-                f"The masks share {counted(masks.both, 'pair')}. Only A allows {masks.only_a:,} "
-                f"({percent(masks.only_a, masks.a.count())} of its own), and only B {masks.only_b:,} "
-                f"({percent(masks.only_b, masks.b.count())})."
-            )
+            alone = [
+                f"{side} allows {only:,} more, {percent(only, mask.count())} of its own"
+                if only
+                else f"{side} allows no others"
+                for side, only, mask in (("A", masks.only_a, masks.a), ("B", masks.only_b, masks.b))
+            ]
+            yield f"The masks share {counted(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
         elif self.a_layer == self.b_layer:
             yield from self._other_layers()
 

@@ -54,15 +54,13 @@ def _ordered(chosen: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.i
     return counts, indices
 
 
-def block_mask_tensors(mask: Mask, block_size: int = 128) -> dict[str, torch.Tensor]:
-    """The arguments of `BlockMask.from_kv_blocks`, for saving."""
+def block_mask_tensors(mask: Mask, block_size: int) -> dict[str, torch.Tensor]:
     built = block_mask(mask, block_size, "cpu")
     sizes = {"seq_lengths": torch.tensor(built.seq_lengths), "block_size": torch.tensor(built.BLOCK_SIZE)}
     return {name: getattr(built, name) for name in _TENSORS} | sizes
 
 
 def mask_mod_source(mask: Mask) -> str:
-    """A Python module that defines `make_mask_mod(device)` for this mask, and needs only torch."""
     entries = (
         textwrap.fill(f'"{name}": {values.tolist()},', 100, initial_indent="    ", subsequent_indent="        ")
         for name, values in lookup_tables(mask.blocks, mask.length).items()

@@ -38,6 +38,11 @@ class Mask:
     def __repr__(self) -> str:
         return f"<Mask of {self.length:,} tokens, {self.count():,} allowed pairs>"
 
+    def _repr_html_(self) -> str:
+        from seqviz.figures.notebook import mask_html
+
+        return mask_html(self)
+
     def allows(self, q: int, k: int) -> bool:
         q, k = self._index(q, "Query"), self._index(k, "Key")
         return bool(self.blocks.within(q, q + 1, k, k + 1).areas.sum())
@@ -56,8 +61,8 @@ class Mask:
         if rows < 1 or columns < 1:
             raise SeqvizError(f"shape is {shape}. Give at least one row and one column.")
         limits.require_within(rows * columns, limits.TILE_PIXELS, "pixels", "Ask for a smaller shape.")
-        q_edges, row = np.unique(pixel_edges(*self._span(q, "q"), rows), return_inverse=True)
-        k_edges, column = np.unique(pixel_edges(*self._span(k, "k"), columns), return_inverse=True)
+        q_edges, row = np.unique(pixel_edges(*checked_span(q, self.length, "q"), rows), return_inverse=True)
+        k_edges, column = np.unique(pixel_edges(*checked_span(k, self.length, "k"), columns), return_inverse=True)
         shares = self.counts(q_edges, k_edges) / np.outer(np.diff(q_edges), np.diff(k_edges))
         return shares if shares.shape == (rows, columns) else shares[row[:-1]][:, column[:-1]]
 
@@ -117,16 +122,30 @@ class Mask:
 
         return block_mask(self, block_size, device)
 
+    def block_mask_tensors(self, block_size: int = 128) -> dict[str, "torch.Tensor"]:
+        """The arguments of `BlockMask.from_kv_blocks`, ready for safetensors."""
+        from seqviz.masks.flex import block_mask_tensors
+
+        return block_mask_tensors(self, block_size)
+
+    def mask_mod_source(self) -> str:
+        """A Python module that defines `make_mask_mod(device)` for this mask, and needs only torch."""
+        from seqviz.masks.flex import mask_mod_source
+
+        return mask_mod_source(self)
+
     def _index(self, value: int, name: str) -> int:
         if not hasattr(value, "__index__") or not 0 <= value < self.length:
             raise SeqvizError(f"{name} {value!r} is not a token of this mask. Use 0 to {self.length - 1:,}.")
         return operator.index(value)
 
-    def _span(self, span: Span | None, name: str) -> Span:
-        start, stop = (0, self.length) if span is None else _pair(span, name)
-        if not 0 <= start < stop <= self.length:
-            raise SeqvizError(f"{name} is ({start}, {stop}). Use 0 ≤ start < stop ≤ {self.length:,}.")
-        return start, stop
+
+def checked_span(span: Span | None, length: int, name: str) -> Span:
+    """A caller's span of tokens; None is all of them."""
+    start, stop = (0, length) if span is None else _pair(span, name)
+    if not 0 <= start < stop <= length:
+        raise SeqvizError(f"{name} is ({start}, {stop}). Use 0 ≤ start < stop ≤ {length:,}.")
+    return start, stop
 
 
 def _pair(value: Any, name: str) -> tuple[int, int]:

@@ -53,6 +53,11 @@ class Batch:
         sizes = f"{counted(self.layout.length, 'token')} in {counted(self.layout.sample_count, 'sample')}"
         return f"<Batch {self.name!r}: {sizes}>"
 
+    def _repr_html_(self) -> str:
+        from seqviz.figures.notebook import batch_html
+
+        return batch_html(self)
+
     @property
     def num_layers(self) -> int:
         return len(self.runtime.windows) if self.runtime else self.model.num_layers

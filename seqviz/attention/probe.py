@@ -1,0 +1,146 @@
+"""Real attention under a mask, run as a block-sparse kernel would run it: a chunk of queries at a time.
+
+Empty tiles are skipped, full ones run whole, and the exported `mask_mod` decides inside the rest.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqviz import limits
+from seqviz.attention.heads import Head, random_rows
+from seqviz.masks import Mask
+from seqviz.masks.flex import mask_mod
+from seqviz.masks.mask import Span
+from seqviz.masks.mask_mod import MaskMod
+from seqviz.runs import Bools, Floats, Ints, changes, covered, ints, locate, spread
+
+Progress = Callable[[float], object]
+
+_TILE = 32
+_QUERIES_AT_ONCE = 256
+_SCORES_AT_ONCE = 2**24
+_MOST_KEYS = 2_000_000
+_VALUE_WIDTH = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Attention weights pooled into the cells of a raster."""
+
+    total: Floats
+    pairs: Ints  # with a weight above zero
+    queries: Ints  # that were run
+
+
+@dataclass(frozen=True, eq=False)
+class LeakTest:
+    """For the queries from `start` on: whose output moved, and whose the mask says should."""
+
+    start: int
+    moved: Bools
+    expected: Bools
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    mask: Mask
+    head: Head
+
+    @cached_property
+    def _mask_mod(self) -> MaskMod:
+        return mask_mod(self.mask, self.head.device)
+
+    def chunks(self, queries: Ints, progress: Progress) -> Iterator[tuple[Ints, Ints, Tensor]]:
+        """Ascending queries in chunks: each chunk, the keys that it may see, and its weights on them."""
+        sample = locate(self.head.layout.sample_runs[0], queries)
+        # Small samples share a chunk; large ones do not, so that a chunk's keys stay few.
+        far = self.head.layout.sample_runs[0][sample] // (16 * _QUERIES_AT_ONCE)
+        done = 0
+        for group in np.split(queries, changes(far)[1:]) if len(queries) else ():
+            for chunk in np.array_split(group, -(-len(group) // _QUERIES_AT_ONCE)):
+                keys, partial = self._keys_of(chunk)
+                vectors = self.head.keys(keys) if len(keys) else None
+                for part in np.array_split(chunk, -(-len(chunk) // max(1, _SCORES_AT_ONCE // max(1, len(keys))))):
+                    if vectors is not None:
+                        yield part, keys, self._weights(part, keys, vectors, partial)
+                    done += len(part)
+                    progress(done / len(queries))
+
+    def _keys_of(self, queries: Ints) -> tuple[Ints, Ints]:
+        """The keys of the tiles that are not empty, and the places among them of those in partial tiles."""
+        first, last = int(queries[0]), int(queries[-1]) + 1
+        row = self.mask.blocks.within(first, last, 0, self.mask.length)
+        if not len(row):
+            return ints([]), ints([])
+        edges = np.append(np.arange(row.k0.min(), row.k1.max(), _TILE), row.k1.max())
+        counts, size = self.mask.counts(ints([first, last]), edges)[0], np.diff(edges)
+        tile, place = spread(np.where(counts > 0, size, 0))
+        limits.require_within(len(tile), _MOST_KEYS, "keys for one query", "Probe a shorter sample.")
+        return edges[tile] + place, np.flatnonzero((counts < size * (last - first))[tile])
+
+    def _weights(self, queries: Ints, keys: Ints, key_vectors: Tensor, partial: Ints) -> Tensor:
+        device = self.head.device
+        scores = (self.head.queries(queries) * key_vectors.shape[1] ** -0.5) @ key_vectors.T
+        if len(partial):
+            q, k, places = (torch.from_numpy(each).to(device) for each in (queries, keys[partial], partial))
+            blocked = torch.zeros_like(scores, dtype=torch.bool)
+            blocked[:, places] = ~self._mask_mod(q, q, q[:, None], k[None])
+            scores.masked_fill_(blocked, -torch.inf)
+        weights = scores.softmax(dim=-1)
+        # A query with no key at all would be NaN.
+        return weights.nan_to_num_(0) if len(partial) == len(keys) else weights
+
+    def weights(self, queries: Ints, q_edges: Ints, k_edges: Ints, progress: Progress) -> Weights:
+        """Softmax runs over all of a query's keys, though only those between the edges are kept."""
+        shape = (len(q_edges) - 1, len(k_edges) - 1)
+        total, pairs = np.zeros(shape), np.zeros(shape, dtype=np.int64)
+        for chunk, keys, weights in self.chunks(queries, progress):
+            first, last = np.searchsorted(keys, k_edges[[0, -1]])
+            if first < last:
+                column, shown = locate(k_edges, keys[first:last]), weights[:, first:last].cpu().numpy()
+                starts = changes(column)
+                cells = (locate(q_edges, chunk)[:, None], column[starts])
+                np.add.at(total, cells, np.add.reduceat(shown, starts, axis=1))
+                np.add.at(pairs, cells, np.add.reduceat(shown > 0, starts, axis=1, dtype=np.int32))
+        return Weights(total, pairs, queries)
+
+    def leak_test(self, changed: Span, queries: Span, zeroed: tuple[Ints, Ints], progress: Progress) -> LeakTest:
+        """Attend twice, with other values in `changed` the second time. Zeroed values stay zero."""
+        start, stop = queries
+        row = self.mask.blocks.within(start, stop, 0, self.mask.length)
+        low, high = int(row.k0.min(initial=changed[0])), int(row.k1.max(initial=changed[1]))
+        live = ~covered(*np.clip(np.stack(zeroed) - low, 0, high - low), high - low)
+        before = random_rows(_VALUE_WIDTH, 2)(low, high)
+        after = before.clone()
+        # Large, so that even a tiny weight moves its output past rounding.
+        after[changed[0] - low : changed[1] - low] += 1e6
+        values = [(each * torch.from_numpy(live)[:, None]).to(self.head.device) for each in (before, after)]
+
+        moved = np.zeros(stop - start, dtype=bool)
+        for chunk, keys, weights in self.chunks(np.arange(start, stop), progress):
+            places = torch.from_numpy(keys - low).to(self.head.device)
+            first, second = (weights @ each[places] for each in values)
+            moved[chunk - start] = (first != second).any(dim=1).cpu().numpy()
+
+        sources = live[changed[0] - low : changed[1] - low]
+        runs = changes(sources)
+        counts = self.mask.counts(np.arange(start, stop + 1), changed[0] + np.append(runs, len(sources)))
+        return LeakTest(start, moved, counts[:, sources[runs]].any(axis=1))
+
+
+def affordable(mask: Mask, queries: Ints, most_keys: int) -> Ints:
+    """The leading queries whose keys, taken together, span no more than about `most_keys` tokens."""
+    blocks = mask.blocks.within(int(queries[0]), int(queries[-1]) + 1, 0, mask.length)
+    too_far = blocks.q0[blocks.k1 - blocks.k0.min(initial=mask.length) > most_keys]
+    return queries[: max(1, int(np.searchsorted(queries, too_far.min(initial=mask.length))))]
+
+
+def allowed_pairs(mask: Mask, queries: Ints, keys: Span) -> int:
+    """By counting blocks, to hold against the pairs that got a weight."""
+    edges = np.union1d(queries, queries + 1)
+    return int(mask.counts(edges, ints(keys))[np.searchsorted(edges, queries)].sum())
