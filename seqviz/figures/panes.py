@@ -26,10 +26,13 @@ class Pane:
     paint: Callable[[Ints, Ints], raster.Codes]  # from the pixels' edges, for queries and for keys
     palette: Sequence[raster.Colour]
     legend: Sequence[tuple[str, str]]
+    costly: bool = False  # too slow to paint whole, and so without an overview
 
     @cached_property
     def overview(self) -> str:
         """The whole pane, coarsely, as a data URI."""
+        if self.costly:
+            return ""
         edges = edges_for((0, self.layout.length), _OVERVIEW_PIXELS)
         return raster.data_uri(self.paint(edges, edges), self.palette)
 

@@ -20,7 +20,6 @@ from seqviz.ui.workspace import workspace
 
 _TABLE_ROWS = 300
 _CSV_ROWS = 2_000_000
-_LISTED_OFFSETS = 24
 
 
 def token_figures(layout: Layout) -> dict[str, str]:
@@ -57,8 +56,7 @@ def _splits(layout: Layout, span: Span) -> None:
     table = pd.DataFrame(split_table(layout, np.arange(first, min(last, first + _TABLE_ROWS))))
     st.dataframe(table, hide_index=True, height=min(300, 38 + 33 * len(table)), row_height=33)
     lines = (
-        f"{name} = [{', '.join(map(str, offsets(lengths[:_LISTED_OFFSETS]).tolist()))}"
-        + (", …]" if len(lengths) > _LISTED_OFFSETS else "]")
+        f"{name} = {widgets.listed(offsets(lengths))}"
         for name, lengths in (("cu_seqlens_by_document", layout.document_lens), ("cu_seqlens_by_split", splits.length))
     )
     st.code("\n".join(lines), language="python", wrap_lines=True)

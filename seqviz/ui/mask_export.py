@@ -11,14 +11,7 @@ from seqviz.ui import widgets
 
 def export_menu(batch: Batch, mask: Mask) -> None:
     def tensors() -> bytes:
-        from seqviz.masks.flex import block_mask_tensors
-
-        return safetensors_bytes(block_mask_tensors(mask))
-
-    def source() -> str:
-        from seqviz.masks.flex import mask_mod_source
-
-        return mask_mod_source(mask)
+        return safetensors_bytes(mask.block_mask_tensors())
 
     stem, longest = widgets.file_stem(batch.name), limits.BLOCK_MASK_TILES * 128
     with st.popover("Hand this mask to torch", icon=":material/output:"):
@@ -26,4 +19,4 @@ def export_menu(batch: Batch, mask: Mask) -> None:
         widgets.download("BlockMask tensors", tensors, f"{stem}-block-mask.safetensors", disabled=mask.length > longest)
         if mask.length > longest:
             st.caption(f"A BlockMask grows with the square of its tiles, so it is offered up to {longest:,} tokens.")
-        widgets.download("mask_mod as Python", source, "mask_mod.py")
+        widgets.download("mask_mod as Python", mask.mask_mod_source, "mask_mod.py")

@@ -17,6 +17,7 @@ from seqviz.packers.batch import Batch
 from seqviz.resources import APP_FOLDER
 from seqviz.ui import widgets
 from seqviz.ui.address import encoded_batch, open_first_batch, write_address
+from seqviz.ui.report import report_button
 from seqviz.ui.workspace import Workspace, workspace
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text()}</style>"
@@ -63,9 +64,7 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     _heading(title, how_to_read, space.batch)
     # The container is always there, so that a message does not shift and remount what follows it.
     with st.container():
-        widgets.show_problems(space.problems)
-    if space.draft is None:
-        space.problems = ()
+        widgets.show_problems(space.take_problems())
     with widgets.boundary():
         yield space.batch
     write_address(space)
@@ -150,3 +149,4 @@ def _share(space: Workspace) -> None:
             if isinstance(link, SeqvizError)
             else "The address holds this config and view. Copy it from the browser."
         )
+        report_button(batch)

@@ -70,8 +70,9 @@ class Viewer {
     this.component = component;
     this.Plotly = await loadPlotly(component.data.library);
     if (this.component !== component) return;
-    const { panels, jumps } = (this.data = component.data);
-    if (jumps !== this.jumps) {
+    const { panels, jumps, follows } = (this.data = component.data);
+    // The browser's view wins, unless Python jumped or another chart on the page was moved since.
+    if (jumps !== this.jumps || (follows && !this.moving)) {
       this.jumps = jumps;
       this.view = { columns: panels[0].columns.slice(0, 2), rows: panels[0].rows?.slice(0, 2) };
     }
@@ -129,6 +130,7 @@ class Viewer {
       const change = Object.fromEntries([...this.ranges()].map(([key, range]) => [`${key}.range`, range]));
       this.Plotly.relayout(this.plot, change);
     });
+    this.moving = true;
     this.report();
   }
 
@@ -142,7 +144,9 @@ class Viewer {
     this.timer = setTimeout(() => {
       const whole = (span) => (span ? [Math.floor(span[0] + 1e-6), Math.ceil(span[1] - 1e-6)] : null);
       const [columns, rows] = [whole(this.view.columns), whole(this.view.rows)];
-      this.component.setStateValue("view", { columns, rows, size: this.size(), jumps: this.jumps });
+      const view = { columns: this.moving ? columns : null, rows, size: this.size(), jumps: this.jumps };
+      this.moving = false;
+      this.component.setStateValue("view", { ...view, sent: Date.now() });
     }, REPORT_DELAY_MS);
   }
 

@@ -45,6 +45,7 @@ def live_chart(
         if report["jumps"] == space.jumps and report["columns"]:
             rows, columns = _span(report["rows"]), _span(report["columns"])
             assert columns
+            st.session_state["last-moved"] = key
             (on_move or _move_view)(rows, columns)
 
     def clicked() -> None:
@@ -61,6 +62,7 @@ def live_chart(
             **vars(picture),
             "config": CHART_CONFIG,
             "jumps": space.jumps,
+            "follows": st.session_state.get("last-moved", key) != key,
             "size": size,
             "library": f"component/{served.name}/plotly.min.js",
         },

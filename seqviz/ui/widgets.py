@@ -14,6 +14,7 @@ import streamlit as st
 from seqviz.errors import SeqvizError
 from seqviz.inputs.gallery import sample_named
 from seqviz.layout import Finding
+from seqviz.runs import Ints
 from seqviz.ui.address import write_address
 from seqviz.ui.workspace import workspace
 
@@ -127,6 +128,11 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 def download(label: str, make: Callable[[], bytes | str], file_name: str, **options: Any) -> None:
     """The file is made only when the button is pressed."""
     st.download_button(label, make, file_name, icon=":material/download:", on_click="ignore", **options)
+
+
+def listed(values: Ints, most: int = 24) -> str:
+    """As a Python list, cut short."""
+    return f"[{', '.join(map(str, values[:most].tolist()))}{', …' * (len(values) > most)}]"
 
 
 def file_stem(name: str) -> str:

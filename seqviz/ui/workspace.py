@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from seqviz.config.editing import as_yaml
+from seqviz.config.writing import config_text
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import sample_named
@@ -29,6 +29,7 @@ EDITOR_BYTES = 500_000
 class Workspace:
     batches: dict[str, Batch] = field(default_factory=dict)  # by name, oldest first
     current: str = ""
+    opened_together: frozenset[str] = frozenset()  # the names from the last upload
     context: Context = field(default_factory=Context)
     draft: File | None = None  # text that does not pack yet; it stays in the editor
     problems: tuple[str, ...] = ()  # why the last thing that the user tried did not open
@@ -45,11 +46,16 @@ class Workspace:
 
     def open(self, batch: Batch) -> None:
         """Make `batch` the open one. It takes the place of an earlier one of the same name."""
+        self.keep(batch)
+        self.select(batch.name)
+
+    def keep(self, batch: Batch) -> None:
+        """Add a batch without opening it. The oldest makes room."""
         self.batches.pop(batch.name, None)
         self.batches[batch.name] = batch
-        while len(self.batches) > _MOST_BATCHES:
-            del self.batches[next(iter(self.batches))]
-        self.select(batch.name)
+        if len(self.batches) > _MOST_BATCHES:
+            del self.batches[next(name for name in self.batches if name != self.current)]
+        self._memos.clear()
 
     def select(self, name: str) -> None:
         self.current, self.draft, self.problems = name, None, ()
@@ -73,6 +79,13 @@ class Workspace:
         except SeqvizError as error:
             self.problems = error.problems
 
+    def take_problems(self) -> tuple[str, ...]:
+        """The problems to show. They are shown once, unless the text that has them is still in the editor."""
+        problems = self.problems
+        if self.draft is None:
+            self.problems = ()
+        return problems
+
     def open_sample(self, key: str) -> None:
         with self.trying():
             self.open(open_file(sample_named(key).file, self.context))
@@ -88,6 +101,7 @@ class Workspace:
                 name = batch.name if batch.name not in names else f"{batch.name} ({len(names) + 1})"
                 names.add(name)
                 self.open(replace(batch, name=name))
+            self.opened_together = frozenset(names)
             if tokenizer_changed and self.batches:
                 self.use(opened.context)
             self.problems = opened.problems
@@ -105,9 +119,8 @@ class Workspace:
         config = self.batch.config
         if self.draft or config is None:
             return self.draft
-        if config.source and config.source.data == config.data:
-            return self.memo("text", lambda: File.of_text(config.source.name, config.source.text))  # type: ignore[union-attr]
-        return self.memo("text", lambda: File.of_text("config.yaml", as_yaml(config.data)))
+        name = config.source.name if config.source and config.source.data == config.data else "config.yaml"
+        return self.memo("text", lambda: File.of_text(name, config_text(config)))
 
     def edit(self, text: str) -> None:
         before, own = self.editor_file(), self.batch.config
@@ -115,7 +128,7 @@ class Workspace:
         self.revision += 1
         with self.trying():
             batch = open_file(self.draft, self.context)
-            if own and (own.source is None or own.source.name == self.draft.name):
+            if own and self.draft.name in ("config.yaml", own.source and own.source.name):
                 self.update(replace(batch, origin=batch.origin or self.batch.origin))
             else:
                 self.open(batch)
@@ -129,8 +142,8 @@ class Workspace:
             self.draft = draft
 
     def look(self, **changes: Any) -> None:
-        """Change the view without moving the picture."""
-        self.view = replace(self.view, **changes).fitted(self.batch)
+        """Change the view. Charts that the user did not just move follow it."""
+        self.view = replace(self.view, **changes)
 
     def jump(self, q: Span | None, k: Span | None = None) -> None:
         """Move the picture. Keys follow the queries unless given."""
@@ -152,6 +165,14 @@ class Workspace:
         while len(self._memos) > _MOST_MEMOS:
             self._memos.popitem(last=False)
         return self._memos[key]
+
+    def latest(self, slot: str, key: Hashable, compute: Callable[[], T]) -> T:
+        """As `memo`, for large results: each slot keeps only the one for its latest key."""
+        kept: dict[Hashable, T] = self.memo(slot, dict)
+        if key not in kept:
+            kept.clear()
+            kept[key] = compute()
+        return kept[key]
 
 
 def _repacked(batch: Batch, context: Context) -> Batch:

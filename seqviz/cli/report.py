@@ -1,0 +1,34 @@
+"""`seqviz report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqviz.cli import options
+from seqviz.cli.output import say
+from seqviz.compare.changes import Comparison
+from seqviz.inputs.opening import pack
+from seqviz.saving import replacing
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A config, or any other file that the app opens.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
+    other: Annotated[Path | None, typer.Argument(help="A second file, to compare with the first.")] = None,
+    variant: Annotated[str | None, typer.Option(help="Use this variant of the last file.")] = None,
+    layer: options.Layer = 0,
+    tokenizer: options.Tokenizer = None,
+) -> None:
+    """Write one offline HTML page on a batch, or on the difference of two."""
+    # Plotly is slow to load, and no other command needs it.
+    from seqviz.report import batch_report, comparison_report
+
+    last = pack(other or file, variant=variant, tokenizer=tokenizer)
+    if other:
+        page = comparison_report(Comparison(pack(file, tokenizer=tokenizer), last, layer, layer))
+    else:
+        page = batch_report(last, layer)
+    with replacing(output) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+    say(f"Wrote {output}.")

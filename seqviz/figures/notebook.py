@@ -1,0 +1,48 @@
+"""How a batch or a mask shows itself in Jupyter: plain HTML, which needs no script and survives export."""
+
+import base64
+import html
+
+from seqviz.figures import raster, style
+from seqviz.figures.panes import mask_pane
+from seqviz.figures.picture import edges_for
+from seqviz.figures.public import mask_png
+from seqviz.layout.naming import counted, percent
+from seqviz.masks import Mask
+from seqviz.packers.batch import Batch
+
+_SIDE = 320
+
+
+def mask_html(mask: Mask) -> str:
+    if not mask.length:
+        return html.escape(repr(mask))
+    source = "data:image/png;base64," + base64.b64encode(mask_png(mask, _SIDE)).decode()
+    return _card(source, [f"<b>Mask of {counted(mask.length, 'token')}</b>", *_mask_lines(mask)])
+
+
+def batch_html(batch: Batch) -> str:
+    layout, mask = batch.layout, batch.mask()
+    pane, edges = mask_pane(layout, mask), edges_for((0, layout.length), _SIDE)
+    counts = {modality.label: f" {count:,}" for modality, count in layout.modality_counts.items()}
+    lines = [
+        f"<b>{html.escape(batch.name)}</b>",
+        f"{counted(layout.length, 'token')}{' (estimated)' * batch.estimated} in "
+        f"{counted(layout.sample_count, 'sample')}",
+        " ".join(f'<span style="color:{colour}">■</span> {name}{counts.get(name, "")}' for name, colour in pane.legend),
+        *_mask_lines(mask),
+        *(f"<b>{finding.severity.title()}:</b> {html.escape(finding.message)}" for finding in batch.findings),
+    ]
+    return _card(raster.data_uri(pane.paint(edges, edges), pane.palette), lines)
+
+
+def _mask_lines(mask: Mask) -> list[str]:
+    allowed = f"{counted(mask.count(), 'allowed pair')}, {percent(mask.count(), mask.length**2)} of all"
+    return [allowed, "Rows are queries, and columns are keys."]
+
+
+def _card(image: str, lines: list[str]) -> str:
+    look = f"width:{_SIDE}px;height:{_SIDE}px;flex:none;image-rendering:pixelated;border:1px solid {style.LINE}"
+    text = "".join(f'<div style="margin-bottom:6px">{line}</div>' for line in lines)
+    picture = f'<img alt="attention mask" style="{look}" src="{image}">'
+    return f'<div style="display:flex;gap:16px">{picture}<div>{text}</div></div>'

@@ -1,0 +1,167 @@
+"""Choosing the two sides of a comparison."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import streamlit as st
+
+from seqviz.compare.changes import Comparison
+from seqviz.compare.switches import implementation_switch, switched, switches, window_rank, window_switch
+from seqviz.errors import SeqvizError
+from seqviz.figures.comparison import SideBySide
+from seqviz.inputs import links
+from seqviz.inputs.files import File
+from seqviz.inputs.opening import open_file, open_files, pack_variant
+from seqviz.packers.batch import Batch
+from seqviz.ui import choices, widgets
+from seqviz.ui.mask_view import layer_picker
+from seqviz.ui.workspace import workspace
+
+_AS_IT_IS = "the open batch"
+_LAYER, _IMPLEMENTATION, _WINDOW = "Flip: layer", "Flip: implementation", "Flip: window"
+_IMPLEMENTATIONS = ("flex", "two_way", "three_way")
+
+
+def choose_sides(batch: Batch) -> SideBySide | None:
+    space = workspace()
+    _open_linked_other()
+    variants = batch.config.variants if batch.config else []
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        first = _AS_IT_IS
+        if variants:
+            first = choices.choice(st.selectbox, "A", "a", [_AS_IT_IS, *(f"Variant: {v}" for v in variants)], width=240)
+        a = batch if first == _AS_IT_IS else space.memo(first, lambda: pack_variant(batch, first.partition(": ")[2]))
+        if a.runtime and len(set(map(id, a.runtime.windows))) > 1:
+            layer_picker(batch)
+        makers = _other_sides(batch, a)
+        second = (
+            choices.choice(
+                st.selectbox, "B", "b", space.memo(("sides", first), lambda: _usable_first(makers)), width=320
+            )
+            if makers
+            else ""
+        )
+        setting = _setting(a, second)
+        _uploader()
+    if not makers:
+        widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", "cosmos-policy")
+        return None
+
+    def make() -> SideBySide:
+        b, layer = makers[second](setting), min(space.view.layer, a.num_layers - 1)
+        other_layer = int(setting) if second == _LAYER else min(layer, b.num_layers - 1)
+        names = (f"layer {layer}", f"layer {other_layer}") if second == _LAYER else (a.name, _short(b.name, batch.name))
+        return SideBySide(Comparison(a, b, layer, other_layer), names)
+
+    sides = space.latest("compare", (first, second, setting, space.view.layer), make)
+    if st.session_state.get("compared") != (first, second, setting):
+        st.session_state["compared"] = (first, second, setting)
+        space.jumps += 1
+    _link_other(sides.comparison.b if second.startswith("Batch: ") else None)
+    return sides
+
+
+def _short(name: str, base: str) -> str:
+    return name.removeprefix(f"{base} · ")
+
+
+def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
+    """By their names in the menu. Each takes the value of its own setting, if it has one."""
+
+    def variant(name: str) -> Callable[[str], Batch]:
+        return lambda _: pack_variant(batch, name)
+
+    def flip(name: str) -> Callable[[str], Batch]:
+        return lambda _: switched(a, switches(a)[name], f"{name} flipped")
+
+    def other(name: str) -> Callable[[str], Batch]:
+        return lambda _: workspace().batches[name]
+
+    makers = {f"Variant: {name}": variant(name) for name in (batch.config.variants if batch.config else ())}
+    if a.runtime and len(set(map(id, a.runtime.windows))) > 1:
+        makers[_LAYER] = lambda _: a
+    makers |= {f"Flip: {name}": flip(name) for name in switches(a)}
+    if a.runtime and a.config:
+        makers.setdefault(_LAYER, lambda _: a)
+        makers[_IMPLEMENTATION] = lambda name: switched(a, implementation_switch(name), name)
+    if a.config and window_rank(a):
+        makers[_WINDOW] = lambda text: switched(a, window_switch(a, _window(text)), f"window {text or 'dense'}")
+    others = {f"Batch: {name}": other(name) for name in reversed(workspace().batches) if name != batch.name}
+    # A file that was opened together with this one is most likely what it should be compared with.
+    together = {
+        name: make for name, make in others.items() if name.removeprefix("Batch: ") in workspace().opened_together
+    }
+    return together | makers | others
+
+
+def _usable_first(makers: dict[str, Callable[[str], Batch]]) -> list[str]:
+    """So that the page does not open on a switch that this batch refuses."""
+    for name, make in makers.items():
+        with suppress(SeqvizError):
+            make("")
+            return list(dict.fromkeys([name, *makers]))
+    return list(makers)
+
+
+def _setting(a: Batch, second: str) -> str:
+    if second == _LAYER:
+        last = a.num_layers - 1
+        return str(choices.number("B's layer", "b_layer", 0, last, min(last, 1 if workspace().view.layer == 0 else 0)))
+    if second == _IMPLEMENTATION and a.runtime:
+        others = [name for name in _IMPLEMENTATIONS if name != a.runtime.implementation]
+        return choices.choice(st.selectbox, f"Instead of {a.runtime.implementation}", "b_kernel", others, width=170)
+    if second == _WINDOW:
+        stored = workspace().choices.get("b_window", ", ".join(["2"] * window_rank(a)))
+        text = st.text_input("Window on every layer", stored, placeholder="dense", width=190, help="Empty means dense.")
+        workspace().choices["b_window"] = text
+        return text.strip()
+    return ""
+
+
+def _window(text: str) -> list[int] | None:
+    try:
+        return [int(part) for part in text.translate(str.maketrans(",x×[]", "     ")).split()] or None
+    except ValueError:
+        raise SeqvizError(f"{text[:40]!r} is not a window. Give one whole number per axis, such as 4, 8, 8.") from None
+
+
+def _uploader() -> None:
+    space, key = workspace(), f"compare-upload-{st.session_state.setdefault('uploads', 0)}"
+
+    def uploaded() -> None:
+        st.session_state["uploads"] += 1
+        with space.trying():
+            opened = open_files([File(each.name, each.getvalue()) for each in st.session_state[key]], space.context)
+            for batch in opened.batches:
+                _add_other(batch)
+            space.problems = opened.problems
+
+    with st.popover("Add a file as B", icon=":material/upload:"):
+        st.file_uploader("A second config or batch", accept_multiple_files=True, key=key, on_change=uploaded)
+    if space.draft is None:
+        widgets.show_problems(space.take_problems())
+
+
+def _add_other(batch: Batch) -> None:
+    space = workspace()
+    name = f"{batch.name} (B)" if batch.name == space.current else batch.name
+    space.keep(replace(batch, name=name))
+    space.choices["b"] = f"Batch: {name}"
+
+
+def _link_other(b: Batch | None) -> None:
+    """A link to a comparison of two files carries the second as well, if it fits."""
+    space = workspace()
+    space.choices.pop("b_config", None)
+    if b is not None:
+        try:
+            space.choices["b_config"] = space.memo(("link", b), lambda: links.encode_batch(b))
+        except SeqvizError:
+            st.caption("B does not fit in a link, so the address holds only A. Send the report instead.")
+
+
+def _open_linked_other() -> None:
+    space = workspace()
+    if "b_config" in space.choices and space.choices.get("b", "").removeprefix("Batch: ") not in space.batches:
+        _add_other(open_file(links.decode_config(space.choices.pop("b_config")), space.context))

@@ -1,0 +1,66 @@
+"""Choosing a token by its sample, part, frame, row and column."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from seqviz.layout import Layout
+from seqviz.layout.items import Item, items_of
+from seqviz.runs import ints
+
+_MOST_PARTS = 200
+
+
+def middle_of(item: Item) -> int:
+    return int(item.index_of(ints((item.frames // 2 * item.height + item.height // 2) * item.width + item.width // 2)))
+
+
+def central_token(layout: Layout, sample: int = 0) -> int:
+    """The middle of the sample's largest part, or of its last grid."""
+    items = items_of(layout, sample)
+    return middle_of(max(reversed(items), key=lambda item: (item.kind.grid, item.size))) if items else 0
+
+
+def token_picker(layout: Layout, token: int, name: str, choose: Callable[[int], None]) -> None:
+    """Draws into a horizontal container. `name` goes in front of each label."""
+    at = layout.tokens(token)
+    sample = int(layout.segments.sample[at.segment[0]])
+    items = items_of(layout, sample)[:_MOST_PARTS]
+    part = next((n for n, item in enumerate(items) if at.segment[0] in item.segments), None)
+
+    def wired(what: str, value: int, target: Callable[[int], int]) -> dict[str, object]:
+        key = f"{name}-{what}"
+        st.session_state[key] = value
+        return {"key": key, "on_change": lambda: choose(target(st.session_state[key]))}
+
+    def box(what: str, count: int, value: int, target: Callable[[int], int]) -> None:
+        if count > 1:
+            st.number_input(
+                f"{name} {what}".strip().capitalize(), 0, count - 1, width=120, **wired(what, value, target)
+            )  # type: ignore[call-overload]
+
+    box("index", layout.length, token, int)
+    if sample < 0 or part is None:
+        return
+    box("sample", layout.sample_count, sample, lambda number: central_token(layout, number))
+    if len(items) > 1:
+        options = wired("part", part, lambda number: middle_of(items[number]))
+        st.selectbox(
+            f"{name} part".strip().capitalize(),
+            range(len(items)),
+            format_func=lambda n: items[n].kind.label,
+            width=170,
+            **options,
+        )  # type: ignore[call-overload]
+    item = items[part]
+    place = item.place_of(token) or 0
+
+    def along(stride: int, value: int) -> Callable[[int], int]:
+        return lambda new: int(item.index_of(ints(place + (new - value) * stride)))
+
+    for what, count, stride, value in (
+        (item.kind.unit or "frame", item.frames, item.height * item.width, int(at.frame[0])),
+        ("row", item.height, item.width, int(at.row[0])),
+        ("column", item.width, 1, int(at.column[0])),
+    ):
+        box(what, count, value, along(stride, value))

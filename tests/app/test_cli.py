@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_file
+
+import seqviz
+from seqviz.cli import main
+from tests.support import ROOT, SAMPLES
+
+POLICY = SAMPLES / "cosmos-policy.yaml"
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_pack_prints_a_summary_json_and_tensors(run, tmp_path):
+    expected = seqviz.pack(POLICY).to_dict()
+    assert f"{expected['sequence_length']:,} tokens (estimated)" in run("pack", POLICY)[1]
+    code, out, _ = run("pack", POLICY, "--json", "-o", tmp_path / "batch.safetensors")
+    assert (code, json.loads(out)) == (0, expected)
+    assert load_file(tmp_path / "batch.safetensors")["position_ids"].tolist() == expected["position_ids"]
+
+
+def test_diff_exits_with_1_only_if_something_differs(run):
+    assert run("diff", POLICY, POLICY)[0] == 0
+    code, out, _ = run("diff", POLICY, POLICY, "--variant", "temporal causal", "--json")
+    assert (code, json.loads(out)["tokens"]["only_b"]) == (1, 4)
+    assert "another order" in run("diff", POLICY, POLICY, "--variant", "temporal causal")[1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("pack", "missing.yaml"),
+        ("pack", POLICY, "-o", "missing/out.safetensors"),
+        ("pack", POLICY, "--device", "abacus"),
+        ("diff", POLICY, POLICY, "--layer", "99"),
+        ("report", POLICY, "--variant", "none", "-o", "out.html"),
+        ("app", "missing.yaml"),
+    ],
+)
+def test_bad_input_exits_with_2_and_a_message(run, arguments, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, out, error = run(*arguments)
+    assert (code, out) == (2, "")
+    assert error.strip() and "Traceback" not in error
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_summary_needs_neither_torch_nor_streamlit():
+    heavy = "import atexit, sys; atexit.register(lambda: print({'torch', 'streamlit', 'plotly'} & sys.modules.keys()))"
+    script = f"{heavy}; from seqviz.cli import main; main(['pack', {str(POLICY)!r}])"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).endswith("set()\n")

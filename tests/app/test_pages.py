@@ -1,0 +1,78 @@
+"""The pages' Python side, without a browser."""
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from seqviz.inputs.gallery import samples
+from tests.support import ROOT, SAMPLES
+
+PAGES = sorted(f"pages/{path.name}" for path in (ROOT / "pages").glob("*.py"))
+
+
+def start(**parameters):
+    app = AppTest.from_file(str(ROOT / "app.py"), default_timeout=120)
+    app.query_params.update(parameters)
+    return app.run()
+
+
+def shown(app):
+    assert not app.exception
+    return " ".join(element.proto.body for element in app.get("html"))
+
+
+def test_the_gallery_lists_every_sample_file():
+    files = [path for pattern in ("*.*", "faults/*.*") for path in SAMPLES.glob(pattern)]
+    assert {sample.file.path for sample in samples().values()} == set(files)
+    assert len({sample.name for sample in samples().values()}) == len(files)
+
+
+@pytest.mark.parametrize("key", samples())
+def test_every_sample_opens_on_every_page(key):
+    app = start(sample=key)
+    batch = app.session_state["workspace"].batch
+    assert (batch.name, batch.description) == (samples()[key].name, samples()[key].description)
+    for page in ["app.py", *PAGES]:
+        text = shown(app.switch_page(page).run())
+        assert f"{batch.layout.length:,} tokens" in text, page
+        assert [error.value for error in app.error] == [], page
+
+
+@pytest.mark.parametrize("view", ["Clocks", "3D", "Rotary angles"])
+@pytest.mark.parametrize("key", ["tiny-sound-and-actions", "large-million-tokens", "tiny-noise-mask"])
+def test_each_view_of_positions_draws_or_offers_a_sample(key, view):
+    app = start(sample=key, positions=view).switch_page("pages/Positions.py").run()
+    assert not app.exception
+    has_nothing = key == "tiny-noise-mask" and view != "Rotary angles"
+    assert (len(app.get("plotly_chart")), len(app.info)) == ((0, 1) if has_nothing else (1, 0))
+
+
+@pytest.mark.parametrize("key", ["tiny-video-with-actions", "attention-strided-dilated"])
+def test_every_side_that_compare_offers_is_drawn(key):
+    app = start(sample=key).switch_page("pages/Compare.py").run()
+    options = app.selectbox("choice-b").options
+    assert {"Flip: supertokens", "Flip: layer", "Flip: implementation", "Flip: window"} < set(options)
+    for option in options:
+        assert "What changed" in shown(app.selectbox("choice-b").select(option).run()), option
+
+
+def test_one_click_shows_a_standard_batch_as_supertokens():
+    app = start(sample="cosmos-policy").switch_page("pages/Supertokens.py").run()
+    next(button for button in app.button if "supertokens" in button.label).click().run()
+    assert "4 slots + 391 patches" in shown(app)
+
+
+def test_bad_text_stays_in_the_editor_and_the_batch_on_screen():
+    app, text = start(), "samples:\n  - vison: {latent: [1, 2, 2]}\n"
+    app.text_area[0].set_value(text).run()
+    assert "line 2" in app.error[0].value and "`vision`" in app.error[0].value
+    assert "Two robot clips" in shown(app.switch_page("pages/Mask.py").run())
+    assert app.switch_page("app.py").run().text_area[0].value == text
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{"config": "AAAA"}, {"sample": "../app"}, {"sample": "tiny-noise-mask", "q": "x"}, {"config": "A", "v": "2"}],
+)
+def test_a_bad_link_gets_a_message_and_a_working_app(parameters):
+    app = start(**parameters)
+    assert len(app.error) == 1 and "tokens" in shown(app)
