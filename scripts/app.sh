@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Sets up what is missing, then starts the app. Arguments go to `seqviz app`.
+set -euo pipefail
+root=$(dirname "$0")/..
+bash "$root/scripts/setup.sh"
+exec "$root/.venv/bin/python" -m seqviz app "$@"

@@ -1,0 +1,53 @@
+"""Install seqviz from a wheel and from a git URL, each in a clean environment, and visit every page.
+
+Run it from a checkout, with the test tools installed: `python -m scripts.check_install`.
+"""
+
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+import psutil
+from playwright.sync_api import Browser
+
+from tests.browser.driver import ROOT, App, chromium, server
+
+_PAGES = ["", *sorted(path.stem for path in (ROOT / "pages").glob("*.py"))]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as temporary, chromium() as browser:
+        folder = Path(temporary)
+        _run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT)
+        for name, source in (("wheel", next(folder.glob("*.whl"))), ("git", f"git+{ROOT.as_uri()}")):
+            venv.create(folder / name, with_pip=True)
+            programs = folder / name / "bin"
+            _run(programs / "pip", "install", "--quiet", "--no-compile", "torch==2.13.0")
+            _run(programs / "pip", "install", "--quiet", "--no-compile", source)
+            _visit(browser, programs / "seqviz", folder)
+            print(f"Installed from {name}: {len(_PAGES)} pages served.")
+
+
+def _run(*command: object) -> None:
+    subprocess.run([str(part) for part in command], check=True)
+
+
+def _visit(browser: Browser, program: Path, folder: Path) -> None:
+    (folder / "mine.yaml").write_text("name: Mine\npreset: cosmos3-nano\nsamples: [{vision: {latent: [2, 4, 4]}}]")
+    with server(lambda port: [program, "app", "mine.yaml", "--port", str(port)], cwd=folder) as (url, process):
+        sockets = psutil.Process(process.pid).net_connections()
+        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        app = App(browser, url)
+        assert "Mine" in app.open().page.locator(".sv-batch").inner_text()
+        for page in _PAGES:
+            app.open(page, sample="cosmos-policy")
+            assert "Robot policy" in app.page.locator(".sv-batch").inner_text(), page
+        assert app.open("Mask", sample="tiny-noise-mask").drawn() == [[0, 37], [0, 37]]
+        assert not app.script_errors and not app.outside_requests
+        app.context.close()
+
+
+if __name__ == "__main__":
+    main()
