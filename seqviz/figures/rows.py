@@ -7,17 +7,26 @@ import numpy as np
 import plotly.graph_objects as go
 
 from seqviz.figures import bands, style
+from seqviz.figures.notes import note
 from seqviz.figures.picture import Json, Picture, edges_for, fixed_legend, legend_entries, token_axis
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.naming import counted, percent
 from seqviz.runs import Ints, locate, offsets
 
-PADDING_FILL = style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.3)
-HATCH = {"shape": "/", "size": 6, "solidity": 0.2, "fgcolor": style.LINE, "bgcolor": PADDING_FILL}
+PADDING_FILL = style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.2)
+HATCH = {
+    "shape": "/",
+    "size": 6,
+    "solidity": 0.22,
+    "fgcolor": style.LINE,
+    "fgopacity": 1,
+    "bgcolor": PADDING_FILL,
+    "fillmode": "overlay",
+}
 # Plotly would dim every bar but the clicked one.
 _UNDIMMED = {"unselected": {"marker": {"opacity": 1}}}
 _TOP, _AXIS = 26, 24
-_BINS = 100
+_BINS, _MOST_DIVIDERS = 100, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,7 @@ class Rows:
     layout: Layout
     edges: Ints
     padding: Ints
+    document_edges: Ints
 
     @classmethod
     def of(cls, layout: Layout) -> "Rows":
@@ -34,7 +44,7 @@ class Rows:
         is_padding = table.modality == Modality.PADDING
         segment = locate(table.start, edges)
         before = offsets(table.length * is_padding)[segment] + is_padding[segment] * (edges - table.start[segment])
-        return cls(layout, edges, np.diff(before))
+        return cls(layout, edges, np.diff(before), offsets(layout.document_lens))
 
     def __len__(self) -> int:
         return len(self.padding)
@@ -72,7 +82,21 @@ def row_traces(rows: Rows, shown: Sequence[int], pixels: int, first_sample: int 
             font = {"size": 11, "color": [style.ink(colour) or style.SLATE for colour in marker["color"]]}
             bases = [base - start for base in trace["base"]]
             traces.append(trace | _UNDIMMED | {"base": bases, "marker": marker, "textfont": font})
-    return traces
+    return [*traces, _dividers(rows, shown)]
+
+
+def _dividers(rows: Rows, shown: Sequence[int]) -> Json:
+    """Where one document ends inside a row and another starts; nothing in a row where they would crowd."""
+    x: list[float | None] = []
+    y: list[float | None] = []
+    for row in shown:
+        start, stop = rows.span(row)
+        first, last = np.searchsorted(rows.document_edges, [start + 1, stop])
+        for edge in rows.document_edges[first:last].tolist() if last - first <= _MOST_DIVIDERS else ():
+            x += [edge - start - 0.5, edge - start - 0.5, None]
+            y += [row - 0.5, row + 0.5, None]
+    line = {"color": style.NOISY, "width": 1.5}
+    return {"type": "scatter", "mode": "lines", "x": x, "y": y, "line": line, "hoverinfo": "skip", "showlegend": False}
 
 
 def _track(pieces: bands.Pieces, first_sample: int) -> bands.Track:
@@ -129,7 +153,7 @@ def rows_figure(rows: Rows, shown: range, chosen: int | None = None, width: int 
         "cliponaxis": False,
     }
     layout = style.base_layout(_TOP + row_height * len(shown) + _AXIS) | {
-        "margin": {"l": 104, "r": 16, "t": _TOP, "b": _AXIS, "autoexpand": False},
+        "margin": {"l": 104, "r": 16, "t": _TOP, "b": _AXIS, "pad": 0, "autoexpand": False},
         "barmode": "overlay",
         "legend": fixed_legend(1) | {"yanchor": "bottom"},
         "xaxis": token_axis((0, rows.width), width) | {"fixedrange": True},
@@ -156,7 +180,11 @@ def padding_overview(rows: Rows, shown: range) -> go.Figure:
     padding, slots = np.diff(offsets(rows.padding)[edges]), np.diff(rows.edges[edges])
     first, last = edges[:-1], edges[1:] - 1
     place = _UNDIMMED | {"type": "bar", "x": (first + last) / 2, "width": np.diff(edges), "showlegend": False}
-    shares = {"y": padding / np.maximum(slots, 1), "marker": {"color": style.LINE}, "hoverinfo": "skip"}
+    shares = {
+        "y": padding / np.maximum(slots, 1),
+        "marker": {"color": style.LINE, "line": {"width": 0}},
+        "hoverinfo": "skip",
+    }
     targets = {
         "y": np.ones(len(first)),
         "customdata": first.tolist(),
@@ -169,8 +197,8 @@ def padding_overview(rows: Rows, shown: range) -> go.Figure:
     }
     frame = {"type": "rect", "x0": shown.start - 0.5, "x1": shown.stop - 0.5, "y0": 0, "y1": 1}
     layout = style.base_layout(88) | {
-        "margin": {"l": 40, "r": 20, "t": 20, "b": _AXIS, "autoexpand": False},
-        "title": {"text": "Padding in all rows; click to go there", "font": {"size": 12, "weight": 400}, "x": 0},
+        "margin": {"l": 40, "r": 20, "t": 20, "b": _AXIS, "pad": 0, "autoexpand": False},
+        "annotations": [note("Padding in all rows; click to go there", 0, 1, 1, size=12)],
         "barmode": "overlay",
         "xaxis": token_axis((0, len(rows)), 300) | {"fixedrange": True},
         "yaxis": {

@@ -27,3 +27,9 @@ def number_pick(label: str, name: str, count: int, then: Callable[[int], None] |
 
     st.session_state[key] = picked(name, count)
     return int(st.number_input(label, 0, count - 1, key=key, on_change=changed, **options))
+
+
+def window_pick(label: str, name: str, count: int, size: int) -> range:
+    """`size` of `count` things in a row, from a first one that the user picks."""
+    first = number_pick(label, name, count - size + 1, width=150)
+    return range(first, min(count, first + size))

@@ -109,8 +109,9 @@ def pack_interleaved(
     clips = [item.pixels for item in items if isinstance(item, VaeImage | VaeVideo)]
     vae = _alike([frame for clip in clips for frame in (clip if clip.ndim == 4 else [clip])], "VAE", device)
     patches, downsample = [_patches(image, options.vit_patch_size) for image in vit], options.vae_image_downsample
+    indexes: dict[str, Any] = split_fields(batch.layout) | batch.index_tensors()
     return InterleavedSequence(
-        **(split_fields(batch.layout) | batch.index_tensors()),
+        **indexes,
         vit_tokens=torch.cat(patches) if vit else None,
         vit_token_seqlens=[len(each) for each in patches],
         padded_images=_padded(vae) if vae else None,

@@ -42,6 +42,10 @@ class SpeculativeBatch(Batch):
     stream: Stream
     supplied: Stream | None = None  # only where the supplied values contradict the lengths
 
+    def phase(self, request: int) -> str:
+        """prefill, decode or idle."""
+        return self.layout.splits.name[request]
+
     def tensors(self) -> dict[str, "torch.Tensor"]:
         import torch
 

@@ -18,7 +18,7 @@ from seqviz.packers.batch import Batch, Context, split_fields
 from seqviz.packers.tokens.documents import Example, tokens_layout
 from seqviz.packers.tokens.schema import Options, Schema
 from seqviz.packers.tokens.sizes import Sizes
-from seqviz.runs import Ints, ints
+from seqviz.runs import Ints, ints, offsets
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +34,11 @@ class TokensBatch(Batch):
     @cached_property
     def lengths(self) -> Ints:
         return sample_lengths(self.examples)
+
+    @cached_property
+    def first_samples(self) -> Ints:
+        """The number of each example's first copy."""
+        return offsets([example.repeat for example in self.examples])[:-1]
 
     def collated(self) -> "Collated":
         """What `collate` gives for these ids."""

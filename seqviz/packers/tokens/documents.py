@@ -63,7 +63,7 @@ def _padding(length: int, options: Options) -> Split:
     # Where positions mark the boundaries, a run of zeros would read as one document for each pad.
     placement = Placement(step=int(not options.padded))
     ids = np.broadcast_to(ints(options.pad_token_id), length)
-    return Split(Mode.PADDING, [Segment(PADDING, length, placement, ids=ids)], "padding")
+    return Split(Mode.PADDING, [Segment(PADDING, length, placement, ids=ids)])
 
 
 def _concatenated(layout: Layout, options: Options) -> Layout:
