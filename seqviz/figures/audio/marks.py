@@ -1,0 +1,98 @@
+"""What the audio figure is drawn with. Both axes count pixels of the figure at its usual width, y from the top."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from seqviz.figures import style
+from seqviz.figures.picture import Json
+from seqviz.layout import Modality
+
+WIDTH = 1040
+GAP = 28  # between clips that stand side by side
+SOUND = style.MODALITY_COLOURS[Modality.SOUND]
+LOSS = style.ACCENT
+
+Range = tuple[float, float]
+_PIXELS_A_CHARACTER = 5.4
+_THINNEST = 1.5
+
+
+class Box(NamedTuple):
+    across: Range
+    down: Range
+    colour: str
+    labels: Sequence[str] = ()  # the first that fits is shown
+    hover: str = ""
+
+
+def box_traces(boxes: Sequence[Box]) -> list[Json]:
+    """A trace for each colour, since Plotly checks a list of colours slowly. Marks of loss lie on top."""
+    colours = sorted(dict.fromkeys(box.colour for box in boxes), key=LOSS.__eq__)
+    return [_bars([box for box in boxes if box.colour == colour], colour) for colour in colours]
+
+
+def _bars(boxes: Sequence[Box], colour: str) -> Json:
+    widths = [max(_THINNEST, box.across[1] - box.across[0]) for box in boxes]
+    heights = [box.down[1] - box.down[0] for box in boxes]
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "base": [round(box.across[0], 2) for box in boxes],
+        "x": [round(width, 2) for width in widths],
+        "y": [sum(box.down) / 2 for box in boxes],
+        "width": heights,
+        "marker": {
+            "color": colour,
+            "line": {
+                "color": style.SEAM,
+                "width": [int(min(sides) > 5) for sides in zip(widths, heights, strict=True)],
+            },
+        },
+        "text": [
+            next((label for label in box.labels if len(label) * _PIXELS_A_CHARACTER <= width and height >= 12), "")
+            for box, width, height in zip(boxes, widths, heights, strict=True)
+        ],
+        "textposition": "inside",
+        "insidetextanchor": "middle",
+        "constraintext": "none",
+        "textangle": 0,
+        "textfont": {"size": 10.5, "color": style.ink(colour)},
+        "hovertext": [box.hover for box in boxes],
+        "hoverinfo": ["text" if box.hover else "skip" for box in boxes],
+        "showlegend": False,
+    }
+
+
+def outline_trace(x: Sequence[float | None], y: Sequence[float | None], colour: str, line: float = 0) -> Json:
+    """Filled shapes, parted by None."""
+    look = {"fill": "toself", "fillcolor": colour, "line": {"width": line, "color": colour}}
+    return {"type": "scatter", "mode": "lines", "x": x, "y": y, "hoverinfo": "skip", "showlegend": False} | look
+
+
+def ribbons_trace(ends: Iterable[tuple[Range, Range]], down: Range, colour: str) -> Json:
+    """Each joins a range at the top to one at the bottom."""
+    along = np.linspace(0, 1, 12)
+    eased, heights = along**2 * (3 - 2 * along), (down[0] + along * (down[1] - down[0])).round(1).tolist()
+    x: list[float | None] = []
+    y: list[float | None] = []
+    for top, bottom in ends:
+        left, right = (np.add(top, eased[:, None] * np.subtract(bottom, top))).round(1).T.tolist()
+        x += [*left, *right[::-1], None]
+        y += [*heights, *heights[::-1], None]
+    return outline_trace(x, y, colour)
+
+
+def note(text: str, x: float, y: float, anchor: str = "left", size: float = 12) -> Json:
+    return {"text": text, "x": x, "y": y, "xanchor": anchor, "showarrow": False, "font": {"size": size}}
+
+
+def fitting(titles: Sequence[str], width: float) -> str:
+    """The first that fits, or else the last."""
+    return next((title for title in titles if len(title) * _PIXELS_A_CHARACTER <= width), titles[-1])
+
+
+def side_by_side(widths: Sequence[float], left: float = 0) -> list[Range]:
+    ends = left + np.cumsum(np.add(widths, GAP)) - GAP
+    return [(end - width, end) for end, width in zip(ends.tolist(), widths, strict=True)]

@@ -1,0 +1,110 @@
+"""The Audio page: one row's picture, then its chunks and the collator's outputs."""
+
+import pandas as pd
+import streamlit as st
+
+from seqviz.figures.audio import STREAMS_SHOWN, WAVEFORMS_SHOWN, audio_figure
+from seqviz.inputs.files import File
+from seqviz.layout.naming import percent
+from seqviz.packers.audio.batch import AudioBatch
+from seqviz.packers.audio.features import encoder_samples, feature_shape
+from seqviz.packers.audio.plan import Plan, Row
+from seqviz.packers.batch import Batch
+from seqviz.ui import widgets
+from seqviz.ui.picks import number_pick, window_pick
+from seqviz.ui.shell import script_of
+from seqviz.ui.workspace import workspace
+
+_TABLE_ROWS = 300
+
+
+def audio_page(batch: Batch) -> None:
+    if not isinstance(batch, AudioBatch):
+        widgets.nothing_here(
+            "This batch has no audio clips. Drop in a WAV file, or open a sample.", "audio-speech-to-speech"
+        )
+        _uploader()
+        return
+    plan, space = batch.plan, workspace()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        widgets.show_figures(space.memo("audio-figures", lambda: _figures(plan)))
+        number = number_pick("Row", "batch-row", len(batch.layout.row_lens), width=125)
+        row = plan.row(number)
+        waveform = window_pick("First waveform", "waveform", len(row.encoded_clips), WAVEFORMS_SHOWN).start
+        stream = window_pick("First stream", "stream", len(row.coded_clips), STREAMS_SHOWN).start
+        if st.button("Open its mask", icon=":material/grid_on:"):
+            space.jump((number * plan.width, (number + 1) * plan.width))
+            st.switch_page(script_of("Mask"))
+        with st.popover("Open a WAV", icon=":material/upload:"):
+            _uploader()
+    widgets.heading(f"Row {number:,}", _about(row))
+    widgets.chart(
+        space.memo(("audio", number, waveform, stream), lambda: audio_figure(batch, number, waveform, stream))
+    )
+    widgets.show_findings(batch.findings, "layout")
+    left, right = st.columns(2, gap="medium")
+    with left:
+        _table("Its chunks", _chunks(row, plan))
+    with right:
+        _table("Rows", _rows(plan))
+
+
+def _uploader() -> None:
+    # A new key empties the uploader, so that the same file can be dropped in again after a change.
+    key = f"upload-{st.session_state.setdefault('uploads', 0)}"
+
+    def uploaded() -> None:
+        st.session_state["uploads"] += 1
+        workspace().open_files([File(each.name, each.getvalue()) for each in st.session_state[key]])
+
+    label = "A WAV alone, or an audio config with the WAVs that it names"
+    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded)
+
+
+def _figures(plan: Plan) -> dict[str, str]:
+    figures = {"input_ids": f"{plan.repeats.sum():,} × {plan.width:,}"}
+    if plan.chunk_count:
+        shape = feature_shape(plan.chunk_count, plan.longest_chunk, plan.options)
+        slots = encoder_samples(shape, plan.options)
+        heard = sum(
+            row.entry.repeat * int(clip.chunks[:, 1].sum() - clip.chunks[:, 0].sum()) for row, clip in plan.clips()
+        )
+        figures["audio_features"] = " × ".join(f"{extent:,}" for extent in shape)
+        figures["Encoder padding"] = percent(slots - heard, slots)
+    spoken = [(row, clip) for row, clip in plan.clips() if not clip.is_input]
+    if spoken:
+        columns = sum(row.entry.repeat * clip.width(plan.options) for row, clip in spoken)
+        figures["audio_out_ids"] = f"{len(spoken[0][1].matrix):,} × {columns:,}"
+    return figures
+
+
+def _about(row: Row) -> str:
+    sample = row.entry.sample
+    reward = "" if sample.reward is None else f"reward {sample.reward:g}"
+    return " · ".join(filter(None, [row.entry.place, row.entry.role, reward]))
+
+
+def _chunks(row: Row, plan: Plan) -> list[dict[str, object]]:
+    rate, first = plan.options.sample_rate, plan.first_slot(row)
+    return [
+        {"clip": number, "chunk": n, "start": start, "end": end, "seconds": (end - start) / rate}
+        | {"slot": first + int(clip.slots[n])}
+        for number, clip in row.encoded_clips[: _TABLE_ROWS + 1]
+        for n, (start, end) in enumerate(clip.chunks[: _TABLE_ROWS + 1].tolist())
+    ]
+
+
+def _rows(plan: Plan) -> list[dict[str, object]]:
+    rows = map(plan.row, range(min(int(plan.repeats.sum()), _TABLE_ROWS + 1)))
+    return [
+        {"row": number, "from": row.entry.place, "role": row.entry.role or None, "tokens": len(row.ids)}
+        | {"clips": len(row.clips), "reward": row.entry.sample.reward, "group_id": row.entry.sample.group_id}
+        for number, row in enumerate(rows)
+    ]
+
+
+def _table(title: str, records: list[dict[str, object]]) -> None:
+    if records:
+        widgets.heading(title, f"the first {_TABLE_ROWS}" * (len(records) > _TABLE_ROWS))
+        table = pd.DataFrame(records[:_TABLE_ROWS]).dropna(axis="columns", how="all")
+        st.dataframe(table, hide_index=True, height=min(300, 38 + 30 * len(table)), row_height=30)
