@@ -1,0 +1,252 @@
+"""A dump's values by name, whatever held them. Nothing is copied or converted until it is asked for."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqviz import limits
+from seqviz.config.fields import shown
+from seqviz.errors import SeqvizError, at
+from seqviz.inputs.dumps import bounds
+from seqviz.runs import Ints, ints
+
+VERSION = 1
+VERSION_KEY = "seqviz_format"
+PLAIN_KEY = "seqviz_json"
+Array = NDArray[Any]
+
+_OWN = ("context", "dtypes", "name", "description", VERSION_KEY)
+_DTYPE_NAMES = {
+    "bf16": "bfloat16",
+    **dict.fromkeys(("half", "fp16", "f16"), "float16"),
+    **dict.fromkeys(("float", "fp32", "f32"), "float32"),
+    "double": "float64",
+    "long": "int64",
+    "int": "int32",
+    "short": "int16",
+    "boolean": "bool",
+}
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_DTYPES = ("bool", *_INTEGERS, "bfloat16", "float16", "float32", "float64")
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A tensor in a file."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    load: Callable[[], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    key: str
+    raw: Any  # a tensor, an array, a `Stored`, a number, a string, or nested lists of these
+    named_dtype: str = ""
+
+    @property
+    def is_tensor(self) -> bool:
+        return hasattr(self.raw, "shape") and hasattr(self.raw, "dtype")
+
+    @property
+    def dtype(self) -> str:
+        """Empty for plain lists, which have none."""
+        return self.named_dtype or (str(self.raw.dtype).removeprefix("torch.") if self.is_tensor else "")
+
+    @cached_property
+    def size(self) -> int:
+        with at(self.key):
+            return _count(self.raw, {}, 0)
+
+    @cached_property
+    def _loaded(self) -> tuple[Array, Ints | None]:
+        limit, size = bounds.VALUES if self.is_tensor else bounds.LISTED_VALUES, self.size
+        with at(self.key):
+            limits.require_within(size, limit, "values", "Save a smaller batch.")
+            try:
+                return _array(self.raw), None
+            except _UnevenError:
+                pass
+            with suppress(_UnevenError):
+                parts = [_array(part).ravel() for part in self.raw]
+                return np.concatenate([part for part in parts if part.size] or [ints([])]), ints([*map(len, parts)])
+            raise SeqvizError("this is no tensor: its lists are uneven, or hold other things than numbers. Mend it.")
+
+    @property
+    def lens(self) -> Ints | None:
+        """For a list of uneven rows, their lengths. The rows then lie end to end in `values`."""
+        return self._loaded[1]
+
+    @property
+    def words(self) -> list[str]:
+        return [str(word).strip().lower() for word in self._loaded[0].ravel().tolist()]
+
+    @cached_property
+    def values(self) -> Array:
+        """Numbers. Those of a dtype that NumPy lacks are float32."""
+        values = self._loaded[0]
+        with at(self.key), np.errstate(all="ignore"):
+            if values.dtype.kind not in "biuf":
+                values = _parsed(values)
+            if self.named_dtype == "bfloat16":
+                return rounded(values, "bfloat16")
+            if self.named_dtype in _INTEGERS:
+                return _whole(values)
+            return values.astype(self.named_dtype, copy=False) if self.named_dtype else values
+
+    @cached_property
+    def whole(self) -> Ints:
+        values = self.values
+        with at(self.key):
+            return _whole(values)
+
+    def plain(self) -> Any:
+        """As Python's own numbers, strings and lists."""
+        values, lens = self._loaded
+        return values.tolist() if lens is None else [part.tolist() for part in np.split(values, np.cumsum(lens)[:-1])]
+
+
+@dataclass(frozen=True, eq=False)
+class Dump:
+    name: str
+    fields: Mapping[str, Field]  # nested maps are flattened: `vision.timesteps`
+    context: Mapping[str, Any]
+    title: str = ""
+    description: str = ""
+
+
+def dump_of(batch: Any, name: str = "batch") -> Dump:
+    """From a dict, a `BatchEncoding` or a `PackedSequence`."""
+    with at(name):
+        if (members := _members(batch)) is None:
+            raise SeqvizError(f"this is a {type(batch).__name__}, not a batch. Give a dict of tensors by name.")
+        own = {key: _decoded(key, members[key]) for key in _OWN if members.get(key) is not None}
+        if str(version := own.get(VERSION_KEY, VERSION)) not in (str(VERSION), f"{VERSION}.0"):
+            raise SeqvizError(f"this dump has version {shown(version)}, but this seqviz reads {VERSION}. Upgrade it.")
+        for key in ("context", "dtypes"):
+            if not isinstance(own.setdefault(key, {}) or {}, Mapping):
+                raise SeqvizError(f"{key}: {shown(own[key])} will not do. Give a map of keys and values.")
+        fields: dict[str, Field] = {}
+        for visited, (key, value) in enumerate(_flattened({k: v for k, v in members.items() if k not in _OWN}, "", 0)):
+            limits.require_within(visited, bounds.KEYS, "keys", "Save the batch alone.")
+            if key in fields:
+                raise SeqvizError(f"the key `{key}` has a duplicate. Keep one.")
+            if value is not None:
+                fields[key] = Field(key, value)
+        for key, dtype in (own["dtypes"] or {}).items():
+            if key in fields and dtype:
+                fields[key] = replace(fields[key], named_dtype=_dtype_named(key, dtype))
+    title, description = (text if isinstance(text := own.get(key), str) else "" for key in ("name", "description"))
+    return Dump(name, fields, own["context"] or {}, title, description)
+
+
+def rounded(values: Array, dtype: str) -> Array:
+    """As the values would be after a cast to this floating dtype."""
+    with np.errstate(all="ignore"):
+        if dtype != "bfloat16":
+            return values.astype(dtype)
+        bits = values.astype(np.float32).view(np.uint32)
+        return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype(np.uint32).view(np.float32)
+
+
+def _members(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, Stored | type) or hasattr(value, "dtype"):
+        return None
+    if is_dataclass(value) or hasattr(value, "sample_lens") or hasattr(value, "sequence_indexes"):
+        return {
+            name: getattr(value, name, None) for name in getattr(value, "__dataclass_fields__", None) or vars(value)
+        }
+    return value._asdict() if hasattr(value, "_asdict") else None
+
+
+def _flattened(members: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    limits.require_within(depth, limits.NESTING, "levels of nesting", "Save the batch alone.")
+    for key, value in members.items():
+        name = prefix + (str(key) if isinstance(key, str | int) else "?")
+        inner = _members(value)
+        yield name, value if inner is None else None
+        if inner is not None:
+            yield from _flattened(inner, f"{name}.", depth + 1)
+
+
+def _decoded(key: str, value: Any) -> Any:
+    """Formats that hold only tensors carry maps as JSON text."""
+    if hasattr(value, "dtype"):
+        value = Field(key, value).plain()
+    if isinstance(value, str) and key in ("context", "dtypes"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _dtype_named(key: str, dtype: Any) -> str:
+    name = dtype.strip().lower().rpartition(".")[2] if isinstance(dtype, str) else ""
+    if (name := _DTYPE_NAMES.get(name, name)) not in _DTYPES:
+        raise SeqvizError(f"dtypes.{key}: {shown(dtype)} is no dtype. Use one of {', '.join(_DTYPES)}.")
+    return name
+
+
+def _count(value: Any, seen: dict[int, int], depth: int) -> int:
+    """A small pickle or YAML file can name one list many times over, so each is counted once and multiplied."""
+    if not isinstance(value, list | tuple):
+        return math.prod(side or 1 for side in value.shape) if hasattr(value, "shape") else 1
+    limits.require_within(depth, limits.NESTING, "levels of nesting", "Save tensors, or lists of numbers.")
+    if id(value) not in seen:
+        flat = set(map(type, value)) <= {int, float, bool, str}
+        seen[id(value)] = max(1, len(value) if flat else sum(map(partial(_count, seen=seen, depth=depth + 1), value)))
+    return seen[id(value)]
+
+
+class _UnevenError(Exception):
+    pass
+
+
+def _array(value: Any) -> Array:
+    if isinstance(value, Stored):
+        return value.load()
+    if hasattr(value, "detach"):
+        try:
+            tensor = value.detach().cpu()
+            known = str(tensor.dtype).removeprefix("torch.") in set(_DTYPES) - {"bfloat16"}
+            return (tensor if known or not tensor.is_floating_point() else tensor.float()).numpy()
+        except (RuntimeError, TypeError):
+            raise SeqvizError("this tensor holds no plain values. Give a dense one, on a real device.") from None
+    try:
+        if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+            value = [_array(part) for part in value]
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        raise _UnevenError from None
+    if array.dtype.kind not in "biufU":
+        raise SeqvizError("this holds other things than numbers of ordinary size, such as null. Mend or remove it.")
+    return array
+
+
+def _parsed(words: Array) -> Array:
+    """Numbers in quotes."""
+    words = np.char.lower(np.char.strip(words))
+    if np.isin(words, ("true", "false")).all():
+        return words == "true"
+    for dtype in (np.int64, np.float64):
+        with suppress(ValueError, OverflowError):
+            return words.astype(dtype)
+    raise SeqvizError("this holds text where numbers should be. Give numbers.")
+
+
+def _whole(values: Array) -> Ints:
+    if values.size and values.dtype.kind != "b" and not -(2**53) < float(values.min()) <= float(values.max()) < 2**53:
+        raise SeqvizError("this holds NaN or a huge number. Give whole numbers of ordinary size.")
+    result = values.astype(np.int64, copy=False)
+    if values.dtype.kind == "f" and (result != values).any():
+        raise SeqvizError(f"{values[result != values].flat[0]:g} is no whole number. Give whole numbers.")
+    return result
