@@ -1,0 +1,190 @@
+"""`cu_seqlens`, `seq_idx` and the declared longest length."""
+
+# A message is made before its rule resumes, so it may read loop variables.
+# ruff: noqa: B023
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.checks.rule import Case, Hit, LackingError, rule
+from seqviz.inputs.dumps.boundaries import Offsets, marked, read_offsets
+from seqviz.inputs.dumps.tape import Tape
+from seqviz.layout.naming import counted
+from seqviz.runs import Bools, Ints, covered, locate
+
+BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
+_ROLES = ("cu_seqlens", "cu_seqlens_k")
+
+
+def _every(case: Case) -> Iterator[Offsets]:
+    """The queries' offsets, and the keys' unless they are the same, or longer by a cache."""
+    tape = case.tape
+    if given := tape.offsets:
+        yield given
+        if "cu_seqlens_k" in case.reading:
+            keys = read_offsets(case.reading["cu_seqlens_k"], tape.row_edges, tape.masked)
+            if not np.array_equal(keys.given, given.given) and keys.given.max(initial=0) <= given.given.max(initial=0):
+                yield keys
+
+
+@rule("cu-seqlens-unsorted", topic="layout")
+def unsorted(case: Case) -> Iterator[Hit]:
+    for each in _every(case):
+        if len(falls := each.falls):
+            yield Hit(
+                each.token_at(falls),
+                f"{each.key} falls from {each.given[falls[0] - 1]:,} to {each.given[falls[0]]:,}. The kernel takes "
+                "that for a negative length, and reads the wrong tokens or crashes.",
+                "Give 0, then the running sum of the lengths. Fill the list out by repeating its last value.",
+            )
+
+
+@rule("cu-seqlens-out-of-range", topic="layout")
+def out_of_range(case: Case) -> Iterator[Hit]:
+    for each in _every(case):
+        if len(strays := each.strays):
+            value, size = each.given[strays[0]], np.diff(each.spans)[each.owner[strays[0]]]
+            yield Hit(
+                each.token_at(strays),
+                f"{each.key} reaches {value:,}, past the {size:,} tokens that it describes. The kernel reads and "
+                "writes outside the tensor."
+                if value > size
+                else f"{each.key} starts at {value:,}, not 0, so the first tokens lie in no segment.",
+                f"Make the offsets run from 0 to {size:,}. Build them after any truncation.",
+            )
+
+
+@rule("cu-seqlens-short-of-total", topic="layout")
+def short_of_total(case: Case) -> Iterator[Hit]:
+    for each in _every(case):
+        yield Hit(
+            covered(each.reached, each.spans[1:], case.tape.length),
+            lambda at: (
+                f"{each.key} stops before the row does, leaving {at} in no segment. The kernel never writes their "
+                "outputs, so they hold stale memory, and NaN can reach the gradients."
+            ),
+            "End the offsets at the full length, with any padding as one last segment.",
+        )
+
+
+@rule("cu-seqlens-not-int32", topic="layout")
+def not_int32(case: Case) -> Iterator[Hit]:
+    fields = [case.reading[role] for role in (*_ROLES, "cu_seqlens_q") if role in case.reading]
+    if wrong := [field for field in fields if field.dtype not in ("", "int32")]:
+        yield Hit(
+            None,
+            f"{wrong[0].key} is {wrong[0].dtype}. Variable-length kernels take int32 only: they refuse it, "
+            "or misread it.",
+            "Cast the offsets with `.to(torch.int32)`, after `cumsum`, which widens them.",
+        )
+    elif unknown := [f"dtypes.{field.key}" for field in fields if not field.dtype]:
+        raise LackingError(*unknown)
+
+
+@rule("cu-seqlens-disagree", topic="layout", unless=BROKEN_OFFSETS)
+def disagree(case: Case) -> Iterator[Hit]:
+    tape, given = case.tape, case.tape.offsets
+    if given is None or not given.sound:
+        return
+    others = [(each.key, each.opens) for each in list(_every(case))[1:] if each.sound]
+    if "seq_idx" in tape.marks:
+        others.append((case.reading["seq_idx"].key, tape.marks["seq_idx"]))
+    settled = ~covered(given.reached, given.spans[1:], tape.length) & ~tape.padding & ~idle_tails(tape)
+    settled[tape.row_edges[:-1]] = False
+    for key, opens in others:
+        yield Hit(
+            (opens != given.opens) & settled,
+            lambda at: (
+                f"{given.key} and {key} disagree on whether a document starts at {at}. Layers that read one part the "
+                "documents elsewhere than layers that read the other, so state crosses a boundary."
+            ),
+            "Derive both from one list of lengths.",
+        )
+
+
+def idle_tails(tape: Tape) -> Bools:
+    """What may be padding though no fact says so: a run of one id, with no loss, that ends a row."""
+    if tape.ids is None:
+        return np.zeros(tape.length, dtype=bool)
+    ends = tape.row_edges[1:]
+    live = (tape.ids != np.repeat(tape.ids[ends - 1], np.diff(tape.row_edges))) | tape.scored
+    last_live = np.maximum.reduceat(np.where(live, np.arange(tape.length), -1), tape.row_edges[:-1])
+    return covered(np.maximum(last_live + 1, tape.row_edges[:-1]), ends, tape.length)
+
+
+def _segments(tape: Tape) -> tuple[Ints, Ints]:
+    if tape.offsets and tape.offsets.sound:
+        return tape.offsets.segments
+    start = np.flatnonzero(tape.opens)
+    return start, np.diff(start, append=tape.length)
+
+
+@rule("max-seqlen-too-small", topic="layout", unless=BROKEN_OFFSETS)
+def max_seqlen_too_small(case: Case) -> Iterator[Hit]:
+    tape = case.tape
+    start, length = _segments(tape)
+    if tape.offsets is None and tape.key_mask:
+        length = np.add.reduceat(~tape.masked, start, dtype=np.int64)
+    for role in ("max_seqlen", "max_seqlen_k"):
+        if (declared := case.reading.flat(role)) is None or not len(declared):
+            continue
+        by_row = len(declared) == len(tape.row_edges) - 1
+        most = np.maximum(declared[tape.row_of(start)] if by_row else np.full(len(start), declared.max()), 0)
+        if (over := length > most).any():
+            start, length, most, key = start[over], length[over], most[over], case.reading[role].key
+            yield Hit(
+                covered(start + most, start + length, tape.length),
+                lambda at: (
+                    f"{key} is {most[(n := locate(start, at.index))]:,}, but a segment has {length[n]:,} tokens. "
+                    f"The kernel sizes its grid by that maximum, so it may skip {at} and leave garbage there."
+                ),
+                "Take the maximum over all segments, padding included: `int(cu_seqlens.diff().max())`.",
+            )
+            return
+
+
+@rule("padding-as-many-documents", "warning", topic="layout")
+def padding_as_many_documents(case: Case) -> Iterator[Hit]:
+    tape = case.tape
+    sources: list[str] = [role for role in ("cu_seqlens", "seq_idx") if role in tape.marks]
+    has_mask = tape.key_mask or tape.full_mask
+    if not sources and not has_mask and "position_ids" in tape.marks:
+        sources = ["position_ids"]
+    if sources and not tape.masked.any():
+        case.need("pad_token_id")
+    told = np.zeros(tape.length, dtype=bool)
+    same_row = ~marked(tape.row_edges[:-1], tape.length)[1:]
+    for role in sources:
+        opens, key = tape.marks[role], case.reading[role].key
+        alone = tape.padding & opens & np.append(opens[1:], True)
+        pairs = alone[1:] & alone[:-1] & same_row
+        tokens = (np.append(pairs, False) | np.append(False, pairs)) & ~told
+        told |= tokens
+        yield Hit(
+            tokens,
+            lambda at: (
+                f"By {key}, each of {counted(at.count, 'pad')} from token {at.token:,} on is a document of its own. "
+                "The kernel does the work of a full-length segment for each, and the offsets change shape every step."
+            ),
+            "Make a row's padding one segment: count its positions 0, 1, 2, and so on.",
+        )
+
+
+@rule("context-parallel-indivisible", topic="layout", unless=BROKEN_OFFSETS)
+def context_parallel_indivisible(case: Case) -> Iterator[Hit]:
+    tape = case.tape
+    if case.reading.convention != "megatron":
+        return
+    (ranks,) = case.need("cp_size")
+    start, length = _segments(tape) if tape.offsets else (tape.row_edges[:-1], np.diff(tape.row_edges))
+    uneven = (length % (2 * ranks) > 0) & (ranks > 1)
+    yield Hit(
+        covered(start[uneven], (start + length)[uneven], tape.length),
+        lambda at: (
+            f"The segment at token {at.token:,} has {counted(int(length[locate(start, at.index)]), 'token')}, no "
+            f"multiple of {2 * ranks}. Context parallelism cuts each segment into 2·cp_size equal parts, so ranks "
+            "get the wrong tokens or the step fails."
+        ),
+        f"Pad every segment to a multiple of {2 * ranks}.",
+    )

@@ -1,0 +1,46 @@
+"""`seqviz check`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqviz.cli import options
+from seqviz.cli.output import print_findings, print_json, say
+from seqviz.inputs.opening import make_context, pack
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz or JSON), or a config.")],
+    as_json: options.Json = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    context: Annotated[Path | None, typer.Option(help="Facts that no tensor holds, such as pad_token_id.")] = None,
+    against: Annotated[Path | None, typer.Option(help="The config that should give this dump.")] = None,
+    tokenizer: options.Tokenizer = None,
+) -> None:
+    """Say what is wrong with a batch. Exits with 1 on an error."""
+    from seqviz.checks import Findings
+    from seqviz.checks.against import differences
+    from seqviz.checks.doctor import batch_of, examine, read_context
+    from seqviz.inputs.dumps import DumpBatch
+    from seqviz.inputs.dumps.keys import TITLES
+
+    facts = read_context(context)
+    batch = batch_of(file, facts, make_context(tokenizer=tokenizer))
+    if facts and isinstance(batch, DumpBatch):
+        batch = batch.corrected(facts)
+    findings = examine(batch, facts)
+    different = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
+    findings = Findings([*(each.finding() for each in different), *findings], findings.not_run)
+    if as_json:
+        print_json(findings.to_dict() | ({"differences": [asdict(each) for each in different]} if against else {}))
+    else:
+        convention = f" (read as {TITLES[batch.reading.convention]})" if isinstance(batch, DumpBatch) else ""
+        say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
+        print_findings(findings)
+        for each in findings.not_run:
+            say(f"not run [{each.rule}] needs {' and '.join(each.needs)}", "dim")
+        if against and not different:
+            say(f"Every field that the dump has equals what {against.name} gives.")
+    raise typer.Exit(0 if findings.passed(strict) else 1)
