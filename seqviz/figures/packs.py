@@ -40,7 +40,8 @@ def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Fi
                 marker={"color": style.MODALITY_COLOURS[modality], "line": {"width": 0}},
                 unselected_marker_opacity=1,
                 customdata=[[int(pack[row]), about[pack[row]], whose[row], int(tokens[row, modality])] for row in rows],
-                hovertemplate=f"%{{customdata[1]}}<br>%{{customdata[2]}}%{{customdata[3]:,}} {modality.label} tokens<extra></extra>",
+                hovertemplate="%{customdata[1]}<br>%{customdata[2]}%{customdata[3]:,} "
+                f"{modality.label} tokens<extra></extra>",
             )
     seams = np.flatnonzero(bases[:, 0] > 0)
     figure.add_scatter(

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqviz import limits
-from seqviz.planning.dataset import MOST_SAMPLES, Dataset
+from seqviz.planning.dataset import Dataset
 from seqviz.planning.prices import Prices
 from seqviz.planning.settings import Overflow
 from seqviz.runs import Bools, Ints, offsets, spread
 
+_MOST_CUTS = 10_000_000
 _PRICED_AT_ONCE = 500_000
 
 
@@ -75,5 +76,5 @@ def wrapped(lengths: Ints, budget: int) -> tuple[Pieces, Ints]:
 
 
 def _parts(counts: Ints) -> tuple[Ints, Ints]:
-    limits.require_within(int(counts.sum()), MOST_SAMPLES, "pieces of samples", "Use a larger budget.")
+    limits.require_within(int(counts.sum() - np.count_nonzero(counts)), _MOST_CUTS, "cuts", "Use a larger budget.")
     return spread(counts)

@@ -24,13 +24,13 @@ from seqviz.planning.shapes import of_shapes
 from seqviz.planning.tables.columnar import read_columns, read_parquet
 from seqviz.planning.tables.delimited import find_header, read_bare_list, read_delimited
 from seqviz.planning.tables.records import has_columns, read_json_table, read_records
-from seqviz.planning.tables.table import Table, joined, require_few_enough
+from seqviz.planning.tables.table import BLANK, Table, joined, require_few_enough
 from seqviz.planning.tables.text import head_of
 
 # A folder's shards are its files of the first of these groups that it has any of.
 _SHARD_SUFFIXES = ((".parquet", ".pq", ".jsonl", ".ndjson", ".csv", ".tsv"), (".json",), (".txt",))
 _CONFIG_KEY = re.compile(r"""^(?:\[*\s*samples\s*\]|["']?(?:samples|layout|preset)["']?\s*[:=])""", re.MULTILINE)
-_STARTS_AS_JSON = re.compile(r"(?:\s|#.*\n|//.*\n)*+[\[{]")
+_STARTS_AS_JSON = re.compile(r"(?:\s|(?:#|//|```).*\n)*+[\[{]")
 _IN_MEMORY = "the table"
 
 
@@ -129,14 +129,15 @@ def _natural(name: str) -> list[Any]:
 
 
 def _assumptions(table: Table, dataset: Dataset) -> list[str]:
-    notes = []
     if "length" in table.columns:
-        if dataset.prices.tokens[0] == 0:
-            first = int(np.argmin(dataset.kind))
-            notes.append(f"Samples of length 0 are dropped: {dataset.counts[0]:,}, the first being sample {first:,}.")
-        return notes
-    if "text_length" not in table.columns:
-        notes.append("There is no `text_length` column, so captions count as empty.")
-    if "height" in table.columns and "frames" not in table.columns:
-        notes.append("There is no `frames` column, so every size is that of an image.")
-    return notes
+        empty = np.flatnonzero(dataset.kind == 0) if dataset.prices.tokens[0] == 0 else ()
+        return [f"Samples of length 0 are dropped: {len(empty):,}, the first being sample {n:,}." for n in empty[:1]]
+    guesses = {
+        "a size but no `frames`, and count as images": (table.column("frames") == BLANK) & (table.column("height") > 0),
+        "no `text_length`, so their captions count as empty": table.column("text_length") == BLANK,
+    }
+    return [
+        f"{rows.sum():,} of the rows have {guess}. The first is {table.place(int(rows.argmax()))}."
+        for guess, rows in guesses.items()
+        if rows.any()
+    ]

@@ -40,7 +40,7 @@ def of_shapes(table: Table, spec: Schema, progress: Progress) -> Dataset:
 
 def _shapes(table: Table, smallest_side: int) -> Ints:
     """[6, rows], in the order of SHAPE_COLUMNS. A size without frames is an image; other blanks are 0."""
-    frames, height, width, *others = (table.columns.get(name, np.full(len(table), BLANK)) for name in SHAPE_COLUMNS)
+    frames, height, width, *others = map(table.column, SHAPE_COLUMNS)
     sized = np.maximum(height, width) > 0
     frames = np.where(frames == BLANK, sized, frames)
     faults = {

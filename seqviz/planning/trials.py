@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from seqviz.errors import SeqvizError
 from seqviz.planning.dataset import LONGEST_SAMPLE, Dataset
 from seqviz.planning.planner import make_plan
 from seqviz.planning.settings import STRATEGIES, Progress, Settings, Strategy, quiet
@@ -15,6 +17,7 @@ Figures = dict[str, Any]
 """What `Plan.to_dict` gives."""
 
 _SWEPT_SAMPLES = 30_000
+_SWEPT_PACKS = 500_000  # budgets that would make more are not tried
 _STRETCHES = 30
 _BUDGET_FACTORS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 3 / 2, 2, 3, 4)
 
@@ -27,7 +30,7 @@ class Sweep:
 
 
 def compare_strategies(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> dict[Strategy, Figures]:
-    """A cap on samples means something else to each strategy that has one, so it stays with the chosen one."""
+    """A cap on samples stays with the chosen strategy. One that would pass the limit on cuts is left out."""
     compared = {}
     for number, strategy in enumerate(STRATEGIES):
 
@@ -35,7 +38,8 @@ def compare_strategies(dataset: Dataset, settings: Settings, progress: Progress 
             progress(f"Trying {STRATEGIES[number]}", (number + share) / len(STRATEGIES))
 
         own = {} if strategy == settings.strategy else {"strategy": strategy, "max_samples": None}
-        compared[strategy] = make_plan(dataset, settings.model_copy(update=own), report).to_dict()
+        with suppress(SeqvizError):
+            compared[strategy] = make_plan(dataset, settings.model_copy(update=own), report).to_dict()
     return compared
 
 
@@ -65,7 +69,8 @@ def best_strategy(compared: Mapping[Strategy, Figures]) -> Strategy | None:
 def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> Sweep:
     """From a quarter of the budget to four times it."""
     part, budget = _thinned(dataset), settings.budget or dataset.budget
-    budgets = sorted({min(max(round(budget * factor), 1), LONGEST_SAMPLE) for factor in _BUDGET_FACTORS})
+    smallest = part.tokens // _SWEPT_PACKS + 1
+    budgets = sorted({min(max(round(budget * factor), smallest), LONGEST_SAMPLE) for factor in _BUDGET_FACTORS})
     figures: dict[Strategy, list[Figures]] = {strategy: [] for strategy in STRATEGIES}
     for number, each in enumerate(budgets):
         progress("Trying other budgets", number / len(budgets))

@@ -46,7 +46,7 @@ def spell_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
     if best is None:
         return "Every strategy drops every sample."
     advice = f"{best} does best here"
-    saving = 1 - time_per_token(compared[best]) / time_per_token(compared[chosen])
+    saving = 1 - time_per_token(compared[best]) / time_per_token(compared.get(chosen, compared[best]))
     if 0.005 <= saving < 1:
         return f"{advice}: {saving:.0%} less GPU time per token than {chosen}."
     return f"{advice}, of those that cut and lose the fewest tokens."

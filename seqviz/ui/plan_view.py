@@ -15,7 +15,7 @@ from seqviz.planning.export import table_bytes
 from seqviz.planning.planner import make_plan
 from seqviz.planning.plans import Plan
 from seqviz.planning.reading import read_dataset
-from seqviz.planning.settings import STRATEGIES, Progress, Settings
+from seqviz.planning.settings import Progress, Settings
 from seqviz.planning.trials import compare_strategies, sweep_budgets
 from seqviz.planning.wording import NONE, spell_advice, spell_plan
 from seqviz.ui import widgets
@@ -81,7 +81,7 @@ def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
 
     def clicked() -> None:
         for point in st.session_state[widget]["selection"]["points"][:1]:
-            state.choose("strategy", STRATEGIES[point["point_index"]])
+            state.choose("strategy", list(compared)[point["point_index"]])
 
     figure = strategies_figure(compared, settings.strategy)
     widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
@@ -91,9 +91,11 @@ def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int
     heading, shared = st.container(), _for_all(settings)
     with progress_bar() as progress:
         sweep = state.kept("sweep", (dataset, shared), lambda: sweep_budgets(dataset, shared, progress))
-    part = f", on {sweep.samples:,} samples from all through the table" if sweep.samples < len(dataset) else ""
+    part = f". Tried on {sweep.samples:,} samples from all through the table" if sweep.samples < len(dataset) else ""
     with heading:
-        widgets.heading("Other budgets", f"from a quarter of yours to four times it{part}")
+        widgets.heading(
+            "Other budgets", f"from {sweep.budgets[0]:,} to {sweep.budgets[-1]:,}; the dashed line is yours{part}"
+        )
     widgets.chart(sweep_figure(sweep, settings.strategy, budget), "plan-budgets", toolbar=False)
 
 

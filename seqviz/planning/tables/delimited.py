@@ -4,8 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import islice
+from itertools import islice, tee
 from typing import Any
 
 import pyarrow as pa
@@ -18,11 +17,12 @@ from seqviz.planning.tables.cells import is_number
 from seqviz.planning.tables.columnar import arrow_input, clean_table
 from seqviz.planning.tables.rows import Rows
 from seqviz.planning.tables.table import Table, needed_columns, no_known_column
-from seqviz.planning.tables.text import is_plain_utf8, lines_of, tail_of
+from seqviz.planning.tables.text import is_plain_utf8, line_count, lines_of, tail_of
 
 _DELIMITERS = ",;\t| "
 _MOST_TITLE_LINES = 50
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum)\W*(?:[\d.,\s]*$|[,;\t|])", re.IGNORECASE)
+_RULE = re.compile(r"[-:=+\s]{3,}")
 _BETWEEN_NUMBERS = re.compile(r"\s*[;\t]\s*|,\s+")
 _LONGEST_CELL = 2**27
 _NO_DELIMITER = "\x1f"
@@ -60,13 +60,11 @@ def _likelihood(header: Header, below: str) -> tuple[bool, int]:
 
 
 def read_delimited(file: File, header: Header, progress: Progress) -> Table:
-    @cache
-    def carefully() -> Table:
-        return _row_by_row(file, header, progress)
-
     quick = _quickly(file, header)
-    # pyarrow does not say on which line a row was, so that is found out only if a message needs it.
-    return replace(quick, place=lambda row: carefully().place(row)) if quick else carefully()
+    # With a row to each line, none was swallowed by a stray quote, and a row's number gives its line.
+    if quick and len(quick) + 1 == line_count(file):
+        return replace(quick, place=lambda row: f"{file.name}: line {row + 2}")
+    return _row_by_row(file, header, progress)
 
 
 def _quickly(file: File, header: Header) -> Table | None:
@@ -109,20 +107,24 @@ def _row_by_row(file: File, header: Header, progress: Progress) -> Table:
 
 def _records(file: File, header: Header, progress: Progress) -> Iterator[tuple[int, list[str], bool]]:
     """Rows with their first lines, and whether each is the last; without empty rows, rules and repeated headers."""
-    reader = _reader(islice(lines_of(file, progress), header.line, None), header.delimiter, strict=True)
-    held, line = None, header.line + 1
+    lines, again = tee(islice(lines_of(file, progress), header.line, None))
+    held, number = None, header.line + 1
+    reader = _reader(lines, header.delimiter, strict=False)
     try:
         for cells in reader:
+            own = list(islice(again, header.line + reader.line_num + 1 - number))
+            if len(own) > 1:  # a stray quote would swallow the rows after it
+                next(_reader(own, header.delimiter, strict=True))
             text = "".join(cells).strip()
             is_comment = text.startswith("#") and (len(cells) < len(header.cells) or text.startswith("# "))
-            if text and not re.fullmatch(r"[-:=+\s]{3,}", text) and not is_comment and cells != header.cells:
+            if text and not _RULE.fullmatch(text) and not is_comment and cells != header.cells:
                 if held:
                     yield *held, False
-                held = line, cells
-            line = header.line + reader.line_num + 1
+                held = number, cells
+            number += len(own)
     except csv.Error:
         raise SeqvizError(
-            f"line {line}: a quote here is not closed where its cell ends. Close it, or remove it."
+            f"line {number}: a quote here is not closed where its cell ends. Close it, or remove it."
         ) from None
     if held:
         yield *held, True

@@ -1,6 +1,5 @@
 """JSON Lines, and JSON that holds a list of records or a map of columns."""
 
-import io
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,11 +15,11 @@ from seqviz.planning.settings import Progress, quiet
 from seqviz.planning.tables.columnar import arrow_input, clean_table, read_columns
 from seqviz.planning.tables.rows import Rows
 from seqviz.planning.tables.table import WINDOWS, Table, needed_columns
-from seqviz.planning.tables.text import is_plain_utf8, lines_of, whole_text
+from seqviz.planning.tables.text import is_plain_utf8, lines_of, stream_of, whole_text
 
 # Keys of configs, inference requests and batch dumps, which hold a batch and not a table.
 _BATCH_KEYS = frozenset(("samples", "layout", "model_mode", "model", "position_ids", "sample_lens"))
-_COMMENT = re.compile(r"\s*(#|//|$)")
+_COMMENT = re.compile(r"\s*(#|//|```|$)")
 _BLOCK_BYTES = 2**24
 
 
@@ -74,7 +73,7 @@ def _is_row_shaped(record: Any) -> bool:
 def _first_record(file: File) -> Any:
     """The first line's value, if it is JSON by itself."""
     if is_plain_utf8(file):
-        with file.path.open("rb") if file.path else io.BytesIO(file.content or b"") as stream:
+        with stream_of(file) as stream:
             lines: Any = (
                 line.decode("utf-8-sig", errors="replace") for line in iter(lambda: stream.readline(_BLOCK_BYTES), b"")
             )

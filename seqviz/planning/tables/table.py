@@ -36,6 +36,9 @@ class Table:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 
+    def column(self, name: str) -> Ints:
+        return self.columns[name] if name in self.columns else np.full(len(self), BLANK)
+
 
 @lru_cache(maxsize=1024)
 def column_name(header: str) -> str | None:
@@ -47,7 +50,6 @@ def needed_columns(headers: Iterable[object]) -> dict[str, int]:
     """The columns to read, with their places among the headers. Empty if none is known."""
     names = [column_name(str(header)) for header in headers]
     shapes = [name for name in SHAPE_COLUMNS if name in names]
-    # Ids beside a size are an image's caption or placeholders, and still the whole sample.
     for wanted in (["length"], ["num_tokens"], ["input_ids"], ["height", "width", WINDOWS], shapes):
         if all(name in names for name in wanted):
             for name in wanted:
@@ -85,8 +87,7 @@ def joined(name: str, shards: Sequence[Table]) -> Table:
         return places[shard](int(row - starts[shard]))
 
     def column(key: str) -> Ints:
-        parts = [shard.columns[key] if key in shard.columns else np.full(len(shard), BLANK) for shard in shards]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return shards[0].column(key) if len(shards) == 1 else np.concatenate([shard.column(key) for shard in shards])
 
     keys = dict.fromkeys(key for shard in shards for key in shard.columns)
     return Table(name, {key: column(key) for key in keys}, place, notes)

@@ -1,8 +1,10 @@
 """A text file's beginning, end and lines."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from seqviz import limits
 from seqviz.config.decoding import decode, encoding_of
@@ -11,6 +13,7 @@ from seqviz.inputs.files import File
 from seqviz.planning.settings import Progress
 
 _LINE = re.compile(r".*\n|.+")
+_BLOCK_BYTES = 2**22
 _TAIL_BYTES = 4_096
 _LINES_BETWEEN_REPORTS = 16_384
 
@@ -24,12 +27,22 @@ def head_of(file: File) -> str | None:
         return None
 
 
+def stream_of(file: File) -> BinaryIO:
+    return file.path.open("rb") if file.path else io.BytesIO(file.content or b"")
+
+
 def tail_of(file: File) -> str:
-    if file.path is None:
-        return (file.content or b"")[-_TAIL_BYTES:].decode(errors="replace")
-    with file.path.open("rb") as stream:
+    with stream_of(file) as stream:
         stream.seek(-min(file.size, _TAIL_BYTES), os.SEEK_END)
         return stream.read().decode(errors="replace")
+
+
+def line_count(file: File) -> int:
+    """Without any empty lines at the end."""
+    with stream_of(file) as stream:
+        breaks = sum(block.count(b"\n") for block in iter(lambda: stream.read(_BLOCK_BYTES), b""))
+    tail = tail_of(file)
+    return breaks + 1 - tail[len(tail.rstrip()) :].count("\n")
 
 
 def is_plain_utf8(file: File) -> bool:
