@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz import limits
 from seqviz.figures import raster, style
 from seqviz.figures.notes import note
 from seqviz.figures.panes import mask_pane
@@ -24,8 +25,15 @@ TITLES: dict[Batching, str] = {
     "padding_free": "Padding-free",
     "concatenated": "Concatenated",
 }
+_MOST_SAMPLES = 16
 _GAP = 0.045  # of the width, between two modes
 _ROW, _SIDE, _TOP, _BETWEEN, _BOTTOM = 24, 236, 100, 56, 64
+
+
+def samples_at_once(batch: TokensBatch) -> int:
+    """Padding to one very long sample may pass the limit on a layout's size, though the batch's own mode does not."""
+    padded = Sizes.of(batch.lengths, batch.options.model_copy(update={"mode": "right_padded"}))
+    return min(_MOST_SAMPLES, limits.TOKENS // padded.width)
 
 
 def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:

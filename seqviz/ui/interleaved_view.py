@@ -4,7 +4,7 @@ import numpy as np
 import streamlit as st
 
 from seqviz.figures.flat_ids import flat_ids_figure
-from seqviz.layout import Layout, Loss, Modality, Mode
+from seqviz.layout import Layout, Modality, Mode
 from seqviz.layout.items import Item, grids_of
 from seqviz.layout.naming import counted
 from seqviz.packers.batch import Batch
@@ -44,7 +44,9 @@ def _images(batch: InterleavedBatch) -> None:
         image = images[number]
         patch, side = (of(image.kind.modality, options) for of in (patch_size, table_side))
         size = f"{image.height * patch:,}×{image.width * patch:,} pixels"
-        widgets.heading(image.kind.label, f"image {number:,} · {size} · {_place(layout, image)}")
+        widgets.heading(
+            image.kind.label.replace("noisy", "Noisy"), f"image {number:,} · {size} · {_place(layout, image)}"
+        )
         grid = IdGrid(image.height, image.width, side, options.interpolate_pos)
         widgets.chart(flat_ids_figure(grid), f"flat-ids-{number}", toolbar=False)
 
@@ -52,9 +54,8 @@ def _images(batch: InterleavedBatch) -> None:
 def _place(layout: Layout, image: Item) -> str:
     table, segment = layout.segments, image.segments[0]
     first, last = layout.positions(layout.tokens(image.starts[[0, -1]]))[0]
-    state = "noisy" if table.loss[segment] == Loss.MSE else "clean"
     mode = Mode(layout.splits.mode[table.split[segment]]).label
     where = f"position {first:,}"
     if image.frames > 1:
         where = f"{counted(image.frames, 'frame')} with the same ids, at positions {first:,} to {last:,}"
-    return f"{state}, in a {mode} split · from token {image.starts[0]:,} · {where}"
+    return f"{mode} split · from token {image.starts[0]:,} · {where}"

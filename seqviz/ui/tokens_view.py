@@ -5,7 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from seqviz.compare.switches import switched
-from seqviz.figures.modes import TITLES, modes_figure
+from seqviz.figures.modes import TITLES, modes_figure, samples_at_once
 from seqviz.packers.batch import Batch
 from seqviz.packers.tokens import TokensBatch
 from seqviz.packers.tokens.schema import Batching
@@ -13,7 +13,6 @@ from seqviz.ui import widgets
 from seqviz.ui.picks import window_pick
 from seqviz.ui.workspace import workspace
 
-_SAMPLES_SHOWN = 16
 _MEANINGS: dict[Batching, str] = {
     "right_padded": "The usual way to train. `attention_mask` hides the padding, but it is still computed.",
     "left_padded": "For generation: every row ends on a real token.",
@@ -52,7 +51,7 @@ def _modes(batch: TokensBatch) -> None:
                 "Rows round to": f"{batch.options.round_to:,}",
             }
         )
-        shown = window_pick("Draw from sample", "first-sample", count, _SAMPLES_SHOWN)
+        shown = window_pick("Draw from sample", "first-sample", count, samples_at_once(batch))
     if len(shown) < count:
         st.caption(f"The numbers are for all {count:,} samples, and the pictures for {shown[0]:,} to {shown[-1]:,}.")
     widgets.chart(modes_figure(batch, shown), "modes", toolbar=False)

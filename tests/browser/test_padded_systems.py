@@ -1,6 +1,5 @@
 """The Interleaved, Tokens and Speculative pages, and the rows of a padded batch."""
 
-import pytest
 from playwright.sync_api import expect
 
 
@@ -50,9 +49,8 @@ def test_deriving_the_offsets_closes_the_holes(app):
     assert "offsets=derived" in app.page.url
 
 
-@pytest.mark.parametrize(
-    ("page", "words"), [("Interleaved", "Extrapolated"), ("Tokens", "leaked pairs"), ("Speculative", "Flat stream")]
-)
-def test_a_page_offers_a_sample_that_suits_it(app, page, words):
-    app.open(page, sample="tiny-noise-mask").main.get_by_role("button", name="Open the sample").click()
-    expect(app.main.get_by_test_id("stPlotlyChart").first).to_contain_text(words)
+def test_each_page_offers_a_sample_that_suits_it(app):
+    app.open("Speculative", sample="tiny-noise-mask")
+    for page, words in (("Speculative", "Flat stream"), ("Tokens", "leaked pairs"), ("Interleaved", "Extrapolated")):
+        app.go(page).main.get_by_role("button", name="Open the sample").click()
+        expect(app.main.get_by_test_id("stPlotlyChart").first).to_contain_text(words)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.figures.modes import modes_figure
+from seqviz.figures.modes import modes_figure, samples_at_once
 from seqviz.masks.leaks import leaks
 from seqviz.packers.tokens.schema import MODES
 from seqviz.packers.tokens.sizes import Sizes
@@ -161,3 +161,9 @@ def test_the_picture_states_the_whole_batchs_waste_and_leaks():
     assert [text.split("</b>")[0][3:] for text in words if "wasted" in text] == ["16", "16", "0", "0"]
     assert [text.split("</b>")[0][3:] for text in words if "leaked" in text] == ["0", "0", "0", "367"]
     assert sum(trace.type == "image" for trace in figure.data) == 4
+
+
+def test_a_batch_too_large_to_pad_is_still_drawn_in_every_mode():
+    batch = pack([{"prompt": 30_000_000}, {"prompt": 5, "repeat": 20}], mode="padding_free")
+    figure = modes_figure(batch, range(samples_at_once(batch)))
+    assert "21 × 30,000,000 slots" in [note.text for note in figure.layout.annotations]

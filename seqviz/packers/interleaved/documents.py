@@ -105,6 +105,8 @@ def _frames(item: Item, position: int, numbers: tuple[int, int], options: Option
     kind, (number, image) = PATCHES[item.form], numbers
     height, width = (side // patch_size(kind.modality, options) for side in item.pixels)
     area, loss = height * width, Loss.MSE if item.loss else Loss.NONE
+    if item.loss:
+        kind = kind._replace(label=f"noisy {kind.label}")
     segments = []
     for frame, index in enumerate(item.frame_indexes):
         shared = Placement(position + index - item.frame_indexes[0], step=0)
