@@ -13,8 +13,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from seqviz.config.source import Source, read_source
 from seqviz.config.yaml_reader import Path, plain_scalar
 
-# The libraries that keep comments read some 50 kB a second.
-_MOST_EDITED_IN_PLACE = 500_000
+# The libraries that keep comments take many seconds over more.
+_MOST_CHARACTERS = 500_000
 
 REMOVE = object()
 Edits = Mapping[Path, Any]
@@ -23,8 +23,8 @@ Edits = Mapping[Path, Any]
 
 def edited(source: Source, edits: Edits) -> str:
     wanted = applied(source.data, edits)
-    if len(source.text) > _MOST_EDITED_IN_PLACE:
-        return json.dumps(wanted, ensure_ascii=False, default=str) + "\n"
+    if len(source.text) > _MOST_CHARACTERS:
+        return as_yaml(wanted)
     if source.syntax == "json":
         return json.dumps(wanted, indent=2, ensure_ascii=False) + "\n"
     try:
@@ -52,7 +52,9 @@ def _copied(value: Any) -> Any:
 
 
 def as_yaml(data: Any) -> str:
-    return _dump(_styled(data))
+    """Data too large to be read by eye is written in YAML's JSON form, which is far quicker."""
+    compact = json.dumps(data, ensure_ascii=False, default=str)
+    return f"{compact}\n" if len(compact) > _MOST_CHARACTERS else _dump(_styled(data))
 
 
 def _applied(data: Any, edits: Edits) -> Any:

@@ -22,14 +22,14 @@ _ACROSS = 3
 _MOST_INPUTS = 12
 _MOST_LISTED_ROWS = 1_000
 _STYLE = """<style>
-.sv-origins { width: 100%; border-collapse: collapse; font-size: 0.85rem; }
-.sv-origins th { padding: 0.6rem 0 0.25rem; text-align: left; overflow-wrap: anywhere; }
-.sv-origins td { padding: 0.2rem 0.6rem 0.2rem 0; border-top: 1px solid rgba(128, 134, 148, 0.25);
-  vertical-align: top; overflow-wrap: anywhere; }
-.sv-origins td:nth-child(2) { min-width: 6rem; font-weight: 600; }
-.sv-origins td:nth-child(3) { opacity: 0.7; }
-.sv-origins i { padding: 0 0.45rem; border-radius: 1rem; font-style: normal; white-space: nowrap;
-  background: rgba(128, 134, 148, 0.18); }
+.sv-origins { font-size: 0.85rem; overflow-wrap: anywhere; }
+.sv-origins > p { margin: 0.7rem 0 0.3rem; font-size: inherit; font-weight: 600; }
+.sv-origins > p:first-child { margin-top: 0; }
+.sv-origins > div { display: flex; justify-content: space-between; gap: 1rem; padding: 0.15rem 0;
+  border-top: 1px solid rgba(128, 134, 148, 0.25); }
+.sv-origins b { flex: none; max-width: 60%; text-align: right; }
+.sv-origins small { display: inline-block; opacity: 0.7; }
+.sv-origins i { padding: 0 0.5rem; border-radius: 1rem; font-style: normal; background: rgba(128, 134, 148, 0.2); }
 .sv-origins .sv-from-assumption { background: rgba(230, 159, 0, 0.3); }
 .sv-origins .sv-from-file, .sv-origins .sv-from-edit { background: rgba(123, 104, 200, 0.28); }
 </style>"""
@@ -113,6 +113,7 @@ def _assumption(batch: Batch, line: Line) -> None:
     def changed() -> None:
         assert batch.config and batch.config.source
         space.edit(edited(batch.config.source, dict.fromkeys(line.paths, plain(st.session_state[key]))))
+        space.draft = None  # a value that does not pack is turned down, and its message stays
 
     label = widgets.plain((line.title + " tokens" * (line.label == "caption")).capitalize())
     reason = widgets.plain(f"Your edit; it {line.detail}." if line.basis is Basis.EDIT else f"Assumed: {line.detail}.")
@@ -134,7 +135,8 @@ def _assumption(batch: Batch, line: Line) -> None:
 def _table(lines: list[Line]) -> str:
     rows = []
     for (basis, source), group in by_source(lines).items():
-        rows.append(f'<th colspan="3"><i class="sv-from-{basis.name.lower()}">{basis}</i> {html.escape(source)}</th>')
-        cells = ((line.title, line.shown, line.detail.replace("`", "")) for line in group)
-        rows += ["".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in cells]
-    return f'<table class="sv-origins"><tr>{"</tr><tr>".join(rows)}</tr></table>'
+        rows.append(f'<p><i class="sv-from-{basis.name.lower()}">{basis}</i> {html.escape(source)}</p>')
+        for line in group:
+            title, detail, value = map(html.escape, (line.title, line.detail.replace("`", ""), line.shown))
+            rows.append(f"<div><span>{title}&ensp;<small>{detail}</small></span><b>{value}</b></div>")
+    return f'<div class="sv-origins">{"".join(rows)}</div>'

@@ -126,6 +126,11 @@ def test_editing_one_alias_leaves_the_other():
     assert opened(edited(source, {("samples", 1, "text"): 9})).layout.document_lens.tolist() == [4, 10]
 
 
+def test_a_very_large_config_is_edited_as_plain_data():
+    source = read_source("f", f"name: {'x' * 600_000}\nsamples: [{{text: 3}}]\n")
+    assert opened(edited(source, {("samples", 0, "text"): 9})).layout.length == 10
+
+
 def test_null_cannot_be_written_in_toml_so_the_text_becomes_yaml():
     source = read_source("f", edited(read_source("f", CLEAN["toml"]), {("options", "max_num_tokens"): None}))
     assert (source.syntax, source.data["options"]["max_num_tokens"]) == ("yaml", None)
