@@ -142,6 +142,15 @@ def test_rows_must_exist(rows, message):
         seqviz.pack(FILES / "requests.jsonl", rows=rows)
 
 
+def test_rows_that_are_left_out_get_a_warning(monkeypatch):
+    monkeypatch.setattr(limits, "PACKED_ROWS", 2)
+    batch = seqviz.pack(FILES / "requests.jsonl")
+    assert (batch.layout.sample_count, batch.findings[-1].rule) == (2, "rows-left-out")
+    assert "rows-left-out" not in [finding.rule for finding in with_rows(batch, [2]).findings]
+    with pytest.raises(SeqvizError, match="limit of 2 rows"):
+        with_rows(batch, [0, 1, 2])
+
+
 def test_row_numbers_as_text():
     assert list(read_numbers(" 0 - 2, 7 9,")) == [0, 1, 2, 7, 9]
     assert spell_numbers([0, 1, 2, 7, 9]) == "0-2, 7, 9"

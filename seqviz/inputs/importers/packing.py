@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqviz import limits
 from seqviz.config.editing import REMOVE, applied, as_yaml, edited
 from seqviz.config.source import read_source
 from seqviz.config.yaml_reader import Path
@@ -15,10 +16,11 @@ from seqviz.inputs.importers.models import Kind, ModelFile, fact, stacked
 from seqviz.inputs.importers.origin import Origin
 from seqviz.inputs.importers.rows import Rows
 from seqviz.inputs.importers.values import ABSENT, value_at
+from seqviz.layout import Finding
+from seqviz.layout.naming import counted
 from seqviz.packers.batch import Batch, Context
 from seqviz.packers.registry import config_of, pack_config
 
-_FIRST_REQUESTS = 100
 _FIRST_CLIPS = 16
 
 
@@ -77,7 +79,7 @@ def _with_first_rows(origin: Origin, context: Context) -> Origin:
     if rows is None or origin.chosen:
         return origin
     most = min(_FIRST_CLIPS, fact(origin.models, "max_samples_per_batch")[0] or _FIRST_CLIPS)
-    origin = replace(origin, picked=tuple(range(len(rows.entries))[: most if rows.is_dataset else _FIRST_REQUESTS]))
+    origin = replace(origin, picked=tuple(range(len(rows.entries))[: most if rows.is_dataset else limits.PACKED_ROWS]))
     if not rows.is_dataset:
         return origin
     trial: Any = _packed(origin, origin.data, context)
@@ -89,7 +91,17 @@ def _with_first_rows(origin: Origin, context: Context) -> Origin:
 def _packed(origin: Origin, data: Mapping[str, Any], context: Context) -> Batch:
     """Problems name the user's files, since the generated text is in none."""
     with at(": with ".join(origin.files[:2]) + "".join(f" and {name}" for name in origin.files[2:])):
-        return replace(pack_config(config_of(data), context), origin=origin)
+        batch = pack_config(config_of(data), context)
+    return replace(batch, origin=origin, findings=(*batch.findings, *_left_out(origin)))
+
+
+def _left_out(origin: Origin) -> Iterator[Finding]:
+    """So that a check or a diff does not pass for a file of which it saw only part."""
+    rows = origin.rows
+    if rows and not origin.chosen and (len(origin.picked) < len(rows.entries) or not rows.whole):
+        message = f"This batch holds only the first {counted(len(origin.picked), rows.noun)} of {rows.name}."
+        fix = "Use `seqviz plan` for the whole dataset." if rows.is_dataset else "Pick other rows, or split the file."
+        yield Finding("rows-left-out", "note" if rows.is_dataset else "warning", message, fix, topic="layout")
 
 
 def _with_text(batch: Batch, name: str, text: str) -> Batch:
