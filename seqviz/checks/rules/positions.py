@@ -89,7 +89,7 @@ def low_precision_positions(case: Case) -> Iterator[Hit]:
         merged = repeats & (np.abs(count) >= exact)
         if dtype == name != "float32":
             merged |= _merged_media(tape, exact)
-        elif dtype in ("bfloat16", "float16") or not _passed_through(count, counts_up, name):
+        elif dtype in ("bfloat16", "float16") or not _passed_through(count[counts_up], name):
             continue
         if merged.any():
             cause = f"Positions are {name}" if dtype == name else f"Positions have passed through {name}"
@@ -104,9 +104,8 @@ def low_precision_positions(case: Case) -> Iterator[Hit]:
             return
 
 
-def _passed_through(count: Array, counts_up: Bools, dtype: str) -> bool:
-    own = count[counts_up]
-    return bool((rounded(own, dtype) == own).all())
+def _passed_through(count: Array, dtype: str) -> bool:
+    return bool(count.max(initial=0) > _EXACT_UP_TO[dtype] and (rounded(count, dtype) == count).all())
 
 
 def _merged_media(tape: Tape, exact: int) -> Bools:

@@ -6,6 +6,7 @@ import numpy as np
 
 from seqviz.checks.rule import Case, Hit, LackingError, rule
 from seqviz.checks.rules.offsets import idle_tails
+from seqviz.inputs.dumps.fields import Array
 from seqviz.inputs.dumps.keys import is_qwen_vl
 from seqviz.inputs.dumps.tape import IMAGE, VIDEO, Stream
 from seqviz.layout import Modality
@@ -24,10 +25,12 @@ def _require_placeholders(case: Case) -> None:
             raise LackingError(f"{kind.label}_token_id")
 
 
-@rule("mrope-missing-text-row", topic="positions")
+@rule("mrope-missing-text-row", topic="mask")
 def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
-    """A full mask needs no boundaries to be read."""
+    """A full mask needs no boundaries to be read, and Megatron reads them from its offsets."""
     tape = case.tape
+    if case.reading.convention == "megatron" and tape.offsets:
+        return
     if tape.positions and tape.positions.text is None and not tape.splits and not tape.full_mask:
         later = tape.later_starts
         if case.facts.pad_token_id is None:
@@ -88,19 +91,28 @@ def video_time_truncated(case: Case) -> Iterator[Hit]:
         (rate,) = case.need("tokens_per_second")
         (item, place), time = stream.places, tape.positions.values[0]
         step = place // (stream.shapes[item, 1] * stream.shapes[item, 2])
-        exact = step * field.values.ravel().astype(np.float64)[item] * rate
         given = time[stream.indexes] - time[stream.firsts]
-        # A product that lands on a whole number may round either way in float32.
-        wrong = (given != np.trunc(exact * (1 + 1e-6))) & (given != np.trunc(exact * (1 - 1e-6)))
+        rights = _times(step, field.values.ravel(), item, rate)
+        wrong = (given != rights).all(axis=0)
         yield Hit(
             stream.indexes[wrong],
             lambda at: (
                 f"Video step {step[(n := locate(stream.indexes, at.index))]}, at token {at.token:,}, lies "  # noqa: B023
-                f"{given[n]:g} after its clip's start in time, where the clip's rate gives {np.trunc(exact[n]):g}. "  # noqa: B023
+                f"{given[n]:g} after its clip's start in time, where the clip's rate gives {rights[0, n]:g}. "  # noqa: B023
                 "The model misjudges how fast things happen."
             ),
             "Keep second_per_grid_ts a float, and truncate only the product: trunc(i · seconds · tokens_per_second).",
         )
+
+
+def _times(step: Ints, seconds: Array, item: Ints, rate: float) -> Array:
+    """A product that lands on a whole number falls to either side of it, by its precision and its order."""
+    as_written = seconds.astype(np.float32).astype(str).astype(np.float64)
+    products = []
+    for each in (seconds.astype(np.float32), seconds.astype(np.float64), as_written):
+        steps, own = step.astype(each.dtype), each[item]
+        products += [steps * own * rate, steps * (own * rate)]
+    return np.trunc(products)
 
 
 @rule(_COUNT, topic="layout")

@@ -50,11 +50,15 @@ def read_mask(reading: Reading, row_edges: Ints, ids: Ints | None) -> tuple[KeyM
     field, lens = reading["attention_mask"], np.diff(row_edges)
     values, rows, width = field.values, len(lens), int(lens[0])
     even = bool((lens == width).all()) and values.ndim > 0
-    if values.size == row_edges[-1]:
+    if even and values.ndim == 4 and values.shape[2] == 1 and values.dtype.kind == "f" and (values == 1).any():
+        # This one is added to the scores as it stands, so its ones keep nothing.
+        values = np.broadcast_to(values, (*values.shape[:2], width, values.shape[3]))
+    by_key = values.ndim <= 2 or values.shape[-2] == 1 or values.shape[-1] == width != values.shape[-2]
+    if by_key and values.size == row_edges[-1]:
         return _key_mask(reading, values.ravel(), row_edges, ids), None
     if even and values.shape[-1] >= width:
         keys = values.shape[-1]
-        if values.size == rows * keys and values.shape[0] in (rows, keys):
+        if by_key and values.size == rows * keys and values.shape[0] in (rows, keys):
             return _key_mask(reading, _own_keys(reading, values, width).ravel(), row_edges, ids), None
         if 2 <= values.ndim <= 4 and values.size and values.shape[-2] == width:
             values = values.reshape(len(values) if values.ndim > 2 else 1, -1, width, keys)

@@ -221,6 +221,8 @@ def _array(value: Any) -> Array:
             return (tensor if known or not tensor.is_floating_point() else tensor.float()).numpy()
         except (RuntimeError, TypeError):
             raise SeqvizError("this tensor holds no plain values. Give a dense one, on a real device.") from None
+    if not isinstance(value, list | tuple | range | int | float | str | np.ndarray | np.generic):
+        raise SeqvizError(f"this is a {type(value).__name__}, not a tensor. Give a tensor, or leave it out.")
     try:
         if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
             value = [_array(part) for part in value]
