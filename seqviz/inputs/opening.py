@@ -19,7 +19,7 @@ from seqviz.devices import resolve_device
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.inputs.importers.models import ModelFile, read_model, rival_stacks
-from seqviz.inputs.importers.packing import origin_of, pack_imported, takes, with_models, with_rows
+from seqviz.inputs.importers.packing import origin_of, pack_imported, takes, with_models, with_origin, with_rows
 from seqviz.inputs.importers.rows import Rows, read_json_lines, read_rows
 from seqviz.packers.batch import Batch, Context
 from seqviz.packers.registry import config_of, pack_config
@@ -242,4 +242,4 @@ def pack_variant(batch: Batch, name: str) -> Batch:
     if batch.config is None:
         raise SeqvizError(f"{batch.name} has no config, and so no variants.")
     packed = pack_config(batch.config.variant(name), batch.context)
-    return replace(packed, name=f"{batch.name} · {name}", origin=batch.origin)
+    return with_origin(replace(packed, name=f"{batch.name} · {name}"), origin_of(batch))

@@ -31,7 +31,7 @@ def build_layout(
     """
     splits = [split for document in documents for split in document.splits]
     segments = [segment for split in splits for segment in split.segments]
-    _require_within_limits(documents)
+    require_within_limits(*_sizes(documents))
 
     repeats = ints([document.repeat for document in documents])
     source_document = np.repeat(np.arange(len(documents)), repeats)
@@ -80,14 +80,18 @@ def build_layout(
     )
 
 
-def _require_within_limits(documents: Sequence[Document]) -> None:
-    """Counted in Python integers, before any array is made."""
+def _sizes(documents: Sequence[Document]) -> tuple[int, int, int]:
+    """Samples, tokens and segments, counted in Python integers, before any array is made."""
     samples = segments = tokens = 0
     for document in documents:
         samples += document.repeat
         for split in document.splits:
             segments += document.repeat * max(1, len(split.segments))
             tokens += document.repeat * sum([segment.length for segment in split.segments])
+    return samples, tokens, segments
+
+
+def require_within_limits(samples: int, tokens: int, segments: int) -> None:
     limits.require_within(samples, limits.SAMPLES, "samples", _SMALLER)
     limits.require_within(tokens, limits.TOKENS, "tokens", _SMALLER)
     limits.require_within(segments, limits.SEGMENTS, "segments (runs of like tokens)", _SMALLER)

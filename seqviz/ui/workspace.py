@@ -12,6 +12,7 @@ from seqviz.config.writing import config_text
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import sample_named
+from seqviz.inputs.importers.packing import origin_of, with_origin
 from seqviz.inputs.links import View
 from seqviz.inputs.opening import open_file, open_files
 from seqviz.masks.mask import Span
@@ -129,7 +130,7 @@ class Workspace:
         with self.trying():
             batch = open_file(self.draft, self.context)
             if own and self.draft.name in ("config.yaml", own.source and own.source.name):
-                self.update(replace(batch, origin=batch.origin or self.batch.origin))
+                self.update(batch if batch.origin else with_origin(batch, origin_of(self.batch)))
             else:
                 self.open(batch)
 
@@ -178,7 +179,7 @@ class Workspace:
 def _repacked(batch: Batch, context: Context) -> Batch:
     if batch.config is None:
         return replace(batch, context=context)
-    return replace(pack_config(batch.config, context), name=batch.name, origin=batch.origin)
+    return with_origin(replace(pack_config(batch.config, context), name=batch.name), origin_of(batch))
 
 
 def workspace() -> Workspace:

@@ -92,7 +92,12 @@ def _packed(origin: Origin, data: Mapping[str, Any], context: Context) -> Batch:
     """Problems name the user's files, since the generated text is in none."""
     with at(": with ".join(origin.files[:2]) + "".join(f" and {name}" for name in origin.files[2:])):
         batch = pack_config(config_of(data), context)
-    return replace(batch, origin=origin, findings=(*batch.findings, *_left_out(origin)))
+    return with_origin(batch, origin)
+
+
+def with_origin(batch: Batch, origin: Origin | None) -> Batch:
+    """For a batch that was packed from an imported config, or from a change to one."""
+    return replace(batch, origin=origin, findings=(*batch.findings, *_left_out(origin))) if origin else batch
 
 
 def _left_out(origin: Origin) -> Iterator[Finding]:

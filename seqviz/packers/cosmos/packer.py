@@ -1,15 +1,16 @@
 """The one code path from samples to a layout."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from seqviz import limits
 from seqviz.attention.neighbourhoods import Shape
 from seqviz.attention.runtime import Media
 from seqviz.config.schema import SpecialTokens
 from seqviz.errors import SeqvizError
 from seqviz.layout import Document, Layout, Mode, Segment, Split, build_layout
+from seqviz.layout.build import require_within_limits
 from seqviz.packers.cosmos.clocks import Clocks
 from seqviz.packers.cosmos.samples import Case, Sample, supertoken_case, token_shape
 from seqviz.packers.cosmos.schema import Options
@@ -41,7 +42,8 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     documents, problems = [], []
     cases: list[Case | None] = []
     shapes: list[list[Shape]] = []
-    segments = 0
+    if options.video_temporal_causal:
+        _require_few_supertokens(samples, options.latent_patch_size)
     for number, sample in enumerate(samples):
         try:
             cases.append(
@@ -51,11 +53,6 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
             documents.append(_document(sample, shapes[-1], cases[-1], options, special, clocks))
         except SeqvizError as error:
             problems += [f"samples[{number}]: {problem}" for problem in error.problems]
-            continue
-        segments += len(documents[-1].splits[-1].segments)
-        limits.require_within(
-            segments, limits.SEGMENTS, "segments (runs of like tokens)", "Use fewer or shorter clips."
-        )
     if problems:
         raise SeqvizError(problems)
     case = _common_case(cases)
@@ -72,6 +69,14 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
         null_actions=case.has_null_slots,
     )
     return Pack(layout, options, samples, cases, media)
+
+
+def _require_few_supertokens(samples: Sequence[Sample], patch: int) -> None:
+    """They are laid out frame by frame, so the limits are held against them before that work begins."""
+    clips = [(sample, token_shape(sample.latents[-1], patch)) for sample in samples if sample.latents]
+    tokens = sum(sample.repeat * math.prod(shape) for sample, shape in clips)
+    segments = sum(sample.repeat * shape[0] * (2 if sample.action else 1) for sample, shape in clips)
+    require_within_limits(len(samples), tokens, segments)
 
 
 def _document(
