@@ -82,5 +82,7 @@ def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
         top, bottom, left, right = row[n], row[n] + rows[n], column[n], column[n] + columns[n]
         q = np.clip(q_edges[top : bottom + 1], blocks.q0[n], blocks.q1[n]) - blocks.q_origin[n]
         k = np.clip(k_edges[left : right + 1], blocks.k0[n], blocks.k1[n]) - blocks.k_origin[n]
-        below = blocks.grids[blocks.grid[n]].below(q[:, None], k)
-        counts[top:bottom, left:right] += np.diff(np.diff(below, axis=0), axis=1)
+        strips = np.diff(blocks.grids[blocks.grid[n]].table(q, k), axis=0)
+        cells = counts[top:bottom, left:right]
+        cells += strips[:, 1:]
+        cells -= strips[:, :-1]

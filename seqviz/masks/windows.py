@@ -139,6 +139,23 @@ class Grid:
             + (f11 - f10 - f01 + f00) * inner.below(r, t)
         )
 
+    def table(self, q: Ints, k: Ints) -> Ints:
+        """`below` for every q with every k. Each factor is computed once for each distinct coordinate."""
+        outer = self.axes[0]
+        if len(self.axes) == 1:
+            (x, i), (y, j) = np.unique(q, return_inverse=True), np.unique(k, return_inverse=True)
+            return outer.below(x[:, None], y).take(j, axis=1).take(i, axis=0)
+        inner = self._inner
+        size = ints([inner.size])
+        r, t = q % inner.size, k % inner.size
+        (a, i), (b, j) = (np.unique(each // inner.size, return_inverse=True) for each in (q, k))
+        f00, f10, f01, f11 = (outer.below(a[:, None] + down, b + across) for across in (0, 1) for down in (0, 1))
+        result = inner.table(r, t)
+        result *= (f11 - f10 - f01 + f00).take(j, axis=1).take(i, axis=0)
+        result += (f00[i] * inner.below(size, size) + (f10 - f00)[i] * inner.below(r, size)[:, None]).take(j, axis=1)
+        result += ((f01 - f00).take(j, axis=1) * inner.below(size, t)).take(i, axis=0)
+        return result
+
     def excluding(self, q: int, k: int) -> list[tuple[Window, int, int]]:
         """The axes that keep q from seeing k, each with the two coordinates on it."""
         pairs = zip(self.axes, np.unravel_index(q, self.shape), np.unravel_index(k, self.shape), strict=True)
