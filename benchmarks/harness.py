@@ -45,3 +45,16 @@ def print_rows(rows: Iterable[Row]) -> None:
     print("| Work | Against | seqviz | Peer | Ratio | Goal | Result |\n|---|---|---|---|---|---|---|")
     for row in rows:
         print("|", " | ".join([*astuple(row)[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
+
+
+def devices() -> list[str]:
+    import torch
+
+    return ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+def finished(function: Callable[[], object], device: str) -> Callable[[], object]:
+    """`function`, waiting for the device to finish what it was given."""
+    import torch
+
+    return function if device == "cpu" else lambda: (function(), torch.cuda.synchronize())

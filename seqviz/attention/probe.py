@@ -114,7 +114,8 @@ class Probe:
         start, stop = queries
         row = self.mask.blocks.within(start, stop, 0, self.mask.length)
         low, high = int(row.k0.min(initial=changed[0])), int(row.k1.max(initial=changed[1]))
-        live = ~covered(*np.clip(np.stack(zeroed) - low, 0, high - low), high - low)
+        zero_from, zero_to = np.clip(np.stack(zeroed) - low, 0, high - low)
+        live = ~covered(zero_from, zero_to, high - low)
         before = random_rows(_VALUE_WIDTH, 2)(low, high)
         after = before.clone()
         # Large, so that even a tiny weight moves its output past rounding.
@@ -130,7 +131,7 @@ class Probe:
         sources = live[changed[0] - low : changed[1] - low]
         runs = changes(sources)
         counts = self.mask.counts(np.arange(start, stop + 1), changed[0] + np.append(runs, len(sources)))
-        return LeakTest(start, moved, counts[:, sources[runs]].any(axis=1))
+        return LeakTest(start, moved, counts[:, sources[runs]].sum(axis=1) > 0)
 
 
 def affordable(mask: Mask, queries: Ints, most_keys: int) -> Ints:

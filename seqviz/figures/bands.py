@@ -173,7 +173,7 @@ def band_trace(pieces: Pieces, track: Track, level: float, *, upright: bool = Fa
         "insidetextanchor": "middle",
         "constraintext": "none",
         "textangle": -90 if upright else 0,
-        "textfont": {"size": 11, "color": inks},
+        "textfont": {"size": 11, "color": [each or style.SLATE for each in inks] if any(inks) else None},
     }
 
 

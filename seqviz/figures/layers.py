@@ -22,6 +22,9 @@ def layer_strip(counts: Sequence[int], pairs: int, chosen: int) -> go.Figure:
         height=84,
         margin={"l": 44, "r": 4, "t": 4, "b": 20},
         bargap=0.15,
+        # A click anywhere above a short bar must still pick its layer.
+        hovermode="x",
+        dragmode=False,
         xaxis={"fixedrange": True, "dtick": max(1, len(counts) // 9), "tickfont_size": 11, "showgrid": False},
         yaxis={"fixedrange": True, "tickformat": ".2~%", "nticks": 3, "tickfont_size": 11},
     )

@@ -42,7 +42,7 @@ def reach_frames_figure(reach: Reach, item: Item, layers: int, other: int | None
 def growth_figure(reach: Reach, layers: int) -> go.Figure:
     last, colours = _steps(reach)
     depths = np.arange(1, reach.layers + 1)
-    shown = [colours[min(np.searchsorted(last, n), len(last) - 1)] if n <= layers else style.FAINT for n in depths]
+    shown = [colours[int(np.searchsorted(last[:-1], n))] if n <= layers else style.FAINT for n in depths]
     bars = go.Bar(x=depths, y=reach.counts()[1:], marker_color=shown, hovertemplate="after %{x}: %{y:,}<extra></extra>")
     return style.styled(
         go.Figure(bars),

@@ -40,6 +40,7 @@ def probe_panel(batch: Batch) -> None:
     mask = batch.mask(space.view.layer)
     probe = space.latest("probe", (mask, head), lambda: Probe(mask, head))
 
+    asked: dict[str, object] = space.memo("run all", dict)
     left, right = st.columns([7, 4], gap="medium")
     with right:
         summary = st.container()
@@ -47,11 +48,11 @@ def probe_panel(batch: Batch) -> None:
         too_many = mask.counts(ints(q), ints([0, mask.length]))[0, 0] > MOST_PAIRS
         hint = "Too many pairs; zoom in first." if too_many else "Averages all of a pixel's queries."
         if st.button("Run every query in view", disabled=bool(too_many), help=hint):
-            space.memo("run all", dict).update(view=(probe, q, k))
+            asked["view"] = (probe, q, k)
         bar = st.empty()
         leak_test_panel(batch, probe)
     with left:
-        weights = _weights_map(batch, probe, space.memo("run all", dict) == {"view": (probe, q, k)}, bar)
+        weights = _weights_map(batch, probe, asked.get("view") == (probe, q, k), bar)
     with summary:
         allowed, weighted = allowed_pairs(mask, weights.queries, k), int(weights.pairs.sum())
         widgets.heading(label, f"on {head.device}")

@@ -68,6 +68,8 @@ def chromium():
 class App:
     """One browser tab on the app."""
 
+    quiet_seconds = 0.5
+
     def __init__(self, browser, url, theme="light"):
         self.url = url
         self.context = browser.new_context(viewport={"width": 1440, "height": 900}, color_scheme=theme)
@@ -100,14 +102,15 @@ class App:
     def settle(self):
         """Wait until no script has run for a moment, and every chart is drawn."""
         self.page.wait_for_function(
-            """() => {
+            """(seconds) => {
                 const busy = document.querySelector('.stApp').dataset.testScriptState !== 'notRunning'
                     || document.querySelector('[data-testid=stSkeleton], .sv-viewer:not([data-drawn])');
                 if (busy || !window.quietSince) window.quietSince = performance.now();
-                const quiet = performance.now() - window.quietSince > 500;
+                const quiet = performance.now() - window.quietSince > seconds * 1000;
                 if (quiet) window.quietSince = 0;
                 return quiet;
             }""",
+            arg=self.quiet_seconds,
             polling=30,
         )
         expect(self.page.get_by_test_id("stException")).to_have_count(0, timeout=100)

@@ -52,9 +52,9 @@ def test_upload_zoom_click_and_compare(app):
 
     app.go("Mask")
     assert_exact(app, batch.mask())
-    app.wheel(app.point(0.0002, 0.0002), 20)
+    app.wheel(app.point(0.5, 0.5), 20)
     (q0, q1), (k0, k1) = app.drawn()
-    assert (q0, k0) < (12, 12) and q1 - q0 < 60 and k1 - k0 < 60
+    assert abs(q0 - 22_184) < 150 and abs(k0 - 22_184) < 150 and q1 - q0 < 60 and k1 - k0 < 60
     assert_exact(app, batch.mask())
 
     app.enter("Number", 0).choose("Jump to", "token").enter("Number", 16)

@@ -1,0 +1,27 @@
+"""`python -m benchmarks [GROUP…]` prints the table of docs/speed.md."""
+
+import os
+import platform
+import sys
+from importlib import import_module
+
+import torch
+
+from benchmarks.harness import print_rows
+
+GROUPS = ("packing", "masks", "app", "planning")
+
+
+def main() -> None:
+    chosen = sys.argv[1:] or GROUPS
+    if unknown := set(chosen) - set(GROUPS):
+        sys.exit(f"There is no group {', '.join(unknown)}. Use {', '.join(GROUPS)}.")
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    print(
+        f"{os.cpu_count()} {platform.machine()} cores, {gpu}, Python {platform.python_version()}, torch "
+        f"{torch.__version__}\n"
+    )
+    print_rows(row for group in chosen for row in import_module(f"benchmarks.{group}").run())
+
+
+main()
