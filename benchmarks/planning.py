@@ -84,7 +84,7 @@ def _against_trl() -> list[Row]:
 
 def _at_ten_million() -> list[Row]:
     lengths = _lengths(10 * _MILLION)
-    small, large = best_seconds(lambda: _figures(lengths[:_MILLION])), best_seconds(lambda: _figures(lengths), 3)
+    small, large = best_seconds(lambda: _figures(lengths[:_MILLION])), best_seconds(lambda: _figures(lengths))
     with tempfile.TemporaryDirectory() as folder:
         for number, part in enumerate(np.split(lengths, 10)):
             table = pa.table({"text": pa.repeat("a column that planning does not read", len(part)), "length": part})

@@ -46,8 +46,10 @@ def run(
 
     if output and output.suffix.lower() not in _FORMS:
         raise SeqvizError(f"{output}: the assignment is written as CSV or Parquet. End the name in .csv or .parquet.")
-    if output and output.resolve() == file.resolve():
-        raise SeqvizError(f"{output}: this is the dataset itself. Choose another path for the assignment.")
+    if output and output.resolve().is_relative_to(file.resolve()):
+        raise SeqvizError(
+            f"{output}: this is the dataset itself, or in its folder. Choose another path for the assignment."
+        )
     choices: dict[str, Any] = {"strategy": strategy, "overflow": overflow, "lookahead": lookahead, "shuffle": shuffle}
     with _progress_bar() as progress:
         plan = planning.plan(

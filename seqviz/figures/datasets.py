@@ -12,7 +12,7 @@ from seqviz.layout.naming import percent
 from seqviz.planning.cost import spell_flops
 from seqviz.planning.dataset import Dataset
 from seqviz.planning.settings import Strategy
-from seqviz.planning.trials import Figures, Sweep
+from seqviz.planning.trials import Figures, Sweep, lost_share
 from seqviz.planning.wording import spell_per_step
 
 _BINS = 48
@@ -40,13 +40,9 @@ class _Measure(NamedTuple):
     colour: str | None = None
 
 
-def _lost(figures: Figures) -> float:
-    return 1 - figures["packed_tokens"] / max(figures["tokens"], 1)
-
-
 _MEASURES = (
     _Measure("Fill", lambda each: each["fill"], lambda each: percent(each["fill"], 1)),
-    _Measure("Tokens lost", _lost, lambda each: percent(_lost(each), 1), style.FAULT),
+    _Measure("Tokens lost", lost_share, lambda each: percent(lost_share(each), 1), style.FAULT),
     _Measure("Forward FLOPs", lambda each: each["flops"], lambda each: spell_flops(each["flops"]).removesuffix("FLOP")),
     _Measure("Idle share", lambda each: each["idle"], lambda each: spell_per_step(each, "idle")),
     _Measure("Mix distance", lambda each: each["mix_distance"], lambda each: spell_per_step(each, "mix_distance")),
@@ -124,7 +120,7 @@ def strategies_figure(compared: Mapping[Strategy, Figures], chosen: Strategy) ->
             row=1,
             col=column,
         )
-        figure.update_xaxes(range=[0, 1.65 * (max(values) or 1)], visible=False, row=1, col=column)
+        figure.update_xaxes(range=[0, 1.8 * (max(values) or 1)], visible=False, row=1, col=column)
     for title, axis in zip(figure.layout.annotations, figure.select_xaxes(), strict=True):
         title.update(hovertext=_EXPLANATIONS.get(title.text), x=axis.domain[0], xanchor="left", font_size=13)
     figure.update_xaxes(fixedrange=True).update_yaxes(autorange="reversed", fixedrange=True, showline=True)

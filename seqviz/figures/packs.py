@@ -61,7 +61,7 @@ def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Fi
         hoverinfo="skip",
     )
     if marked is not None and start <= marked < stop:
-        _outline(figure, marked, 0, plan.budget, style.ACCENT)
+        figure.add_annotation(x=marked, y=plan.budget, text="▼", showarrow=False, yshift=6, font_size=11)
     whole_steps = plan.ranks * -(-8 // plan.ranks)
     return style.styled(
         figure,
@@ -141,7 +141,7 @@ def load_figure(plan: Plan, first_step: int = 0, marked: int | None = None) -> g
         "busy for %{customdata[1]:.1%} of the step<extra></extra>",
     )
     if marked is not None and 0 <= marked // plan.ranks - first_step < flops.shape[1]:
-        _outline(figure, marked // plan.ranks, marked % plan.ranks - 0.5, marked % plan.ranks + 0.5, style.AMBER)
+        figure.add_annotation(x=marked // plan.ranks, y=marked % plan.ranks, text="●", showarrow=False, font_size=11)
     plain = {"showgrid": False, "tickformat": ","}
     return style.styled(
         figure,
@@ -161,7 +161,3 @@ def _whole(title: str, start: float, stop: float) -> dict[str, object]:
         "range": [start, stop],
         "dtick": 1 if abs(stop - start) <= 12 else None,
     }
-
-
-def _outline(figure: go.Figure, x: int, y0: float, y1: float, colour: str) -> None:
-    figure.add_shape(type="rect", x0=x - 0.5, x1=x + 0.5, y0=y0, y1=y1, line={"color": colour, "width": 2})

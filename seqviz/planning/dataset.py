@@ -53,13 +53,17 @@ class Dataset:
         return int(self.counts @ self.prices.tokens)
 
 
+def distinct(lengths: Ints) -> tuple[Ints, Ints]:
+    """The different lengths, ascending, and each one's place among them."""
+    if lengths.max(initial=0) > 4 * len(lengths):
+        return np.unique(lengths, return_inverse=True)
+    present = np.bincount(lengths) > 0  # a look-up table needs no sort
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[lengths]
+
+
 def of_lengths(name: str, lengths: Ints, model: Model) -> Dataset:
-    if lengths.max() > max(len(lengths), 2**20):
-        distinct, kind = np.unique(lengths, return_inverse=True)
-    else:  # a look-up table needs no sort
-        present = np.bincount(lengths) > 0
-        distinct, kind = np.flatnonzero(present), (np.cumsum(present) - 1)[lengths]
-    return Dataset(name, kind, Prices.of_text(distinct), model)
+    sizes, kind = distinct(lengths)
+    return Dataset(name, kind, Prices.of_text(sizes), model)
 
 
 def of_batch(batch: Batch) -> Dataset:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.errors import SeqvizError
+from seqviz.layout.naming import counted
 from seqviz.packers.batch import Batch
 from seqviz.planning.cost import attention_flops, kv_bytes, linear_flops
 from seqviz.planning.dataset import Dataset
@@ -33,7 +34,8 @@ class Plan:
     pack: Ints  # of each piece
 
     def __repr__(self) -> str:
-        return f"<Plan {self.settings.strategy}: {self.packs:,} packs of {self.budget:,} tokens, {self.fill:.1%} full>"
+        size = f"{counted(self.packs, 'pack')} of {self.budget:,} tokens"
+        return f"<Plan {self.settings.strategy}: {size}, {self.fill:.1%} full>"
 
     @cached_property
     def packs(self) -> int:

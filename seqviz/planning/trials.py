@@ -43,6 +43,11 @@ def compare_strategies(dataset: Dataset, settings: Settings, progress: Progress 
     return compared
 
 
+def lost_share(figures: Figures) -> float:
+    """Of the dataset's tokens, those that are in no pack."""
+    return (figures["tokens"] - figures["packed_tokens"]) / max(figures["tokens"], 1)
+
+
 def time_per_token(figures: Figures) -> float:
     """FLOPs, done or waited for, for each token that is trained on."""
     return figures["flops"] / (1 - figures.get("idle", 0)) / figures["packed_tokens"] if figures["packs"] else math.inf

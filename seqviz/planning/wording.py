@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from seqviz.layout.naming import counted, percent
 from seqviz.planning.cost import spell_bytes, spell_flops
 from seqviz.planning.settings import Strategy
-from seqviz.planning.trials import Figures, best_strategy, time_per_token
+from seqviz.planning.trials import Figures, best_strategy, lost_share, time_per_token
 
 NONE = "none"
 
@@ -46,6 +46,8 @@ def spell_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
     if best is None:
         return "Every strategy drops every sample."
     advice = f"{best} does best here"
+    if (lost := lost_share(compared[best])) >= 0.01:
+        return f"{advice}, but loses {lost:.0%} of the tokens. Raise the budget, or split samples."
     saving = 1 - time_per_token(compared[best]) / time_per_token(compared.get(chosen, compared[best]))
     if 0.005 <= saving < 1:
         return f"{advice}: {saving:.0%} less GPU time per token than {chosen}."

@@ -34,7 +34,7 @@ def _costs(batches: tuple[Batch, ...]) -> None:
     if len(batches) == 1:
         table["This batch"] = table.pop("A")
     else:
-        table["B ÷ A"] = [f"{figures[1][name][1] / a:,.3g}×" if a else "" for name, (_, a) in figures[0].items()]
+        table["B ÷ A"] = [f"{figures[1][name][1] / a:,.3f}×" if a else "" for name, (_, a) in figures[0].items()]
     _show(table)
 
 
@@ -57,7 +57,10 @@ def _figures(batch: Batch, cost: Cost) -> dict[str, tuple[str, float]]:
 def _clips(batches: tuple[Batch, ...]) -> None:
     space = workspace()
     own = all(isinstance(batch, CosmosBatch) for batch in batches)
-    widgets.heading("Longest clip that fits", f"at {_FPS} fps, with {'the same' if own else 'Cosmos3'} packing options")
+    widgets.heading(
+        "Longest clip that fits",
+        f"at {_FPS} fps, packed {'with the options of the batch' if own else 'as Cosmos3 does'}",
+    )
     stated = [min(budget_of(batch), _LARGEST_BUDGET) for batch in batches]
     with st.container(horizontal=True):
         budget = st.number_input(

@@ -1,12 +1,12 @@
 """What the Plan page holds. It outlives the open batch, which changes whenever a pack is clicked."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.config.presets import PRESETS
 from seqviz.config.validation import validated
@@ -34,7 +34,7 @@ class PlanState:
     files: tuple[File, ...] = ()
     batch: Batch | None = None  # the open batch, as it was before any of its packs was opened
     opened: Batch | None = None  # the pack that was opened last
-    marked: tuple[Hashable, int] | None = None  # which plan that was of, and its number
+    marked: tuple[Hashable, int] | None = None  # the plan that it came from, and its number
     problems: tuple[str, ...] = ()  # why the last upload or click came to nothing
     uploads: int = 0
     _results: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
@@ -65,8 +65,9 @@ class PlanState:
 
     def choices(self) -> dict[str, str]:
         """For the address. An uploaded table cannot travel in it."""
+        is_open = self.source == "batch" and workspace().batch is not self.opened
         changed = {name: value for name, value in self.settings if value != getattr(_FIRST_SETTINGS, name)}
-        changed |= {"preset": self.preset, "data": "batch" if self.source == "batch" else None}
+        changed |= {"preset": self.preset, "data": "batch" if is_open else None}
         return {f"plan_{name}": str(value) for name, value in changed.items() if value is not None}
 
 
@@ -87,18 +88,14 @@ def _from_address(choices: dict[str, str]) -> PlanState:
     return PlanState(settings, preset if preset in PRESETS else None, source)
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar that appears only once the work has proved long."""
-    holder, due = st.empty(), time.monotonic() + _QUIET_SECONDS
+def progress_in(slot: DeltaGenerator) -> Progress:
+    """A bar that appears once the work has proved long, in place of the slot's last and now stale content."""
+    due = time.monotonic() + _QUIET_SECONDS
 
     def report(work: str, share: float) -> None:
         nonlocal due
         if time.monotonic() > due:
-            holder.progress(min(max(share, 0.0), 1.0), widgets.plain(work))
+            slot.progress(min(max(share, 0.0), 1.0), widgets.plain(work))
             due = time.monotonic() + _REPORT_SECONDS
 
-    try:
-        yield report
-    finally:
-        holder.empty()
+    return report

@@ -20,7 +20,7 @@ from seqviz.planning.trials import compare_strategies, sweep_budgets
 from seqviz.planning.wording import NONE, spell_advice, spell_plan
 from seqviz.ui import widgets
 from seqviz.ui.plan_controls import plan_controls
-from seqviz.ui.plan_state import PlanState, plan_state, progress_bar
+from seqviz.ui.plan_state import PlanState, plan_state, progress_in
 from seqviz.ui.shell import script_of
 from seqviz.ui.workspace import workspace
 
@@ -41,12 +41,16 @@ def plan_panel() -> None:
     plan_controls(state)
     space.choices = {name: value for name, value in space.choices.items() if not name.startswith("plan_")}
     space.choices |= state.choices()
-    with st.container():
+    slot = st.empty()
+    try:
+        progress = progress_in(slot)
+        dataset, settings = _dataset(state, progress), state.settings
+        key = (dataset, settings)
+        plan = state.kept("plan", key, lambda: make_plan(dataset, settings, progress))
+    finally:
+        messages = slot.container()
+    with messages:
         widgets.show_problems(state.problems)
-        with progress_bar() as progress:
-            dataset, settings = _dataset(state, progress), state.settings
-            key = (dataset, settings)
-            plan = state.kept("plan", key, lambda: make_plan(dataset, settings, progress))
         for note in dataset.notes[:_MOST_NOTES]:
             st.caption(widgets.plain(note))
     left, right = st.columns([4, 7], gap="medium")
@@ -72,31 +76,27 @@ def _for_all(settings: Settings) -> Settings:
 
 
 def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
-    heading, shared = st.container(), _for_all(settings)
-    with progress_bar() as progress:
-        compared = state.kept("compared", (dataset, shared), lambda: compare_strategies(dataset, shared, progress))
-    with heading:
-        widgets.heading("Strategies", spell_advice(compared, settings.strategy))
-    widget = f"plan-strategies-{settings.strategy}"
+    slot, shared, widget = st.empty(), _for_all(settings), f"plan-strategies-{settings.strategy}"
+    compared = state.kept("compared", (dataset, shared), lambda: compare_strategies(dataset, shared, progress_in(slot)))
+    figure = state.kept("compared figure", (dataset, settings), lambda: strategies_figure(compared, settings.strategy))
 
     def clicked() -> None:
         for point in st.session_state[widget]["selection"]["points"][:1]:
             state.choose("strategy", list(compared)[point["point_index"]])
 
-    figure = strategies_figure(compared, settings.strategy)
-    widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
+    with slot.container():
+        widgets.heading("Strategies", spell_advice(compared, settings.strategy))
+        widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
 
 
 def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int) -> None:
-    heading, shared = st.container(), _for_all(settings)
-    with progress_bar() as progress:
-        sweep = state.kept("sweep", (dataset, shared), lambda: sweep_budgets(dataset, shared, progress))
+    slot, shared = st.empty(), _for_all(settings)
+    sweep = state.kept("sweep", (dataset, shared), lambda: sweep_budgets(dataset, shared, progress_in(slot)))
+    figure = state.kept("sweep figure", (dataset, settings), lambda: sweep_figure(sweep, settings.strategy, budget))
     part = f". Tried on {sweep.samples:,} samples from all through the table" if sweep.samples < len(dataset) else ""
-    with heading:
-        widgets.heading(
-            "Other budgets", f"from {sweep.budgets[0]:,} to {sweep.budgets[-1]:,}; the dashed line is yours{part}"
-        )
-    widgets.chart(sweep_figure(sweep, settings.strategy, budget), "plan-budgets", toolbar=False)
+    with slot.container():
+        widgets.heading("Other budgets", f"the dashed line is yours{part}")
+        widgets.chart(figure, "plan-budgets", toolbar=False)
 
 
 def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:

@@ -69,6 +69,12 @@ def test_cosmos_follows_its_rule(lengths, budget, lookahead, cap):
     assert naive.packs_of(plan) == naive.cosmos(lengths, budget, lookahead, cap)
 
 
+def test_bfd_follows_its_rule_across_stretches(monkeypatch):
+    monkeypatch.setattr("seqviz.planning.strategies.best_fit._SAMPLES_AT_ONCE", 37)
+    lengths = np.random.default_rng(0).integers(1, 30, 400).tolist()
+    assert naive.packs_of(seqviz.plan(lengths, 50)) == naive.bfd(lengths, 50)
+
+
 def test_bfd_follows_its_rule_on_lengths_past_16_bits():
     lengths = np.random.default_rng(0).integers(1, 300_000, 400).tolist()
     assert naive.packs_of(seqviz.plan(lengths, 400_000)) == naive.bfd(lengths, 400_000)

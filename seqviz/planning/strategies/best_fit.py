@@ -11,21 +11,34 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from seqviz.planning.dataset import distinct
 from seqviz.runs import Ints, changes, ints
+
+_SAMPLES_AT_ONCE = 2**17
 
 
 def best_fit_decreasing(lengths: Ints, budget: int) -> Ints:
     """Equal lengths go in the dataset's order. Of packs with equal room, the one that has had it longest wins."""
-    order = longest_first(lengths)
-    ordered = lengths[order]
-    starts = changes(ordered)
-    runs = zip(ordered[starts].tolist(), np.diff(starts, append=len(order)).tolist(), strict=True)
-    first, packs, each = _placements(runs, budget, int(lengths.min(initial=budget))).T
+    sizes, kind = distinct(lengths)
+    counts = np.bincount(kind)
+    runs = zip(sizes[::-1].tolist(), counts[::-1].tolist(), strict=True)
+    first, packs, each = _placements(runs, budget, int(sizes.min(initial=budget))).T
     visited = np.repeat(first - (np.cumsum(packs) - packs), packs)
     visited += np.arange(len(visited))
-    result = np.empty(len(order), dtype=np.int64)
-    result[order] = np.repeat(visited, np.repeat(each, packs))
-    return result
+    return _handed_out(np.repeat(visited, np.repeat(each, packs)), kind, counts)
+
+
+def _handed_out(turns: Ints, kind: Ints, counts: Ints) -> Ints:
+    """From the pack of each turn, longest first, to that of each sample. In stretches that stay in the CPU's cache."""
+    pack, next_turn = np.empty_like(turns), len(kind) - np.cumsum(counts)
+    for start in range(0, len(kind), _SAMPLES_AT_ONCE):
+        stretch = slice(start, start + _SAMPLES_AT_ONCE)
+        order = longest_first(kind[stretch])
+        firsts = changes(kind[stretch][order])
+        kinds, copies = kind[stretch][order[firsts]], np.diff(firsts, append=len(order))
+        pack[stretch][order] = turns[np.repeat(next_turn[kinds] - firsts, copies) + np.arange(len(order))]
+        next_turn[kinds] += copies
+    return pack
 
 
 def longest_first(lengths: Ints) -> Ints:
