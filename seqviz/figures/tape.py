@@ -33,6 +33,7 @@ def tape_picture(batch: TokenRowsBatch, span: Span, width: int, chosen: int | No
         tracks = [_group_track(pieces, batch.first_row), *_share_tracks(pieces)]
     else:
         tracks = [_row_track(pieces, batch), *_token_tracks(pieces, cells)]
+    origin = f", from the start of row {batch.first_row}" if batch.first_row else ""
     inner = _LANE * len(tracks)
     changed = [row - batch.first_row for row in batch.changed]
     figure = style.base_layout(_TOP + inner + _AXIS + _LEGEND) | {
@@ -40,7 +41,7 @@ def tape_picture(batch: TokenRowsBatch, span: Span, width: int, chosen: int | No
         "margin": {"l": LEFT, "r": RIGHT, "t": _TOP, "b": _AXIS + _LEGEND, "autoexpand": False},
         "barmode": "overlay",
         "legend": fixed_legend(-_AXIS / inner),
-        "xaxis": token_axis(span, pixels) | {"title": {"text": "token index", "standoff": 4}},
+        "xaxis": token_axis(span, pixels) | {"title": {"text": f"token index{origin}", "standoff": 4}},
         "yaxis": {
             "range": [len(tracks) - 0.5, -0.5],
             "tickvals": list(range(len(tracks))),

@@ -35,7 +35,8 @@ def audio_page(batch: Batch) -> None:
         if st.button("Open its mask", icon=":material/grid_on:"):
             space.jump((number * plan.width, (number + 1) * plan.width))
             st.switch_page(script_of("Mask"))
-        with st.popover("Open a WAV", icon=":material/upload:"):
+        # A new key closes it once a file has opened.
+        with st.popover("Open a WAV", icon=":material/upload:", key=f"wav-{space.revision}"):
             _uploader()
     widgets.heading(f"Row {number:,}", _about(row))
     widgets.chart(
@@ -44,9 +45,9 @@ def audio_page(batch: Batch) -> None:
     widgets.show_findings(batch.findings, "layout")
     left, right = st.columns(2, gap="medium")
     with left:
-        _table("Its chunks", _chunks(row, plan))
-    with right:
         _table("Rows", _rows(plan))
+    with right:
+        _table(f"Chunks of row {number:,}", _chunks(row, plan))
 
 
 def _uploader() -> None:

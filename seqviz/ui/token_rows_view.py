@@ -138,14 +138,11 @@ def _row(batch: TokenRowsBatch, row: int) -> None:
         "component": component,
         "work id": work,
     }
-    fields = [
-        f"{name} = {widgets.listed(values.numpy(), _LISTED_IDS)}" + f"  # {len(values):,}" * (len(values) > _LISTED_IDS)
-        for name, values in batch.row_fields(sample).items()
-    ]
-    left, right = st.columns([10, 11], gap="small")
+    fields = workspace().memo(("token-row", row), lambda: _fields(batch, sample))
+    left, right = st.columns([4, 5], gap="small")
     with left:
         widgets.heading(f"Row {row}", "as a trainer takes it; the targets are not shifted")
-        st.code("\n".join(fields), language="python", wrap_lines=True)
+        st.code(fields, language="python", wrap_lines=True)
     with right:
         widgets.heading("Its SHA-256 digests", "the row no longer matches the first" * (row in batch.changed))
         lines = (f"{name:<10}{digest.tobytes().hex()}" for name, digest in digests.items())
@@ -155,3 +152,10 @@ def _row(batch: TokenRowsBatch, row: int) -> None:
             lambda: safetensors_bytes(batch.tensors(), batch.metadata()),
             f"{widgets.file_stem(batch.name)}.safetensors",
         )
+
+
+def _fields(batch: TokenRowsBatch, sample: int) -> str:
+    return "\n".join(
+        f"{name} = {widgets.listed(values.numpy(), _LISTED_IDS)}" + f"  # {len(values):,}" * (len(values) > _LISTED_IDS)
+        for name, values in batch.row_fields(sample).items()
+    )

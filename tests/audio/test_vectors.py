@@ -22,7 +22,7 @@ def sample_of(data, device):
     return audio.AudioSample(
         tensor(data["input_ids"]),
         tensor(data.get("label_ids")),
-        [audio.Waveform(**waveform | {"cuts": waveform.get("cuts") or ()}) for waveform in data.get("waveforms", [])],
+        [audio.Waveform(**waveform) for waveform in data.get("waveforms", [])],
         [tensor(matrix) for matrix in data.get("codes", [])],
         [tensor(matrix) for matrix in data.get("code_labels", [])],
         data.get("reward"),

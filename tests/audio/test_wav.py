@@ -120,8 +120,9 @@ def config_naming(name):
     return {"layout": "audio", "options": IDS | {"return_audio_in_tokens": False}, "samples": [sample]}
 
 
-def test_a_config_finds_a_wav_that_is_opened_with_it():
-    config = File.of_text("a.yaml", str(config_naming("a.wav")))
+@pytest.mark.parametrize("name", ["a.wav", "clips/a.wav"])
+def test_a_config_finds_a_wav_that_is_opened_with_it(name):
+    config = File.of_text("a.yaml", str(config_naming(name)))
     opened = open_files([File("a.wav", PLAIN), config], Context())
     assert (opened.batches[-1].name, opened.batches[-1].to_dict()["chunks"]) == ("a.yaml", [[[0, 1_001]]])
     (problem,) = open_files([File("a.wav", wav_bytes(TONE, rate=8_000)), config], Context()).problems

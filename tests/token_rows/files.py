@@ -1,13 +1,14 @@
 """Making token-row files, and damaging them."""
 
 import json
+from pathlib import Path
 
 import torch
 
 from seqviz.token_rows import TokenRows
 
 
-def even_rows(rows, width):
+def even_rows(rows: int, width: int) -> TokenRows:
     """Each token's id is its index, and a row's first quarter is its prompt."""
     digests = torch.zeros(rows, 32, dtype=torch.uint8)
     return TokenRows(
@@ -21,14 +22,14 @@ def even_rows(rows, width):
     )
 
 
-def place_of(path, tensor, element):
+def place_of(path: Path, tensor: str, element: int) -> int:
     with path.open("rb") as stream:
         size = int.from_bytes(stream.read(8), "little")
         entry = json.loads(stream.read(size))[tensor]
     return 8 + size + entry["data_offsets"][0] + element * int(entry["dtype"][1:]) // 8
 
 
-def flip(path, place):
+def flip(path: Path, place: int) -> None:
     with path.open("rb+") as stream:
         stream.seek(place)
         byte = stream.read(1)[0]

@@ -70,6 +70,7 @@ def test_given_digests_are_carried():
         ({"prompt": 1, "answer": 1, "window_sha256": "abcd"}, "64 hex digits"),
         ({"prompt": 1, "answer": 1, "file": "/etc/rows"}, "unknown key"),
         ({"prompt": 10**9, "answer": 1}, "over the limit"),
+        ({"prompt": 1, "answer": 1, "corrected_prompt": 10**9}, "over the limit"),
     ],
 )
 def test_refusals_name_their_place(row, message):

@@ -12,6 +12,7 @@ from seqviz.layout import Modality
 WIDTH = 1040
 GAP = 28  # between clips that stand side by side
 SOUND = style.MODALITY_COLOURS[Modality.SOUND]
+NO_LOSS = "#e8e9ec"
 LOSS = style.ACCENT
 
 Range = tuple[float, float]
@@ -20,6 +21,8 @@ _THINNEST = 1.5
 
 
 class Box(NamedTuple):
+    """Its colour is opaque, so that its label reads in both themes."""
+
     across: Range
     down: Range
     colour: str

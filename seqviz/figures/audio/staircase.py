@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqviz.figures import style
-from seqviz.figures.audio.marks import LOSS, SOUND, Box, Range
+from seqviz.figures.audio.marks import LOSS, Box, Range
 from seqviz.layout.naming import counted
 from seqviz.packers.audio.options import Options
 from seqviz.packers.audio.plan import Clip
 from seqviz.runs import Ints
 
-CODE = style.translucent(SOUND, 0.4)
+CODE = "#ebc9dc"
 BOS, EOS = style.CLEAN, style.SLATE
 MOST_CODEBOOKS = 32
 SKIPPED = -1

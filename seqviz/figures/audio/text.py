@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.figures import style
-from seqviz.figures.audio.marks import LOSS, SOUND, WIDTH, Box, Range
+from seqviz.figures.audio.marks import LOSS, NO_LOSS, SOUND, WIDTH, Box, Range
 from seqviz.layout import Modality
 from seqviz.layout.parts import IGNORE
 from seqviz.packers.audio.plan import Plan, Row
@@ -14,7 +14,7 @@ from seqviz.runs import Floats, Ints, changes, covered, ints, offsets
 
 # Where kinds share a cell, the later one here names it.
 KINDS = {
-    "padding": style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.45),
+    "padding": style.MODALITY_COLOURS[Modality.PADDING],
     "text": style.MODALITY_COLOURS[Modality.TEXT],
     "audio-in placeholder": SOUND,
     "audio-out placeholder": "#8e3f6b",
@@ -67,7 +67,7 @@ class Strip:
                 shown = [str(self.labels[start])] if single else counts
                 yield Box(across, labels_lane, LOSS, shown, f"label {shown[0]}" if single else "labelled")
             elif self.labels is not None:
-                yield Box(across, labels_lane, style.FAINT, [str(self.labels[start]), "·"], "no loss")
+                yield Box(across, labels_lane, NO_LOSS, [str(self.labels[start]), "·"], "no loss")
 
 
 def _cell_edges(runs: Ints) -> Ints:

@@ -17,7 +17,7 @@ from seqviz.runs import Floats, Ints, covered, locate
 
 CUT = style.SLATE
 SKETCH = style.translucent(SOUND, 0.45)
-DROPPED = style.translucent(style.SILVER, 0.9)
+DROPPED = style.LINE
 CHUNKS = (SOUND, "#e3b3ce")
 _MOST_CHUNKS, _MOST_CUTS = 64, 300
 
@@ -57,7 +57,11 @@ class Wave:
         for turn, (first, last, across) in enumerate(self.groups()):
             name = f"chunk {first}" if first == last else f"chunks {first}–{last}"
             start, stop = int(chunks[first, 0]), int(chunks[last, 1])
-            labels = [f"{name} · {(stop - start) / self.waveform.sample_rate:,.3g} s", name, str(first)]
+            labels = [
+                f"{name} · {(stop - start) / self.waveform.sample_rate:,.3g} s",
+                name,
+                str(first) * (first == last),
+            ]
             yield Box(across, chunks_lane, CHUNKS[turn % 2], labels, f"{name}: {self.seconds(start, stop)}")
 
     def traces(self, lane: Range) -> tuple[list[Json], bool]:

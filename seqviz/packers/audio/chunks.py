@@ -16,7 +16,7 @@ FEWER_CHUNKS = "Use less audio, or a larger `chunk_size_seconds`."
 
 def cuts_of(waveform: Waveform, options: Options, place: str) -> Ints:
     """[count, 2]: the cuts that take effect."""
-    if not options.vad_cut or not len(waveform.cuts):
+    if not options.vad_cut or waveform.cuts is None or not len(waveform.cuts):
         return np.zeros((0, 2), dtype=np.int64)
     cuts = integers_of(waveform.cuts, f"{place}.cuts", 2)
     if cuts.shape[1] != 2:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PureWindowsPath
 
 import torch
 
@@ -90,11 +91,13 @@ class _Reader:
             self.recordings[waveform] = wav
         return waveform
 
-    def _recording(self, name: str, place: str) -> Wav:
+    def _recording(self, given: str, place: str) -> Wav:
+        """A folder in front of the name is ignored: only files that the user opened are ever read."""
+        name = given if given in self.attachments else PureWindowsPath(given).name
         if name not in self.attachments:
             raise SeqvizError(
-                f"{place}: no WAV named {shown(name)} is open. Open it together with this config, and name it "
-                "without a folder; or give its `length` instead."
+                f"{place}: no WAV named {shown(name)} is open. Open it together with this config, in the app or with "
+                "`seqviz app CONFIG WAV`; or give its `length` instead."
             )
         with at(f"{place}: {name}"):
             return parse_wav(self.attachments[name])

@@ -141,12 +141,13 @@ def _row(entry: Entry, options: Options) -> Row:
         )
     is_input, is_output = ids == options.audio_in_token_id, ids == options.audio_out_token_id
     slots = np.flatnonzero(is_input | is_output)
-    clips, heard = [], 0
+    clips, heard, chunks = [], 0, 0
     # Codes are matched to the incoming placeholders, so that chunking cannot shift them.
     for number, slot in enumerate(slots.tolist()):
         clip = Clip(is_input=bool(is_input[slot]), slots=slots[:0], cuts=_NO_RANGES, chunks=_NO_RANGES)
         if clip.is_input and options.encode_whisper_embed:
             clip, heard = _with_chunks(clip, entry, heard, options), heard + 1
+            limits.require_within(chunks := chunks + len(clip.chunks), MOST_CHUNKS, "chunks", FEWER_CHUNKS)
         if not clip.is_input or options.return_audio_in_tokens:
             clip = replace(clip, codes=_matrix(sample.codes, number, f"{place}.codes", options))
         if not clip.is_input and labels is not None:

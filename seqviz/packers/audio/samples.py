@@ -24,7 +24,7 @@ class Waveform:
     sample_rate: int
     audio: Array | None = None
     length: int | None = None
-    cuts: Array = ()  # voice-activity ranges [start, end], in samples
+    cuts: Array | None = None  # voice-activity ranges [start, end], in samples
 
     def __post_init__(self) -> None:
         if self.audio is not None:

@@ -15,7 +15,7 @@ from seqviz.layout import Finding, Layout
 from seqviz.layout.findings import span_tokens
 from seqviz.layout.parts import Ids
 from seqviz.packers.batch import Batch, Context
-from seqviz.packers.token_rows import format
+from seqviz.packers.token_rows import stored
 from seqviz.packers.token_rows.file import TokenRowFile, readable, unverified_rows, were_changed
 from seqviz.packers.token_rows.rows import TokenRows
 from seqviz.packers.token_rows.rules import require_row
@@ -63,7 +63,7 @@ class TokenRowsBatch(Batch):
     @cached_property
     def whole(self) -> TokenRowFile:
         """The file, or the one that these rows would make."""
-        return self.file or TokenRowFile(self.name, format.stored_arrays(*self.hashed))
+        return self.file or TokenRowFile(self.name, stored.all_arrays(*self.hashed))
 
     def row_fields(self, sample: int) -> dict[str, torch.Tensor]:
         """The training row, with its corrected forms only if it has a corrected prompt."""
@@ -72,7 +72,7 @@ class TokenRowsBatch(Batch):
         return {name: each for name, each in fields.items() if corrected is not None or "corrected" not in name}
 
     def to_dict(self) -> dict[str, Any]:
-        arrays = format.arrays_of(self.rows) | {"row_sha256": self.hashed.row_sha256}
+        arrays = stored.arrays_of(self.rows) | {"row_sha256": self.hashed.row_sha256}
         return {
             "rows": len(self.rows),
             "first_row": self.first_row,
@@ -87,11 +87,11 @@ class TokenRowsBatch(Batch):
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Saved with `metadata()`, they are a token-row file."""
-        arrays = format.stored_arrays(*self.hashed)
+        arrays = stored.all_arrays(*self.hashed)
         return {name: torch.tensor(array, device=self.context.device) for name, array in arrays.items()}
 
     def metadata(self) -> dict[str, str]:
-        return dict(format.METADATA)
+        return dict(stored.METADATA)
 
 
 def _hex(digests: NDArray[np.uint8]) -> Any:
@@ -134,7 +134,7 @@ def as_batch(rows: TokenRows, name: str = "token rows") -> Batch:
     return TokenRowsBatch(
         name=name,
         layout=_layout_of(rows),
-        load=lambda: Hashed(rows, format.row_digests(format.arrays_of(rows), 0, len(rows))),
+        load=lambda: Hashed(rows, stored.row_digests(stored.arrays_of(rows), 0, len(rows))),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from seqviz.config.text import Text
 from seqviz.errors import SeqvizError
 from seqviz.layout.parts import Ids
 from seqviz.packers.batch import Context
-from seqviz.packers.token_rows import format
+from seqviz.packers.token_rows import stored
 from seqviz.packers.token_rows.batch import Hashed, TokenRowsBatch, change_findings, rows_layout
 from seqviz.packers.token_rows.hashing import digest_tensor
 from seqviz.packers.token_rows.rows import TokenRows
@@ -39,11 +40,12 @@ def pack(spec: Schema, context: Context) -> TokenRowsBatch:
             ids(row.tamper.answer, f"{place}.tamper.answer") if row.tamper.answer else answer,
         ))  # fmt: skip
         _require_like_intent(row, spec.samples[0], place)
-    for pairs in (written, current):
+    corrected = [text.token_ids(context.tokenizer) if (text := row.corrected_prompt) else None for row in spec.samples]
+    answered = [(() if own is None else own, answer) for own, (_, answer) in zip(corrected, current, strict=True)]
+    for pairs in (written, current, answered):
         size = sum(row.repeat * (len(a) + len(b)) for row, (a, b) in zip(spec.samples, pairs, strict=True))
         limits.require_within(size, limits.TOKENS, "tokens", "Use fewer or shorter rows, or a lower `repeat`.")
 
-    corrected = [text.token_ids(context.tokenizer) if (text := row.corrected_prompt) else None for row in spec.samples]
     shown = corrected if spec.options.use_corrected_prompts else [None] * len(corrected)
     layout = rows_layout([
         Example(prompt if other is None else other, answer, row.repeat)
@@ -73,16 +75,19 @@ def _require_like_intent(row: RowSpec, first: RowSpec, place: str) -> None:
 def _hashed(spec: Schema, written: Sequence[Pair], current: Sequence[Pair]) -> Hashed:
     """Each distinct row is hashed once, however often it repeats."""
     rows = _distinct_rows(spec, written)
-    arrays = format.arrays_of(rows)
+    arrays = stored.arrays_of(rows)
     repeats = ints([row.repeat for row in spec.samples])
-    digests = np.repeat(format.row_digests(arrays, 0, len(rows)), repeats, axis=0)
+    digests = np.repeat(stored.row_digests(arrays, 0, len(rows)), repeats, axis=0)
     now = rows if written == current else TokenRows.from_pairs(current)
     arrays["prompt_lengths"] = now.prompt_lengths.numpy()
-    fields = {name: np.repeat(arrays[name], repeats, axis=0) for name in format.PER_ROW if name in arrays}
+    fields: dict[str, Any] = {
+        name: np.repeat(arrays[name], repeats, axis=0) for name in stored.PER_ROW if name in arrays
+    }
     each = np.split(now.token_ids.numpy(), now.row_offsets[1:-1].tolist())
     fields["token_ids"] = np.concatenate([np.tile(row, times) for row, times in zip(each, repeats, strict=True)])
     fields["row_offsets"] = offsets(np.repeat(now.row_offsets.diff().numpy(), repeats))
-    return Hashed(replace(rows, **{name: torch.from_numpy(array) for name, array in fields.items()}), digests)  # type: ignore[arg-type]
+    fields = {name: torch.from_numpy(array) for name, array in fields.items()}
+    return Hashed(replace(rows, **fields), digests)
 
 
 def _distinct_rows(spec: Schema, pairs: Sequence[Pair]) -> TokenRows:

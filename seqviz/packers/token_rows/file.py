@@ -13,10 +13,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from seqviz.errors import SeqvizError, at
-from seqviz.packers.token_rows import format
-from seqviz.packers.token_rows.format import AGAIN, Arrays
+from seqviz.packers.token_rows import stored
 from seqviz.packers.token_rows.rows import TokenRows
 from seqviz.packers.token_rows.rules import is_count, require
+from seqviz.packers.token_rows.stored import AGAIN, Arrays
 from seqviz.saving import replacing
 
 _ROWS_AT_ONCE = 65_536
@@ -59,7 +59,7 @@ class TokenRowFile:
             widths = np.diff(arrays["row_offsets"][first : last + 1].clip(0, self.token_count)).clip(0)
             problem = f"{self.name}: the offsets of rows {first:,} to {last - 1:,} are scrambled. {AGAIN}"
             require(widths.sum() <= 4 * self.token_count, "altered", problem)
-            differs = format.row_digests(arrays, first, last) != arrays["row_sha256"][first:last]
+            differs = stored.row_digests(arrays, first, last) != arrays["row_sha256"][first:last]
             changed += (first + np.flatnonzero(differs.any(axis=1))).tolist()
         return changed
 
@@ -91,14 +91,14 @@ def readable(file: TokenRowFile) -> Arrays:
 def require_same_table(file: TokenRowFile) -> None:
     arrays = readable(file)
     problem = f"{file.name}: rows were reordered, or replaced along with their digests. {AGAIN}"
-    require(np.array_equal(format.table_digest(arrays), arrays["table_sha256"]), "altered", problem)
+    require(np.array_equal(stored.table_digest(arrays), arrays["table_sha256"]), "altered", problem)
 
 
 def unverified_rows(file: TokenRowFile, start: int, stop: int) -> tuple[TokenRows, NDArray[np.uint8]]:
     """Copies of the rows as they are now, and of their digests as they were written."""
     arrays = readable(file)
     edges = arrays["row_offsets"][start : stop + 1]
-    fields: dict[str, Any] = {name: arrays[name][start:stop] for name in format.PER_ROW if name in arrays}
+    fields: dict[str, Any] = {name: arrays[name][start:stop] for name in stored.PER_ROW if name in arrays}
     fields |= {
         "token_ids": arrays["token_ids"][edges[0] : edges[-1]],
         "row_offsets": edges - edges[0],
@@ -114,11 +114,11 @@ def unverified_rows(file: TokenRowFile, start: int, stop: int) -> tuple[TokenRow
 
 def save_rows(rows: TokenRows, path: str | os.PathLike[str]) -> None:
     """Write a token-row file. A failure leaves whatever was at `path` as it was."""
-    arrays = format.stored_arrays(rows)
+    arrays = stored.all_arrays(rows)
     with replacing(path) as temporary:
         mode = temporary.stat().st_mode
         try:
-            save_file(arrays, temporary, format.METADATA)
+            save_file(arrays, temporary, stored.METADATA)
         except SafetensorError as error:
             raise OSError(0, str(error)) from None
         # The library may put a file of its own in the temporary one's place, readable only by its owner.
@@ -142,4 +142,4 @@ def open_rows(path: str | os.PathLike[str]) -> TokenRowFile:
 
 def rows_in(name: str, content: bytes | mmap) -> TokenRowFile:
     with at(name):
-        return TokenRowFile(name, format.mapped_arrays(content), content if isinstance(content, mmap) else None)
+        return TokenRowFile(name, stored.mapped_arrays(content), content if isinstance(content, mmap) else None)

@@ -68,7 +68,7 @@ def arrays_of(rows: TokenRows) -> dict[str, NDArray[Any]]:
     return arrays | {"global_cursor_start": np.array([rows.global_cursor_start], dtype=np.int64)}
 
 
-def stored_arrays(rows: TokenRows, row_sha256: NDArray[np.uint8] | None = None) -> dict[str, NDArray[Any]]:
+def all_arrays(rows: TokenRows, row_sha256: NDArray[np.uint8] | None = None) -> dict[str, NDArray[Any]]:
     """All that a file holds. Rows that were hashed earlier bring their digests, so that no change is hidden."""
     arrays = arrays_of(rows)
     arrays["row_sha256"] = row_digests(arrays, 0, len(rows)) if row_sha256 is None else row_sha256
