@@ -23,7 +23,8 @@ def test_the_context_form_changes_the_findings(app):
     app.open("Doctor", sample="faults/use-cache-leak")
     expect(app.main.get_by_text("leak across samples")).to_be_visible()
     app.main.get_by_text("Context: what no tensor says").click()
-    app.choose("use_cache", "false")
+    app.settle().main.get_by_role("button", name="Check again").scroll_into_view_if_needed()
+    app.settle().choose("use_cache", "false")
     app.main.get_by_role("button", name="Check again").click()
     expect(app.main.get_by_text("No findings.")).to_be_visible()
 
@@ -41,5 +42,5 @@ def test_a_dump_is_held_against_a_config(app, tmp_path):
     seqviz.save(make.changed(seqviz.pack(config).tensors(), "position_ids", (1, 20), 9), tmp_path / "mine.json")
     app.open(sample=config.stem).upload(tmp_path / "mine.json").go("Doctor")
     app.main.get_by_text("Compare with our packer").click()
-    app.choose("An open config", seqviz.pack(config).name)
+    app.settle().choose("An open config", seqviz.pack(config).name)
     expect(app.main.get_by_text("height position first differs at token 20")).to_be_visible()

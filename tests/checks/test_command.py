@@ -91,7 +91,7 @@ def test_the_first_difference_is_named_in_its_row(tmp_path):
 
 
 def test_checking_a_json_dump_does_not_load_torch():
-    code = f"import sys, seqviz; assert seqviz.check({str(SAMPLES / 'faults/double-bos.json')!r}); print('torch' in sys.modules)"
+    code = "import sys, seqviz; assert seqviz.check('samples/faults/double-bos.json'); print('torch' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=SAMPLES.parent).stdout
         == "False\n"

@@ -53,13 +53,28 @@ FAULTS = [
     ("cross-document-leak", mask(MEGATRON_MASKED, 6, 1, to=False), 1, [6]),
     ("cross-document-leak", make.by_positions([[10], [4, 6]]) | {"attention_mask": ONES[:, :10]}, 1, [4, 9]),
     ("cross-document-leak", told(make.by_positions([[10], [4, 6]]), use_cache=True), 1, [4, 9]),
-    ("cross-document-leak", without(offsets(0, 5, 9, 12, 14, 24, 28), "seq_idx") | {"max_length_q": 10, "max_length_k": 10}, 1, [4]),
+    (
+        "cross-document-leak",
+        without(offsets(0, 5, 9, 12, 14, 24, 28), "seq_idx") | {"max_length_q": 10, "max_length_k": 10},
+        1,
+        [4],
+    ),
     ("cross-document-leak", without(BAGEL, "sample_lens") | {"sample_lens": [28, 3]}, 0, [13, 27]),
     ("positions-not-reset", changed(PACKED, "position_ids", at(1, 4, 10), range(4, 10)), 1, [4]),
-    ("positions-not-reset", changed(without(PACKED, *OFFSETS), "position_ids", at(1, 0), range(14)), 1, [4]),
+    ("positions-not-reset", changed(without(PACKED, *OFFSETS, "context"), "position_ids", 1, range(14)), 1, [4]),
     ("positions-not-reset", changed(MEGATRON, "position_ids", 1, range(14)), 1, [4]),
-    ("positions-not-reset", changed(BAGEL, "packed_position_ids", slice(13, None), BAGEL["packed_position_ids"][13:] + 8), 0, [13]),
-    ("positions-not-reset", changed(COSMOS, "position_ids", (..., slice(16, None)), COSMOS["position_ids"][:, 16:] + 7), 0, [16]),
+    (
+        "positions-not-reset",
+        changed(BAGEL, "packed_position_ids", slice(13, None), BAGEL["packed_position_ids"][13:] + 8),
+        0,
+        [13],
+    ),
+    (
+        "positions-not-reset",
+        changed(COSMOS, "position_ids", (..., slice(16, None)), COSMOS["position_ids"][:, 16:] + 7),
+        0,
+        [16],
+    ),
     ("label-crosses-boundary", changed(PACKED, "labels", (1, 4), BOS), 1, [4]),
     ("label-crosses-boundary", renamed(changed(PLAIN, "labels", (1, 4), BOS), labels="label_ids"), 1, [4]),
     ("label-crosses-boundary", changed(MEGATRON, "loss_mask", (1, 3), 1), 1, [3, 4]),
@@ -75,7 +90,12 @@ FAULTS = [
     ("cu-seqlens-disagree", changed(PACKED, "seq_idx", (1, 4), 4), 1, [4, 5]),
     ("cu-seqlens-disagree", changed(PACKED, "cu_seq_lens_k", 5, 19), 1, [4, 5]),
     ("max-seqlen-too-small", PACKED | {"max_length_k": 5}, 1, [9]),
-    ("max-seqlen-too-small", renamed(PACKED | {"max_length_q": 5}, cu_seq_lens_q="cu_seqlens", max_length_q="max_seqlen"), 1, [9]),
+    (
+        "max-seqlen-too-small",
+        renamed(PACKED | {"max_length_q": 5}, cu_seq_lens_q="cu_seqlens", max_length_q="max_seqlen"),
+        1,
+        [9],
+    ),
     ("max-seqlen-too-small", changed(MEGATRON, "max_seqlen", 1, 6), 1, [10, 13]),
     ("padding-as-many-documents", without(offsets(0, 5, 9, 12, 14, 18, 24, 25, 26, 27, 28), "seq_idx"), 1, [10, 13]),
     ("padding-as-many-documents", changed(PACKED, "seq_idx", at(1, 10), range(6, 10)), 1, [10, 13]),
@@ -87,7 +107,12 @@ FAULTS = [
     ("fully-masked-rows", mask(MASKED | {"attention_mask": make.additive(KEEPS, torch.bfloat16)}, 5, to=-1e4), 1, [5]),
     ("fully-masked-rows", mask(MEGATRON_MASKED, 12, to=True), 1, [12]),
     ("float-mask-not-additive", mask(MASKED | {"attention_mask": make.additive(KEEPS)}, to=KEEPS[1, 0]), 1, [0, 13]),
-    ("float-mask-not-additive", make.by_positions([[6]]) | {"attention_mask": torch.ones(6, 6).tril()[None].half()}, 0, [0]),
+    (
+        "float-mask-not-additive",
+        make.by_positions([[6]]) | {"attention_mask": torch.ones(6, 6).tril()[None].half()},
+        0,
+        [0],
+    ),
     ("mask-inverted", mask(MASKED, to=~KEEPS[1, 0]), 1, [0]),
     ("mask-inverted", mask(MEGATRON_MASKED, to=KEEPS[1, 0]), 1, [0]),
     ("mask-inverted", changed(RIGHT, "attention_mask", 1, 1 - RIGHT["attention_mask"][1]), 1, [0, 4]),
@@ -97,12 +122,22 @@ FAULTS = [
     ("attention-to-future", BAGEL | {"attn_modes": [*BAGEL["attn_modes"][:5], "full", "causal"]}, 0, [24]),
     ("all-labels-ignored", changed(RIGHT, "labels", at(1, 1), -100), 1, [0, 7]),
     ("all-labels-ignored", changed(MEGATRON, "loss_mask", 1, 0), 1, [0, 13]),
-    ("all-labels-ignored", without(RIGHT, "labels") | {"completion_mask": torch.tensor([[0] * 6 + [1] * 2, [0] * 8])}, 1, [0]),
+    (
+        "all-labels-ignored",
+        without(RIGHT, "labels") | {"completion_mask": torch.tensor([[0] * 6 + [1] * 2, [0] * 8])},
+        1,
+        [0],
+    ),
     ("all-labels-ignored", BAGEL | {"ce_loss_indexes": [], "packed_label_ids": []}, 0, [0]),
     ("eos-masked-as-pad", changed(SHARED, "labels", (1, 4), -100), 1, [4]),
     ("eos-masked-as-pad", without(changed(SHARED, "labels", (1, 4), -100), "attention_mask", "position_ids"), 1, [4]),
     ("eos-masked-as-pad", changed(make.padded([8, 5], "left", EOS), "labels", (1, 7), -100), 1, [7]),
-    ("eos-masked-as-pad", told(changed(make.megatron([[8], [4, 4]]), "loss_mask", (1, 2), 0), pad_token_id=EOS), 1, [3]),
+    (
+        "eos-masked-as-pad",
+        told(changed(make.megatron([[8], [4, 4]]), "loss_mask", (1, 2), 0), pad_token_id=EOS),
+        1,
+        [3],
+    ),
     ("padding-has-loss", RIGHT | {"labels": RIGHT["input_ids"]}, 1, [5, 7]),
     ("double-bos", changed(without(PLAIN, "labels"), "input_ids", (1, 5), BOS), 1, [5]),
     ("double-bos", changed(without(LEFT, "labels"), "input_ids", (1, 4), BOS), 1, [4]),
@@ -116,11 +151,21 @@ FAULTS = [
     ("low-precision-positions", changed(cast(LONG, torch.bfloat16), "position_ids", at(0, 4), 4), 1, [257]),
     ("low-precision-positions", changed(cast(LONG, torch.float16), "position_ids", at(0, 4), 4), 1, [2049]),
     ("low-precision-positions", cast(cast(LONG, torch.bfloat16), torch.int64), 1, [257]),
-    ("low-precision-positions", cast(COSMOS | {"position_ids": COSMOS["position_ids"] + 1024 * (COSMOS["position_ids"] > 3)}, torch.bfloat16), 0, [8]),
+    (
+        "low-precision-positions",
+        cast(COSMOS | {"position_ids": COSMOS["position_ids"] + 1024 * (COSMOS["position_ids"] > 3)}, torch.bfloat16),
+        0,
+        [12],
+    ),
     ("mrope-missing-text-row", QWEN | {"position_ids": QWEN["position_ids"][1:]}, 1, [11]),
     ("mrope-missing-text-row", QWEN | {"position_ids": QWEN["position_ids"][1:].transpose(0, 1)}, 1, [11]),
     ("mrope-flat-positions", changed(QWEN, "position_ids", (slice(None), 1), QWEN["position_ids"][0, 1]), 1, [2, 13]),
-    ("mrope-flat-positions", without(make.qwen([[(2, 2, 2)]]), "context") | {"position_ids": torch.arange(13)[None]}, 0, [2]),
+    (
+        "mrope-flat-positions",
+        without(make.qwen([[(2, 2, 2)]]), "context") | {"position_ids": torch.arange(13)[None]},
+        0,
+        [2],
+    ),
     ("mrope-flat-positions", COSMOS | {"position_ids": torch.arange(16).repeat(2)}, 0, [5]),
     ("video-time-truncated", qwen_video_time([2, 2, 2, 2, 4, 4]), 1, [15, 16]),
     ("image-token-count-mismatch", changed(QWEN, "image_grid_thw", (1, 2), 8), 1, [2, 7]),
@@ -143,7 +188,7 @@ FAULTS = [
     ("value-count-mismatch", COSMOS | {"vision.timesteps": torch.ones(3)}, 0, [8]),
     ("loss-on-wrong-tokens", changed(COSMOS, "vision.mse_loss_indexes", 0, 4), 0, [4, 8]),
     ("over-budget", told(BAGEL, max_num_tokens=26), 0, [26, 27]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("rule", "batch", "row", "tokens"), FAULTS, ids=[f"{n}-{f[0]}" for n, f in enumerate(FAULTS)])
@@ -174,9 +219,13 @@ def test_every_rule_is_planted_above_and_documented():
         (told(QWEN, tokens_per_second=None), "video-time-truncated", ("tokens_per_second",)),
         (told(QWEN, spatial_merge_size=None), "image-token-count-mismatch", ("spatial_merge_size",)),
         (without(HIGGS, "context"), "audio-eos-inside-frames", ("audio_stream_bos_id", "audio_stream_eos_id")),
-        (PACKED | dict.fromkeys(OFFSETS, PACKED["cu_seq_lens_q"].tolist()), "cu-seqlens-not-int32", ("dtypes.cu_seq_lens_q", "dtypes.cu_seq_lens_k")),
+        (
+            PACKED | dict.fromkeys(OFFSETS, PACKED["cu_seq_lens_q"].tolist()),
+            "cu-seqlens-not-int32",
+            ("dtypes.cu_seq_lens_q", "dtypes.cu_seq_lens_k"),
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_check_that_lacks_a_fact_is_listed(batch, rule, needs):
     findings = seqviz.check(batch)
     assert findings == []

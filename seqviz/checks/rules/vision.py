@@ -61,9 +61,11 @@ def mrope_flat_positions(case: Case) -> Iterator[Hit]:
     for stream in streams:
         own, item = values[:, stream.indexes], stream.places[0]
         shaped = np.bincount(item, (own != own[0]).any(axis=0)) > 0
+        counting = np.bincount(item, own[0] != values[0, stream.firsts]) > 0
         # With one row, Cosmos gives all of a clip one position on purpose.
-        moving = np.bincount(item, own[0] != values[0, stream.firsts]) > 0
-        flat[stream.indexes] = (~shaped & (moving if convention == "cosmos" else stream.sizes[: len(shaped)] > 1))[item]
+        if len(values) == 1 and convention != "cosmos":
+            counting |= np.bincount(item) > 1
+        flat[stream.indexes] = (~shaped & counting)[item]
     yield Hit(
         flat,
         lambda at: (

@@ -90,7 +90,8 @@ def _keeps(reading: Reading, values: Array, additive: bool) -> Bools:
 
 
 def _key_mask(reading: Reading, values: Array, row_edges: Ints, ids: Ints | None) -> KeyMask:
-    kept = _keeps(reading, values, float(values.min()) <= BLOCKS_AT)
+    extended = values.dtype.kind == "f" and reading["attention_mask"].values.ndim == 4
+    kept = _keeps(reading, values, extended or float(values.min()) <= BLOCKS_AT)
     numbers = None
     if values.max() > 1 and values.min() >= 0:
         reading.note("attention_mask", "numbers the documents; 0 is padding")
@@ -145,6 +146,8 @@ def _full_mask(reading: Reading, values: Array, rows: int, ids: Ints | None) -> 
     pad = reading.facts.pad_token_id
     if ids is not None:
         repeated = (np.roll(alone, 1) & (np.roll(ids, 1) == ids)) | (np.roll(alone, -1) & (np.roll(ids, -1) == ids))
+        # Without the pad's id, a lone token counts as padding only beside its like, or at the start of a row.
+        repeated[::width] = True
         hidden = hidden | (alone & (repeated if pad is None else ids == pad))
     return FullMask(each_row(allowed), each_row(keyless).ravel(), each_row(inverted), each_row(not_additive), hidden)
 

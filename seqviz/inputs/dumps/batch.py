@@ -199,6 +199,8 @@ def _cosmos_runtime(reading: Reading, tape: Tape, layout: Layout) -> tuple[Runti
     vision = [stream for stream in tape.streams if stream.kind is IMAGE]
     if reading.convention != "cosmos" or tape.reach or tape.full_mask or not all(has_grids(tape, s) for s in vision):
         return None, ()
+    if any(reading[role].whole.sum() != tape.length for role in ("sample_lens", "split_lens") if role in reading):
+        return None, ()
     facts, slots = reading.facts, max(0, reading.number("num_action_tokens_per_supertoken") or 0)
     shapes = vision[0].shapes.tolist() if vision and vision[0].shapes is not None else []
     media = Media(
