@@ -66,14 +66,10 @@ def context_form(batch: Batch, findings: Findings) -> None:
                 column.text_input(label, value, key=key)
         st.form_submit_button("Check again", type="primary", on_click=submitted)
 
-    upload = f"context-file-{space.revision}"
+    def take(files: list[File]) -> None:
+        add_context(batch, {name: value for file in files for name, value in stated(context_in(file)).items()})
 
-    def uploaded() -> None:
-        if file := st.session_state[upload]:
-            with space.trying():
-                add_context(batch, stated(context_in(File(file.name, file.getvalue()))))
-
-    st.file_uploader("Or take them from a file, such as the model's config.json", key=upload, on_change=uploaded)
+    widgets.uploader("Or take them from a file, such as the model's config.json", "context", take)
 
 
 def _spelt(facts: Facts, name: str) -> str:
@@ -86,23 +82,22 @@ def _spelt(facts: Facts, name: str) -> str:
 def against_picker(batch: DumpBatch) -> None:
     space = workspace()
     names = [name for name, each in space.batches.items() if not isinstance(each, DumpBatch)]
-    key, upload = f"against-{space.revision}", f"against-file-{space.revision}-{space.jumps}"
+    key = f"against-{space.revision}"
 
     def pick(name: str | None) -> None:
         space.choices = {"against": name} if name else {}
-        space.jumps += 1
 
-    def uploaded() -> None:
-        if file := st.session_state[upload]:
-            with space.trying():
-                config = open_file(File(file.name, file.getvalue()), space.context)
-                differences(batch, config)
-                space.keep(config)
-                pick(config.name)
+    def take(files: list[File]) -> None:
+        for file in files:
+            config = open_file(file, space.context)
+            # A file that cannot be compared is refused before it is kept.
+            differences(batch, config)
+            space.keep(config)
+            pick(config.name)
 
     st.session_state[key] = chosen if (chosen := space.choices.get("against")) in names else None
     st.selectbox("An open config", names, key=key, on_change=lambda: pick(st.session_state[key]))
-    st.file_uploader("Or drop in the config", key=upload, on_change=uploaded)
+    widgets.uploader("Or drop in the config", "against", take)
 
 
 def against_findings(batch: Batch) -> list[Finding] | None:

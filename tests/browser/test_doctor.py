@@ -40,7 +40,7 @@ def test_the_convention_can_be_corrected(app):
 def test_a_dump_is_held_against_a_config(app, tmp_path):
     config = SAMPLES / "tiny-video-with-actions.yaml"
     seqviz.save(make.changed(seqviz.pack(config).tensors(), "position_ids", (1, 20), 9), tmp_path / "mine.json")
-    app.open(sample=config.stem).upload(tmp_path / "mine.json").go("Doctor")
+    app.open(sample="tiny-noise-mask").upload(tmp_path / "mine.json").go("Doctor")
     app.main.get_by_text("Compare with our packer").click()
-    app.settle().choose("An open config", seqviz.pack(config).name)
+    app.settle().upload(config)
     expect(app.main.get_by_text("height position first differs at token 20")).to_be_visible()

@@ -103,6 +103,32 @@ FAULTS = [
     ("padding-as-many-documents", changed(MEGATRON, "cu_seqlens", at(1, 2, 6), range(10, 14)), 1, [10, 13]),
     ("left-pad-positions", told(changed(LEFT, "position_ids", 1, range(8)), position_embedding="absolute"), 1, [3]),
     ("left-pad-positions", told(without(LEFT, "position_ids"), position_embedding="absolute"), 1, [3]),
+    (
+        "left-pad-positions",
+        told(without(make.padded([5, 4], "left"), "attention_mask", "position_ids"), position_embedding="absolute"),
+        1,
+        [1],
+    ),
+    (
+        "cross-document-leak",
+        told(
+            renamed(make.by_positions([[10], [4, 6]]), input_ids="tokens"),
+            label_convention="shifted-by-model",
+            use_cache=True,
+        ),
+        1,
+        [4],
+    ),
+    (
+        "context-parallel-indivisible",
+        told(
+            renamed(make.megatron([[4, 8], [6, 6]]), tokens="input_ids", cu_seqlens="cu_seq_lens_q"),
+            cp_size=2,
+            label_convention="pre-shifted",
+        ),
+        1,
+        [0],
+    ),
     ("fully-masked-rows", mask(MASKED, slice(10, None), to=False), 1, [10, 13]),
     ("fully-masked-rows", mask(MASKED | {"attention_mask": make.additive(KEEPS, torch.bfloat16)}, 5, to=-1e4), 1, [5]),
     ("fully-masked-rows", mask(MEGATRON_MASKED, 12, to=True), 1, [12]),

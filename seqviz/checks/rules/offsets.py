@@ -174,7 +174,8 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
 @rule("context-parallel-indivisible", topic="layout", unless=BROKEN_OFFSETS)
 def context_parallel_indivisible(case: Case) -> Iterator[Hit]:
     tape = case.tape
-    if case.reading.convention != "megatron":
+    is_like_megatron = case.facts.cp_size and case.facts.label_convention == "pre-shifted" and tape.offsets
+    if case.reading.convention != "megatron" and not is_like_megatron:
         return
     (ranks,) = case.need("cp_size")
     start, length = _segments(tape) if tape.offsets else (tape.row_edges[:-1], np.diff(tape.row_edges))

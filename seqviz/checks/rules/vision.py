@@ -112,7 +112,8 @@ def _times(step: Ints, seconds: Array, item: Ints, rate: float) -> Array:
     as_written = seconds.astype(np.float32).astype(str).astype(np.float64)
     products = []
     for each in (seconds.astype(np.float32), seconds.astype(np.float64), as_written):
-        steps, own = step.astype(each.dtype), each[item]
+        steps: Array = step.astype(each.dtype)
+        own = each[item]
         products += [steps * own * rate, steps * (own * rate)]
     return np.trunc(products)
 

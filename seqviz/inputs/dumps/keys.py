@@ -169,7 +169,8 @@ def _convention(dump: Dump, facts: Facts) -> Convention:
         return "cosmos" if "text_indexes" in packed or _roles(dump, facts, _COSMOS) else "splits"
     if _roles(dump, facts, _AUDIO).keys() & {"audio_out_ids", "audio_in_ids"}:
         return "higgs-audio"
-    if "megatron" in said or "nemo" in facts.framework or (not facts.framework and _is_megatron(rows, names)):
+    unsaid = not facts.framework and facts.label_convention != "shifted-by-model"
+    if "megatron" in said or "nemo" in facts.framework or (unsaid and _is_megatron(rows, names)):
         return "megatron"
     three_rows = "position_ids" in rows and rows["position_ids"].values.ndim == 3
     if three_rows or rows.keys() & {"image_grid_thw", "video_grid_thw"} or is_qwen_vl(facts):

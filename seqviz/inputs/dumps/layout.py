@@ -37,12 +37,13 @@ def split_table(tape: Tape, opens: Bools) -> tuple[Ints, Ints]:
     """Lengths and modes of splits that are cut at `opens`. Empty splits stay."""
     if tape.splits is None:
         start = changes(np.cumsum(opens), tape.padding)
-        return ints(np.diff(start, append=tape.length)), np.where(tape.padding[start], Mode.PADDING, Mode.CAUSAL)
+        return np.diff(start, append=tape.length), np.where(tape.padding[start], Mode.PADDING, Mode.CAUSAL)
     lens, modes = tape.splits
     start = offsets(lens)[:-1]
     cuts = np.setdiff1d(np.flatnonzero(opens), start)
     split = locate(start, cuts)
-    return np.diff(np.insert(start, split + 1, cuts), append=tape.length), np.insert(modes, split + 1, modes[split])
+    start = ints(np.insert(start, split + 1, cuts))
+    return np.diff(start, append=tape.length), np.insert(modes, split + 1, modes[split])
 
 
 def layout_of(tape: Tape) -> Layout:

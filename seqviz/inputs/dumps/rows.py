@@ -135,7 +135,12 @@ def _padding_by_id(reading: Reading, tape: Tape) -> Bools:
     # Where the ids are shared, a document's first such token is its EOS, and the last before its text is its BOS.
     start = start + (closing & ~tape.opens[start] & (facts.pad_token_id in facts.eos_token_id))
     stop = stop - (~closing & (facts.pad_token_id == facts.bos_token_id))
-    leading = row_start[np.minimum(start, tape.length - 1)] & ((stop - start > 1) | (facts.padding_side == "left"))
+    # One such id alone may be a word, unless a BOS of another id follows it.
+    before_bos = (np.append(tape.ids, 0)[stop] == facts.bos_token_id) & (
+        facts.pad_token_id not in (facts.bos_token_id, *facts.eos_token_id)
+    )
+    sure = (stop - start > 1) | before_bos | (facts.padding_side == "left")
+    leading = row_start[np.minimum(start, tape.length - 1)] & sure
     return covered(start[closing | leading], stop[closing | leading], tape.length)
 
 
