@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.harness import print_rows
 
-GROUPS = ("packing", "masks", "app", "planning")
+GROUPS = ("packing", "masks", "app", "planning", "token_rows", "limits")
 
 
 def main() -> None:

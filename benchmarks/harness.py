@@ -26,6 +26,12 @@ def best_seconds(function: Callable[[], object], repeats: int = 5) -> float:
     return min(times)
 
 
+def alternately(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> tuple[float, float]:
+    """The best time of each, taking turns so that a slow spell of the machine falls on both."""
+    times = [(best_seconds(ours), best_seconds(theirs)) for _ in range(rounds)]
+    return min(mine for mine, _ in times), min(other for _, other in times)
+
+
 def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
@@ -44,7 +50,7 @@ def print_rows(rows: Iterable[Row]) -> None:
     """As a Markdown table, row by row as each is measured."""
     print("| Work | Against | seqviz | Peer | Ratio | Goal | Result |\n|---|---|---|---|---|---|---|")
     for row in rows:
-        print("|", " | ".join([*astuple(row)[:-1], "met" if row.met else "**missed**"]), "|", flush=True)
+        print("|", " | ".join([*astuple(row)[:-1], row.goal and ("met" if row.met else "**missed**")]), "|", flush=True)
 
 
 def devices() -> list[str]:

@@ -1,12 +1,11 @@
-"""How soon a file past a limit is refused, and how long a very large one takes to open.
-
-Run with `python -m benchmarks.limits`.
-"""
+"""How soon a file past a limit is refused, and how long a very large one takes to open."""
 
 import json
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
+from benchmarks.harness import Row, duration
 from seqviz import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
@@ -22,18 +21,17 @@ def _seconds(text: str, *expected: type[Exception]) -> float:
     return time.process_time() - start
 
 
-def main() -> None:
+def run() -> Iterator[Row]:
     _seconds("samples: [{text: 1}]")
-    refusal, name = max((_seconds(text, SeqvizError), name) for name, (text, _) in PAST_A_LIMIT.items())
-    print(f"The slowest of {len(PAST_A_LIMIT)} refusals ({name}): {refusal:.2f} s")
+    refusal = max(_seconds(text, SeqvizError) for text, _ in PAST_A_LIMIT.values())
+    work = f"The slowest refusal of {len(PAST_A_LIMIT)} files, each past a limit"
+    yield Row(work, "", duration(refusal), "", "", "under 1 s", refusal < 1)
     clips = [{"text": 5 + n % 60, "vision": {"latent": [1 + n % 3, 12, 10 + n % 7], "fps": 24}} for n in range(100_000)]
     for name, text in {
-        "One clip 100,000 times": json.dumps({"preset": "cosmos3-nano", "samples": [clips[40] | {"repeat": 100_000}]}),
-        "100,000 clips in JSON": json.dumps({"preset": "cosmos3-nano", "samples": clips}),
-        "100,000 clips in YAML": "preset: cosmos3-nano\nsamples:\n" + "".join(f"- {clip}\n" for clip in clips),
+        "one clip with `repeat: 100000`": json.dumps(
+            {"preset": "cosmos3-nano", "samples": [clips[40] | {"repeat": 100_000}]}
+        ),
+        "100,000 listed clips from JSON": json.dumps({"preset": "cosmos3-nano", "samples": clips}),
+        "100,000 listed clips from YAML": "preset: cosmos3-nano\nsamples:\n" + "".join(f"- {clip}\n" for clip in clips),
     }.items():
-        print(f"{name}: {_seconds(text):.2f} s")
-
-
-if __name__ == "__main__":
-    main()
+        yield Row(f"Open {name}", "", duration(_seconds(text)), "", "", "", True)

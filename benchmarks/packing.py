@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.harness import Row, best_seconds, devices, faster, finished, within
+from benchmarks.harness import Row, alternately, devices, faster, finished, within
 from seqviz import cosmos
 
 _SPECIAL = {"eos_token_id": 151645, "start_of_generation": 151652, "end_of_generation": 151653}
@@ -18,15 +18,18 @@ def run() -> Iterator[Row]:
         clips = _inputs(24, (48, 45, 80), 120, device)
         pack = partial(_pack, clips, device)
         fill = partial(_fill, _tensors(pack()))
-        ours, theirs = (best_seconds(finished(each, device), 30) for each in (pack, fill))
-        yield within(
-            f"Pack 24 clips of 720p (1M tokens), {device}", "Filling arrays of the output's size", ours, theirs, 3
-        )
+        # Packing runs on one thread, as in a data-loader worker, so its peer gets one too.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        ours, theirs = alternately(finished(pack, device), finished(fill, device), rounds=20)
+        torch.set_num_threads(threads)
+        peer = "Filling arrays of the output's size, on one thread"
+        yield within(f"Pack 24 clips of 720p (1M tokens), {device}", peer, ours, theirs, 3)
 
     images = _inputs(512, (1, 32, 32), 32, "cpu")
     for mine, plain in zip(_tensors(_pack(images, "cpu")), _token_by_token(*images), strict=True):
         assert torch.equal(mine, plain)
-    ours, theirs = best_seconds(lambda: _pack(images, "cpu"), 15), best_seconds(lambda: _token_by_token(*images))
+    ours, theirs = alternately(lambda: _pack(images, "cpu"), lambda: _token_by_token(*images), rounds=3)
     yield faster("Pack 512 images of 256 tokens", "A plain token-by-token packer", ours, theirs, 5)
 
 

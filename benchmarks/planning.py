@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from benchmarks.harness import Row, best_seconds, faster, print_rows, within
+from benchmarks.harness import Row, best_seconds, faster, within
 from seqviz.planning import plan
 from seqviz.resources import SAMPLES_FOLDER
 from seqviz.runs import Ints, offsets
@@ -123,7 +123,3 @@ def _balanced() -> list[Row]:
             ratio <= 1.01,
         ),
     ]
-
-
-if __name__ == "__main__":
-    print_rows(run())

@@ -1,4 +1,4 @@
-"""Vectorised arithmetic on half-open runs of integers."""
+"""Vectorised arithmetic that every layer uses, mostly on half-open runs of integers."""
 
 from typing import Any
 
@@ -58,3 +58,12 @@ def covered(starts: Ints, stops: Ints, size: int) -> Bools:
 def pixel_edges(start: int, stop: int, pixels: int) -> Ints:
     """The first token of each pixel, then `stop`. Edges repeat when there are more pixels than tokens."""
     return start + np.arange(pixels + 1) * (stop - start) // pixels
+
+
+def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """As the values would be after a cast to this floating dtype."""
+    with np.errstate(all="ignore"):
+        if dtype != "bfloat16":
+            return values.astype(dtype)
+        bits = values.astype(np.float32).view(np.uint32)
+        return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype(np.uint32).view(np.float32)

@@ -13,14 +13,14 @@ from seqviz.checks.rule import LackingError, by_row, findings_of
 from seqviz.checks.rules import RULES
 from seqviz.config.config import Config
 from seqviz.errors import SeqvizError, at
-from seqviz.inputs.dumps.batch import dump_batch, dump_of_batch, reading_of
+from seqviz.inputs.dumps.batch import dump_batch, dump_of_batch, reading_of, tensor_file
 from seqviz.inputs.dumps.fields import VERSION_KEY, dump_of
 from seqviz.inputs.dumps.readers import read_dump
 from seqviz.inputs.dumps.writing import write_dump
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import PathLike, open_file, pack
 from seqviz.packers.batch import Batch, Context
-from seqviz.saving import replacing, safetensors_bytes
+from seqviz.saving import replacing
 
 Given = Mapping[str, Any] | PathLike | None
 
@@ -40,10 +40,10 @@ def save(batch: Any, path: PathLike, context: Given = None) -> None:
 
     The suffix picks the format: `.pt`, `.npz` or `.json`; anything else is safetensors.
     """
-    if isinstance(batch, Batch) and VERSION_KEY not in (metadata := batch.metadata()):
+    if isinstance(batch, Batch) and VERSION_KEY not in batch.metadata():
         # Token rows have a file format of their own, which the app opens too.
         with replacing(path) as temporary:
-            temporary.write_bytes(safetensors_bytes(batch.tensors(), metadata))
+            temporary.write_bytes(tensor_file(batch))
         return
     dump = dump_of_batch(batch) if isinstance(batch, Batch) else dump_of(batch)
     with at(dump.name):

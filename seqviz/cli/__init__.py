@@ -3,7 +3,6 @@
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -21,10 +20,8 @@ def main(arguments: list[str] | None = None) -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    program.callback()(lambda: None)  # TEMPORARY
     for name in COMMANDS:
-        if find_spec(f"seqviz.cli.{name}"):  # TEMPORARY
-            program.command(name)(import_module(f"seqviz.cli.{name}").run)
+        program.command(name)(import_module(f"seqviz.cli.{name}").run)
     try:
         program(arguments, prog_name="seqviz")
     except SeqvizError as error:

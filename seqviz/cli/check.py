@@ -30,6 +30,7 @@ def run(
     batch = batch_of(file, facts, make_context(tokenizer=tokenizer))
     if facts and isinstance(batch, DumpBatch):
         batch = batch.corrected(facts)
+    batch.verified_digest()
     findings = examine(batch, facts)
     different = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
     findings = Findings([*(each.finding() for each in different), *findings], findings.not_run)

@@ -7,13 +7,14 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, print_table, say
+from seqviz.inputs.dumps.batch import tensor_file
 from seqviz.inputs.importers.explaining import by_source, origin_lines, origin_notes
 from seqviz.inputs.importers.rows import read_numbers
 from seqviz.inputs.opening import pack
 from seqviz.layout.naming import counted, percent
 from seqviz.layout.summary import sample_table
 from seqviz.packers.batch import Batch
-from seqviz.saving import replacing, safetensors_bytes
+from seqviz.saving import replacing
 
 _MOST_ROWS = 40
 
@@ -33,7 +34,7 @@ def run(
     batch = pack(file, device, variant=variant, tokenizer=tokenizer, model=model, rows=numbers)
     if output:
         with replacing(output) as temporary:
-            temporary.write_bytes(safetensors_bytes(batch.tensors(), batch.metadata()))
+            temporary.write_bytes(tensor_file(batch))
     if as_json:
         print_json(batch.to_dict())
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.naming import counted, describe, percent
 from seqviz.layout.rotary import AXES
 from seqviz.packers.batch import Batch
+from seqviz.packers.cosmos import CosmosBatch
 from seqviz.runs import Bools, Ints, ints, spread
+
+if TYPE_CHECKING:
+    import torch
 
 _PLACEMENT = ("clock", "offset", "step", "rate", "base_rate", "corner", "diagonal")
 _TOKENS_AT_ONCE = 1_000_000
@@ -53,7 +57,8 @@ class Comparison:
             "ids": _ids(self.matching),
             "runtime": _runtime(self.a, self.b),
         }
-        return tuple(Change(subject, sentence) for subject, sentences in found.items() for sentence in sentences)
+        changes = tuple(Change(subject, sentence) for subject, sentences in found.items() for sentence in sentences)
+        return changes or tuple(Change("outputs", sentence) for sentence in _other_outputs(self.a, self.b))
 
     @cached_property
     def settings(self) -> dict[str, tuple[Any, Any]]:
@@ -263,3 +268,22 @@ def _runtime(a: Batch, b: Batch) -> Iterator[str]:
     zeroed = [int(np.subtract(*batch.runtime.zeroed[::-1]).sum()) if batch.runtime else 0 for batch in (a, b)]
     if zeroed[0] != zeroed[1]:
         yield f"The values of {counted(zeroed[0], 'null-action key')} are zeroed in A, and of {zeroed[1]:,} in B."
+
+
+def _other_outputs(a: Batch, b: Batch) -> Iterator[str]:
+    """Some systems have outputs that no layout holds, such as flat 2D ids or audio codes."""
+    if a.verified_digest() != b.verified_digest():
+        yield "The parts that were laid out agree, but the files differ elsewhere."
+    elif type(a) is type(b) and type(a) not in (Batch, CosmosBatch):
+        ours, theirs = a.tensors(), b.tensors()
+        names = [
+            name
+            for name in ours | theirs
+            if name not in ours or name not in theirs or not _equal(ours[name], theirs[name])
+        ]
+        if names:
+            yield f"The layouts agree, but these outputs differ: {', '.join(names)}."
+
+
+def _equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and bool(a.cpu().isclose(b.cpu(), 0, 0, equal_nan=True).all())

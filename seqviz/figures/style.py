@@ -64,6 +64,7 @@ def base_layout(height: int) -> dict[str, Any]:
         "margin": {"l": 56, "r": 16, "t": 36, "b": 44},
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
+        "modebar": {"bgcolor": CLEAR, "color": LINE, "activecolor": SLATE},
         "font": {"family": FONT, "size": 13},
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
     }

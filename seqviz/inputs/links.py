@@ -68,7 +68,9 @@ def encode_batch(batch: Batch) -> str:
     config = batch.config
     if config is None:
         raise SeqvizError("A link holds a config, and this batch has none. Send its file or a report.")
-    if batch.context.attachments and any(name in json.dumps(config.data) for name in batch.context.attachments):
+    if batch.context.attachments and any(
+        name in json.dumps(config.data, ensure_ascii=False) for name in batch.context.attachments
+    ):
         raise SeqvizError("A link cannot hold this batch's sound files. Send them with the config, or send a report.")
     data: Any = config.data
     if tokenizer := batch.context.tokenizer:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from seqviz import limits
 from seqviz.config.config import Config
 from seqviz.config.json_reader import is_json_lines
 from seqviz.config.source import Source
@@ -62,8 +62,6 @@ def _content(file: File) -> _Content:
     if rows := read_json_lines(file):
         return rows
     for name in _FORMATS:
-        if find_spec(f"seqviz.inputs.{name}") is None:  # TEMPORARY
-            continue
         reader = import_module(f"seqviz.inputs.{name}")
         if reader.recognises(file):
             return partial(reader.open_file, file)
@@ -106,7 +104,7 @@ def open_files(files: Sequence[File], context: Context, current: Batch | None = 
                 context = replace(context, tokenizer=Tokenizer.from_json(file.name, file.read()))
                 continue
             if file.head[8:12] == b"WAVE" and b"\0" in file.head:
-                context = replace(context, attachments={**context.attachments, file.name: file.read()})
+                context = replace(context, attachments=_attached(context.attachments, file))
             contents[file] = _content(file)
     audio = [each.data for each in contents.values() if isinstance(each, Config) and each.layout == "audio"]
     attached = set(_files_named(audio)) & context.attachments.keys()
@@ -115,6 +113,14 @@ def open_files(files: Sequence[File], context: Context, current: Batch | None = 
     with _noting(problems):
         batches += _combined(wanted, context, current, problems)
     return Opened(tuple(batches), tuple(dict.fromkeys(problems)), context)
+
+
+def _attached(attachments: Mapping[str, bytes], file: File) -> dict[str, bytes]:
+    """With this file, and without the oldest ones if together they would pass the limit."""
+    kept = {name: data for name, data in attachments.items() if name != file.name} | {file.name: file.read()}
+    while sum(map(len, kept.values())) > limits.FILE_BYTES:
+        del kept[next(iter(kept))]
+    return kept
 
 
 @contextmanager

@@ -30,6 +30,10 @@ class Modality(Named):
     TOKENS = 5  # the input does not say what they are
     PADDING = 6
 
+    @property
+    def label(self) -> str:
+        return "ViT" if self is Modality.VIT else super().label
+
 
 class Mode(Named):
     CAUSAL = 0

@@ -22,7 +22,11 @@ def sample_table(layout: Layout, most: int) -> Columns:
 
     start = np.full(count, layout.length)
     np.minimum.at(start, table.sample[own], table.start[own])
-    columns: Columns = {"sample": list(range(count)), "start": start.tolist(), "tokens": total(True)}
+    columns: Columns = {
+        "sample": list(range(count)),
+        "start": np.minimum.accumulate(start[::-1])[::-1].tolist(),
+        "tokens": total(True),
+    }
     for modality in layout.modality_counts:
         if modality not in (Modality.PADDING, Modality.TOKENS):
             columns[modality.label] = total(table.modality == modality)

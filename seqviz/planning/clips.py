@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from seqviz.inputs.importers.sizes import WIDE, bucket
+from seqviz.inputs.importers.sizes import TIERS, WIDE, bucket
 from seqviz.packers.batch import Batch
 from seqviz.packers.cosmos import CosmosBatch, Schema
 from seqviz.packers.cosmos.batch import latent_shape
 from seqviz.packers.cosmos.packer import pack_samples
 from seqviz.packers.cosmos.samples import Sample, Stream
 from seqviz.planning.settings import DEFAULT_BUDGET, DEFAULT_PRESET, cosmos_spec
-
-_TIERS = (256, 480, 704, 720, 768)
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def longest_clips(batch: Batch, budget: int, caption: int = 0) -> list[LongestCl
         return pack_samples([sample], spec.options, spec.special_tokens).layout.length
 
     clips = []
-    for tier in _TIERS:
+    for tier in TIERS:
         size, frames, tokens = bucket(tier, WIDE), 0, 0
         if min(size) >= spec.model.spatial_compression and (first := price(1, *size)) <= budget:
             # Every latent frame after the first costs what the second does.

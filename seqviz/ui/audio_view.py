@@ -4,14 +4,12 @@ import pandas as pd
 import streamlit as st
 
 from seqviz.figures.audio import STREAMS_SHOWN, WAVEFORMS_SHOWN, audio_figure
-from seqviz.inputs.files import File
 from seqviz.layout.naming import percent
 from seqviz.packers.audio.batch import AudioBatch
 from seqviz.packers.audio.features import encoder_samples, feature_shape
 from seqviz.packers.audio.plan import Plan, Row
 from seqviz.packers.batch import Batch
-from seqviz.ui import widgets
-from seqviz.ui.picks import number_pick, window_pick
+from seqviz.ui import choices, widgets
 from seqviz.ui.shell import script_of
 from seqviz.ui.workspace import workspace
 
@@ -28,10 +26,10 @@ def audio_page(batch: Batch) -> None:
     plan, space = batch.plan, workspace()
     with st.container(horizontal=True, vertical_alignment="bottom"):
         widgets.show_figures(space.memo("audio-figures", lambda: _figures(plan)))
-        number = number_pick("Row", "batch-row", len(batch.layout.row_lens), width=125)
+        number = choices.number("Row", "batch-row", 0, len(batch.layout.row_lens) - 1, 0, width=125)
         row = plan.row(number)
-        waveform = window_pick("First waveform", "waveform", len(row.encoded_clips), WAVEFORMS_SHOWN).start
-        stream = window_pick("First stream", "stream", len(row.coded_clips), STREAMS_SHOWN).start
+        waveform = choices.window("First waveform", "waveform", len(row.encoded_clips), WAVEFORMS_SHOWN).start
+        stream = choices.window("First stream", "stream", len(row.coded_clips), STREAMS_SHOWN).start
         if st.button("Open its mask", icon=":material/grid_on:"):
             space.jump((number * plan.width, (number + 1) * plan.width))
             st.switch_page(script_of("Mask"))
@@ -51,15 +49,7 @@ def audio_page(batch: Batch) -> None:
 
 
 def _uploader() -> None:
-    # A new key empties the uploader, so that the same file can be dropped in again after a change.
-    key = f"upload-{st.session_state.setdefault('uploads', 0)}"
-
-    def uploaded() -> None:
-        st.session_state["uploads"] += 1
-        workspace().open_files([File(each.name, each.getvalue()) for each in st.session_state[key]])
-
-    label = "A WAV alone, or an audio config with the WAVs that it names"
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded)
+    widgets.uploader("A WAV alone, or an audio config with the WAVs that it names", "audio", workspace().open_files)
 
 
 def _figures(plan: Plan) -> dict[str, str]:

@@ -8,10 +8,16 @@ import streamlit as st
 from seqviz.ui.workspace import workspace
 
 
-def _wired(name: str, value: object) -> dict[str, Any]:
-    space, key = workspace(), f"choice-{name}"
+def _wired(name: str, value: object, then: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    key = f"choice-{name}"
+
+    def changed() -> None:
+        workspace().choices[name] = str(st.session_state[key])
+        if then:
+            then(st.session_state[key])
+
     st.session_state[key] = value
-    return {"key": key, "on_change": lambda: space.choices.update({name: str(st.session_state[key])})}
+    return {"key": key, "on_change": changed}
 
 
 def choice(widget: Callable[..., Any], label: str, name: str, options: Sequence[str], **look: Any) -> str:
@@ -27,11 +33,32 @@ def tabs(name: str, options: Sequence[str]) -> str:
     return choice(st.segmented_control, "View", name, options, required=True, label_visibility="collapsed")
 
 
-def number(label: str, name: str, low: int, high: int, default: int, *, slider: bool = False, **look: Any) -> int:
-    """Drawn only when there is more than one value to choose from."""
+def stored_number(name: str, low: int, high: int, default: int) -> int:
+    """A link may hold anything, and what is not a number in range gives the default."""
     stored = workspace().choices.get(name, "")
-    value = int(stored) if stored.isdecimal() and len(stored) < 12 and low <= int(stored) <= high else default
+    return int(stored) if stored.isdecimal() and len(stored) < 12 and low <= int(stored) <= high else default
+
+
+def number(
+    label: str,
+    name: str,
+    low: int,
+    high: int,
+    default: int,
+    *,
+    slider: bool = False,
+    then: Callable[[int], None] | None = None,
+    **look: Any,
+) -> int:
+    """Drawn only when there is more than one value to choose from. `then` is told of each change."""
+    value = stored_number(name, low, high, default)
     if low < high:
         widget: Callable[..., Any] = st.slider if slider else st.number_input
-        widget(label, low, high, **_wired(name, value), **({} if slider else {"width": 130}) | look)
+        widget(label, low, high, **_wired(name, value, then), **({} if slider else {"width": 130}) | look)
     return value
+
+
+def window(label: str, name: str, count: int, size: int) -> range:
+    """`size` of `count` things in a row, from a first one that the user picks."""
+    first = number(label, name, 0, count - size, 0, width=150)
+    return range(first, min(count, first + size))

@@ -127,18 +127,16 @@ def _window(text: str) -> list[int] | None:
 
 
 def _uploader() -> None:
-    space, key = workspace(), f"compare-upload-{st.session_state.setdefault('uploads', 0)}"
+    space = workspace()
 
-    def uploaded() -> None:
-        st.session_state["uploads"] += 1
-        with space.trying():
-            opened = open_files([File(each.name, each.getvalue()) for each in st.session_state[key]], space.context)
-            for batch in opened.batches:
-                _add_other(batch)
-            space.problems = opened.problems
+    def take(files: list[File]) -> None:
+        opened = open_files(files, space.context)
+        for batch in opened.batches:
+            _add_other(batch)
+        space.problems = opened.problems
 
     with st.popover("Add a file as B", icon=":material/upload:"):
-        st.file_uploader("A second config or batch", accept_multiple_files=True, key=key, on_change=uploaded)
+        widgets.uploader("A second config or batch", "compare", take)
     if space.draft is None:
         widgets.show_problems(space.take_problems())
 

@@ -59,19 +59,7 @@ def _openers() -> None:
         key=key,
         on_change=lambda: space.open_sample(st.session_state[key]),
     )
-    # A new key empties the uploader, so that the same file can be dropped in again after a change.
-    upload = f"upload-{st.session_state.setdefault('uploads', 0)}"
-
-    def uploaded() -> None:
-        st.session_state["uploads"] += 1
-        space.open_files([File(each.name, each.getvalue()) for each in st.session_state[upload]])
-
-    st.file_uploader(
-        "Or drop in your own: configs, requests, model files, batch dumps, WAV",
-        accept_multiple_files=True,
-        key=upload,
-        on_change=uploaded,
-    )
+    widgets.uploader("Or drop in your own: configs, requests, model files, batch dumps, WAV", "home", space.open_files)
     if folder := os.environ.get(FOLDER_VARIABLE):
         _folder_picker(Path(folder))
 

@@ -11,9 +11,8 @@ from seqviz.packers.batch import Batch
 from seqviz.packers.interleaved import InterleavedBatch
 from seqviz.packers.interleaved.documents import patch_size, table_side
 from seqviz.packers.interleaved.flat_ids import IdGrid
-from seqviz.ui import widgets
+from seqviz.ui import choices, widgets
 from seqviz.ui.layout_view import token_figures
-from seqviz.ui.picks import number_pick, window_pick
 from seqviz.ui.workspace import workspace
 
 _IMAGES_SHOWN = 4
@@ -34,9 +33,9 @@ def _images(batch: InterleavedBatch) -> None:
     workspace().choices.setdefault("image-sample", str(table.sample[np.argmax(table.modality != Modality.TEXT)]))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         widgets.show_figures(token_figures(layout))
-        sample = number_pick("Sample", "image-sample", layout.sample_count, width=150)
+        sample = choices.number("Sample", "image-sample", 0, layout.sample_count - 1, 0, width=150)
         images = workspace().memo(("images", sample), lambda: grids_of(layout, sample))
-        shown = window_pick(f"Draw from image, of {len(images):,}", "first-image", len(images), _IMAGES_SHOWN)
+        shown = choices.window(f"Draw from image, of {len(images):,}", "first-image", len(images), _IMAGES_SHOWN)
     widgets.show_findings(batch.findings, "positions")
     if not images:
         st.caption(f"Sample {sample:,} has only text. Pick another.")

@@ -6,13 +6,13 @@ import streamlit as st
 
 from seqviz.figures.picture import Picture
 from seqviz.figures.tracks import tracks_picture
+from seqviz.inputs.dumps.batch import tensor_file
 from seqviz.layout import Layout
 from seqviz.layout.naming import counted, percent
 from seqviz.layout.summary import split_table, token_table
 from seqviz.masks.mask import Span
 from seqviz.packers.batch import Batch
 from seqviz.runs import offsets
-from seqviz.saving import safetensors_bytes
 from seqviz.ui import widgets
 from seqviz.ui.navigation import jump_controls
 from seqviz.ui.viewer import live_chart
@@ -23,7 +23,10 @@ _CSV_ROWS = 2_000_000
 
 
 def token_figures(layout: Layout) -> dict[str, str]:
-    figures = {modality.label.capitalize(): f"{count:,}" for modality, count in layout.modality_counts.items()}
+    figures = {
+        modality.label[0].upper() + modality.label[1:]: f"{count:,}"
+        for modality, count in layout.modality_counts.items()
+    }
     return figures | {"With loss": percent(layout.loss_count, layout.length)}
 
 
@@ -77,7 +80,7 @@ def _tokens(batch: Batch, span: Span) -> None:
         )
         widgets.download(
             f"Tensors made on {batch.context.device}",
-            lambda: safetensors_bytes(batch.tensors(), batch.metadata()),
+            lambda: tensor_file(batch),
             f"{stem}.safetensors",
         )
 

@@ -17,6 +17,7 @@ from seqviz.planning.settings import (
     Settings,
 )
 from seqviz.planning.wording import RULES
+from seqviz.ui import widgets
 from seqviz.ui.plan_state import SOURCES, PlanState
 
 _UPLOAD_HELP = (
@@ -65,15 +66,8 @@ def _bound(state: PlanState, name: str) -> dict[str, Any]:
 
 
 def _uploader(state: PlanState) -> None:
-    # A new key empties the uploader, so that the next table takes this one's place.
-    key = f"plan-upload-{state.uploads}"
-
-    def uploaded() -> None:
-        if files := tuple(File(each.name, each.getvalue()) for each in st.session_state[key]):
-            state.files, state.source, state.problems = files, "files", ()
-            state.uploads += 1
+    def take(files: list[File]) -> None:
+        state.files, state.source, state.problems = tuple(files), "files", ()
 
     with st.container(key="plan-upload", width="stretch"):
-        st.file_uploader(
-            "Your table of samples", accept_multiple_files=True, key=key, on_change=uploaded, help=_UPLOAD_HELP
-        )
+        widgets.uploader("Your table of samples", "plan", take, help=_UPLOAD_HELP)

@@ -36,7 +36,6 @@ class PlanState:
     opened: Batch | None = None  # the pack that was opened last
     marked: tuple[Hashable, int] | None = None  # the plan that it came from, and its number
     problems: tuple[str, ...] = ()  # why the last upload or click came to nothing
-    uploads: int = 0
     _results: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def choose(self, name: str, value: Any) -> None:

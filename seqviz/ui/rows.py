@@ -5,8 +5,7 @@ import streamlit as st
 from seqviz.figures.rows import Rows, padding_overview, rows_figure
 from seqviz.layout.naming import percent
 from seqviz.packers.batch import Batch
-from seqviz.ui import widgets
-from seqviz.ui.picks import number_pick, picked
+from seqviz.ui import choices, widgets
 from seqviz.ui.shell import script_of
 from seqviz.ui.workspace import workspace
 
@@ -19,7 +18,7 @@ def rows_panel(batch: Batch) -> None:
     if len(layout.row_lens) < 2:
         return
     rows = space.memo("rows", lambda: Rows.of(layout))
-    chosen = picked("batch-row", len(rows))
+    chosen = choices.stored_number("batch-row", 0, len(rows) - 1, 0)
     first = chosen - chosen % _ROWS_SHOWN
     first = max(0, min(first, len(rows) - _ROWS_SHOWN))
     shown = range(first, min(len(rows), first + _ROWS_SHOWN))
@@ -45,7 +44,7 @@ def rows_panel(batch: Batch) -> None:
         widgets.heading(f"{len(rows):,} rows", f"{rows.width:,} slots wide, {share} padding")
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
             st.markdown("Row", width="content")
-            number_pick("Row", "batch-row", len(rows), then=show, label_visibility="collapsed", width=125)
+            choices.number("Row", "batch-row", 0, len(rows) - 1, 0, then=show, label_visibility="collapsed", width=125)
             empty = not layout.row_lens[chosen]
             if st.button("Open its mask", icon=":material/grid_on:", disabled=empty):
                 show(chosen)

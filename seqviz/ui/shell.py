@@ -14,7 +14,6 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.layout.naming import counted
 from seqviz.packers.batch import Batch
-from seqviz.resources import APP_FOLDER
 from seqviz.ui import widgets
 from seqviz.ui.address import encoded_batch, open_first_batch, write_address
 from seqviz.ui.report import report_button
@@ -76,8 +75,7 @@ def _menu(current: str) -> None:
         holder = st.expander(group, expanded=current in pages) if group else st.container()
         with holder, st.container(gap="xsmall"):
             for title, icon in pages.items():
-                if (APP_FOLDER / script_of(title)).exists():  # TEMPORARY
-                    st.page_link(script_of(title), label=title, icon=f":material/{icon}:", width="stretch")
+                st.page_link(script_of(title), label=title, icon=f":material/{icon}:", width="stretch")
 
 
 def _heading(title: str, how_to_read: str, batch: Batch) -> None:

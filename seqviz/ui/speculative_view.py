@@ -9,9 +9,7 @@ from seqviz.layout.naming import percent
 from seqviz.packers.batch import Batch
 from seqviz.packers.speculative import SpeculativeBatch
 from seqviz.packers.speculative.stream import Stream
-from seqviz.ui import widgets
-from seqviz.ui.picks import window_pick
-from seqviz.ui.workspace import workspace
+from seqviz.ui import choices, widgets
 
 _REQUESTS_SHOWN = 16
 
@@ -29,7 +27,7 @@ def _step(batch: SpeculativeBatch) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         figures = st.container()
         stream = _chosen_stream(batch)
-        shown = window_pick("Draw from request", "first-request", len(stream.seq_lens), _REQUESTS_SHOWN)
+        shown = choices.window("Draw from request", "first-request", len(stream.seq_lens), _REQUESTS_SHOWN)
         with figures:
             widgets.show_figures(_figures(batch, stream))
     widgets.show_findings(batch.findings)
@@ -41,17 +39,16 @@ def _step(batch: SpeculativeBatch) -> None:
 def _chosen_stream(batch: SpeculativeBatch) -> Stream:
     if batch.supplied is None:
         return batch.stream
-    choices = workspace().choices
-    st.session_state["offsets"] = "Derived" if choices.get("offsets") == "derived" else "As supplied"
-    chosen = st.segmented_control(
+    chosen = choices.choice(
+        st.segmented_control,
         "Offsets",
-        ["As supplied", "Derived"],
-        key="offsets",
+        "offsets",
+        ["as supplied", "derived"],
+        format_func=str.capitalize,
         required=True,
-        on_change=lambda: choices.update(offsets=st.session_state["offsets"].split()[-1].lower()),
         help="The other pages, and the batch's tensors, always use the derived offsets.",
     )
-    return batch.stream if chosen == "Derived" else batch.supplied
+    return batch.stream if chosen == "derived" else batch.supplied
 
 
 def _figures(batch: SpeculativeBatch, stream: Stream) -> dict[str, str]:

@@ -13,7 +13,7 @@ from seqviz.packers.batch import Batch
 from seqviz.packers.token_rows.batch import TokenRowsBatch, window_batch
 from seqviz.packers.token_rows.file import TokenRowFile, refuse_changes, require_same_table
 from seqviz.saving import safetensors_bytes
-from seqviz.ui import widgets
+from seqviz.ui import choices, widgets
 from seqviz.ui.shell import script_of
 from seqviz.ui.viewer import live_chart
 from seqviz.ui.workspace import workspace
@@ -34,9 +34,8 @@ def token_rows_page(batch: Batch) -> None:
 
 def _chosen(batch: TokenRowsBatch) -> int:
     """The row's number in the file."""
-    text = workspace().choices.get("token-row", "")
-    picked = text.isdecimal() and len(text) < 12 and int(text) in batch.window
-    return int(text) if picked else batch.changed[0] if batch.changed else batch.first_row
+    default = batch.changed[0] if batch.changed else batch.first_row
+    return choices.stored_number("token-row", batch.window[0], batch.window[-1], default)
 
 
 def _around(batch: TokenRowsBatch, row: int) -> Span:

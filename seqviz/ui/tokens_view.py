@@ -9,8 +9,7 @@ from seqviz.figures.modes import TITLES, modes_figure, samples_at_once
 from seqviz.packers.batch import Batch
 from seqviz.packers.tokens import TokensBatch
 from seqviz.packers.tokens.schema import Batching
-from seqviz.ui import widgets
-from seqviz.ui.picks import window_pick
+from seqviz.ui import choices, widgets
 from seqviz.ui.workspace import workspace
 
 _MEANINGS: dict[Batching, str] = {
@@ -51,7 +50,7 @@ def _modes(batch: TokensBatch) -> None:
                 "Rows round to": f"{batch.options.round_to:,}",
             }
         )
-        shown = window_pick("Draw from sample", "first-sample", count, samples_at_once(batch))
+        shown = choices.window("Draw from sample", "first-sample", count, samples_at_once(batch))
     if len(shown) < count:
         st.caption(f"The numbers are for all {count:,} samples, and the pictures for {shown[0]:,} to {shown[-1]:,}.")
     widgets.chart(modes_figure(batch, shown), "modes", toolbar=False)

@@ -30,6 +30,12 @@ def test_pack_prints_a_summary_json_and_tensors(run, tmp_path):
     assert load_file(tmp_path / "batch.safetensors")["position_ids"].tolist() == expected["position_ids"]
 
 
+def test_saved_tensors_open_with_the_mask_of_their_config(run, tmp_path):
+    config = SAMPLES / "attention-strided-dilated.yaml"
+    run("pack", config, "-o", tmp_path / "batch.safetensors")
+    assert seqviz.pack(tmp_path / "batch.safetensors").mask(2).count() == seqviz.pack(config).mask(2).count()
+
+
 def test_diff_exits_with_1_only_if_something_differs(run):
     assert run("diff", POLICY, POLICY)[0] == 0
     code, out, _ = run("diff", POLICY, POLICY, "--variant", "temporal causal", "--json")

@@ -104,7 +104,9 @@ class App:
         self.page.wait_for_function(
             """(seconds) => {
                 const busy = document.querySelector('.stApp').dataset.testScriptState !== 'notRunning'
-                    || document.querySelector('[data-testid=stSkeleton], .sv-viewer:not([data-drawn])');
+                    || document.querySelector('[data-testid=stSkeleton], .sv-viewer:not([data-drawn])')
+                    || [...document.querySelectorAll('[data-testid=stBidiComponentRegular]')]
+                        .some((holder) => !holder.querySelector('.sv-viewer'));
                 if (busy || !window.quietSince) window.quietSince = performance.now();
                 const quiet = performance.now() - window.quietSince > seconds * 1000;
                 if (quiet) window.quietSince = 0;

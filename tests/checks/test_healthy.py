@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 import seqviz
 from seqviz.checks.against import differences
 from seqviz.inputs.dumps import DumpBatch
-from seqviz.inputs.dumps.batch import dump_batch
+from seqviz.inputs.dumps.batch import dump_batch, tensor_file
 from seqviz.inputs.dumps.fields import dump_of
 from seqviz.inputs.gallery import samples
-from seqviz.saving import safetensors_bytes
 from tests.checks import builders as make
 from tests.checks.builders import EOS, IDS, PAD, told, without
 
@@ -164,7 +163,7 @@ def test_a_sample_and_its_own_tensors(key, tmp_path):
         assert alarms(batch) == []
 
     # What `seqviz pack -o` writes. Labels that are all ignored are a fault in a dump, whatever the config meant.
-    (tmp_path / "packed").write_bytes(safetensors_bytes(batch.tensors(), batch.metadata()))
+    (tmp_path / "packed").write_bytes(tensor_file(batch))
     packed = seqviz.pack(tmp_path / "packed")
     assert isinstance(packed, DumpBatch)
     assert {rule for rule, _ in alarms(packed)} <= ({"all-labels-ignored"} if not batch.layout.loss_count else set())

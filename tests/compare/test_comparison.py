@@ -99,3 +99,10 @@ def test_full_size_windows_diff_exactly():
     assert (masks.only_a, masks.only_b) == (44_160 * 8 * 7 * 4, 44_160 * 8 * 2 * 5)
     finer = Comparison(a, switched(a, switches(a)["patch size"], "b")).masks
     assert finer.both + finer.only_b == finer.b.count() and 0 < finer.only_a < finer.both
+
+
+def test_outputs_outside_the_layout_are_compared_too():
+    a = seqviz.pack(SAMPLES / "bagel-tiny.yaml")
+    assert not Comparison(a, seqviz.pack(SAMPLES / "bagel-tiny.yaml")).changes
+    (change,) = Comparison(a, switched(a, switches(a)["interpolate_pos"], "b")).changes
+    assert "latent_position_ids" in change.sentence

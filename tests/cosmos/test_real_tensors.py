@@ -85,7 +85,7 @@ def test_real_tensors_pack_on_cuda(case):
 
 def test_every_tensor_is_made_on_the_chosen_device():
     """The meta device takes the same path as CUDA, and needs no GPU."""
-    sample = {"text": 3, "vision": {"latent": [3, 4, 4]}, "action": {"steps": 8}, "sound": {"frames": 5}}
+    sample = {"text": 3, "vision": {"latent": [3, 90, 90]}, "action": {"steps": 8}, "sound": {"frames": 5}}
     config = {"preset": "cosmos3-nano", "samples": [sample]}
     on_cpu, elsewhere = seqviz.pack(config).tensors(), seqviz.pack(config, device="meta").tensors()
     assert {name: (t.shape, t.dtype, "meta") for name, t in on_cpu.items()} == {

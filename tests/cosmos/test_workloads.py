@@ -7,7 +7,7 @@ from seqviz.layout.naming import describe
 from seqviz.layout.rotary import Rotary
 from seqviz.packers.cosmos.timeline import drift, timelines
 from tests import naive
-from tests.support import SAMPLES, vectors
+from tests.support import DEVICES, SAMPLES, vectors
 
 MROPE = {"position_embedding_type": "unified_3d_mrope"}
 
@@ -32,6 +32,24 @@ MROPE = {"position_embedding_type": "unified_3d_mrope"}
 )
 def test_published_workloads_have_their_published_sizes(name, tokens):
     assert seqviz.pack(SAMPLES / f"cosmos-{name}.yaml").layout.splits.length[1] == tokens
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "options", [{}, {"position_embedding_type": "3d_rope"}, {"unified_3d_mrope_reset_spatial_ids": False}]
+)
+def test_long_clips_are_written_as_their_tokens_are_read(options, device):
+    """The vectors are all short, and long segments take another path into the tensors."""
+    vision = {"latent": [30, 45, 80], "fps": 30, "condition_frames": [0, 9], "context": [{"latent": [7, 60, 50]}]}
+    samples = [{"text": 5000, "vision": vision, "sound": {"frames": 5000}, "repeat": 2}]
+    batch = seqviz.pack({"preset": "cosmos3-nano", "options": options, "samples": samples}, device=device)
+    layout, packed = batch.layout, batch.to_dict()
+    tokens = layout.tokens(np.arange(layout.length))
+    assert np.array_equal(np.atleast_2d(packed["position_ids"]), layout.positions(tokens))
+    is_vision, timesteps = layout.segments.modality[tokens.segment] == 1, layout.segments.timestep[tokens.segment]
+    assert packed["vision"]["sequence_indexes"] == np.flatnonzero(is_vision).tolist()
+    assert packed["vision"]["mse_loss_indexes"] == np.flatnonzero(is_vision & (timesteps == 0.5)).tolist()
+    assert packed["vision"]["timesteps"] == [0.5] * (2 * 28 * 920)
 
 
 def test_the_mixed_pack_fills_its_budget():

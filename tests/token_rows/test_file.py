@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 import seqviz
 from seqviz import SeqvizError
 from seqviz import token_rows as tr
+from seqviz.cli import main
 from seqviz.inputs import token_rows as reader
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
@@ -175,6 +176,16 @@ def test_a_large_file_opens_as_a_window_without_being_read_whole(large):
     assert [finding.rule for finding in batch.findings] == ["token-rows-window"]
     assert tr.open_rows(large).rows(39_999).token_ids[-1] == 40_000 * 250 - 1
     assert tr.open_rows(large).changed_rows() == [31_234]
+
+
+def test_check_and_diff_look_past_the_window(large, tmp_path, capsys):
+    for name, rows in (("a", 30_000), ("b", 30_001)):
+        tr.save_rows(even_rows(rows=rows, width=4), tmp_path / name)
+    for arguments, code in ((["check", large], 2), (["diff", tmp_path / "a", tmp_path / "b"], 1)):
+        with pytest.raises(SystemExit, match=str(code)):
+            main([str(argument) for argument in arguments])
+    out, error = capsys.readouterr()
+    assert "row 31234 was changed" in error and "differ elsewhere" in out
 
 
 def test_a_window_shows_a_changed_row_and_does_not_launder_it(large):

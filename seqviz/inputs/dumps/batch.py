@@ -30,6 +30,7 @@ from seqviz.masks import Blocks, Mask, Reason
 from seqviz.masks.splits import split_blocks
 from seqviz.packers.batch import Batch, Context, configured_runtime
 from seqviz.runs import Ints, changes, locate, offsets
+from seqviz.saving import safetensors_bytes
 
 if TYPE_CHECKING:
     import torch
@@ -70,6 +71,14 @@ def dump_of_batch(batch: Batch) -> Dump:
         return replace(batch.reading.dump, context=batch.reading.facts.model_dump(exclude_defaults=True))
     plain = {key: json.loads(text) for key, text in batch.metadata().items()}
     return dump_of({**plain, **batch.tensors(), "context": configured_facts(batch)}, batch.name)
+
+
+def tensor_file(batch: Batch) -> bytes:
+    """A batch's tensors as safetensors. The config's facts go with them, so that they open with the same mask."""
+    metadata = batch.metadata()
+    if VERSION_KEY in metadata and not isinstance(batch, DumpBatch):
+        metadata |= as_metadata({"context": configured_facts(batch)})
+    return safetensors_bytes(batch.tensors(), metadata)
 
 
 def configured_facts(batch: Batch) -> dict[str, Any]:

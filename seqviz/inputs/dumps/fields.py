@@ -15,7 +15,7 @@ from seqviz import limits
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.dumps import bounds
-from seqviz.runs import Ints, ints
+from seqviz.runs import Ints, ints, rounded
 
 VERSION = 1
 VERSION_KEY = "seqviz_format"
@@ -146,15 +146,6 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
                 fields[key] = replace(fields[key], named_dtype=_dtype_named(key, dtype))
     title, description = (text if isinstance(text := own.get(key), str) else "" for key in ("name", "description"))
     return Dump(name, fields, own["context"] or {}, title, description)
-
-
-def rounded(values: Array, dtype: str) -> Array:
-    """As the values would be after a cast to this floating dtype."""
-    with np.errstate(all="ignore"):
-        if dtype != "bfloat16":
-            return values.astype(dtype)
-        bits = values.astype(np.float32).view(np.uint32)
-        return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype(np.uint32).view(np.float32)
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:

@@ -13,7 +13,7 @@ SQUARE, FOUR_THREE, WIDE = (1, 1), (4, 3), (16, 9)
 _ASPECTS = (SQUARE, FOUR_THREE, WIDE)
 
 # Width and height, for each of the aspect ratios above.
-_TIERS = {
+TIERS = {
     256: ((256, 256), (320, 256), (320, 192)),
     480: ((640, 640), (736, 544), (832, 480)),
     704: ((960, 960), (1088, 832), (1280, 704)),
@@ -25,15 +25,15 @@ DEFAULT_TIER = 720
 
 def bucket(tier: int, aspect: Aspect) -> tuple[int, int]:
     """Height and width."""
-    width, height = _TIERS[tier][_ASPECTS.index((max(aspect), min(aspect)))]
+    width, height = TIERS[tier][_ASPECTS.index((max(aspect), min(aspect)))]
     return (height, width) if aspect[0] >= aspect[1] else (width, height)
 
 
 def _tier(value: Any) -> int:
     with suppress(ValueError):
-        if (tier := number(word(value).removesuffix("p") if isinstance(value, str) else value)) in _TIERS:
+        if (tier := number(word(value).removesuffix("p") if isinstance(value, str) else value)) in TIERS:
             return int(tier)
-    raise ValueError(f"{shown(value)} is not a resolution tier. Use one of {', '.join(map(str, _TIERS))}.")
+    raise ValueError(f"{shown(value)} is not a resolution tier. Use one of {', '.join(map(str, TIERS))}.")
 
 
 def _aspect(value: Any) -> Aspect:

@@ -11,7 +11,7 @@ from seqviz.layout.naming import counted
 from seqviz.packers.cosmos.packer import Pack
 from seqviz.packers.cosmos.samples import Case, Sample
 from seqviz.packers.cosmos.timeline import drift, timelines
-from seqviz.runs import changes
+from seqviz.runs import changes, rounded
 
 _USUAL_SOUND_FPS = 25
 
@@ -149,8 +149,7 @@ def _low_precision(pack: Pack) -> Iterator[Finding]:
     target = grids_of(pack.layout, sample)[-1]
     frames = np.arange(min(target.frames, 100_000))
     times = pack.layout.times(np.full_like(frames, target.segments[0]), frames)
-    bits = times.astype(np.float32).view(np.uint32)
-    distinct = len(np.unique((bits + 0x7FFF + (bits >> 16 & 1)) >> 16))  # rounded to bfloat16
+    distinct = len(np.unique(rounded(times, "bfloat16")))
     if distinct < len(frames):
         yield Finding(
             "bfloat16-merges-times",

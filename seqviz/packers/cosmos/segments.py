@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import pairwise
 
 from seqviz import limits
@@ -26,7 +26,7 @@ SOUND = Kind(Modality.SOUND, "sound", "frame")
 _CLEAN = math.nan
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _vision_kind(is_video: bool, context: int | None) -> Kind:
     noun = "video" if is_video else "image"
     label = noun if context is None else f"context {context} {noun}"
@@ -35,19 +35,30 @@ def _vision_kind(is_video: bool, context: int | None) -> Kind:
 
 def text_split(caption: Ids, has_media: bool, special: SpecialTokens, clocks: Clocks) -> tuple[Split, int]:
     """The split and its length."""
-    parts: list[tuple[Kind, Ids, Loss]] = [
-        (CAPTION, caption, Loss.CROSS_ENTROPY),
-        (EOS, (special.eos_token_id,), Loss.NONE),
-    ]
-    if special.bos_token_id is not None:
-        parts.insert(0, (BOS, (special.bos_token_id,), Loss.CROSS_ENTROPY))
-    if has_media:
-        parts.append((OPENING, (special.start_of_generation,), Loss.NONE))
-    segments, length = [], 0
-    for kind, ids, loss in parts:
-        segments.append(Segment(kind, len(ids), clocks.text(clocks.start, length), loss=loss, ids=ids))
-        length += len(ids)
-    return Split(Mode.CAUSAL, segments, "text"), length
+    opening = special.start_of_generation if has_media else None
+    before, placement, after = _around_caption(
+        len(caption), special.bos_token_id, special.eos_token_id, opening, clocks
+    )
+    words = Segment(CAPTION, len(caption), placement, loss=Loss.CROSS_ENTROPY, ids=caption)
+    return Split(Mode.CAUSAL, (*before, words, *after), "text"), len(before) + len(caption) + len(after)
+
+
+@lru_cache(maxsize=4096)
+def _around_caption(
+    length: int, bos: int | None, eos: int, opening: int | None, clocks: Clocks
+) -> tuple[tuple[Segment, ...], Placement, tuple[Segment, ...]]:
+    """The special tokens before and after a caption of this length, and where the caption itself is placed."""
+
+    def token(kind: Kind, index: int, token_id: int | None, loss: Loss = Loss.NONE) -> tuple[Segment, ...]:
+        return (
+            ()
+            if token_id is None
+            else (Segment(kind, 1, clocks.text(clocks.start, index), loss=loss, ids=(token_id,)),)
+        )
+
+    before = token(BOS, 0, bos, Loss.CROSS_ENTROPY)
+    end = len(before) + length
+    return before, clocks.text(clocks.start, len(before)), token(EOS, end, eos) + token(OPENING, end + 1, opening)
 
 
 def media_segments(

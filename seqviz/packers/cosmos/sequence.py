@@ -91,7 +91,7 @@ def packed_sequence(
         text_ids=text_ids,
         text_indexes=expand.indexes(text),
         position_ids=positions if len(positions) == 3 else positions[0],
-        label_ids=text_ids[next_in_text] if len(scored) else None,
+        label_ids=text_ids.index_select(0, next_in_text) if len(scored) else None,
         ce_loss_indexes=expand.indexes(scored) if len(scored) else None,
         ce_loss_weights=expand.floats(table.weight, scored) if len(scored) else None,
         null_action_supertokens=pack.media.null_actions,

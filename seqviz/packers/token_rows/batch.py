@@ -90,6 +90,12 @@ class TokenRowsBatch(Batch):
         arrays = stored.all_arrays(*self.hashed)
         return {name: torch.tensor(array, device=self.context.device) for name, array in arrays.items()}
 
+    def verified_digest(self) -> bytes:
+        if self.file is None or len(self.window) == len(self.file):
+            return b""
+        self.file.verify()
+        return readable(self.file)["table_sha256"].tobytes()
+
     def metadata(self) -> dict[str, str]:
         return dict(stored.METADATA)
 
