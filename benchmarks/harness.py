@@ -63,4 +63,8 @@ def finished(function: Callable[[], object], device: str) -> Callable[[], object
     """`function`, waiting for the device to finish what it was given."""
     import torch
 
-    return function if device == "cpu" else lambda: (function(), torch.cuda.synchronize())
+    def waiting() -> None:
+        function()
+        torch.cuda.synchronize()
+
+    return function if device == "cpu" else waiting

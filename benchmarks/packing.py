@@ -1,12 +1,13 @@
 """`pack_input_sequence` against the memory that it must fill, and against a plain loop."""
 
+import statistics
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-from benchmarks.harness import Row, alternately, devices, faster, finished, within
+from benchmarks.harness import Row, alternately, best_seconds, devices, faster, finished, within
 from seqviz import cosmos
 
 _SPECIAL = {"eos_token_id": 151645, "start_of_generation": 151652, "end_of_generation": 151653}
@@ -15,22 +16,37 @@ _MARGIN, _PATCH = 15000, 2
 
 def run() -> Iterator[Row]:
     for device in devices():
-        clips = _inputs(24, (48, 45, 80), 120, device)
-        pack = partial(_pack, clips, device)
-        fill = partial(_fill, _tensors(pack()))
-        # Packing runs on one thread, as in a data-loader worker, so its peer gets one too.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        ours, theirs = alternately(finished(pack, device), finished(fill, device), rounds=20)
-        torch.set_num_threads(threads)
-        peer = "Filling arrays of the output's size, on one thread"
-        yield within(f"Pack 24 clips of 720p (1M tokens), {device}", peer, ours, theirs, 3)
+        yield from _clips(device)
 
     images = _inputs(512, (1, 32, 32), 32, "cpu")
     for mine, plain in zip(_tensors(_pack(images, "cpu")), _token_by_token(*images), strict=True):
         assert torch.equal(mine, plain)
     ours, theirs = alternately(lambda: _pack(images, "cpu"), lambda: _token_by_token(*images), rounds=3)
     yield faster("Pack 512 images of 256 tokens", "A plain token-by-token packer", ours, theirs, 5)
+
+
+def _clips(device: str) -> list[Row]:
+    """The allocator decides much of both times, so both of its states are measured.
+
+    Results that are kept, as in a loader's queue, take fresh memory. Results that are dropped leave memory that is
+    already mapped and in the processor's cache.
+    """
+    pack = partial(_pack, _inputs(24, (48, 45, 80), 120, device), device)
+    fill = partial(_fill, _tensors(pack()))
+    # Packing runs on one thread, as in a data-loader worker, so its peer gets one too.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    reused = alternately(finished(pack, device), finished(fill, device), rounds=20)
+    kept: list[object] = []
+    keeping = (finished(lambda each=each: kept.append(each()), device) for each in (pack, fill))  # type: ignore[misc]
+    times = [(best_seconds(ours, 1), best_seconds(theirs, 1)) for ours, theirs in [tuple(keeping)] * 21]
+    fresh = (statistics.median(column) for column in zip(*times, strict=True))
+    torch.set_num_threads(threads)
+    work, peer = f"Pack 24 clips of 720p (1M tokens) on {device}", "Filling arrays of the output's size"
+    return [
+        within(f"{work}, into fresh memory", peer, next(fresh), next(fresh), 3),
+        within(f"{work}, into reused memory", peer, *reused, 3),
+    ]
 
 
 def _inputs(count: int, latent: tuple[int, int, int], caption: int, device: str) -> tuple[Any, ...]:

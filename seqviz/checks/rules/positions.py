@@ -6,10 +6,10 @@ import numpy as np
 
 from seqviz.checks.rule import Case, Hit, rule
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS, idle_tails
-from seqviz.inputs.dumps.fields import Array, rounded
+from seqviz.inputs.dumps.fields import Array
 from seqviz.inputs.dumps.tape import Tape
 from seqviz.layout import Modality, Mode
-from seqviz.runs import Bools, Ints, changes, covered
+from seqviz.runs import Bools, Ints, changes, covered, rounded
 
 # The last whole number up to which each dtype holds them all.
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}

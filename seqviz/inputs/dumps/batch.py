@@ -14,7 +14,7 @@ from seqviz.config.schema import Attention, Model
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.dumps.boundaries import marked
 from seqviz.inputs.dumps.facts import Facts, facts_of, misspelt, stated
-from seqviz.inputs.dumps.fields import Dump, dump_of
+from seqviz.inputs.dumps.fields import VERSION_KEY, Dump, dump_of
 from seqviz.inputs.dumps.keys import Reading, read_keys
 from seqviz.inputs.dumps.layout import has_grids, layout_of, split_table
 from seqviz.inputs.dumps.media import audio_codes, clip_starts
