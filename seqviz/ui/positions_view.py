@@ -5,7 +5,8 @@ import streamlit as st
 from seqviz.figures.clocks import clocks_figure, rotary_figure, rotary_tokens
 from seqviz.figures.comparison import time_margin
 from seqviz.figures.picture import Picture
-from seqviz.figures.positions import Positions, grid_figure, sequence_picture, space_figure
+from seqviz.figures.positions import Positions, sequence_picture
+from seqviz.figures.space import grid_figure, space_figure
 from seqviz.layout import Modality
 from seqviz.layout.items import grids_of
 from seqviz.layout.naming import describe

@@ -59,7 +59,9 @@ class Viewer {
     this.plot.addEventListener("pointermove", (event) => this.hover(event));
     this.plot.addEventListener("pointerleave", () => (this.tip.style.display = "none"));
     this.plot.addEventListener("pointerdown", (event) => this.press(event), true);
-    new ResizeObserver(() => this.checkSize()).observe(parent);
+    const sizes = new ResizeObserver(() => (parent.isConnected ? this.checkSize() : sizes.disconnect()));
+    sizes.observe(parent);
+    sizes.observe(document.querySelector(".stApp") ?? document.body);
     // A change of theme reruns nothing, but it does restyle the page.
     const app = document.querySelector(".stApp");
     const themes = new MutationObserver(() => (parent.isConnected ? this.draw() : themes.disconnect()));
@@ -101,7 +103,9 @@ class Viewer {
     if (!this.listening) this.plot.on("plotly_relayout", (change) => this.dragged(change));
     this.listening = true;
     // For tests and benchmarks: which view the sharp picture shows.
-    this.plot.dataset.drawn = JSON.stringify([panels[0].rows?.slice(0, 2) ?? null, panels[0].columns.slice(0, 2)]);
+    const drawn = [panels[0].rows?.slice(0, 2) ?? null, panels[0].columns.slice(0, 2)];
+    if (this.misfits()) delete this.plot.dataset.drawn;
+    else this.plot.dataset.drawn = JSON.stringify(drawn);
   }
 
   // The coarse overview shows wherever the sharp picture has not arrived, and is hidden under it.
@@ -154,9 +158,13 @@ class Viewer {
     return [Math.floor(this.parent.getBoundingClientRect().width), window.innerHeight];
   }
 
-  checkSize() {
+  misfits() {
     const size = this.size();
-    if (this.data && size[0] && size.some((side, n) => Math.abs(side - this.data.size[n]) > 2)) this.report();
+    return this.data && size[0] > 0 && size.some((side, n) => Math.abs(side - this.data.size[n]) > 2);
+  }
+
+  checkSize() {
+    if (this.misfits()) this.report();
   }
 
   // Plotly names the two ends of a range one by one only when the user dragged.

@@ -18,7 +18,7 @@ from seqviz.ui.workspace import workspace
 
 _SCRIPT = Path(__file__).with_name("viewer.js").read_text()
 _PLOTLY_FOLDER = Path(plotly.__file__).parent / "package_data"
-_LARGEST = 4096
+_SMALLEST, _LARGEST = 240, 4096
 
 
 def live_chart(
@@ -40,7 +40,7 @@ def live_chart(
 
     def moved() -> None:
         report = st.session_state[key]["view"]
-        sizes[key] = tuple(min(max(int(side), 240), _LARGEST) for side in report["size"])
+        sizes[key] = tuple(map(int, report["size"]))
         # A report that set out before a jump describes a view that is gone.
         if report["jumps"] == space.jumps and report["columns"]:
             rows, columns = _span(report["rows"]), _span(report["columns"])
@@ -53,7 +53,7 @@ def live_chart(
             on_click(click["row"], click["column"], click["panel"])
 
     size = sizes.get(key, (width, 900))
-    picture = draw(*size)
+    picture = draw(*(min(max(side, _SMALLEST), _LARGEST) for side in size))
     # Declaring a folder as a component is what makes Streamlit serve plotly.js from the installed package.
     served = declare_component("plotly", path=str(_PLOTLY_FOLDER))
     st.components.v2.component("seqviz_viewer", js=_SCRIPT, isolate_styles=False)(

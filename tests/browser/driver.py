@@ -104,10 +104,14 @@ class App:
         self.page.wait_for_function(
             """(seconds) => {
                 const busy = document.querySelector('.stApp').dataset.testScriptState !== 'notRunning'
-                    || document.querySelector('[data-testid=stSkeleton], .sv-viewer:not([data-drawn])')
+                    || document.querySelector('[data-testid=stSkeleton], [data-stale=true]')
+                    || document.querySelector('.sv-viewer:not([data-drawn])')
                     || [...document.querySelectorAll('[data-testid=stBidiComponentRegular]')]
                         .some((holder) => !holder.querySelector('.sv-viewer'));
-                if (busy || !window.quietSince) window.quietSince = performance.now();
+                const charts = [...document.querySelectorAll('.js-plotly-plot')];
+                const look = JSON.stringify(charts.map((each) => [each.getBoundingClientRect(), each.dataset.drawn]));
+                if (busy || !window.quietSince || look !== window.lastLook) window.quietSince = performance.now();
+                window.lastLook = look;
                 const quiet = performance.now() - window.quietSince > seconds * 1000;
                 if (quiet) window.quietSince = 0;
                 return quiet;

@@ -166,7 +166,11 @@ def test_a_sample_and_its_own_tensors(key, tmp_path):
     (tmp_path / "packed").write_bytes(tensor_file(batch))
     packed = seqviz.pack(tmp_path / "packed")
     assert isinstance(packed, DumpBatch)
-    assert {rule for rule, _ in alarms(packed)} <= ({"all-labels-ignored"} if not batch.layout.loss_count else set())
+    found = {rule for rule, _ in alarms(packed)}
+    if key == "attention-grid-leak":
+        assert found == {"cross-document-leak", "grids-do-not-tile"}
+    else:
+        assert found <= ({"all-labels-ignored"} if not batch.layout.loss_count else set())
 
     seqviz.save(batch, tmp_path / "saved")
     saved = seqviz.pack(tmp_path / "saved")
