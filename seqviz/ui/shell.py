@@ -56,7 +56,7 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     if not space.batches:
         open_first_batch(space)
     with st.sidebar:
-        _menu(title)
+        _menu()
         _open_batches(space)
         _settings(space)
         _share(space)
@@ -69,11 +69,12 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     write_address(space)
 
 
-def _menu(current: str) -> None:
+def _menu() -> None:
     st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
     for group, pages in _MENU.items():
-        holder = st.expander(group, expanded=current in pages) if group else st.container()
-        with holder, st.container(gap="xsmall"):
+        if group:
+            st.html(f'<div class="sv-group">{group}</div>')
+        with st.container(gap="xsmall"):
             for title, icon in pages.items():
                 st.page_link(script_of(title), label=title, icon=f":material/{icon}:", width="stretch")
 

@@ -92,10 +92,7 @@ class App:
     def go(self, title):
         """Follow the menu, as a user would."""
         menu = self.page.get_by_test_id("stSidebar")
-        link = menu.locator("a").filter(has=self.page.get_by_text(title, exact=True))
-        if not link.is_visible():
-            menu.locator("details").filter(has=self.page.get_by_text(title, exact=True)).locator("summary").click()
-        link.click()
+        menu.locator("a").filter(has=self.page.get_by_text(title, exact=True)).click()
         expect(self.page.locator(".sv-header h1")).to_have_text(title)
         return self.settle()
 
