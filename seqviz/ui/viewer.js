@@ -108,13 +108,14 @@ class Viewer {
     else this.plot.dataset.drawn = JSON.stringify(drawn);
   }
 
-  // The coarse overview shows wherever the sharp picture has not arrived, and is hidden under it.
+  // The coarse overview shows wherever the sharp picture has not arrived, and is covered under it.
+  // Within one layer Plotly draws images over shapes, so the cover lies a layer higher.
   underlay(layout, { x, y, knots, rows, columns, overview }, paper) {
-    const [size, place] = [knots.at(-1), { xref: x, yref: y, layer: "below" }];
-    const image = { source: overview, x: -0.5, y: -0.5, sizex: size, sizey: size, sizing: "stretch" };
+    const [size, place] = [knots.at(-1), { xref: x, yref: y }];
+    const image = { source: overview, x: -0.5, y: -0.5, sizex: size, sizey: size, sizing: "stretch", layer: "below" };
     const cover = { x0: columns[0] - 0.5, x1: columns[1] - 0.5, y0: rows[0] - 0.5, y1: rows[1] - 0.5 };
     if (size <= 200 * Math.min(columns[1] - columns[0], rows[1] - rows[0])) (layout.images ??= []).push({ ...place, ...image });
-    layout.shapes.unshift({ ...place, ...cover, type: "rect", fillcolor: paper, line: { width: 0 } });
+    layout.shapes.unshift({ ...place, ...cover, type: "rect", layer: "between", fillcolor: paper, line: { width: 0 } });
   }
 
   *ranges() {

@@ -78,6 +78,21 @@ def test_upload_zoom_click_and_compare(app):
     assert app.drawn(chart=1)[1] == app.drawn()[1]
 
 
+def test_the_screen_is_blank_wherever_no_pair_is_allowed(app):
+    """The coarse overview lies under the sharp picture, and must not show through it."""
+    mask = seqviz.pack(SAMPLES / "attention-sliding-window.yaml").mask()
+    app.open("Mask", sample="attention-sliding-window", q="19000-21000", k="19000-21000")
+    box = app.page.locator('.sv-viewer .nsewdrag[data-subplot="xy"]').bounding_box()
+    screen = np.array(Image.open(io.BytesIO(app.page.screenshot(clip=box))).convert("RGB"))
+    painted = (screen < 250).any(axis=2)
+    allowed = torch.from_numpy(mask.tile(*app.drawn(), painted.shape) > 0).float()
+    # The plot need not start on a whole pixel, so two pixels around any colour, and the outline, are left out.
+    near = torch.nn.functional.max_pool2d(allowed[None], 5, 1, 2)[0].numpy() > 0
+    inside = np.s_[3:-3, 3:-3]
+    assert painted[inside].any() and not near[inside].all()
+    assert not (painted & ~near)[inside].any()
+
+
 def test_drag_pans_and_shift_drag_boxes(app):
     mask = seqviz.pack(SAMPLES / "attention-sliding-window.yaml").mask()
     app.open("Mask", sample="attention-sliding-window", q="10000-12000", k="10000-12000")
