@@ -5,7 +5,6 @@ Empty tiles are skipped, full ones run whole, and the exported `mask_mod` decide
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -16,14 +15,13 @@ from seqviz.attention.heads import Head, random_rows
 from seqviz.masks import Mask
 from seqviz.masks.flex import mask_mod
 from seqviz.masks.mask import Span
-from seqviz.masks.mask_mod import MaskMod
 from seqviz.runs import Bools, Floats, Ints, changes, covered, ints, locate, spread
 
 Progress = Callable[[float], object]
 
 _TILE = 32
 _QUERIES_AT_ONCE = 256
-_SCORES_AT_ONCE = 2**24
+_SCORES_AT_ONCE = 2**22
 _MOST_KEYS = 2_000_000
 _VALUE_WIDTH = 8
 
@@ -50,10 +48,6 @@ class LeakTest:
 class Probe:
     mask: Mask
     head: Head
-
-    @cached_property
-    def _mask_mod(self) -> MaskMod:
-        return mask_mod(self.mask, self.head.device)
 
     def chunks(self, queries: Ints, progress: Progress) -> Iterator[tuple[Ints, Ints, Tensor]]:
         """Ascending queries in chunks: each chunk, the keys that it may see, and its weights on them."""
@@ -84,16 +78,21 @@ class Probe:
         return edges[tile] + place, np.flatnonzero((counts < size * (last - first))[tile])
 
     def _weights(self, queries: Ints, keys: Ints, key_vectors: Tensor, partial: Ints) -> Tensor:
-        device = self.head.device
         scores = (self.head.queries(queries) * key_vectors.shape[1] ** -0.5) @ key_vectors.T
         if len(partial):
-            q, k, places = (torch.from_numpy(each).to(device) for each in (queries, keys[partial], partial))
             blocked = torch.zeros_like(scores, dtype=torch.bool)
-            blocked[:, places] = ~self._mask_mod(q, q, q[:, None], k[None])
+            blocked[:, torch.from_numpy(partial).to(self.head.device)] = ~self._allowed(queries, keys[partial])
             scores.masked_fill_(blocked, -torch.inf)
         weights = scores.softmax(dim=-1)
         # A query with no key at all would be NaN.
         return weights.nan_to_num_(0) if len(partial) == len(keys) else weights
+
+    def _allowed(self, queries: Ints, keys: Ints) -> Tensor:
+        """A mask_mod holds tables by token, so this one covers only the stretch that these tokens lie in."""
+        low, high = int(min(queries[0], keys[0])), int(max(queries[-1], keys[-1])) + 1
+        near = self.mask.blocks.within(int(queries[0]), int(queries[-1]) + 1, int(keys[0]), int(keys[-1]) + 1)
+        q, k = (torch.from_numpy(each - low).to(self.head.device) for each in (queries, keys))
+        return mask_mod(Mask(high - low, near.shifted(-low, -low)), self.head.device)(q, q, q[:, None], k[None])
 
     def weights(self, queries: Ints, q_edges: Ints, k_edges: Ints, progress: Progress) -> Weights:
         """Softmax runs over all of a query's keys, though only those between the edges are kept."""
