@@ -32,7 +32,7 @@ def main() -> None:
             if page == "Probe":
                 app.main.get_by_role("button", name="Run the test").click()
             picture = Image.open(io.BytesIO(app.settle().page.screenshot())).convert("RGB")
-            picture.quantize(256, Image.Quantize.FASTOCTREE).save(folder / f"{name}.png", optimize=True)
+            picture.save(folder / f"{name}.png", optimize=True)
             app.context.close()
 
 

@@ -50,7 +50,7 @@ class Spot:
     count: int
 
     def __str__(self) -> str:
-        return f"token {self.token:,}" + (f" and {self.count - 1:,} more" if self.count > 1 else "")
+        return f"token {self.token:,}" + (f" (and {self.count - 1:,} more)" if self.count > 1 else "")
 
 
 @dataclass(frozen=True, eq=False)

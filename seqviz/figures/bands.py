@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from seqviz.figures import style
 from seqviz.figures.picture import Json, edges_for
 from seqviz.layout import Layout, Loss, Modality, Mode, Tokens
+from seqviz.layout.parts import UNFRAMED
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks.mask import Span
 from seqviz.runs import Ints, changes, locate, spread
@@ -99,7 +100,7 @@ def frame_track(pieces: Pieces) -> Track:
 
     def look(n: int) -> tuple[str | None, list[str]]:
         own = pieces.layout.kinds[kind[n]]
-        if own.modality in (Modality.TEXT, Modality.TOKENS, Modality.PADDING):
+        if own.modality in UNFRAMED:
             return None, []
         numbers = f"{first[n]}–{last[n]}" if last[n] > first[n] else str(first[n])
         unit = (own.unit or "frame") + "s" * int(last[n] > first[n])
@@ -178,7 +179,7 @@ def band_trace(pieces: Pieces, track: Track, level: float, *, upright: bool = Fa
 
 
 def _fits(label: str, pixels: float) -> bool:
-    return len(label) * _PIXELS_A_CHARACTER + (0 if label.isdecimal() else 4) <= pixels
+    return len(label) * _PIXELS_A_CHARACTER + (0 if len(label) == 1 else 4) <= pixels
 
 
 def boundaries(pieces: Pieces, column: str) -> list[float]:

@@ -106,6 +106,7 @@ def space_figure(source: Positions, span: Span) -> go.Figure:
         "yaxis": wall | {"title": "width"},
         "zaxis": wall | {"title": "height", "autorange": "reversed"},
         "aspectratio": {"x": 2.2, "y": 1, "z": 0.8},
-        "camera": {"eye": {"x": -1.1, "y": -1.9, "z": 0.6}},
+        "camera": {"eye": {"x": -1.15, "y": -2.0, "z": 0.5}, "center": {"z": -0.2}},
     }
-    return style.styled(figure, height=560, scene=scene, showlegend=True, margin={"l": 0, "r": 0, "t": 30, "b": 0})
+    margin = {"l": 0, "r": 0, "t": 30, "b": 0}
+    return style.styled(figure, height=560, scene=scene, showlegend=True, legend_itemsizing="constant", margin=margin)

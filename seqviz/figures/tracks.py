@@ -1,6 +1,6 @@
 """Tracks on one token axis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from seqviz.figures import bands, style
 from seqviz.figures.picture import (
@@ -16,18 +16,10 @@ from seqviz.figures.picture import (
     token_axis,
 )
 from seqviz.layout import Layout, Loss, Mode
+from seqviz.layout.parts import UNFRAMED
 from seqviz.masks.mask import Span
 from seqviz.runs import Ints, ints
 
-_TRACKS = (
-    bands.sample_track,
-    bands.split_track,
-    bands.modality_track,
-    bands.frame_track,
-    bands.noise_track,
-    bands.loss_track,
-    bands.timestep_track,
-)
 LEFT, RIGHT = 104, 28
 _TOP, _AXIS, _LEGEND = 30, 46, 50
 
@@ -44,7 +36,8 @@ def tracks_picture(
 ) -> Picture:
     """Layouts one above the other. `span` and `marked` are on the first one's axis."""
     knots = knots or [ints([0, layout.length]) for layout in layouts]
-    pixels, block = width - LEFT - RIGHT, len(_TRACKS) * track_height
+    makers = _track_makers(layouts)
+    pixels, block = width - LEFT - RIGHT, len(makers) * track_height
     height = len(layouts) * (_TOP + block + _AXIS) + _LEGEND
     inner = height - _TOP - _AXIS - _LEGEND
     data: list[Json] = []
@@ -61,7 +54,7 @@ def tracks_picture(
         x, y = axis_id("x", number + 1), axis_id("y", number + 1)
         own = follow(span, knots[0], knots[number])
         pieces, framed = bands.Pieces.of(layout, own, pixels), bands.Pieces.of(layout, own, pixels, frames=True)
-        tracks = [(each := framed if make is bands.frame_track else pieces, make(each)) for make in _TRACKS]
+        tracks = [(each := framed if make is bands.frame_track else pieces, make(each)) for make in makers]
         data += [bands.band_trace(*pair, level) | {"xaxis": x, "yaxis": y} for level, pair in enumerate(tracks)]
         top = 1 - number * (_TOP + block + _AXIS) / inner
         figure[axis_key(x)] = token_axis(own, pixels) | {"anchor": y, "title": {"text": "token index", "standoff": 4}}
@@ -81,6 +74,27 @@ def tracks_picture(
         panels.append(panel(layout, x, y, knots[number], edges_for(own, pixels)))
     figure["shapes"] += marks(marked, "x", "y")
     return Picture(data + legend_entries(_legend(layouts)), figure, panels)
+
+
+def _track_makers(layouts: Sequence[Layout]) -> list[Callable[[bands.Pieces], bands.Track]]:
+    """Text has neither frames nor noise, so a batch of text alone goes without those tracks."""
+    media = _has_media(layouts)
+    shown = {
+        bands.sample_track: True,
+        bands.split_track: True,
+        bands.modality_track: True,
+        bands.frame_track: media,
+        bands.noise_track: media,
+        bands.loss_track: True,
+        bands.timestep_track: media,
+    }
+    return [make for make, wanted in shown.items() if wanted]
+
+
+def _has_media(layouts: Sequence[Layout]) -> bool:
+    return any(
+        set(layout.modality_counts) - set(UNFRAMED) or (layout.segments.loss == Loss.MSE).any() for layout in layouts
+    )
 
 
 def heading(text: str, x: float, y: float) -> Json:
@@ -123,7 +137,8 @@ def _legend(layouts: Sequence[Layout]) -> dict[tuple[str, str], None]:
     for mode in (Mode.CAUSAL, Mode.FULL, Mode.NOISE):
         if any((layout.splits.mode == mode).any() for layout in layouts):
             entries.append((f"{mode.label} split", style.MODE_COLOURS[mode]))
-    entries.append(("clean", style.CLEAN))
+    if _has_media(layouts):
+        entries.append(("clean", style.CLEAN))
     for loss, names in ((Loss.MSE, [("noisy", style.NOISY)]), (Loss.CROSS_ENTROPY, [])):
         if any((layout.segments.loss == loss).any() for layout in layouts):
             entries += [*names, ("MSE loss" if loss is Loss.MSE else "cross-entropy loss", style.LOSS_COLOURS[loss])]

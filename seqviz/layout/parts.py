@@ -35,6 +35,10 @@ class Modality(Named):
         return "ViT" if self is Modality.VIT else super().label
 
 
+UNFRAMED = (Modality.TEXT, Modality.TOKENS, Modality.PADDING)
+"""Modalities that have no frames or steps."""
+
+
 class Mode(Named):
     CAUSAL = 0
     FULL = 1

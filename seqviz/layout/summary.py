@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.layout.parts import IGNORE, Loss, Modality, Mode
+from seqviz.layout.parts import IGNORE, UNFRAMED, Loss, Modality, Mode
 from seqviz.layout.rotary import AXES
 from seqviz.layout.table import NO_ID, NO_SAMPLE, Layout
 from seqviz.runs import Bools, Ints, ints, locate
@@ -64,7 +64,7 @@ def token_table(layout: Layout, start: int, stop: int) -> Columns:
         "mode": _labels(Mode, layout.splits.mode[table.split[segment]]),
         "modality": _labels(Modality, table.modality[segment]),
         "part": np.array([each.label for each in layout.kinds], dtype=object)[kind],
-        "frame": tokens.frame,
+        "frame": _only(~np.isin(table.modality[segment], UNFRAMED), tokens.frame),
         "row": _only(grid, tokens.row),
         "column": _only(grid, tokens.column),
         **dict(zip(names, layout.positions(tokens), strict=True)),

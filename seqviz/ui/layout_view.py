@@ -87,4 +87,4 @@ def _tokens(batch: Batch, span: Span) -> None:
 
 def _token_frame(layout: Layout, start: int, stop: int) -> pd.DataFrame:
     table = pd.DataFrame(token_table(layout, start, stop))
-    return table.astype(dict.fromkeys(("sample", "row", "column", "id", "label"), "Int64"))
+    return table.astype(dict.fromkeys(("sample", "frame", "row", "column", "id", "label"), "Int64"))

@@ -70,7 +70,7 @@ def label_crosses_boundary(case: Case) -> Iterator[Hit]:
         np.append(start - first, start),
         lambda at: (
             f"The end of one document is trained to predict the start of the next, at token {at.token + first:,}"
-            f"{f' and {more:,} more' if (more := at.count // (1 + first) - 1) > 0 else ''}. "
+            f"{f' (and {more:,} more)' if (more := at.count // (1 + first) - 1) > 0 else ''}. "
             "That teaches an order of documents which means nothing."
         ),
         "Give each document's last token no loss."
