@@ -1,7 +1,5 @@
 """The pairs of a mask that join two different samples."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from seqviz.layout import Layout
@@ -9,7 +7,7 @@ from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks.algebra import intersection, moved
 from seqviz.masks.blocks import Blocks, Reason
 from seqviz.masks.mask import Mask
-from seqviz.runs import Ints, changes, locate
+from seqviz.runs import changes, locate
 
 
 def leaks(mask: Mask, layout: Layout) -> Mask:
@@ -35,21 +33,3 @@ def leaks(mask: Mask, layout: Layout) -> Mask:
         Blocks.of(start, stop, stop, mask.length, Reason.GIVEN),
     )
     return Mask(mask.length, intersection(blocks, others))
-
-
-def first_pair(mask: Mask) -> tuple[int, int] | None:
-    """The lowest query that sees anything, with its lowest key."""
-    if not mask.count():
-        return None
-    whole = np.array([0, mask.length])
-
-    def bisect(count_in: Callable[[Ints], Ints]) -> int:
-        start, stop = 0, mask.length
-        while stop - start > 1:
-            edges = np.unique(np.linspace(start, stop, 257).astype(np.int64))
-            cell = np.flatnonzero(count_in(edges))[0]
-            start, stop = int(edges[cell]), int(edges[cell + 1])
-        return start
-
-    q = bisect(lambda edges: mask.counts(edges, whole))
-    return q, bisect(lambda edges: mask.counts(np.array([q, q + 1]), edges))

@@ -9,7 +9,7 @@ from seqviz import Mask, SeqvizError
 from seqviz.attention.neighbourhoods import Neighbourhood
 from seqviz.masks import Blocks
 from seqviz.masks.dense import dense_blocks
-from seqviz.masks.leaks import first_pair, leaks
+from seqviz.masks.leaks import leaks
 from seqviz.masks.tiles import count_tiles
 from tests import naive, strategies
 from tests.support import SAMPLES, as_strings, vectors
@@ -80,7 +80,6 @@ def test_tiles_and_leaks_match_the_dense_mask(config, size):
     crossing = dense & (sample[:, None] != sample)
     leaked = leaks(batch.mask(), batch.layout)
     assert np.array_equal(leaked.dense().numpy(), crossing)
-    assert first_pair(leaked) == (tuple(np.argwhere(crossing)[0]) if crossing.any() else None)
 
 
 def test_counts_are_exact_past_what_a_float_holds():
