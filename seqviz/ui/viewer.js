@@ -78,15 +78,36 @@ class Viewer {
       this.jumps = jumps;
       this.view = { columns: panels[0].columns.slice(0, 2), rows: panels[0].rows?.slice(0, 2) };
     }
-    await this.draw();
-    this.checkSize();
+    this.draw();
   }
 
-  async draw() {
-    if (!this.data) return;
-    // Plotly takes a change of range under a held pointer as the start of a new drag.
-    if (this.pressed) return void (this.overdue = true);
-    this.overdue = false;
+  draw() {
+    this.pictureDue = Boolean(this.data);
+    this.catchUp();
+  }
+
+  // Calls to Plotly take turns: one made while an image loads leaves it waiting for that image for ever.
+  // They also wait for a held pointer, under which Plotly takes a change of range as the start of a new drag.
+  async catchUp() {
+    if (this.busy) return;
+    this.busy = true;
+    try {
+      while ((this.pictureDue || this.axesDue) && !this.pressed) {
+        const whole = this.pictureDue;
+        this.pictureDue = this.axesDue = false;
+        await (whole ? this.drawPicture() : this.drawAxes());
+      }
+    } finally {
+      this.busy = false;
+    }
+  }
+
+  drawAxes() {
+    const change = Object.fromEntries([...this.ranges()].map(([key, range]) => [`${key}.range`, range]));
+    return this.Plotly.relayout(this.plot, change);
+  }
+
+  async drawPicture() {
     const { data, panels, config } = this.data;
     const layout = structuredClone(this.data.layout);
     const theme = getComputedStyle(this.parent);
@@ -102,10 +123,22 @@ class Viewer {
     await this.Plotly.react(this.plot, structuredClone(data), layout, options);
     if (!this.listening) this.plot.on("plotly_relayout", (change) => this.dragged(change));
     this.listening = true;
+    this.measure();
     // For tests and benchmarks: which view the sharp picture shows.
     const drawn = [panels[0].rows?.slice(0, 2) ?? null, panels[0].columns.slice(0, 2)];
     if (this.misfits()) delete this.plot.dataset.drawn;
     else this.plot.dataset.drawn = JSON.stringify(drawn);
+    this.checkSize();
+  }
+
+  // Plotly takes its drag boxes away while it draws, and gestures go on meanwhile, so their places are kept.
+  measure() {
+    const origin = this.plot.getBoundingClientRect();
+    this.boxes = {};
+    for (const element of this.plot.querySelectorAll(".nsewdrag")) {
+      const { left, top, width, height } = element.getBoundingClientRect();
+      this.boxes[element.dataset.subplot] = { left: left - origin.left, top: top - origin.top, width, height };
+    }
   }
 
   // The coarse overview shows wherever the sharp picture has not arrived, and is covered under it.
@@ -132,8 +165,8 @@ class Viewer {
     this.view = { columns: clamped(columns, length), rows: rows && clamped(rows, length) };
     this.frame ??= requestAnimationFrame(() => {
       this.frame = null;
-      const change = Object.fromEntries([...this.ranges()].map(([key, range]) => [`${key}.range`, range]));
-      this.Plotly.relayout(this.plot, change);
+      this.axesDue = true;
+      this.catchUp();
     });
     this.moving = true;
     this.report();
@@ -186,10 +219,12 @@ class Viewer {
 
   // The panel under the pointer, and how far across and down it the pointer is.
   under({ clientX, clientY }) {
+    const origin = this.plot.getBoundingClientRect();
+    const [x, y] = [clientX - origin.left, clientY - origin.top];
     for (const [number, panel] of (this.data?.panels ?? []).entries()) {
       for (const subplot of panel.subplots) {
-        const box = this.plot.querySelector(`.nsewdrag[data-subplot="${subplot}"]`)?.getBoundingClientRect();
-        const [across, down] = box ? [(clientX - box.left) / box.width, (clientY - box.top) / box.height] : [-1, -1];
+        const box = this.boxes?.[subplot];
+        const [across, down] = box ? [(x - box.left) / box.width, (y - box.top) / box.height] : [-1, -1];
         if (across >= 0 && across < 1 && down >= 0 && down < 1) return { number, panel, across, down };
       }
     }
@@ -235,19 +270,24 @@ class Viewer {
   }
 
   press(down) {
-    const at = down.button === 0 && this.tokensUnder(down);
+    // A context menu swallows the release of the other buttons.
+    if (down.button !== 0) return;
+    const at = this.tokensUnder(down);
     this.pressed = true;
     const release = (up) => {
       this.pressed = false;
-      if (this.overdue) setTimeout(() => this.draw());
-      if (!at || Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4) return;
+      setTimeout(() => this.catchUp());
+      if (!at || up.type !== "pointerup" || Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) > 4) return;
       const last = this.lastClick;
       this.lastClick = up;
       const twice = last && up.timeStamp - last.timeStamp < 350 && Math.hypot(up.x - last.x, up.y - last.y) < 5;
       if (twice) this.showAll();
       else this.component.setTriggerValue("click", at);
     };
-    window.addEventListener("pointerup", release, { once: true, capture: true });
+    // A cancelled pointer, as when a touch turns into a scroll, must not hold up drawing.
+    const held = new AbortController();
+    const ended = (event) => (held.abort(), release(event));
+    for (const type of ["pointerup", "pointercancel"]) window.addEventListener(type, ended, { capture: true, signal: held.signal });
   }
 }
 

@@ -103,6 +103,7 @@ class App:
                 const busy = document.querySelector('.stApp').dataset.testScriptState !== 'notRunning'
                     || document.querySelector('[data-testid=stSkeleton], [data-stale=true]')
                     || document.querySelector('.sv-viewer:not([data-drawn])')
+                    || [...document.querySelectorAll('.sv-viewer')].some((each) => each.parentElement.seqvizViewer.busy)
                     || [...document.querySelectorAll('[data-testid=stBidiComponentRegular]')]
                         .some((holder) => !holder.querySelector('.sv-viewer'));
                 const charts = [...document.querySelectorAll('.js-plotly-plot')];

@@ -93,6 +93,27 @@ def test_the_screen_is_blank_wherever_no_pair_is_allowed(app):
     assert not (painted & ~near)[inside].any()
 
 
+# Two new pictures in a row, and three notches of the wheel while the first is still being drawn.
+DURING_A_REDRAW = """([x, y]) => {
+    const plot = document.querySelector('.sv-viewer'), viewer = plot.parentElement.seqvizViewer;
+    const image = viewer.data.data.find((trace) => trace.source);
+    for (const padding of [' ', '  ']) {
+        image.source = image.source.trim() + padding;
+        viewer.draw();
+    }
+    for (let n = 0; n < 3; n++) plot.dispatchEvent(new WheelEvent('wheel', {clientX: x, clientY: y, deltaY: -120}));
+}"""
+
+
+def test_gestures_during_a_redraw_all_count(app):
+    app.open("Mask", sample="cosmos-video-with-sound")
+    (_, length), _ = app.drawn()
+    app.page.evaluate(DURING_A_REDRAW, app.point(0.5, 0.5))
+    (q0, q1), _ = app.settle().drawn()
+    assert q1 - q0 == pytest.approx(length * np.exp(-0.36 * 3), abs=2)
+    assert_exact(app, seqviz.pack(CLIP).mask())
+
+
 def test_drag_pans_and_shift_drag_boxes(app):
     mask = seqviz.pack(SAMPLES / "attention-sliding-window.yaml").mask()
     app.open("Mask", sample="attention-sliding-window", q="10000-12000", k="10000-12000")
