@@ -75,7 +75,7 @@ def parse_config(data: Any, schemas: Schemas, source: Source | None = None) -> C
                 found = _validate(_variant_to_check(data, overrides), schemas)[2]
                 problems += [(("variants", name, *path), text) for path, text in found if (path, text) not in known]
     if problems or spec is None:
-        first = problems[: MOST_PROBLEMS + 1]
+        first = sorted(problems[: MOST_PROBLEMS + 1], key=lambda problem: source.line(problem[0]) if source else 0)
         raise SeqvizError(_capped([report(source.place(path) if source else "", path, text) for path, text in first]))
     return Config(data, spec, layout, source, schemas)
 

@@ -38,12 +38,12 @@ class Source:
             read_yaml(self.text, lines)
         return lines
 
+    def line(self, path: Path) -> int:
+        """The line of the path or of its nearest parent; 0 if there is none."""
+        return next((self._lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self._lines), 0)
+
     def place(self, path: Path) -> str:
-        """The file's name, with the line of the path or of its nearest parent."""
-        for length in range(len(path), 0, -1):
-            if path[:length] in self._lines:
-                return f"{self.name}: line {self._lines[path[:length]]}"
-        return self.name
+        return f"{self.name}: line {line}" if (line := self.line(path)) else self.name
 
     def located(self, problem: str) -> str:
         """A problem that opens with a path such as `samples[0].action: `, with its file and line in front."""

@@ -17,6 +17,7 @@ from seqviz.figures.clocks import clocks_figure
 from seqviz.figures.comparison import SideBySide
 from seqviz.figures.supertokens import supertoken_figure
 from seqviz.layout.items import grids_of
+from seqviz.layout.naming import counted
 from seqviz.layout.summary import sample_table
 from seqviz.packers.batch import Batch
 from seqviz.packers.cosmos import CosmosBatch
@@ -72,7 +73,9 @@ def comparison_report(comparison: Comparison) -> str:
         _Section("Layouts", _LAYOUT_HINT, both.layouts(whole, _WIDTH).figure()),
         _Section("Positions", _POSITIONS_HINT, both.positions(whole, _WIDTH).figure()),
     ]
-    return _render(f"{a.name} against {b.name}", {"A: ": a, "B: ": b}, sections, comparison.sentences())
+    return _render(
+        f"{a.name} against {b.name}", {f"A, {a.name} · ": a, f"B, {b.name} · ": b}, sections, comparison.sentences()
+    )
 
 
 def _render(title: str, batches: dict[str, Batch], sections: Sequence[_Section], sentences: Sequence[str]) -> str:
@@ -81,14 +84,14 @@ def _render(title: str, batches: dict[str, Batch], sections: Sequence[_Section],
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     described = [
         {
-            "title": prefix + batch.name,
+            "label": label,
             "batch": batch,
             "findings": list(check(batch)),
             "samples": sample_table(batch.layout, _MOST_SAMPLES),
             "config": batch.config and config_text(batch.config),
         }
-        for prefix, batch in batches.items()
+        for label, batch in batches.items()
     ]
     return environment.get_template("report.html").render(
-        title=title, sentences=sentences, batches=described, sections=sections, plotly=get_plotlyjs()
+        title=title, sentences=sentences, batches=described, sections=sections, counted=counted, plotly=get_plotlyjs()
     )

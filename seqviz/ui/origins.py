@@ -48,7 +48,7 @@ def origins_panel(batch: Batch) -> None:
             st.caption(widgets.plain(note))
         if origin.models and (origin.rows or origin.own):
             _model_closer(batch, origin.models)
-        counts = ", ".join(f"{basis} {count}" for basis, count in Counter(line.basis for line in lines).items())
+        counts = ", ".join(f"{basis} ({count})" for basis, count in Counter(line.basis for line in lines).items())
         with st.expander(f"Where each value came from: {counts}", key="origins-table", on_change="rerun"):
             st.html(_STYLE + _table(lines))
 

@@ -28,6 +28,11 @@ def test_all_problems_come_together_with_file_line_path_and_nearest_key(syntax):
     )
 
 
+def test_problems_come_in_the_order_of_their_lines():
+    found = problems("samples:\n  - txet: hi\n    vision: {pixels: [17, 480]}\nnmae: x\n", "my.cfg")
+    assert [problem.split(": ")[1] for problem in found] == ["line 2", "line 3", "line 4"]
+
+
 @pytest.mark.parametrize(
     ("text", "line"),
     [
