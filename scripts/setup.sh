@@ -12,6 +12,7 @@ if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
     echo "seqviz needs Python 3.11 or newer. Name one with PYTHON=/path/to/python." >&2
     exit 1
   fi
+  echo "Installing seqviz and its libraries into .venv. The first time takes a few minutes." >&2
   [ -x .venv/bin/pip ] || "$python" -m venv .venv
   # The tested release comes first, unless the user has put another torch there.
   .venv/bin/python -m pip show --quiet torch 2>/dev/null || .venv/bin/python -m pip install --quiet torch==2.13.0
