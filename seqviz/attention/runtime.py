@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from seqviz.masks.splits import split_blocks
 from seqviz.runs import Ints, changes, ints, offsets
 
 Implementation = Literal["flex", "two_way", "three_way"]
+IMPLEMENTATIONS: tuple[Implementation, ...] = get_args(Implementation)
 
 
 @dataclass(frozen=True, eq=False)

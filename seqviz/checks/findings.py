@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqviz.layout import Finding
+from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted
-
-SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True)
 class NotRun:
     rule: str
     needs: tuple[str, ...]  # facts of the context, or keys of the dump
+
+    def __str__(self) -> str:
+        return f"not run [{self.rule}] needs {' and '.join(self.needs)}"
 
 
 class Findings(list[Finding]):
@@ -43,5 +45,5 @@ class Findings(list[Finding]):
 
     def __str__(self) -> str:
         lines = [f"{f.severity} [{f.rule}] {f.message} {f.fix}".rstrip() for f in self]
-        lines += [f"not run [{each.rule}] needs {' and '.join(each.needs)}" for each in self.not_run]
+        lines += map(str, self.not_run)
         return "\n".join([*lines, f"{self.summary()}."])

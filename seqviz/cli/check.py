@@ -41,7 +41,7 @@ def run(
         say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
         print_findings(findings)
         for each in findings.not_run:
-            say(f"not run [{each.rule}] needs {' and '.join(each.needs)}", "dim")
+            say(str(each), "dim")
         if against and not different:
             say(f"Every field that the dump has equals what {against.name} gives.")
     raise typer.Exit(0 if findings.passed(strict) else 1)

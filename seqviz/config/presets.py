@@ -2,6 +2,9 @@
 
 from typing import Any
 
+DEFAULT_PRESET = "cosmos3-nano"
+"""For imported files and tables that name no model."""
+
 _COSMOS3_OPTIONS = {
     "position_embedding_type": "unified_3d_mrope",
     "unified_3d_mrope_temporal_modality_margin": 15000,

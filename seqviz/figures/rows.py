@@ -11,7 +11,8 @@ from seqviz.figures.notes import note
 from seqviz.figures.picture import Json, Picture, edges_for, fixed_legend, legend_entries, token_axis
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.naming import counted, percent
-from seqviz.runs import Ints, locate, offsets
+from seqviz.masks.algebra import kept_before
+from seqviz.runs import Ints, offsets
 
 PADDING_FILL = style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.2)
 HATCH = {
@@ -42,8 +43,7 @@ class Rows:
     def of(cls, layout: Layout) -> "Rows":
         table, edges = layout.segments, layout.row_offsets
         is_padding = table.modality == Modality.PADDING
-        segment = locate(table.start, edges)
-        before = offsets(table.length * is_padding)[segment] + is_padding[segment] * (edges - table.start[segment])
+        before = kept_before(table.start[is_padding], table.length[is_padding], edges)
         return cls(layout, edges, np.diff(before), offsets(layout.document_lens))
 
     def __len__(self) -> int:
@@ -63,7 +63,7 @@ class Rows:
 
 def pale(colour: str) -> str:
     """Opaque, so that the ink on it is the same in both themes."""
-    return "#" + bytes((channel + 255) // 2 for channel in style.rgb(colour)).hex()
+    return style.hex_colour((channel + 255) // 2 for channel in style.rgb(colour))
 
 
 def row_traces(rows: Rows, shown: Sequence[int], pixels: int, first_sample: int = 0) -> list[Json]:

@@ -7,6 +7,7 @@ import plotly.graph_objects as go
 
 from seqviz.attention.ranks import PaddedStream
 from seqviz.figures import style
+from seqviz.figures.outlines import ribbons_trace
 from seqviz.figures.picture import Json, Picture, fixed_legend, legend_entries
 from seqviz.layout import Layout, Modality
 from seqviz.runs import Floats, Ints, changes, locate, pixel_edges
@@ -36,7 +37,7 @@ def streams_figure(layout: Layout, streams: Sequence[PaddedStream]) -> go.Figure
         inside = (split >= 0) & (table.start < stream.stop[split])
         rows = _band_edges((stream.offsets[split] + table.start - stream.start[split])[inside], stream.size)
         owner = locate(stream.offsets, rows[:-1])
-        data += _ribbons(layout, padded, left, scale)
+        data.append(_ribbons(layout, padded, left, scale))
         data.append(
             _token_bars(layout, stream.start[owner] + rows[:-1] - stream.offsets[owner], left + rows * scale, _STREAMS)
         )
@@ -112,26 +113,17 @@ def _bars(edges: Floats, level: tuple[float, float], colours: list[str], labels:
     }
 
 
-def _ribbons(layout: Layout, padded: PaddedStream, left: float, scale: float) -> list[Json]:
+def _ribbons(layout: Layout, padded: PaddedStream, left: float, scale: float) -> Json:
     """From each split to its rows; with very many splits, from some of them."""
     stream = padded.stream
     filled = np.flatnonzero(stream.length)
-    along = np.linspace(0, 1, 14)
-    eased, heights = along**2 * (3 - 2 * along), (_PACKED[0] + along * (_STREAMS[1] - _PACKED[0])).round(3).tolist()
-    x: list[float | None] = []
-    y: list[float | None] = []
-    for n in filled[:: -(-len(filled) // _MOST_RIBBONS)]:
-        tops = np.array([stream.start[n], stream.stop[n]]) / layout.length
-        sides = (tops + eased[:, None] * (left + stream.offsets[n : n + 2] * scale - tops)).round(4)
-        x += [*sides[:, 0].tolist(), *sides[::-1, 1].tolist(), None]
-        y += [*heights, *heights[::-1], None]
+    drawn = filled[:: -(-len(filled) // _MOST_RIBBONS)]
+    tops = np.transpose([stream.start[drawn], stream.stop[drawn]]) / layout.length
+    bottoms = left + np.transpose([stream.offsets[drawn], stream.offsets[drawn + 1]]) * scale
     modality = Modality(layout.segments.modality[layout.tokens(stream.start[filled[0]]).segment[0]])
     colour = style.MODALITY_COLOURS[modality]
-    look = {"fillcolor": style.translucent(colour, 0.2), "line": {"color": style.translucent(colour, 0.5), "width": 1}}
-    return [
-        {"type": "scatter", "mode": "lines", "x": x, "y": y, "fill": "toself", "hoverinfo": "skip", "showlegend": False}
-        | look
-    ]
+    trace = ribbons_trace(zip(tops, bottoms, strict=True), (_PACKED[0], _STREAMS[1]), style.translucent(colour, 0.2))
+    return trace | {"line": {"color": style.translucent(colour, 0.5), "width": 1}}
 
 
 def _offset_notes(padded: PaddedStream, left: float, scale: float) -> list[Json]:

@@ -4,6 +4,7 @@ Backgrounds are clear and greys are translucent, so that one figure serves the l
 """
 
 import html
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -48,6 +49,10 @@ def translucent(colour: str, alpha: float) -> str:
 def rgb(colour: str) -> tuple[int, int, int]:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return red, green, blue
+
+
+def hex_colour(channels: Iterable[int]) -> str:
+    return "#" + bytes(channels).hex()
 
 
 def base_layout(height: int) -> dict[str, Any]:

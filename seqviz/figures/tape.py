@@ -7,10 +7,11 @@ from seqviz.figures.picture import Json, Picture, edges_for, fixed_legend, legen
 from seqviz.figures.tracks import LEFT, RIGHT
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.parts import IGNORE
+from seqviz.masks.algebra import kept_before
 from seqviz.masks.mask import Span
 from seqviz.packers.token_rows.batch import TokenRowsBatch
 from seqviz.packers.tokens.documents import ANSWER
-from seqviz.runs import Bools, Ints, ints, locate, offsets
+from seqviz.runs import Bools, Ints, ints, locate
 
 _ANSWER = style.MODALITY_COLOURS[Modality.TEXT]
 _PROMPT, _IGNORED = "#bfdaee", "#dfe2e8"
@@ -111,13 +112,13 @@ def _group_track(pieces: bands.Pieces, first_row: int) -> bands.Track:
 def _share_tracks(pieces: bands.Pieces) -> list[bands.Track]:
     """Shaded by each piece's share of answer tokens. Taking its first token would make stray stripes."""
     table = pieces.layout.segments
-    answers, segment = _are_answers(pieces.layout, table.kind), locate(table.start, pieces.edges)
-    before = offsets(table.length * answers)[segment] + answers[segment] * (pieces.edges - table.start[segment])
+    answers = _are_answers(pieces.layout, table.kind)
+    before = kept_before(table.start[answers], table.length[answers], pieces.edges)
     share = np.round(_SHADES * np.diff(before) / np.diff(pieces.edges)) / _SHADES
 
     def track(name: str, none: str, full: str) -> bands.Track:
         mixed = np.add(style.rgb(none), np.outer(share, np.subtract(style.rgb(full), style.rgb(none))))
-        return bands.Track(name, [share], lambda n: (f"#{mixed[n].astype(np.uint8).tobytes().hex()}", []))
+        return bands.Track(name, [share], lambda n: (style.hex_colour(map(int, mixed[n])), []))
 
     return [track("input_ids", _PROMPT, _ANSWER), track("target_ids", _IGNORED, _TARGET)]
 

@@ -32,5 +32,5 @@ def weights_pane(layout: Layout, attend: "Callable[[Ints, Ints], Weights]") -> P
         codes[np.bincount(locate(q_edges, weights.queries), minlength=len(codes)) == 0] = 1
         return codes.astype(np.uint8)
 
-    legend = [(name, "#{:02x}{:02x}{:02x}".format(*stop)) for name, stop in zip(_NAMES, _STOPS.tolist(), strict=True)]
+    legend = [(name, style.hex_colour(stop)) for name, stop in zip(_NAMES, _STOPS.tolist(), strict=True)]
     return Pane(layout, paint, _PALETTE, legend, costly=True)

@@ -1,9 +1,10 @@
 """What packers and checks have to tell the user about a batch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # gravest first
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,9 @@ class Kind(NamedTuple):
     role: str = ""  # tells parts of one item apart when two packs are matched
 
 
+PADDING = Kind(Modality.PADDING, "padding")
+
+
 class Placement(NamedTuple):
     """The rule that gives a segment's tokens their positions.
 

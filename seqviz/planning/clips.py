@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from seqviz.config.presets import DEFAULT_PRESET
 from seqviz.inputs.importers.sizes import TIERS, WIDE, bucket
 from seqviz.packers.batch import Batch
 from seqviz.packers.cosmos import CosmosBatch, Schema
 from seqviz.packers.cosmos.batch import latent_shape
 from seqviz.packers.cosmos.packer import pack_samples
 from seqviz.packers.cosmos.samples import Sample, Stream
-from seqviz.planning.settings import DEFAULT_BUDGET, DEFAULT_PRESET, cosmos_spec
+from seqviz.planning.settings import DEFAULT_BUDGET, cosmos_spec
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from seqviz.runs import Ints, ints, locate, offsets
 
 MOST_SAMPLES = 50_000_000
 LONGEST_SAMPLE = 2**31 - 1
+ESTIMATED = "Caption lengths are estimated. Pick a tokenizer for exact ones."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +83,7 @@ def of_batch(batch: Batch) -> Dataset:
         Prices.of_layout(batch.layout, applied_masks(batch)),
         batch.model,
         budget_of(batch),
-        ("Caption lengths are estimated. Pick a tokenizer for exact ones.",) if batch.estimated else (),
+        (ESTIMATED,) if batch.estimated else (),
         partial(_chosen_samples, batch.config.data, offsets(repeats)[:-1]) if batch.config and one_each else None,
         batch.context,
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from seqviz.config.config import Config
 from seqviz.config.fields import shown
+from seqviz.config.presets import DEFAULT_PRESET
 from seqviz.config.text import Tokenizer
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.files import File
@@ -19,7 +20,7 @@ from seqviz.layout.naming import counted
 from seqviz.packers.batch import Batch, Context
 from seqviz.packers.registry import config_of, pack_config
 from seqviz.planning.dataset import Dataset, of_batch, of_lengths
-from seqviz.planning.settings import DEFAULT_PRESET, Progress, cosmos_spec, quiet
+from seqviz.planning.settings import Progress, cosmos_spec, quiet
 from seqviz.planning.shapes import of_shapes
 from seqviz.planning.tables.columnar import read_columns, read_parquet
 from seqviz.planning.tables.delimited import find_header, read_bare_list, read_delimited

@@ -6,11 +6,10 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from seqviz.config.fields import Count, Flag, Section, Size, Word
-from seqviz.config.presets import PRESETS
+from seqviz.config.presets import DEFAULT_PRESET, PRESETS
 from seqviz.config.validation import validated
 from seqviz.packers.cosmos import Schema
 
-DEFAULT_PRESET = "cosmos3-nano"
 DEFAULT_BUDGET: int = PRESETS[DEFAULT_PRESET]["options"]["max_num_tokens"]
 MOST_RANKS = 16_384
 MOST_LOOKAHEAD = 1_000

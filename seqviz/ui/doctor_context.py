@@ -4,6 +4,7 @@ from typing import Any
 
 import streamlit as st
 
+from seqviz.attention.runtime import IMPLEMENTATIONS
 from seqviz.checks import Findings
 from seqviz.checks.against import differences
 from seqviz.checks.doctor import context_in
@@ -22,7 +23,7 @@ _FLAG = ("true", "false")
 # Each fact in the form, with its choices if it has any.
 _FIELDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), ()),
-    "attn_implementation": ("sdpa", "eager", "flex_attention", "flash_attention_2", "flex", "two_way", "three_way"),
+    "attn_implementation": ("sdpa", "eager", "flex_attention", "flash_attention_2", *IMPLEMENTATIONS),
     "use_cache": _FLAG,
     "label_convention": ("shifted-by-model", "pre-shifted"),
     "position_embedding": ("rotary", "absolute"),

@@ -4,12 +4,11 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.config.presets import PRESETS
+from seqviz.config.presets import DEFAULT_PRESET, PRESETS
 from seqviz.inputs.files import File
 from seqviz.planning.dataset import LONGEST_SAMPLE
 from seqviz.planning.settings import (
     COUNTING_STRATEGIES,
-    DEFAULT_PRESET,
     MOST_LOOKAHEAD,
     MOST_RANKS,
     OVERFLOWS,

@@ -7,12 +7,12 @@ import streamlit as st
 from seqviz.errors import SeqvizError
 from seqviz.figures.picture import Picture
 from seqviz.figures.tape import tape_picture
+from seqviz.inputs.dumps.batch import tensor_file
 from seqviz.layout.naming import counted, percent
 from seqviz.masks.mask import Span
 from seqviz.packers.batch import Batch
 from seqviz.packers.token_rows.batch import TokenRowsBatch, window_batch
 from seqviz.packers.token_rows.file import TokenRowFile, refuse_changes, require_same_table
-from seqviz.saving import safetensors_bytes
 from seqviz.ui import choices, widgets
 from seqviz.ui.shell import script_of
 from seqviz.ui.viewer import live_chart
@@ -148,13 +148,14 @@ def _row(batch: TokenRowsBatch, row: int) -> None:
         st.code("\n".join(lines), language=None, wrap_lines=True)
         widgets.download(
             f"Token-row file of {counted(len(batch.window), 'row')}",
-            lambda: safetensors_bytes(batch.tensors(), batch.metadata()),
+            lambda: tensor_file(batch),
             f"{widgets.file_stem(batch.name)}.safetensors",
         )
 
 
 def _fields(batch: TokenRowsBatch, sample: int) -> str:
     return "\n".join(
-        f"{name} = {widgets.listed(values.numpy(), _LISTED_IDS)}" + f"  # {len(values):,}" * (len(values) > _LISTED_IDS)
+        f"{name} = {widgets.listed(values.numpy(), _LISTED_IDS)}"
+        + f"  #\N{NO-BREAK SPACE}{len(values):,}" * (len(values) > _LISTED_IDS)
         for name, values in batch.row_fields(sample).items()
     )

@@ -26,14 +26,12 @@ def live_chart(
     draw: Callable[[int, int], Picture],
     *,
     width: int,
-    on_move: Callable[[Span | None, Span], None] | None = None,
     on_click: Callable[[int | None, int, int], None] | None = None,
 ) -> None:
     """Call this inside a `widgets.panel`.
 
     `draw` gets the width of the chart's column and the height of the window; `width` is the first guess.
-    `on_move` gets the first panel's rows (None if it has no token rows) and columns, and by default
-    moves the workspace's view. `on_click` gets the row, the column and the panel's number.
+    A gesture moves the workspace's view. `on_click` gets the row, the column and the panel's number.
     """
     space = workspace()
     sizes = st.session_state.setdefault("chart-sizes", {})
@@ -44,9 +42,8 @@ def live_chart(
         # A report that set out before a jump describes a view that is gone.
         if report["jumps"] == space.jumps and report["columns"]:
             rows, columns = _span(report["rows"]), _span(report["columns"])
-            assert columns
             st.session_state["last-moved"] = key
-            (on_move or _move_view)(rows, columns)
+            space.look(q=rows or columns, k=columns)
 
     def clicked() -> None:
         if on_click and (click := st.session_state[key]["click"]):
@@ -74,7 +71,3 @@ def live_chart(
 
 def _span(ends: Any) -> Span | None:
     return (int(ends[0]), int(ends[1])) if ends else None
-
-
-def _move_view(rows: Span | None, columns: Span) -> None:
-    workspace().look(q=rows or columns, k=columns)

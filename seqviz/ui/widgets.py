@@ -15,6 +15,7 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import sample_named
 from seqviz.layout import Finding
+from seqviz.layout.findings import SEVERITIES
 from seqviz.runs import Ints
 from seqviz.ui.address import write_address
 from seqviz.ui.workspace import workspace
@@ -71,8 +72,9 @@ def panel(draw: Callable[P, None]) -> Callable[P, None]:
 
 def show_findings(findings: Iterable[Finding], *topics: str) -> None:
     """Those with these topics, or all of them; the gravest first."""
-    order = ("error", "warning", "note")
-    chosen = sorted((f for f in findings if not topics or f.topic in topics), key=lambda f: order.index(f.severity))
+    chosen = sorted(
+        (f for f in findings if not topics or f.topic in topics), key=lambda f: SEVERITIES.index(f.severity)
+    )
     if chosen:
         st.html(
             "".join(

@@ -146,9 +146,9 @@ class Workspace:
         """Change the view. Charts that the user did not just move follow it."""
         self.view = replace(self.view, **changes)
 
-    def jump(self, q: Span | None, k: Span | None = None) -> None:
-        """Move the picture. Keys follow the queries unless given."""
-        self.look(q=q, k=k or q)
+    def jump(self, span: Span | None) -> None:
+        """Move the picture to these tokens, as queries and as keys."""
+        self.look(q=span, k=span)
         self.jumps += 1
 
     def point_at(self, tokens: Sequence[int]) -> None:

@@ -8,7 +8,8 @@ import plotly.graph_objects as go
 
 from seqviz.figures import style
 from seqviz.figures.audio import marks, staircase, text, waves
-from seqviz.figures.audio.marks import GAP, SOUND, WIDTH, Box, Range, note
+from seqviz.figures.audio.marks import GAP, SOUND, WIDTH, Box, note
+from seqviz.figures.outlines import Range, ribbons_trace
 from seqviz.figures.picture import Json, Picture, fixed_legend, legend_entries
 from seqviz.layout.naming import counted
 from seqviz.packers.audio.batch import AudioBatch
@@ -88,7 +89,7 @@ def _waveforms(sheet: _Sheet, clips: Numbered, batch: AudioBatch, strip: text.St
         ends = [(top, strip.across(clip.slots[first], clip.slots[last])) for first, last, top in wave.groups()]
         # Neighbours differ in shade, or they would read as one ribbon.
         shades = [style.translucent(SOUND, alpha) for alpha in (0.34, 0.17)]
-        sheet.traces += traces + [marks.ribbons_trace(ends[n::2], ribbons, shade) for n, shade in enumerate(shades)]
+        sheet.traces += traces + [ribbons_trace(ends[n::2], ribbons, shade) for n, shade in enumerate(shades)]
         sheet.boxes += wave.boxes(cuts_lane, chunks_lane)
         name = f"clip {number} · {len(waveform) / waveform.sample_rate:,.2f} s"
         sizes = f"{name} · {counted(len(waveform), 'sample')} in {counted(len(clip.chunks), 'chunk')}"
@@ -111,7 +112,7 @@ def _streams(sheet: _Sheet, clips: Numbered, options: Options, strip: text.Strip
     for (number, clip), each, across in zip(clips, stairs, places, strict=True):
         if len(clip.slots):
             ends = [(strip.across(clip.slots[0], clip.slots[-1]), across)]
-            sheet.traces.append(marks.ribbons_trace(ends, ribbons, style.translucent(SOUND, 0.17)))
+            sheet.traces.append(ribbons_trace(ends, ribbons, style.translucent(SOUND, 0.17)))
         sheet.boxes += each.boxes(across[0], titles[1], cell)
         title = marks.fitting(each.titles(number), across[1] - across[0] + GAP)
         sheet.notes.append(note(title, sum(across) / 2, sum(titles) / 2, "center"))

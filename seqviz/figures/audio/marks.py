@@ -1,11 +1,12 @@
 """What the audio figure is drawn with. Both axes count pixels of the figure at its usual width, y from the top."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from seqviz.figures import style
+from seqviz.figures.outlines import Range
 from seqviz.figures.picture import Json
 from seqviz.layout import Modality
 
@@ -15,7 +16,6 @@ SOUND = style.MODALITY_COLOURS[Modality.SOUND]
 NO_LOSS = "#e8e9ec"
 LOSS = style.ACCENT
 
-Range = tuple[float, float]
 _PIXELS_A_CHARACTER = 5.4
 _THINNEST = 1.5
 
@@ -66,25 +66,6 @@ def _bars(boxes: Sequence[Box], colour: str) -> Json:
         "hoverinfo": ["text" if box.hover else "skip" for box in boxes],
         "showlegend": False,
     }
-
-
-def outline_trace(x: Sequence[float | None], y: Sequence[float | None], colour: str, line: float = 0) -> Json:
-    """Filled shapes, parted by None."""
-    look = {"fill": "toself", "fillcolor": colour, "line": {"width": line, "color": colour}}
-    return {"type": "scatter", "mode": "lines", "x": x, "y": y, "hoverinfo": "skip", "showlegend": False} | look
-
-
-def ribbons_trace(ends: Iterable[tuple[Range, Range]], down: Range, colour: str) -> Json:
-    """Each joins a range at the top to one at the bottom."""
-    along = np.linspace(0, 1, 12)
-    eased, heights = along**2 * (3 - 2 * along), (down[0] + along * (down[1] - down[0])).round(1).tolist()
-    x: list[float | None] = []
-    y: list[float | None] = []
-    for top, bottom in ends:
-        left, right = (np.add(top, eased[:, None] * np.subtract(bottom, top))).round(1).T.tolist()
-        x += [*left, *right[::-1], None]
-        y += [*heights, *heights[::-1], None]
-    return outline_trace(x, y, colour)
 
 
 def note(text: str, x: float, y: float, anchor: str = "left", size: float = 12) -> Json:

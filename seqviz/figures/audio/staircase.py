@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqviz.figures import style
-from seqviz.figures.audio.marks import LOSS, Box, Range
+from seqviz.figures.audio.marks import LOSS, Box
+from seqviz.figures.outlines import Range
 from seqviz.layout.naming import counted
 from seqviz.packers.audio.options import Options
 from seqviz.packers.audio.plan import Clip

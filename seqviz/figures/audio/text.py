@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.figures import style
-from seqviz.figures.audio.marks import LOSS, NO_LOSS, SOUND, WIDTH, Box, Range
+from seqviz.figures.audio.marks import LOSS, NO_LOSS, SOUND, WIDTH, Box
+from seqviz.figures.outlines import Range
 from seqviz.layout import Modality
 from seqviz.layout.parts import IGNORE
 from seqviz.packers.audio.plan import Plan, Row

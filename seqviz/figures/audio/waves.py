@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor, as_tensor
 
 from seqviz.figures import style
-from seqviz.figures.audio.marks import SOUND, Box, Range, outline_trace
+from seqviz.figures.audio.marks import SOUND, Box
+from seqviz.figures.outlines import Range, outline_trace
 from seqviz.figures.picture import Json, edges_for
 from seqviz.packers.audio.plan import Clip
 from seqviz.packers.audio.samples import Waveform

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz import limits
-from seqviz.attention.runtime import Media, Runtime
+from seqviz.attention.runtime import IMPLEMENTATIONS, Media, Runtime
 from seqviz.config.schema import Attention, Model
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.dumps.boundaries import marked
@@ -218,7 +218,7 @@ def _cosmos_runtime(reading: Reading, tape: Tape, layout: Layout) -> tuple[Runti
         action_slots=min(slots, tape.length),
         null_actions=bool(reading.number("null_action_supertokens")),
     )
-    named: Any = facts.attn_implementation if facts.attn_implementation in ("flex", "two_way", "three_way") else None
+    named: Any = facts.attn_implementation if facts.attn_implementation in IMPLEMENTATIONS else None
     attention = Attention(
         implementation=named, natten_parameter_list=facts.natten_parameter_list, cp_world_size=facts.cp_size or 1
     )

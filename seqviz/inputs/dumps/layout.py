@@ -10,12 +10,12 @@ from seqviz import limits
 from seqviz.inputs.dumps.fields import Array
 from seqviz.inputs.dumps.tape import IMAGE, VIDEO, Stream, Tape
 from seqviz.layout import Kind, Layout, Loss, Modality, Mode
+from seqviz.layout.parts import PADDING
 from seqviz.layout.table import NO_SAMPLE, Segments, Splits
 from seqviz.runs import Bools, Ints, changes, ints, locate, offsets, spread
 
 TEXT = Kind(Modality.TEXT, "text", "token")
 TOKENS = Kind(Modality.TOKENS, "tokens", "token")
-PADDING = Kind(Modality.PADDING, "padding")
 
 
 @dataclass(frozen=True, eq=False)

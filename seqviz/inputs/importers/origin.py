@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from seqviz.config.config import Config, merge
+from seqviz.config.presets import DEFAULT_PRESET
 from seqviz.config.schema import VERSION
 from seqviz.inputs.importers.models import ModelFile, fact, model_values
 from seqviz.inputs.importers.requests import ASSUMED_CAPTION, Request
 from seqviz.inputs.importers.rows import Rows, spell_numbers
 from seqviz.inputs.importers.sizes import DEFAULT_TIER
 from seqviz.inputs.importers.values import Basis, Value, nested
-
-_DEFAULT_PRESET = "cosmos3-nano"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class Origin:
             if model.preset:
                 return Value(("preset",), model.preset, Basis.FILE, "`vlm_config.model_name`", model.name)
         reason = "it fills in what the files do not say" if self.models else "no model file is open"
-        return Value(("preset",), _DEFAULT_PRESET, Basis.ASSUMPTION, reason)
+        return Value(("preset",), DEFAULT_PRESET, Basis.ASSUMPTION, reason)
 
     def _samples(self) -> Iterator[Value]:
         if self.rows is None:

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from seqviz.layout import Document, Finding, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.parts import IGNORE
+from seqviz.layout.parts import IGNORE, PADDING
 from seqviz.packers.audio.outputs import outputs_of
 from seqviz.packers.audio.plan import Plan, Row
 from seqviz.packers.audio.samples import Waveform
@@ -20,7 +20,6 @@ from seqviz.runs import changes
 TEXT = Kind(Modality.TEXT, "text", "token")
 AUDIO_IN = Kind(Modality.SOUND, "audio in", "chunk")
 AUDIO_OUT = Kind(Modality.SOUND, "audio out")
-PADDING = Kind(Modality.PADDING, "padding")
 
 _NO_CLIP = -1
 _MOST_FINDINGS = 5

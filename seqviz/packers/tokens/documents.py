@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from seqviz.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.parts import Ids
+from seqviz.layout.parts import PADDING, Ids
 from seqviz.packers.tokens.schema import Options
 from seqviz.runs import changes, ints
 
 PROMPT = Kind(Modality.TEXT, "prompt", "token", role="prompt")
 ANSWER = Kind(Modality.TEXT, "answer", "token", role="answer")
-PADDING = Kind(Modality.PADDING, "padding")
 
 
 class Example(NamedTuple):

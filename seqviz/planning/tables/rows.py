@@ -9,6 +9,7 @@ import numpy as np
 
 from seqviz.config.text import Text, Tokenizer
 from seqviz.errors import SeqvizError, at
+from seqviz.planning.dataset import ESTIMATED
 from seqviz.planning.tables.cells import count_of, is_dotted, length_of_ids
 from seqviz.planning.tables.table import (
     BLANK,
@@ -21,8 +22,6 @@ from seqviz.planning.tables.table import (
     require_few_enough,
 )
 from seqviz.runs import ints
-
-_ESTIMATED = "Caption lengths are estimated. Pick a tokenizer for exact ones."
 
 
 class Rows:
@@ -111,7 +110,7 @@ class Rows:
         if not isinstance(caption, str):
             raise SeqvizError("the caption is not text. Give it as one string.")
         if caption and self.tokenizer is None:
-            self.notes[_ESTIMATED] = None
+            self.notes[ESTIMATED] = None
         return len(Text(caption=caption).token_ids(self.tokenizer))
 
     def _append(self, number: int, counts: dict[str, int]) -> None:
