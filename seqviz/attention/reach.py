@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +31,15 @@ class Reach:
         inside = (place >= 0) & (place < len(self.depth))
         return np.where(inside, self.depth[np.where(inside, place, 0)], np.int16(NEVER))
 
+    @cached_property
     def counts(self) -> Ints:
         """Tokens within reach after 0, 1, … L layers."""
         return np.cumsum(np.bincount(self.depth[self.depth != NEVER], minlength=self.layers + 1))
+
+    @property
+    def growing(self) -> Ints:
+        """The numbers of layers at which tokens are added."""
+        return np.flatnonzero(np.diff(self.counts)) + 1
 
 
 def reach(masks: Sequence[Mask], token: int) -> Reach:

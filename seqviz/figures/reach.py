@@ -16,10 +16,10 @@ _MOST_STEPS = 8
 
 def _steps(reach: Reach) -> tuple[Ints, list[str]]:
     """The last depth of each colour's step, and the colours. Only depths that add tokens get one."""
-    growing = np.flatnonzero(np.diff(reach.counts()) > 0) + 1 if reach.counts()[-1] > 1 else np.array([1])
+    growing = reach.growing if len(reach.growing) else np.array([1])
     last = np.unique(growing[np.ceil(np.linspace(0, len(growing), _MOST_STEPS + 1)[1:]).astype(int) - 1])
     colours = sample_colorscale(style.SEQUENTIAL, np.linspace(0.95, 0.2, max(2, len(last)))[: len(last)].tolist())
-    return last, ["#{:02x}{:02x}{:02x}".format(*map(round, unlabel_rgb(colour))) for colour in colours]
+    return last, [style.hex_colour(map(round, unlabel_rgb(colour))) for colour in colours]
 
 
 def reach_frames_figure(reach: Reach, item: Item, layers: int, other: int | None) -> go.Figure:
@@ -29,7 +29,7 @@ def reach_frames_figure(reach: Reach, item: Item, layers: int, other: int | None
         depth = reach.depths(indexes)
         return np.where((depth == NEVER) | (depth > layers), 0, 1 + np.searchsorted(last, depth)).astype(np.uint8)
 
-    growing = np.flatnonzero(np.diff(reach.counts()) > 0) + 1
+    growing = reach.growing
     legend = []
     for before, top, colour in zip([0, *last], last, colours, strict=False):
         if len(own := growing[(growing > before) & (growing <= min(top, layers))]):
@@ -43,7 +43,7 @@ def growth_figure(reach: Reach, layers: int) -> go.Figure:
     last, colours = _steps(reach)
     depths = np.arange(1, reach.layers + 1)
     shown = [colours[int(np.searchsorted(last[:-1], n))] if n <= layers else style.FAINT for n in depths]
-    bars = go.Bar(x=depths, y=reach.counts()[1:], marker_color=shown, hovertemplate="after %{x}: %{y:,}<extra></extra>")
+    bars = go.Bar(x=depths, y=reach.counts[1:], marker_color=shown, hovertemplate="after %{x}: %{y:,}<extra></extra>")
     return style.styled(
         go.Figure(bars),
         height=250,

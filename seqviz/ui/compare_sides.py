@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from seqviz.attention.runtime import IMPLEMENTATIONS
 from seqviz.compare.changes import Comparison
 from seqviz.compare.switches import implementation_switch, switched, switches, window_rank, window_switch
 from seqviz.errors import SeqvizError
@@ -20,7 +21,6 @@ from seqviz.ui.workspace import workspace
 
 _AS_IT_IS = "the open batch"
 _LAYER, _IMPLEMENTATION, _WINDOW = "Flip: layer", "Flip: implementation", "Flip: window"
-_IMPLEMENTATIONS = ("flex", "two_way", "three_way")
 
 
 def choose_sides(batch: Batch) -> SideBySide | None:
@@ -35,9 +35,17 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         if a.runtime and len(set(map(id, a.runtime.windows))) > 1:
             layer_picker(batch)
         makers = _other_sides(batch, a)
+
+        def side_b(name: str, setting: str = "") -> Batch:
+            return space.latest("side b", (first, name, setting), lambda: makers[name](setting))
+
         second = (
             choices.choice(
-                st.selectbox, "B", "b", space.memo(("sides", first), lambda: _usable_first(makers)), width=320
+                st.selectbox,
+                "B",
+                "b",
+                space.memo(("sides", first), lambda: _usable_first(list(makers), side_b)),
+                width=320,
             )
             if makers
             else ""
@@ -49,7 +57,7 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         return None
 
     def make() -> SideBySide:
-        b, layer = makers[second](setting), min(space.view.layer, a.num_layers - 1)
+        b, layer = side_b(second, setting), min(space.view.layer, a.num_layers - 1)
         other_layer = int(setting) if second == _LAYER else min(layer, b.num_layers - 1)
         names = (f"layer {layer}", f"layer {other_layer}") if second == _LAYER else (a.name, _short(b.name, batch.name))
         return SideBySide(Comparison(a, b, layer, other_layer), names)
@@ -95,13 +103,13 @@ def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
     return together | makers | others
 
 
-def _usable_first(makers: dict[str, Callable[[str], Batch]]) -> list[str]:
+def _usable_first(names: list[str], make: Callable[[str], Batch]) -> list[str]:
     """So that the page does not open on a switch that this batch refuses."""
-    for name, make in makers.items():
+    for name in names:
         with suppress(SeqvizError):
-            make("")
-            return list(dict.fromkeys([name, *makers]))
-    return list(makers)
+            make(name)
+            return list(dict.fromkeys([name, *names]))
+    return names
 
 
 def _setting(a: Batch, second: str) -> str:
@@ -109,7 +117,7 @@ def _setting(a: Batch, second: str) -> str:
         last = a.num_layers - 1
         return str(choices.number("B's layer", "b_layer", 0, last, min(last, 1 if workspace().view.layer == 0 else 0)))
     if second == _IMPLEMENTATION and a.runtime:
-        others = [name for name in _IMPLEMENTATIONS if name != a.runtime.implementation]
+        others = [name for name in IMPLEMENTATIONS if name != a.runtime.implementation]
         return choices.choice(st.selectbox, f"Instead of {a.runtime.implementation}", "b_kernel", others, width=170)
     if second == _WINDOW:
         stored = workspace().choices.get("b_window", ", ".join(["2"] * window_rank(a)))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.rule import Case, Hit, LackingError, Spot, rule
-from seqviz.checks.rules.offsets import idle_tails
 from seqviz.inputs.dumps import DumpBatch
 from seqviz.layout import Mode
 from seqviz.layout.naming import counted
@@ -60,7 +59,7 @@ def cross_document_leak(case: Case) -> Iterator[Hit]:
         reading, tape = _seeing(leaked), case.tape
         if case.facts.pad_token_id is None and tape.length == leaked.length and isinstance(batch, DumpBatch):
             # What looks like a document of one repeated id may be padding, and padding may read anything.
-            reading &= (np.bincount(tape.document, ~idle_tails(tape)) > 0)[tape.document]
+            reading &= (np.bincount(tape.document, ~tape.idle_tails) > 0)[tape.document]
             if not reading.any():
                 raise LackingError("pad_token_id")
         yield Hit(reading, message, fix)

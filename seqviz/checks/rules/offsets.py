@@ -11,7 +11,7 @@ from seqviz.checks.rule import Case, Hit, LackingError, rule
 from seqviz.inputs.dumps.boundaries import Offsets, marked, read_offsets
 from seqviz.inputs.dumps.tape import Tape
 from seqviz.layout.naming import counted
-from seqviz.runs import Bools, Ints, covered, locate
+from seqviz.runs import Ints, covered, locate
 
 BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
 _ROLES = ("cu_seqlens", "cu_seqlens_k")
@@ -59,7 +59,7 @@ def out_of_range(case: Case) -> Iterator[Hit]:
 def short_of_total(case: Case) -> Iterator[Hit]:
     for each in _every(case):
         yield Hit(
-            covered(each.reached, each.spans[1:], case.tape.length),
+            each.unreached,
             lambda at: (
                 f"{each.key} stops before the row does, leaving {at} in no segment. The kernel never writes their "
                 "outputs, so they hold stale memory, and NaN can reach the gradients."
@@ -90,7 +90,7 @@ def disagree(case: Case) -> Iterator[Hit]:
     others = [(each.key, each.opens) for each in list(_every(case))[1:] if each.sound]
     if "seq_idx" in tape.marks:
         others.append((case.reading["seq_idx"].key, tape.marks["seq_idx"]))
-    settled = ~covered(given.reached, given.spans[1:], tape.length) & ~tape.padding & ~idle_tails(tape)
+    settled = ~given.unreached & ~tape.padding & ~tape.idle_tails
     settled[tape.row_edges[:-1]] = False
     for key, opens in others:
         yield Hit(
@@ -101,16 +101,6 @@ def disagree(case: Case) -> Iterator[Hit]:
             ),
             "Derive both from one list of lengths.",
         )
-
-
-def idle_tails(tape: Tape) -> Bools:
-    """What may be padding though no fact says so: a run of one id, with no loss, that ends a row."""
-    if tape.ids is None:
-        return np.zeros(tape.length, dtype=bool)
-    ends = tape.row_edges[1:]
-    live = (tape.ids != np.repeat(tape.ids[ends - 1], np.diff(tape.row_edges))) | tape.scored
-    last_live = np.maximum.reduceat(np.where(live, np.arange(tape.length), -1), tape.row_edges[:-1])
-    return covered(np.maximum(last_live + 1, tape.row_edges[:-1]), ends, tape.length)
 
 
 def _segments(tape: Tape) -> tuple[Ints, Ints]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.rule import Case, Hit, rule
-from seqviz.checks.rules.offsets import BROKEN_OFFSETS, idle_tails
+from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.inputs.dumps.fields import Array
 from seqviz.inputs.dumps.tape import Tape
 from seqviz.layout import Modality, Mode
@@ -30,7 +30,7 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
         if text is not None:
             running |= text[start] == text[start - 1] + 1
         if case.facts.pad_token_id is None:
-            running &= ~idle_tails(tape)[start]
+            running &= ~tape.idle_tails[start]
     yield Hit(
         np.isin(tape.document, tape.document[start[running]]) & ~tape.padding,
         lambda at: (

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.rule import Case, Hit, LackingError, rule
-from seqviz.checks.rules.offsets import idle_tails
 from seqviz.inputs.dumps.fields import Array
 from seqviz.inputs.dumps.keys import is_qwen_vl
 from seqviz.inputs.dumps.tape import IMAGE, VIDEO, Stream
@@ -34,7 +33,7 @@ def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
     if tape.positions and tape.positions.text is None and not tape.splits and not tape.full_mask:
         later = tape.later_starts
         if case.facts.pad_token_id is None:
-            later = later[~idle_tails(tape)[later]]
+            later = later[~tape.idle_tails[later]]
         yield Hit(
             np.isin(tape.document, tape.document[later]) & ~tape.padding,
             lambda at: (

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps.fields import Array, Field
-from seqviz.runs import Bools, Ints, changes, ints, locate, spread
+from seqviz.runs import Bools, Ints, changes, covered, ints, locate, spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,11 @@ class Offsets:
         return not len(self.falls) and not len(self.strays)
 
     @cached_property
-    def reached(self) -> Ints:
-        """Where each list stops."""
+    def unreached(self) -> Bools:
+        """The tokens that lie past the end of their list."""
         stop = self.spans[:-1].copy()
         np.maximum.at(stop, self.owner, self.values)
-        return np.minimum(stop, self.spans[1:])
+        return covered(np.minimum(stop, self.spans[1:]), self.spans[1:], int(self.spans[-1]))
 
     @cached_property
     def segments(self) -> tuple[Ints, Ints]:

@@ -5,7 +5,6 @@ import numpy as np
 from seqviz.inputs.dumps.boundaries import marked
 from seqviz.inputs.dumps.keys import Reading
 from seqviz.inputs.dumps.tape import Reach, Tape
-from seqviz.runs import covered
 
 
 def reach_of(reading: Reading, tape: Tape) -> Reach:
@@ -13,7 +12,7 @@ def reach_of(reading: Reading, tape: Tape) -> Reach:
     facts, positions, mask = reading.facts, tape.positions, tape.key_mask
     rows, by_offsets = marked(tape.row_edges[:-1], tape.length), None
     if (given := tape.offsets) and given.sound:
-        by_offsets = Reach(given.opens, "offsets", unreached=covered(given.reached, given.spans[1:], tape.length))
+        by_offsets = Reach(given.opens, "offsets", unreached=given.unreached)
     if reading.convention == "megatron":
         return by_offsets or Reach(tape.opens, needs=() if given else ("cu_seqlens or attention_mask",))
     if mask and mask.numbers is not None:

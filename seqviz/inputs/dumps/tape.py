@@ -10,7 +10,7 @@ from seqviz.inputs.dumps.boundaries import Offsets
 from seqviz.inputs.dumps.fields import Array
 from seqviz.layout import Kind, Modality
 from seqviz.layout.parts import IGNORE
-from seqviz.runs import Bools, Floats, Ints, changes, locate, offsets, spread
+from seqviz.runs import Bools, Floats, Ints, changes, covered, locate, offsets, spread
 
 IMAGE = Kind(Modality.VISION, "image", grid=True)
 VIDEO = Kind(Modality.VISION, "video", "frame", grid=True)
@@ -127,6 +127,16 @@ class Tape:
         """The padding that a mask marks."""
         mask = self.key_mask or self.full_mask
         return mask.padding if mask else np.zeros(self.length, dtype=bool)
+
+    @cached_property
+    def idle_tails(self) -> Bools:
+        """What may be padding though no fact says so: a run of one id, with no loss, that ends a row."""
+        if self.ids is None:
+            return np.zeros(self.length, dtype=bool)
+        starts, ends = self.row_edges[:-1], self.row_edges[1:]
+        live = (self.ids != np.repeat(self.ids[ends - 1], ends - starts)) | self.scored
+        last_live = np.maximum.reduceat(np.where(live, np.arange(self.length), -1), starts)
+        return covered(np.maximum(last_live + 1, starts), ends, self.length)
 
     def row_of(self, tokens: Ints) -> Ints:
         return locate(self.row_edges[:-1], tokens)
