@@ -21,7 +21,8 @@ from seqviz.masks.mask import Span
 from seqviz.runs import Ints, ints
 
 LEFT, RIGHT = 104, 28
-_TOP, _AXIS, _LEGEND = 30, 46, 50
+_TOP, _AXIS = 30, 46
+_LEGEND_COLUMN, _LEGEND_ROW = 140, 19
 
 
 def tracks_picture(
@@ -38,13 +39,16 @@ def tracks_picture(
     knots = knots or [ints([0, layout.length]) for layout in layouts]
     makers = _track_makers(layouts)
     pixels, block = width - LEFT - RIGHT, len(makers) * track_height
-    height = len(layouts) * (_TOP + block + _AXIS) + _LEGEND
-    inner = height - _TOP - _AXIS - _LEGEND
+    legend = _legend(layouts)
+    # In a narrow chart, Plotly wraps the legend into columns as wide as its longest entry.
+    below = 12 + _LEGEND_ROW * max(2, -(-len(legend) // max(1, pixels // _LEGEND_COLUMN)))
+    height = len(layouts) * (_TOP + block + _AXIS) + below
+    inner = height - _TOP - _AXIS - below
     data: list[Json] = []
     panels = []
     figure: Json = style.base_layout(height) | {
         "width": width,
-        "margin": {"l": LEFT, "r": RIGHT, "t": _TOP, "b": _AXIS + _LEGEND, "autoexpand": False},
+        "margin": {"l": LEFT, "r": RIGHT, "t": _TOP, "b": _AXIS + below, "autoexpand": False},
         "barmode": "overlay",
         "legend": fixed_legend(-_AXIS / inner),
         "shapes": [],
@@ -73,7 +77,7 @@ def tracks_picture(
             figure["annotations"].append(heading(titles[number], 0, top))
         panels.append(panel(layout, x, y, knots[number], edges_for(own, pixels)))
     figure["shapes"] += marks(marked, "x", "y")
-    return Picture(data + legend_entries(_legend(layouts)), figure, panels)
+    return Picture(data + legend_entries(legend), figure, panels)
 
 
 def _track_makers(layouts: Sequence[Layout]) -> list[Callable[[bands.Pieces], bands.Track]]:

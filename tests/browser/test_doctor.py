@@ -44,3 +44,9 @@ def test_a_dump_is_held_against_a_config(app, tmp_path):
     app.main.get_by_text("Compare with our packer").click()
     app.settle().upload(config)
     expect(app.main.get_by_text("height position first differs at token 20")).to_be_visible()
+
+
+def test_a_legend_of_several_rows_is_not_cut_off(app):
+    chart = app.open("Doctor", sample="cosmos-video-with-sound").main.locator(".sv-viewer")
+    frame, last = chart.bounding_box(), chart.locator(".legendtext", has_text="cross-entropy loss").bounding_box()
+    assert last["y"] + last["height"] <= frame["y"] + frame["height"]
