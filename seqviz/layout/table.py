@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from seqviz.layout.parts import IGNORE, Ids, Kind, Loss, Modality
+from seqviz.layout.parts import IGNORE, Ids, Kind, Loss, Modality, Mode
 from seqviz.runs import Bools, Floats, Ints, changes, ints, locate, offsets
 
 NO_SAMPLE = -1
@@ -92,7 +92,10 @@ class Layout:
 
     @cached_property
     def sample_count(self) -> int:
-        return int(self.segments.sample.max(initial=NO_SAMPLE)) + 1
+        # A sample with no tokens has no segment. Inside the pack it leaves a gap in the numbers, but not at its end.
+        splits = self.splits
+        last = np.unique(splits.document[(splits.start == self.length) & (splits.mode != Mode.PADDING)])
+        return int(self.segments.sample.max(initial=NO_SAMPLE)) + 1 + int((self.document_lens[last] == 0).sum())
 
     @cached_property
     def sample_runs(self) -> tuple[Ints, Ints]:

@@ -55,7 +55,10 @@ def leak_test_panel(batch: Batch, probe: Probe) -> None:
             changed = clip.frame_span(
                 choices.number("Frame", "changed_frame", 0, clip.frames - 1, clip.frames // 2, width=110)
             )
-        asked = st.button("Run the test", type="primary")
+        empty = changed[0] == changed[1]
+        asked = st.button("Run the test", type="primary", disabled=empty)
+    if empty:
+        st.caption(f"Sample {sample} has no tokens to change.")
     place = st.empty()
     results: dict[tuple[Probe, Span], LeakTest] = space.memo("leak test", dict)
     if asked:
@@ -69,8 +72,8 @@ def leak_test_panel(batch: Batch, probe: Probe) -> None:
 
 def _queries(layout: Layout, probe: Probe, sample: int) -> Span:
     """The whole batch if it is small enough; else the sample with its neighbours; else the sample."""
-    around = layout.sample_span(max(sample - 1, 0))[0], layout.sample_span(min(sample + 1, layout.sample_count - 1))[1]
-    for start, stop in ((0, layout.length), around, layout.sample_span(sample)):
+    near = [span for span in map(layout.sample_span, range(max(sample - 1, 0), sample + 2)) if span[1]]
+    for start, stop in ((0, layout.length), (near[0][0], near[-1][1]), layout.sample_span(sample)):
         pairs = int(probe.mask.counts(ints([start, stop]), ints([0, layout.length]))[0, 0])
         if pairs <= MOST_PAIRS and stop - start <= _MOST_QUERIES:
             break

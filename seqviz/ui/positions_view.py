@@ -9,7 +9,7 @@ from seqviz.figures.positions import Positions, sequence_picture
 from seqviz.figures.space import grid_figure, space_figure
 from seqviz.layout import Modality
 from seqviz.layout.items import grids_of
-from seqviz.layout.naming import describe
+from seqviz.layout.naming import counted, describe
 from seqviz.packers.batch import Batch
 from seqviz.packers.cosmos import CosmosBatch
 from seqviz.packers.cosmos.timeline import drift, timelines
@@ -85,10 +85,13 @@ def _clocks(batch: Batch, sample: int) -> None:
 def _rotary(batch: Batch, sample: int) -> None:
     layout, rotary = batch.layout, batch.model.rotary
     start, stop = layout.sample_span(sample) if layout.sample_count else (0, layout.length)
+    if start == stop:
+        st.caption(f"Sample {sample} has no tokens.")
+        return
     first = choices.number("From token", "from", start, max(start, stop - 2), start, slider=True)
     tokens = rotary_tokens((first, max(stop, first + 1)))
     order = "interleaved" if rotary.interleaved else "chunked"
     sections = f", {order} sections {list(rotary.sections)}" if layout.position_rows == 3 else ""
     hint = f"head_dim {rotary.head_dim}, theta {rotary.theta:,.0f}{sections}"
-    widgets.heading(f"{len(tokens)} tokens from {describe(layout, first)}", hint)
+    widgets.heading(f"{counted(len(tokens), 'token')} from {describe(layout, first)}", hint)
     widgets.chart(rotary_figure(layout, rotary, tokens), "rotary")

@@ -61,6 +61,22 @@ def test_one_click_shows_a_standard_batch_as_supertokens():
     assert "4 slots + 391 patches" in shown(app)
 
 
+@pytest.mark.parametrize(("page", "choice"), [("Probe", "changed"), ("Positions", "in_sample")])
+@pytest.mark.parametrize("idle", [8, 63])
+def test_an_idle_request_is_said_to_have_no_tokens(page, choice, idle):
+    app = start(sample="speculative-serving-step", positions="Rotary angles", **{choice: str(idle)})
+    assert "64 samples" in shown(app.switch_page(f"pages/{page}.py").run())
+    assert any(f"Sample {idle} has no tokens" in caption.value for caption in app.caption)
+
+
+@pytest.mark.parametrize(("sample", "run"), [(7, "121 to 130"), (10, "131 to 136")])
+def test_a_partial_leak_test_runs_next_to_an_idle_request(monkeypatch, sample, run):
+    monkeypatch.setattr("seqviz.ui.leak_test._MOST_QUERIES", 100)
+    app = start(sample="speculative-serving-step", changed=str(sample)).switch_page("pages/Probe.py").run()
+    text = shown(next(button for button in app.button if button.label == "Run the test").click().run())
+    assert "No other sample moved" in text and f"Only tokens {run} were run" in text
+
+
 def test_bad_text_stays_in_the_editor_and_the_batch_on_screen():
     app, text = start(), "samples:\n  - vison: {latent: [1, 2, 2]}\n"
     app.text_area[0].set_value(text).run()

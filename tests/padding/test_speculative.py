@@ -145,3 +145,9 @@ def test_every_hole_shows_in_some_window(step, token_num):
         for text in red_boxes(ribbons_figure(batch, stream, range(request, request + 1))):
             drawn |= set(range(int(text.split()[2]), int(text.split()[4]) + 1))
     assert drawn == {slot for hole in zip(*stream.holes, strict=True) for slot in range(*hole)}
+
+
+def test_idle_requests_at_the_end_are_counted():
+    batch = pack([{"idle": True}, {"prefill": 2}, {"idle": True, "repeat": 3}])
+    assert batch.layout.sample_count == 5
+    assert "2 tokens in 5 samples" in repr(batch)
