@@ -30,6 +30,14 @@ def locate(starts: Ints, indexes: ArrayLike) -> Ints:
     return ints(np.searchsorted(starts, ints(indexes), side="right") - 1)
 
 
+def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
+    """How many tokens of these ascending runs lie before each index."""
+    if not len(start):
+        return np.zeros_like(index)
+    run = np.maximum(locate(start, index), 0)
+    return offsets(length)[run] + np.clip(index - start[run], 0, length[run])
+
+
 def overlaps(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
     """Indexes (i, j) of every run of a that meets a run of b. The runs of b are ascending and disjoint."""
     first = np.searchsorted(b_stop, a_start, side="right")

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from seqviz.compare.matching import Matching, Runs
 from seqviz.masks import Blocks, Mask
-from seqviz.masks.algebra import intersection, kept_before, moved, selected
-from seqviz.runs import Ints, offsets
+from seqviz.masks.algebra import intersection, moved, selected
+from seqviz.runs import Ints, kept_before, offsets
 
 
 @dataclass(frozen=True, eq=False)

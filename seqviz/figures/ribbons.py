@@ -13,6 +13,7 @@ import plotly.graph_objects as go
 
 from seqviz.figures import style
 from seqviz.figures.notes import note
+from seqviz.figures.outlines import outline_trace
 from seqviz.figures.picture import Json, Picture, fixed_legend, legend_entries
 from seqviz.figures.rows import HATCH, PADDING_FILL, padding_key, pale
 from seqviz.layout.naming import counted
@@ -215,17 +216,11 @@ def _ribbons(scene: _Scene, request: int) -> Iterator[Json]:
         top, bottom = (
             a + (b - a) * eased for a, b in zip(scene.row(request, 0.3), scene.run(start, stop), strict=True)
         )
-        yield {
-            "type": "scatter",
-            "mode": "lines",
-            "x": np.append(x, x[::-1]).round(2).tolist(),
-            "y": np.append(top, bottom[::-1]).round(1).tolist(),
-            "fill": "toself",
-            "fillcolor": style.translucent(_COLOURS[scene.batch.phase(request)], 0.25 if request % 2 else 0.38),
-            "line": {"width": 0},
-            "hoverinfo": "skip",
-            "showlegend": False,
-        }
+        yield outline_trace(
+            np.append(x, x[::-1]).round(2).tolist(),
+            np.append(top, bottom[::-1]).round(1).tolist(),
+            style.translucent(_COLOURS[scene.batch.phase(request)], 0.25 if request % 2 else 0.38),
+        )
 
 
 def _bars(boxes: list[_Box], pattern: Json | None = None) -> Json:

@@ -11,8 +11,7 @@ from seqviz.figures.notes import note
 from seqviz.figures.picture import Json, Picture, edges_for, fixed_legend, legend_entries, token_axis
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.naming import counted, percent
-from seqviz.masks.algebra import kept_before
-from seqviz.runs import Ints, offsets
+from seqviz.runs import Ints, kept_before, offsets
 
 PADDING_FILL = style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.2)
 HATCH = {

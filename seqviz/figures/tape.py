@@ -7,11 +7,10 @@ from seqviz.figures.picture import Json, Picture, edges_for, fixed_legend, legen
 from seqviz.figures.tracks import LEFT, RIGHT
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.parts import IGNORE
-from seqviz.masks.algebra import kept_before
 from seqviz.masks.mask import Span
 from seqviz.packers.token_rows.batch import TokenRowsBatch
 from seqviz.packers.tokens.documents import ANSWER
-from seqviz.runs import Bools, Ints, ints, locate
+from seqviz.runs import Bools, Ints, ints, kept_before, locate
 
 _ANSWER = style.MODALITY_COLOURS[Modality.TEXT]
 _PROMPT, _IGNORED = "#bfdaee", "#dfe2e8"

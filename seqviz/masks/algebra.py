@@ -7,7 +7,7 @@ import numpy as np
 from seqviz import limits
 from seqviz.masks.blocks import NO_GRID, Blocks
 from seqviz.masks.windows import Grid
-from seqviz.runs import Bools, Ints, covered, ints, locate, offsets, overlaps, spread
+from seqviz.runs import Bools, Ints, covered, ints, kept_before, overlaps, spread
 
 # Past this many, the pieces of one grid are cheaper to count as runs of keys.
 _PIECES_OF_A_GRID = 50_000
@@ -22,14 +22,6 @@ def moved(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
     block, run = overlaps(rows.k0, rows.k1, source, stop)
     cells = rows[block]
     return cells.cut(cells.q0, cells.q1, source[run], stop[run]).shifted(0, shift[run]).trimmed()
-
-
-def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
-    """How many tokens of these ascending runs lie before each index."""
-    if not len(start):
-        return np.zeros_like(index)
-    run = np.maximum(locate(start, index), 0)
-    return offsets(length)[run] + np.clip(index - start[run], 0, length[run])
 
 
 def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
