@@ -49,8 +49,7 @@ def build_layout(
 
     mode = ints([each.mode for each in splits])[source_split]
     is_sample = np.bincount(document, mode != Mode.PADDING, len(source_document)) > 0
-    named = ints([NO_SAMPLE if each is None else each for each in fields["sample"]])[source]
-    sample = np.where(named == NO_SAMPLE, (np.cumsum(is_sample) - 1)[document[split]], named)
+    sample = (np.cumsum(is_sample) - 1)[document[split]]
     sample[modality == Modality.PADDING] = NO_SAMPLE
 
     fields |= _columns(Placement._fields, fields["placement"])

@@ -97,7 +97,6 @@ class Segment(NamedTuple):
     weight: float = 1.0
     ids: Ids | None = None  # a range or a memory-mapped slice stays unread until a view asks
     labels: Ids | None = None  # what each token is trained to predict
-    sample: int | None = None  # by default, the document's number
 
 
 class Split(NamedTuple):
