@@ -153,7 +153,7 @@ def _splits(a: Layout, b: Layout) -> Iterator[str]:
 def _runtime(a: Batch, b: Batch) -> Iterator[str]:
     zeroed = [int(np.subtract(*batch.runtime.zeroed[::-1]).sum()) if batch.runtime else 0 for batch in (a, b)]
     if zeroed[0] != zeroed[1]:
-        yield f"The values of {counted(zeroed[0], 'null-action key')} are zeroed in A, and of {zeroed[1]:,} in B."
+        yield f"Null-action keys whose values are zeroed: {zeroed[0]:,} in A, {zeroed[1]:,} in B."
 
 
 def _other_outputs(a: Batch, b: Batch) -> Iterator[str]:

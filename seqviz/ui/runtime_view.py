@@ -23,8 +23,10 @@ def runtime_panel(batch: Batch) -> None:
     if runtime and runtime.streams:
         _streams(batch, runtime, runtime.streams)
     else:
-        reason = runtime.refusal if runtime and runtime.refusal else "It runs as one joint sequence."
-        widgets.nothing_here(f"This batch is not split into streams. {reason}", "attention-context-parallel")
+        reason = "This batch is not split into streams. It runs as one joint sequence."
+        if runtime and runtime.refusal:
+            reason = f"This batch is not split into streams, since asking for them is refused: “{runtime.refusal}”"
+        widgets.nothing_here(reason, "attention-context-parallel")
 
 
 @widgets.panel

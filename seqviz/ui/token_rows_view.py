@@ -155,7 +155,7 @@ def _row(batch: TokenRowsBatch, row: int) -> None:
 
 def _fields(batch: TokenRowsBatch, sample: int) -> str:
     return "\n".join(
-        f"{name} = {widgets.listed(values.numpy(), _LISTED_IDS)}"
-        + f"  #\N{NO-BREAK SPACE}{len(values):,}" * (len(values) > _LISTED_IDS)
+        f"# {len(values):,} values\n" * (len(values) > _LISTED_IDS)
+        + f"{name} = {widgets.listed(values.numpy(), _LISTED_IDS)}"
         for name, values in batch.row_fields(sample).items()
     )
