@@ -26,7 +26,7 @@ from seqviz.saving import safetensors_bytes
 from tests.token_rows.files import even_rows, flip, place_of
 
 # Written by the first release. Every later one must open it, so it is never written again.
-VERSION_1 = Path(__file__).with_name("version-1.safetensors")
+VERSION_1 = Path(__file__).parents[1] / "formats" / "token-rows-1.safetensors"
 PAIRS = [([3, 10, 17], [24, 31]), ([38], [45]), ([52], [59, 66, 73])]
 
 
