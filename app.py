@@ -1,7 +1,7 @@
 """seqviz, the debugger for sequence packing. Start it with `streamlit run app.py`."""
 
-from seqviz.ui.home import gallery_panel, home_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.home import gallery_panel, home_panel
 
 with page(
     "Home", "Each row of the picture is a query, and a coloured cell is a key that it may see. Scroll to zoom."

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from benchmarks.harness import Row, duration
 from seqviz import SeqvizError
+from seqviz.batch import PackContext
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
-from seqviz.packers.batch import Context
 from tests.config.oversized import PAST_A_LIMIT
 
 
@@ -17,7 +17,7 @@ def _seconds(text: str, *expected: type[Exception]) -> float:
     """Processor time, which other work on the machine disturbs least."""
     file, start = File.of_text("benchmark", text), time.process_time()
     with suppress(*expected):
-        open_file(file, Context())
+        open_file(file, PackContext())
     return time.process_time() - start
 
 

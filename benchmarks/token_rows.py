@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from safetensors.numpy import load
 
 from benchmarks.harness import Row, best_seconds, faster, within
-from seqviz.packers.batch import Context
-from seqviz.packers.token_rows.batch import window_batch
+from seqviz.batch import PackContext
+from seqviz.systems.token_rows.window import window_batch
 from seqviz.token_rows import open_rows, save_rows
 from tests.token_rows.files import even_rows
 
@@ -29,8 +29,8 @@ def run() -> Iterator[Row]:
         yield within(
             "Open them and lay out the window at any row",
             "a file of that window alone",
-            best_seconds(lambda: window_batch(open_rows(large), 777_777, Context())),
-            best_seconds(lambda: window_batch(open_rows(small), 0, Context())),
+            best_seconds(lambda: window_batch(open_rows(large), 777_777, PackContext())),
+            best_seconds(lambda: window_batch(open_rows(small), 0, PackContext())),
             2,
         )
         yield within(

@@ -1,5 +1,5 @@
-from seqviz.ui.compare_view import compare_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.compare import compare_panel
 
 with page(
     "Compare",

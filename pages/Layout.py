@@ -1,11 +1,11 @@
-from seqviz.ui.cost import cost_panel
-from seqviz.ui.layout_view import layout_panel
-from seqviz.ui.rows import rows_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.cost import cost_panel
+from seqviz.ui.views.layout import layout_panel
+from seqviz.ui.views.row_picker import rows_panel
 
 with page(
     "Layout",
-    "Read down at any token: its sample, split, frame and loss. Solid lines part samples, dotted ones splits. "
+    "Read down at any token: its sample, split, frame and loss. Solid lines separate samples, dotted ones splits. "
     "Scroll to zoom.",
 ) as batch:
     rows_panel(batch)

@@ -1,5 +1,5 @@
-from seqviz.ui.mask_view import mask_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.mask import mask_panel
 
 with page(
     "Mask",

@@ -1,5 +1,5 @@
-from seqviz.ui.plan_view import plan_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.plan import plan_panel
 
 with page(
     "Plan",

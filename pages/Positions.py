@@ -1,5 +1,5 @@
-from seqviz.ui.positions_view import positions_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.positions import positions_panel
 
 with page(
     "Positions",

@@ -1,5 +1,5 @@
-from seqviz.ui.probe_view import probe_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.probe import probe_panel
 
 with page(
     "Probe",

@@ -1,5 +1,5 @@
-from seqviz.ui.reach_view import reach_panel
-from seqviz.ui.shell import page
+from seqviz.ui.shell.frame import page
+from seqviz.ui.views.reach import reach_panel
 
 with page(
     "Reach",

@@ -1,9 +1,3 @@
-from seqviz.ui.shell import page
-from seqviz.ui.supertokens_view import supertokens_panel
+from seqviz.ui.shell.frame import system_page
 
-with page(
-    "Supertokens",
-    "Each row is one latent frame as the model reads it: action slots, then patches. A row sees the text, itself "
-    "and the rows above.",
-) as batch:
-    supertokens_panel(batch)
+system_page("Supertokens")

@@ -3,18 +3,26 @@
 from importlib import import_module
 from typing import Any
 
+from seqviz.batch import Batch
 from seqviz.config.config import Config
+from seqviz.display import RENDERERS
 from seqviz.errors import SeqvizError
 from seqviz.inputs.opening import pack, read_config
+from seqviz.inputs.storing import save
 from seqviz.layout import Finding
 from seqviz.masks import Mask
-from seqviz.packers.batch import Batch
+from seqviz.registry import resolved
+from seqviz.systems import register_built_in
 
-__all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_config"]
+__all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_config", "save"]
 
-# These need torch, which takes a second to load.
+# These load torch, Plotly or pyarrow, each of which takes a while.
 _LATE_MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "token_rows")
-_LATE_FUNCTIONS = {"check": "checks", "save": "checks", "plan": "planning"}
+_LATE_FUNCTIONS = {"check": "checks", "plan": "planning"}
+
+register_built_in()
+RENDERERS[Batch] = lambda batch: resolved("seqviz.figures.notebook:batch_html")(batch)
+RENDERERS[Mask] = lambda mask: resolved("seqviz.figures.notebook:mask_html")(mask)
 
 
 def __getattr__(name: str) -> Any:

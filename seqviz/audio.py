@@ -5,15 +5,17 @@ from collections.abc import Sequence
 
 import torch
 
+from seqviz.arguments import common_device
+from seqviz.batch import Batch
 from seqviz.errors import at
 from seqviz.inputs.files import File
-from seqviz.packers.arguments import common_device
-from seqviz.packers.audio.batch import batch_of
-from seqviz.packers.audio.features import Extractor
-from seqviz.packers.audio.options import AudioOptions
-from seqviz.packers.audio.outputs import CollatedAudio, outputs_of
-from seqviz.packers.audio.plan import plan_batch
-from seqviz.packers.audio.samples import (
+from seqviz.systems.audio.collation import plan_batch
+from seqviz.systems.audio.features import Extractor
+from seqviz.systems.audio.laid_out import batch_of
+from seqviz.systems.audio.options import AudioOptions
+from seqviz.systems.audio.outputs import CollatedAudio, outputs_of
+from seqviz.systems.audio.recording import parse_recording
+from seqviz.systems.audio.samples import (
     AudioGroup,
     AudioSample,
     Entry,
@@ -23,9 +25,7 @@ from seqviz.packers.audio.samples import (
     plain_entries,
     tensors_in,
 )
-from seqviz.packers.audio.streams import apply_delay_pattern, revert_delay_pattern
-from seqviz.packers.audio.wav import parse_wav
-from seqviz.packers.batch import Batch
+from seqviz.systems.audio.streams import apply_delay_pattern, revert_delay_pattern
 
 __all__ = [
     "AudioGroup",
@@ -95,5 +95,5 @@ def read_wav(path: str | os.PathLike[str], cuts: Sequence[tuple[int, int]] = ())
     file = File.at_path(path)
     content = file.read()
     with at(file.name):
-        wav = parse_wav(content)
+        wav = parse_recording(content)
     return Waveform(sample_rate=wav.sample_rate, audio=torch.from_numpy(wav[:]), cuts=cuts)

@@ -1,10 +1,7 @@
 """Interleaved text, images and video, packed as ByteDance's BAGEL does. See docs/interleaved.md."""
 
-from seqviz.packers.interleaved.flat_ids import (
-    get_flattened_position_ids_extrapolate,
-    get_flattened_position_ids_interpolate,
-)
-from seqviz.packers.interleaved.images import InterleavedSequence, Text, VaeImage, VaeVideo, VitImage, pack_interleaved
+from seqviz.systems.bagel.flat_ids import get_flattened_position_ids_extrapolate, get_flattened_position_ids_interpolate
+from seqviz.systems.bagel.images import InterleavedSequence, Text, VaeImage, VaeVideo, VitImage, pack_interleaved
 
 __all__ = [
     "InterleavedSequence",

@@ -1,15 +1,16 @@
 """The calls of NVIDIA Cosmos' sequence packer and attention runtime, under their own names.
 
-docs/cosmos.md describes them, and where they differ from the original.
+docs/cosmos.md describes them, and where they differ from Cosmos.
 """
 
-from seqviz.attention.buckets import HighWaterMarks
-from seqviz.attention.metadata import (
+from seqviz.systems.bagel.flat_ids import get_flattened_position_ids_extrapolate, get_flattened_position_ids_interpolate
+from seqviz.systems.cosmos.attention.buckets import HighWaterMarks
+from seqviz.systems.cosmos.attention.metadata import (
     generate_natten_metadata,
     generate_temporal_causal_natten_metadata,
     verify_natten_parameter_list,
 )
-from seqviz.attention.pack_access import (
+from seqviz.systems.cosmos.attention.pack_access import (
     from_joint,
     from_mode_splits,
     from_und_gen_splits,
@@ -26,25 +27,21 @@ from seqviz.attention.pack_access import (
     set_und_seq,
     zeros_like,
 )
-from seqviz.attention.packs import (
+from seqviz.systems.cosmos.attention.packs import (
     factored_from_joint_sequence,
     joint_from_joint_sequence,
     shard_pack,
     shard_position_ids,
 )
-from seqviz.packers.cosmos.helpers import (
+from seqviz.systems.cosmos.packing.helpers import (
     add_special_tokens,
     build_sequence_plans_from_data_batch,
     compute_text_split_length,
     create_sparse_mask,
     prepare_attention_mask_per_sample,
 )
-from seqviz.packers.cosmos.latents import GenerationDataClean, SequencePlan, pack_input_sequence
-from seqviz.packers.cosmos.sequence import ModalityData, PackedSequence
-from seqviz.packers.interleaved.flat_ids import (
-    get_flattened_position_ids_extrapolate,
-    get_flattened_position_ids_interpolate,
-)
+from seqviz.systems.cosmos.packing.latents import GenerationDataClean, SequencePlan, pack_input_sequence
+from seqviz.systems.cosmos.packing.sequence import ModalityData, PackedSequence
 
 __all__ = [
     "GenerationDataClean",

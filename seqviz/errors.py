@@ -20,3 +20,12 @@ def at(place: str) -> Iterator[None]:
         yield
     except SeqvizError as error:
         raise SeqvizError((f"{place}: {problem}" for problem in error.problems), code=error.code) from None
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add the problems raised inside to the list, and go on."""
+    try:
+        yield
+    except SeqvizError as error:
+        problems.extend(error.problems)

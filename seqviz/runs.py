@@ -75,3 +75,9 @@ def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
             return values.astype(dtype)
         bits = values.astype(np.float32).view(np.uint32)
         return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype(np.uint32).view(np.float32)
+
+
+def marked(tokens: Ints, length: int) -> Bools:
+    boundaries_by_role = np.zeros(length, dtype=bool)
+    boundaries_by_role[tokens] = True
+    return boundaries_by_role

@@ -1,1 +1,1 @@
-"""Attention as the model runs it: streams, neighbourhoods and each layer's mask."""
+"""What any mask does: why a pair is allowed, how far influence spreads, and real attention under it."""

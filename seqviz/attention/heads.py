@@ -15,18 +15,19 @@ from seqviz.layout.rotary import Rotary
 from seqviz.runs import Ints
 
 _PAGE = 2048
+_PLAIN_WIDTH = 64  # of random vectors, for a model that states no head size
 _KEPT_PAGES = 128
 
-Rows = Callable[[int, int], Tensor]
+Vectors = Callable[[int, int], Tensor]
 """Gives the vectors of tokens [start, stop) as float32 on the CPU."""
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
     layout: Layout
-    rotary: Rotary | None  # None if the vectors are rotated already
-    q: Rows
-    k: Rows
+    rotary: Rotary | None  # None if the vectors are rotated already, or the model is unknown
+    q: Vectors
+    k: Vectors
     kv_head: int
     device: torch.device
 
@@ -36,7 +37,7 @@ class Head:
     def keys(self, indexes: Ints) -> Tensor:
         return self._gather(self.k, indexes)
 
-    def _gather(self, rows: Rows, indexes: Ints) -> Tensor:
+    def _gather(self, rows: Vectors, indexes: Ints) -> Tensor:
         """`indexes` ascend."""
         pages, first = np.unique(indexes // _PAGE, return_index=True)
         parts = []
@@ -46,11 +47,11 @@ class Head:
         return torch.cat(parts)
 
     @cached_property
-    def _page(self) -> Callable[[Rows, int], Tensor]:
+    def _page(self) -> Callable[[Vectors, int], Tensor]:
         layout, rotary, device = self.layout, self.rotary, self.device
 
         @lru_cache(maxsize=_KEPT_PAGES)
-        def page(rows: Rows, number: int) -> Tensor:
+        def page(rows: Vectors, number: int) -> Tensor:
             start, stop = number * _PAGE, min((number + 1) * _PAGE, layout.length)
             vectors = rows(start, stop).to(device)
             if rotary is None:
@@ -75,7 +76,7 @@ def kv_head_of(head: int, heads: int, kv_heads: int) -> int:
     return int(repeat_kv(torch.arange(kv_heads).view(1, 1, -1, 1), heads // kv_heads)[0, 0, head, 0])
 
 
-def random_rows(width: int, *seed: int) -> Rows:
+def random_rows(width: int, *seed: int) -> Vectors:
     """The same on every device, for the same seed and span."""
 
     def rows(start: int, stop: int) -> Tensor:
@@ -85,8 +86,11 @@ def random_rows(width: int, *seed: int) -> Rows:
     return rows
 
 
-def random_head(layout: Layout, rotary: Rotary, head: int, kv_head: int, seed: int, device: torch.device) -> Head:
-    q, k = random_rows(rotary.head_dim, seed, 0, head), random_rows(rotary.head_dim, seed, 1, kv_head)
+def random_head(
+    layout: Layout, rotary: Rotary | None, head: int, kv_head: int, seed: int, device: torch.device
+) -> Head:
+    width = rotary.head_dim if rotary else _PLAIN_WIDTH
+    q, k = random_rows(width, seed, 0, head), random_rows(width, seed, 1, kv_head)
     return Head(layout, rotary, q, k, kv_head, device)
 
 

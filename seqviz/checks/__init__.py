@@ -1,6 +1,6 @@
 """The doctor: what is wrong with this batch? docs/checks.md lists the rules."""
 
-from seqviz.checks.doctor import check, save
+from seqviz.checks.doctor import check
 from seqviz.checks.findings import Findings, NotRun
 
-__all__ = ["Findings", "NotRun", "check", "save"]
+__all__ = ["Findings", "NotRun", "check"]

@@ -7,23 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.checks.cases import stand_ins
+from seqviz.batch import Batch
+from seqviz.compare.matching import match
 from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps import DumpBatch, bounds
-from seqviz.inputs.dumps.batch import dump_of_batch, reading_of
-from seqviz.inputs.dumps.boundaries import marked
+from seqviz.inputs.dumps import bounds
+from seqviz.inputs.dumps.columns import Columns
 from seqviz.inputs.dumps.fields import Array
-from seqviz.inputs.dumps.keys import Reading
-from seqviz.inputs.dumps.packed import scattered
-from seqviz.inputs.dumps.tape import Tape
 from seqviz.layout import Finding, Layout, Loss, Modality, Mode, Tokens
 from seqviz.layout.naming import describe
+from seqviz.layout.parts import IGNORE
 from seqviz.layout.rotary import AXES
 from seqviz.layout.table import NO_ID, NO_SAMPLE
-from seqviz.packers.batch import Batch
-from seqviz.runs import Bools, changes, ints, locate
+from seqviz.layout.view import stand_ins
+from seqviz.runs import Bools, Ints, changes, ints, locate, marked, spread
 
 RULE = "differs-from-config"
+
+_Field = tuple[str, Array, Array, Bools | bool, Callable[[Any], str]]
+"""Its name, both sides' values, where they can be compared, and how a value is spelt."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Difference:
             "error",
             f"{self.field} first differs at token {self.token:,} of row {self.row:,} ({self.meaning}): the dump has "
             f"{self.yours}, and the config gives {self.ours}. Tokens that differ: {self.count:,}.",
-            "Mend the earliest difference first; later ones often follow from it.",
+            "Fix the earliest difference first; later ones often follow from it.",
             self.row,
             (self.token,),
             "layout",
@@ -53,115 +54,117 @@ class Difference:
 
 @dataclass(frozen=True, eq=False)
 class _Side:
-    layout: Layout
-    length: int
+    """One batch's matched tokens."""
+
+    batch: Batch
+    index: Ints
+
+    @property
+    def layout(self) -> Layout:
+        return self.batch.layout
 
     @cached_property
     def tokens(self) -> Tokens:
-        return self.layout.tokens(np.arange(self.length))
+        return self.layout.tokens(self.index)
+
+    @cached_property
+    def rows(self) -> Ints:
+        return locate(self.layout.row_offsets[:-1], self.index)
 
     def column(self, name: str) -> Array:
         return getattr(self.layout.segments, name)[self.tokens.segment]
 
-    def rows(self) -> Array:
-        return locate(self.layout.row_offsets[:-1], self.tokens.index)
-
-    def modality(self) -> Array:
-        return self.column("modality")
+    def starts(self, tokens: Ints) -> Bools:
+        return marked(tokens[tokens < self.layout.length], self.layout.length)[self.index]
 
     def sample_starts(self) -> Bools:
-        sample = self.column("sample")
-        real = np.flatnonzero(sample != NO_SAMPLE)
-        return marked(real[changes(sample[real])], self.length)
+        edges, sample = self.layout.sample_runs
+        real = sample != NO_SAMPLE
+        return self.starts(edges[:-1][real][changes(sample[real])])
 
-    def split_starts(self) -> Bools:
-        return marked(self.layout.splits.start[self.layout.splits.start < self.length], self.length)
+    def keys_seen(self) -> Ints:
+        length = self.layout.length
+        return self.batch.mask().counts(np.arange(length + 1), ints([0, length]))[self.index, 0]
 
 
 def differences(dump: Batch, config: Batch) -> list[Difference]:
     """Earliest first. Fields that the dump lacks, and ids that the config only stands in for, are passed over."""
-    if not isinstance(dump, DumpBatch) or dump.tape is None:
+    if dump.config is not None or not dump.view.length:
         raise SeqvizError(f"{dump.name}: this is no dump of tokens. Give the dump first, then the config.")
-    if isinstance(config, DumpBatch):
+    if config.config is None:
         raise SeqvizError(f"{config.name}: this is a dump, not a config. Compare two dumps with `seqviz diff`.")
     bounds.require_tokens(config.layout.length)
-    tape, edges = dump.tape, dump.tape.row_edges
-    length = min(tape.length, config.layout.length)
+    length, edges, runs = dump.view.length, dump.view.row_edges, match(dump.layout, config.layout).runs
+    run, place = spread(np.clip(length - runs.a, 0, runs.length))
+    a, b = _Side(dump, runs.a[run] + place), _Side(config, runs.b[run] + place)
 
     def difference(field: str, index: int, yours: str, ours: str, count: int) -> Difference:
-        row = int(locate(edges[:-1], index))
-        meaning = describe(config.layout, index) if index < config.layout.length else "past the config's end"
+        row, (partner, found) = int(locate(edges[:-1], index)), runs.find(ints([index]))
+        meaning = describe(config.layout, int(partner[0])) if found[0] else "which the config lacks"
         return Difference(field, row, index - int(edges[row]), yours, ours, count, meaning)
 
     found = []
-    for field, yours, ours, known, spell in _fields(dump, tape, config, length):
+    for field, yours, ours, known, spell in _fields(a, b):
         same = np.isclose(yours, ours, 1e-6, 0, True) if field in ("loss weight", "timestep") else yours == ours
         if len(at := np.flatnonzero(known & ~same)):
-            found.append(difference(field, int(at[0]), spell(yours[at[0]]), spell(ours[at[0]]), len(at)))
-    if extra := abs(tape.length - config.layout.length):
-        sizes = (f"{count:,} tokens" for count in (tape.length, config.layout.length))
-        found.append(difference("length", min(length, tape.length - 1), next(sizes), next(sizes), extra))
+            found.append(difference(field, int(a.index[at[0]]), spell(yours[at[0]]), spell(ours[at[0]]), len(at)))
+    if alone := length + config.layout.length - 2 * len(a.index):
+        first = int(np.setdiff1d(np.arange(length), a.index).min(initial=length - 1))
+        found.append(difference("length", first, f"{length:,} tokens", f"{config.layout.length:,} tokens", alone))
     return sorted(found, key=lambda each: (each.row, each.token))
 
 
-def _fields(
-    dump: DumpBatch, tape: Tape, config: Batch, length: int
-) -> Iterator[tuple[str, Array, Array, Bools | bool, Callable[[Any], str]]]:
-    """Each field's name, both sides' values, where they can be compared, and how a value is spelt."""
-    a, b = _Side(dump.layout, length), _Side(config.layout, length)
-    real = (a.modality() != Modality.PADDING) & (b.modality() != Modality.PADDING)
-    yield "row", a.rows(), b.rows(), True, str
+def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
+    view, columns = a.batch.view, a.batch.part(Columns)
+    yours, ours = a.column("modality"), b.column("modality")
+    real = (yours != Modality.PADDING) & (ours != Modality.PADDING)
+    yield "row", a.rows, b.rows, real, str
+    slots = [side.index - side.layout.row_offsets[side.rows] for side in (a, b)]
+    yield "place in the row", slots[0], slots[1], real, str
     # A dump of rows cannot tell audio placeholders from text, nor a config of splits text from anything.
-    told = real & bool(tape.streams) & (b.modality() != Modality.TOKENS)
+    told = real & bool(view.media) & (ours != Modality.TOKENS)
     # Nor can it tell padding without a mask or the pad's id.
-    told |= ~real & bool(tape.padding.any() or tape.key_mask or not dump.reading.facts.lacks("pad_token_id"))
-    yield "modality", a.modality(), b.modality(), told, lambda code: Modality(code).label
+    told |= ~real & bool(
+        view.padding.any() or (columns and columns.key_mask) or not a.batch.facts.lacks("pad_token_id")
+    )
+    yield "modality", yours, ours, told, lambda code: Modality(code).label
     yield "sample start", a.sample_starts(), b.sample_starts(), real, _start
-    if tape.splits:
-        yield "split start", a.split_starts(), b.split_starts(), real, _start
+    if view.splits:
+        yield "split start", a.starts(a.layout.splits.start), b.starts(b.layout.splits.start), real, _start
         yours, ours = (side.layout.splits.mode[side.column("split")] for side in (a, b))
         yield "attention mode", yours, ours, real, lambda code: Mode(code).label
-    made_up = stand_ins(config.layout)
-    if tape.ids is not None:
-        ids = config.layout.token_ids(b.tokens)
-        yield "token id", tape.ids[:length], ids, real & ~made_up[:length] & (ids != NO_ID), str
-    if tape.positions:
-        yours, ours = tape.positions.values[:, :length], config.layout.positions(b.tokens)
+    made_up = stand_ins(b.layout)
+    if view.ids is not None:
+        ids = b.layout.token_ids(b.tokens)
+        yield "token id", view.ids[a.index], ids, real & ~made_up[b.index] & (ids != NO_ID), str
+    if view.positions:
+        yours, ours = view.positions.values[:, a.index], b.layout.positions(b.tokens)
         if len(yours) != len(ours):
-            yield "position rows", np.full(length, len(yours)), np.full(length, len(ours)), True, str
+            yield "position rows", np.full(len(real), len(yours)), np.full(len(real), len(ours)), True, str
         for name, own, other in zip(AXES, yours, ours, strict=False):
             yield "position" if len(yours) == 1 else f"{name} position", own, other, real, str
-    if tape.targets is not None or tape.denoised is not None:
+    yield from _loss_fields(a, b, real, np.roll(made_up, -1)[b.index])
+    own_values, other_values = a.batch.token_values(), b.batch.token_values()
+    for name in own_values.keys() & other_values.keys():
+        yours, ours = own_values[name][a.index], other_values[name][b.index]
+        yield name, yours, ours, (yours != NO_ID) & (ours != NO_ID), str
+    if columns is None or columns.full_mask or columns.kernel:
+        yield "keys seen", a.keys_seen(), b.keys_seen(), real, "{:,}".format
+
+
+def _loss_fields(a: _Side, b: _Side, real: Bools, made_up: Bools) -> Iterator[_Field]:
+    view = a.batch.view
+    if view.targets is not None or view.denoised is not None:
         yield "loss", a.column("loss"), b.column("loss"), real, lambda code: Loss(code).label
     both = a.column("loss") == b.column("loss")
-    if tape.targets is not None:
-        scored = both & tape.scored[:length]
-        yield (
-            "label",
-            tape.targets[:length],
-            config.layout.token_labels(b.tokens),
-            scored & ~np.roll(made_up, -1)[:length],
-            str,
-        )
-        if tape.weights is not None:
+    if view.targets is not None:
+        scored = both & (view.targets[a.index] != IGNORE)
+        yield "label", view.targets[a.index], b.layout.token_labels(b.tokens), scored & ~made_up, str
+        if (columns := a.batch.part(Columns)) is None or columns.weights is not None:
             yield "loss weight", a.column("weight"), b.column("weight"), scored, "{:.7g}".format
     timed = both & ~np.isnan(a.column("timestep")) & ~np.isnan(b.column("timestep"))
     yield "timestep", a.column("timestep"), b.column("timestep"), timed, "{:.7g}".format
-    if dump.reading.convention == "bagel":
-        yours, ours = (_patch_ids(each, length) for each in (dump.reading, reading_of(dump_of_batch(config), {})))
-        yield "2D patch id", yours, ours, (yours != NO_ID) & (ours != NO_ID), str
-    if tape.full_mask or tape.reach:
-        queries = np.arange(length + 1)
-        yours, ours = (each.mask().counts(queries, ints([0, each.layout.length]))[:, 0] for each in (dump, config))
-        yield "keys seen", yours, ours, real, "{:,}".format
 
 
-def _start(opens: bool) -> str:
-    return "a start" if opens else "no start"
-
-
-def _patch_ids(reading: Reading, length: int) -> Array:
-    ids = np.full(length, NO_ID)
-    scattered(reading, "vit_position_ids", "vit_token_indexes", ids)
-    scattered(reading, "latent_position_ids", "vae_token_indexes", ids)
-    return ids
+def _start(starts: bool) -> str:
+    return "a start" if starts else "no start"

@@ -1,13 +1,16 @@
 """The result of a check."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from seqviz.layout import Finding
 from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted
+
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -20,30 +23,81 @@ class NotRun:
 
 
 class Findings(list[Finding]):
-    """The findings, gravest first. `not_run` lists the checks that lacked a fact."""
+    """The findings, gravest first. Every rule is in one of `ran`, `not_run` and `not_applicable`."""
 
-    def __init__(self, findings: Iterable[Finding] = (), not_run: Iterable[NotRun] = ()) -> None:
+    def __init__(
+        self,
+        findings: Iterable[Finding] = (),
+        not_run: Iterable[NotRun] = (),
+        ran: Iterable[str] = (),
+        not_applicable: Iterable[NotRun] = (),
+        unread: Iterable[str] = (),
+    ) -> None:
         super().__init__(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
-        self.not_run = tuple(not_run)
+        self.not_run = tuple(not_run)  # for want of a fact or a tensor
+        self.ran = tuple(ran)
+        self.not_applicable = tuple(not_applicable)  # since the batch has nothing of their subject
+        self.unread = tuple(unread)  # the keys of a dump that no rule saw
+
+    @classmethod
+    def joined(cls, parts: Sequence["Findings"]) -> "Findings":
+        """Of several batches. A rule has run only if it lacked nothing in any of them."""
+        not_run = {each.rule: each for part in parts for each in part.not_run}
+        ran = dict.fromkeys(name for part in parts for name in part.ran if name not in not_run)
+        rest = [each for each in parts[0].not_applicable if each.rule not in ran and each.rule not in not_run]
+        return cls(chain(*parts), not_run.values(), ran, rest, chain(*(part.unread for part in parts)))
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Findings":
+        return Findings(findings, self.not_run, self.ran, self.not_applicable, self.unread)
+
+    @property
+    def blind(self) -> bool:
+        """Whether the token ids were never found, so that the lack of findings says little."""
+        return any("input_ids" in each.needs for each in self.not_run)
 
     def passed(self, strict: bool = False) -> bool:
-        """Whether there is no error; if `strict`, no warning either."""
-        return not any(finding.severity in SEVERITIES[: 1 + strict] for finding in self)
+        """Whether there is no error; if `strict`, no warning either, and the token ids were found."""
+        grave = any(finding.severity in SEVERITIES[: 1 + strict] for finding in self)
+        return not grave and not (strict and self.blind)
 
     def summary(self) -> str:
         counts = Counter[str](finding.severity for finding in self)
-        found = ", ".join(counted(counts[each], each) for each in SEVERITIES if counts[each]) or "No findings"
-        return found + (f"; {counted(len(self.not_run), 'check')} not run" if self.not_run else "")
+        found = [counted(counts[each], each) for each in SEVERITIES if counts[each]]
+        verdict = ", ".join(["The token ids were not found"] * self.blind + found) or "No findings"
+        scope = [f"{counted(len(self.ran), 'rule')} ran"]
+        scope += [f"{len(self.not_run):,} not run"] * bool(self.not_run)
+        scope += [f"{counted(len(self.unread), 'key')} not read"] * bool(self.unread)
+        return f"{verdict}; {', '.join(scope)}"
+
+    def gaps(self) -> list[str]:
+        """A line for each thing that was not checked. Rules that lack the same things share one."""
+        lacking: dict[tuple[str, ...], list[str]] = {}
+        for each in self.not_run:
+            lacking.setdefault(each.needs, []).append(each.rule)
+        lines = [str(NotRun(", ".join(names), needs)) for needs, names in lacking.items()]
+        more = f", and {len(self.unread) - _MOST_NAMED:,} more" * (len(self.unread) > _MOST_NAMED)
+        return lines + [f"not read: {', '.join(self.unread[:_MOST_NAMED])}{more}"] * bool(self.unread)
 
     def to_dict(self) -> dict[str, Any]:
         """What `seqviz check --json` prints."""
         names = ("rule", "severity", "message", "fix", "row")
+
+        def listed(rules: Iterable[NotRun]) -> list[dict[str, Any]]:
+            return [{"rule": each.rule, "needs": list(each.needs)} for each in rules]
+
         return {
-            "findings": [{name: getattr(f, name) for name in names} | {"tokens": list(f.tokens)} for f in self],
-            "not_run": [{"rule": each.rule, "needs": list(each.needs)} for each in self.not_run],
+            "findings": [
+                {name: getattr(f, name) for name in names}
+                | {"tokens": list(f.tokens)}
+                | ({"batch": f.batch} if f.batch else {})
+                for f in self
+            ],
+            "not_run": listed(self.not_run),
+            "ran": list(self.ran),
+            "not_applicable": listed(self.not_applicable),
+            "unread": list(self.unread),
         }
 
     def __str__(self) -> str:
         lines = [f"{f.severity} [{f.rule}] {f.message} {f.fix}".rstrip() for f in self]
-        lines += map(str, self.not_run)
-        return "\n".join([*lines, f"{self.summary()}."])
+        return "\n".join([*lines, *self.gaps(), f"{self.summary()}."])

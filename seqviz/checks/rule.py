@@ -1,43 +1,16 @@
-"""What a rule is given, and what it gives back."""
+"""A rule, and what it gives back."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from seqviz.inputs.dumps.facts import Facts
-from seqviz.inputs.dumps.keys import Reading
-from seqviz.inputs.dumps.tape import Tape
+from seqviz.checks.case import Case
 from seqviz.layout import Finding, Layout, Severity
 from seqviz.layout.findings import MAX_TOKENS
-from seqviz.packers.batch import Batch
 from seqviz.runs import Bools, Ints, changes, ints, locate
 
 MOST_ROWS = 64
-
-
-class LackingError(Exception):
-    """Raised by a rule that cannot go on without the facts that it names."""
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """A batch with its tensors, both by role (`reading`) and token by token (`tape`)."""
-
-    batch: Batch
-    reading: Reading
-    tape: Tape
-
-    @property
-    def facts(self) -> Facts:
-        return self.reading.facts
-
-    def need(self, *names: str) -> tuple[Any, ...]:
-        """These facts. If any is missing, the rule ends here and is listed as not run."""
-        if missing := [name for name in names if self.facts.lacks(name)]:
-            raise LackingError(*missing)
-        return tuple(getattr(self.facts, name) for name in names)
 
 
 @dataclass(frozen=True)
@@ -70,22 +43,17 @@ class Rule:
     severity: Severity
     topic: str
     unless: tuple[str, ...]
-    needs_tensors: bool
-
-
-RULES: list[Rule] = []
+    about: tuple[str, ...]
 
 
 def rule(
-    name: str, severity: Severity = "error", *, topic: str, unless: tuple[str, ...] = (), needs_tensors: bool = True
+    name: str, severity: Severity = "error", *, topic: str, unless: tuple[str, ...] = (), about: tuple[str, ...] = ()
 ) -> Callable[[Callable[[Case], Iterable[Hit]]], Rule]:
-    """`unless` names the faults of which this one would be a mere symptom; it keeps quiet in their rows."""
+    """`unless` names the faults of which this one would be a mere symptom; it keeps quiet in their rows.
 
-    def register(find: Callable[[Case], Iterable[Hit]]) -> Rule:
-        RULES.append(Rule(name, find, severity, topic, unless, needs_tensors))
-        return RULES[-1]
-
-    return register
+    `about` names roles of a dump's tensors. The rule applies only to a batch that has one of them.
+    """
+    return lambda find: Rule(name, find, severity, topic, unless, about)
 
 
 def by_row(hit: Hit, layout: Layout, quiet: Collection[int]) -> list[tuple[int, Ints]]:

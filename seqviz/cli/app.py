@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
+from seqviz.batch import PackContext
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_files
-from seqviz.packers.batch import Context
 from seqviz.resources import APP_FOLDER, FILES_VARIABLE, FOLDER_VARIABLE
 
 
@@ -23,7 +23,7 @@ def run(
     ] = None,
 ) -> None:
     """Start the app on this machine's loopback address."""
-    if problems := open_files([File.at_path(path) for path in files or ()], Context()).problems:
+    if problems := open_files([File.at_path(path) for path in files or ()], PackContext()).problems:
         raise SeqvizError(problems)
     if folder and not folder.is_dir():
         raise SeqvizError(f"{folder}: this is not a folder. Check the path.")

@@ -8,7 +8,8 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, say
-from seqviz.inputs.opening import make_context, pack
+from seqviz.inputs.dumps.keys import Inputs
+from seqviz.inputs.opening import as_batch, make_context, pack, read_context
 
 
 def run(
@@ -20,28 +21,22 @@ def run(
     tokenizer: options.Tokenizer = None,
 ) -> None:
     """Say what is wrong with a batch. Exits with 1 on an error."""
-    from seqviz.checks import Findings
     from seqviz.checks.against import differences
-    from seqviz.checks.doctor import batch_of, examine, read_context
-    from seqviz.inputs.dumps import DumpBatch
-    from seqviz.inputs.dumps.keys import TITLES
+    from seqviz.checks.doctor import examine
 
-    facts = read_context(context)
-    batch = batch_of(file, facts, make_context(tokenizer=tokenizer))
-    if facts and isinstance(batch, DumpBatch):
-        batch = batch.corrected(facts)
+    batch = as_batch(file, read_context(context), make_context(tokenizer=tokenizer))
     batch.verified_digest()
-    findings = examine(batch, facts)
+    findings = examine(batch)
     different = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
-    findings = Findings([*(each.finding() for each in different), *findings], findings.not_run)
+    findings = findings.with_findings([*(each.finding() for each in different), *findings])
     if as_json:
         print_json(findings.to_dict() | ({"differences": [asdict(each) for each in different]} if against else {}))
     else:
-        convention = f" (read as {TITLES[batch.reading.convention]})" if isinstance(batch, DumpBatch) else ""
+        convention = f" (read as {inputs.convention.title})" if (inputs := batch.part(Inputs)) else ""
         say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
         print_findings(findings)
-        for each in findings.not_run:
-            say(str(each), "dim")
+        for line in findings.gaps():
+            say(line, "dim")
         if against and not different:
             say(f"Every field that the dump has equals what {against.name} gives.")
     raise typer.Exit(0 if findings.passed(strict) else 1)

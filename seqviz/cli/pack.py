@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
+from seqviz.batch import Batch
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, print_table, say
-from seqviz.inputs.dumps.batch import tensor_file
-from seqviz.inputs.importers.explaining import by_source, origin_lines, origin_notes
-from seqviz.inputs.importers.rows import read_numbers
+from seqviz.inputs.numbers import read_numbers
 from seqviz.inputs.opening import pack
+from seqviz.inputs.storing import tensor_file
 from seqviz.layout.naming import counted, percent
 from seqviz.layout.summary import sample_table
-from seqviz.packers.batch import Batch
+from seqviz.registry import every
 from seqviz.saving import replacing
 
 _MOST_ROWS = 40
@@ -39,7 +39,8 @@ def run(
         print_json(batch.to_dict())
     else:
         _summarise(batch)
-        _explain(batch)
+        for line, is_heading in (line for lines_of in every("summaries") for line in lines_of(batch)):
+            say(line, "bold" * is_heading)
 
 
 def _summarise(batch: Batch) -> None:
@@ -62,15 +63,3 @@ def _summarise(batch: Batch) -> None:
     differs = f"; the declared mask allows {declared:,}" if applied != declared else ""
     say(f"Layer 0 allows {counted(applied, 'pair')} ({percent(applied, layout.length**2)} of N²){differs}.")
     print_findings(batch.findings)
-
-
-def _explain(batch: Batch) -> None:
-    if lines := origin_lines(batch):
-        say(f"\n{batch.description}".rstrip())
-        say("Where the values came from:", "bold")
-    for (basis, source), group in by_source(lines).items():
-        say(f"  {basis} {source}".rstrip(), "bold")
-        for line in group:
-            say(f"    {line.title} = {line.shown}" + (f"  ({line.detail})" if line.detail else ""))
-    for note in origin_notes(batch):
-        say(note)

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqviz.batch import Batch
 from seqviz.compare.masks import MaskDifference
 from seqviz.compare.matching import Matching, match
 from seqviz.compare.values import id_changes, loss_changes, position_changes
 from seqviz.layout import Layout
 from seqviz.layout.naming import counted, describe, percent
-from seqviz.packers.batch import Batch
-from seqviz.packers.cosmos import CosmosBatch
 
 if TYPE_CHECKING:
     import torch
@@ -95,13 +94,19 @@ class Comparison:
 
     def _other_layers(self) -> Iterator[str]:
         seen = {(self.masks.a, self.masks.b)}
-        for layer in range(min(self.a.num_layers, self.b.num_layers)):
+        for layer in range(shared_layers(self.a, self.b)):
             if (pair := (self.a.mask(layer), self.b.mask(layer))) not in seen:
                 seen.add(pair)
                 other = MaskDifference(self.matching, *pair)
                 if other.only_a or other.only_b:
                     yield f"The masks agree on layer {self.a_layer}, but differ on layer {layer}."
                     return
+
+
+def shared_layers(a: Batch, b: Batch) -> int:
+    """A batch that does not say how many layers it has fits any number of them."""
+    stated = [batch.num_layers for batch in (a, b) if batch.knows_layers]
+    return min(stated, default=1)
 
 
 def _settings(batch: Batch) -> dict[str, Any]:
@@ -129,8 +134,12 @@ def _tokens(matching: Matching) -> Iterator[str]:
                 label = layout.kinds[kind].label
                 counts[label] = counts.get(label, 0) + int(count)
         if counts:
-            listed = [counted(count, f"{label} token") for label, count in counts.items()]
+            listed = [counted(count, _token_of(label)) for label, count in counts.items()]
             yield f"Only {name} has {', '.join(listed[:5])}{', and more' if len(listed) > 5 else ''}."
+
+
+def _token_of(label: str) -> str:
+    return label.removesuffix("s") if label.endswith(("token", "tokens")) else f"{label} token"
 
 
 def _order(matching: Matching) -> Iterator[str]:
@@ -151,7 +160,7 @@ def _splits(a: Layout, b: Layout) -> Iterator[str]:
 
 
 def _runtime(a: Batch, b: Batch) -> Iterator[str]:
-    zeroed = [int(np.subtract(*batch.runtime.zeroed[::-1]).sum()) if batch.runtime else 0 for batch in (a, b)]
+    zeroed = [int(np.subtract(*batch.zeroed[::-1]).sum()) for batch in (a, b)]
     if zeroed[0] != zeroed[1]:
         yield f"Null-action keys whose values are zeroed: {zeroed[0]:,} in A, {zeroed[1]:,} in B."
 
@@ -160,11 +169,11 @@ def _other_outputs(a: Batch, b: Batch) -> Iterator[str]:
     """Some systems have outputs that no layout holds, such as flat 2D ids or audio codes."""
     if a.verified_digest() != b.verified_digest():
         yield "The parts that were laid out agree, but the files differ elsewhere."
-    elif type(a) is type(b) and type(a) not in (Batch, CosmosBatch):
-        ours, theirs = a.tensors(), b.tensors()
+    elif (ours := a.side_outputs()) and (theirs := b.side_outputs()):
+        # Another source may well have other outputs, so then only those that both have count.
         names = [
             name
-            for name in ours | theirs
+            for name in (ours | theirs if a.system == b.system else sorted(ours.keys() & theirs.keys()))
             if name not in ours or name not in theirs or not _equal(ours[name], theirs[name])
         ]
         if names:

@@ -1,11 +1,11 @@
-"""Matching two layouts' tokens by meaning: sample, modality, item, frame, row and column."""
+"""Matching two layouts' tokens by meaning (sample, modality, item, frame, row and column), or else by order."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
-from seqviz.layout import Layout
+from seqviz.layout import Layout, Modality
 from seqviz.layout.table import Segments, Splits
 from seqviz.runs import Bools, Ints, changes, ints, locate, offsets, overlaps, spread
 
@@ -38,7 +38,7 @@ class Runs:
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
+class MatchedPieces:
     """One layout cut so that each piece lies in one segment, and is wholly matched or not at all."""
 
     start: Ints
@@ -48,7 +48,7 @@ class Pieces:
     matched: Bools
 
     @classmethod
-    def of(cls, layout: Layout, runs: Runs, cuts: Ints) -> "Pieces":
+    def of(cls, layout: Layout, runs: Runs, cuts: Ints) -> "MatchedPieces":
         edges = np.unique(np.concatenate([layout.segments.start, runs.a, runs.a + runs.length, cuts, [layout.length]]))
         return cls(edges[:-1], np.diff(edges), locate(layout.segments.start, edges[:-1]), *runs.find(edges[:-1]))
 
@@ -78,14 +78,14 @@ class Matching:
         return bool((np.diff(self.runs.b) < 0).any())
 
     @cached_property
-    def a_pieces(self) -> Pieces:
+    def a_pieces(self) -> MatchedPieces:
         """Matched pieces also lie in one segment of B."""
         cuts, found = self.runs.flipped().find(self.b.segments.start)
-        return Pieces.of(self.a, self.runs, cuts[found])
+        return MatchedPieces.of(self.a, self.runs, cuts[found])
 
     @cached_property
-    def b_pieces(self) -> Pieces:
-        return Pieces.of(self.b, self.runs.flipped(), ints([]))
+    def b_pieces(self) -> MatchedPieces:
+        return MatchedPieces.of(self.b, self.runs.flipped(), ints([]))
 
     @cached_property
     def union(self) -> Union:
@@ -138,9 +138,25 @@ class Matching:
 
 
 def match(a: Layout, b: Layout) -> Matching:
-    roles = {role: code for code, role in enumerate({kind.role for kind in a.kinds + b.kinds})}
+    """A dump knows no prompt from answer, and may misplace a boundary, so less and less is asked of its tokens."""
+    named, shorter = _by_meaning(a, b, named=True), min(a.length, b.length)
+    if named.count == shorter or not (a.inferred or b.inferred):
+        return named
+    in_order = Matching(a, b, Runs(ints([0]), ints([0]), ints([shorter])))
+    # Where samples and padding lie alike, only the names of their tokens can differ.
+    if np.array_equal(*(edges[edges <= shorter] for edges in (a.sample_runs[0], b.sample_runs[0]))):
+        return in_order
+    best = max(named, _by_meaning(a, b, named=False), key=lambda each: each.count)
+    if best.count == shorter or (a.length != b.length and 2 * best.count >= shorter):
+        return best
+    return in_order
+
+
+def _by_meaning(a: Layout, b: Layout, *, named: bool) -> Matching:
+    """Unless `named`, all of a sample's text is one item."""
+    roles = {role: code * named for code, role in enumerate({kind.role for kind in a.kinds + b.kinds})}
     key = ints(np.zeros(len(a.segments) + len(b.segments)))
-    for column in zip(*(_identity(layout, roles) for layout in (a, b)), strict=True):
+    for column in zip(*(_identity(layout, roles, named) for layout in (a, b)), strict=True):
         values = np.concatenate(column)
         key = key * (int(values.max()) + 1) + values
     names, item = np.unique(key, return_inverse=True)
@@ -161,9 +177,11 @@ def match(a: Layout, b: Layout) -> Matching:
     return Matching(a, b, Runs.merged(a_start[i] + first - a_at[i], b_start[j] + first - b_at[j], length))
 
 
-def _identity(layout: Layout, roles: dict[str, int]) -> tuple[Ints, ...]:
+def _identity(layout: Layout, roles: dict[str, int], named: bool) -> tuple[Ints, ...]:
     table = layout.segments
-    return table.sample + 1, table.modality, ints([roles[kind.role] for kind in layout.kinds])[table.kind], table.item
+    text = np.isin(table.modality, (Modality.TEXT, Modality.TOKENS)) & (not named)
+    role = ints([roles[kind.role] for kind in layout.kinds])[table.kind]
+    return table.sample + 1, np.where(text, Modality.TEXT, table.modality), role, table.item * ~text
 
 
 def _item_sizes(layout: Layout, item: Ints, count: int) -> Ints:

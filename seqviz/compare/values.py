@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.compare.matching import Matching, Pieces
+from seqviz.compare.matching import MatchedPieces, Matching
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.naming import counted, describe
 from seqviz.layout.rotary import AXES
@@ -15,14 +15,14 @@ _PLACEMENT = ("clock", "offset", "step", "rate", "base_rate", "corner", "diagona
 _TOKENS_AT_ONCE = 1_000_000
 
 
-def _paired(matching: Matching) -> tuple[Pieces, Ints, Ints, Ints]:
+def _paired(matching: Matching) -> tuple[MatchedPieces, Ints, Ints, Ints]:
     """A's pieces, the numbers of the matched ones, and their segments in A and in B."""
     pieces = matching.a_pieces
     chosen = np.flatnonzero(pieces.matched)
     return pieces, chosen, pieces.segment[chosen], matching.b.tokens(pieces.partner[chosen]).segment
 
 
-def _cut(pieces: Pieces, chosen: Ints, size: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
+def _cut(pieces: MatchedPieces, chosen: Ints, size: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
     """The chosen pieces in parts of at most `size` tokens: starts in A, starts in B, and lengths."""
     parts = -(-pieces.length[chosen] // size)
     ends = np.cumsum(parts)

@@ -112,5 +112,5 @@ def _capped(problems: list[str]) -> list[str]:
         return problems
     return [
         *problems[:MOST_PROBLEMS],
-        f"There are more problems than these {MOST_PROBLEMS}. Mend these first.",
+        f"There are more problems than these {MOST_PROBLEMS}. Fix these first.",
     ]

@@ -9,14 +9,15 @@ import tomlkit
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+from yaml import YAMLError as ParserError
 
+from seqviz.config.json_editing import REMOVE, with_value
 from seqviz.config.source import Source, read_source
 from seqviz.config.yaml_reader import Path, plain_scalar
 
 # The libraries that keep comments take many seconds over more.
 _MOST_CHARACTERS = 500_000
 
-REMOVE = object()
 Edits = Mapping[Path, Any]
 """New values by path. REMOVE deletes one, and an index one past a list's end appends."""
 
@@ -25,19 +26,21 @@ def edited(source: Source, edits: Edits) -> str:
     wanted = applied(source.data, edits)
     if len(source.text) > _MOST_CHARACTERS:
         return as_yaml(wanted)
-    if source.syntax == "json":
-        return json.dumps(wanted, indent=2, ensure_ascii=False) + "\n"
     try:
-        if source.syntax == "toml":
+        if source.syntax == "json":
+            text = source.text
+            for path, value in edits.items():
+                text = with_value(text, path, value)
+        elif source.syntax == "toml":
             text = tomlkit.dumps(_applied(tomlkit.parse(source.text), edits))
         else:
             text = _dump(_applied(_yaml().load(source.text), {path: _styled(new) for path, new in edits.items()}))
         if read_source(source.name, text).data == wanted:
             return text
     # Aliases, merge keys and null in TOML cannot be edited in place. The values matter more than the form.
-    except (YAMLError, LookupError, TypeError, ValueError):
+    except (YAMLError, ParserError, LookupError, TypeError, ValueError):
         pass
-    return as_yaml(wanted)
+    return json.dumps(wanted, indent=2, ensure_ascii=False) + "\n" if source.syntax == "json" else as_yaml(wanted)
 
 
 def applied(data: Any, edits: Edits) -> Any:

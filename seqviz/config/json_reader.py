@@ -34,7 +34,7 @@ def read_json(text: str, first_line: int = 1) -> Any:
         try:
             data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
         except json.JSONDecodeError:
-            text = _standard(text)
+            text = standard(text)
             data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
     except json.JSONDecodeError as error:
         raise SeqvizError(
@@ -56,7 +56,7 @@ def is_json_lines(text: str) -> bool:
     first = _TWO_ROWS.match(text)
     if not first:
         return False
-    outside = re.sub(_STRING, "", _standard(first[1]))
+    outside = re.sub(_STRING, "", standard(first[1]))
     return outside.count("{") == outside.count("}") and outside.count("[") == outside.count("]")
 
 
@@ -70,11 +70,11 @@ def json_rows(text: str) -> Iterator[tuple[int, Any]]:
 def json_lines(text: str) -> dict[Path, int]:
     """The line of every path, since standard JSON is also YAML."""
     lines: dict[Path, int] = {}
-    read_yaml(_standard(text).replace("\t", " "), lines)
+    read_yaml(standard(text).replace("\t", " "), lines)
     return lines
 
 
-def _standard(text: str) -> str:
+def standard(text: str) -> str:
     """Blank or respell what standard JSON forbids, leaving every line and column in place."""
 
     def blank(match: re.Match[str]) -> str:

@@ -2,44 +2,8 @@
 
 from typing import Any
 
+PRESETS: dict[str, dict[str, Any]] = {}
+"""Each system adds its own as it is registered."""
+
 DEFAULT_PRESET = "cosmos3-nano"
 """For imported files and tables that name no model."""
-
-_COSMOS3_OPTIONS = {
-    "position_embedding_type": "unified_3d_mrope",
-    "unified_3d_mrope_temporal_modality_margin": 15000,
-    "unified_3d_mrope_reset_spatial_ids": True,
-    "enable_fps_modulation": True,
-    "base_fps": 24,
-    "temporal_compression_factor": 4,
-    "latent_patch_size": 2,
-    "action_dim": 64,
-    "max_num_tokens": 74000,
-}
-
-
-def _cosmos3(layers: int, heads: int, hidden: int, mlp: int) -> dict[str, Any]:
-    model = {
-        "num_layers": layers,
-        "num_heads": heads,
-        "num_kv_heads": 8,
-        "hidden_size": hidden,
-        "mlp_size": mlp,
-    }
-    return {"layout": "cosmos", "options": _COSMOS3_OPTIONS, "model": model}
-
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "cosmos3-nano": _cosmos3(36, 32, 4096, 12288),
-    "cosmos3-super": _cosmos3(64, 64, 5120, 25600),
-    "bagel": {
-        "layout": "interleaved",
-        "options": {
-            "vit_patch_size": 14,
-            "max_num_patch_per_side": 70,
-            "vae_image_downsample": 16,
-            "max_latent_size": 64,
-        },
-        "special_tokens": {"bos_token_id": 151644, "eos_token_id": 151645},
-    },
-}

@@ -12,6 +12,9 @@ _NAME = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')"""
 _DOTTED = rf"{_NAME}(?:[ \t]*+\.[ \t]*+{_NAME})*+"
 _HEADER = re.compile(rf"[ \t]*+(\[\[?)[ \t]*+({_DOTTED})[ \t]*+\]\]?[ \t]*+(?:#|$)")
 _ASSIGNMENT = re.compile(rf"[ \t]*+({_DOTTED})[ \t]*+=")
+_STRING_OR_COMMENT = re.compile(
+    r'''("""(?:[^\\"]++|\\.|"(?!""))*+"{3,5}|'{3}.*?'{3,5})|"(?:[^\\"\n]++|\\.)*+"|'[^'\n]*+'|#[^\n]*+''', re.DOTALL
+)
 
 
 def looks_like_toml(line: str) -> bool:
@@ -49,7 +52,7 @@ def toml_lines(text: str) -> dict[Path, int]:
     lines: dict[Path, int] = {}
     counts: dict[Path, int] = {}
     table: Path = ()
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(_STRING_OR_COMMENT.sub(_without_long_string, text).split("\n"), 1):
         path: Path = ()
         if header := _HEADER.match(line):
             *parents, last = _names(header[2])
@@ -66,6 +69,10 @@ def toml_lines(text: str) -> dict[Path, int]:
         for length in range(1, len(path) + 1):
             lines.setdefault(path[:length], number)
     return lines
+
+
+def _without_long_string(match: re.Match[str]) -> str:
+    return "\n" * match[1].count("\n") if match[1] else match[0]
 
 
 def _names(dotted: str) -> list[str]:

@@ -103,7 +103,7 @@ def _build(text: str, lines: dict[Path, int] | None) -> Any:
         _add(stack, value, line, lines)
     filled = [document for document in documents if document is not None]
     if len(filled) > 1:
-        raise SeqvizError(f"there are {len(filled)} YAML documents, parted by `---`. Keep one in each file.")
+        raise SeqvizError(f"there are {len(filled)} YAML documents, separated by `---`. Keep one in each file.")
     return filled[0] if filled else None
 
 

@@ -3,13 +3,13 @@
 import base64
 import html
 
-from seqviz.figures import raster, style
-from seqviz.figures.panes import mask_pane
-from seqviz.figures.picture import edges_for
+from seqviz.batch import Batch
+from seqviz.figures.kit import raster, style
+from seqviz.figures.kit.picture import edges_for
 from seqviz.figures.public import mask_png
+from seqviz.figures.views.panes import mask_pane
 from seqviz.layout.naming import counted, percent
 from seqviz.masks import Mask
-from seqviz.packers.batch import Batch
 
 _SIDE = 320
 

@@ -49,8 +49,13 @@ class File:
 
     def start(self, size: int = _HEAD_BYTES) -> str:
         """The text of the first `size` bytes; empty if they are no text."""
+        data = self._first(size)
+        stop = len(data)
+        # A cut must fall between characters, in any encoding.
+        while self.size > size and stop and not data[stop - 4 : stop].isascii():
+            stop -= 4
         try:
-            return decode(self._first(size), whole=self.size <= size)
+            return decode(data[:stop])
         except SeqvizError:
             return ""
 

@@ -5,28 +5,14 @@ from functools import cache
 
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
+from seqviz.registry import SYSTEMS
 from seqviz.resources import SAMPLES_FOLDER
 
 FIRST_SAMPLE = "tiny-video-with-actions"
 
-# A sample's group, by how its file name starts.
-_GROUPS = {
-    "tiny-": "Token by token",
-    "cosmos-": "Cosmos3 workloads",
-    "supertokens-": "Supertokens",
-    "attention-": "Sparse attention",
-    "large-": "Large packs",
-    "bagel-": "BAGEL",
-    "tokens-": "Text batches",
-    "speculative-": "Speculative",
-    "token-rows-": "Token rows",
-    "audio-": "Audio",
-    "faults/": "Faulty batches",
-}
-
 
 @dataclass(frozen=True)
-class Sample:
+class GallerySample:
     key: str
     group: str
     name: str
@@ -35,17 +21,18 @@ class Sample:
 
 
 @cache
-def samples() -> dict[str, Sample]:
+def samples() -> dict[str, GallerySample]:
     found = {}
-    for prefix, group in _GROUPS.items():
+    groups = {prefix: group for system in SYSTEMS.values() for prefix, group in system.samples.items()}
+    for prefix, group in (groups | {"faults/": "Faulty batches"}).items():
         for path in sorted(SAMPLES_FOLDER.glob(f"{prefix}*")):
             if path.suffix in (".yaml", ".json", ".toml"):
                 key, file = path.relative_to(SAMPLES_FOLDER).with_suffix("").as_posix(), File.at_path(path)
-                found[key] = Sample(key, group, file.source.data["name"], file.source.data["description"], file)
+                found[key] = GallerySample(key, group, file.source.data["name"], file.source.data["description"], file)
     return found
 
 
-def sample_named(key: str) -> Sample:
+def sample_named(key: str) -> GallerySample:
     if key not in samples():
         raise SeqvizError(f"There is no sample {key[:80]!r}. Pick one from the gallery on Home.")
     return samples()[key]

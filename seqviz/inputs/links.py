@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from seqviz import limits
+from seqviz.batch import Batch
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.masks.mask import Span
-from seqviz.packers.batch import Batch
 
 VERSION = "1"
 _DAMAGED = "The link is damaged or cut short. Ask for the whole address, or for the config file."

@@ -16,6 +16,7 @@ class Finding:
     row: int = 0
     tokens: tuple[int, ...] = ()  # indexes in the row; long runs are cut short
     topic: str = ""  # the view that shows it: layout, mask, positions, supertokens or runtime
+    batch: str = ""  # which one, in a file of several
 
 
 MAX_TOKENS = 256

@@ -9,10 +9,10 @@ from seqviz.layout.rotary import AXES
 from seqviz.layout.table import NO_ID, NO_SAMPLE, Layout
 from seqviz.runs import Bools, Ints, ints, locate
 
-Columns = dict[str, Any]
+Table = dict[str, Any]
 
 
-def sample_table(layout: Layout, most: int) -> Columns:
+def sample_table(layout: Layout, most: int) -> Table:
     table = layout.segments
     count = min(layout.sample_count, most)
     own = np.flatnonzero((table.sample != NO_SAMPLE) & (table.sample < count))
@@ -22,7 +22,7 @@ def sample_table(layout: Layout, most: int) -> Columns:
 
     start = np.full(count, layout.length)
     np.minimum.at(start, table.sample[own], table.start[own])
-    columns: Columns = {
+    columns: Table = {
         "sample": list(range(count)),
         "start": np.minimum.accumulate(start[::-1])[::-1].tolist(),
         "tokens": total(True),
@@ -33,7 +33,7 @@ def sample_table(layout: Layout, most: int) -> Columns:
     return columns | {"with loss": total(table.loss != Loss.NONE)}
 
 
-def split_table(layout: Layout, chosen: Ints) -> Columns:
+def split_table(layout: Layout, chosen: Ints) -> Table:
     splits = layout.splits
     return {
         "split": chosen,
@@ -46,14 +46,14 @@ def split_table(layout: Layout, chosen: Ints) -> Columns:
     }
 
 
-def token_table(layout: Layout, start: int, stop: int) -> Columns:
+def token_table(layout: Layout, start: int, stop: int) -> Table:
     """What a token lacks is None or NaN."""
     tokens, table = layout.tokens(np.arange(start, stop)), layout.segments
     segment = tokens.segment
     kind = table.kind[segment]
     grid = np.array([each.grid for each in layout.kinds])[kind]
     ids, labels = layout.token_ids(tokens), layout.token_labels(tokens)
-    columns: Columns = {"index": tokens.index}
+    columns: Table = {"index": tokens.index}
     if len(layout.row_lens) > 1:
         row = locate(layout.row_offsets[:-1], tokens.index)
         columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}

@@ -1,5 +1,6 @@
 """The layout: columns with one entry per segment, from which any token's facts are computed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,6 +73,21 @@ class Tokens:
 
 
 @dataclass(frozen=True, eq=False)
+class Slices(Sequence[Any]):
+    """Each segment's part of one array that has a value for every token."""
+
+    values: Ints | None
+    edges: Ints
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __getitem__(self, segment: Any) -> Any:
+        start, stop = self.edges[segment], self.edges[segment + 1]
+        return None if self.values is None else self.values[start:stop]
+
+
+@dataclass(frozen=True, eq=False)
 class Layout:
     """A pack on one token axis. The rows of a padded batch lie end to end on it."""
 
@@ -80,11 +96,14 @@ class Layout:
     document_lens: Ints
     row_lens: Ints
     kinds: tuple[Kind, ...]
-    ids: tuple[Ids | None, ...]
-    labels: tuple[Ids | None, ...] | None  # None where each label is the next token's id
+    ids: Sequence[Ids | None]
+    labels: Sequence[Ids | None] | None  # None where each label is the next token's id
     position_rows: int  # 1, or 3 for time, height and width
     float_positions: bool
     given_positions: NDArray[Any] | None  # [position_rows, N], where no rule describes them
+    text_positions: NDArray[Any] | None = None  # [N]: the plain count that Qwen-VL puts before its three rows
+    position_dtype: str = ""  # as the model is given them, where that is neither int64 nor float32 for sure
+    inferred: bool = False  # whether the tokens' kinds were read off tensors, which know no prompt from answer
 
     @cached_property
     def length(self) -> int:
@@ -166,7 +185,9 @@ class Layout:
         following = self.token_ids(self.tokens(np.minimum(tokens.index + 1, self.length - 1)))
         return np.where(self.segments.loss[tokens.segment] == Loss.CROSS_ENTROPY, following, IGNORE)
 
-    def _lookup(self, contents: tuple[Ids | None, ...], tokens: Tokens, missing: int) -> Ints:
+    def _lookup(self, contents: Sequence[Ids | None], tokens: Tokens, missing: int) -> Ints:
+        if isinstance(contents, Slices) and contents.values is not None:
+            return contents.values[tokens.index]
         result = np.full(len(tokens.index), missing, dtype=np.int64)
         edges = np.append(changes(tokens.segment), len(result))
         for a, b in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):

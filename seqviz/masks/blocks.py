@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -165,3 +165,13 @@ def sloped_area(q0: Ints, q1: Ints, k0: Ints, k1: Ints, diagonal: Ints) -> Ints:
         return rising * (rising + 1) // 2 + np.maximum(reach - width, 0) * width
 
     return above(q1) - above(q0)
+
+
+class HasBlocks(Protocol):
+    """A mask, to the modules that `Mask` itself calls."""
+
+    @property
+    def length(self) -> int: ...
+
+    @property
+    def blocks(self) -> Blocks: ...

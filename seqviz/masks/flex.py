@@ -8,22 +8,22 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.attention.flex_attention import BlockMask
 
+import seqviz.masks.mask_mod as reader
 from seqviz import limits
 from seqviz.devices import resolve_device
 from seqviz.errors import SeqvizError
-from seqviz.masks import mask_mod as reader
+from seqviz.masks.blocks import HasBlocks
 from seqviz.masks.lookup import lookup_tables
-from seqviz.masks.mask import Mask
 from seqviz.masks.tiles import FULL, PARTIAL, tile_states
 
 _TENSORS = ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices")
 
 
-def mask_mod(mask: Mask, device: str | torch.device) -> reader.MaskMod:
+def mask_mod(mask: HasBlocks, device: str | torch.device) -> reader.MaskMod:
     return reader.mask_mod_from_tables(lookup_tables(mask.blocks, mask.length), resolve_device(device))
 
 
-def block_mask(mask: Mask, block_size: int, device: str | torch.device) -> BlockMask:
+def block_mask(mask: HasBlocks, block_size: int, device: str | torch.device) -> BlockMask:
     if not isinstance(block_size, int) or block_size < 1:
         raise SeqvizError(f"block_size is {block_size!r}. Use a whole number such as 128.")
     tiles = -(-mask.length // block_size)
@@ -54,13 +54,13 @@ def _ordered(chosen: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.i
     return counts, indices
 
 
-def block_mask_tensors(mask: Mask, block_size: int) -> dict[str, torch.Tensor]:
+def block_mask_tensors(mask: HasBlocks, block_size: int) -> dict[str, torch.Tensor]:
     built = block_mask(mask, block_size, "cpu")
     sizes = {"seq_lengths": torch.tensor(built.seq_lengths), "block_size": torch.tensor(built.BLOCK_SIZE)}
     return {name: getattr(built, name) for name in _TENSORS} | sizes
 
 
-def mask_mod_source(mask: Mask) -> str:
+def mask_mod_source(mask: HasBlocks) -> str:
     entries = (
         textwrap.fill(f'"{name}": {values.tolist()},', 100, initial_indent="    ", subsequent_indent="        ")
         for name, values in lookup_tables(mask.blocks, mask.length).items()

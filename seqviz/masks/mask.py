@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz import limits
+from seqviz.display import Displayed
 from seqviz.errors import SeqvizError
 from seqviz.masks.blocks import Blocks
 from seqviz.masks.counting import count_cells
@@ -23,7 +24,7 @@ _DENSE_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mask:
+class Mask(Displayed):
     """Which of `length` tokens may attend to which. Queries are rows and keys are columns."""
 
     length: int
@@ -37,11 +38,6 @@ class Mask:
 
     def __repr__(self) -> str:
         return f"<Mask of {self.length:,} tokens, {self.count():,} allowed pairs>"
-
-    def _repr_html_(self) -> str:
-        from seqviz.figures.notebook import mask_html
-
-        return mask_html(self)
 
     def allows(self, q: int, k: int) -> bool:
         q, k = self._index(q, "Query"), self._index(k, "Key")

@@ -6,14 +6,15 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from seqviz.masks.mask import Mask
+from seqviz.masks.blocks import HasBlocks
+from seqviz.masks.counting import count_cells
 from seqviz.runs import Ints, changes, ints
 
 EMPTY, PARTIAL, FULL = 0, 1, 2
 _CELLS_AT_ONCE = 2**21
 
 
-def tile_states(mask: Mask, size: int, rows: range, columns: range) -> NDArray[np.uint8]:
+def tile_states(mask: HasBlocks, size: int, rows: range, columns: range) -> NDArray[np.uint8]:
     """A tile that reaches past the last token is never full, as in torch."""
     states = np.zeros((len(rows), len(columns)), dtype=np.uint8)
     step = max(1, _CELLS_AT_ONCE // max(1, len(columns)))
@@ -22,7 +23,7 @@ def tile_states(mask: Mask, size: int, rows: range, columns: range) -> NDArray[n
         blocks = mask.blocks.within(part.start * size, part.stop * size, columns.start * size, columns.stop * size)
         if len(blocks):
             used = range(int(blocks.k0.min()) // size, -(-int(blocks.k1.max()) // size))
-            counts = Mask(mask.length, blocks).counts(_edges(part, size), _edges(used, size))
+            counts = count_cells(blocks, _edges(part, size), _edges(used, size))
             found = (counts > 0).view(np.uint8) + (counts == size * size).view(np.uint8)
             states[top : top + step, used.start - columns.start : used.stop - columns.start] = found
     return states
@@ -43,7 +44,7 @@ class TileCounts:
         return self.empty + self.partial + self.full
 
 
-def count_tiles(mask: Mask, size: int = 128) -> TileCounts:
+def count_tiles(mask: HasBlocks, size: int = 128) -> TileCounts:
     """Over the whole mask, without a table of every tile.
 
     Between two block edges, the tiles of whole rectangles are all alike, and so are counted as one cell.
@@ -52,8 +53,7 @@ def count_tiles(mask: Mask, size: int = 128) -> TileCounts:
     blocks = mask.blocks[np.argsort(mask.blocks.q0, kind="stable")]
     partial = full = 0
     for top, bottom in _bands(blocks.q0 // size, tiles):
-        band = Mask(mask.length, blocks.within(top * size, bottom * size, 0, mask.length))
-        part = band.blocks
+        part = blocks.within(top * size, bottom * size, 0, mask.length)
         if not len(part):
             continue
         uneven = part.gridded | part.sloped
@@ -62,7 +62,7 @@ def count_tiles(mask: Mask, size: int = 128) -> TileCounts:
         step = max(1, _CELLS_AT_ONCE // len(k_edges))
         for first in range(0, len(q_edges) - 1, step):
             edges = q_edges[first : first + step + 1]
-            counts = band.counts(edges * size, k_edges * size)
+            counts = count_cells(part, edges * size, k_edges * size)
             held = np.outer(np.diff(edges), np.diff(k_edges))
             whole = counts == held * size * size
             full += int(held[whole].sum())

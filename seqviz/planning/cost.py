@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TypeVar
 
-from seqviz.config.schema import Model
+from seqviz.batch import Batch
+from seqviz.config.model import Dimensions
 from seqviz.masks import Mask
-from seqviz.packers.batch import Batch
 from seqviz.runs import Floats
 
 Amount = TypeVar("Amount", int, float, Floats)
@@ -14,18 +14,18 @@ Amount = TypeVar("Amount", int, float, Floats)
 _BFLOAT16_BYTES = 2
 
 
-def attention_flops(pairs: Amount, model: Model) -> Amount:
+def attention_flops(pairs: Amount, model: Dimensions) -> Amount:
     """One layer's scores and weighted sums over these allowed pairs."""
     return pairs * (4 * model.num_heads * model.head_dim)
 
 
-def linear_flops(tokens: Amount, model: Model) -> Amount:
+def linear_flops(tokens: Amount, model: Dimensions) -> Amount:
     """One layer's four attention projections and gated MLP."""
     projections = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim
     return tokens * (2 * model.hidden_size * (projections + 3 * model.mlp_size))
 
 
-def kv_bytes(tokens: int, model: Model) -> int:
+def kv_bytes(tokens: int, model: Dimensions) -> int:
     """One layer's keys and values."""
     return tokens * 2 * model.num_kv_heads * model.head_dim * _BFLOAT16_BYTES
 
@@ -48,9 +48,14 @@ def applied_masks(batch: Batch) -> Counter[Mask]:
     return Counter(batch.mask(layer) for layer in range(batch.num_layers))
 
 
-def batch_cost(batch: Batch) -> Cost:
-    """Padding has no allowed pairs, but it passes through the linear layers and takes KV memory."""
-    model, layers, tokens = batch.model, batch.num_layers, batch.layout.length
+def batch_cost(batch: Batch) -> Cost | None:
+    """Padding has no allowed pairs, but it passes through the linear layers and takes KV memory.
+
+    None where the batch does not state its model.
+    """
+    model, layers, tokens = batch.facts.dimensions, batch.num_layers, batch.layout.length
+    if model is None or model.num_layers != layers:
+        return None
     masks = applied_masks(batch)
     pairs = [mask.count() for mask in masks]
     total = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True))

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.config.schema import Model
+from seqviz.batch import Batch, PackContext
+from seqviz.config.model import Dimensions
 from seqviz.errors import SeqvizError
-from seqviz.packers.batch import Batch, Context
-from seqviz.planning.clips import budget_of
 from seqviz.planning.cost import applied_masks
 from seqviz.planning.prices import Prices
 from seqviz.planning.settings import DEFAULT_BUDGET
@@ -28,11 +27,11 @@ class Dataset:
     name: str
     kind: Ints  # of each sample, into `prices`
     prices: Prices
-    model: Model
+    model: Dimensions
     budget: int = DEFAULT_BUDGET  # used when the user names none
     notes: tuple[str, ...] = ()  # what was assumed in reading it
     config_of: Callable[[Ints], dict[str, Any]] | None = None  # the config that packs these samples
-    context: Context | None = None  # what that config is packed with
+    context: PackContext | None = None  # what that config is packed with
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -62,12 +61,12 @@ def distinct(lengths: Ints) -> tuple[Ints, Ints]:
     return np.flatnonzero(present), (np.cumsum(present) - 1)[lengths]
 
 
-def of_lengths(name: str, lengths: Ints, model: Model) -> Dataset:
+def of_lengths(name: str, lengths: Ints, model: Dimensions) -> Dataset:
     sizes, kind = distinct(lengths)
     return Dataset(name, kind, Prices.of_text(sizes), model)
 
 
-def of_batch(batch: Batch) -> Dataset:
+def of_batch(batch: Batch, model: Dimensions) -> Dataset:
     """Its samples as they were packed, with the pairs that the layers apply."""
     count = batch.layout.sample_count
     if not count:
@@ -81,8 +80,8 @@ def of_batch(batch: Batch) -> Dataset:
         batch.name,
         np.arange(count),
         Prices.of_layout(batch.layout, applied_masks(batch)),
-        batch.model,
-        budget_of(batch),
+        model,
+        batch.facts.max_num_tokens or DEFAULT_BUDGET,
         (ESTIMATED,) if batch.estimated else (),
         partial(_chosen_samples, batch.config.data, offsets(repeats)[:-1]) if batch.config and one_each else None,
         batch.context,

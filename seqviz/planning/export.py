@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from seqviz.config.schema import Model
-from seqviz.packers.batch import Batch, Context
-from seqviz.packers.registry import config_of, pack_config
+from seqviz.batch import Batch, PackContext
+from seqviz.inputs.configs import config_of, pack_config
 from seqviz.planning.dataset import Dataset
 from seqviz.planning.pieces import Pieces
 from seqviz.runs import Ints
@@ -48,18 +47,18 @@ def pack_batch(name: str, dataset: Dataset, pieces: Pieces, budget: int, padded:
     causal = pieces.prices(dataset).causal
     if dataset.config_of and not len(pieces.cut(dataset)):
         data = dataset.config_of(pieces.sample)
-        if config_of(data).layout == "cosmos":
+        if hasattr(getattr(config_of(data).spec, "options", None), "max_num_tokens"):
             data["options"] = {**(data.get("options") or {}), "max_num_tokens": budget}
     elif (causal == pieces.length).all():
         options = {"mode": "right_padded" if padded else "padding_free"}
         data = {"layout": "tokens", "options": options, "samples": _repeated({"answer": n} for n in causal.tolist())}
     else:
         data = {"layout": "splits", "samples": _repeated(map(_splits, causal.tolist(), pieces.length.tolist()))}
-    if "model" not in data and "preset" not in data and dataset.model != Model():
-        data["model"] = dataset.model.model_dump(mode="json", exclude_defaults=True)
+    if "model" not in data and "preset" not in data:
+        data["model"] = dataset.model._asdict()
     heading = {"version": 1, "name": name, "description": f"One pack of a plan with a budget of {budget:,} tokens."}
     # The heading goes first in the text, and also wins over the one that the samples came with.
-    return pack_config(config_of(heading | data | heading), dataset.context or Context())
+    return pack_config(config_of(heading | data | heading), dataset.context or PackContext())
 
 
 def _splits(causal: int, length: int) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seqviz.batch import Batch
 from seqviz.errors import SeqvizError
 from seqviz.layout.naming import counted
-from seqviz.packers.batch import Batch
 from seqviz.planning.cost import attention_flops, kv_bytes, linear_flops
 from seqviz.planning.dataset import Dataset
 from seqviz.planning.export import assignment_table, pack_batch

@@ -9,46 +9,56 @@ from typing import Any
 
 import numpy as np
 
+from seqviz.batch import Batch, PackContext
 from seqviz.config.config import Config
 from seqviz.config.fields import shown
 from seqviz.config.presets import DEFAULT_PRESET
 from seqviz.config.text import Tokenizer
 from seqviz.errors import SeqvizError, at
+from seqviz.inputs.configs import config_of, pack_config
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
 from seqviz.layout.naming import counted
-from seqviz.packers.batch import Batch, Context
-from seqviz.packers.registry import config_of, pack_config
 from seqviz.planning.dataset import Dataset, of_batch, of_lengths
-from seqviz.planning.settings import Progress, cosmos_spec, quiet
-from seqviz.planning.shapes import of_shapes
+from seqviz.planning.settings import Progress, preset_dimensions, quiet
 from seqviz.planning.tables.columnar import read_columns, read_parquet
 from seqviz.planning.tables.delimited import find_header, read_bare_list, read_delimited
 from seqviz.planning.tables.records import has_columns, read_json_table, read_records
 from seqviz.planning.tables.table import BLANK, Table, joined, require_few_enough
-from seqviz.planning.tables.text import head_of
+from seqviz.registry import every
 
 # A folder's shards are its files of the first of these groups that it has any of.
 _SHARD_SUFFIXES = ((".parquet", ".pq", ".jsonl", ".ndjson", ".csv", ".tsv"), (".json",), (".txt",))
 _CONFIG_KEY = re.compile(r"""^(?:\[*\s*samples\s*\]|["']?(?:samples|layout|preset)["']?\s*[:=])""", re.MULTILINE)
 _STARTS_AS_JSON = re.compile(r"(?:\s|(?:#|//|```).*\n)*+[\[{]")
 _IN_MEMORY = "the table"
+_BORROWED = (
+    f"This batch states no model, so FLOPs and memory are those of {DEFAULT_PRESET}. Pick a preset, or state one."
+)
 
 
-def read_dataset(source: Any, preset: str | None, context: Context, progress: Progress = quiet) -> Dataset:
+def read_dataset(source: Any, preset: str | None, context: PackContext, progress: Progress = quiet) -> Dataset:
     """A batch keeps its own model unless `preset` names one."""
-    spec = cosmos_spec(preset or DEFAULT_PRESET)
+    model = preset_dimensions(preset)
     found = _read(source, context, progress)
     if isinstance(found, Batch):
-        return replace(of_batch(found), model=spec.model if preset else found.model)
+        own = None if preset else found.facts.dimensions
+        dataset = of_batch(found, own or model)
+        return dataset if own or preset else replace(dataset, notes=(*dataset.notes, _BORROWED))
     if "length" in found.columns:
-        dataset = of_lengths(found.name, found.columns["length"], spec.model)
+        dataset = of_lengths(found.name, found.columns["length"], model)
     else:
-        dataset = of_shapes(found, spec, progress)
+        dataset = _of_shapes(found, preset or DEFAULT_PRESET, progress)
     return replace(dataset, notes=(*found.notes, *_assumptions(found, dataset)))
 
 
-def _read(source: Any, context: Context, progress: Progress) -> Table | Batch:
+def _of_shapes(table: Table, preset: str, progress: Progress) -> Dataset:
+    for price in every("shape_pricers"):
+        return price(table, preset, progress)
+    raise SeqvizError(f"{table.name}: no system here packs clips by their shapes. Give a `length` column.")
+
+
+def _read(source: Any, context: PackContext, progress: Progress) -> Table | Batch:
     if isinstance(source, Batch):
         return source
     if isinstance(source, Config):
@@ -81,7 +91,7 @@ def _in_memory(source: Any, tokenizer: Tokenizer | None) -> Table:
     return read_columns(_IN_MEMORY, {"length": source}, tokenizer)
 
 
-def _read_files(name: str, files: Sequence[File], context: Context, progress: Progress) -> Table | Batch:
+def _read_files(name: str, files: Sequence[File], context: PackContext, progress: Progress) -> Table | Batch:
     shards, rows = [], 0
     for number, file in enumerate(files):
         progress(f"Reading {file.name}", number / len(files))
@@ -104,8 +114,8 @@ def _table_in(file: File, tokenizer: Tokenizer | None, progress: Progress) -> Ta
         (".pt", ".npz")
     ):
         raise SeqvizError("this is a workbook or an archive. Save the table as CSV, JSONL or Parquet.")
-    head = head_of(file)
-    if head is None or _CONFIG_KEY.search(head):
+    head = file.start()
+    if (file.size and not head) or _CONFIG_KEY.search(head):
         return None
     if _STARTS_AS_JSON.match(head):
         return read_json_table(file, tokenizer, progress)

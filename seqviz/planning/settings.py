@@ -6,11 +6,13 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from seqviz.config.fields import Count, Flag, Section, Size, Word
+from seqviz.config.model import Dimensions, Model
 from seqviz.config.presets import DEFAULT_PRESET, PRESETS
+from seqviz.config.schema import Spec
 from seqviz.config.validation import validated
-from seqviz.packers.cosmos import Schema
+from seqviz.errors import SeqvizError
 
-DEFAULT_BUDGET: int = PRESETS[DEFAULT_PRESET]["options"]["max_num_tokens"]
+DEFAULT_BUDGET: int = 74_000
 MOST_RANKS = 16_384
 MOST_LOOKAHEAD = 1_000
 
@@ -39,9 +41,10 @@ class Settings(Section):
     seed: Count = 0
 
 
-def cosmos_spec(preset: str) -> Schema:
-    """A preset's model, with its packing options if it is a Cosmos preset and the default preset's if not."""
-    spec: Schema = validated(Schema, {"layout": "cosmos", "preset": preset, "samples": [{}]})
-    if PRESETS[spec.preset or DEFAULT_PRESET]["layout"] == "cosmos":
-        return spec
-    return cosmos_spec(DEFAULT_PRESET).model_copy(update={"model": spec.model})
+def preset_dimensions(preset: str | None) -> Dimensions:
+    """A preset without figures, such as `bagel`, is priced as the default one."""
+    name = validated(Spec, {"preset": preset}).preset
+    for each in (name, DEFAULT_PRESET):
+        if dimensions := validated(Model, PRESETS.get(each, {}).get("model", {})).dimensions:
+            return dimensions
+    raise SeqvizError("No preset gives a model to price the packs with. Name one.")

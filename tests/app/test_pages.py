@@ -42,7 +42,7 @@ def test_every_sample_opens_on_every_page(key):
 def test_each_view_of_positions_draws_or_offers_a_sample(key, view):
     app = start(sample=key, positions=view).switch_page("pages/Positions.py").run()
     assert not app.exception
-    has_nothing = key == "tiny-noise-mask" and view != "Rotary angles"
+    has_nothing = key == "tiny-noise-mask"  # one row of positions, no rates and no model
     assert (len(app.get("plotly_chart")), len(app.info)) == ((0, 1) if has_nothing else (1, 0))
 
 
@@ -71,7 +71,7 @@ def test_an_idle_request_is_said_to_have_no_tokens(page, choice, idle):
 
 @pytest.mark.parametrize(("sample", "run"), [(7, "121 to 130"), (10, "131 to 136")])
 def test_a_partial_leak_test_runs_next_to_an_idle_request(monkeypatch, sample, run):
-    monkeypatch.setattr("seqviz.ui.leak_test._MOST_QUERIES", 100)
+    monkeypatch.setattr("seqviz.ui.views.probe_leaks._MOST_QUERIES", 100)
     app = start(sample="speculative-serving-step", changed=str(sample)).switch_page("pages/Probe.py").run()
     text = shown(next(button for button in app.button if button.label == "Run the test").click().run())
     assert "No other sample moved" in text and f"Only tokens {run} were run" in text

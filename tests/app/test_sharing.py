@@ -13,17 +13,17 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import seqviz
 from seqviz import SeqvizError, figures
-from seqviz.figures.positions import Positions
+from seqviz.batch import PackContext
+from seqviz.figures.views.positions import Positions
 from seqviz.inputs import links
 from seqviz.inputs.opening import open_file
-from seqviz.packers.batch import Context
 from seqviz.runs import pixel_edges
 from tests import strategies
 from tests.support import ROOT, SAMPLES
 
 
 def reopened(encoded):
-    return open_file(links.decode_config(encoded), Context())
+    return open_file(links.decode_config(encoded), PackContext())
 
 
 def test_a_link_holds_the_configs_own_text():

@@ -4,8 +4,8 @@ import pytest
 import seqviz
 from seqviz import SeqvizError, cosmos
 from seqviz.attention.explain import explain
-from seqviz.attention.runtime import Media, plan_runtime
 from seqviz.masks.leaks import leaks
+from seqviz.systems.cosmos.attention.runtime import VisionItems, plan_runtime
 from tests.support import SAMPLES, as_strings, vectors
 
 KERNEL = {"head_dim": 128, "device": "cpu", "dtype": None, "requires_grad": False}
@@ -36,7 +36,7 @@ def runtime_of(given):
         position += length
     layout = seqviz.pack({"layout": "splits", "samples": [{"splits": each} for each in samples]}).layout
     keys = ("video_temporal_causal", "num_action_tokens_per_supertoken", "null_action_supertokens")
-    media = Media([tuple(shape) for shape in given["token_shapes"]], *(given[key] for key in keys))
+    media = VisionItems([tuple(shape) for shape in given["token_shapes"]], *(given[key] for key in keys))
     options = {key: given[key] for key in ("implementation", "natten_parameter_list", "cp_world_size")}
     return plan_runtime(
         layout, media, num_layers=len(given["natten_parameter_list"] or []) or given["layer"] + 1, **options

@@ -43,7 +43,10 @@ def test_weights_equal_dense_attention_with_transformers_rotation(config, device
     batch = seqviz.pack(config | {"model": {"num_layers": 1, "head_dim": 12, "mrope_section": [2, 2, 2]}})
     length, generator = batch.layout.length, torch.Generator().manual_seed(0)
     q, k = torch.randn(length, 4, 12, generator=generator), torch.randn(length, 2, 12, generator=generator)
-    probe = Probe(batch.mask(), given_head(batch.layout, batch.model.rotary, q, k, 2, torch.device(device)))
+    probe = Probe(
+        batch.mask(),
+        given_head(batch.layout, batch.facts.rotary(batch.layout.position_rows), q, k, 2, torch.device(device)),
+    )
     edges = np.arange(length + 1)
     weights = probe.weights(edges[:-1], edges, edges, lambda _: None)
 
@@ -59,8 +62,11 @@ def test_weights_equal_dense_attention_with_transformers_rotation(config, device
 
 def leak_test(name, span_of, device="cpu"):
     batch, shares = seqviz.pack(SAMPLES / f"{name}.yaml"), []
-    probe = Probe(batch.mask(), random_head(batch.layout, batch.model.rotary, 0, 0, 0, torch.device(device)))
-    test = probe.leak_test(span_of(batch.layout), (0, batch.layout.length), batch.runtime.zeroed, shares.append)
+    probe = Probe(
+        batch.mask(),
+        random_head(batch.layout, batch.facts.rotary(batch.layout.position_rows), 0, 0, 0, torch.device(device)),
+    )
+    test = probe.leak_test(span_of(batch.layout), (0, batch.layout.length), batch.zeroed, shares.append)
     assert np.array_equal(test.moved, test.expected)
     assert shares == sorted(shares) and shares[-1] == 1
     return np.flatnonzero(test.moved).tolist()

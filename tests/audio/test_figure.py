@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqviz.audio import AudioSample, Waveform, as_batch, collate
-from seqviz.figures.audio import audio_figure
-from seqviz.figures.audio.marks import WIDTH
+from seqviz.systems.audio.figures import audio_figure
+from seqviz.systems.audio.figures.marks import WIDTH
 from tests.audio.support import IN, OUT, options
 
 

@@ -4,7 +4,7 @@ import torch
 
 import seqviz
 from seqviz import SeqvizError, audio
-from seqviz.figures.audio import audio_figure
+from seqviz.systems.audio.figures import audio_figure
 from tests.support import DEVICES, vectors
 
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import seqviz
 from seqviz import SeqvizError
 from seqviz.audio import read_wav
-from seqviz.figures.audio import audio_figure
+from seqviz.batch import PackContext
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file, open_files
-from seqviz.packers.audio.wav import parse_wav
-from seqviz.packers.batch import Context
+from seqviz.systems.audio.figures import audio_figure
+from seqviz.systems.audio.recording import parse_recording
 from tests.audio.support import IDS, IN, chunk, tone, wav_bytes
 
 TONE = tone(1_001)
@@ -49,8 +49,8 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_reads_like_a_plain_file(form):
-    np.testing.assert_allclose(parse_wav(FORMS[form])[:], TONE, atol=1 / 255 if form == "8-bit" else 1e-4)
-    batch = open_file(File("no extension", FORMS[form]), Context())
+    np.testing.assert_allclose(parse_recording(FORMS[form])[:], TONE, atol=1 / 255 if form == "8-bit" else 1e-4)
+    batch = open_file(File("no extension", FORMS[form]), PackContext())
     assert batch.to_dict()["chunks"] == [[[0, 1_001]]]
 
 
@@ -69,30 +69,30 @@ def test_a_file_from_pythons_own_writer(tmp_path):
 )
 def test_telephone_audio(tag, values):
     body = b"WAVE" + chunk(b"fmt ", struct.pack("<HHIIHH", tag, 1, 8_000, 8_000, 1, 8)) + chunk(b"data", bytes(values))
-    assert (parse_wav(chunk(b"RIFF", body))[:] * 32_768).tolist() == list(values.values())
+    assert (parse_recording(chunk(b"RIFF", body))[:] * 32_768).tolist() == list(values.values())
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (PLAIN[:-100], "cut short: it has 1,902 of its 2,002 bytes"),
-        (PLAIN[:30], "cut short"),
-        (PLAIN[:20] + b"\x55" + PLAIN[21:], "compressed"),
-        (PLAIN[:22] + b"\0" + PLAIN[23:], "damaged: 0 channels"),
-        (b"ID3\x04\0\0\0\0", "not a WAV"),
+        (PLAIN[:30], "damaged .*No 'data' chunk"),
+        (PLAIN[:20] + b"\x55" + PLAIN[21:], "damaged .*'fmt ' chunk"),
+        (PLAIN[:22] + b"\0" + PLAIN[23:], "Channel count is zero"),
+        (b"ID3\x04\0\0\0\0", "no sound file"),
     ],
     ids=["samples cut", "header cut", "mp3 inside", "no channels", "mp3"],
 )
 def test_bad_files_are_refused_by_name(content, message):
     with pytest.raises(SeqvizError, match=f"^a.wav: .*{message}"):
-        open_file(File("a.wav", content), Context())
+        open_file(File("a.wav", content), PackContext())
 
 
 @settings(max_examples=30)
 @given(st.integers(12, 47), st.integers(0, 255))
 def test_a_damaged_header_opens_or_is_refused(place, byte):
     try:
-        batch = open_file(File("a.wav", PLAIN[:place] + bytes([byte]) + PLAIN[place + 1 :]), Context())
+        batch = open_file(File("a.wav", PLAIN[:place] + bytes([byte]) + PLAIN[place + 1 :]), PackContext())
     except SeqvizError as error:
         assert error.problems[0].startswith("a.")
     else:
@@ -101,7 +101,7 @@ def test_a_damaged_header_opens_or_is_refused(place, byte):
 
 @pytest.mark.parametrize("name", ["take 1.wav", 'a: "b" #{c}.wav', "größe 🎙.wav"])
 def test_a_wav_alone_gets_a_config_that_can_be_edited(name):
-    opened = open_files([File(name, wav_bytes(tone(44_100 * 2 + 1), rate=44_100))], Context())
+    opened = open_files([File(name, wav_bytes(tone(44_100 * 2 + 1), rate=44_100))], PackContext())
     (batch,) = opened.batches
     assert (batch.name, batch.to_dict()["chunks"]) == (name, [[[0, 32_001]]])
     assert [finding.rule for finding in batch.findings] == ["audio-resampled"]
@@ -110,7 +110,7 @@ def test_a_wav_alone_gets_a_config_that_can_be_edited(name):
 
 
 def test_an_empty_recording_opens_with_a_warning():
-    batch = open_file(File("a.wav", wav_bytes(TONE[:0])), Context())
+    batch = open_file(File("a.wav", wav_bytes(TONE[:0])), PackContext())
     assert [finding.rule for finding in batch.findings] == ["audio-clip-dropped"]
     assert audio_figure(batch).data
 
@@ -123,9 +123,9 @@ def config_naming(name):
 @pytest.mark.parametrize("name", ["a.wav", "clips/a.wav"])
 def test_a_config_finds_a_wav_that_is_opened_with_it(name):
     config = File.of_text("a.yaml", str(config_naming(name)))
-    opened = open_files([File("a.wav", PLAIN), config], Context())
+    opened = open_files([File("a.wav", PLAIN), config], PackContext())
     assert (opened.batches[-1].name, opened.batches[-1].to_dict()["chunks"]) == ("a.yaml", [[[0, 1_001]]])
-    (problem,) = open_files([File("a.wav", wav_bytes(TONE, rate=8_000)), config], Context()).problems
+    (problem,) = open_files([File("a.wav", wav_bytes(TONE, rate=8_000)), config], PackContext()).problems
     assert "add `resample: true`" in problem
 
 

@@ -41,7 +41,11 @@ def test_json_and_a_context_file(capsys, tmp_path):
     (tmp_path / "config.json").write_text('{"bos_token_id": null, "text_config": {"bos_token_id": 1}, "layers": 2}')
     code, printed = run(capsys, tmp_path / "batch.json", "--json")
     assert code == 0
-    assert json.loads(printed.out) == {"findings": [], "not_run": [{"rule": "double-bos", "needs": ["bos_token_id"]}]}
+    result = json.loads(printed.out)
+    assert (result["findings"], result["unread"]) == ([], [])
+    assert [each for each in result["not_run"] if each["needs"] != ["labels"]] == [
+        {"rule": "double-bos", "needs": ["bos_token_id"]}
+    ]
     code, printed = run(capsys, tmp_path / "batch.json", "--json", "--context", tmp_path / "config.json")
     (finding,) = json.loads(printed.out)["findings"]
     assert code == 1

@@ -226,12 +226,12 @@ def test_a_fault_gives_its_finding_alone(rule, batch, row, tokens):
 
 
 def test_every_rule_is_planted_above_and_documented():
-    from seqviz.checks.rules import RULES
+    from seqviz.checks.doctor import all_rules
     from tests.support import ROOT
 
     manual = (ROOT / "docs" / "checks.md").read_text()
-    assert {rule.name for rule in RULES} == {fault[0] for fault in FAULTS}
-    assert [rule.name for rule in RULES if f"`{rule.name}`" not in manual] == []
+    assert all_rules().keys() == {fault[0] for fault in FAULTS}
+    assert [name for name in all_rules() if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(

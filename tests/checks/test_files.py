@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.figures.panes import mask_pane
-from seqviz.figures.tracks import tracks_picture
-from seqviz.figures.values import values_figure
-from seqviz.inputs import dumps
-from seqviz.inputs.dumps import bounds
+from seqviz.batch import PackContext
+from seqviz.figures.views.panes import mask_pane
+from seqviz.figures.views.tracks import tracks_picture
+from seqviz.figures.views.values import values_figure
+from seqviz.inputs.dumps import bounds, readers
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import samples
-from seqviz.packers.batch import Context
+from seqviz.inputs.opening import is_config, open_file
 from tests.checks import builders as make
 from tests.support import DEVICES, ROOT
 
@@ -37,7 +37,16 @@ def faulty():
 
 
 def opened(content, name="dump"):
-    return dumps.open_file(File(name, content), Context())
+    return open_file(File(name, content), PackContext())
+
+
+def is_dump(file):
+    if readers.is_binary(file):
+        return True
+    with suppress(SeqvizError):
+        data = file.source.data
+        return not is_config(data) and (readers.is_dump(data) or readers.has_matrix(data))
+    return False
 
 
 def written(save, *arguments, **keywords):
@@ -59,7 +68,7 @@ def test_a_saved_batch_has_the_same_findings(suffix, device, tmp_path):
     misnamed = (tmp_path / f"batch{suffix}").rename(tmp_path / "batch.txt")
     assert {each.rule for each in seqviz.check(batch)} == {"low-precision-positions", "cu-seqlens-not-int32"}
     assert seqviz.check(misnamed).to_dict() == seqviz.check(batch).to_dict()
-    assert "pixel_values" not in seqviz.pack(misnamed).reading.dump.fields
+    assert "pixel_values" not in seqviz.pack(misnamed).dump.fields
     assert all(batch[key].equal(value) for key, value in before.items() if torch.is_tensor(value))
 
 
@@ -175,7 +184,7 @@ def test_an_archive_is_refused_by_its_unpacked_size(monkeypatch):
 def test_configs_and_other_peoples_files_are_not_claimed():
     files = [sample.file for key, sample in samples().items() if not key.startswith("faults/")]
     files += map(File.at_path, SHARED.glob("real-files/*"))
-    assert [file.name for file in files if dumps.recognises(file)] == []
+    assert [file.name for file in files if is_dump(file)] == []
 
 
 @pytest.mark.parametrize("key", FAULTS)
@@ -196,7 +205,7 @@ def test_the_outside_examples():
 def use(content):
     """All that the app does with a dump gives a result or a SeqvizError."""
     with suppress(SeqvizError):
-        if dumps.recognises(File("dump", content)):
+        if is_dump(File("dump", content)):
             batch = opened(content)
             layout = batch.layout
             assert layout.segments.length.sum() == layout.splits.length.sum() == layout.length

@@ -1,5 +1,7 @@
 """A false alarm is a fault."""
 
+import json
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -7,9 +9,8 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz.checks.against import differences
-from seqviz.inputs.dumps import DumpBatch
-from seqviz.inputs.dumps.batch import dump_batch, tensor_file
 from seqviz.inputs.dumps.fields import dump_of
+from seqviz.inputs.dumps.opened import dump_batch
 from seqviz.inputs.gallery import samples
 from tests.checks import builders as make
 from tests.checks.builders import EOS, IDS, PAD, told, without
@@ -156,28 +157,24 @@ CONFIGS = [key for key in samples() if not key.startswith(("faults/", "token-row
 
 
 @pytest.mark.parametrize("key", CONFIGS)
-def test_a_sample_and_its_own_tensors(key, tmp_path):
+def test_a_sample_and_its_own_tensors(key):
+    """The bare tensors, as another program would give them: with no layout saved beside them."""
     batch = seqviz.pack(samples()[key].file.path)
     own = {(each.rule, each.message) for each in batch.findings if each.severity != "note"}
     if not own:
         assert alarms(batch) == []
-
-    # What `seqviz pack -o` writes. Labels that are all ignored are a fault in a dump, whatever the config meant.
-    (tmp_path / "packed").write_bytes(tensor_file(batch))
-    packed = seqviz.pack(tmp_path / "packed")
-    assert isinstance(packed, DumpBatch)
-    found = {rule for rule, _ in alarms(packed)}
+    plain = {name: json.loads(text) for name, text in batch.metadata().items()}
+    dump = seqviz.pack(plain | batch.tensors() | {"context": batch.facts.model_dump(exclude_defaults=True)})
+    found = {rule for rule, _ in alarms(dump)}
     if key == "attention-grid-leak":
         assert found == {"cross-document-leak", "grids-do-not-tile"}
     else:
+        # Labels that are all ignored are a fault in a dump, whatever the config meant.
         assert found <= ({"all-labels-ignored"} if not batch.layout.loss_count else set())
-
-    seqviz.save(batch, tmp_path / "saved")
-    saved = seqviz.pack(tmp_path / "saved")
     if not own:
-        assert differences(saved, batch) == []
-    if batch.runtime:
-        assert saved.mask().count() == batch.mask().count()
+        assert differences(dump, batch) == []
+    if batch.layers:
+        assert dump.mask().count() == batch.mask().count()
 
 
 @few

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz.compare.changes import Comparison
-from seqviz.compare.switches import switched, switches, window_switch
-from seqviz.figures.comparison import SideBySide
+from seqviz.compare.switches import switched, switches
+from seqviz.figures.views.comparison import SideBySide
 from seqviz.layout.naming import describe
+from seqviz.systems.cosmos.switches import window_switch
 from tests import naive, strategies
 from tests.support import SAMPLES
 
@@ -62,7 +63,7 @@ def test_moved_positions_are_counted_token_by_token(configs):
 
 def test_supertokens_in_plain_words():
     a = seqviz.pack(SAMPLES / "cosmos-policy.yaml")
-    text = " ".join(Comparison(a, switched(a, switches(a)["supertokens"], "b")).sentences())
+    text = " ".join(Comparison(a, switched(a, switches(a)["supertokens"].overrides(""), "b")).sentences())
     for part in ("video_temporal_causal false → true", "4 null action tokens", "another order", "changes on 16"):
         assert part in text
 
@@ -70,9 +71,9 @@ def test_supertokens_in_plain_words():
 @pytest.mark.parametrize("name", ["position type", "fps modulation", "spatial reset", "patch size", "closing token"])
 def test_each_switch_changes_something_and_flips_back(name):
     a = seqviz.pack(SAMPLES / "tiny-video-with-actions.yaml")
-    b = switched(a, switches(a)[name], name)
+    b = switched(a, switches(a)[name].overrides(""), name)
     assert Comparison(a, b).changes
-    assert not Comparison(a, switched(b, switches(b)[name], name)).changes
+    assert not Comparison(a, switched(b, switches(b)[name].overrides(""), name)).changes
 
 
 @pytest.mark.parametrize(
@@ -97,12 +98,12 @@ def test_full_size_windows_diff_exactly():
     a = seqviz.pack(SAMPLES / "attention-sliding-window.yaml")
     masks = Comparison(a, switched(a, window_switch(a, [8, 9, 5]), "b")).masks
     assert (masks.only_a, masks.only_b) == (44_160 * 8 * 7 * 4, 44_160 * 8 * 2 * 5)
-    finer = Comparison(a, switched(a, switches(a)["patch size"], "b")).masks
+    finer = Comparison(a, switched(a, switches(a)["patch size"].overrides(""), "b")).masks
     assert finer.both + finer.only_b == finer.b.count() and 0 < finer.only_a < finer.both
 
 
 def test_outputs_outside_the_layout_are_compared_too():
     a = seqviz.pack(SAMPLES / "bagel-tiny.yaml")
     assert not Comparison(a, seqviz.pack(SAMPLES / "bagel-tiny.yaml")).changes
-    (change,) = Comparison(a, switched(a, switches(a)["interpolate_pos"], "b")).changes
+    (change,) = Comparison(a, switched(a, switches(a)["interpolate_pos"].overrides(""), "b")).changes
     assert "latent_position_ids" in change.sentence

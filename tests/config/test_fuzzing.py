@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqviz import SeqvizError
+from seqviz.batch import PackContext
 from seqviz.config.editing import REMOVE, applied, as_yaml
 from seqviz.config.source import read_source
 from seqviz.inputs.files import File
-from seqviz.inputs.importers.explaining import origin_lines, origin_notes
 from seqviz.inputs.opening import open_files
-from seqviz.packers.batch import Context
+from seqviz.systems.cosmos.importers.explaining import origin_lines, origin_notes
 from tests.config.support import CLEAN
 from tests.importing.support import FILES, opened
 
@@ -50,7 +50,7 @@ VALUES = LEAVES | st.recursive(
 
 
 def survives(*contents):
-    result = open_files([File(f"f{n}", content) for n, content in enumerate(contents)], Context())
+    result = open_files([File(f"f{n}", content) for n, content in enumerate(contents)], PackContext())
     assert result.batches or result.problems
     "".join(result.problems).encode()
     for batch in result.batches:

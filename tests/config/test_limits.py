@@ -5,9 +5,9 @@ import pytest
 
 import seqviz
 from seqviz import SeqvizError, limits
+from seqviz.batch import PackContext
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_files
-from seqviz.packers.batch import Context
 from tests.config.oversized import ONE, PAST_A_LIMIT
 from tests.config.support import problems
 from tests.importing.support import opened
@@ -36,7 +36,7 @@ def test_a_large_file_is_refused_unread(tmp_path, start, size):
     with (tmp_path / "large").open("wb") as stream:
         stream.write(start + b" " * 70_000)
         stream.truncate(size)
-    result, peak = peak_of(lambda: open_files([File.at_path(tmp_path / "large")], Context()))
+    result, peak = peak_of(lambda: open_files([File.at_path(tmp_path / "large")], PackContext()))
     assert "over the limit" in result.problems[0]
     assert peak < 20e6
 

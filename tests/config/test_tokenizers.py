@@ -5,9 +5,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import seqviz
 from seqviz import SeqvizError
+from seqviz.batch import PackContext
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_files
-from seqviz.packers.batch import Context
 from tests.config.support import problems
 
 CONFIG = {"special_tokens": {"eos_token_id": 9}, "samples": [{"text": "pour the tea slowly"}]}
@@ -76,7 +76,7 @@ def test_lengths_and_ids_need_none(text, ids):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_one_dropped_in_beside_a_config_is_used(path, encoding):
     files = [File("a", json.dumps(CONFIG).encode()), File("b", path.read_text().encode(encoding))]
-    (batch,) = open_files(files, Context()).batches
+    (batch,) = open_files(files, PackContext()).batches
     assert batch.to_dict()["text_ids"] == IDS
 
 

@@ -5,7 +5,8 @@ import seqviz
 from seqviz import SeqvizError
 from seqviz.layout.naming import describe
 from seqviz.layout.rotary import Rotary
-from seqviz.packers.cosmos.timeline import drift, timelines
+from seqviz.layout.timeline import drift
+from seqviz.systems.cosmos.packing.timeline import timelines
 from tests import naive
 from tests.support import DEVICES, SAMPLES, vectors
 

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
+from seqviz.batch import PackContext
 from seqviz.inputs.files import File
-from seqviz.inputs.importers.explaining import origin_lines
 from seqviz.inputs.opening import open_file, open_files
 from seqviz.layout import Modality
-from seqviz.packers.batch import Context
+from seqviz.systems.cosmos.importers.explaining import origin_lines
 
 FILES = Path(__file__).with_name("files")
 MODELS = ("model.yaml", "finetune.toml", "transformer.json", "qwen.json")
@@ -16,12 +16,12 @@ MODELS = ("model.yaml", "finetune.toml", "transformer.json", "qwen.json")
 def opened(content, name="upload"):
     """From bytes, text, or data to be written as JSON."""
     text = content if isinstance(content, bytes | str) else json.dumps(content)
-    return open_file(File(name, text if isinstance(text, bytes) else text.encode()), Context())
+    return open_file(File(name, text if isinstance(text, bytes) else text.encode()), PackContext())
 
 
 def together(*files, current=None):
     """The batches of fixtures, by name, and of Files."""
-    result = open_files([File.at_path(FILES / f) if isinstance(f, str) else f for f in files], Context(), current)
+    result = open_files([File.at_path(FILES / f) if isinstance(f, str) else f for f in files], PackContext(), current)
     assert result.problems == ()
     return result.batches
 

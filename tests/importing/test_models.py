@@ -7,13 +7,13 @@ import yaml
 
 import seqviz
 from seqviz import SeqvizError
+from seqviz.batch import PackContext
 from seqviz.cli import main
 from seqviz.config.editing import edited
 from seqviz.inputs.files import File
-from seqviz.inputs.importers.explaining import origin_notes
-from seqviz.inputs.importers.packing import with_rows, without_models
 from seqviz.inputs.opening import open_files
-from seqviz.packers.batch import Context
+from seqviz.systems.cosmos.importers.explaining import origin_notes
+from seqviz.systems.cosmos.importers.imported import with_rows, without_models
 from tests.importing.support import FILES, MODELS, generated, opened, origins, together
 
 OWN = "name: mine\n# Keep this.\noptions: {latent_patch_size: 1, skip_text_tokens: false}\nsamples:\n  - text: 3\n"
@@ -95,7 +95,7 @@ def test_a_list_of_windows_gives_the_layer_count():
 
 
 def test_a_model_file_may_name_its_preset():
-    assert opened(cosmos(resolution=256, vlm_config={"model_name": "x/Cosmos3-Super-R"})).model.num_layers == 64
+    assert opened(cosmos(resolution=256, vlm_config={"model_name": "x/Cosmos3-Super-R"})).num_layers == 64
 
 
 def test_interpolations_are_not_expanded(monkeypatch):
@@ -174,7 +174,7 @@ def test_another_layout_takes_only_a_qwen_config(tmp_path):
 
 def test_a_bad_file_does_not_keep_the_others_from_opening():
     files = [File("bad.json", b"{"), *(File.at_path(FILES / name) for name in ("request.json", *MODELS))]
-    result = open_files(files, Context())
+    result = open_files(files, PackContext())
     assert [len(batch.origin.models) for batch in result.batches] == [4]
     assert [problem.split(":")[0] for problem in result.problems] == ["bad.json"]
 

@@ -4,9 +4,9 @@ import pytest
 
 import seqviz
 from seqviz import SeqvizError, limits
-from seqviz.inputs.importers.explaining import origin_lines, origin_notes
-from seqviz.inputs.importers.packing import with_rows
-from seqviz.inputs.importers.rows import read_numbers, spell_numbers
+from seqviz.inputs.numbers import read_numbers, spell_numbers
+from seqviz.systems.cosmos.importers.explaining import origin_lines, origin_notes
+from seqviz.systems.cosmos.importers.imported import with_rows
 from tests.importing.support import FILES, generated, opened, origins, together
 
 ACTIONS = {"action_chunk_size": 60, "fps": 10, "image_size": 480}

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from seqviz import SeqvizError
 from seqviz.bagel import get_flattened_position_ids_extrapolate, get_flattened_position_ids_interpolate
-from seqviz.figures.flat_ids import flat_ids_figure
-from seqviz.packers.interleaved.flat_ids import IdGrid
+from seqviz.systems.bagel.figure import flat_ids_figure
+from seqviz.systems.bagel.flat_ids import IdGrid
 
 
 def test_extrapolated_ids_count_rows_of_the_table():

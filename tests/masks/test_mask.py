@@ -6,11 +6,11 @@ from hypothesis.extra.numpy import arrays
 
 import seqviz
 from seqviz import Mask, SeqvizError
-from seqviz.attention.neighbourhoods import Neighbourhood
 from seqviz.masks import Blocks
 from seqviz.masks.dense import dense_blocks
 from seqviz.masks.leaks import leaks
 from seqviz.masks.tiles import count_tiles
+from seqviz.systems.cosmos.attention.neighbourhoods import Neighbourhood
 from tests import naive, strategies
 from tests.support import SAMPLES, as_strings, vectors
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import seqviz
-from seqviz.figures.rows import PADDING_FILL, Rows, padding_overview, rows_figure
+from seqviz.figures.views.row_grid import PADDING_FILL, RowGrid, padding_overview, rows_figure
 from seqviz.layout import Document, Kind, Modality, Mode, Segment, Split, build_layout
 
 
 def padded(mode, samples):
-    return Rows.of(seqviz.pack({"layout": "tokens", "options": {"mode": mode}, "samples": samples}).layout)
+    return RowGrid.of(seqviz.pack({"layout": "tokens", "options": {"mode": mode}, "samples": samples}).layout)
 
 
 def padding_bars(figure):
@@ -29,7 +29,7 @@ def test_padding_is_drawn_where_it_lies(mode, expected):
 def test_rows_may_be_ragged_or_empty_and_cut_through_segments():
     sound = Split(Mode.CAUSAL, [Segment(Kind(Modality.SOUND, "sound"), 4)])
     padding = Split(Mode.PADDING, [Segment(Kind(Modality.PADDING, "padding"), 5)])
-    rows = Rows.of(build_layout([Document([sound, padding, sound])], row_lens=[6, 0, 7, 0]))
+    rows = RowGrid.of(build_layout([Document([sound, padding, sound])], row_lens=[6, 0, 7, 0]))
     assert rows.padding.tolist() == [2, 0, 3, 0]
     assert padding_bars(rows_figure(rows, range(4))) == [(0, 4, 2), (2, 0, 3)]
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.figures import style
-from seqviz.figures.ribbons import ribbons_figure
-from seqviz.packers.speculative.stream import HOLE, Stream
+from seqviz.figures.kit import style
 from seqviz.padding import padding_offsets, remove_padding
+from seqviz.systems.speculative.figure import ribbons_figure
+from seqviz.systems.speculative.offsets import HOLE, FlatOffsets
 from tests.support import DEVICES, SAMPLES
 
 WRONG = SAMPLES / "speculative-wrong-offsets.yaml"
@@ -57,7 +57,7 @@ def test_wrong_offsets_write_what_the_operator_would(step, token_num):
         for i in range(length):
             if 0 <= (p := b * 5 - (cum_offsets[b - 1] if b else 0) + i) < token_num:
                 written[p] = b
-    stream = Stream(5, lens, cum_offsets, token_num)
+    stream = FlatOffsets(5, lens, cum_offsets, token_num)
     edges, owners = stream.owners
     assert np.repeat(owners, np.diff(edges)).tolist() == written
     assert stream.hole_count == written.count(HOLE)

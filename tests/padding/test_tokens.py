@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -5,11 +7,11 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.figures.modes import modes_figure, samples_at_once
 from seqviz.masks.leaks import leaks
-from seqviz.packers.tokens.schema import MODES
-from seqviz.packers.tokens.sizes import Sizes
 from seqviz.padding import collate, left_pad_stack
+from seqviz.systems.text.figure import modes_figure, samples_at_once
+from seqviz.systems.text.schema import MODES
+from seqviz.systems.text.sizes import Sizes
 from tests.support import DEVICES, SAMPLES
 
 PROMPTS, ANSWERS = [[5, 6, 7], [], [8], [9, 9, 3, 4]], [[1, 2], [3, 4, 5], [6], []]
@@ -33,7 +35,7 @@ def test_padding_free_equals_the_collator_of_transformers(samples, train_on_prom
     expected = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)(features)
     options = {"mode": "padding_free", "train_on_prompt": train_on_prompt}
     batch = pack([{"prompt": prompt, "answer": answer} for prompt, answer in samples], **options)
-    for collated in (collate(*zip(*samples, strict=True), **options), batch.collated()):
+    for collated in (collate(*zip(*samples, strict=True), **options), SimpleNamespace(**batch.outputs())):
         torch.testing.assert_close(collated.model_inputs(), dict(expected), rtol=0, atol=0)
 
 

@@ -4,14 +4,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import seqviz
-from seqviz.config.schema import Model
-from seqviz.figures.datasets import lengths_figure, strategies_figure, sweep_figure
-from seqviz.figures.packs import load_figure, packs_figure
+from seqviz.config.model import Dimensions
+from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
+from seqviz.figures.views.packs import load_figure, packs_figure
 from seqviz.inputs.gallery import samples
-from seqviz.planning.clips import budget_of, longest_clips
 from seqviz.planning.cost import attention_flops, batch_cost, linear_flops, spell_bytes, spell_flops
 from seqviz.planning.settings import STRATEGIES
 from seqviz.planning.trials import best_strategy, compare_strategies, sweep_budgets
+from seqviz.systems.cosmos.longest_clips import longest_clips
+from seqviz.systems.cosmos.schema import CosmosModel
 from tests.support import SAMPLES
 
 SHAPES = {
@@ -25,7 +26,7 @@ SHAPES = {
 
 
 def test_flops_are_those_that_torch_counts_in_a_layer():
-    model = Model(num_heads=4, num_kv_heads=2, head_dim=8, hidden_size=24, mlp_size=40)
+    model = Dimensions(num_layers=1, num_heads=4, num_kv_heads=2, head_dim=8, hidden_size=24, mlp_size=40)
     x, linear = torch.zeros(10, 24), lambda x, size: x @ torch.zeros(x.shape[1], size)
     with FlopCounterMode(display=False) as counter:
         q, k, v = (linear(x, 8 * heads).view(10, heads, 8).transpose(0, 1) for heads in (4, 2, 2))
@@ -52,9 +53,13 @@ def test_a_batch_costs_what_each_layer_applies():
 @pytest.mark.parametrize("key", samples())
 def test_every_sample_has_a_cost_and_can_be_planned(key):
     batch = seqviz.pack(samples()[key].file.path)
+    if batch.system == "cosmos":
+        assert len(longest_clips(batch, 74_000)) == 5
+    elif batch_cost(batch) is None:
+        assert "states no model" in seqviz.plan(batch, batch.layout.length).to_dict()["notes"][-1]
+        batch = batch.with_context({"num_layers": batch.num_layers, "num_heads": 2, "hidden_size": 8, "mlp_size": 8})
     plan = seqviz.plan(batch, batch.layout.length, "sequential")
     assert plan.to_dict()["attention_flops"] <= batch_cost(batch).attention_flops * (1 + 1e-9)
-    assert len(longest_clips(batch, budget_of(batch))) == 5
     opened = plan.batch(0).layout
     assert opened.segments.length[opened.segments.sample >= 0].sum() == plan.pack_tokens[0]
 
@@ -110,7 +115,10 @@ def test_a_config_is_planned_with_its_own_budget_and_masks():
 
 def test_idle_share_and_mix_distance_leave_out_a_short_last_step():
     plan = seqviz.plan([100, 60, 100, 100, 7], 100, "sequential", ranks=2)
-    slow, quick = (attention_flops(n * (n + 1) // 2, Model()) + linear_flops(n, Model()) for n in (100, 60))
+    slow, quick = (
+        attention_flops(n * (n + 1) // 2, CosmosModel().dimensions) + linear_flops(n, CosmosModel().dimensions)
+        for n in (100, 60)
+    )
     assert plan.idle == pytest.approx(1 - (3 * slow + quick) / (4 * slow))
     whole, steps = np.array([300, 60, 7]) / 367, np.array([[100 / 160, 60 / 160, 0], [1, 0, 0]])
     assert plan.mix_distance == pytest.approx(np.abs(steps - whole).sum(axis=1).mean() / 2)

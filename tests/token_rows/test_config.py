@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import seqviz
 from seqviz import SeqvizError
 from seqviz import token_rows as tr
-from seqviz.figures import style
-from seqviz.figures.tape import tape_picture
+from seqviz.figures.kit import style
 from seqviz.saving import safetensors_bytes
+from seqviz.systems.token_rows.figure import rows_picture
 from tests.support import DEVICES, SAMPLES
 
 ids = st.lists(st.integers(0, 99), min_size=1, max_size=4)
@@ -81,7 +81,7 @@ def test_refusals_name_their_place(row, message):
 def test_a_tampered_row_is_named_and_drawn_in_red():
     batch = seqviz.pack(SAMPLES / "token-rows-changed-row.yaml")
     assert [(finding.severity, finding.tokens) for finding in batch.findings] == [("error", tuple(range(13, 21)))]
-    rows, inputs, targets, *_ = tape_picture(batch, (0, 28), 1150).figure().data
+    rows, inputs, targets, *_ = rows_picture(batch, (0, 28), 1150).figure().data
     assert [colour == style.FAULT for colour in rows.marker.color] == [False, False, True, False]
     assert inputs.text[13:21] == ("101", "47", "830", "199", "912", "61", "155", "2")
     assert targets.text[13:21] == ("-100",) * 5 + ("61", "155", "2")
@@ -89,7 +89,7 @@ def test_a_tampered_row_is_named_and_drawn_in_red():
 
 def test_a_crowded_tape_is_shaded_by_its_share_of_answers():
     batch = packed({"prompt": 3, "answer": 1, "repeat": 2_540}, {"prompt": 1, "answer": 3, "repeat": 2_540})
-    targets = tape_picture(batch, (0, batch.layout.length), 1150).figure().data[2]
+    targets = rows_picture(batch, (0, batch.layout.length), 1150).figure().data[2]
     assert targets.x == (10_160, 10_160)
     assert sum(style.rgb(targets.marker.color[0])) > sum(style.rgb(targets.marker.color[1]))
 
@@ -97,6 +97,6 @@ def test_a_crowded_tape_is_shaded_by_its_share_of_answers():
 def test_the_tape_is_as_small_at_ten_million_tokens_as_at_ten_thousand():
     def bars(repeat):
         batch = packed({"prompt": 70, "answer": 30, "repeat": repeat})
-        return sum(len(trace["x"]) for trace in tape_picture(batch, (0, batch.layout.length), 1150).data)
+        return sum(len(trace["x"]) for trace in rows_picture(batch, (0, batch.layout.length), 1150).data)
 
     assert max(bars(100), bars(100_000)) < 1_200

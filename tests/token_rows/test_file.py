@@ -15,14 +15,14 @@ from safetensors.numpy import load_file, save_file
 import seqviz
 from seqviz import SeqvizError
 from seqviz import token_rows as tr
+from seqviz.batch import PackContext
 from seqviz.cli import main
-from seqviz.inputs import token_rows as reader
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
-from seqviz.packers.batch import Context
-from seqviz.packers.token_rows.batch import WINDOW_ROWS, WINDOW_TOKENS, window_batch
-from seqviz.packers.token_rows.file import rows_in
 from seqviz.saving import safetensors_bytes
+from seqviz.systems.token_rows import opening as reader
+from seqviz.systems.token_rows.file import rows_in
+from seqviz.systems.token_rows.window import WINDOW_ROWS, WINDOW_TOKENS, window_batch
 from tests.token_rows.files import even_rows, flip, place_of
 
 # Written by the first release. Every later one must open it, so it is never written again.
@@ -97,7 +97,7 @@ def test_every_truncation_is_refused():
             rows_in("rows", content[:size])
     for size in (60, len(content) - 1):
         with pytest.raises(SeqvizError, match=r"rows\.safetensors: the file is cut short"):
-            open_file(File("rows.safetensors", content[:size]), Context())
+            open_file(File("rows.safetensors", content[:size]), PackContext())
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_check_and_diff_look_past_the_window(large, tmp_path, capsys):
 
 
 def test_a_window_shows_a_changed_row_and_does_not_launder_it(large):
-    batch = window_batch(tr.open_rows(large), 31_234, Context())
+    batch = window_batch(tr.open_rows(large), 31_234, PackContext())
     assert batch.findings[0].message.startswith("Row 31234 was changed")
     assert batch.findings[0].tokens[0] == 1_234 * 250
     saved = safetensors_bytes(batch.tensors(), batch.metadata())
@@ -199,5 +199,5 @@ def test_a_window_shows_a_changed_row_and_does_not_launder_it(large):
 def test_long_rows_make_a_shorter_window_that_still_holds_the_row(tmp_path):
     tr.save_rows(even_rows(rows=5, width=WINDOW_TOKENS // 2), tmp_path / "long")
     file = tr.open_rows(tmp_path / "long")
-    assert [window_batch(file, row, Context()).window for row in (1, 2, 4)] == [range(2), range(2, 4), range(4, 5)]
-    assert torch.equal(window_batch(file, 4, Context()).rows.token_ids, file.rows(4).token_ids)
+    assert [window_batch(file, row, PackContext()).window for row in (1, 2, 4)] == [range(2), range(2, 4), range(4, 5)]
+    assert torch.equal(window_batch(file, 4, PackContext()).rows.token_ids, file.rows(4).token_ids)

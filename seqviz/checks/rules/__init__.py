@@ -1,6 +1,1 @@
-"""The rules, by subject. Importing a module registers its rules."""
-
-from seqviz.checks.rule import RULES
-from seqviz.checks.rules import audio, labels, masks, offsets, packs, positions, requests, vision
-
-__all__ = ["RULES", "audio", "labels", "masks", "offsets", "packs", "positions", "requests", "vision"]
+"""The rules that any batch can break, by subject. Every module here is searched for them."""

@@ -4,36 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.rule import Case, Hit, rule
-from seqviz.inputs.dumps import DumpBatch
-from seqviz.inputs.dumps.tape import Tape
+from seqviz.checks.case import Case
+from seqviz.checks.rule import Hit, rule
 from seqviz.layout import Mode
+from seqviz.layout.parts import IGNORE
 from seqviz.runs import Bools, offsets
 
 _MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch")
 
 
-def _shifted_by(tape: Tape, shift: int) -> Bools:
+def _shifted_by(case: Case, shift: int) -> Bools:
     """The scored tokens of documents whose targets are the ids `shift` ahead, where 1 would be right."""
-    if tape.ids is None or tape.targets is None:
-        return np.zeros(tape.length, dtype=bool)
-    one_ahead = tape.scored & np.roll(tape.continues, -1)
-    known = one_ahead & np.roll(tape.continues, -2) if shift == 2 else one_ahead
-    matches = [tape.targets == np.roll(tape.ids, -ahead) for ahead in range(3)]
+    view, ids, targets = case.view, case.ids, case.targets
+    one_ahead = view.scored & np.roll(view.continues, -1)
+    known = one_ahead & np.roll(view.continues, -2) if shift == 2 else one_ahead
+    matches = [targets == np.roll(ids, -ahead) for ahead in range(3)]
     telling = known & matches[shift] & ~matches[1]
     # Masked-language, class and decoder labels are no shifted copy of the ids, and match only by chance.
     copies = (known & (matches[0] | matches[1] | matches[2])).sum()
     if telling.sum() < 2 or copies < 0.9 * known.sum():
-        return np.zeros(tape.length, dtype=bool)
-    told, matched, total = (np.bincount(tape.document, each) for each in (telling, known & matches[shift], known))
-    return known & ((told > 0) & (matched >= 0.9 * total))[tape.document]
+        return np.zeros(view.length, dtype=bool)
+    told, matched, total = (np.bincount(view.document, each) for each in (telling, known & matches[shift], known))
+    return known & ((told > 0) & (matched >= 0.9 * total))[view.document]
 
 
 @rule("labels-shifted-twice", topic="layout", unless=("label-count-mismatch",))
 def labels_shifted_twice(case: Case) -> Iterator[Hit]:
-    cause = "" if case.tape.pre_shifted else "The labels are already shifted, and the model shifts them again. "
+    cause = "" if case.traits.pre_shifted else "The labels are already shifted, and the model shifts them again. "
     yield Hit(
-        _shifted_by(case.tape, 2),
+        _shifted_by(case, 2),
         lambda at: (
             f"{cause}From token {at.token:,} on, each token learns the one after next, so generation skips words."
         ),
@@ -45,7 +44,7 @@ def labels_shifted_twice(case: Case) -> Iterator[Hit]:
 @rule("labels-not-shifted", topic="layout", unless=("label-count-mismatch",))
 def labels_not_shifted(case: Case) -> Iterator[Hit]:
     yield Hit(
-        _shifted_by(case.tape, 0),
+        _shifted_by(case, 0),
         lambda at: (
             f"From token {at.token:,} on, each token is trained to predict itself. The loss falls to zero, and the "
             "model learns only to copy."
@@ -57,15 +56,13 @@ def labels_not_shifted(case: Case) -> Iterator[Hit]:
 
 @rule("label-crosses-boundary", topic="layout", unless=_MISALIGNED)
 def label_crosses_boundary(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    if tape.targets is None:
-        return
-    start = tape.later_starts[tape.scored[tape.later_starts - 1]]
-    if tape.pre_shifted and tape.ids is not None:
+    view, targets = case.view, case.targets
+    start = view.later_starts[view.scored[view.later_starts - 1]]
+    if case.traits.pre_shifted and view.ids is not None:
         # A document that was shifted before it was packed ends on a label of its own, such as EOS.
-        label, eos = tape.targets[start - 1], case.facts.eos_token_id
-        start = start[(label == tape.ids[start]) & ~(np.isin(label, eos) & ~np.isin(tape.ids[start - 1], eos))]
-    first = 1 if tape.pre_shifted else 0
+        label, eos = targets[start - 1], case.facts.eos_token_id
+        start = start[(label == view.ids[start]) & ~(np.isin(label, eos) & ~np.isin(view.ids[start - 1], eos))]
+    first = 1 if case.traits.pre_shifted else 0
     yield Hit(
         np.append(start - first, start),
         lambda at: (
@@ -81,41 +78,37 @@ def label_crosses_boundary(case: Case) -> Iterator[Hit]:
 
 @rule("all-labels-ignored", topic="layout", unless=("label-count-mismatch",))
 def all_labels_ignored(case: Case) -> Iterator[Hit]:
-    tape, reading = case.tape, case.reading
-    if tape.targets is None and tape.denoised is None:
-        return
-    learnt = tape.scored if tape.weights is None else tape.scored & (tape.weights != 0)
-    learning = tape.rows_with(learnt if tape.denoised is None else learnt | tape.denoised)
-    if (codes := reading.flat("label_audio_ids")) is not None and (codes >= 0).any():
-        rows = reading.flat("audio_out_ids_start_group_loc")
-        learning |= rows is None or np.isin(np.arange(len(learning)), rows)
+    view = case.view
+    scored = view.scored if view.denoised is not None else case.targets != IGNORE
+    learnt = scored if view.weights is None else scored & (view.weights != 0)
+    learning = view.rows_with(learnt if view.denoised is None else learnt | view.denoised)
+    if case.batch.other_loss is not None:
+        learning |= case.batch.other_loss
     yield Hit(
-        tape.in_rows(~learning),
+        view.in_rows(~learning),
         "No token has a label to learn from, once labels are shifted and masked. The row is wasted, and a mean over "
         "no tokens is NaN.",
         "Drop such samples, or raise the length limit if it cuts them inside the prompt."
-        if tape.splits is None
+        if view.splits is None
         else "Give some text a loss, or leave some frames noisy.",
         # A config with no loss anywhere describes inference.
-        None if learning.any() or isinstance(case.batch, DumpBatch) else "note",
+        None if learning.any() or not case.is_specified else "note",
     )
 
 
 @rule("eos-masked-as-pad", topic="layout", unless=_MISALIGNED)
 def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    if tape.ids is None or tape.targets is None or tape.splits:
-        return
+    view, ids, labelled = case.view, case.ids, np.roll(case.targets != IGNORE, 1)
+    case.only_with("rows of plain text", not view.splits)
     pad, eos = case.need("pad_token_id", "eos_token_id")
     if pad in eos:
-        labelled = np.roll(tape.scored, 1)
         # Padding that was told by its id alone never includes a document's first EOS.
-        lost = (tape.ids == pad) & tape.continues & ~labelled & np.roll(labelled & ~np.isin(tape.ids, eos), 1)
+        lost = (ids == pad) & view.continues & ~labelled & np.roll(labelled & ~np.isin(ids, eos), 1)
         yield Hit(
-            lost | (np.roll(lost, -1) & tape.pre_shifted),
+            lost | (np.roll(lost, -1) & case.traits.pre_shifted),
             lambda at: (
-                f"Pad and EOS share the id {pad}, and the real EOS at token {at.token + tape.pre_shifted:,} lost its "
-                "label along with the padding. The model never learns to stop."
+                f"Pad and EOS share the id {pad}, and the real EOS at token {at.token + case.traits.pre_shifted:,} "
+                "lost its label along with the padding. The model never learns to stop."
             ),
             "Mask labels by the attention mask or the lengths, not by id; or give padding a token of its own.",
         )
@@ -123,33 +116,32 @@ def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
 
 @rule("padding-has-loss", "warning", topic="layout", unless=(*_MISALIGNED, "mask-inverted"))
 def padding_has_loss(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    if tape.ids is not None and tape.targets is not None:
-        taught = tape.padding & np.roll(tape.scored & (tape.targets == np.roll(tape.ids, -1)), 1)
-        taught[tape.row_edges[:-1]] = False
-        # One alone may be an EOS that shares the pad's id.
-        yield Hit(
-            taught & (np.roll(taught, 1) | np.roll(taught, -1)),
-            lambda at: f"The model is trained to predict padding, at {at}. These easy tokens dilute the loss.",
-            "Set the labels of padding to -100, or its loss_mask to 0.",
-        )
+    view, ids, targets = case.view, case.ids, case.targets
+    taught = view.padding & np.roll(view.scored & (targets == np.roll(ids, -1)), 1)
+    taught[view.row_edges[:-1]] = False
+    # One alone may be an EOS that shares the pad's id.
+    yield Hit(
+        taught & (np.roll(taught, 1) | np.roll(taught, -1)),
+        lambda at: f"The model is trained to predict padding, at {at}. These easy tokens dilute the loss.",
+        "Set the labels of padding to -100, or its loss_mask to 0.",
+    )
 
 
 @rule("double-bos", topic="layout")
 def double_bos(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    if tape.ids is None or (case.facts.lacks("bos_token_id") and tape.splits and case.batch.config):
-        return
+    view, ids = case.view, case.ids
+    # A packer of splits adds the special tokens itself, so a config that names no BOS has none.
+    case.only_with("a BOS", not (case.facts.lacks("bos_token_id") and view.splits and case.is_specified))
     (bos,) = case.need("bos_token_id")
-    start = tape.starts
-    if tape.splits:  # each text item has a BOS of its own
-        lens, modes = tape.splits
+    start = view.starts
+    if view.splits:  # each text item has a BOS of its own
+        lens, modes = view.splits
         start = np.union1d(start, offsets(lens)[:-1][(modes == Mode.CAUSAL) & (lens > 0)])
-    start = start[start < tape.length - 1]
-    doubled = (tape.ids[start] == bos) & (tape.ids[start + 1] == bos) & tape.continues[start + 1]
+    start = start[start < view.length - 1]
+    doubled = (ids[start] == bos) & (ids[start + 1] == bos) & view.continues[start + 1]
     if bos in case.facts.eos_token_id or case.facts.pad_token_id in (None, bos):
         # BOS alone, over and over, is then an empty document or padding.
-        doubled &= np.bincount(tape.document, (tape.ids != bos) & ~tape.padding)[tape.document[start]] > 0
+        doubled &= np.bincount(view.document, (ids != bos) & ~view.padding)[view.document[start]] > 0
     yield Hit(
         start[doubled] + 1,
         lambda at: (

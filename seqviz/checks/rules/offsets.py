@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.rule import Case, Hit, LackingError, rule
-from seqviz.inputs.dumps.boundaries import Offsets, marked, read_offsets
-from seqviz.inputs.dumps.tape import Tape
+from seqviz.checks.case import Case, LackingError
+from seqviz.checks.rule import Hit, rule
+from seqviz.inputs.dumps.boundaries import Offsets, read_offsets
 from seqviz.layout.naming import counted
-from seqviz.runs import Ints, covered, locate
+from seqviz.runs import Ints, covered, locate, marked
 
 BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
 _ROLES = ("cu_seqlens", "cu_seqlens_k")
@@ -19,16 +19,16 @@ _ROLES = ("cu_seqlens", "cu_seqlens_k")
 
 def _every(case: Case) -> Iterator[Offsets]:
     """The queries' offsets, and the keys' unless they are the same, or longer by a cache."""
-    tape = case.tape
-    if given := tape.offsets:
+    view = case.view
+    if given := case.offsets:
         yield given
-        if "cu_seqlens_k" in case.reading:
-            keys = read_offsets(case.reading["cu_seqlens_k"], tape.row_edges, tape.masked)
+        if "cu_seqlens_k" in case.roles:
+            keys = read_offsets(case.inputs["cu_seqlens_k"], view.row_edges, case.masked)
             if not np.array_equal(keys.given, given.given) and keys.given.max(initial=0) <= given.given.max(initial=0):
                 yield keys
 
 
-@rule("cu-seqlens-unsorted", topic="layout")
+@rule("cu-seqlens-unsorted", topic="layout", about=("cu_seqlens",))
 def unsorted(case: Case) -> Iterator[Hit]:
     for each in _every(case):
         if len(falls := each.falls):
@@ -40,7 +40,7 @@ def unsorted(case: Case) -> Iterator[Hit]:
             )
 
 
-@rule("cu-seqlens-out-of-range", topic="layout")
+@rule("cu-seqlens-out-of-range", topic="layout", about=("cu_seqlens",))
 def out_of_range(case: Case) -> Iterator[Hit]:
     for each in _every(case):
         if len(strays := each.strays):
@@ -55,7 +55,7 @@ def out_of_range(case: Case) -> Iterator[Hit]:
             )
 
 
-@rule("cu-seqlens-short-of-total", topic="layout")
+@rule("cu-seqlens-short-of-total", topic="layout", about=("cu_seqlens",))
 def short_of_total(case: Case) -> Iterator[Hit]:
     for each in _every(case):
         yield Hit(
@@ -68,9 +68,9 @@ def short_of_total(case: Case) -> Iterator[Hit]:
         )
 
 
-@rule("cu-seqlens-not-int32", topic="layout")
+@rule("cu-seqlens-not-int32", topic="layout", about=("cu_seqlens", "cu_seqlens_k", "cu_seqlens_q"))
 def not_int32(case: Case) -> Iterator[Hit]:
-    fields = [case.reading[role] for role in (*_ROLES, "cu_seqlens_q") if role in case.reading]
+    fields = [case.inputs[role] for role in (*_ROLES, "cu_seqlens_q") if role in case.roles]
     if wrong := [field for field in fields if field.dtype not in ("", "int32")]:
         yield Hit(
             None,
@@ -82,49 +82,49 @@ def not_int32(case: Case) -> Iterator[Hit]:
         raise LackingError(*unknown)
 
 
-@rule("cu-seqlens-disagree", topic="layout", unless=BROKEN_OFFSETS)
+@rule("cu-seqlens-disagree", topic="layout", unless=BROKEN_OFFSETS, about=("cu_seqlens",))
 def disagree(case: Case) -> Iterator[Hit]:
-    tape, given = case.tape, case.tape.offsets
+    view, given = case.view, case.offsets
     if given is None or not given.sound:
         return
-    others = [(each.key, each.opens) for each in list(_every(case))[1:] if each.sound]
-    if "seq_idx" in tape.marks:
-        others.append((case.reading["seq_idx"].key, tape.marks["seq_idx"]))
-    settled = ~given.unreached & ~tape.padding & ~tape.idle_tails
-    settled[tape.row_edges[:-1]] = False
-    for key, opens in others:
+    others = [(each.key, each.boundaries) for each in list(_every(case))[1:] if each.sound]
+    if "seq_idx" in case.boundaries_by_role:
+        others.append((case.inputs["seq_idx"].key, case.boundaries_by_role["seq_idx"]))
+    settled = ~given.unreached & ~view.padding & ~view.idle_tails
+    settled[view.row_edges[:-1]] = False
+    for key, boundaries in others:
         yield Hit(
-            (opens != given.opens) & settled,
+            (boundaries != given.boundaries) & settled,
             lambda at: (
-                f"{given.key} and {key} disagree on whether a document starts at {at}. Layers that read one part the "
-                "documents elsewhere than layers that read the other, so state crosses a boundary."
+                f"{given.key} and {key} disagree on whether a document starts at {at}. Layers that read one "
+                "separate documents elsewhere than layers that read the other, so state crosses a boundary."
             ),
             "Derive both from one list of lengths.",
         )
 
 
-def _segments(tape: Tape) -> tuple[Ints, Ints]:
-    if tape.offsets and tape.offsets.sound:
-        return tape.offsets.segments
-    start = np.flatnonzero(tape.opens)
-    return start, np.diff(start, append=tape.length)
+def _segments(case: Case) -> tuple[Ints, Ints]:
+    if case.offsets and case.offsets.sound:
+        return case.offsets.segments
+    start = np.flatnonzero(case.view.boundaries)
+    return start, np.diff(start, append=case.view.length)
 
 
-@rule("max-seqlen-too-small", topic="layout", unless=BROKEN_OFFSETS)
+@rule("max-seqlen-too-small", topic="layout", unless=BROKEN_OFFSETS, about=("max_seqlen", "max_seqlen_k"))
 def max_seqlen_too_small(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    start, length = _segments(tape)
-    if tape.offsets is None and tape.key_mask:
-        length = np.add.reduceat(~tape.masked, start, dtype=np.int64)
+    view = case.view
+    start, length = _segments(case)
+    if case.offsets is None and case.key_mask:
+        length = np.add.reduceat(~case.masked, start, dtype=np.int64)
     for role in ("max_seqlen", "max_seqlen_k"):
-        if (declared := case.reading.flat(role)) is None or not len(declared):
+        if (declared := case.inputs.flat(role)) is None or not len(declared):
             continue
-        by_row = len(declared) == len(tape.row_edges) - 1
-        most = np.maximum(declared[tape.row_of(start)] if by_row else np.full(len(start), declared.max()), 0)
+        by_row = len(declared) == len(view.row_edges) - 1
+        most = np.maximum(declared[view.row_of(start)] if by_row else np.full(len(start), declared.max()), 0)
         if (over := length > most).any():
-            start, length, most, key = start[over], length[over], most[over], case.reading[role].key
+            start, length, most, key = start[over], length[over], most[over], case.inputs[role].key
             yield Hit(
-                covered(start + most, start + length, tape.length),
+                covered(start + most, start + length, view.length),
                 lambda at: (
                     f"{key} is {most[(n := locate(start, at.index))]:,}, but a segment has {length[n]:,} tokens. "
                     f"The kernel sizes its grid by that maximum, so it may skip {at} and leave garbage there."
@@ -134,20 +134,20 @@ def max_seqlen_too_small(case: Case) -> Iterator[Hit]:
             return
 
 
-@rule("padding-as-many-documents", "warning", topic="layout")
+@rule("padding-as-many-documents", "warning", topic="layout", about=("cu_seqlens", "seq_idx", "position_ids"))
 def padding_as_many_documents(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    sources: list[str] = [role for role in ("cu_seqlens", "seq_idx") if role in tape.marks]
-    has_mask = tape.key_mask or tape.full_mask
-    if not sources and not has_mask and "position_ids" in tape.marks:
+    view = case.view
+    sources: list[str] = [role for role in ("cu_seqlens", "seq_idx") if role in case.boundaries_by_role]
+    has_mask = case.key_mask or case.full_masks
+    if not sources and not has_mask and "position_ids" in case.boundaries_by_role:
         sources = ["position_ids"]
-    if sources and not tape.masked.any():
+    if sources and not case.masked.any():
         case.need("pad_token_id")
-    told = np.zeros(tape.length, dtype=bool)
-    same_row = ~marked(tape.row_edges[:-1], tape.length)[1:]
+    told = np.zeros(view.length, dtype=bool)
+    same_row = ~marked(view.row_edges[:-1], view.length)[1:]
     for role in sources:
-        opens, key = tape.marks[role], case.reading[role].key
-        alone = tape.padding & opens & np.append(opens[1:], True)
+        boundaries, key = case.boundaries_by_role[role], case.inputs[role].key
+        alone = view.padding & boundaries & np.append(boundaries[1:], True)
         pairs = alone[1:] & alone[:-1] & same_row
         tokens = (np.append(pairs, False) | np.append(False, pairs)) & ~told
         told |= tokens
@@ -163,15 +163,13 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
 
 @rule("context-parallel-indivisible", topic="layout", unless=BROKEN_OFFSETS)
 def context_parallel_indivisible(case: Case) -> Iterator[Hit]:
-    tape = case.tape
-    is_like_megatron = case.facts.cp_size and case.facts.label_convention == "pre-shifted" and tape.offsets
-    if case.reading.convention != "megatron" and not is_like_megatron:
-        return
-    (ranks,) = case.need("cp_size")
-    start, length = _segments(tape) if tape.offsets else (tape.row_edges[:-1], np.diff(tape.row_edges))
+    is_like_megatron = case.facts.cp_size and case.facts.label_convention == "pre-shifted" and case.offsets
+    case.only_with("Megatron's context parallelism", case.traits.thd or is_like_megatron)
+    view, (ranks,) = case.view, case.need("cp_size")
+    start, length = _segments(case) if case.offsets else (view.row_edges[:-1], np.diff(view.row_edges))
     uneven = (length % (2 * ranks) > 0) & (ranks > 1)
     yield Hit(
-        covered(start[uneven], (start + length)[uneven], tape.length),
+        covered(start[uneven], (start + length)[uneven], view.length),
         lambda at: (
             f"The segment at token {at.token:,} has {counted(int(length[locate(start, at.index)]), 'token')}, no "
             f"multiple of {2 * ranks}. Context parallelism cuts each segment into 2·cp_size equal parts, so ranks "

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps.fields import Array, Field
-from seqviz.runs import Bools, Ints, changes, covered, ints, locate, spread
+from seqviz.runs import Bools, Ints, changes, covered, ints, locate, marked, spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,15 +63,9 @@ class Offsets:
         return np.clip(self.values[entries], self.spans[owner], self.spans[owner + 1] - 1)
 
     @cached_property
-    def opens(self) -> Bools:
+    def boundaries(self) -> Bools:
         inside = (self.values >= self.spans[self.owner]) & (self.values < self.spans[self.owner + 1])
         return marked(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
-
-
-def marked(tokens: Ints, length: int) -> Bools:
-    marks = np.zeros(length, dtype=bool)
-    marks[tokens] = True
-    return marks
 
 
 def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
@@ -97,11 +91,11 @@ def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
     return Offsets(field.key, field.dtype, given, owner, spans, unpadded)
 
 
-def number_opens(numbers: Ints, row_edges: Ints) -> Bools:
+def number_boundaries(numbers: Ints, row_edges: Ints) -> Bools:
     return marked(np.append(changes(numbers), row_edges[:-1]), len(numbers))
 
 
-def position_opens(values: Array, text: Array | None, is_text: Bools, masked: Bools, row_edges: Ints) -> Bools:
+def position_boundaries(values: Array, text: Array | None, is_text: Bools, masked: Bools, row_edges: Ints) -> Bools:
     """Where text positions fall or repeat 0; with three rows alone, at a text token that is 0 on all of them."""
     real = np.flatnonzero(~masked)
     if text is None:

@@ -20,9 +20,12 @@ from seqviz.runs import Ints, ints, rounded
 VERSION = 1
 VERSION_KEY = "seqviz_format"
 PLAIN_KEY = "seqviz_json"
+SNAPSHOT_KEY = "seqviz_snapshot"
+ID_KEYS = ("input_ids", "tokens", "token_ids", "input_tokens")
 Array = NDArray[Any]
 
-_OWN = ("context", "dtypes", "name", "description", VERSION_KEY)
+_OWN = ("context", "dtypes", "name", "description", VERSION_KEY, SNAPSHOT_KEY)
+_MAP = object()
 _DTYPE_NAMES = {
     "bf16": "bfloat16",
     **dict.fromkeys(("half", "fp16", "f16"), "float16"),
@@ -78,7 +81,7 @@ class Field:
             with suppress(_UnevenError):
                 parts = [_array(part).ravel() for part in self.raw]
                 return np.concatenate([part for part in parts if part.size] or [ints([])]), ints([*map(len, parts)])
-            raise SeqvizError("this is no tensor: its lists are uneven, or hold other things than numbers. Mend it.")
+            raise SeqvizError("this is no tensor: its lists are uneven, or hold other things than numbers. Fix it.")
 
     @property
     def lens(self) -> Ints | None:
@@ -108,6 +111,11 @@ class Field:
         with at(self.key):
             return _whole(values)
 
+    def fingerprint(self) -> bytes:
+        """The same in every format that holds these values."""
+        values = self._loaded[0]
+        return (self.values.astype(np.float64) if values.dtype.kind in "biuf" else values).tobytes()
+
     def plain(self) -> Any:
         """As Python's own numbers, strings and lists."""
         values, lens = self._loaded
@@ -121,12 +129,15 @@ class Dump:
     context: Mapping[str, Any]
     title: str = ""
     description: str = ""
+    snapshot: Any = None  # what seqviz saved beside the tensors; see snapshot.py
+    null_masks: tuple[str, ...] = ()  # the keys in a dict of masks by layer type whose mask is None
 
 
 def dump_of(batch: Any, name: str = "batch") -> Dump:
     """From a dict, a `BatchEncoding` or a `PackedSequence`."""
     with at(name):
-        if (members := _members(batch)) is None:
+        batch = batch[0] if _holds_maps(batch) and len(batch) == 1 else batch
+        if (members := _members(batch) if not _holds_maps(batch) else dict(enumerate(batch))) is None:
             raise SeqvizError(f"this is a {type(batch).__name__}, not a batch. Give a dict of tensors by name.")
         own = {key: _decoded(key, members[key]) for key in _OWN if members.get(key) is not None}
         if str(version := own.get(VERSION_KEY, VERSION)) not in (str(VERSION), f"{VERSION}.0"):
@@ -135,17 +146,34 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
             if not isinstance(own.setdefault(key, {}) or {}, Mapping):
                 raise SeqvizError(f"{key}: {shown(own[key])} will not do. Give a map of keys and values.")
         fields: dict[str, Field] = {}
+        null_masks = []
         for visited, (key, value) in enumerate(_flattened({k: v for k, v in members.items() if k not in _OWN}, "", 0)):
             limits.require_within(visited, bounds.KEYS, "keys", "Save the batch alone.")
             if key in fields:
                 raise SeqvizError(f"the key `{key}` has a duplicate. Keep one.")
-            if value is not None:
-                fields[key] = Field(key, value)
+            if value is None and key.split(".")[-2:-1] == ["attention_mask"]:
+                null_masks.append(key)
+            elif value is not None and value is not _MAP:
+                fields[key] = Field(key, _unbound(key, value))
         for key, dtype in (own["dtypes"] or {}).items():
             if key in fields and dtype:
                 fields[key] = replace(fields[key], named_dtype=_dtype_named(key, dtype))
     title, description = (text if isinstance(text := own.get(key), str) else "" for key in ("name", "description"))
-    return Dump(name, fields, own["context"] or {}, title, description)
+    return Dump(name, fields, own["context"] or {}, title, description, own.get(SNAPSHOT_KEY), tuple(null_masks))
+
+
+def _holds_maps(value: Any) -> bool:
+    """Whether it is a list of batches. Lists of other records, such as messages, stay one value."""
+    first = _members(value[0]) if type(value) in (list, tuple) and value else None
+    return first is not None and any(key in ID_KEYS or hasattr(each, "dtype") for key, each in first.items())
+
+
+def _unbound(key: str, value: Any) -> Any:
+    """A nested tensor as its rows."""
+    try:
+        return list(value.unbind()) if getattr(value, "is_nested", False) else value
+    except (RuntimeError, AssertionError):
+        raise SeqvizError(f"{key}: this nested tensor's offsets do not fit its values. Save it again.") from None
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
@@ -164,8 +192,8 @@ def _flattened(members: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[
     limits.require_within(depth, limits.NESTING, "levels of nesting", "Save the batch alone.")
     for key, value in members.items():
         name = prefix + (str(key) if isinstance(key, str | int) else "?")
-        inner = _members(value)
-        yield name, value if inner is None else None
+        inner = dict(enumerate(value)) if _holds_maps(value) else _members(value)
+        yield name, value if inner is None else _MAP
         if inner is not None:
             yield from _flattened(inner, f"{name}.", depth + 1)
 
@@ -205,6 +233,8 @@ class _UnevenError(Exception):
 def _array(value: Any) -> Array:
     if isinstance(value, Stored):
         return value.load()
+    if "complex" in str(getattr(value, "dtype", "")):
+        raise SeqvizError(f"seqviz does not read {value.dtype}. Cast it to a real dtype.")
     if hasattr(value, "detach"):
         try:
             tensor = value.detach().cpu()
@@ -221,7 +251,7 @@ def _array(value: Any) -> Array:
     except (ValueError, TypeError, RuntimeError):
         raise _UnevenError from None
     if array.dtype.kind not in "biufU":
-        raise SeqvizError("this holds other things than numbers of ordinary size, such as null. Mend or remove it.")
+        raise SeqvizError("this holds other things than numbers of ordinary size, such as null. Fix or remove it.")
     return array
 
 

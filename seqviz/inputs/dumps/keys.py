@@ -1,104 +1,76 @@
 """Which convention a dump follows, and what each of its keys means."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from seqviz.config.fields import nearest
+from seqviz.batch import Traits
+from seqviz.batch.facts import Facts, stated
+from seqviz.config.fields import nearest, shown
 from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.facts import Convention, Facts
 from seqviz.inputs.dumps.fields import Dump, Field
+from seqviz.registry import every
 from seqviz.runs import Ints
 
 UNUSED = "unused"
-TITLES: dict[Convention, str] = {
-    "transformers": "transformers or TRL",
-    "qwen-vl": "Qwen-VL",
-    "megatron": "Megatron",
-    "cosmos": "Cosmos",
-    "bagel": "BAGEL",
-    "higgs-audio": "Higgs-Audio",
-    "fastdeploy": "FastDeploy",
-    "splits": "plain splits",
-}
 
-# Each role with the other keys that fill it. The role's own name comes first, unless it is listed later.
-_ROWS = {
-    "input_ids": ("tokens", "token_ids", "input_tokens"),
-    "labels": ("label_ids", "target_ids", "targets"),
-    "shift_labels": (),
-    "loss_mask": ("loss_masks", "completion_mask", "assistant_masks"),
-    "position_ids": ("positions", "input_pos"),
-    "cache_position": (),
-    "attention_mask": ("attn_mask", "input_mask"),
-    "seq_idx": ("document_ids", "doc_ids", "sequence_id"),
-    # Where Megatron has both, the padded offsets are the ones that index the row.
-    "cu_seqlens": (
-        *("cu_seqlens_padded", "cu_seqlens_q_padded", "cu_seq_lens_q"),
-        *("cu_seqlens", "cu_seqlens_q", "cu_seq_lens"),
-    ),
-    "cu_seqlens_k": ("cu_seqlens_kv_padded", "cu_seq_lens_k", "cu_seqlens_k", "cu_seqlens_kv"),
-    "max_seqlen": ("max_length_q", "max_seqlen_q"),
-    "max_seqlen_k": ("max_length_k", "max_seqlen_kv"),
-    "row_offsets": (),
-    **dict.fromkeys(("mm_token_type_ids", "image_grid_thw", "video_grid_thw"), ()),
-    "second_per_grid_ts": ("video_second_per_grid",),
-}
-_AUDIO = dict.fromkeys(
-    (
-        *("audio_out_ids", "audio_out_ids_start", "audio_out_ids_start_group_loc", "label_audio_ids"),
-        *("audio_in_ids", "audio_in_ids_start", "reward", "group_id"),
-    ),
-    (),
-)
-_PACKED = {
-    **dict.fromkeys(("sequence_length", "sample_lens", "split_lens", "attn_modes", "attention_mask"), ()),
-    **{role: (f"packed_{role}",) for role in ("position_ids", "text_ids", "text_indexes", "label_ids")},
-    **dict.fromkeys(("ce_loss_indexes", "ce_loss_weights"), ()),
-}
-_COSMOS = {
-    **{
-        f"{stream}.{part}": ()
-        for stream in ("vision", "action", "sound")
-        for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask")
-    },
-    **dict.fromkeys(("null_action_supertokens", "num_action_tokens_per_supertoken"), ()),
-}
-_BAGEL = {
-    **{
-        role: (f"packed_{role}",)
-        for role in ("vit_token_indexes", "vit_position_ids", "vae_token_indexes", "latent_position_ids", "timesteps")
-    },
-    **dict.fromkeys(("vit_token_seqlens", "patchified_vae_latent_shapes", "mse_loss_indexes"), ()),
-}
-_FASTDEPLOY = {
-    "seq_lens": ("seq_lens_this_time",),
-    "max_seq_len": ("max_len",),
-    "cu_seqlens_q": ("cu_seqlens",),
-    **dict.fromkeys(("cum_offsets", "token_num", "input_ids", "draft_tokens", "seq_lens_encoder"), ()),
-    **dict.fromkeys(("cum_offsets_out", "padding_offset", "batch_id_per_token", "cu_seqlens_k"), ()),
-    **dict.fromkeys(("x_remove_padding", "position_ids"), ()),
-}
-_SHARED = {"input_ids", "position_ids", "cu_seqlens_q", "cu_seqlens_k"}  # with batches of rows
-ROLES: dict[Convention, Mapping[str, tuple[str, ...]]] = {
-    "transformers": _ROWS,
-    "qwen-vl": _ROWS,
-    "megatron": _ROWS,
-    "higgs-audio": _ROWS | _AUDIO,
-    "cosmos": _PACKED | _COSMOS,
-    "bagel": _PACKED | _BAGEL,
-    "splits": _PACKED,
-    "fastdeploy": _FASTDEPLOY,
-}
-# A list under one of these names makes a JSON file a dump.
-ANCHORS = frozenset(
-    {"input_ids", "position_ids", "attention_mask", "sample_lens", "split_lens", "audio_out_ids", "audio_in_ids"}
-    | {"seq_lens", "seq_lens_this_time", "seq_idx", *_ROWS["input_ids"], *_ROWS["cu_seqlens"]}
-)
+Roles = Mapping[str, tuple[str, ...]]
+"""Each role with the other keys that fill it. The role's own name comes first, unless it is listed later."""
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Clues:
+    """What a convention is recognised by."""
+
+    dump: Dump
+    facts: Facts
+
+    def filling(self, roles: Roles) -> dict[str, Field]:
+        """A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins."""
+        found = {}
+        for role, others in roles.items():
+            if names := [name for name in (others if role in others else (role, *others)) if name in self._named]:
+                found[role] = self._named[names[0]]
+        given = {role: self.dump.fields[key] for key, role in self.facts.keys.items() if key in self.dump.fields}
+        return found | {role: each for role, each in given.items() if role in roles}
+
+    @cached_property
+    def _named(self) -> dict[str, Field]:
+        named: dict[str, Field] = {}
+        for key in sorted(self.dump.fields.keys() - self.facts.keys.keys(), key=lambda key: (key.count("."), key)):
+            parts = key.strip().lower().split(".")
+            if parts[0] != "context":
+                for name in (parts[-1], ".".join(parts[-2:])):
+                    named.setdefault(name, self.dump.fields[key])
+        return named
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {key.lower().rpartition(".")[2] for key in self.dump.fields}
+
+    def says(self, word: str) -> bool:
+        return word in f"{self.facts.framework} {self.facts.model_type}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convention:
+    """One framework's way to write a batch. docs/architecture.md has a recipe."""
+
+    name: str
+    title: str
+    rank: int  # the lowest is asked first
+    recognises: Callable[[Clues], bool]
+    roles: Roles
+    anchors: tuple[str, ...]  # the roles whose keys make a JSON file a dump
+    traits: Traits
+    read: Callable[["Inputs"], Any]  # gives `Columns`, or None where there are no tokens
+    more_rows: Callable[["Inputs", Any], Any] | None = None  # the columns, with rows that are only drawn
+    finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
     """A dump's fields by role."""
 
     dump: Dump
@@ -113,6 +85,10 @@ class Reading:
     def __getitem__(self, role: str) -> Field:
         return self.roles[role]
 
+    @property
+    def traits(self) -> Traits:
+        return self.convention.traits
+
     def flat(self, role: str) -> Ints | None:
         return self.roles[role].whole.ravel() if role in self.roles else None
 
@@ -126,63 +102,42 @@ class Reading:
     def note(self, role: str, text: str) -> None:
         self.notes[self[role].key] = text
 
+    def unread(self) -> list[str]:
+        """The keys of the tensors and lists that no rule sees, unless the user has said that they are unused."""
+        read = {each.key for each in self.roles.values() if not self.notes.get(each.key, "").startswith("not used")}
+        return [
+            key
+            for key, each in self.dump.fields.items()
+            if key not in read
+            and self.facts.keys.get(key) != UNUSED
+            and not isinstance(each.raw, int | float | str)
+            and not (key.startswith("context.") or stated({key: None}))
+        ]
 
-def read_keys(dump: Dump, facts: Facts) -> Reading:
-    convention = facts.convention or _convention(dump, facts)
-    return Reading(dump, facts, convention, _roles(dump, facts, ROLES[convention]))
+
+def conventions() -> dict[str, Convention]:
+    return {each.name: each for each in sorted(every("conventions"), key=lambda each: each.rank)}
 
 
-def _roles(dump: Dump, facts: Facts, roles: Mapping[str, tuple[str, ...]]) -> dict[str, Field]:
-    """A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins."""
-    named: dict[str, Field] = {}
-    for key in sorted(dump.fields.keys() - facts.keys.keys(), key=lambda key: (key.count("."), key)):
-        parts = key.strip().lower().split(".")
-        if parts[0] != "context":
-            for name in (parts[-1], ".".join(parts[-2:])):
-                named.setdefault(name, dump.fields[key])
-    found = {}
-    for role, others in roles.items():
-        if names := [name for name in (others if role in others else (role, *others)) if name in named]:
-            found[role] = named[names[0]]
-    every_role = {role for each in ROLES.values() for role in each} | {UNUSED}
+def anchor_keys() -> set[str]:
+    return {key for each in conventions().values() for role in each.anchors for key in (role, *each.roles[role])}
+
+
+def read_keys(dump: Dump, facts: Facts) -> Inputs:
+    known, clues = conventions(), Clues(dump, facts)
+    every_role = {role for each in known.values() for role in each.roles} | {UNUSED}
     for key, role in facts.keys.items():
         if role not in every_role:
             raise SeqvizError(
                 f"context: keys.{key}: there is no such role. Did you mean `{nearest(role, every_role)}`?"
             )
-        if key in dump.fields and role in roles:
-            found[role] = dump.fields[key]
-    return found
+    if facts.convention and facts.convention not in known:
+        raise SeqvizError(f"context: convention: {shown(facts.convention)} will not do. Use one of {', '.join(known)}.")
+    convention = known.get(facts.convention or "") or next(each for each in known.values() if each.recognises(clues))
+    return Inputs(dump, facts, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
 
 
-def _convention(dump: Dump, facts: Facts) -> Convention:
-    rows, packed, requests = (_roles(dump, facts, each) for each in (_ROWS, _PACKED, _FASTDEPLOY))
-    said = f"{facts.framework} {facts.model_type}"
-    names = {key.lower().rpartition(".")[2] for key in dump.fields}
-    if "seq_lens" in requests and (len(requests.keys() - _SHARED) > 1 or "fastdeploy" in said):
-        return "fastdeploy"
-    if packed.keys() & {"sample_lens", "split_lens"} and "input_ids" not in names:
-        if "bagel" in said or _roles(dump, facts, _BAGEL).keys() - {"mse_loss_indexes", "timesteps"}:
-            return "bagel"
-        if "packed_text_ids" in names:
-            return "bagel"
-        return "cosmos" if "text_indexes" in packed or _roles(dump, facts, _COSMOS) else "splits"
-    if _roles(dump, facts, _AUDIO).keys() & {"audio_out_ids", "audio_in_ids"}:
-        return "higgs-audio"
-    unsaid = not facts.framework and facts.label_convention != "shifted-by-model"
-    if "megatron" in said or "nemo" in facts.framework or (unsaid and _is_megatron(rows, names)):
-        return "megatron"
-    three_rows = "position_ids" in rows and rows["position_ids"].values.ndim == 3
-    if three_rows or rows.keys() & {"image_grid_thw", "video_grid_thw"} or is_qwen_vl(facts):
-        return "qwen-vl"
-    return "transformers"
-
-
-def _is_megatron(rows: Mapping[str, Any], names: set[str]) -> bool:
-    if "input_ids" not in names and "tokens" in names:
-        return True
-    return {"labels", "loss_mask"} <= names and "cu_seqlens" in rows and "cu_seq_lens_q" not in names
-
-
-def is_qwen_vl(facts: Facts) -> bool:
-    return "qwen" in facts.model_type and ("vl" in facts.model_type or "omni" in facts.model_type)
+def _typed_masks(dump: Dump, convention: Convention) -> dict[str, Field]:
+    """transformers also takes `attention_mask` as a dict of masks by layer type."""
+    parts = {key: key.split(".")[-2:] for key in dump.fields if "attention_mask" in convention.roles}
+    return {".".join(own): dump.fields[key] for key, own in parts.items() if own[:-1] == ["attention_mask"]}

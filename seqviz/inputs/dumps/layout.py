@@ -1,68 +1,52 @@
-"""From a tape to the shared layout, with no Python work for each token or segment."""
+"""From a dump's columns to the shared layout, with no Python work for each token or segment."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import replace
 
 import numpy as np
 
 from seqviz import limits
+from seqviz.inputs.dumps.columns import IMAGE, VIDEO, Columns
 from seqviz.inputs.dumps.fields import Array
-from seqviz.inputs.dumps.tape import IMAGE, VIDEO, Stream, Tape
 from seqviz.layout import Kind, Layout, Loss, Modality, Mode
 from seqviz.layout.parts import PADDING
-from seqviz.layout.table import NO_SAMPLE, Segments, Splits
+from seqviz.layout.table import NO_SAMPLE, Segments, Slices, Splits
+from seqviz.layout.view import Media
 from seqviz.runs import Bools, Ints, changes, ints, locate, offsets, spread
 
 TEXT = Kind(Modality.TEXT, "text", "token")
 TOKENS = Kind(Modality.TOKENS, "tokens", "token")
 
 
-@dataclass(frozen=True, eq=False)
-class _Slices(Sequence[Any]):
-    """Each segment's part of one array, cut when it is asked for."""
-
-    values: Array | None
-    edges: Ints
-
-    def __len__(self) -> int:
-        return len(self.edges) - 1
-
-    def __getitem__(self, segment: Any) -> Any:
-        start, stop = self.edges[segment], self.edges[segment + 1]
-        return None if self.values is None else self.values[start:stop]
-
-
-def split_table(tape: Tape, opens: Bools) -> tuple[Ints, Ints]:
+def split_table(columns: Columns, boundaries: Bools) -> tuple[Ints, Ints]:
     """Lengths and modes of splits that are cut at `opens`. Empty splits stay."""
-    if tape.splits is None:
-        start = changes(np.cumsum(opens), tape.padding)
-        return np.diff(start, append=tape.length), np.where(tape.padding[start], Mode.PADDING, Mode.CAUSAL)
-    lens, modes = tape.splits
+    if columns.splits is None:
+        start = changes(np.cumsum(boundaries), columns.padding)
+        return np.diff(start, append=columns.length), np.where(columns.padding[start], Mode.PADDING, Mode.CAUSAL)
+    lens, modes = columns.splits
     start = offsets(lens)[:-1]
-    cuts = np.setdiff1d(np.flatnonzero(opens), start)
+    cuts = np.setdiff1d(np.flatnonzero(boundaries), start)
     split = locate(start, cuts)
     start = ints(np.insert(start, split + 1, cuts))
-    return np.diff(start, append=tape.length), np.insert(modes, split + 1, modes[split])
+    return np.diff(start, append=columns.length), np.insert(modes, split + 1, modes[split])
 
 
-def layout_of(tape: Tape) -> Layout:
-    split_lens, modes = split_table(tape, tape.opens)
+def layout_of(columns: Columns) -> Layout:
+    split_lens, modes = split_table(columns, columns.boundaries)
     split_start = offsets(split_lens)[:-1]
-    kinds, kind, item, sides = _items(tape)
-    loss = tape.scored.astype(np.int8)
-    if tape.denoised is not None:
-        loss[tape.denoised] = Loss.MSE
-    columns = [each for each in (tape.weights, tape.timesteps) if each is not None]
-    start = changes(kind, item, loss, *(np.nan_to_num(each, nan=np.inf) for each in columns))
+    kinds, kind, item, sides = _items(columns)
+    loss = columns.scored.astype(np.int8)
+    if columns.denoised is not None:
+        loss[columns.denoised] = Loss.MSE
+    floats = [each for each in (columns.weights, columns.timesteps) if each is not None]
+    start = changes(kind, item, loss, *(np.nan_to_num(each, nan=np.inf) for each in floats))
     start = np.union1d(start, split_start[split_lens > 0])
     limits.require_within(len(start), limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
-    limits.require_within(len(tape.starts), limits.SAMPLES, "samples", "Save fewer rows.")
+    limits.require_within(len(columns.starts), limits.SAMPLES, "samples", "Save fewer rows.")
 
-    edges = np.append(start, tape.length)
+    edges = np.append(start, columns.length)
     length, kind, item = np.diff(edges), ints(kind[start]), ints(item[start])
     modality = ints([each.modality for each in kinds])[kind]
-    sample = np.where(modality == Modality.PADDING, NO_SAMPLE, locate(tape.starts, start))
+    sample = np.where(modality == Modality.PADDING, NO_SAMPLE, locate(columns.starts, start))
     number, first = _numbered(sample, modality, item, kind, length)
     zeros, ones = np.zeros(len(start), dtype=np.int64), np.ones(len(start))
     segments = Segments(
@@ -70,8 +54,8 @@ def layout_of(tape: Tape) -> Layout:
         height=sides[item, 0],
         width=sides[item, 1],
         loss=ints(loss[start]),
-        timestep=ones * np.nan if tape.timesteps is None else tape.timesteps[start],
-        weight=ones if tape.weights is None else tape.weights[start],
+        timestep=ones * np.nan if columns.timesteps is None else columns.timesteps[start],
+        weight=ones if columns.weights is None else columns.weights[start],
         content=np.arange(len(start)),
         clock=ones * 0,
         offset=zeros,
@@ -82,33 +66,37 @@ def layout_of(tape: Tape) -> Layout:
         diagonal=zeros == 0,
     )
     # An empty split closes the document before it, as in Cosmos.
-    document = tape.document[np.maximum(split_start - (split_lens == 0), 0)]
+    document = columns.document[np.maximum(split_start - (split_lens == 0), 0)]
     # Without positions, a model counts along the row.
-    positions = tape.positions.values if tape.positions else spread(np.diff(tape.row_edges))[1][None]
+    given = columns.positions
+    positions = given.values if given else spread(np.diff(columns.row_edges))[1][None]
     return Layout(
         segments=segments,
         splits=Splits(split_start, split_lens, ints(modes), document, np.full(len(modes), "", dtype=object)),
-        document_lens=np.diff(np.flatnonzero(tape.opens), append=tape.length),
-        row_lens=np.diff(tape.row_edges),
+        document_lens=np.diff(np.flatnonzero(columns.boundaries), append=columns.length),
+        row_lens=np.diff(columns.row_edges),
         kinds=kinds,
-        ids=cast(Any, _Slices(tape.ids, edges)),
-        labels=cast(Any, _Slices(tape.targets, edges)),
+        ids=Slices(columns.ids, edges),
+        labels=Slices(columns.targets, edges),
         position_rows=len(positions),
         float_positions=positions.dtype.kind == "f",
         given_positions=positions,
+        text_positions=given.text if given and len(positions) == 3 else None,
+        position_dtype=given.dtype if given else "",
+        inferred=True,
     )
 
 
-def has_grids(tape: Tape, stream: Stream) -> bool:
+def has_grids(columns: Columns, medium: Media) -> bool:
     """Whether the stream's items have their shapes, and each lies whole in one document."""
-    inside = tape.document[stream.indexes] == tape.document[stream.firsts]
-    return stream.fits and bool(stream.sizes.all() and inside.all()) and not tape.padding[stream.indexes].any()
+    inside = columns.document[medium.indexes] == columns.document[medium.firsts]
+    return medium.fits and bool(medium.sizes.all() and inside.all()) and not columns.padding[medium.indexes].any()
 
 
-def _items(tape: Tape) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
+def _items(columns: Columns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
     """The kinds; each token's kind and item; each item's height and width. Item 0 is text and padding."""
-    kinds = [TEXT if tape.ids is not None or tape.streams else TOKENS, PADDING]
-    kind, item = np.zeros(tape.length, dtype=np.int8), np.zeros(tape.length, dtype=np.int32)
+    kinds = [TEXT if columns.ids is not None or columns.media else TOKENS, PADDING]
+    kind, item = np.zeros(columns.length, dtype=np.int8), np.zeros(columns.length, dtype=np.int32)
     sides = [np.ones((1, 2), dtype=np.int64)]
 
     def name(own: Kind, tokens: Ints) -> None:
@@ -116,19 +104,21 @@ def _items(tape: Tape) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
             kinds.extend({own} - set(kinds))
             kind[tokens] = kinds.index(own)
 
-    for stream in tape.streams:
-        overlaps = item[stream.indexes].any() or sum(np.isin(s.indexes, stream.indexes).any() for s in tape.streams) > 1
-        if stream.shapes is None or overlaps or not has_grids(tape, stream):
-            stream = replace(stream, kind=stream.kind._replace(grid=False, unit="token"), shapes=None)
-        shapes = np.ones((len(stream.sizes), 3), dtype=np.int64) if stream.shapes is None else stream.shapes
-        item[stream.indexes] = stream.places[0] + sum(map(len, sides))
+    for medium in columns.media:
+        overlaps = (
+            item[medium.indexes].any() or sum(np.isin(s.indexes, medium.indexes).any() for s in columns.media) > 1
+        )
+        if medium.shapes is None or overlaps or not has_grids(columns, medium):
+            medium = replace(medium, kind=medium.kind._replace(grid=False, unit="token"), shapes=None)
+        shapes = np.ones((len(medium.sizes), 3), dtype=np.int64) if medium.shapes is None else medium.shapes
+        item[medium.indexes] = medium.places[0] + sum(map(len, sides))
         sides.append(shapes[:, 1:])
-        moving = (shapes[:, 0] > 1)[stream.places[0]] & (stream.kind == IMAGE)
-        name(stream.kind, stream.indexes[~moving])
-        name(VIDEO, stream.indexes[moving])
-    for own, tokens in tape.parts:
+        moving = (shapes[:, 0] > 1)[medium.places[0]] & (medium.kind == IMAGE)
+        name(medium.kind, medium.indexes[~moving])
+        name(VIDEO, medium.indexes[moving])
+    for own, tokens in columns.named:
         name(own, tokens[ints([each.modality for each in kinds])[kind[tokens]] == own.modality])
-    kind[tape.padding], item[tape.padding] = 1, 0
+    kind[columns.padding], item[columns.padding] = 1, 0
     return tuple(kinds), kind, item, np.concatenate(sides)
 
 

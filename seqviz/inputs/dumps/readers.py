@@ -3,13 +3,11 @@
 import io
 import json
 import math
-import pickletools
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,40 +15,44 @@ import numpy as np
 from seqviz import limits
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.dumps import bounds
-from seqviz.inputs.dumps.fields import PLAIN_KEY, VERSION_KEY, Array, Dump, Stored, dump_of
-from seqviz.inputs.dumps.keys import ANCHORS
+from seqviz.inputs.dumps.fields import ID_KEYS, PLAIN_KEY, VERSION_KEY, Array, Dump, Stored, dump_of
+from seqviz.inputs.dumps.keys import anchor_keys
+from seqviz.inputs.dumps.pickles import foreign_object, load_tensors
 from seqviz.inputs.files import File
 
 _SAVE = 'Save it with `seqviz.save(batch, "batch.safetensors")`'
-_TENSORS_ONLY = '`torch.save({k: v for k, v in batch.items() if torch.is_tensor(v)}, "batch.pt")`'
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
-# Narrower than torch's own list, which lets a file call `bytearray` with any size, and which other libraries extend.
-_TENSOR_PARTS = re.compile(
-    r"collections OrderedDict|torch\._utils _rebuild_(tensor(_v[23])?|parameter)|torch\.storage UntypedStorage"
-    r"|torch (\w+Storage|Size|device|bool|b?float\w+|u?int\d+)"
-)
-_SAFETENSORS_DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    **{f"{word[0].upper()}{bits}": f"{word}{bits}" for word in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
-}
 
 
-def recognises(file: File) -> bool:
-    if _is_safetensors(file.head) or file.head.startswith((b"PK\x03\x04", b"\x93NUMPY")) or _PICKLE.match(file.head):
-        return True
-    try:
-        data = file.source.data
-    except SeqvizError:
+def is_binary(file: File) -> bool:
+    head = file.head
+    return _is_safetensors(head) or head.startswith((b"PK\x03\x04", b"\x93NUMPY")) or bool(_PICKLE.match(head))
+
+
+def is_dump(data: Any) -> bool:
+    """For data that is no config, parsed from text or given in Python."""
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        return any(_is_matrix(data[0].get(key)) for key in ID_KEYS)
+    if not isinstance(data, Mapping):
         return False
-    if not isinstance(data, Mapping) or "samples" in data or "layout" in data:
-        return False
-    maps = [data, *(data[key] for key in ("batch", "inputs", "data") if isinstance(data.get(key), Mapping))]
+    maps, anchors = [data, *(each for each in data.values() if isinstance(each, Mapping))], anchor_keys()
+    has_context = isinstance(data.get("context"), Mapping)
     return any(key in data for key in (VERSION_KEY, "dtypes")) or any(
-        isinstance(value, list) and (str(key).strip().lower() in ANCHORS or isinstance(data.get("context"), Mapping))
+        hasattr(value, "dtype")
+        or (isinstance(value, list | tuple | range) and (has_context or str(key).strip().lower() in anchors))
         for each in maps
         for key, value in each.items()
     )
+
+
+def has_matrix(data: Any) -> bool:
+    """Rows of whole numbers under any key, which no config has at its top."""
+    return isinstance(data, Mapping) and any(map(_is_matrix, data.values()))
+
+
+def _is_matrix(value: Any) -> bool:
+    rows = value if isinstance(value, list) else []
+    return bool(rows) and all(isinstance(row, list) and row and type(row[0]) is int for row in rows)
 
 
 def read_dump(file: File) -> Dump:
@@ -61,7 +63,7 @@ def read_dump(file: File) -> Dump:
     elif file.head.startswith(b"\x93NUMPY"):
         raise SeqvizError(f"{file.name}: this is one array with no name. {_SAVE}, or with `numpy.savez`.")
     elif _PICKLE.match(file.head):
-        raise SeqvizError(f"{file.name}: this is a pickle, which could run code. {_SAVE}, or with {_TENSORS_ONLY}.")
+        raise SeqvizError(f"{file.name}: this is a pickle, which could run code. {_SAVE}.")
     else:
         return dump_of(file.source.data, file.name)
     content = file.read()
@@ -86,16 +88,13 @@ def _is_safetensors(head: bytes) -> bool:
 
 
 def _safetensors(content: bytes) -> dict[str, Any]:
-    from safetensors import deserialize
+    from safetensors.torch import load
 
     with _intact("safetensors file"):
-        tensors = sorted(deserialize(content), key=lambda each: each[0])
+        tensors = load(content)
+        # The library reads metadata only from a path, which an upload lacks.
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
-    data = {key: _json_or_text(text) for key, text in metadata.items()}
-    for key, tensor in tensors:
-        shape, dtype = tuple(tensor["shape"]), _SAFETENSORS_DTYPES.get(tensor["dtype"], tensor["dtype"].lower())
-        data[key] = Stored(shape, dtype, partial(_from_bytes, tensor["data"], shape, dtype))
-    return data
+    return {key: _json_or_text(text) for key, text in metadata.items()} | dict(sorted(tensors.items()))
 
 
 def _json_or_text(text: str) -> Any:
@@ -103,15 +102,6 @@ def _json_or_text(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
-
-
-def _from_bytes(data: bytes, shape: tuple[int, ...], dtype: str) -> Array:
-    if dtype not in _SAFETENSORS_DTYPES.values():
-        raise SeqvizError(f"seqviz does not read {dtype}. Cast it to float32.")
-    with _intact("tensor"):
-        if dtype == "bfloat16":
-            return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
-        return (np.frombuffer(data, np.uint8) != 0 if dtype == "bool" else np.frombuffer(data, dtype)).reshape(shape)
 
 
 def _archive(content: bytes) -> Any:
@@ -162,13 +152,6 @@ def _npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored:
 
 
 def _torch(content: bytes, pickles: list[bytes]) -> Any:
-    for pickle in pickles:
-        for code, argument, _ in pickletools.genops(pickle):
-            if code.name == "STACK_GLOBAL" or (code.name == "GLOBAL" and not _TENSOR_PARTS.fullmatch(str(argument))):
-                what = f" ({str(argument)[:80].replace(' ', '.')})" if argument else ""
-                raise SeqvizError(
-                    f"this file holds Python objects{what}, which could run code. {_SAVE}, or with {_TENSORS_ONLY}."
-                )
-    import torch
-
-    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    if (name := foreign_object(pickles)) is not None:
+        raise SeqvizError(f"this file holds Python objects ({name[:80]}), which could run code. {_SAVE}.")
+    return load_tensors(content, pickles)

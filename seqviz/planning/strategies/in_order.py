@@ -61,7 +61,7 @@ def cosmos(lengths: Ints, budget: int, lookahead: int, max_samples: int | None, 
 
 
 def bagel(lengths: Ints, budget: int, progress: Progress) -> Ints:
-    """The original's stream never ends. When ours does, what is left in the buffer is packed too."""
+    """BAGEL's stream never ends. When ours does, what is left in the buffer is packed too."""
     longest = _BAGEL_LONGEST * budget // _BAGEL_BUDGET
     draw_under, close_at = (-(-limit * budget // _BAGEL_BUDGET) for limit in (_BAGEL_DRAW_UNDER, _BAGEL_CLOSE_AT))
     result = np.full(len(lengths), DROPPED)

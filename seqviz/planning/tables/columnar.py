@@ -13,7 +13,7 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.planning.dataset import LONGEST_SAMPLE
 from seqviz.planning.settings import Progress
-from seqviz.planning.tables.rows import Rows
+from seqviz.planning.tables.gathering import Gatherer
 from seqviz.planning.tables.table import (
     BLANK,
     SHAPE_COLUMNS,
@@ -119,7 +119,7 @@ def _counts(name: str, values: Any) -> Ints | None:
 
 
 def _row_by_row(name: str, batches: Iterable[Mapping[str, Any]], tokenizer: Tokenizer | None) -> Table:
-    rows, number = Rows(name, "row", tokenizer), 0
+    rows, number = Gatherer(name, "row", tokenizer), 0
     for batch in batches:
         for cells in zip(*map(_listed, batch.values()), strict=True):
             rows.add(number := number + 1, dict(zip(batch, cells, strict=True)))

@@ -1,11 +1,9 @@
 """Text with a header and a delimiter, or a bare list of numbers."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, tee
-from typing import Any
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.csv
@@ -15,7 +13,8 @@ from seqviz.inputs.files import File
 from seqviz.planning.settings import Progress
 from seqviz.planning.tables.cells import is_number
 from seqviz.planning.tables.columnar import arrow_input, clean_table
-from seqviz.planning.tables.rows import Rows
+from seqviz.planning.tables.gathering import Gatherer
+from seqviz.planning.tables.splitting import is_well_quoted, split_cells
 from seqviz.planning.tables.table import Table, needed_columns, no_known_column
 from seqviz.planning.tables.text import is_plain_utf8, line_count, lines_of, tail_of
 
@@ -24,7 +23,6 @@ _MOST_TITLE_LINES = 50
 _TOTAL = re.compile(r"\W*(grand )?(totals?|sum)\W*(?:[\d.,\s]*$|[,;\t|])", re.IGNORECASE)
 _RULE = re.compile(r"[-:=+\s]{3,}")
 _BETWEEN_NUMBERS = re.compile(r"\s*[;\t]\s*|,\s+")
-_LONGEST_CELL = 2**27
 _NO_DELIMITER = "\x1f"
 
 
@@ -89,7 +87,7 @@ def _quickly(file: File, header: Header) -> Table | None:
 
 
 def _row_by_row(file: File, header: Header, progress: Progress) -> Table:
-    rows, width = Rows(file.name, "line"), len(header.cells)
+    rows, width = Gatherer(file.name, "line"), len(header.cells)
     for number, cells, is_last in _records(file, header, progress):
         if is_last and _TOTAL.match(f"{next(filter(str.strip, cells))},") and width > 1:
             rows.note(number, "is a total, and was left out.")
@@ -107,42 +105,33 @@ def _row_by_row(file: File, header: Header, progress: Progress) -> Table:
 
 def _records(file: File, header: Header, progress: Progress) -> Iterator[tuple[int, list[str], bool]]:
     """Rows with their first lines, and whether each is the last; without empty rows, rules and repeated headers."""
-    lines, again = tee(islice(lines_of(file, progress), header.line, None))
-    held, number = None, header.line + 1
-    reader = _reader(lines, header.delimiter, strict=False)
-    try:
-        for cells in reader:
-            own = list(islice(again, header.line + reader.line_num + 1 - number))
-            if len(own) > 1:  # a stray quote would swallow the rows after it
-                next(_reader(own, header.delimiter, strict=True))
-            text = "".join(cells).strip()
-            is_comment = text.startswith("#") and (len(cells) < len(header.cells) or text.startswith("# "))
-            if text and not _RULE.fullmatch(text) and not is_comment and cells != header.cells:
-                if held:
-                    yield *held, False
-                held = number, cells
-            number += len(own)
-    except csv.Error:
-        raise SeqvizError(
-            f"line {number}: a quote here is not closed where its cell ends. Close it, or remove it."
-        ) from None
+    lines = list(islice(lines_of(file, progress), header.line, None))
+    held, at = None, 0
+    for cells in split_cells(lines, header.delimiter, len(header.cells)):
+        number, own = header.line + 1 + at, lines[at : at + 1 + sum(cell.count("\n") for cell in cells)]
+        at += len(own)
+        # A stray quote would swallow the rows after it.
+        if len(own) > 1 and not is_well_quoted("".join(own), header.delimiter):
+            raise SeqvizError(f"line {number}: a quote here is not closed where its cell ends. Close it, or remove it.")
+        text = "".join(cells).strip()
+        is_comment = text.startswith("#") and (len(cells) < len(header.cells) or text.startswith("# "))
+        if text and not _RULE.fullmatch(text) and not is_comment and cells != header.cells:
+            if held:
+                yield *held, False
+            held = number, cells
     if held:
         yield *held, True
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    return next(_reader([line], delimiter, strict=False), [])
-
-
-def _reader(lines: Iterable[str], delimiter: str, *, strict: bool) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    tidy = (f"{line.strip()}\n" for line in lines) if delimiter == " " else lines
-    return csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    # Half of a cell that runs over several lines is still split at its delimiters.
+    line = line.replace('"', "") if line.count('"') % 2 else line
+    return next(iter(split_cells([f"{line}\n"], delimiter, 1)), [])
 
 
 def read_bare_list(file: File, progress: Progress) -> Table:
     """Lengths one to a line, or in lines of a list, under an optional title."""
-    rows = Rows(file.name, "line")
+    rows = Gatherer(file.name, "line")
     lines = ((n, text) for n, line in enumerate(lines_of(file, progress), 1) if (text := line.strip()).strip(",;"))
     lines = ((n, text) for n, text in lines if not text.startswith("#"))
     first = list(islice(lines, 2))

@@ -13,7 +13,7 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
 from seqviz.planning.settings import Progress, quiet
 from seqviz.planning.tables.columnar import arrow_input, clean_table, read_columns
-from seqviz.planning.tables.rows import Rows
+from seqviz.planning.tables.gathering import Gatherer
 from seqviz.planning.tables.table import WINDOWS, Table, needed_columns
 from seqviz.planning.tables.text import is_plain_utf8, lines_of, stream_of, whole_text
 
@@ -45,7 +45,7 @@ def read_json_table(file: File, tokenizer: Tokenizer | None, progress: Progress)
 
 
 def read_records(name: str, records: Sequence[Any], tokenizer: Tokenizer | None) -> Table:
-    rows = Rows(name, "row", tokenizer)
+    rows = Gatherer(name, "row", tokenizer)
     for number, record in enumerate(records, 1):
         rows.add_record(number, record)
     return rows.table()
@@ -106,7 +106,7 @@ def _quickly(file: File, first: Mapping[str, Any]) -> Table | None:
 
 
 def _line_by_line(file: File, tokenizer: Tokenizer | None, progress: Progress) -> Table:
-    rows = Rows(file.name, "line", tokenizer)
+    rows = Gatherer(file.name, "line", tokenizer)
     for number, line in enumerate(lines_of(file, progress), 1):
         if _COMMENT.match(line):
             continue

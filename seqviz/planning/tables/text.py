@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from seqviz import limits
-from seqviz.config.decoding import decode, encoding_of
-from seqviz.errors import SeqvizError
+from seqviz.config.decoding import decode
 from seqviz.inputs.files import File
 from seqviz.planning.settings import Progress
 
@@ -16,15 +15,6 @@ _LINE = re.compile(r".*\n|.+")
 _BLOCK_BYTES = 2**22
 _TAIL_BYTES = 4_096
 _LINES_BETWEEN_REPORTS = 16_384
-
-
-def head_of(file: File) -> str | None:
-    """None if the file is not text."""
-    try:
-        # The head may end in the middle of a character.
-        return decode(file.head.decode(encoding_of(file.head), errors="ignore").encode())
-    except SeqvizError:
-        return None
 
 
 def stream_of(file: File) -> BinaryIO:
@@ -46,8 +36,8 @@ def line_count(file: File) -> int:
 
 
 def is_plain_utf8(file: File) -> bool:
-    """Whether pyarrow can read it as it is."""
-    return encoding_of(file.head) == "utf-8"
+    """Whether pyarrow can read it as it is. The wide encodings all have zero bytes."""
+    return b"\0" not in file.head
 
 
 def whole_text(file: File) -> str:

@@ -1,0 +1,1 @@
+"""The drawing kit: colours, rasters, bands and the picture that the viewer moves."""

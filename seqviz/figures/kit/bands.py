@@ -1,0 +1,190 @@
+"""Labelled bands along the token axis: the tracks of the Layout page and the edges of a mask."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqviz.figures.kit import style
+from seqviz.figures.kit.picture import Json, edges_for
+from seqviz.layout import Layout, Loss, Modality, Mode, Tokens
+from seqviz.layout.parts import UNFRAMED
+from seqviz.layout.table import NO_SAMPLE
+from seqviz.masks.mask import Span
+from seqviz.runs import Ints, changes, locate, spread
+
+_EXACT_PIECES = 300
+_PIXELS_A_CHARACTER = 6.2
+_THINNEST = 2
+
+
+@dataclass(frozen=True, eq=False)
+class BandPieces:
+    """A view cut at every segment, or, where those are too many to tell apart, every few pixels."""
+
+    layout: Layout
+    edges: Ints
+    first: Tokens
+    tokens_a_pixel: float
+
+    @classmethod
+    def of(cls, layout: Layout, span: Span, pixels: int, frames: bool = False) -> "BandPieces":
+        table = layout.segments
+        first, last = locate(table.start, [span[0], span[1] - 1])
+        if last - first >= _EXACT_PIECES:
+            edges = edges_for(span, pixels // 3)
+        else:
+            edges = np.concatenate([[span[0]], table.start[first + 1 : last + 1], [span[1]]])
+            edges = np.union1d(edges, _frame_starts(layout, edges, pixels)) if frames else edges
+        return cls(layout, edges, layout.tokens(edges[:-1]), (span[1] - span[0]) / pixels)
+
+    def column(self, name: str) -> NDArray[Any]:
+        return getattr(self.layout.segments, name)[self.first.segment]
+
+
+def _frame_starts(layout: Layout, edges: Ints, pixels: int) -> Ints:
+    """Of the frames that are at least a few pixels wide."""
+    table, first, last = layout.segments, layout.tokens(edges[:-1]), layout.tokens(edges[1:] - 1)
+    area = (table.height * table.width)[first.segment]
+    piece, place = spread(np.where(area * pixels >= 5 * (edges[-1] - edges[0]), last.frame - first.frame, 0))
+    origin = (table.start - table.first)[first.segment]
+    return origin[piece] + (first.frame[piece] + place + 1) * area[piece]
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Pieces with equal `keys` join into one band. `look` gives a band's colour and its labels, longest first."""
+
+    name: str
+    keys: Sequence[NDArray[Any]]
+    look: Callable[[int], tuple[str | None, Sequence[str]]]
+
+
+def sample_track(pieces: BandPieces) -> Track:
+    sample = pieces.column("sample")
+
+    def look(n: int) -> tuple[str, list[str]]:
+        if sample[n] == NO_SAMPLE:
+            return style.MODALITY_COLOURS[Modality.PADDING], []
+        return style.SAMPLE_COLOURS[sample[n] % 2], [f"sample {sample[n]}", str(sample[n])]
+
+    return Track("sample", [sample], look)
+
+
+def split_track(pieces: BandPieces) -> Track:
+    split, splits = pieces.column("split"), pieces.layout.splits
+
+    def look(n: int) -> tuple[str, list[str]]:
+        mode, name = Mode(splits.mode[split[n]]), splits.name[split[n]] or f"split {split[n]}"
+        return style.MODE_COLOURS[mode], [f"{name} · {mode.label}", mode.label]
+
+    return Track("split", [split], look)
+
+
+def modality_track(pieces: BandPieces) -> Track:
+    kind = pieces.column("kind")
+
+    def look(n: int) -> tuple[str, list[str]]:
+        own = pieces.layout.kinds[kind[n]]
+        return style.MODALITY_COLOURS[own.modality], [own.label, own.modality.label]
+
+    return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)
+
+
+def frame_track(pieces: BandPieces) -> Track:
+    kind, first = pieces.column("kind"), pieces.first.frame
+    last = pieces.layout.tokens(pieces.edges[1:] - 1).frame
+
+    def look(n: int) -> tuple[str | None, list[str]]:
+        own = pieces.layout.kinds[kind[n]]
+        if own.modality in UNFRAMED:
+            return None, []
+        numbers = f"{first[n]}–{last[n]}" if last[n] > first[n] else str(first[n])
+        unit = (own.unit or "frame") + "s" * int(last[n] > first[n])
+        colour = style.translucent(style.MODALITY_COLOURS[own.modality], 0.4 if first[n] % 2 else 0.65)
+        return colour, [f"{unit} {numbers}", numbers]
+
+    return Track("frame", [pieces.edges[:-1]], look)
+
+
+def noise_track(pieces: BandPieces) -> Track:
+    noisy = ~np.isnan(pieces.column("timestep")) | (pieces.column("loss") == Loss.MSE)
+    state = np.where(pieces.column("modality") == Modality.PADDING, 2, noisy)
+    looks = [(style.CLEAN, ["clean"]), (style.NOISY, ["noisy"]), (None, [])]
+    return Track("clean or noisy", [pieces.column("sample"), state], lambda n: looks[state[n]])
+
+
+def loss_track(pieces: BandPieces) -> Track:
+    loss = pieces.column("loss")
+    labels = {Loss.NONE: ["no loss"], Loss.CROSS_ENTROPY: ["cross-entropy", "CE"], Loss.MSE: ["MSE"]}
+    return Track(
+        "loss",
+        [pieces.column("sample"), loss],
+        lambda n: (style.LOSS_COLOURS.get(Loss(loss[n]), style.FAINT), labels[Loss(loss[n])]),
+    )
+
+
+def timestep_track(pieces: BandPieces) -> Track:
+    timestep, table = pieces.column("timestep"), pieces.layout.segments
+    largest = max(1.0, float(np.nanmax(np.abs(table.timestep), initial=0)))
+
+    def look(n: int) -> tuple[str | None, list[str]]:
+        if math.isnan(value := timestep[n]):
+            return None, []
+        colour = style.translucent(style.ACCENT, round(0.15 + 0.6 * abs(value) / largest, 2))
+        return colour, [f"t = {value:g}", f"{value:.3g}", f"{value:.2f}".removeprefix("0")]
+
+    return Track("timestep", [pieces.column("sample"), np.nan_to_num(timestep, nan=np.inf)], look)
+
+
+def band_trace(
+    pieces: BandPieces, track: Track, level: float, *, upright: bool = False, thickness: float = 0.86
+) -> Json:
+    """Bars at `level` on the other axis. The thinnest are widened and drawn last, so that none is lost."""
+    first = changes(*track.keys)
+    start, length = pieces.edges[first], np.diff(pieces.edges[np.append(first, -1)])
+    pixels = length / pieces.tokens_a_pixel
+    bars = []
+    for n in np.argsort(pixels < _THINNEST, kind="stable"):
+        colour, labels = track.look(first[n])
+        if colour:
+            label = next((text for text in labels if _fits(text, pixels[n])), "")
+            size = max(int(length[n]), round(_THINNEST * pieces.tokens_a_pixel))
+            base = min(start[n], pieces.edges[-1] - size) - 0.5
+            bars.append((float(base), size, colour, style.plain(label), style.ink(colour), int(pixels[n] > 6)))
+    bases, sizes, colours, labels, inks, outlines = map(list, zip(*bars, strict=True)) if bars else [[]] * 6
+    along, across = ("y", "x") if upright else ("x", "y")
+    trace = {
+        "type": "bar",
+        "orientation": "v" if upright else "h",
+        "base": bases,
+        along: sizes,
+        across: [level] * len(sizes),
+        "width": thickness,
+        "marker": {"color": colours, "line": {"color": style.SEAM, "width": outlines if any(outlines) else 0}},
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+    if not any(labels):
+        return trace
+    return trace | {
+        "text": labels,
+        "textposition": "inside",
+        "insidetextanchor": "middle",
+        "constraintext": "none",
+        "textangle": -90 if upright else 0,
+        "textfont": {"size": 11, "color": [each or style.SLATE for each in inks] if any(inks) else None},
+    }
+
+
+def _fits(label: str, pixels: float) -> bool:
+    return len(label) * _PIXELS_A_CHARACTER + (0 if len(label) == 1 else 4) <= pixels
+
+
+def boundaries(pieces: BandPieces, column: str) -> list[float]:
+    """Where the column changes; nothing if the lines would crowd."""
+    edges = pieces.edges[changes(pieces.column(column))[1:]]
+    return (edges - 0.5).tolist() if len(edges) <= 64 else []

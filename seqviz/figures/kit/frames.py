@@ -1,0 +1,102 @@
+"""Values painted onto an item's frames, laid out like a contact sheet."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import plotly.graph_objects as go
+
+from seqviz.figures.kit import raster, style
+from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
+from seqviz.layout import Layout
+from seqviz.layout.items import Item
+from seqviz.masks import Mask
+from seqviz.runs import Ints
+
+_MOST_FRAMES = 96
+_MOST_PATCHES = 1_000_000
+UNSEEN = (128, 134, 148, 45)
+
+
+def frames_figure(
+    item: Item,
+    paint: Callable[[Ints], raster.Codes],
+    palette: Sequence[raster.Colour],
+    legend: Sequence[tuple[str, str]],
+    points: Sequence[tuple[str, int]] = (),
+    *,
+    width: int = 420,
+    height: int = 420,
+) -> go.Figure:
+    """`paint` gives palette codes for token indexes. `points` are tokens to ring, by name.
+
+    A very long clip shows the frames around the first point, and a very large frame every n-th patch.
+    """
+    places = {name: place for name, token in points if (place := item.place_of(token)) is not None}
+    area = item.height * item.width
+    count = min(item.frames, _MOST_FRAMES)
+    first = min(max(0, next(iter(places.values()), 0) // area - count // 2), item.frames - count)
+    step = math.ceil(math.sqrt(count * area / _MOST_PATCHES))
+    frames, rows, columns = np.ix_(
+        np.arange(first, first + count), np.arange(0, item.height, step), np.arange(0, item.width, step)
+    )
+    codes = paint(item.index_of(frames * area + rows * item.width + columns))
+
+    tall, wide = codes.shape[1:]
+    cell_height, cell_width = tall + max(1, round(tall * 0.55)), wide + max(1, wide // 10)
+    across = min(count, max(1, round(math.sqrt(count * cell_height * width / (cell_width * height)))))
+    down = -(-count // across)
+    sheet = np.full((down * cell_height, across * cell_width), len(palette), dtype=np.uint8)
+    corners = [(n // across * cell_height + cell_height - tall, n % across * cell_width) for n in range(count)]
+    for (top, left), frame in zip(corners, codes, strict=True):
+        sheet[top : top + tall, left : left + wide] = frame
+
+    data = [raster.image_trace(sheet, [*palette, (0, 0, 0, 0)], (0, sheet.shape[0]), (0, sheet.shape[1]))]
+    if item.frames > 1:
+        data.append(_frame_numbers(corners, first, "frame " if across <= 5 else ""))
+    for (name, place), symbol in zip(places.items(), ("circle-open", "x-thin-open"), strict=False):
+        frame, (row, column) = place // area - first, divmod(place % area, item.width)
+        if 0 <= frame < count:
+            at = {"x": [corners[frame][1] + column // step], "y": [corners[frame][0] + row // step]}
+            marker = {"symbol": symbol, "size": 12, "color": style.ACCENT, "line": {"width": 2.5}}
+            data.append(
+                {"type": "scatter", "mode": "markers", "name": name, "marker": marker, "hoverinfo": "name"} | at
+            )
+    drawn = int(min(height, width * sheet.shape[0] / sheet.shape[1]))
+    hidden = {"visible": False, "constrain": "domain"}
+    layout = style.base_layout(drawn + 52) | {
+        "margin": {"l": 0, "r": 0, "t": 4, "b": 48, "autoexpand": False},
+        "xaxis": hidden | {"range": [-0.5, sheet.shape[1] - 0.5], "constraintoward": "left"},
+        "yaxis": hidden | {"range": [sheet.shape[0] - 0.5, -0.5], "scaleanchor": "x", "constraintoward": "top"},
+        "legend": fixed_legend(0),
+        "showlegend": True,
+    }
+    return Picture(data + legend_entries(legend), layout).figure()
+
+
+def _frame_numbers(corners: list[tuple[int, int]], first: int, prefix: str) -> Json:
+    return {
+        "type": "scatter",
+        "mode": "text",
+        "x": [left - 0.5 for _, left in corners],
+        "y": [top - 0.5 for top, _ in corners],
+        "text": [f"{prefix}{first + n}" for n in range(len(corners))],
+        "textposition": "top right",
+        "textfont": {"size": 10},
+        "hoverinfo": "skip",
+        "showlegend": False,
+        "cliponaxis": False,
+    }
+
+
+def seen_figure(layout: Layout, mask: Mask, item: Item, query: int, key: int | None) -> go.Figure:
+    """What one query sees of an item; in red if the item belongs to another sample."""
+    own = layout.segments.sample[layout.tokens(query).segment[0]] == item.sample
+    colour = style.MODALITY_COLOURS[item.kind.modality] if own else style.FAULT
+
+    def paint(indexes: Ints) -> raster.Codes:
+        return mask.sees(query, indexes).view(np.uint8)
+
+    legend = [("seen" if own else "seen across samples", colour), ("not seen", style.FAINT)]
+    points = [("query", query), *([("key", key)] if key is not None else [])]
+    return frames_figure(item, paint, [UNSEEN, (*style.rgb(colour), 255)], legend, points, height=330)

@@ -1,0 +1,62 @@
+"""Pictures as palette PNGs, which are a hundredth the size of the same Heatmap."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from seqviz.figures.kit.style import rgb
+from seqviz.masks.mask import Span
+from seqviz.runs import Ints
+
+Codes = NDArray[np.uint8]
+Colour = tuple[int, int, int, int]
+
+LEVELS = 16
+# Nothing is clear, any pair at all is plain to see, and a full pixel stands apart from a nearly full one.
+_ALPHAS = (0, *np.linspace(80, 200, LEVELS - 2).astype(int).tolist(), 255)
+
+
+def shades(colours: Sequence[str]) -> list[Colour]:
+    """A palette in which `colour · LEVELS + level` is that colour at that density."""
+    return [(*rgb(colour), alpha) for colour in colours for alpha in _ALPHAS]
+
+
+def levels(counts: Ints, q_edges: Ints, k_edges: Ints) -> Codes:
+    """0 for no pair, LEVELS − 1 for every pair, and between them by the root of the share."""
+    areas = np.outer(np.diff(q_edges), np.diff(k_edges))
+    result = (counts == areas).view(np.uint8) * np.uint8(LEVELS - 1)
+    some = np.flatnonzero((counts > 0) & (result == 0))
+    share = counts.reshape(-1)[some] / areas.reshape(-1)[some]
+    result.reshape(-1)[some] = np.minimum(1 + np.sqrt(share) * (LEVELS - 2), LEVELS - 2)
+    return result
+
+
+def png(codes: Codes, palette: Sequence[Colour]) -> bytes:
+    image = Image.fromarray(np.ascontiguousarray(codes))
+    image.putpalette([channel for colour in palette for channel in colour[:3]])
+    stream = io.BytesIO()
+    image.save(stream, "PNG", transparency=bytes(colour[3] for colour in palette), compress_level=3)
+    return stream.getvalue()
+
+
+def data_uri(codes: Codes, palette: Sequence[Colour]) -> str:
+    return "data:image/png;base64," + base64.b64encode(png(codes, palette)).decode()
+
+
+def image_trace(codes: Codes, palette: Sequence[Colour], rows: Span, columns: Span) -> dict[str, Any]:
+    """Stretched over these spans, on axes where token i is centred at i."""
+    dy, dx = (rows[1] - rows[0]) / codes.shape[0], (columns[1] - columns[0]) / codes.shape[1]
+    return {
+        "type": "image",
+        "source": data_uri(codes, palette),
+        "x0": columns[0] - 0.5 + dx / 2,
+        "dx": dx,
+        "y0": rows[0] - 0.5 + dy / 2,
+        "dy": dy,
+        "hoverinfo": "skip",
+    }

@@ -1,0 +1,88 @@
+"""Time as the model reads it: against seconds, and as rotary angles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from numpy.typing import NDArray
+
+from seqviz.figures.kit import style
+from seqviz.layout import Layout, Modality
+from seqviz.layout.rotary import AXES, Rotary
+from seqviz.layout.timeline import Timeline
+from seqviz.masks.mask import Span
+from seqviz.runs import Ints
+
+_SYMBOLS = {Modality.VISION: "square", Modality.ACTION: "circle", Modality.SOUND: "diamond"}
+_ROW_COLOURS = (style.VIOLET, style.SAMPLE_COLOURS[0], style.SILVER)
+# Cyclic, since an angle of 2π is an angle of 0.
+_TURN = [[0, "#f2f0fa"], [0.25, "#8b79dc"], [0.5, "#241a52"], [0.75, "#10b0b8"], [1, "#f2f0fa"]]
+_MOST_COLUMNS = 240
+
+
+def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
+    """Streams that keep step lie on one line."""
+    figure = go.Figure()
+    for line in lines:
+        size = 11 if line.modality is Modality.VISION else 6
+        figure.add_scatter(
+            x=line.seconds,
+            y=line.times,
+            mode="lines+markers" if len(line.times) <= 100 else "lines",
+            name=f"{style.plain(line.label)}, {line.fps:g} fps{' (assumed)' if line.assumed else ''}",
+            line={"color": style.MODALITY_COLOURS[line.modality], "width": 2.5},
+            marker={"symbol": _SYMBOLS[line.modality], "size": size},
+            hovertemplate="%{x:.3f} s is at +%{y:.6~g}<extra></extra>",
+        )
+    title = f"mRoPE time after {lines[0].origin:,.9g}"
+    return style.styled(figure, height=480, xaxis_title="seconds", yaxis_title=title, showlegend=True)
+
+
+def rotary_tokens(span: Span) -> Ints:
+    """Neighbouring tokens, since skipping any would alias the fast frequencies."""
+    return np.arange(span[0], min(span[1], span[0] + _MOST_COLUMNS))
+
+
+def rotary_figure(layout: Layout, rotary: Rotary, tokens: Ints) -> go.Figure:
+    """Each frequency's angle for these tokens, beside the position row that it reads."""
+    angles = rotary.angles(layout.positions(layout.tokens(tokens)))
+    rows: NDArray[Any] = rotary.rows() if layout.position_rows == 3 else np.zeros(angles.shape[1], dtype=np.int64)
+    figure = go.Figure(
+        go.Heatmap(
+            x=tokens,
+            z=np.mod(angles.T, 2 * np.pi).astype(np.float32),
+            zmin=0,
+            zmax=2 * np.pi,
+            colorscale=_TURN,
+            colorbar={
+                "title": "angle",
+                "tickvals": [0, np.pi, 2 * np.pi],
+                "ticktext": ["0", "π", "2π"],
+                "thickness": 12,
+            },
+            hovertemplate="token %{x:,}, frequency %{y}<br>%{z:.3f} rad<extra></extra>",
+        )
+    )
+    for row in np.unique(rows).tolist():
+        own = np.flatnonzero(rows == row)
+        figure.add_bar(
+            y=own,
+            x=np.ones(len(own)),
+            orientation="h",
+            width=1,
+            xaxis="x2",
+            name=f"reads {AXES[row] if layout.position_rows == 3 else 'the position'} ({len(own)})",
+            marker={"color": _ROW_COLOURS[row], "line_width": 0},
+            customdata=2 * np.pi / rotary.frequencies()[own],
+            hovertemplate="frequency %{y}: one turn in %{customdata:,.4~r} positions",
+        )
+    return style.styled(
+        figure,
+        height=520,
+        barmode="overlay",
+        showlegend=True,
+        xaxis={"domain": [0.03, 1], "title": "token index", "tickformat": ",d"},
+        xaxis2={"domain": [0, 0.022], "visible": False, "fixedrange": True},
+        yaxis={"autorange": "reversed", "anchor": "x2", "title": "frequency (0 turns fastest)"},
+    )

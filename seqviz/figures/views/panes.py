@@ -1,0 +1,83 @@
+"""What fills a square of queries by keys: a mask, or the difference of two."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqviz.compare.masks import MaskDifference
+from seqviz.figures.kit import raster, style
+from seqviz.figures.kit.picture import edges_for
+from seqviz.layout import Layout, Modality
+from seqviz.masks import Mask
+from seqviz.masks.leaks import leaks
+from seqviz.runs import Ints, ints, locate
+
+_MASK_PALETTE = raster.shades([*(style.MODALITY_COLOURS[modality] for modality in Modality), style.FAULT])
+_DIFFERENCE_PALETTE = raster.shades([style.BOTH, style.ONLY_A, style.ONLY_B])
+_LEAK = len(Modality) * raster.LEVELS
+_OVERVIEW_PIXELS = 192
+
+
+@dataclass(frozen=True, eq=False)
+class Pane:
+    layout: Layout
+    paint: Callable[[Ints, Ints], raster.Codes]  # from the pixels' edges, for queries and for keys
+    palette: Sequence[raster.Colour]
+    legend: Sequence[tuple[str, str]]
+    costly: bool = False  # too slow to paint whole, and so without an overview
+
+    @cached_property
+    def overview(self) -> str:
+        """The whole pane, coarsely, as a data URI."""
+        if self.costly:
+            return ""
+        edges = edges_for((0, self.layout.length), _OVERVIEW_PIXELS)
+        return raster.data_uri(self.paint(edges, edges), self.palette)
+
+
+def mask_pane(layout: Layout, mask: Mask) -> Pane:
+    """Allowed pairs take the colour of their key's modality, or red where they join two samples."""
+    leaked = leaks(mask, layout)
+    leaking = leaked.count() > 0
+    modalities = _column_modalities(layout)
+
+    def paint(q_edges: Ints, k_edges: Ints) -> raster.Codes:
+        codes = raster.levels(mask.counts(q_edges, k_edges), q_edges, k_edges)
+        codes += (codes > 0) * (modalities(k_edges) * raster.LEVELS).astype(np.uint8)
+        if leaking:
+            leak = raster.levels(leaked.counts(q_edges, k_edges), q_edges, k_edges)
+            # A leak is often a sliver, and must not be faint.
+            return np.where(leak > 0, _LEAK + np.maximum(leak, raster.LEVELS - 4), codes)
+        return codes
+
+    legend = [(modality.label, style.MODALITY_COLOURS[modality]) for modality in layout.modality_counts]
+    return Pane(layout, paint, _MASK_PALETTE, legend + [("leak across samples", style.FAULT)] * leaking)
+
+
+def _column_modalities(layout: Layout) -> Callable[[Ints], Ints]:
+    """The modality with most tokens in each pixel. Taking the first token's would make stray stripes."""
+    table, present = layout.segments, ints(list(layout.modality_counts))
+    own = table.modality == present[:, None]
+    before = np.cumsum(own * table.length, axis=1) - own * table.length
+
+    def modalities(edges: Ints) -> Ints:
+        segment = locate(table.start, edges)
+        counts = np.diff(before[:, segment] + own[:, segment] * (edges - table.start[segment]), axis=1)
+        return present[counts.argmax(axis=0)]
+
+    return modalities
+
+
+def difference_pane(difference: MaskDifference) -> Pane:
+    """A pixel shows a difference if it holds any, and the larger one if it holds both."""
+
+    def paint(q_edges: Ints, k_edges: Ints) -> raster.Codes:
+        only_a, only_b, both = difference.counts(q_edges, k_edges)
+        larger = np.maximum(only_a, only_b)
+        colour = (larger > 0).view(np.uint8) + (only_b > only_a).view(np.uint8)
+        return colour * np.uint8(raster.LEVELS) + raster.levels(np.where(larger > 0, larger, both), q_edges, k_edges)
+
+    legend = [("only A", style.ONLY_A), ("only B", style.ONLY_B), ("both", style.BOTH)]
+    return Pane(difference.matching.union.layout, paint, _DIFFERENCE_PALETTE, legend)

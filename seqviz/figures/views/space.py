@@ -1,0 +1,109 @@
+"""Positions in space: over one frame's grid, and in three dimensions."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from seqviz.figures.kit import style
+from seqviz.figures.kit.picture import axis_id, axis_key
+from seqviz.figures.views.positions import Positions
+from seqviz.figures.views.tracks import heading
+from seqviz.layout import Layout, Modality
+from seqviz.layout.items import Item
+from seqviz.masks.mask import Span
+from seqviz.runs import ints, locate
+
+_MOST_POINTS = 6_000
+_MOST_CELLS = 128
+
+
+def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
+    """One heatmap for each position row over a frame's patches. Colours hold still from frame to frame."""
+    step = -(-max(item.height, item.width) // _MOST_CELLS)
+    rows, columns = np.arange(0, item.height, step), np.arange(0, item.width, step)
+    indexes = item.index_of((frame * item.height + rows[:, None]) * item.width + columns)
+    values = layout.positions(layout.tokens(indexes.reshape(-1))).astype(np.float64)
+    ends = np.concatenate([values, layout.positions(layout.tokens(item.index_of(ints([0, item.size - 1]))))], axis=1)
+    figure, names = go.Figure(), Positions(layout).names
+    for row, name in enumerate(names):
+        x, y, left = axis_id("x", row + 1), axis_id("y", row + 1), row / 3
+        low, high = float(ends[row].min()), float(ends[row].max())
+        constant = np.ptp(values[row]) == 0
+        figure.add_heatmap(
+            x=columns,
+            y=rows,
+            z=values[row].reshape(indexes.shape),
+            zmin=low - (low == high),
+            zmax=high + (low == high),
+            colorscale=style.SEQUENTIAL,
+            colorbar={
+                "x": left + 0.255,
+                "thickness": 10,
+                "tickformat": ",.7~g",
+                "tickfont_size": 11,
+                "outlinewidth": 0,
+            },
+            texttemplate="%{z:,.7~g}" if indexes.size <= 64 and (len(columns) <= 4 or high < 100) else None,
+            xgap=int(indexes.size <= 256),
+            ygap=int(indexes.size <= 256),
+            hovertemplate=f"row %{{y}}, column %{{x}}<br>{name} %{{z:,.9~g}}<extra></extra>",
+            xaxis=x,
+            yaxis=y,
+        )
+        title = (
+            f"{name} = {values[row][0]:,.9g}"
+            if constant
+            else f"{name}: {values[row].min():,.9g} to {values[row].max():,.9g}"
+        )
+        figure.add_annotation(heading(title, left + 0.02, 1))
+        whole = {"showgrid": False, "tickfont_size": 11, "fixedrange": True}
+        figure.update_layout(
+            {
+                axis_key(x): whole
+                | {"domain": [left + 0.02, left + 0.255], "anchor": y, "title": "column", "dtick": -(-item.width // 8)},
+                axis_key(y): whole
+                | {"autorange": "reversed", "anchor": x, "title": "" if row else "row", "dtick": -(-item.height // 6)},
+            }
+        )
+    return style.styled(figure, height=250, margin={"l": 30, "r": 0, "t": 26, "b": 40})
+
+
+def space_figure(source: Positions, span: Span) -> go.Figure:
+    """A span's tokens as points in time, height and width. Large grids are thinned evenly."""
+    layout, table = source.layout, source.layout.segments
+    first, last = locate(table.start, [span[0], span[1] - 1])
+    chosen = []
+    segments = np.arange(first, last + 1)[:500]
+    for n in segments.tolist():
+        shape = (-(-table.length[n] // (table.height[n] * table.width[n])), table.height[n], table.width[n])
+        share = max(60, _MOST_POINTS * table.length[n] // (span[1] - span[0]))
+        side = 1
+        while np.prod(np.minimum(shape, side)) < min(share, table.length[n]):
+            side += 1
+        axes = [np.unique(np.linspace(0, size - 1, min(size, side)).astype(np.int64)) for size in shape]
+        places = np.ravel_multi_index(np.ix_(*axes), shape).reshape(-1)
+        chosen.append(table.start[n] + places[places < table.length[n]])
+    tokens = layout.tokens(np.concatenate(chosen))
+    time, height, width = source.at(tokens)
+    figure = go.Figure()
+    for code in np.unique(table.modality[tokens.segment]).tolist():
+        own = table.modality[tokens.segment] == code
+        figure.add_scatter3d(
+            x=time[own],
+            y=width[own],
+            z=height[own],
+            mode="markers",
+            name=Modality(code).label,
+            marker={"size": 2 if own.sum() > 500 else 4, "color": style.MODALITY_COLOURS[Modality(code)]},
+            customdata=tokens.index[own],
+            hovertemplate="token %{customdata:,}<br>time %{x:.6~g}, height %{z}, width %{y}<extra></extra>",
+        )
+    wall = {"showbackground": False, "gridcolor": style.LINE, "zeroline": False}
+    scene = {
+        "xaxis": wall | {"title": source.label(0)},
+        "yaxis": wall | {"title": "width"},
+        "zaxis": wall | {"title": "height", "autorange": "reversed"},
+        "aspectratio": {"x": 2.2, "y": 1, "z": 0.8},
+        "camera": {"eye": {"x": -1.15, "y": -2.0, "z": 0.5}, "center": {"z": -0.2}},
+    }
+    margin = {"l": 0, "r": 0, "t": 30, "b": 0}
+    return style.styled(figure, height=560, scene=scene, showlegend=True, legend_itemsizing="constant", margin=margin)

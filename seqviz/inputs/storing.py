@@ -1,0 +1,64 @@
+"""Any batch as a file that opens again unchanged."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from seqviz.batch import Batch
+from seqviz.batch.facts import facts_of
+from seqviz.config.config import Config
+from seqviz.errors import at
+from seqviz.inputs.dumps import bounds
+from seqviz.inputs.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, dump_of
+from seqviz.inputs.dumps.opened import facts_in
+from seqviz.inputs.dumps.snapshot import snapshot_of
+from seqviz.inputs.dumps.writing import as_metadata, dump_bytes, parts_of
+from seqviz.inputs.opening import Given, as_batch, is_config, read_context
+from seqviz.saving import replacing, safetensors_bytes
+
+
+def save(batch: Any, path: str | os.PathLike[str], context: Given = None) -> None:
+    """Write a batch as a dump that the app and `seqviz check` open, with `context` inside it.
+
+    The suffix picks the format: `.pt`, `.npz` or `.json`; anything else is safetensors.
+    """
+    facts, suffix = read_context(context), Path(path).suffix.lower()
+    if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch):
+        content = _batch_bytes(as_batch(batch, facts), suffix)
+    else:
+        # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.
+        dump = dump_of(batch)
+        with at(dump.name):
+            content = dump_bytes(*parts_of(dump, facts_of(facts_in(dump), facts)), suffix)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def tensor_file(batch: Batch) -> bytes:
+    """All of `tensors()` as safetensors, with the rest of the batch in its metadata."""
+    tensors, metadata = batch.tensors(), batch.metadata()
+    # A system with a file format of its own gives no dump's version.
+    if VERSION_KEY in metadata:
+        metadata = as_metadata(_with_snapshot(batch, tensors, _plain(batch, metadata)))
+    return safetensors_bytes(tensors, metadata)
+
+
+def _batch_bytes(batch: Batch, suffix: str) -> bytes:
+    if VERSION_KEY not in (metadata := batch.metadata()):
+        return tensor_file(batch)
+    tensors, plain = parts_of(dump_of(_plain(batch, metadata) | batch.tensors(), batch.name), batch.facts)
+    return dump_bytes(tensors, _with_snapshot(batch, tensors, plain), suffix)
+
+
+def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:
+    context = batch.facts.model_dump(exclude_defaults=True)
+    return {key: json.loads(text) for key, text in metadata.items()} | {"context": context}
+
+
+def _with_snapshot(batch: Batch, tensors: Mapping[str, Any], plain: dict[str, Any]) -> dict[str, Any]:
+    """A batch over the limit of dumps could not be opened again, so only its tensors are written."""
+    if not batch.has_snapshot or batch.layout.length > bounds.TOKENS:
+        return plain
+    return plain | {SNAPSHOT_KEY: snapshot_of(batch, dump_of({**plain, **tensors}))}

@@ -1,0 +1,25 @@
+"""The batch collator of Boson AI's Higgs-Audio."""
+
+from seqviz.registry import Packer, Page, System
+
+SYSTEM = System(
+    name="audio",
+    packers={"audio": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack")},
+    samples={"audio-": "Audio"},
+    pages=(
+        Page(
+            title="Audio",
+            icon="graphic_eq",
+            hint="Read down: each waveform is cut into chunks, each chunk takes a placeholder in the text, and each "
+            "clip's codes form a stream.",
+            draw=f"{__name__}.page:audio_page",
+            applies=lambda batch: batch.system == "audio",
+            otherwise="This batch has no audio clips. Drop in a WAV, FLAC or MP3 file, or open a sample.",
+            sample="audio-speech-to-speech",
+            instead=f"{__name__}.page:sound_uploader",
+        ),
+    ),
+    conventions=(f"{__name__}.dump:HIGGS_AUDIO",),
+    rules=(f"{__name__}.rules",),
+    formats=(f"{__name__}.opening:FORMAT",),
+)

@@ -1,0 +1,79 @@
+"""A sound file alone, which opens as the audio-in clip of a small config."""
+
+import json
+import re
+from dataclasses import replace
+
+from seqviz.batch import Batch, PackContext
+from seqviz.errors import at
+from seqviz.inputs.configs import config_of, pack_config
+from seqviz.inputs.files import File
+from seqviz.inputs.formats import FileFormat
+from seqviz.layout.naming import counted
+
+_CONFIG = """\
+version: 1
+name: {name}
+description: {description}
+layout: audio
+options:
+  # These ids are stand-ins, as are those of the text. Put in your tokenizer's.
+  audio_in_token_id: 90
+  audio_out_token_id: 91
+  pad_token_id: 0
+  audio_stream_bos_id: 1024
+  audio_stream_eos_id: 1025
+  chunk_size_seconds: 30
+  vad_cut: true
+  split_vads: false
+  duplicate_audio_triplet: false
+  use_delay_pattern: true
+  return_audio_in_tokens: false
+samples:
+  # A question, the recording, and a spoken answer.
+  - input_ids: [1, 2, 80, 90, 81, 82, 91, 81]
+    label_ids: [-100, -100, -100, -100, -100, 82, 91, 81]
+    waveforms:
+      - file: {name}
+        resample: true
+        cuts: []  # voice-activity ranges, in samples at the encoder's rate: [[0, 8000], [12000, 16000]]
+    codes:
+      - {{codebooks: 8, frames: {frames}}}
+      - {{codebooks: 8, frames: 12}}
+"""
+_CODES_A_SECOND = 25
+_SIGNATURE = re.compile(rb"(RIFF|RIFX|RF64|BW64)....WAVE|fLaC|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
+
+
+def recognises(file: File) -> bool:
+    """By its name too, so that a damaged one is refused as what it is."""
+    named = file.name.lower().endswith((".wav", ".flac", ".mp3"))
+    return (b"\0" in file.head and (named or bool(_SIGNATURE.match(file.head)))) or (named and not file.head)
+
+
+def open_file(file: File, context: PackContext) -> Batch:
+    # Imported late, so that other files do not wait for libsndfile.
+    from seqviz.systems.audio.recording import parse_recording
+
+    content = file.read()
+    with at(file.name):
+        wav = parse_recording(content)
+    seconds = len(wav) / wav.sample_rate
+    text = _CONFIG.format(
+        name=_quoted(file.name),
+        description=_quoted(
+            f"{seconds:,.1f} s at {wav.sample_rate:,} Hz in {counted(wav.channels, 'channel')}, set in stand-in text. "
+            "The Audio page shows its chunks."
+        ),
+        frames=min(round(seconds * _CODES_A_SECOND), 2**31 - 1),
+    )
+    source = File.of_text(f"{file.name.rpartition('.')[0] or file.name}.yaml", text).source
+    attachments = {**context.attachments, file.name: content}
+    return pack_config(config_of(source.data, source), replace(context, attachments=attachments))
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+FORMAT = FileFormat(recognises, open_file, attachable=True)

@@ -1,0 +1,21 @@
+"""The settings of the published BAGEL model."""
+
+from typing import Any
+
+from seqviz.batch import Traits
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "bagel": {
+        "layout": "interleaved",
+        "options": {
+            "vit_patch_size": 14,
+            "max_num_patch_per_side": 70,
+            "vae_image_downsample": 16,
+            "max_latent_size": 64,
+        },
+        "special_tokens": {"bos_token_id": 151644, "eos_token_id": 151645},
+    },
+}
+
+TRAITS = Traits(splits=True, pre_shifted=True, image_shares_position=True)
+PATCH_ID = "2D patch id"

@@ -1,0 +1,65 @@
+"""NVIDIA Cosmos: its sequence packer, its attention and its files. `splits` is its mask, written by hand."""
+
+from seqviz.batch import Traits
+from seqviz.layout import Modality
+from seqviz.registry import Packer, Page, System
+from seqviz.systems.cosmos.presets import PRESETS, TRAITS
+
+SYSTEM = System(
+    name="cosmos",
+    packers={
+        "cosmos": Packer(
+            f"{__name__}.schema:Schema",
+            f"{__name__}.configured:pack",
+            TRAITS,
+            f"{__name__}.switches:cosmos_switches",
+            f"{__name__}.pages.form:cosmos_sample",
+        ),
+        "splits": Packer(
+            f"{__name__}.splits:Schema",
+            f"{__name__}.splits:pack",
+            Traits(splits=True),
+            f"{__name__}.switches:attention_switches",
+            f"{__name__}.pages.form:splits_sample",
+        ),
+    },
+    presets=PRESETS,
+    samples={
+        "tiny-": "Token by token",
+        "cosmos-": "Cosmos3 workloads",
+        "supertokens-": "Supertokens",
+        "attention-": "Sparse attention",
+        "large-": "Large packs",
+    },
+    pages=(
+        Page(
+            title="Supertokens",
+            icon="table_rows",
+            hint="Each row is one latent frame as the model reads it: action slots, then patches. A row sees the "
+            "text, itself and the rows above.",
+            draw=f"{__name__}.pages.supertokens:supertokens_panel",
+            applies=lambda batch: batch.system == "cosmos" and Modality.VISION in batch.layout.modality_counts,
+            otherwise="Supertokens are made of a Cosmos batch's video, and this one has none.",
+            sample="supertokens-training",
+            group="",
+        ),
+        Page(
+            title="Runtime",
+            icon="account_tree",
+            hint="Read from the top: splits flow into two streams, each is padded, and every rank takes an equal "
+            "slice. The streams have their own scales.",
+            draw=f"{__name__}.pages.runtime:runtime_panel",
+            applies=lambda batch: batch.traits.splits and not batch.traits.image_shares_position,
+            otherwise="This batch is not split into streams. It runs as one joint sequence.",
+            sample="attention-context-parallel",
+            group="Attention",
+        ),
+    ),
+    conventions=(f"{__name__}.dump:COSMOS", f"{__name__}.dump:SPLITS"),
+    importers=(f"{__name__}.importers.opening",),
+    home_panels=(f"{__name__}.pages.origins:origins_panel",),
+    cost_panels=(f"{__name__}.pages.clips:clips_panel",),
+    report_sections=(f"{__name__}.figures.sections:report_sections",),
+    summaries=(f"{__name__}.importers.explaining:summary_lines",),
+    shape_pricers=(f"{__name__}.pricing:of_shapes",),
+)

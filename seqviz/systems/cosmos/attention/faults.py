@@ -1,0 +1,151 @@
+"""Where Cosmos's attention does something that its user would not expect."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.layout import Finding, Modality
+from seqviz.layout.findings import span_tokens
+from seqviz.layout.naming import counted
+from seqviz.masks.leaks import leaks
+from seqviz.runs import locate, offsets
+from seqviz.systems.cosmos.attention.factored import Streams
+from seqviz.systems.cosmos.attention.neighbourhoods import dropped_axes_warning
+from seqviz.systems.cosmos.attention.runtime import Runtime, closing_tokens
+
+
+def runtime_findings(runtime: Runtime, num_heads: int | None) -> Iterator[Finding]:
+    yield from _ignored_settings(runtime)
+    yield from _not_runnable(runtime)
+    if num_heads and num_heads % runtime.cp_world_size:
+        sizes = ", ".join(str(size) for size in range(1, num_heads + 1) if num_heads % size == 0)
+        yield Finding(
+            "context-parallel-heads",
+            "error",
+            f"Ranks regroup by head before attending, and {runtime.cp_world_size} ranks do not divide {num_heads} "
+            "query heads.",
+            f"Set cp_world_size to one of {sizes}.",
+            topic="runtime",
+        )
+    if runtime.streams is None:
+        return
+    yield from _pairing(runtime, runtime.streams)
+    sparse = [layer for layer, windows in enumerate(runtime.windows) if windows]
+    if sparse:
+        yield from _shifted_grids(runtime, runtime.streams, sparse)
+    if sparse and not runtime.media.temporal_causal:
+        yield from _isolated_items(runtime)
+        yield from _dropped_axes(runtime)
+
+
+def _ignored_settings(runtime: Runtime) -> Iterator[Finding]:
+    if runtime.media.temporal_causal and any(runtime.schedule.layers):
+        message = "natten_parameter_list has no effect under video_temporal_causal: every layer is frame-causal."
+        yield Finding("natten-setting-ignored", "warning", message, "Remove one of the two.", topic="mask")
+    if ignored := runtime.schedule.ignored:
+        more = f" and {len(ignored) - 5} more" if len(ignored) > 5 else ""
+        yield Finding(
+            "natten-setting-ignored",
+            "warning",
+            f"These keys have no effect: {', '.join(ignored[:5])}{more}.",
+            "A set takes window_size, stride, dilation (or their _float forms) and is_causal. "
+            "With profiles, put each key inside 1d, 2d or 3d.",
+            topic="mask",
+        )
+
+
+def _not_runnable(runtime: Runtime) -> Iterator[Finding]:
+    layout = runtime.layout
+    if runtime.refusal:
+        narrowed = ", narrowed to frame-causal supertokens" if runtime.media.temporal_causal else ""
+        message = f"The applied mask is the declared one{narrowed}, since Cosmos would not run this batch."
+        yield Finding("attention-falls-back", "note", message, runtime.refusal, topic="mask")
+    if not runtime.media.temporal_causal:
+        return
+    sound = layout.segments.start[layout.segments.modality == Modality.SOUND]
+    for rule, starts, cause, fix in (
+        ("supertoken-sound", sound, "refuses sound", "Drop the sound"),
+        (
+            "supertoken-closing-token",
+            closing_tokens(layout),
+            "has no rule for the closing token",
+            "Drop the closing token",
+        ),
+    ):
+        if len(starts):
+            yield Finding(
+                rule,
+                "warning",
+                f"With supertokens, Cosmos's network {cause}. It is drawn as seeing its whole sample, unseen "
+                "by supertokens.",
+                f"{fix}, or turn video_temporal_causal off.",
+                tokens=(int(starts[0]),),
+                topic="mask",
+            )
+
+
+def _pairing(runtime: Runtime, streams: Streams) -> Iterator[Finding]:
+    if len(irregular := streams.irregular_samples()):
+        sample = int(irregular[0])
+        crossing = leaks(runtime.mask(0), runtime.layout).count()
+        yield Finding(
+            "ordinal-pairing",
+            "error",
+            f"{runtime.implementation} attention pairs the n-th full split by its number, and sample "
+            f"{sample} is not one "
+            "causal split followed by one full split. "
+            + (
+                f"{counted(crossing, 'pair')} cross samples."
+                if crossing
+                else "Tokens may see later text, or miss earlier splits."
+            ),
+            "Give each sample one causal split, then one full split; or use flex.",
+            tokens=span_tokens(*runtime.layout.sample_span(sample)),
+            topic="mask",
+        )
+
+
+def _shifted_grids(runtime: Runtime, streams: Streams, sparse: list[int]) -> Iterator[Finding]:
+    grid_edges = offsets(runtime.media.frames * runtime.media.frame_sizes)
+    full = streams.full
+    misfits = np.flatnonzero(~np.isin(full.offsets[1:], grid_edges))
+    if not len(misfits):
+        return
+    crossing = leaks(runtime.mask(sparse[0]), runtime.layout).count()
+    split = misfits[0]
+    # The split's tokens past the last grid that it holds whole.
+    start = full.start[split] + max(grid_edges[locate(grid_edges, full.offsets[split + 1])] - full.offsets[split], 0)
+    effect = (
+        f"Later grids slide across samples: {counted(crossing, 'pair')} leak on layer {sparse[0]}. " if crossing else ""
+    )
+    yield Finding(
+        "grids-do-not-tile",
+        "error",
+        "Sparse layers lay the vision grids end to end and leave no room for the action or sound tokens between them. "
+        f"{effect}The last {counted(full.size - int(grid_edges[-1]), 'generation token')} lie in no grid, and "
+        "see only text.",
+        "Grids must tile each full split exactly: keep actions and sound out of batches with sparse layers, "
+        "or pack the actions as supertokens.",
+        tokens=span_tokens(int(start), int(full.stop[split])),
+        topic="mask",
+    )
+
+
+def _isolated_items(runtime: Runtime) -> Iterator[Finding]:
+    table = runtime.layout.segments
+    if len(later := np.flatnonzero((table.modality == Modality.VISION) & (table.item > 0))):
+        yield Finding(
+            "items-isolated",
+            "warning",
+            f"On sparse layers each vision item is a grid of its own, so in sample {table.sample[later[0]]} the target "
+            "cannot see its source, even with a full window.",
+            "Keep some layers dense (null) to connect them.",
+            tokens=span_tokens(int(table.start[later[0]]), int(table.stop[later[0]])),
+            topic="mask",
+        )
+
+
+def _dropped_axes(runtime: Runtime) -> Iterator[Finding]:
+    if warning := dropped_axes_warning(runtime.media.shapes):
+        fix = "Use a larger frame, or write that profile for this shape."
+        yield Finding("axis-dropped", "warning", warning, fix, topic="mask")

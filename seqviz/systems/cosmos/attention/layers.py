@@ -1,0 +1,48 @@
+"""Cosmos's attention as a batch's layers."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from seqviz.batch import Basis, Batch, Layer
+from seqviz.config.model import Model
+from seqviz.errors import SeqvizError
+from seqviz.systems.cosmos.attention.faults import runtime_findings
+from seqviz.systems.cosmos.attention.runtime import Runtime, VisionItems, plan_runtime
+from seqviz.systems.cosmos.schema import Attention
+
+B = TypeVar("B", bound=Batch)
+
+
+def with_attention(batch: B, items: VisionItems, attention: Attention, model: Model, assumption: str = "") -> B:
+    """The `Runtime` becomes one of its parts. Only figures that the user states are held against it."""
+    parameters, stated = attention.natten_parameter_list, model.model_fields_set
+    count = model.num_layers
+    if isinstance(parameters, list | tuple) and parameters and not (count and "num_layers" in stated):
+        count = len(parameters)
+    try:
+        runtime = plan_runtime(batch.layout, items, num_layers=count or 1, **dict(attention))
+    except SeqvizError as error:
+        raise SeqvizError(f"attention.{problem}" for problem in error.problems) from None
+    alike: dict[int, Layer] = {}
+    for number, windows in enumerate(runtime.windows):
+        if id(windows) not in alike:
+            basis: Basis = "assumed" if assumption else "specified"
+            alike[id(windows)] = Layer(
+                partial(runtime.mask, number), basis, name=_name(runtime, number), assumption=assumption
+            )
+    facts = {"num_layers": count, "attn_implementation": attention.implementation}
+    return replace(
+        batch,
+        layers=tuple(alike[id(windows)] for windows in runtime.windows),
+        source_facts={**batch.source_facts, **{name: value for name, value in facts.items() if value}},
+        zeroed=runtime.zeroed,
+        findings=(*runtime_findings(runtime, model.num_heads if "num_heads" in stated else None), *batch.findings),
+        parts=(*batch.parts, runtime),
+    )
+
+
+def _name(runtime: Runtime, layer: int) -> str:
+    windows = runtime.windows[layer]
+    rule = str(next(iter(windows.values()))) if windows else "dense"
+    return f"{runtime.implementation}, {'frame-causal' if runtime.media.temporal_causal else rule}"

@@ -1,0 +1,138 @@
+"""Cosmos's dumps, and those that hold only splits."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from seqviz.batch import Batch, Traits
+from seqviz.config.model import Model
+from seqviz.errors import SeqvizError
+from seqviz.inputs.dumps.columns import IMAGE, Columns
+from seqviz.inputs.dumps.keys import Convention, Inputs, Roles
+from seqviz.inputs.dumps.layout import has_grids
+from seqviz.inputs.dumps.media import read_shapes
+from seqviz.inputs.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack
+from seqviz.layout import Finding, Kind, Layout, Mode
+from seqviz.layout.view import Media
+from seqviz.runs import Ints, locate, offsets
+from seqviz.systems.cosmos.attention.layers import with_attention
+from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, VisionItems
+from seqviz.systems.cosmos.packing import segments
+from seqviz.systems.cosmos.presets import TRAITS
+from seqviz.systems.cosmos.schema import Attention, SpecialTokens
+
+_KINDS = {"vision": IMAGE, "action": segments.ACTION, "sound": segments.SOUND}
+
+
+def _media(inputs: Inputs, length: int) -> tuple[Media, ...]:
+    media = []
+    for name, kind in _KINDS.items():
+        if f"{name}.sequence_indexes" in inputs:
+            role = f"{name}.token_shapes"
+            steps = role in inputs and name != "vision" and inputs[role].values.shape[1:] != (3,)
+            shapes = read_shapes(inputs, role, 1 if steps else 3)
+            if shapes is not None and steps:
+                shapes = np.pad(shapes, ((0, 0), (0, 2)), constant_values=1)
+            key = inputs[role].key if role in inputs else ""
+            media.append(Media(kind, indexes_of(inputs, f"{name}.sequence_indexes", length), shapes, key))
+    return tuple(media)
+
+
+def _named(inputs: Inputs, columns: Columns) -> tuple[tuple[Kind, Ints], ...]:
+    """The tokens that the Cosmos packer names, so that Compare matches them."""
+    parts, special = [], SpecialTokens()
+    if columns.ids is not None:
+        for kind, own in (
+            (segments.EOS, inputs.facts.eos_token_id or (special.eos_token_id,)),
+            (segments.OPENING, (special.start_of_generation,)),
+            (segments.CLOSING, (special.end_of_generation,)),
+        ):
+            parts.append((kind, np.flatnonzero(np.isin(columns.ids, own) & ~columns.scored)))
+        if (bos := inputs.facts.bos_token_id) is not None:
+            parts.append((segments.BOS, np.flatnonzero(columns.boundaries & (columns.ids == bos))))
+    slots = inputs.number("num_action_tokens_per_supertoken")
+    for medium in columns.media:
+        if medium.kind is segments.ACTION and slots and inputs.number("null_action_supertokens"):
+            parts.append((segments.NULL_SLOT, medium.indexes[medium.places[1] < slots]))
+    return tuple(parts)
+
+
+def _read(inputs: Inputs) -> Columns:
+    columns = read_pack(inputs, _media)
+    return replace(columns, named=_named(inputs, columns))
+
+
+def _with_runtime(batch: Batch) -> Batch:
+    """What the network would apply, where the pack is whole enough to tell."""
+    inputs, columns = batch.part(Inputs), batch.part(Columns)
+    assert inputs and columns
+    vision = [each for each in columns.media if each.kind is IMAGE]
+    if columns.kernel or columns.full_mask or not all(has_grids(columns, each) for each in vision):
+        return batch
+    if any(inputs[role].whole.sum() != columns.length for role in ("sample_lens", "split_lens") if role in inputs):
+        return batch
+    facts, slots = inputs.facts, max(0, inputs.number("num_action_tokens_per_supertoken") or 0)
+    shapes = vision[0].shapes.tolist() if vision and vision[0].shapes is not None else []
+    items = VisionItems(
+        shapes=[(frames, height, width) for frames, height, width in shapes],
+        temporal_causal=bool(shapes and (slots or facts.video_temporal_causal)),
+        action_slots=min(slots, columns.length),
+        null_actions=bool(inputs.number("null_action_supertokens")),
+    )
+    named: Any = facts.attn_implementation if facts.attn_implementation in IMPLEMENTATIONS else None
+    attention = Attention(
+        implementation=named, natten_parameter_list=facts.natten_parameter_list, cp_world_size=facts.cp_size or 1
+    )
+    # Stated windows say how many layers there are, whatever else does.
+    model = Model() if facts.natten_parameter_list else Model(num_layers=facts.num_layers)
+    try:
+        if items.temporal_causal:
+            _require_supertokens(batch.layout, items, vision[0])
+        return with_attention(batch, items, attention, model, "Cosmos's attention, as the context sets it")
+    except SeqvizError as error:
+        message = "Cosmos's attention would refuse or misread this pack, so the declared mask is drawn."
+        refusal = Finding("attention-refuses", "error", message, str(error), topic="mask")
+        return replace(batch, findings=(*batch.findings, refusal))
+
+
+def _require_supertokens(layout: Layout, media: VisionItems, vision: Media) -> None:
+    splits = layout.splits
+    split = locate(splits.start, vision.indexes[offsets(vision.sizes)[:-1]])
+    room = (splits.mode[split] == Mode.FULL) & (media.frames * media.frame_sizes <= splits.length[split])
+    if not room.all() or len(np.unique(split)) < len(split):
+        raise SeqvizError(
+            f"Supertokens need one clip in each full split, with {media.action_slots} action slots before each frame. "
+            "Give every sample actions, or none."
+        )
+
+
+_ROLES: Roles = {
+    **{
+        f"{name}.{part}": ()
+        for name in _KINDS
+        for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask")
+    },
+    **dict.fromkeys(("null_action_supertokens", "num_action_tokens_per_supertoken"), ()),
+}
+SPLITS = Convention(
+    name="splits",
+    title="plain splits",
+    rank=40,
+    recognises=is_pack,
+    roles=PACK_ROLES,
+    anchors=PACK_ANCHORS,
+    traits=Traits(splits=True, pre_shifted=True),
+    read=read_pack,
+)
+COSMOS = replace(
+    SPLITS,
+    name="cosmos",
+    title="Cosmos",
+    rank=30,
+    recognises=lambda clues: is_pack(clues) and bool(clues.filling({**_ROLES, "text_indexes": ()})),
+    roles={**PACK_ROLES, **_ROLES},
+    traits=TRAITS,
+    read=_read,
+    finish=_with_runtime,
+)

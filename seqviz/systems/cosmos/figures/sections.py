@@ -1,0 +1,17 @@
+"""What a report adds for a Cosmos batch."""
+
+from collections.abc import Iterator
+
+from seqviz.batch import Batch
+from seqviz.layout.items import grids_of
+from seqviz.report.sections import Section
+from seqviz.systems.cosmos.figures.supertokens import supertoken_figure
+from seqviz.systems.cosmos.packing.packer import Pack
+
+_MOST_FRAMES = 16
+
+
+def report_sections(batch: Batch) -> Iterator[Section]:
+    if (pack := batch.part(Pack)) and (case := pack.cases[0]):
+        frames = range(min(_MOST_FRAMES, grids_of(batch.layout, 0)[0].frames))
+        yield Section("Supertokens of sample 0", f"The case: {case.value}.", supertoken_figure(pack, 0, frames))

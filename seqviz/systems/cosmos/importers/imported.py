@@ -1,0 +1,123 @@
+"""From imported files to a batch. Whatever the user has edited since survives a change of rows or model files."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from seqviz import limits
+from seqviz.batch import Batch, PackContext
+from seqviz.batch.facts import stated
+from seqviz.config.editing import REMOVE, applied, as_yaml, edited
+from seqviz.config.source import read_source
+from seqviz.config.yaml_reader import Path
+from seqviz.errors import SeqvizError, at
+from seqviz.inputs.configs import config_of, pack_config, with_origin
+from seqviz.systems.cosmos.importers.entries import Entries
+from seqviz.systems.cosmos.importers.models import FileKind, ModelFile, fact, stacked
+from seqviz.systems.cosmos.importers.origin import Origin
+from seqviz.systems.cosmos.importers.values import ABSENT, value_at
+
+_FIRST_CLIPS = 16
+
+
+def origin_of(batch: Batch | None) -> Origin | None:
+    return batch.origin if batch and batch.config and isinstance(batch.origin, Origin) else None
+
+
+def pack_imported(rows: Entries | None, models: Sequence[ModelFile], context: PackContext) -> Batch:
+    """Without rows, the model files get a default sample."""
+    return _generated(_with_first_rows(Origin(rows, models=stacked(models)), context), context)
+
+
+def takes(batch: Batch, model: ModelFile) -> bool:
+    """A Qwen config describes a network, and gives a dump its context. The others set a Cosmos packer's options."""
+    if batch.config is None:
+        return model.kind is FileKind.QWEN
+    return model.kind is FileKind.QWEN or batch.config.layout == "cosmos"
+
+
+def with_models(batch: Batch, models: Sequence[ModelFile]) -> Batch:
+    for model in models:
+        if not takes(batch, model):
+            raise SeqvizError(
+                f"{model.name} sets the options of a Cosmos config, and {batch.name} is not one. Open them apart."
+            )
+    if batch.config is None:
+        return batch.with_context(stated(models[-1].data))
+    before = origin_of(batch) or Origin(own=batch.config, own_name=batch.name)
+    after = replace(before, models=stacked([*before.models, *models]))
+    return _changed(batch, before, _with_first_rows(after, batch.context))
+
+
+def without_models(batch: Batch) -> Batch:
+    before = origin_of(batch)
+    return _changed(batch, before, _with_first_rows(replace(before, models=()), batch.context)) if before else batch
+
+
+def with_rows(batch: Batch, numbers: Iterable[int]) -> Batch:
+    before = origin_of(batch)
+    if before is None or before.rows is None:
+        raise SeqvizError(f"{batch.name} has no rows to pick from. Only files of requests or clips do.")
+    return _changed(batch, before, replace(before, picked=before.rows.pick(numbers), chosen=True))
+
+
+def _with_first_rows(origin: Origin, context: PackContext) -> Origin:
+    """Unless the user has picked: the requests, or as many clips as one pack holds."""
+    rows = origin.rows
+    if rows is None or origin.chosen:
+        return origin
+    most = min(_FIRST_CLIPS, fact(origin.models, "max_samples_per_batch")[0] or _FIRST_CLIPS)
+    origin = replace(origin, picked=tuple(range(len(rows.entries))[: most if rows.is_dataset else limits.PACKED_ROWS]))
+    if not rows.is_dataset:
+        return origin
+    trial: Any = _packed(origin, origin.data, context)
+    budget = trial.config.spec.options.max_num_tokens or np.inf
+    fitting = int(np.count_nonzero(np.cumsum(trial.layout.document_lens) < budget))
+    return replace(origin, picked=origin.picked[: max(1, fitting)])
+
+
+def _packed(origin: Origin, data: Mapping[str, Any], context: PackContext) -> Batch:
+    """Problems name the user's files, since the generated text is in none."""
+    with at(": with ".join(origin.files[:2]) + "".join(f" and {name}" for name in origin.files[2:])):
+        batch = pack_config(config_of(data), context)
+    return with_origin(batch, origin)
+
+
+def _with_text(batch: Batch, name: str, text: str) -> Batch:
+    assert batch.config
+    return replace(batch, config=replace(batch.config, source=read_source(name, text)))
+
+
+def _generated(origin: Origin, context: PackContext) -> Batch:
+    name = f"{PurePath(origin.files[0]).stem}.seqviz.yaml"
+    return _with_text(_packed(origin, origin.data, context), name, as_yaml(origin.data))
+
+
+def _changed(batch: Batch, before: Origin, after: Origin) -> Batch:
+    config = batch.config
+    assert config
+    if after.own is None and config.data == before.data:
+        return _generated(after, batch.context)
+    edits = dict(_edits(before.data, after.data, config.data, ()))
+    changed = _packed(after, applied(config.data, edits), batch.context)
+    source = config.source
+    return _with_text(changed, source.name, edited(source, edits)) if source and source.data == config.data else changed
+
+
+def _edits(before: Any, after: Any, now: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    """What changed from `before` to `after`, as edits of `now`."""
+    if before == after:
+        return
+    keys: Iterable[str | int] = ()
+    maps = [each for each in (after, before) if each is not ABSENT]
+    if all(isinstance(each, Mapping) for each in (now, *maps)) and not (after is ABSENT and now == before):
+        keys = dict.fromkeys(key for each in maps for key in each)
+    elif path == ("samples",) and isinstance(now, list) and len(before) == len(after) == len(now):
+        keys = range(len(now))
+    else:
+        yield path, REMOVE if after is ABSENT else after
+    for key in keys:
+        yield from _edits(value_at(before, (key,)), value_at(after, (key,)), value_at(now, (key,)), (*path, key))

@@ -1,0 +1,63 @@
+"""Which key of a model file sets which value of a config. Where two set the same one, the later wins."""
+
+from seqviz.systems.cosmos.schema import Options
+
+# What starts with "facts." sets nothing in a config, and is kept beside it.
+COSMOS = {
+    **{f"diffusion_expert_config.{name}": f"options.{name}" for name in Options.model_fields},
+    "diffusion_expert_config.patch_spatial": "options.latent_patch_size",
+    "tokenizer.temporal_compression_factor": "options.temporal_compression_factor",
+    "tokenizer.spatial_compression_factor": "model.spatial_compression",
+    "state_ch": "model.latent_channels",
+    "sound_dim": "model.sound_channels",
+    "sound_latent_fps": "model.sound_fps",
+    "max_action_dim": "options.action_dim",
+    "max_num_tokens_after_packing": "options.max_num_tokens",
+    "video_temporal_causal": "options.video_temporal_causal",
+    "joint_attn_implementation": "attention.implementation",
+    "natten_parameter_list": "attention.natten_parameter_list",
+    "parallelism.context_parallel_shard_degree": "attention.cp_world_size",
+    "compile.use_cuda_graphs": "attention.pad_for_cuda_graphs",
+    "resolution": "facts.resolution",
+}
+
+DATALOADER = {
+    "dataloader_train.max_sequence_length": "options.max_num_tokens",
+    "dataloader_train.max_samples_per_batch": "facts.max_samples_per_batch",
+}
+
+NETWORK = {
+    "num_layers": "model.num_layers",
+    "num_hidden_layers": "model.num_layers",
+    "num_attention_heads": "model.num_heads",
+    "num_key_value_heads": "model.num_kv_heads",
+    "attention_head_dim": "model.head_dim",
+    "head_dim": "model.head_dim",
+    "hidden_size": "model.hidden_size",
+    "intermediate_size": "model.mlp_size",
+    "rope_theta": "model.rope_theta",
+    **{
+        f"{section}.{name}": f"model.{name}"
+        for section in ("rope_scaling", "rope_parameters")
+        for name in ("rope_theta", "mrope_section", "mrope_interleaved")
+    },
+}
+
+DIFFUSERS = {
+    **NETWORK,
+    **{name: f"options.{name}" for name in Options.model_fields},
+    **{key: target for key, target in COSMOS.items() if "." not in key},
+}
+
+# Not bos_token_id: Qwen's tokenizer names one, but no Cosmos pack starts with it.
+QWEN_TEXT = {**NETWORK, "eos_token_id": "special_tokens.eos_token_id"}
+
+QWEN = {
+    "vision_start_token_id": "special_tokens.start_of_generation",
+    "vision_end_token_id": "special_tokens.end_of_generation",
+    "image_token_id": "facts.image_token_id",
+    "video_token_id": "facts.video_token_id",
+    "vision_config.patch_size": "facts.patch_size",
+    "vision_config.spatial_merge_size": "facts.spatial_merge_size",
+    "vision_config.tokens_per_second": "facts.tokens_per_second",
+}

@@ -1,0 +1,1 @@
+"""Cosmos's sequence packer."""

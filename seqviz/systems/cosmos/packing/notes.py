@@ -1,0 +1,163 @@
+"""What is true to Cosmos, but worth telling the user. Each rule speaks once for a batch."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from seqviz.layout import Finding, Modality, Mode
+from seqviz.layout.findings import span_tokens
+from seqviz.layout.items import grids_of
+from seqviz.layout.naming import counted
+from seqviz.layout.timeline import drift
+from seqviz.runs import changes, rounded
+from seqviz.systems.cosmos.packing.packer import Pack
+from seqviz.systems.cosmos.packing.samples import Sample, SlotCase
+from seqviz.systems.cosmos.packing.timeline import timelines
+
+_USUAL_SOUND_FPS = 25
+
+
+def pack_findings(pack: Pack) -> Iterator[Finding]:
+    rules = [dropped_conditions, over_budget, _empty_generation, _supertoken_notes]
+    if pack.options.mrope:
+        rules += [_sound_drift, _action_drift, _wide_item, _low_precision]
+    for rule in rules:
+        yield from rule(pack)
+
+
+def _first(pack: Pack, test: Callable[[Sample], object]) -> int | None:
+    """The number in the pack of the first sample that passes."""
+    return next((int(pack.first_samples[n]) for n, sample in enumerate(pack.samples) if test(sample)), None)
+
+
+def dropped_conditions(pack: Pack) -> Iterator[Finding]:
+    for number, (sample, case) in enumerate(zip(pack.samples, pack.cases, strict=True)):
+        for name, stream in (
+            ("vision", sample.vision),
+            ("action", not case and sample.action),
+            ("sound", sample.sound),
+        ):
+            if not stream or not stream.clean or isinstance(stream.clean, range):
+                continue
+            if lost := [index for index in stream.clean if not 0 <= index < stream.length]:
+                yield Finding(
+                    "condition-out-of-range",
+                    "warning",
+                    f"samples[{number}]: the {name} conditioning indexes {lost[:8]} are out of range and are dropped, "
+                    "so they condition nothing.",
+                    f"Use 0 to {stream.length - 1}." + (" They count latent frames." if name == "vision" else ""),
+                    topic="layout",
+                )
+                return
+
+
+def over_budget(pack: Pack) -> Iterator[Finding]:
+    budget, length = pack.options.max_num_tokens, pack.layout.length
+    if budget and length > budget:
+        yield Finding(
+            "over-budget",
+            "warning",
+            f"The pack has {length:,} tokens, {length - budget:,} over its budget of {budget:,}. The packer does "
+            "not check this.",
+            "Remove samples, or raise max_num_tokens.",
+            tokens=span_tokens(budget, length),
+            topic="layout",
+        )
+
+
+def _empty_generation(pack: Pack) -> Iterator[Finding]:
+    splits = pack.layout.splits
+    if len(empty := splits.document[(splits.mode == Mode.FULL) & (splits.length == 0)]):
+        message = f"Sample {empty[0]} has only text, yet it keeps a full split of length 0, which repeats an offset."
+        yield Finding("empty-full-split", "note", message, topic="layout")
+
+
+def _supertoken_notes(pack: Pack) -> Iterator[Finding]:
+    if pack.media.action_slots:
+        message = "Actions in supertokens are always clean: they never carry loss, whatever condition_steps says."
+        yield Finding("supertoken-actions-clean", "note", message, topic="supertokens")
+    if SlotCase.CONTINUATION in pack.cases:
+        message = (
+            "In a continuation, a supertoken's first action shares its frame's time. In training, the last one does."
+        )
+        yield Finding("continuation-action-time", "note", message, topic="supertokens")
+
+
+def _sound_drift(pack: Pack) -> Iterator[Finding]:
+    tcf = pack.options.temporal_compression_factor
+    aligns = f"sound_base_temporal_compression_factor: {tcf} aligns them. Cosmos3 ships without it."
+    yield from _drift(pack, Modality.SOUND, "sound-clock-drift", aligns)
+
+
+def _action_drift(pack: Pack) -> Iterator[Finding]:
+    yield from _drift(pack, Modality.ACTION, "action-clock-drift", "")
+
+
+def _drift(pack: Pack, modality: Modality, rule: str, aligns: str) -> Iterator[Finding]:
+    seen = set()
+    for first, sample in zip(pack.first_samples.tolist(), pack.samples, strict=True):
+        stream = getattr(sample, modality.label)
+        if (
+            not (stream and stream.length > 1 and sample.vision)
+            or (rates := (bool(stream.fps), bool(sample.vision.fps))) in seen
+        ):
+            continue
+        seen.add(rates)
+        lines = {line.modality: line for line in timelines(pack, first, _USUAL_SOUND_FPS)}
+        own, video = lines[modality], lines[Modality.VISION]
+        if abs(ahead := drift(own, video)) > 1e-3:
+            modulated = pack.options.enable_fps_modulation and all(rates)
+            yield Finding(
+                rule,
+                "note",
+                f"In sample {first}, {modality.label} advances {own.speed:g} positions a second and video "
+                f"{video.speed:g}. "
+                f"After {own.seconds[-1]:.3g} s they are {abs(ahead):.4g} positions apart.",
+                aligns if modulated else "Turn on enable_fps_modulation, and give every stream its fps.",
+                topic="positions",
+            )
+            return
+
+
+def _wide_item(pack: Pack) -> Iterator[Finding]:
+    """An item whose height or width, not its last frame, set the clock of what follows it."""
+    layout, table = pack.layout, pack.layout.segments
+    last = np.append(changes(table.sample, table.modality, table.item)[1:], len(table)) - 1
+    last = last[table.modality[last] == Modality.VISION]
+    time = layout.times(last, layout.tokens(table.stop[last] - 1).frame)
+    reach = table.corner[last] + np.maximum(table.height[last], table.width[last]) - 1
+    # What follows is the next item, or the closing token at the sample's end.
+    sample_ends = np.searchsorted(table.sample, table.sample[last], side="right") - 1
+    following = np.minimum(last + 1, sample_ends)
+    following = np.where(table.modality[following] == Modality.VISION, following, sample_ends)
+    if len(wide := np.flatnonzero((reach > np.ceil(time)) & (table.clock[following] == reach + 1))):
+        n = wide[0]
+        yield Finding(
+            "wide-item-moves-clock",
+            "note",
+            f"In sample {table.sample[last[n]]}, an item ends at time {time[n]:g}, but what follows starts at "
+            f"{reach[n] + 1}: the clock moves past its largest height or width too.",
+            tokens=(int(table.start[following[n]]),),
+            topic="positions",
+        )
+
+
+def _low_precision(pack: Pack) -> Iterator[Finding]:
+    longest = max((sample.vision.length for sample in pack.samples if sample.vision), default=0)
+    sample = _first(pack, lambda each: each.vision and each.vision.length == longest)
+    if sample is None:
+        return
+    target = grids_of(pack.layout, sample)[-1]
+    frames = np.arange(min(target.frames, 100_000))
+    times = pack.layout.times(np.full_like(frames, target.segments[0]), frames)
+    distinct = len(np.unique(rounded(times, "bfloat16")))
+    if distinct < len(frames):
+        yield Finding(
+            "bfloat16-merges-times",
+            "note",
+            f"Cast to bfloat16, the {len(frames)} frames of sample {sample} would have "
+            f"{counted(distinct, 'distinct time')}, "
+            f"because they start at {times[0]:,.0f}.",
+            "Keep positions and rotary angles in float32.",
+            topic="positions",
+        )

@@ -1,0 +1,152 @@
+"""A pack as the tensors that the model is given."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seqviz.batch import split_fields
+from seqviz.devices import resolve_device
+from seqviz.layout import Loss, Modality
+from seqviz.layout.tensors import Expander
+from seqviz.runs import ints, offsets, spread
+from seqviz.systems.cosmos.packing.packer import Pack
+from seqviz.systems.cosmos.packing.samples import SlotCase
+
+
+@dataclass
+class ModalityData:
+    sequence_indexes: Tensor  # [tokens]
+    mse_loss_indexes: Tensor  # [noisy tokens]
+    timesteps: Tensor  # [noisy tokens]
+    token_shapes: list[tuple[int, ...]]
+    condition_mask: list[Tensor]  # per item: [T, 1, 1] for vision, else [T, 1]
+    noisy_frame_indexes: list[Tensor]
+    tokens: list[Tensor] = field(default_factory=list)
+    domain_id: list[Tensor] = field(default_factory=list)
+    raw_action_dim: list[Any] | None = None
+
+
+@dataclass
+class PackedSequence:
+    sequence_length: int
+    sample_lens: list[int]
+    split_lens: list[int]
+    attn_modes: list[str]
+    is_image_batch: bool
+    text_ids: Tensor
+    text_indexes: Tensor
+    position_ids: Tensor  # [N] or [3, N]
+    label_ids: Tensor | None
+    ce_loss_indexes: Tensor | None
+    ce_loss_weights: Tensor | None
+    null_action_supertokens: bool
+    num_action_tokens_per_supertoken: int
+    vision: ModalityData | None
+    action: ModalityData | None
+    sound: ModalityData | None
+
+    def to(self, device: str | torch.device) -> "PackedSequence":
+        """A copy with every tensor on `device`."""
+        return _moved(self, resolve_device(device))
+
+    def to_cuda(self) -> None:
+        """Move every tensor to the current CUDA device, in place."""
+        vars(self).update(vars(self.to("cuda")))
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, PackedSequence | ModalityData):
+        return replace(value, **{each.name: _moved(getattr(value, each.name), device) for each in fields(value)})
+    if isinstance(value, list):
+        return [_moved(each, device) for each in value]
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def packed_sequence(
+    pack: Pack,
+    device: torch.device,
+    is_image_batch: bool,
+    latents: dict[Modality, list[Tensor]] | None = None,
+) -> PackedSequence:
+    """`latents` holds each item's tensor. Without them, per-item tensors are float32 on `device`."""
+    layout, expand = pack.layout, Expander(pack.layout, device)
+    table = layout.segments
+    text = np.flatnonzero(table.modality == Modality.TEXT)
+    text_ids = expand.ids(text)
+    scored = np.flatnonzero(table.loss == Loss.CROSS_ENTROPY)
+    # A scored token's label is the next text token, which its own split always has.
+    next_in_text = expand.ramps(offsets(table.length[text])[np.searchsorted(text, scored)] + 1, table.length[scored])
+    positions = expand.positions()
+    vision, action, sound = (
+        _modality_data(pack, modality, expand, (latents or {}).get(modality))
+        for modality in (Modality.VISION, Modality.ACTION, Modality.SOUND)
+    )
+    return PackedSequence(
+        **split_fields(layout),
+        is_image_batch=is_image_batch,
+        text_ids=text_ids,
+        text_indexes=expand.indexes(text),
+        position_ids=positions if len(positions) == 3 else positions[0],
+        label_ids=text_ids.index_select(0, next_in_text) if len(scored) else None,
+        ce_loss_indexes=expand.indexes(scored) if len(scored) else None,
+        ce_loss_weights=expand.floats(table.weight, scored) if len(scored) else None,
+        null_action_supertokens=pack.media.null_actions,
+        num_action_tokens_per_supertoken=pack.media.action_slots,
+        vision=vision,
+        action=action,
+        sound=sound,
+    )
+
+
+def _items(pack: Pack, modality: Modality) -> Iterator[tuple[tuple[int, ...], SlotCase | None]]:
+    """Each item's token shape, and its case if it is the slots of supertokens."""
+    if modality is Modality.VISION:
+        yield from ((shape, None) for shape in pack.media.shapes)
+    for sample, case in zip(pack.samples, pack.cases, strict=True):
+        if modality is Modality.SOUND and sample.sound:
+            yield from [((sample.sound.length, 1, 1), None)] * sample.repeat
+        elif modality is Modality.ACTION and sample.action:
+            steps = sample.latents[0][0] * pack.media.action_slots if case else sample.action.length
+            yield from [((steps,), case)] * sample.repeat
+
+
+def _modality_data(
+    pack: Pack, modality: Modality, expand: Expander, tokens: list[Tensor] | None
+) -> ModalityData | None:
+    items = list(_items(pack, modality))
+    if not items:
+        return None
+    table = pack.layout.segments
+    own = np.flatnonzero(table.modality == modality)
+    is_noisy = table.loss[own] == Loss.MSE
+    noisy = np.repeat(is_noisy, table.length[own] // (table.height[own] * table.width[own]))  # per frame
+    frames = [shape[0] for shape, _ in items]
+    item, frame = spread(ints(frames))
+    trailing = (1, 1) if modality is Modality.VISION else (1,)
+    masks = _per_item(torch.from_numpy(~noisy).view(-1, *trailing), frames, tokens, expand.device)
+    noisy_counts = np.bincount(item[noisy], minlength=len(items)).tolist()
+    noisy_frames = _per_item(torch.from_numpy(frame[noisy]), noisy_counts, tokens, expand.device)
+    return ModalityData(
+        sequence_indexes=expand.indexes(own),
+        mse_loss_indexes=expand.indexes(own[is_noisy]),
+        timesteps=expand.floats(table.timestep, own[is_noisy]),
+        token_shapes=[shape for shape, _ in items],
+        condition_mask=masks,
+        noisy_frame_indexes=[each for each, (_, case) in zip(noisy_frames, items, strict=True) if case is None],
+        tokens=tokens or [],
+    )
+
+
+def _per_item(values: Tensor, counts: list[int], tokens: Sequence[Tensor] | None, device: torch.device) -> list[Tensor]:
+    """Cut into one piece per item, on its latent's device. Flags also take the latent's dtype."""
+    homes = [(each.device, each.dtype) for each in tokens] if tokens else [(device, torch.float32)] * len(counts)
+    # One transfer for each device and dtype, instead of one for each item.
+    pieces = {
+        home: values.to(home[0], home[1] if values.dtype is torch.bool else None).split_with_sizes(counts)
+        for home in set(homes)
+    }
+    return [pieces[home][number] for number, home in enumerate(homes)]

@@ -1,0 +1,1 @@
+"""Pages and panels of what only Cosmos has."""

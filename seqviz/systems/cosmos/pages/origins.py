@@ -1,0 +1,145 @@
+"""Where an imported batch's values came from, with the rows to pick and the assumptions to correct."""
+
+import html
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.config.editing import edited
+from seqviz.config.presets import PRESETS
+from seqviz.inputs.numbers import read_numbers, spell_numbers
+from seqviz.systems.cosmos.importers.entries import Entries
+from seqviz.systems.cosmos.importers.explaining import Line, by_source, origin_lines, origin_notes
+from seqviz.systems.cosmos.importers.imported import origin_of, with_rows, without_models
+from seqviz.systems.cosmos.importers.models import ModelFile
+from seqviz.systems.cosmos.importers.values import Provenance, plain
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+
+_ACROSS = 3
+_MOST_INPUTS = 12
+_MOST_LISTED_ROWS = 1_000
+_STYLE = """<style>
+.sv-origins { font-size: 0.85rem; overflow-wrap: anywhere; }
+.sv-origins > p { margin: 0.7rem 0 0.3rem; font-size: inherit; font-weight: 600; }
+.sv-origins > p:first-child { margin-top: 0; }
+.sv-origins > div { display: flex; justify-content: space-between; gap: 1rem; padding: 0.15rem 0;
+  border-top: 1px solid rgba(128, 134, 148, 0.25); }
+.sv-origins b { flex: none; max-width: 60%; text-align: right; }
+.sv-origins small { display: inline-block; opacity: 0.7; }
+.sv-origins i { padding: 0 0.5rem; border-radius: 1rem; font-style: normal; background: rgba(128, 134, 148, 0.2); }
+.sv-origins .sv-from-assumption { background: rgba(230, 159, 0, 0.3); }
+.sv-origins .sv-from-file, .sv-origins .sv-from-edit { background: rgba(123, 104, 200, 0.28); }
+</style>"""
+
+
+def origins_panel(batch: Batch) -> None:
+    origin = origin_of(batch)
+    if origin is None:
+        return
+    lines = workspace().memo("origins", lambda: origin_lines(batch))
+    with st.container(border=True, key="origins"):
+        if origin.rows and len(origin.rows.entries) > 1:
+            _row_picker(batch, origin.rows, origin.picked)
+        _assumptions(batch, [line for line in lines if line.assumed])
+        for note in origin_notes(batch):
+            st.caption(widgets.plain(note))
+        if origin.models and (origin.rows or origin.own):
+            _model_closer(batch, origin.models)
+        counts = ", ".join(f"{basis} ({count})" for basis, count in Counter(line.basis for line in lines).items())
+        with st.expander(f"Where each value came from: {counts}", key="origins-table", on_change="rerun"):
+            st.html(_STYLE + _table(lines))
+
+
+def _row_picker(batch: Batch, rows: Entries, picked: tuple[int, ...]) -> None:
+    space = workspace()
+
+    def wire(name: str) -> dict[str, Any]:
+        key = f"origin-{name}-{space.revision}"
+
+        def changed() -> None:
+            space.revision += 1
+            with space.trying():
+                space.update(with_rows(batch, read_numbers(str(st.session_state[key]))))
+
+        return {"key": key, "on_change": changed}
+
+    one, several = st.columns([3, 2])
+    listed = range(min(len(rows.entries), _MOST_LISTED_ROWS))
+    one.selectbox(
+        f"Pick one {rows.noun}",
+        listed,
+        picked[0] if len(picked) == 1 and picked[0] in listed else None,
+        lambda number: f"{number} · {rows.entries[number].label[:80]}",
+        placeholder=f"{len(picked):,} of {len(rows.entries):,} are packed",
+        **wire("row"),
+    )
+    several.text_input(
+        "Or pack together",
+        spell_numbers(picked),
+        help=f"Numbers and ranges such as 0-3, 7, from 0 to {len(rows.entries) - 1}.",
+        **wire("rows"),
+    )
+
+
+def _model_closer(batch: Batch, models: Sequence[ModelFile]) -> None:
+    def close() -> None:
+        with workspace().trying():
+            workspace().update(without_models(batch))
+
+    names = widgets.plain(", ".join(model.name for model in models))
+    st.button(f"Pack without {names}", on_click=close, type="tertiary", icon=":material/close:")
+
+
+def _assumptions(batch: Batch, lines: list[Line]) -> None:
+    if not lines:
+        return
+    widgets.heading("Assumed", "the files do not say; correct what you know")
+    for first in range(0, min(len(lines), _MOST_INPUTS), _ACROSS):
+        for column, line in zip(st.columns(_ACROSS, vertical_alignment="bottom"), lines[first:], strict=False):
+            with column:
+                _assumption(batch, line)
+    if len(lines) > _MOST_INPUTS:
+        st.caption("Pick fewer rows to correct the other assumptions here, or edit the config below.")
+
+
+def _assumption(batch: Batch, line: Line) -> None:
+    """A change is written into the config's text, which stays the one source."""
+    space, value = workspace(), line.values[0]
+    key = f"origin-{space.revision}-{'-'.join(map(str, line.paths[0]))}"
+
+    def changed() -> None:
+        assert batch.config and batch.config.source
+        space.edit(edited(batch.config.source, dict.fromkeys(line.paths, plain(st.session_state[key]))))
+        space.draft = None  # a value that does not pack is turned down, and its message stays
+
+    label = widgets.plain((line.title + " tokens" * (line.label == "caption")).capitalize())
+    reason = widgets.plain(
+        f"Your edit; it {line.detail}." if line.basis is Provenance.EDIT else f"Assumed: {line.detail}."
+    )
+    # Text that does not pack yet is in the editor, and must not be lost to a change here.
+    common: dict[str, Any] = {"key": key, "on_change": changed, "help": reason, "disabled": space.draft is not None}
+    presets = [name for name, preset in PRESETS.items() if preset["layout"] == "cosmos"]
+    if line.label == "preset" and value in presets:
+        st.selectbox(label, presets, presets.index(value), **common)
+    elif isinstance(value, bool):
+        st.toggle(label, value, **common)
+    elif isinstance(value, int | float) and line.label.endswith("fps"):
+        st.number_input(label, value=float(value), step=1.0, format="%g", **common)
+    elif isinstance(value, int):
+        st.number_input(label, value=value, step=16 if line.label.endswith(("height", "width")) else 1, **common)
+    else:
+        st.text_input(label, line.shown, key=key, help="Change this in the config below.", disabled=True)
+
+
+def _table(lines: list[Line]) -> str:
+    rows = []
+    for (basis, source), group in by_source(lines).items():
+        rows.append(f'<p><i class="sv-from-{basis.name.lower()}">{basis}</i> {html.escape(source)}</p>')
+        for line in group:
+            title, detail, value = map(html.escape, (line.title, line.detail.replace("`", ""), line.shown))
+            rows.append(f"<div><span>{title}&ensp;<small>{detail}</small></span><b>{value}</b></div>")
+    return f'<div class="sv-origins">{"".join(rows)}</div>'

@@ -1,0 +1,80 @@
+"""The Runtime page."""
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.layout.naming import percent
+from seqviz.planning.cost import attention_flops, linear_flops
+from seqviz.systems.cosmos.attention.factored import Streams
+from seqviz.systems.cosmos.attention.ranks import PaddedStream
+from seqviz.systems.cosmos.attention.runtime import Runtime
+from seqviz.systems.cosmos.figures.streams import COMPUTE_COLOURS, compute_figure, streams_figure
+from seqviz.ui import widgets
+from seqviz.ui.widgets import choices
+
+_MOST_RANKS = 1024
+_LARGEST_MARK = 10**9
+_PADDINGS = ("None", "CUDA-graph buckets")
+
+
+def runtime_panel(batch: Batch) -> None:
+    runtime = batch.part(Runtime)
+    if runtime and runtime.streams:
+        _streams(batch, runtime, runtime.streams)
+    else:
+        reason = "This batch is not split into streams. It runs as one joint sequence."
+        if runtime and runtime.refusal:
+            reason = f"This batch is not split into streams, since asking for them is refused: “{runtime.refusal}”"
+        widgets.nothing_here(reason, "attention-context-parallel")
+
+
+@widgets.panel
+def _streams(batch: Batch, runtime: Runtime, streams: Streams) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        ranks = choices.number("Ranks", "ranks", 1, _MOST_RANKS, runtime.cp_world_size)
+        paddings = _PADDINGS[::-1] if runtime.pad_for_cuda_graphs else _PADDINGS
+        graphs = choices.choice(st.selectbox, "Padding", "padding", paddings, width=200) != _PADDINGS[0]
+        padded = []
+        for name, stream in (("causal", streams.causal), ("full", streams.full)):
+            hint = "The longest padded stream of any earlier batch. Marks never shrink."
+            mark = choices.number(
+                f"{name.title()} mark", f"{name}_mark", 0, _LARGEST_MARK * graphs, 0, step=128, help=hint
+            )
+            padded.append(PaddedStream.of(name, stream, ranks, graphs, mark))
+        causal, full = padded
+        rows, padding = causal.length + full.length, causal.padding + full.padding
+        widgets.show_figures(
+            {"Kernel": runtime.implementation, "Padding rows": f"{padding:,}", "Padding waste": percent(padding, rows)}
+        )
+    widgets.chart(streams_figure(batch.layout, padded), "streams", toolbar=False)
+    if ranks == runtime.cp_world_size:
+        widgets.show_findings(batch.findings, "runtime")
+    elif (heads := batch.facts.num_heads) and heads % ranks:
+        st.caption(f"The model could not run so: {ranks} ranks do not divide its {heads} query heads.")
+
+    left, right = st.columns(2, gap="medium")
+    with left:
+        widgets.heading("Compute per rank", "ranks regroup by head to attend, so that part is even")
+        if model := batch.facts.dimensions:
+            pairs = sum(batch.mask(layer).count() for layer in range(batch.num_layers))
+            a_row = float(linear_flops(1, model) * batch.num_layers)
+            parts = (
+                np.full(ranks, attention_flops(pairs, model) / ranks),
+                causal.real_rows * a_row,
+                full.real_rows * a_row,
+                (causal.padding_rows + full.padding_rows) * a_row,
+            )
+            widgets.chart(compute_figure(dict(zip(COMPUTE_COLOURS, parts, strict=True))), "compute", toolbar=False)
+        else:
+            st.caption("This batch does not state its model, so there are no FLOPs to share out.")
+    with right:
+        widgets.heading("Each rank's slice", "sharding never changes the mask")
+        table: dict[str, object] = {"rank": range(ranks)}
+        for each in padded:
+            table[f"{each.name} from"] = each.rank_edges[:-1]
+            table[f"{each.name} real"], table[f"{each.name} padding"] = each.real_rows, each.padding_rows
+        st.dataframe(pd.DataFrame(table), hide_index=True, height=min(200, 37 + 32 * ranks), row_height=32)
+        lines = (f"{each.name}_offsets = {widgets.listed(each.stream.offsets)}" for each in padded)
+        st.code("\n".join(lines), language="python", wrap_lines=True)

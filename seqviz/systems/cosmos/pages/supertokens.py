@@ -1,0 +1,77 @@
+"""The Supertokens page."""
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.compare.switches import switched, switches
+from seqviz.layout.items import grids_of
+from seqviz.systems.cosmos.configured import CosmosBatch
+from seqviz.systems.cosmos.figures.supertokens import supertoken_figure
+from seqviz.systems.cosmos.packing.samples import SlotCase
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets import choices
+
+_ROWS = 16
+_CASES = {
+    SlotCase.TRAINING: ("T > 1", "(T − 1) · tcf", "null in frame 0, then the steps"),
+    SlotCase.CONTINUATION: ("T > 1", "T · tcf", "the steps"),
+    SlotCase.STEP: ("T = 1", "tcf", "the steps"),
+    SlotCase.NO_ACTIONS_YET: ("any", "0", "all null"),
+    SlotCase.NO_SLOTS: ("any", "no action", "there are no slots"),
+}
+
+
+def supertokens_panel(batch: CosmosBatch) -> None:
+    if batch.pack.options.video_temporal_causal:
+        _supertokens(batch)
+    else:
+        st.info(
+            "This batch is packed in the standard way: all of a sample's video, then its actions.",
+            icon=":material/info:",
+        )
+        st.button("Show it as supertokens", type="primary", on_click=_switch, args=(batch,))
+        _cases(None)
+
+
+def _switch(batch: Batch) -> None:
+    space = workspace()
+    with space.trying():
+        space.open(switched(batch, switches(batch)["supertokens"].overrides(""), "supertokens"))
+
+
+@widgets.panel
+def _supertokens(batch: CosmosBatch) -> None:
+    pack = batch.pack
+    first_clip = int(pack.first_samples[next(entry for entry, case in enumerate(pack.cases) if case)])
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        summary = st.container()
+        sample = choices.number("Sample", "in_sample", 0, batch.layout.sample_count - 1, first_clip)
+        if not (case := pack.cases[pack.entry_of(sample)]):
+            summary.caption(f"Sample {sample} has no vision, so it is packed in the standard way.")
+            return
+        clip = grids_of(batch.layout, sample)[0]
+        first = choices.number("From frame", "from_frame", 0, max(0, clip.frames - _ROWS), 0, step=_ROWS // 2)
+    with summary:
+        slots = pack.media.action_slots
+        widgets.show_figures(
+            {
+                "Case": case.value,
+                "Supertokens": f"{clip.frames:,}",
+                "Each holds": f"{slots} slots + {clip.height * clip.width:,} patches",
+                "null_action_supertokens": str(pack.media.null_actions).lower(),
+            }
+        )
+    widgets.chart(supertoken_figure(pack, sample, range(first, min(first + _ROWS, clip.frames))), toolbar=False)
+    widgets.show_findings(batch.findings, "supertokens")
+    widgets.show_findings(f for f in batch.findings if f.rule.startswith("supertoken") and f.topic == "mask")
+    _cases(case)
+
+
+def _cases(current: SlotCase | None) -> None:
+    widgets.heading("The five cases", "T is the latent frames, and tcf the temporal compression factor")
+    rows = [
+        [f"**{case.value}** (this one)" if case is current else case.value, *cells] for case, cells in _CASES.items()
+    ]
+    lines = [["Case", "Frames", "Action steps", "The slots hold"], ["---"] * 4, *rows]
+    st.markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))

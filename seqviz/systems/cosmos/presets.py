@@ -1,0 +1,41 @@
+"""The settings of the published Cosmos3 models."""
+
+from typing import Any
+
+from seqviz.batch import Traits
+
+_COSMOS3_OPTIONS = {
+    "position_embedding_type": "unified_3d_mrope",
+    "unified_3d_mrope_temporal_modality_margin": 15000,
+    "unified_3d_mrope_reset_spatial_ids": True,
+    "enable_fps_modulation": True,
+    "base_fps": 24,
+    "temporal_compression_factor": 4,
+    "latent_patch_size": 2,
+    "action_dim": 64,
+    "max_num_tokens": 74000,
+}
+
+
+def _cosmos3(layers: int, heads: int, hidden: int, mlp: int) -> dict[str, Any]:
+    model = {
+        "num_layers": layers,
+        "num_heads": heads,
+        "num_kv_heads": 8,
+        "hidden_size": hidden,
+        "mlp_size": mlp,
+        "head_dim": 128,
+        "rope_theta": 5e6,
+        "mrope_section": (24, 20, 20),
+        "mrope_interleaved": True,
+    }
+    return {"layout": "cosmos", "options": _COSMOS3_OPTIONS, "model": model}
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "cosmos3-nano": _cosmos3(36, 32, 4096, 12288),
+    "cosmos3-super": _cosmos3(64, 64, 5120, 25600),
+}
+
+
+TRAITS = Traits(splits=True, pre_shifted=True, clip_shares_position=True)

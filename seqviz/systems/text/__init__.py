@@ -1,0 +1,22 @@
+"""Prompts and answers as padded, padding-free or concatenated rows; the dumps of transformers, TRL and Megatron."""
+
+from seqviz.registry import Packer, Page, System
+
+SYSTEM = System(
+    name="text",
+    packers={"tokens": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack")},
+    samples={"tokens-": "Text batches"},
+    pages=(
+        Page(
+            title="Tokens",
+            icon="notes",
+            hint="The same samples batched four ways: the rows above, their mask below. Hatching is a wasted slot; "
+            "red is one sample reading another.",
+            draw=f"{__name__}.page:tokens_page",
+            applies=lambda batch: batch.system == "tokens",
+            otherwise="This page compares ways to batch prompts and answers (`layout: tokens`).",
+            sample="tokens-right-padded",
+        ),
+    ),
+    conventions=(f"{__name__}.dump:TRANSFORMERS", f"{__name__}.dump:MEGATRON"),
+)

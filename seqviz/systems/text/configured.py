@@ -1,0 +1,113 @@
+"""A batch of prompts and answers from its config."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seqviz import limits
+from seqviz.batch import Batch, PackContext, split_fields
+from seqviz.config.text import Text
+from seqviz.errors import SeqvizError, at
+from seqviz.layout import Finding, Modality
+from seqviz.layout.findings import span_tokens
+from seqviz.layout.naming import counted
+from seqviz.layout.parts import Ids
+from seqviz.runs import Ints, ints, offsets
+from seqviz.systems.text.documents import Example, tokens_layout
+from seqviz.systems.text.schema import Options, Schema
+from seqviz.systems.text.sizes import Sizes, checked_sizes
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class TokensBatch(Batch):
+    system: str = "tokens"
+    examples: Sequence[Example]
+    options: Options
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return sample_lengths(self.examples)
+
+    @cached_property
+    def first_samples(self) -> Ints:
+        """The number of each example's first copy."""
+        return offsets([example.repeat for example in self.examples])[:-1]
+
+    def outputs(self) -> dict[str, Any]:
+        """What `collate` gives for these ids."""
+        from seqviz.devices import resolve_device
+        from seqviz.layout.tensors import Expander
+        from seqviz.systems.text.tensors import collated_outputs
+
+        text = np.flatnonzero(self.layout.segments.modality == Modality.TEXT)
+        ids = Expander(self.layout, resolve_device(self.context.device)).ids(text)
+        prompt_lens = np.repeat(*ints([(len(each.prompt), each.repeat) for each in self.examples]).T)
+        return collated_outputs(ids, self.lengths, prompt_lens, self.options)
+
+    def side_outputs(self) -> dict[str, "torch.Tensor"]:
+        return self.tensors()
+
+    def to_dict(self) -> dict[str, Any]:
+        outputs = self.outputs()
+        plain = {name: value.tolist() if hasattr(value, "tolist") else value for name, value in outputs.items()}
+        return split_fields(self.layout) | plain
+
+    def tensors(self) -> dict[str, "torch.Tensor"]:
+        import torch
+
+        from seqviz.systems.text.tensors import model_inputs
+
+        inputs = model_inputs(self.outputs())
+        return {name: torch.as_tensor(value, device=self.context.device) for name, value in inputs.items()}
+
+
+def pack(spec: Schema, context: PackContext) -> TokensBatch:
+    def ids(text: Text, place: str) -> Ids:
+        with at(place):
+            return text.token_ids(context.tokenizer)
+
+    examples = [
+        Example(ids(each.prompt, f"samples[{n}].prompt"), ids(each.answer, f"samples[{n}].answer"), each.repeat)
+        for n, each in enumerate(spec.samples)
+    ]
+    return tokens_batch(examples, spec.options, context)
+
+
+def tokens_batch(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
+    lengths = sample_lengths(examples)
+    require_filled([example.length for example in examples])
+    sizes = checked_sizes(lengths, options)
+    layout = tokens_layout(examples, options, sizes.width)
+    findings = tuple(_leak(lengths, sizes))
+    return TokensBatch(layout=layout, findings=findings, context=context, examples=examples, options=options)
+
+
+def sample_lengths(examples: Sequence[Example]) -> Ints:
+    """With repeats spelt out."""
+    repeats = [example.repeat for example in examples]
+    limits.require_within(sum(repeats), limits.SAMPLES, "samples", "Use fewer samples, or a lower `repeat`.")
+    return np.repeat(ints([example.length for example in examples]), repeats)
+
+
+def require_filled(lengths: Sequence[int]) -> None:
+    if empty := [number for number, length in enumerate(lengths) if not length]:
+        raise SeqvizError(f"samples[{number}]: it has no tokens. Give it a prompt or an answer." for number in empty)
+
+
+def _leak(lengths: Ints, sizes: Sizes) -> Iterator[Finding]:
+    if sizes.leaked_pairs:
+        yield Finding(
+            "cross-document-leak",
+            "error",
+            f"The row joins {len(lengths):,} samples with no boundaries, so each reads all those before it: "
+            f"{counted(sizes.leaked_pairs, 'leaked pair')}.",
+            "Use the mode padding_free, which restarts positions and gives cu_seqlens.",
+            tokens=span_tokens(int(lengths[0]), int(lengths[:2].sum())),
+            topic="mask",
+        )

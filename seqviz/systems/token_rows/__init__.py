@@ -1,0 +1,22 @@
+"""Rows of a prompt and its answer in one flat array, and their file. They are laid out as the text system's are."""
+
+from seqviz.registry import Packer, Page, System
+
+SYSTEM = System(
+    name="token_rows",
+    packers={"token_rows": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack")},
+    samples={"token-rows-": "Token rows"},
+    pages=(
+        Page(
+            title="Token rows",
+            icon="storage",
+            hint="Rows lie end to end, each a prompt and then its answer, above what the model is trained on. Scroll"
+            " to zoom, click a row to list it.",
+            draw=f"{__name__}.page:token_rows_page",
+            applies=lambda batch: batch.system == "token_rows",
+            otherwise="This batch is not made of token rows.",
+            sample="token-rows-prompts-and-answers",
+        ),
+    ),
+    formats=(f"{__name__}.opening:FORMAT",),
+)

@@ -1,0 +1,31 @@
+"""Token-row files, which open as a window of rows."""
+
+from seqviz.batch import Batch, PackContext
+from seqviz.inputs.files import File
+from seqviz.inputs.formats import FileFormat
+
+# Below this size the whole file is verified as it opens, which takes a fraction of a second.
+_VERIFIED_BYTES = 16 * 1024**2
+
+
+def recognises(file: File) -> bool:
+    """By either of two names, so that a file with a damaged header is still refused as what it is."""
+    is_safetensors = file.head[8:9] == b"{" and b"\0" in file.head[:8]
+    header = file.head[8:][: int.from_bytes(file.head[:8], "little")]
+    return is_safetensors and (b'"seqviz_token_rows"' in header or b'"header_sha256"' in header)
+
+
+def open_file(file: File, context: PackContext) -> Batch:
+    # Imported late, because they load torch.
+    from seqviz.systems.token_rows.file import open_rows, refuse_changes, rows_in
+    from seqviz.systems.token_rows.window import window_batch
+
+    rows = open_rows(file.path) if file.path else rows_in(file.name, file.read())
+    if file.size <= _VERIFIED_BYTES:
+        rows.verify()
+    batch = window_batch(rows, 0, context)
+    refuse_changes(rows, batch.changed)
+    return batch
+
+
+FORMAT = FileFormat(recognises, open_file)

@@ -1,0 +1,169 @@
+"""Choosing the two sides of a comparison."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.compare.changes import Comparison
+from seqviz.compare.switches import switched, switches
+from seqviz.errors import SeqvizError
+from seqviz.figures.views.comparison import SideBySide
+from seqviz.inputs import links
+from seqviz.inputs.configs import pack_variant
+from seqviz.inputs.files import File
+from seqviz.inputs.opening import open_file, open_files
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.mask import layer_picker
+from seqviz.ui.widgets import choices
+
+_AS_IT_IS = "the open batch"
+_LAYER = "Flip: layer"
+
+
+def choose_sides(batch: Batch) -> SideBySide | None:
+    space = workspace()
+    _open_linked_other()
+    variants = batch.config.variants if batch.config else []
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        first = _AS_IT_IS
+        if variants:
+            first = choices.choice(st.selectbox, "A", "a", [_AS_IT_IS, *(f"Variant: {v}" for v in variants)], width=240)
+        a = batch if first == _AS_IT_IS else space.memo(first, lambda: pack_variant(batch, first.partition(": ")[2]))
+        if len(a.distinct_layers) > 1:
+            layer_picker(batch)
+        makers = _other_sides(batch, a)
+
+        def side_b(name: str, setting: str = "") -> Batch:
+            return space.latest("side b", (first, name, setting), lambda: makers[name](setting))
+
+        second = (
+            choices.choice(
+                st.selectbox,
+                "B",
+                "b",
+                space.memo(("sides", first), lambda: _usable_first(list(makers), side_b)),
+                width=320,
+            )
+            if makers
+            else ""
+        )
+        setting = _setting(a, second)
+        _uploader()
+    if not makers:
+        widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", "cosmos-policy")
+        return None
+
+    def make() -> SideBySide:
+        b, layer = side_b(second, setting), min(space.view.layer, a.num_layers - 1)
+        other_layer = int(setting) if second == _LAYER else min(layer, b.num_layers - 1)
+        names = (f"layer {layer}", f"layer {other_layer}") if second == _LAYER else (a.name, _short(b.name, batch.name))
+        return SideBySide(Comparison(a, b, layer, other_layer), names)
+
+    sides = space.latest("compare", (first, second, setting, space.view.layer), make)
+    if st.session_state.get("compared") != (first, second, setting):
+        st.session_state["compared"] = (first, second, setting)
+        space.jumps += 1
+    _link_other(sides.comparison.b if second.startswith("Batch: ") else None)
+    return sides
+
+
+def _short(name: str, base: str) -> str:
+    return name.removeprefix(f"{base} · ")
+
+
+def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
+    """By their names in the menu. Each takes the value of its own setting, if it has one."""
+
+    def variant(name: str) -> Callable[[str], Batch]:
+        return lambda _: pack_variant(batch, name)
+
+    def flip(name: str) -> Callable[[str], Batch]:
+        switch = switches(a)[name]
+
+        def make(value: str) -> Batch:
+            label = f"{name} {value or 'off'}" if switch.label else f"{name} flipped"
+            return switched(a, switch.overrides(value), label)
+
+        return make
+
+    def other(name: str) -> Callable[[str], Batch]:
+        return lambda _: workspace().batches[name]
+
+    makers = {f"Variant: {name}": variant(name) for name in (batch.config.variants if batch.config else ())}
+    if len(a.distinct_layers) > 1:
+        makers[_LAYER] = lambda _: a
+    makers |= {f"Flip: {name}": flip(name) for name in switches(a)}
+    if len(a.layers) > 1:
+        makers.setdefault(_LAYER, lambda _: a)
+    others = {f"Batch: {name}": other(name) for name in reversed(workspace().batches) if name != batch.name}
+    # A file that was opened together with this one is most likely what it should be compared with.
+    together = {
+        name: make for name, make in others.items() if name.removeprefix("Batch: ") in workspace().opened_together
+    }
+    return together | makers | others
+
+
+def _usable_first(names: list[str], make: Callable[[str], Batch]) -> list[str]:
+    """So that the page does not open on a switch that this batch refuses."""
+    for name in names:
+        with suppress(SeqvizError):
+            make(name)
+            return list(dict.fromkeys([name, *names]))
+    return names
+
+
+def _setting(a: Batch, second: str) -> str:
+    if second == _LAYER:
+        last = a.num_layers - 1
+        return str(choices.number("B's layer", "b_layer", 0, last, min(last, 1 if workspace().view.layer == 0 else 0)))
+    switch = switches(a).get(second.removeprefix("Flip: "))
+    if switch is None or not switch.label:
+        return ""
+    if switch.choices:
+        return choices.choice(st.selectbox, switch.label, switch.key, switch.choices, width=170)
+    stored = workspace().choices.get(switch.key, switch.default)
+    workspace().choices[switch.key] = text = st.text_input(switch.label, stored, width=190, help=switch.hint)
+    return text.strip()
+
+
+def _uploader() -> None:
+    space = workspace()
+
+    def take(files: list[File]) -> None:
+        opened = open_files(files, space.context)
+        for batch in opened.batches:
+            _add_other(batch)
+        space.problems = opened.problems
+
+    with st.popover("Add a file as B", icon=":material/upload:"):
+        widgets.uploader("A second config or batch", "compare", take)
+    if space.draft is None:
+        widgets.show_problems(space.take_problems())
+
+
+def _add_other(batch: Batch) -> None:
+    space = workspace()
+    name = f"{batch.name} (B)" if batch.name == space.current else batch.name
+    space.keep(replace(batch, name=name))
+    space.choices["b"] = f"Batch: {name}"
+
+
+def _link_other(b: Batch | None) -> None:
+    """A link to a comparison of two files carries the second as well, if it fits."""
+    space = workspace()
+    space.choices.pop("b_config", None)
+    if b is not None:
+        try:
+            space.choices["b_config"] = space.memo(("link", b), lambda: links.encode_batch(b))
+        except SeqvizError:
+            st.caption("B does not fit in a link, so the address holds only A. Send the report instead.")
+
+
+def _open_linked_other() -> None:
+    space = workspace()
+    if "b_config" in space.choices and space.choices.get("b", "").removeprefix("Batch: ") not in space.batches:
+        _add_other(open_file(links.decode_config(space.choices.pop("b_config")), space.context))

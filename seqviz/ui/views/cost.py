@@ -1,0 +1,62 @@
+"""What one batch costs, or two side by side."""
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.config.model import COST_FIGURES
+from seqviz.layout.naming import percent
+from seqviz.planning.cost import Cost, applied_masks, batch_cost, spell_bytes, spell_flops
+from seqviz.registry import every
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+
+
+@widgets.panel
+def cost_panel(*batches: Batch) -> None:
+    left, right = st.columns(2, gap="medium")
+    with left:
+        _costs(batches)
+    with right:
+        for draw in every("cost_panels"):
+            draw(batches)
+
+
+def _costs(batches: tuple[Batch, ...]) -> None:
+    widgets.heading("Cost", "one forward pass, over the mask that each layer applies")
+    costs = workspace().memo(("cost", *batches), lambda: [batch_cost(batch) for batch in batches])
+    figures = [_figures(batch, cost if all(costs) else None) for batch, cost in zip(batches, costs, strict=True)]
+    table = {"Figure": list(figures[0])}
+    table |= {name: [text for text, _ in own.values()] for name, own in zip("AB", figures, strict=False)}
+    if len(batches) == 1:
+        table["This batch"] = table.pop("A")
+    else:
+        table["B ÷ A"] = [f"{figures[1][name][1] / a:,.3f}×" if a else "" for name, (_, a) in figures[0].items()]
+    widgets.small_table(table)
+    if not all(costs):
+        st.caption(
+            f"FLOPs and memory need the model's {widgets.plain(', '.join(COST_FIGURES))}. State them under `model` in "
+            "the config, or give the Doctor the model's config.json."
+        )
+
+
+def _figures(batch: Batch, cost: Cost | None) -> dict[str, tuple[str, float]]:
+    """Each figure in words, and as the number by which two batches are compared."""
+    layout, masks, model = batch.layout, applied_masks(batch), batch.facts.dimensions
+    pairs = [mask.count() for mask in masks]
+    spelt = " to ".join(f"{count:,}" for count in sorted({min(pairs), max(pairs)}))
+    mean = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True)) / batch.num_layers
+    figures = {"Allowed pairs in a layer": (spelt, mean)}
+    if cost and model:
+        total = cost.attention_flops + cost.linear_flops
+        attention = f"{spell_flops(cost.attention_flops)} ({percent(cost.attention_flops, total)})"
+        figures = {
+            "Layers × hidden size": (f"{cost.layers:,} × {model.hidden_size:,}", cost.layers * model.hidden_size),
+            **figures,
+            "Attention": (attention, cost.attention_flops),
+            "Linear layers": (spell_flops(cost.linear_flops), cost.linear_flops),
+            "Both": (spell_flops(total), total),
+            "KV memory, bfloat16": (spell_bytes(cost.kv_bytes), cost.kv_bytes),
+        }
+    return figures | {
+        "Tokens with loss": (percent(layout.loss_count, layout.length), layout.loss_count / layout.length)
+    }

@@ -1,0 +1,189 @@
+"""The Doctor page: findings on the left, and the chosen one's tokens on the right."""
+
+import html
+import json
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.checks import Findings
+from seqviz.figures.kit.picture import Picture
+from seqviz.figures.views.tracks import tracks_picture
+from seqviz.figures.views.values import values_figure
+from seqviz.inputs.dumps.keys import Inputs
+from seqviz.inputs.gallery import samples
+from seqviz.layout import Finding
+from seqviz.layout.naming import counted
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
+from seqviz.ui.views.dump_keys import add_context, findings_of
+from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
+from seqviz.ui.widgets.viewer import live_chart
+
+_MOST_CARDS = 30
+_WIDTH = 700
+
+
+def doctor_panel(batch: Batch) -> None:
+    own, different = findings_of(batch), None
+    with widgets.boundary():
+        different = against_findings(batch)
+    findings = own.with_findings([*(different or ()), *own])
+    left, right = st.columns([4, 7], gap="medium")
+    with left:
+        _verdict(batch, findings, different)
+        _cards(batch, findings)
+        _not_run(findings)
+        if batch.part(Inputs):
+            with st.expander("Compare with our packer", expanded=different is not None):
+                against_picker(batch)
+        _examples()
+        stem = widgets.file_stem(batch.name)
+        widgets.download("Findings as JSON", lambda: json.dumps(findings.to_dict()), f"{stem}-findings.json")
+    with right:
+        chosen = _chosen(findings)
+        _pictures(batch, chosen if chosen and chosen.batch == batch.facts.batch_name else None)
+    with st.expander("Context: what no tensor says", expanded=bool(findings.not_run)):
+        context_form(batch, findings)
+
+
+def _verdict(batch: Batch, findings: Findings, different: list[Finding] | None) -> None:
+    read = f"Read as {inputs.convention.title}." if (inputs := batch.part(Inputs)) else ""
+    equal = " Every field that the dump has equals the config's." if different == [] else ""
+    look = "sv-yes" if findings.passed(strict=True) else "sv-warning" * findings.blind
+    st.html(f'<p class="sv-verdict {look}"><b>{findings.summary()}.</b> <span>{read}{equal}</span></p>')
+
+
+def _examples() -> None:
+    space, key = workspace(), f"fault-sample-{workspace().revision}"
+    st.selectbox(
+        "See what a fault looks like",
+        [name for name in samples() if name.startswith("faults/")],
+        None,
+        format_func=lambda name: samples()[name].name,
+        placeholder="Open a faulty batch",
+        key=key,
+        on_change=lambda: space.open_sample(st.session_state[key]),
+    )
+
+
+def _chosen(findings: Findings) -> Finding | None:
+    """The one that was clicked; at first, the gravest that has tokens."""
+    number = workspace().choices.get("finding", "")
+    if number.isascii() and number.isdecimal() and len(number) < 9 and int(number) < len(findings):
+        return findings[int(number)]
+    return next((finding for finding in findings if finding.tokens), None)
+
+
+def _flat(batch: Batch, finding: Finding) -> list[int]:
+    start = int(batch.layout.row_offsets[min(finding.row, len(batch.layout.row_lens) - 1)])
+    return [start + token for token in finding.tokens if start + token < batch.layout.length]
+
+
+def _show(batch: Batch, finding: Finding, number: int) -> None:
+    space = workspace()
+    if finding.batch != batch.facts.batch_name:
+        add_context(batch, {"batch_name": finding.batch})
+        batch = space.batch
+    tokens = _flat(batch, finding)
+    space.choices["finding"] = str(number)
+    space.point_at(tokens)
+    if finding.topic == "mask" and tokens:
+        # The keys that matter lie before the queries, so the view starts with their row.
+        span = int(batch.layout.row_offsets[finding.row]), space.view.spans(batch.layout.length)[0][1]
+        space.jump(span)
+        space.look(query=tokens[0], key=None, declared=False)
+
+
+def _cards(batch: Batch, findings: Findings) -> None:
+    """One card for a fault that several rows share."""
+    chosen = _chosen(findings)
+    groups: list[list[int]] = []
+    for number, finding in enumerate(findings):
+        last = findings[number - 1]
+        if number and (last.rule, last.fix) == (finding.rule, finding.fix) and last.row < finding.row:
+            groups[-1].append(number)
+        else:
+            groups.append([number])
+    for numbers in groups[:_MOST_CARDS]:
+        _card(batch, findings, numbers, next((n for n in numbers if findings[n] is chosen), numbers[0]))
+    if len(groups) > _MOST_CARDS:
+        st.caption(f"The JSON holds {counted(len(groups) - _MOST_CARDS, 'more fault')}.")
+
+
+def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> None:
+    finding, key = findings[shown], f"finding-{numbers[0]}"
+    with st.container(gap="xsmall"):
+        st.html(
+            f'<p class="sv-finding sv-{finding.severity}"><b>{finding.severity.title()}</b> '
+            f"<code>{html.escape(finding.rule)}</code><br>{html.escape(finding.message)}"
+            + (
+                f"<br><span><b>Fix:</b> {html.escape(finding.fix.replace('`', ''))}</span></p>"
+                if finding.fix
+                else "</p>"
+            )
+        )
+        if not finding.tokens:
+            return
+        with st.container(horizontal=True):
+            st.button(
+                "Show its tokens",
+                key=key,
+                type="primary" if finding is _chosen(findings) else "secondary",
+                icon=":material/center_focus_strong:",
+                on_click=_show,
+                args=(batch, finding, shown),
+            )
+            if len(numbers) > 1:
+                rows = f"{key}-rows-{workspace().revision}"
+                st.session_state[rows] = shown
+                st.selectbox(
+                    "Row",
+                    numbers,
+                    format_func=lambda number: f"Row {findings[number].row:,} (of {len(numbers)} listed)",
+                    key=rows,
+                    on_change=lambda: _show(batch, findings[st.session_state[rows]], st.session_state[rows]),
+                    label_visibility="collapsed",
+                )
+
+
+def _not_run(findings: Findings) -> None:
+    lines = [
+        f"<code>{html.escape(each.rule)}</code> <span>needs {html.escape(' and '.join(each.needs))}</span>"
+        for each in findings.not_run
+    ]
+    if lines:
+        st.html(f'<p class="sv-finding"><b>Not run.</b> Give facts in the context below.<br>{"<br>".join(lines)}</p>')
+    if findings.unread:
+        keys = html.escape(", ".join(findings.unread[:_MOST_CARDS]))
+        st.html(f'<p class="sv-finding"><b>Not read:</b> {keys}. <span>Home can give a key its role.</span></p>')
+    with st.expander("Which rules ran, and which do not apply"):
+        absent = (
+            f"<code>{html.escape(each.rule)}</code> <span>is about {html.escape(each.needs[0])}</span>"
+            for each in findings.not_applicable
+        )
+        st.html(
+            f'<p class="sv-finding"><b>Ran:</b> {html.escape(", ".join(findings.ran))}<br>{"<br>".join(absent)}</p>'
+        )
+
+
+@widgets.panel
+def _pictures(batch: Batch, finding: Finding | None) -> None:
+    layout, space = batch.layout, workspace()
+    marked = _flat(batch, finding) if finding else []
+    if finding and finding.topic == "mask":
+        mask_map(batch, "doctor-mask", width=_WIDTH, above=300)
+        if space.view.query is not None:
+            st.html(verdict_html(layout, viewed_mask(batch), space.view.query, space.view.key))
+
+    def draw(width: int, _: int) -> Picture:
+        return tracks_picture([layout], space.view.spans(layout.length)[1], width, track_height=30, marked=marked)
+
+    live_chart("doctor-tracks", draw, width=_WIDTH, on_click=lambda _, token, __: space.look(query=token, key=None))
+    start, stop = space.view.spans(layout.length)[1]
+    focus = next((token for token in (space.view.query, *marked) if token is not None and start <= token < stop), start)
+    widgets.heading("Token by token", "the finding's tokens are red; click a track to look elsewhere")
+    widgets.chart(values_figure(layout, focus, marked), "doctor-values", toolbar=False)
+    if space.view.q or space.view.k:
+        st.button("Show all", on_click=space.jump, args=(None,), icon=":material/fit_screen:")

@@ -1,0 +1,132 @@
+"""The Home page: the open batch at a glance, and every way to open or change one."""
+
+import html
+import os
+from functools import cache
+from pathlib import Path
+
+import streamlit as st
+
+from seqviz.batch import Batch, PackContext
+from seqviz.figures.views.panes import mask_pane
+from seqviz.inputs.files import File
+from seqviz.inputs.gallery import samples
+from seqviz.inputs.opening import open_file
+from seqviz.registry import every
+from seqviz.resources import FOLDER_VARIABLE
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import EDITOR_BYTES, workspace
+from seqviz.ui.views.dump_keys import keys_panel
+from seqviz.ui.views.form import config_form
+from seqviz.ui.views.layout import token_figures
+from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
+
+_CARDS_ACROSS = 3
+_MOST_LISTED_FILES = 2_000
+
+
+def home_panel(batch: Batch) -> None:
+    left, right = st.columns([6, 5], gap="medium")
+    with left:
+        _glance(batch)
+    with right:
+        _openers()
+        for draw in every("home_panels"):
+            draw(batch)
+        keys_panel(batch)
+        _editor(batch)
+
+
+@widgets.panel
+def _glance(batch: Batch) -> None:
+    if batch.description:
+        st.html(f'<p class="sv-verdict sv-yes">{html.escape(batch.description)}</p>')
+    widgets.show_figures(token_figures(batch.layout))
+    mask_map(batch, "home-mask", width=610, above=250)
+    view = workspace().view
+    if view.query is not None:
+        st.html(verdict_html(batch.layout, viewed_mask(batch), view.query, view.key))
+    widgets.show_findings(batch.findings)
+
+
+def _openers() -> None:
+    space, key = workspace(), f"quick-sample-{workspace().revision}"
+    st.selectbox(
+        "Open a sample",
+        list(samples()),
+        None,
+        format_func=lambda name: f"{samples()[name].group} · {samples()[name].name}",
+        placeholder=f"Search {len(samples())} samples, or browse the gallery below",
+        key=key,
+        on_change=lambda: space.open_sample(st.session_state[key]),
+    )
+    widgets.uploader("Or drop in your own: configs, requests, model files, batch dumps, WAV", "home", space.open_files)
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        _folder_picker(Path(folder))
+
+
+def _folder_picker(folder: Path) -> None:
+    """Only the files right inside the folder that was named at the start, and no links out of it."""
+    space, key = workspace(), f"folder-file-{workspace().revision}"
+    names = sorted(path.name for path in folder.glob("[!.]*") if path.is_file() and not path.is_symlink())
+
+    def chosen() -> None:
+        with space.trying():
+            if st.session_state[key] in names:
+                space.open_files([File.at_path(folder / st.session_state[key])])
+
+    st.selectbox("Or a file of the app's folder", names[:_MOST_LISTED_FILES], None, key=key, on_change=chosen)
+
+
+def _editor(batch: Batch) -> None:
+    space = workspace()
+    file = space.editor_file()
+    if file is None:
+        return
+    text_tab, form_tab = st.tabs(["Config", "Form"], key="editor-tabs", on_change="rerun")
+    with text_tab, st.container(key="editor"):
+        key = f"text-{space.revision}"
+        if file.size <= EDITOR_BYTES:
+            st.text_area(
+                "Config text",
+                file.text(),
+                height=400,
+                key=key,
+                on_change=lambda: space.edit(st.session_state[key]),
+                label_visibility="collapsed",
+            )
+        else:
+            st.caption("This config is too large to edit here. Change the file, and drop it in again.")
+        with st.container(horizontal=True):
+            # Leaving the text applies it, so pressing this is enough.
+            st.button("Apply", type="primary", help="Or press Ctrl+Enter in the text.")
+            name = file.name if Path(file.name).suffix else f"{widgets.file_stem(batch.name)}.yaml"
+            widgets.download("Download config", file.read, name)
+            if space.draft:
+                st.button("Discard changes", on_click=space.select, args=(space.current,))
+    if form_tab.open:
+        with form_tab:
+            config_form(file)
+
+
+def gallery_panel() -> None:
+    widgets.heading("Gallery", "each sample says what to look for")
+    groups = list(dict.fromkeys(sample.group for sample in samples().values()))
+    group = st.pills("Group", groups, default=groups[0], required=True, label_visibility="collapsed")
+    shown = [sample for sample in samples().values() if sample.group == group]
+    for first in range(0, len(shown), _CARDS_ACROSS):
+        for column, sample in zip(st.columns(_CARDS_ACROSS), shown[first:], strict=False):
+            with column.container(border=True, height="stretch", vertical_alignment="distribute"):
+                st.html(_card(sample.key))
+                st.button("Open", key=f"open-{sample.key}", on_click=workspace().open_sample, args=(sample.key,))
+
+
+@cache
+def _card(key: str) -> str:
+    sample = samples()[key]
+    batch = open_file(sample.file, PackContext())
+    return (
+        f'<div class="sv-card"><img alt="" src="{mask_pane(batch.layout, batch.mask()).overview}">'
+        f"<div><b>{html.escape(sample.name)}</b> · {batch.layout.length:,} tokens"
+        f"<p>{html.escape(sample.description)}</p></div></div>"
+    )

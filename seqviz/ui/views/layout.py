@@ -1,0 +1,90 @@
+"""The Layout page: tracks, then the splits and tokens in view as tables."""
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.figures.kit.picture import Picture
+from seqviz.figures.views.tracks import tracks_picture
+from seqviz.inputs.storing import tensor_file
+from seqviz.layout import Layout
+from seqviz.layout.naming import counted, percent
+from seqviz.layout.summary import split_table, token_table
+from seqviz.masks.mask import Span
+from seqviz.runs import offsets
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets.navigation import jump_controls
+from seqviz.ui.widgets.viewer import live_chart
+
+_TABLE_ROWS = 300
+_CSV_ROWS = 2_000_000
+
+
+def token_figures(layout: Layout) -> dict[str, str]:
+    figures = {
+        modality.label[0].upper() + modality.label[1:]: f"{count:,}"
+        for modality, count in layout.modality_counts.items()
+    }
+    return figures | {"With loss": percent(layout.loss_count, layout.length)}
+
+
+@widgets.panel
+def layout_panel(batch: Batch) -> None:
+    layout, space = batch.layout, workspace()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        widgets.show_figures(token_figures(layout))
+        jump_controls(layout)
+
+    def draw(width: int, _: int) -> Picture:
+        return tracks_picture([layout], space.view.spans(layout.length)[1], width, marked=space.marked)
+
+    live_chart("tracks", draw, width=1150, on_click=lambda _, token, __: space.look(query=token, key=None))
+    widgets.show_findings(batch.findings, "layout")
+    span = space.view.spans(layout.length)[1]
+    left, right = st.columns([2, 3], gap="medium")
+    with left:
+        _splits(layout, span)
+    with right:
+        _tokens(batch, span)
+
+
+def _splits(layout: Layout, span: Span) -> None:
+    splits = layout.splits
+    first = int(np.searchsorted(splits.start + splits.length, span[0], side="left" if span[0] == 0 else "right"))
+    last = int(np.searchsorted(splits.start, span[1], side="right" if span[1] == layout.length else "left"))
+    shown = f", the first {_TABLE_ROWS} shown" if last - first > _TABLE_ROWS else ""
+    widgets.heading("Splits in view", f"{last - first:,} of {len(splits):,}{shown}")
+    table = pd.DataFrame(split_table(layout, np.arange(first, min(last, first + _TABLE_ROWS))))
+    st.dataframe(table, hide_index=True, height=min(300, 38 + 33 * len(table)), row_height=33)
+    lines = (
+        f"{name} = {widgets.listed(offsets(lengths))}"
+        for name, lengths in (("cu_seqlens_by_document", layout.document_lens), ("cu_seqlens_by_split", splits.length))
+    )
+    st.code("\n".join(lines), language="python", wrap_lines=True)
+
+
+def _tokens(batch: Batch, span: Span) -> None:
+    start, stop = span
+    shown = f", the first {_TABLE_ROWS} shown" if stop - start > _TABLE_ROWS else ""
+    widgets.heading("Tokens in view", f"{start:,} to {stop - 1:,}{shown}")
+    table = _token_frame(batch.layout, start, min(stop, start + _TABLE_ROWS))
+    st.dataframe(table, hide_index=True, height=300, row_height=30, placeholder="")
+    stem, last = widgets.file_stem(batch.name), min(stop, start + _CSV_ROWS)
+    with st.container(horizontal=True):
+        widgets.download(
+            f"CSV of {'the first ' if last < stop else ''}{counted(last - start, 'token')}",
+            lambda: widgets.csv_bytes(_token_frame(batch.layout, start, last)),
+            f"{stem}-tokens.csv",
+        )
+        widgets.download(
+            f"Tensors made on {batch.context.device}",
+            lambda: tensor_file(batch),
+            f"{stem}.safetensors",
+        )
+
+
+def _token_frame(layout: Layout, start: int, stop: int) -> pd.DataFrame:
+    table = pd.DataFrame(token_table(layout, start, stop))
+    return table.astype(dict.fromkeys(("sample", "frame", "row", "column", "id", "label"), "Int64"))

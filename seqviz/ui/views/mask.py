@@ -1,0 +1,173 @@
+"""The Mask page: the map, its controls, and what a click explains."""
+
+import html
+
+import streamlit as st
+
+from seqviz.attention.explain import explain
+from seqviz.batch import Batch
+from seqviz.figures.kit.frames import seen_figure
+from seqviz.figures.kit.picture import Picture
+from seqviz.figures.views.layers import layer_strip
+from seqviz.figures.views.mask import mask_picture, with_selection, with_tiles, with_zeroed_values
+from seqviz.figures.views.panes import mask_pane
+from seqviz.layout import Layout
+from seqviz.layout.items import Item, grids_of
+from seqviz.layout.naming import counted, describe, percent
+from seqviz.masks import Mask
+from seqviz.masks.tiles import count_tiles
+from seqviz.runs import ints
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.mask_export import export_menu
+from seqviz.ui.widgets.navigation import jump_controls
+from seqviz.ui.widgets.viewer import live_chart
+
+_ABOVE_THE_MAP = 190
+_MOST_ITEMS = 3
+
+
+def viewed_mask(batch: Batch) -> Mask:
+    view = workspace().view
+    return batch.declared_mask() if view.declared else batch.mask(view.layer)
+
+
+def mask_map(batch: Batch, key: str, *, width: int, above: int = _ABOVE_THE_MAP, zeroed: bool = True) -> None:
+    """The zoomable mask. `above` is the height of what stands over it on the first screen."""
+    space, mask = workspace(), viewed_mask(batch)
+    pane = space.memo(("pane", mask), lambda: mask_pane(batch.layout, mask))
+
+    def draw(width: int, window_height: int) -> Picture:
+        view = space.view
+        picture = mask_picture([pane], *view.spans(mask.length), width, max(480, window_height - above))
+        if view.tiles:
+            picture = with_tiles(picture, mask)
+        if zeroed and not view.declared and len(batch.zeroed[0]):
+            picture = with_zeroed_values(picture, *batch.zeroed)
+        return picture if view.query is None else with_selection(picture, view.query, view.key)
+
+    live_chart(key, draw, width=width, on_click=lambda query, key, _: space.look(query=query, key=key))
+
+
+@widgets.panel
+def mask_panel(batch: Batch) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        zeroed = _controls(batch)
+        jump_controls(batch.layout)
+    left, right = st.columns([7, 4], gap="medium")
+    with left:
+        mask_map(batch, "mask", width=720, zeroed=zeroed)
+    with right:
+        mask = viewed_mask(batch)
+        _sparsity(batch, mask)
+        show_selection(batch, mask)
+        _layers(batch)
+        widgets.show_findings(batch.findings, "mask")
+        export_menu(batch, mask)
+
+
+def layer_picker(batch: Batch, disabled: bool = False) -> None:
+    space = workspace()
+    key = f"layer-{space.revision}"
+    st.session_state[key] = space.view.layer
+    st.number_input(
+        "Layer",
+        0,
+        batch.num_layers - 1,
+        key=key,
+        on_change=lambda: space.look(layer=st.session_state[key]),
+        disabled=disabled,
+        width=130,
+    )
+
+
+def _controls(batch: Batch) -> bool:
+    """Returns whether zeroed values are marked."""
+    space = workspace()
+    st.session_state["which-mask"] = "Declared" if space.view.declared else "Applied"
+    st.segmented_control(
+        "Mask",
+        ["Applied", "Declared"],
+        key="which-mask",
+        required=True,
+        on_change=lambda: space.look(declared=st.session_state["which-mask"] == "Declared"),
+        help="Declared is what the splits say. Applied is what the layer's kernel does.",
+    )
+    if len(batch.layers) > 1:
+        layer_picker(batch, disabled=space.view.declared)
+    st.session_state["tiles"] = space.view.tiles
+    st.toggle("128-token tiles", key="tiles", on_change=lambda: space.look(tiles=st.session_state["tiles"]))
+    return bool(len(batch.zeroed[0]) and st.toggle("Zeroed values", True))
+
+
+def _sparsity(batch: Batch, mask: Mask) -> None:
+    tiles = workspace().memo(("tiles", mask), lambda: count_tiles(mask))
+    allowed, pairs = mask.count(), mask.length**2
+    widgets.show_figures(
+        {
+            "Allowed pairs": f"{allowed:,}",
+            "True sparsity": percent(pairs - allowed, pairs),
+            "Tile sparsity": percent(tiles.empty, tiles.total),
+        }
+    )
+    notes = [f"Of {counted(tiles.total, 'tile')}, a kernel skips {tiles.empty:,} and masks {tiles.partial:,}."]
+    applied, declared = batch.mask(workspace().view.layer).count(), batch.declared_mask().count()
+    if applied < declared:
+        notes.append(f"This layer applies {percent(applied, declared)} as many pairs as the splits declare.")
+    st.caption(" ".join(notes))
+
+
+def _layers(batch: Batch) -> None:
+    space = workspace()
+    if len(batch.layers) < 2:
+        return
+    widgets.heading("Density by layer", f"layer {space.view.layer}: {batch.layer(space.view.layer).name}")
+    counts = [batch.mask(layer).count() for layer in range(batch.num_layers)]
+
+    def choose() -> None:
+        for point in st.session_state["layer-strip"]["selection"]["points"]:
+            space.look(layer=int(point["x"]), declared=False)
+
+    figure = layer_strip(counts, batch.layout.length**2, space.view.layer)
+    widgets.chart(figure, "layer-strip", on_select=choose, selection_mode="points", toolbar=False)
+
+
+def show_selection(batch: Batch, mask: Mask) -> None:
+    layout, view = batch.layout, workspace().view
+    with st.container():
+        if view.query is None:
+            st.html('<p class="sv-verdict">Click a cell to learn whether its query sees its key, and why.</p>')
+            return
+        st.html(verdict_html(layout, mask, view.query, view.key))
+        for item in _items_to_paint(layout, mask, view.query):
+            widgets.heading(f"What it sees of sample {item.sample}'s {item.kind.label}")
+            widgets.chart(seen_figure(layout, mask, item, view.query, view.key), toolbar=False)
+
+
+def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None) -> str:
+    seen = int(mask.counts(ints([query, query + 1]), ints([0, mask.length]))[0, 0])
+    lines = [f"<span>Query {query:,}</span> {html.escape(describe(layout, query))}"]
+    look = ""
+    if key is not None:
+        verdict = explain(layout, mask, query, key)
+        answer = (
+            "Leak: it sees the key"
+            if verdict.leak
+            else "It sees the key"
+            if verdict.allowed
+            else "It does not see the key"
+        )
+        look = "sv-error" if verdict.leak else "sv-yes" if verdict.allowed else ""
+        lines.append(f"<span>Key {key:,}</span> {html.escape(describe(layout, key))}")
+        lines.append(f"<b>{answer}</b>, because {html.escape(verdict.reason)}.")
+    lines.append(f"<span>In all, it sees {counted(seen, 'key')}.</span>")
+    return f'<p class="sv-verdict {look}">{"<br>".join(lines)}</p>'
+
+
+def _items_to_paint(layout: Layout, mask: Mask, query: int) -> list[Item]:
+    """The query's own sample's, then those of any sample into which it leaks."""
+    row, table = mask.blocks.within(query, query + 1, 0, mask.length), layout.segments
+    reached = table.sample[layout.tokens([query, *row.k0[row.areas > 0][:64]]).segment]
+    items = [item for sample in dict.fromkeys(reached.tolist()) for item in grids_of(layout, sample)]
+    own = [item for item in items if item.place_of(query) is not None]
+    return list(dict.fromkeys(own + items))[:_MOST_ITEMS]

@@ -1,0 +1,166 @@
+"""The Plan page: the dataset, the strategies side by side, the chosen one's packs, and other budgets."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from seqviz.errors import SeqvizError
+from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
+from seqviz.figures.views.packs import MOST_BARS, load_figure, packs_figure
+from seqviz.layout.naming import counted
+from seqviz.planning.dataset import Dataset
+from seqviz.planning.export import table_bytes
+from seqviz.planning.planner import make_plan
+from seqviz.planning.plans import Plan
+from seqviz.planning.reading import read_dataset
+from seqviz.planning.settings import Progress, Settings
+from seqviz.planning.trials import compare_strategies, sweep_budgets
+from seqviz.planning.wording import NONE, spell_advice, spell_plan
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.plan_controls import plan_controls
+from seqviz.ui.views.plan_state import PlanState, plan_state, progress_in
+from seqviz.ui.widgets import script_of
+
+# One line high, so that the uploader sits among the other controls.
+_STYLE = """<style>
+.st-key-plan-upload { min-width: 17rem; }
+.st-key-plan-upload [data-testid="stFileUploaderDropzone"] {
+    min-height: 0; height: 2.5rem; padding: 0 0.8rem 0 0; align-items: center;
+}
+.st-key-plan-links [data-testid="stPageLink"] a { margin: -0.4rem 0; }
+</style>"""
+_MOST_NOTES = 5
+
+
+def plan_panel() -> None:
+    state, space = plan_state(), workspace()
+    st.html(_STYLE)
+    plan_controls(state)
+    space.choices = {name: value for name, value in space.choices.items() if not name.startswith("plan_")}
+    space.choices |= state.choices()
+    slot = st.empty()
+    try:
+        progress = progress_in(slot)
+        dataset, settings = _dataset(state, progress), state.settings
+        key = (dataset, settings)
+        plan = state.kept("plan", key, lambda: make_plan(dataset, settings, progress))
+    finally:
+        messages = slot.container()
+    with messages:
+        widgets.show_problems(state.problems)
+        for note in dataset.notes[:_MOST_NOTES]:
+            st.caption(widgets.plain(note))
+    left, right = st.columns([4, 7], gap="medium")
+    with left:
+        widgets.heading(dataset.name, f"{counted(len(dataset), 'sample')}, {counted(dataset.tokens, 'token')}")
+        widgets.chart(lengths_figure(dataset, plan.budget), "plan-lengths", toolbar=False)
+    # The chosen plan is drawn before the other strategies are tried, which takes longer.
+    _chosen(state, plan, key)
+    with right:
+        _strategies(state, dataset, settings)
+    _budgets(state, dataset, settings, plan.budget)
+
+
+def _dataset(state: PlanState, progress: Progress) -> Dataset:
+    given, context = state.given(), workspace().context
+    key = (given, state.preset, context.tokenizer)
+    return state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress))
+
+
+def _for_all(settings: Settings) -> Settings:
+    """Without the choice of a strategy, unless that carries a cap, so that choosing another recomputes nothing."""
+    return settings if settings.max_samples else settings.model_copy(update={"strategy": "bfd"})
+
+
+def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
+    slot, shared, widget = st.empty(), _for_all(settings), f"plan-strategies-{settings.strategy}"
+    compared = state.kept("compared", (dataset, shared), lambda: compare_strategies(dataset, shared, progress_in(slot)))
+    figure = state.kept("compared figure", (dataset, settings), lambda: strategies_figure(compared, settings.strategy))
+
+    def clicked() -> None:
+        for point in st.session_state[widget]["selection"]["points"][:1]:
+            state.choose("strategy", list(compared)[point["point_index"]])
+
+    with slot.container():
+        widgets.heading("Strategies", spell_advice(compared, settings.strategy))
+        widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
+
+
+def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int) -> None:
+    slot, shared = st.empty(), _for_all(settings)
+    sweep = state.kept("sweep", (dataset, shared), lambda: sweep_budgets(dataset, shared, progress_in(slot)))
+    figure = state.kept("sweep figure", (dataset, settings), lambda: sweep_figure(sweep, settings.strategy, budget))
+    part = f". Tried on {sweep.samples:,} samples from all through the table" if sweep.samples < len(dataset) else ""
+    with slot.container():
+        widgets.heading("Other budgets", f"the dashed line is yours{part}")
+        widgets.chart(figure, "plan-budgets", toolbar=False)
+
+
+def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:
+    figures = state.kept("figures", key, lambda: spell_plan(plan.to_dict()))
+    widgets.show_figures({label: text for label, text in figures.items() if text != NONE or label == "Dropped"})
+    if not plan.packs:
+        st.info("Every sample was dropped. Raise the budget, or truncate or split under More.", icon=":material/info:")
+        return
+    is_open = state.marked and state.marked[0] == key and workspace().batch is state.opened
+    marked = state.marked[1] if state.marked and is_open else None
+    charts = st.container()
+    first_step = _footer(plan, key)
+    left, right = charts.columns(2, gap="medium")
+    with left:
+        _packs_heading(plan, marked)
+        _clickable("plan-packs", packs_figure(plan, first_step * plan.ranks, marked), state, plan, key)
+    with right:
+        widgets.heading("Load on the ranks", "a faint cell waits for its step's slowest")
+        if plan.steps:
+            figure = load_figure(plan, min(first_step, plan.steps - 1), marked)
+            _clickable("plan-load", figure, state, plan, key)
+        else:
+            st.info(
+                f"{counted(plan.packs, 'pack')} cannot fill a step on {plan.ranks:,} ranks. Use fewer ranks or a "
+                "smaller budget."
+            )
+
+
+def _packs_heading(plan: Plan, marked: int | None) -> None:
+    if marked is None:
+        widgets.heading(f"Packs by {plan.settings.strategy}", "click one to open it in the other pages")
+        return
+    with st.container(horizontal=True, vertical_alignment="center", key="plan-links"):
+        widgets.heading(f"Pack {marked:,} is open")
+        for title in ("Layout", "Mask", "Positions"):
+            st.page_link(script_of(title), label=title, icon=":material/arrow_forward:")
+
+
+def _footer(plan: Plan, key: Hashable) -> int:
+    """Paging and downloads. Gives the first step to show."""
+    last_step, stride = (plan.packs - 1) // plan.ranks, max(MOST_BARS // plan.ranks, 1)
+    stem = f"{widgets.file_stem(plan.dataset.name.rsplit('.', 1)[0])}-{plan.settings.strategy}"
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        label = f"From step (0 to {last_step:,})"
+        first_step = st.number_input(label, 0, last_step, 0, stride, key=f"plan-step-{hash(key)}", width=180)
+        widgets.download("Assignment as CSV", lambda: table_bytes(plan.assignment(), "csv"), f"{stem}.csv")
+        widgets.download("As Parquet", lambda: table_bytes(plan.assignment(), "parquet"), f"{stem}.parquet")
+    return int(first_step)
+
+
+def _clickable(name: str, figure: go.Figure, state: PlanState, plan: Plan, key: Hashable) -> None:
+    # A new key clears Plotly's selection, so that the next click is never taken for an unselect.
+    widget = f"{name}-{workspace().revision}"
+
+    def clicked() -> None:
+        points: list[dict[str, Any]] = st.session_state[widget]["selection"]["points"]
+        if points and "customdata" in points[0]:
+            pack = int(points[0]["customdata"][0])
+            try:
+                state.opened = plan.batch(pack)
+            except SeqvizError as error:
+                state.problems = error.problems
+                return
+            state.marked, state.problems = (key, pack), ()
+            workspace().open(state.opened)
+
+    widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")

@@ -1,0 +1,65 @@
+"""The Plan page's choices: which data, and how to pack it."""
+
+from typing import Any
+
+import streamlit as st
+
+from seqviz.config.presets import DEFAULT_PRESET, PRESETS
+from seqviz.inputs.files import File
+from seqviz.planning.dataset import LONGEST_SAMPLE
+from seqviz.planning.settings import COUNTING_STRATEGIES, MOST_LOOKAHEAD, MOST_RANKS, OVERFLOWS, STRATEGIES, Settings
+from seqviz.planning.wording import RULES
+from seqviz.ui import widgets
+from seqviz.ui.views.plan_state import SOURCES, PlanState
+
+_UPLOAD_HELP = (
+    "CSV, JSONL or Parquet with a `length` or `input_ids` column, or with shapes (`frames`, `height`, `width`, "
+    "`text_length`, `action_steps`, `sound_frames`). Or a bare list of lengths, a Cosmos dataset file or a config. "
+    "Several files are read as shards."
+)
+
+
+def plan_controls(state: PlanState) -> None:
+    settings = state.settings
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        sources = [source for source in SOURCES if source != "files" or state.files]
+        st.selectbox("Data", sources, format_func=lambda source: SOURCES[source], width=135, **_bound(state, "source"))
+        _uploader(state)
+        st.number_input(
+            "Budget", 1, LONGEST_SAMPLE, step=1024, width=150, help="Tokens in a pack.", **_bound(state, "budget")
+        )
+        st.number_input("Ranks", 1, MOST_RANKS, width=130, **_bound(state, "ranks"))
+        rules = "\n".join(f"- `{name}`: {rule}" for name, rule in RULES.items())
+        st.selectbox("Strategy", STRATEGIES, width=135, help=rules, **_bound(state, "strategy"))
+        with st.popover("More", icon=":material/tune:"):
+            own = "the batch's own" if state.source == "batch" else DEFAULT_PRESET
+            st.selectbox("Model", list(PRESETS), None, placeholder=own, **_bound(state, "preset"))
+            st.selectbox(
+                "A sample over the budget",
+                OVERFLOWS,
+                help="`cosmos`, `bagel` and `wrapped` follow their own rules.",
+                **_bound(state, "overflow"),
+            )
+            st.toggle("Shuffle packs before ranks take them", help="As most trainers do.", **_bound(state, "shuffle"))
+            st.number_input("Seed", 0, LONGEST_SAMPLE, **_bound(state, "seed"))
+            st.number_input("Lookahead of cosmos", 1, MOST_LOOKAHEAD, **_bound(state, "lookahead"))
+            if settings.strategy in COUNTING_STRATEGIES:
+                label = "Batch size" if settings.strategy == "padded" else "Most samples in a pack"
+                st.number_input(
+                    label, 1, LONGEST_SAMPLE, None, placeholder="as the budget allows", **_bound(state, "max_samples")
+                )
+
+
+def _bound(state: PlanState, name: str) -> dict[str, Any]:
+    """A widget that shows and sets this choice. Streamlit forgets a widget's value when the user leaves the page."""
+    key = f"plan-{name}"
+    st.session_state[key] = getattr(state.settings if name in Settings.model_fields else state, name)
+    return {"key": key, "on_change": lambda: state.choose(name, st.session_state[key])}
+
+
+def _uploader(state: PlanState) -> None:
+    def take(files: list[File]) -> None:
+        state.files, state.source, state.problems = tuple(files), "files", ()
+
+    with st.container(key="plan-upload", width="stretch"):
+        widgets.uploader("Your table of samples", "plan", take, help=_UPLOAD_HELP)

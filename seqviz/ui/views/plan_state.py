@@ -1,0 +1,100 @@
+"""What the Plan page holds. It outlives the open batch, which changes whenever a pack is clicked."""
+
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from seqviz.batch import Batch
+from seqviz.config.presets import PRESETS
+from seqviz.config.validation import validated
+from seqviz.errors import SeqvizError
+from seqviz.inputs.files import File
+from seqviz.planning.settings import Progress, Settings
+from seqviz.resources import SAMPLES_FOLDER
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+
+T = TypeVar("T")
+
+SOURCES = {"sample": "Sample mix", "files": "Your table", "batch": "Open batch"}
+_FIRST_SETTINGS = Settings(budget=45_056, strategy="cosmos", ranks=8)
+_SAMPLE = SAMPLES_FOLDER / "datasets" / "video-mix.csv"
+_QUIET_SECONDS, _REPORT_SECONDS = 0.4, 0.15
+
+
+@dataclass
+class PlanState:
+    settings: Settings = _FIRST_SETTINGS
+    preset: str | None = None
+    source: str = "sample"
+    files: tuple[File, ...] = ()
+    batch: Batch | None = None  # the open batch, as it was before any of its packs was opened
+    opened: Batch | None = None  # the pack that was opened last
+    marked: tuple[Hashable, int] | None = None  # the plan that it came from, and its number
+    problems: tuple[str, ...] = ()  # why the last upload or click came to nothing
+    _results: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
+
+    def choose(self, name: str, value: Any) -> None:
+        self.problems = ()
+        if name in Settings.model_fields:
+            # One strategy's batch size is not another's cap.
+            uncapped = {"max_samples": None} if name == "strategy" else {}
+            self.settings = self.settings.model_copy(update={name: value, **uncapped})
+        else:
+            setattr(self, name, value)
+
+    def given(self) -> Any:
+        """What `read_dataset` takes."""
+        if self.source == "batch":
+            if self.batch is None or workspace().batch is not self.opened:
+                self.batch = workspace().batch
+            return self.batch
+        return self.files if self.source == "files" else (self.kept("sample", (), lambda: File.at_path(_SAMPLE)),)
+
+    def kept(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
+        """One result of each name, since a plan may be large."""
+        if name not in self._results or self._results[name][0] != key:
+            self._results.pop(name, None)
+            self._results[name] = key, compute()
+        return self._results[name][1]
+
+    def choices(self) -> dict[str, str]:
+        """For the address. An uploaded table cannot travel in it."""
+        is_open = self.source == "batch" and workspace().batch is not self.opened
+        changed = {name: value for name, value in self.settings if value != getattr(_FIRST_SETTINGS, name)}
+        changed |= {"preset": self.preset, "data": "batch" if is_open else None}
+        return {f"plan_{name}": str(value) for name, value in changed.items() if value is not None}
+
+
+def plan_state() -> PlanState:
+    if "plan" not in st.session_state:
+        st.session_state["plan"] = _from_address(workspace().choices)
+    return st.session_state["plan"]
+
+
+def _from_address(choices: dict[str, str]) -> PlanState:
+    given = {name: choices[f"plan_{name}"] for name in Settings.model_fields if choices.get(f"plan_{name}")}
+    try:
+        settings = validated(Settings, dict(_FIRST_SETTINGS) | given)
+    except SeqvizError as error:
+        return PlanState(problems=tuple(f"The link's plan_{problem}" for problem in error.problems))
+    preset = choices.get("plan_preset")
+    source = "batch" if choices.get("plan_data") == "batch" else "sample"
+    return PlanState(settings, preset if preset in PRESETS else None, source)
+
+
+def progress_in(slot: DeltaGenerator) -> Progress:
+    """A bar that appears once the work has proved long, in place of the slot's last and now stale content."""
+    due = time.monotonic() + _QUIET_SECONDS
+
+    def report(work: str, share: float) -> None:
+        nonlocal due
+        if time.monotonic() > due:
+            slot.progress(min(max(share, 0.0), 1.0), widgets.plain(work))
+            due = time.monotonic() + _REPORT_SECONDS
+
+    return report

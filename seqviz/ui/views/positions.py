@@ -1,0 +1,99 @@
+"""The Positions page."""
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.figures.kit.picture import Picture
+from seqviz.figures.views.clocks import clocks_figure, rotary_figure, rotary_tokens
+from seqviz.figures.views.positions import Positions, sequence_picture
+from seqviz.figures.views.space import grid_figure, space_figure
+from seqviz.layout import Modality
+from seqviz.layout.items import grids_of
+from seqviz.layout.naming import counted, describe
+from seqviz.layout.timeline import drift
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets import choices
+from seqviz.ui.widgets.viewer import live_chart
+
+_VIEWS = ("Sequence and frames", "Clocks", "3D", "Rotary angles")
+_SUITABLE = "tiny-sound-and-actions"
+
+
+@widgets.panel
+def positions_panel(batch: Batch) -> None:
+    layout, margin = batch.layout, batch.time_margin
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        view = choices.tabs("positions", _VIEWS)
+        sample = choices.number("Sample", "in_sample", 0, layout.sample_count - 1, 0)
+        if margin and view in (_VIEWS[0], "3D") and not st.toggle(f"Take out the margin of {margin:,g}", True):
+            margin = 0
+    source = Positions(layout, margin)
+    if view == "Clocks":
+        _clocks(batch, sample)
+    elif view == "Rotary angles":
+        _rotary(batch, sample)
+    elif view != "3D":
+        _sequence(source)
+        _frames(batch, sample)
+    elif layout.position_rows == 3 and layout.sample_count:
+        st.caption("Drag to turn. Text runs along the diagonal; each frame is a sheet. Large grids are thinned evenly.")
+        widgets.chart(space_figure(source, layout.sample_span(sample)))
+    else:
+        widgets.nothing_here("This batch has one position row, so its tokens lie on a line.", _SUITABLE)
+    widgets.show_findings(batch.findings, "positions")
+
+
+def _sequence(source: Positions) -> None:
+    def draw(width: int, _: int) -> Picture:
+        return sequence_picture([source], workspace().view.spans(source.layout.length)[1], width)
+
+    live_chart("positions", draw, width=1150)
+
+
+def _frames(batch: Batch, sample: int) -> None:
+    items = grids_of(batch.layout, sample)
+    if not items:
+        st.caption(f"Sample {sample} has no image or video, and so no patch grid to draw.")
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        item = items[choices.number("Item", "item", 0, len(items) - 1, len(items) - 1, label_visibility="collapsed")]
+        title = st.container(width=380)
+        frame = choices.number("Frame", "frame", 0, item.frames - 1, 0, slider=True, label_visibility="collapsed")
+    with title:
+        which = f", frame {frame} of {item.frames}" if item.frames > 1 else ""
+        widgets.heading(f"Sample {sample}'s {item.kind.label}{which}", f"{item.height}×{item.width} patches")
+    widgets.chart(grid_figure(batch.layout, item, frame), "grid", toolbar=False)
+
+
+def _clocks(batch: Batch, sample: int) -> None:
+    lines = batch.timelines(sample)
+    if not lines:
+        widgets.nothing_here("This sample has no video, actions or sound with a rate on an mRoPE clock.", _SUITABLE)
+        return
+    figures = {f"{line.label.capitalize()}, positions a second": f"{line.speed:.4g}" for line in lines}
+    if video := next((line for line in reversed(lines) if line.modality is Modality.VISION), None):
+        for line in (each for each in lines if each.modality is not Modality.VISION):
+            ahead = round(drift(line, video), 3)
+            figures[f"Drift of {line.label} after {line.seconds[-1]:.3g} s"] = f"{ahead:+.4g}" if ahead else "none"
+    widgets.show_figures(figures)
+    widgets.chart(clocks_figure(lines), "clocks")
+
+
+def _rotary(batch: Batch, sample: int) -> None:
+    layout, rotary = batch.layout, batch.facts.rotary(batch.layout.position_rows)
+    start, stop = layout.sample_span(sample) if layout.sample_count else (0, layout.length)
+    if start == stop:
+        st.caption(f"Sample {sample} has no tokens.")
+        return
+    if rotary is None:
+        line = "This batch does not state its model's head_dim, rope_theta and, for three rows, mrope_section."
+        widgets.nothing_here(line, _SUITABLE)
+        return
+    first = choices.number("From token", "from", start, max(start, stop - 2), start, slider=True)
+    tokens = rotary_tokens((first, max(stop, first + 1)))
+    order = "interleaved" if rotary.interleaved else "chunked"
+    sections = f", {order} sections {list(rotary.sections)}" if layout.position_rows == 3 else ""
+    hint = f"head_dim {rotary.head_dim}, theta {rotary.theta:,.0f}{sections}"
+    widgets.heading(f"{counted(len(tokens), 'token')} from {describe(layout, first)}", hint)
+    widgets.chart(rotary_figure(layout, rotary, tokens), "rotary")

@@ -1,0 +1,64 @@
+"""Widgets whose values live in the workspace, so that they outlast a change of page and travel in a link."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import streamlit as st
+
+from seqviz.ui.state.workspace import workspace
+
+
+def _wired(name: str, value: object, then: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    key = f"choice-{name}"
+
+    def changed() -> None:
+        workspace().choices[name] = str(st.session_state[key])
+        if then:
+            then(st.session_state[key])
+
+    st.session_state[key] = value
+    return {"key": key, "on_change": changed}
+
+
+def choice(widget: Callable[..., Any], label: str, name: str, options: Sequence[str], **look: Any) -> str:
+    """One of `options`, the first by default. `widget` is a select box or a segmented control."""
+    stored = workspace().choices.get(name)
+    value = stored if stored in options else options[0]
+    widget(label, options, **_wired(name, value), **look)
+    return str(value)
+
+
+def tabs(name: str, options: Sequence[str]) -> str:
+    """Unlike `st.tabs`, only the chosen view is drawn."""
+    return choice(st.segmented_control, "View", name, options, required=True, label_visibility="collapsed")
+
+
+def stored_number(name: str, low: int, high: int, default: int) -> int:
+    """A link may hold anything, and what is not a number in range gives the default."""
+    stored = workspace().choices.get(name, "")
+    return int(stored) if stored.isdecimal() and len(stored) < 12 and low <= int(stored) <= high else default
+
+
+def number(
+    label: str,
+    name: str,
+    low: int,
+    high: int,
+    default: int,
+    *,
+    slider: bool = False,
+    then: Callable[[int], None] | None = None,
+    **look: Any,
+) -> int:
+    """Drawn only when there is more than one value to choose from. `then` is told of each change."""
+    value = stored_number(name, low, high, default)
+    if low < high:
+        widget: Callable[..., Any] = st.slider if slider else st.number_input
+        widget(label, low, high, **_wired(name, value, then), **({} if slider else {"width": 130}) | look)
+    return value
+
+
+def window(label: str, name: str, count: int, size: int) -> range:
+    """`size` of `count` things in a row, from a first one that the user picks."""
+    first = number(label, name, 0, count - size, 0, width=150)
+    return range(first, min(count, first + size))
