@@ -4,12 +4,13 @@ import os
 import platform
 import sys
 from importlib import import_module
+from pathlib import Path
 
 import torch
 
 from benchmarks.harness import print_rows
 
-GROUPS = ("packing", "masks", "app", "planning", "token_rows", "limits")
+GROUPS = [path.stem for path in sorted(Path(__file__).parent.glob("*.py")) if "\ndef run(" in path.read_text()]
 
 
 def main() -> None:

@@ -18,7 +18,14 @@ __all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_co
 
 # These load torch, Plotly or pyarrow, each of which takes a while.
 _LATE_MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "token_rows")
-_LATE_FUNCTIONS = {"check": "checks", "plan": "planning"}
+_LATE_FUNCTIONS = {
+    "check": "checks",
+    "plan": "planning",
+    "scan": "scanning",
+    "show": "showing",
+    "trace": "tracing",
+    "transcript": "transcripts",
+}
 
 register_built_in()
 RENDERERS[Batch] = lambda batch: resolved("seqviz.figures.notebook:batch_html")(batch)

@@ -25,6 +25,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(("num_hidden_layers", "n_layer"), "num_layers"),
     **dict.fromkeys(("num_attention_heads", "n_head"), "num_heads"),
     "num_key_value_heads": "num_kv_heads",
+    "answer_only_loss": "assistant_only_loss",
     "n_embd": "hidden_size",
     "intermediate_size": "mlp_size",
 }
@@ -56,13 +57,19 @@ class Facts(Model):
     disable_audio_codes_transform: Flag | None = None
     video_temporal_causal: Flag | None = None
     natten_parameter_list: Any | None = None
+    sliding_window: Size | None = None
+    attention_chunk_size: Size | None = None
+    neat_packing: Flag | None = None
+    token_strings: dict[int, str] = Field(default_factory=dict)
+    assistant_only_loss: Flag | None = None
+    num_generations: Size | None = None
     layer_types: Annotated[tuple[Annotated[str, Word], ...], Field(max_length=limits.LAYERS)] = ()
     batch_name: str = ""  # the one to open, in a file of several
     convention: Annotated[str | None, _Dashed] = None
     keys: dict[str, Annotated[str, Word]] = Field(default_factory=dict)  # the role of a key, or `unused`
 
     def lacks(self, name: str) -> bool:
-        return getattr(self, name) in (None, "", ())
+        return getattr(self, name) in (None, "", (), {})
 
 
 def stated(context: Mapping[Any, Any]) -> dict[str, Any]:

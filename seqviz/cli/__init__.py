@@ -1,6 +1,7 @@
 """The command line: one module for each command, each with a function `run`."""
 
 import os
+import pkgutil
 import sys
 from importlib import import_module
 
@@ -9,7 +10,8 @@ import typer
 from seqviz.cli.output import printable
 from seqviz.errors import SeqvizError
 
-COMMANDS = ("app", "pack", "check", "diff", "plan", "report")
+_HELPERS = ("options", "output")
+COMMANDS = tuple(each.name for each in pkgutil.iter_modules(__path__) if each.name not in _HELPERS)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -144,7 +144,8 @@ def match(a: Layout, b: Layout) -> Matching:
         return named
     in_order = Matching(a, b, Runs(ints([0]), ints([0]), ints([shorter])))
     # Where samples and padding lie alike, only the names of their tokens can differ.
-    if np.array_equal(*(edges[edges <= shorter] for edges in (a.sample_runs[0], b.sample_runs[0]))):
+    a_edges, b_edges = (edges[edges <= shorter] for edges in (a.sample_runs[0], b.sample_runs[0]))
+    if np.array_equal(a_edges, b_edges):
         return in_order
     best = max(named, _by_meaning(a, b, named=False), key=lambda each: each.count)
     if best.count == shorter or (a.length != b.length and 2 * best.count >= shorter):

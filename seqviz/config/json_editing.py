@@ -14,7 +14,7 @@ REMOVE = object()
 def with_value(text: str, path: Path, value: Any) -> str:
     """Standard JSON is also YAML, whose parser says where each value stands."""
     blanked = standard(text).replace("\t", " ")
-    node = yaml.compose(blanked, yaml.SafeLoader)
+    node: Any = yaml.compose(blanked, yaml.SafeLoader)
     for depth, part in enumerate(path):
         if isinstance(node, yaml.ScalarNode):
             return text if value is REMOVE else _spliced(text, node, _nested(path[depth:], value))

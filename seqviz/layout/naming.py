@@ -1,4 +1,4 @@
-"""Tokens in the user's terms. ui/viewer.js spells hover labels the same way."""
+"""Tokens in the user's terms. viewer.js spells hover labels the same way."""
 
 from seqviz.layout.table import NO_SAMPLE, Layout
 

@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parent.parent.parent
-PATIENCE_MS = 90_000
+PATIENCE_MS = int(os.environ.get("SEQVIZ_PATIENCE_MS", 90_000))
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=PATIENCE_MS)
 

@@ -26,7 +26,7 @@ def test_the_context_form_changes_the_findings(app):
     app.settle().main.get_by_role("button", name="Check again").scroll_into_view_if_needed()
     app.settle().choose("use_cache", "false")
     app.main.get_by_role("button", name="Check again").click()
-    expect(app.main.get_by_text("No findings.")).to_be_visible()
+    expect(app.main.get_by_text("No findings; ")).to_be_visible()
 
 
 def test_the_convention_can_be_corrected(app):
@@ -34,7 +34,7 @@ def test_the_convention_can_be_corrected(app):
     expect(app.main.get_by_text("Read as", exact=True).first).to_be_visible()
     app.go("Doctor")
     expect(app.main.get_by_text("Read as transformers or TRL.")).to_be_visible()
-    expect(app.main.get_by_text("labels-not-shifted")).to_have_count(0)
+    expect(app.main.locator(".sv-error").get_by_text("labels-not-shifted")).to_have_count(0)
 
 
 def test_a_dump_is_held_against_a_config(app, tmp_path):

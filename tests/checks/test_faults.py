@@ -1,5 +1,8 @@
 """Each kind of fault, planted in a later row of each convention that can show it, gives its finding and no other."""
 
+from importlib import import_module
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -217,6 +220,10 @@ FAULTS = [
 ]
 
 
+for path in sorted(Path(__file__).parent.glob("planted_*.py")):
+    FAULTS += import_module(f"tests.checks.{path.stem}").FAULTS
+
+
 @pytest.mark.parametrize(("rule", "batch", "row", "tokens"), FAULTS, ids=[f"{n}-{f[0]}" for n, f in enumerate(FAULTS)])
 def test_a_fault_gives_its_finding_alone(rule, batch, row, tokens):
     findings = [each for each in seqviz.check(batch) if each.severity != "note"]
@@ -229,7 +236,7 @@ def test_every_rule_is_planted_above_and_documented():
     from seqviz.checks.doctor import all_rules
     from tests.support import ROOT
 
-    manual = (ROOT / "docs" / "checks.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     assert all_rules().keys() == {fault[0] for fault in FAULTS}
     assert [name for name in all_rules() if f"`{name}`" not in manual] == []
 

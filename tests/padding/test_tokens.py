@@ -35,7 +35,10 @@ def test_padding_free_equals_the_collator_of_transformers(samples, train_on_prom
     expected = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)(features)
     options = {"mode": "padding_free", "train_on_prompt": train_on_prompt}
     batch = pack([{"prompt": prompt, "answer": answer} for prompt, answer in samples], **options)
-    for collated in (collate(*zip(*samples, strict=True), **options), SimpleNamespace(**batch.outputs())):
+    for collated in (
+        collate(*zip(*samples, strict=True), **options),
+        SimpleNamespace(**batch.outputs(), model_inputs=batch.tensors),
+    ):
         torch.testing.assert_close(collated.model_inputs(), dict(expected), rtol=0, atol=0)
 
 

@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Picture:
-    """`panels` lists the subplots that move together. ui/viewer.js reads them; `panel` makes one."""
+    """`panels` lists the subplots that move together. viewer.js reads them; `panel` makes one."""
 
     data: list[Json]
     layout: Json

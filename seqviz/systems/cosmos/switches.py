@@ -6,6 +6,7 @@ from typing import Any
 from seqviz.batch import Batch
 from seqviz.compare.switches import Overrides, Switch
 from seqviz.errors import SeqvizError
+from seqviz.layout import Mode
 from seqviz.systems.cosmos.attention.neighbourhoods import rank_of
 from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, Runtime
 from seqviz.systems.cosmos.configured import CosmosBatch
@@ -35,7 +36,8 @@ def cosmos_switches(batch: CosmosBatch) -> dict[str, Switch]:
 
 def attention_switches(batch: Batch) -> dict[str, Switch]:
     runtime = batch.part(Runtime)
-    assert runtime
+    if runtime is None or Mode.NOISE in batch.layout.splits.mode:  # only flex runs noise splits
+        return {}
     others = tuple(name for name in IMPLEMENTATIONS if name != runtime.implementation)
     found = {
         "implementation": Switch(implementation_switch, f"Instead of {runtime.implementation}", "b_kernel", others)

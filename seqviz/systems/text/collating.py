@@ -31,7 +31,7 @@ class _Samples:
 class Collated:
     """Tensors are [rows, width]. What a mode does not use is None."""
 
-    _samples: _Samples = field(repr=False)
+    _stream: _Samples = field(repr=False)
     input_ids: Tensor
     labels: Tensor  # the ids that are trained on, and −100 elsewhere; the model shifts them
     position_ids: Tensor
@@ -51,7 +51,7 @@ class Collated:
     @cached_property
     def batch(self) -> Batch:
         """The same rows as a seqviz batch, for masks, checks and figures."""
-        samples = self._samples
+        samples = self._stream
         ids, edges = samples.ids.cpu().numpy(), offsets(samples.lengths)
         cuts = zip(edges[:-1], edges[:-1] + samples.prompt_lens, edges[1:], strict=True)
         examples = [Example(ids[start:middle], ids[middle:stop]) for start, middle, stop in cuts]
