@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes .venv and installs seqviz into it. With `dev`, also the test tools and a browser.
+# Makes .venv and installs seqviz into it. The argument names an extra; `dev` brings the test tools and a browser.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -20,7 +20,7 @@ if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
   echo "$wanted" >"$stamp"
 fi
 
-[ -n "$extras" ] || exit 0
+[ "$extras" = "[dev]" ] || exit 0
 for browser in "${SEQVIZ_CHROMIUM:-chromium}" chromium-browser google-chrome; do
   command -v "$browser" >/dev/null && exit 0
 done

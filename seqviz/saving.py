@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,3 +34,8 @@ def safetensors_bytes(tensors: Mapping[str, "torch.Tensor"], metadata: dict[str,
 
     # Cloned, because safetensors refuses tensors that share memory.
     return save({name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}, metadata)
+
+
+def require_other_file(output: Path, inputs: Iterable[Path | None]) -> None:
+    if any(each and each.exists() and output.exists() and output.samefile(each) for each in inputs):
+        raise SeqvizError(f"{output}: this is one of the inputs, and would be overwritten. Choose another path.")

@@ -1,3 +1,4 @@
+import torch
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -9,3 +10,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Without a GPU, the one test that says so stands for all that need one."""
+    if not torch.cuda.is_available():
+        items[:] = [item for item in items if not item.get_closest_marker("cuda")]

@@ -66,6 +66,7 @@ class Batch(Displayed):
     time_margin: float = 0  # a gap after the text, which hides other differences in time unless it is taken out
     zeroed: tuple[Ints, Ints] = (ints([]), ints([]))  # starts and stops of the keys whose values are zeroed
     other_loss: Bools | None = None  # the rows that learn from something which is no token of theirs
+    not_observed: tuple[tuple[str, str], ...] = ()  # a rule or subject that is listed as not run, and what it needs
     batch_names: tuple[str, ...] = ()  # of all the batches in its file, where there are several
     parts: tuple[object, ...] = ()  # what only some batches have, such as a dump's tensors
 

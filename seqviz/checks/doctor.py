@@ -76,5 +76,10 @@ def _examined(batch: Batch) -> Findings:
             not_run.append(NotRun(name, error.args))
         except AbsentError as error:
             not_applicable.append(NotRun(name, error.args))
+    # What a rule found stands, but it cannot pass what nobody observed.
+    unseen = [NotRun(name, (needs,)) for name, needs in batch.not_observed]
+    names = {each.rule for each in unseen}
+    ran, not_run = [name for name in ran if name not in names], [each for each in not_run if each.rule not in names]
+    not_applicable = [each for each in not_applicable if each.rule not in names]
     inputs = batch.part(Inputs)
-    return Findings(findings, not_run, ran, not_applicable, inputs.unread() if inputs else ())
+    return Findings(findings, [*unseen, *not_run], ran, not_applicable, inputs.unread() if inputs else ())

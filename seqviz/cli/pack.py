@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from seqviz import limits
 from seqviz.batch import Batch
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, print_table, say
@@ -14,7 +15,7 @@ from seqviz.inputs.storing import tensor_file
 from seqviz.layout.naming import counted, percent
 from seqviz.layout.summary import sample_table
 from seqviz.registry import every
-from seqviz.saving import replacing
+from seqviz.saving import replacing, require_other_file
 
 _MOST_ROWS = 40
 
@@ -30,8 +31,15 @@ def run(
     device: options.Device = "cpu",
 ) -> None:
     """Pack a batch and summarise it."""
+    if output:
+        require_other_file(output, [file, *(model or ()), Path(tokenizer) if tokenizer else None])
     numbers = None if rows is None else read_numbers(rows)
     batch = pack(file, device, variant=variant, tokenizer=tokenizer, model=model, rows=numbers)
+    remedy = "Pack fewer samples, or use the tensors in Python."
+    if output:
+        limits.require_within(batch.layout.length, limits.SAVED_TOKENS, "tokens in a file", remedy)
+    if as_json:
+        limits.require_within(batch.layout.length, limits.JSON_TOKENS, "tokens as JSON", remedy)
     if output:
         with replacing(output) as temporary:
             temporary.write_bytes(tensor_file(batch))

@@ -9,7 +9,7 @@ from seqviz.cli import options
 from seqviz.cli.output import say
 from seqviz.compare.changes import Comparison
 from seqviz.inputs.opening import pack
-from seqviz.saving import replacing
+from seqviz.saving import replacing, require_other_file
 
 
 def run(
@@ -21,6 +21,7 @@ def run(
     tokenizer: options.Tokenizer = None,
 ) -> None:
     """Write one offline HTML page on a batch, or on the difference of two."""
+    require_other_file(output, [file, other, Path(tokenizer) if tokenizer else None])
     # Plotly is slow to load, and no other command needs it.
     from seqviz.report import batch_report, comparison_report
 

@@ -66,3 +66,20 @@ def test_a_summary_needs_neither_torch_nor_streamlit():
     heavy = "import atexit, sys; atexit.register(lambda: print({'torch', 'streamlit', 'plotly'} & sys.modules.keys()))"
     script = f"{heavy}; from seqviz.cli import main; main(['pack', {str(POLICY)!r}])"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).endswith("set()\n")
+
+
+@pytest.mark.parametrize("command", ["pack", "report"])
+def test_an_input_is_never_overwritten(run, command, tmp_path):
+    (tmp_path / "a.yaml").write_text(POLICY.read_text())
+    (tmp_path / "link").symlink_to(tmp_path / "a.yaml")
+    for output in ("a.yaml", "link"):
+        code, _, error = run(command, tmp_path / "a.yaml", "-o", tmp_path / output)
+        assert (code, "overwritten" in error, (tmp_path / "a.yaml").read_text()) == (2, True, POLICY.read_text())
+
+
+@pytest.mark.parametrize("options", [["--json"], ["-o", "out"]])
+def test_a_batch_at_the_token_limit_is_not_written(run, options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.yaml").write_text("samples: [{text: 99999000}]")
+    code, out, error = run("pack", "a.yaml", *options)
+    assert (code, out, "over the limit" in error) == (2, "", True)

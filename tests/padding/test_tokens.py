@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,6 +10,7 @@ from seqviz.padding import collate, left_pad_stack
 from seqviz.systems.text.figure import modes_figure, samples_at_once
 from seqviz.systems.text.schema import MODES
 from seqviz.systems.text.sizes import Sizes
+from seqviz.systems.text.tensors import model_inputs
 from tests.support import DEVICES, SAMPLES
 
 PROMPTS, ANSWERS = [[5, 6, 7], [], [8], [9, 9, 3, 4]], [[1, 2], [3, 4, 5], [6], []]
@@ -35,11 +34,8 @@ def test_padding_free_equals_the_collator_of_transformers(samples, train_on_prom
     expected = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)(features)
     options = {"mode": "padding_free", "train_on_prompt": train_on_prompt}
     batch = pack([{"prompt": prompt, "answer": answer} for prompt, answer in samples], **options)
-    for collated in (
-        collate(*zip(*samples, strict=True), **options),
-        SimpleNamespace(**batch.outputs(), model_inputs=batch.tensors),
-    ):
-        torch.testing.assert_close(collated.model_inputs(), dict(expected), rtol=0, atol=0)
+    for inputs in (collate(*zip(*samples, strict=True), **options).model_inputs(), model_inputs(batch.outputs())):
+        torch.testing.assert_close(inputs, dict(expected), rtol=0, atol=0)
 
 
 def naive_rows(samples, mode, round_to, train_on_prompt):

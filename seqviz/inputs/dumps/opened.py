@@ -151,7 +151,7 @@ def _with_snapshot(dump: Dump, saved: Batch, corrections: Mapping[str, Any], con
         parts = ()
     kept = ("layout", "layers", "traits", "position_basis", "findings", "estimated", "time_margin", "zeroed")
     return DumpBatch(
-        **{name: getattr(saved, name) for name in (*kept, "other_loss")},
+        **{name: getattr(saved, name) for name in (*kept, "other_loss", "not_observed")},
         source_facts=facts_in(dump),
         corrections=corrections,
         name=dump.title or dump.name,
