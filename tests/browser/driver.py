@@ -92,7 +92,10 @@ class App:
     def go(self, title):
         """Follow the menu, as a user would."""
         menu = self.page.get_by_test_id("stSidebar")
-        menu.locator("a").filter(has=self.page.get_by_text(title, exact=True)).click()
+        link = menu.locator("a").filter(has=self.page.get_by_text(title, exact=True))
+        if not link.is_visible():
+            menu.get_by_text("Pages for other batches").click()
+        link.click()
         expect(self.page.locator(".sv-header h1")).to_have_text(title)
         return self.settle()
 

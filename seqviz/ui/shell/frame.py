@@ -16,23 +16,12 @@ from seqviz.inputs.files import File
 from seqviz.layout.naming import counted
 from seqviz.registry import every, resolved
 from seqviz.ui import widgets
+from seqviz.ui.shell.menu import menu
 from seqviz.ui.state.address import encoded_batch, open_first_batch, write_address
 from seqviz.ui.state.workspace import Workspace, workspace
 from seqviz.ui.widgets.reports import report_button
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text()}</style>"
-_MENU = {
-    "": {
-        "Home": "home",
-        "Layout": "view_timeline",
-        "Mask": "grid_on",
-        "Positions": "schedule",
-        "Compare": "compare",
-        "Doctor": "stethoscope",
-        "Plan": "inventory_2",
-    },
-    "Attention": {"Reach": "radar", "Probe": "science"},
-}
 
 
 @contextmanager
@@ -44,7 +33,7 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     if not space.batches:
         open_first_batch(space)
     with st.sidebar:
-        _menu()
+        menu(space.batch, title)
         _open_batches(space)
         _settings(space)
         _share(space)
@@ -69,19 +58,6 @@ def system_page(title: str) -> None:
             widgets.nothing_here(own.otherwise, own.sample)
             if own.instead:
                 resolved(own.instead)()
-
-
-def _menu() -> None:
-    st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
-    menu = {group: dict(pages) for group, pages in _MENU.items()}
-    for each in every("pages"):
-        menu.setdefault(each.group, {})[each.title] = each.icon
-    for group, pages in menu.items():
-        if group:
-            st.html(f'<div class="sv-group">{group}</div>')
-        with st.container(gap="xsmall"):
-            for title, icon in pages.items():
-                st.page_link(widgets.script_of(title), label=title, icon=f":material/{icon}:", width="stretch")
 
 
 def _heading(title: str, how_to_read: str, batch: Batch) -> None:
