@@ -25,6 +25,8 @@ class Packer:
     traits: Traits = field(default_factory=Traits)
     switches: Ref = None  # (batch) -> {name: Switch}; by default, one for each flag in `options`
     sample_form: Ref = None  # (form, sample, path), which draws Home's form for one sample
+    clips_of: Ref = None  # (batch) -> [ClipSample]: its texts and clips, for another system to pack
+    config_of_clips: Ref = None  # ([ClipSample], preset) -> a config's data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,7 @@ class System:
     importers: tuple[Ref, ...] = ()  # each an `Importer` of other programs' files
     # These are offered every batch, and pass over one for which they have nothing.
     home_panels: tuple[Ref, ...] = ()  # (batch)
+    query_panels: tuple[Ref, ...] = ()  # (batch, mask, query, key) -> whether it drew what the query sees
     cost_panels: tuple[Ref, ...] = ()  # (batches)
     report_sections: tuple[Ref, ...] = ()  # (batch) -> [Section]
     summaries: tuple[Ref, ...] = ()  # (batch) -> [(line, whether it is a heading)], for `seqviz pack`

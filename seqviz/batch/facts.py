@@ -56,6 +56,9 @@ class Facts(Model):
     use_delay_pattern: Flag | None = None
     disable_audio_codes_transform: Flag | None = None
     video_temporal_causal: Flag | None = None
+    attention_scope: Annotated[Literal["all_views", "same_view", "same_view_or_frame"] | None, Word] = None
+    query_block_size: Size | None = None
+    cosmos_release: Annotated[Literal["original", "2026-08"] | None, Word] = None
     natten_parameter_list: Any | None = None
     sliding_window: Size | None = None
     attention_chunk_size: Size | None = None

@@ -16,6 +16,7 @@ from seqviz.checks.rule import Rule, by_row, findings_of
 from seqviz.errors import at
 from seqviz.inputs.dumps.keys import Inputs
 from seqviz.inputs.opening import Given, as_batch, read_context
+from seqviz.layout.completions import Completions
 from seqviz.registry import every
 
 
@@ -81,5 +82,7 @@ def _examined(batch: Batch) -> Findings:
     names = {each.rule for each in unseen}
     ran, not_run = [name for name in ran if name not in names], [each for each in not_run if each.rule not in names]
     not_applicable = [each for each in not_applicable if each.rule not in names]
+    if completions := batch.part(Completions):
+        findings = list(completions.with_sides(findings, batch.layout.row_offsets))
     inputs = batch.part(Inputs)
     return Findings(findings, [*unseen, *not_run], ran, not_applicable, inputs.unread() if inputs else ())

@@ -65,6 +65,7 @@ class Convention:
     anchors: tuple[str, ...]  # the roles whose keys make a JSON file a dump
     traits: Traits
     read: Callable[["Inputs"], Any]  # gives `Columns`, or None where there are no tokens
+    derive: Callable[["Inputs"], "Inputs"] | None = None  # adds the roles that the trainer computes from the keys
     more_rows: Callable[["Inputs", Any], Any] | None = None  # the columns, with rows that are only drawn
     finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
 

@@ -109,8 +109,9 @@ def facts_in(dump: Dump) -> dict[str, Any]:
 def _one_batch(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
     with at(f"{dump.name}: {name}" if name else dump.name), np.errstate(all="ignore"):
         told = facts_in(dump) | {"batch_name": name}
-        inputs, guess = _with_ids(read_keys(dump, facts_of(told, corrections)))
+        inputs = read_keys(dump, facts_of(told, corrections))
         convention = inputs.convention
+        inputs, guess = _with_ids(convention.derive(inputs) if convention.derive else inputs)
         columns: Columns | None = convention.read(inputs)
         drawn: Columns | None = convention.more_rows(inputs, columns) if convention.more_rows else columns
         if drawn is None:
