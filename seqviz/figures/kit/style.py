@@ -18,15 +18,17 @@ FAULT = "#d7191c"  # only for what is wrong: leaks, holes, findings
 ACCENT = VIOLET  # for quantities that belong to no modality
 LINE, FAINT, CLEAR = "rgba(128,134,148,0.6)", "rgba(128,134,148,0.18)", "rgba(0,0,0,0)"
 
-MODALITY_COLOURS = {
-    Modality.TEXT: BLUE,
-    Modality.VISION: AMBER,
-    Modality.ACTION: GREEN,
-    Modality.SOUND: PINK,
-    Modality.VIT: SKY,
-    Modality.TOKENS: SLATE,
-    Modality.PADDING: SILVER,
+_BY_MODALITY = {
+    "TEXT": BLUE,
+    "VISION": AMBER,
+    "ACTION": GREEN,
+    "SOUND": PINK,
+    "VIT": SKY,
+    "TOKENS": SLATE,
+    "PADDING": SILVER,
+    "LIDAR": "#8c6d31",
 }
+MODALITY_COLOURS = {modality: _BY_MODALITY[modality.name] for modality in Modality}
 MODE_COLOURS = {Mode.CAUSAL: "#9aa7bb", Mode.FULL: "#566680", Mode.NOISE: VIOLET, Mode.PADDING: SILVER}
 LOSS_COLOURS = {Loss.CROSS_ENTROPY: "#b3a6ea", Loss.MSE: "#5b47b0"}
 SAMPLE_COLOURS = ("#66758c", "#a3aebf")

@@ -32,7 +32,7 @@ def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
             mode="lines+markers" if len(line.times) <= 100 else "lines",
             name=f"{style.plain(line.label)}, {line.fps:g} fps{' (assumed)' if line.assumed else ''}",
             line={"color": style.MODALITY_COLOURS[line.modality], "width": 2.5},
-            marker={"symbol": _SYMBOLS[line.modality], "size": size},
+            marker={"symbol": _SYMBOLS.get(line.modality, "cross"), "size": size},
             hovertemplate="%{x:.3f} s is at +%{y:.6~g}<extra></extra>",
         )
     title = f"mRoPE time after {lines[0].origin:,.9g}"
