@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.layout.findings import Finding
+from seqviz.layout.view import TokenView
 from seqviz.runs import Bools, Floats, Ints, changes, covered, locate
 
 
@@ -39,6 +40,12 @@ class Completions:
         order = np.argsort(self.group, kind="stable")
         return np.split(order, changes(self.group[order])[1:])
 
+    def prompts(self, view: TokenView) -> list[Ints]:
+        """Each one's ids, without padding."""
+        assert view.ids is not None and self.first is not None
+        spans = zip(self.edges[:-1].tolist(), self.first.tolist(), strict=True)
+        return [view.ids[start:stop][~view.padding[start:stop]] for start, stop in spans]
+
     def side(self, sequence: int) -> str:
         """`chosen` or `rejected`; empty outside a pair."""
         return "" if self.chosen is None else "chosen" if self.chosen[sequence] else "rejected"
@@ -49,3 +56,10 @@ class Completions:
             side, row = self.side(int(locate(self.edges, row_edges[finding.row]))), f"Row {finding.row:,}"
             named = side and finding.message.startswith(f"{row}:")
             yield replace(finding, message=finding.message.replace(row, f"{row} ({side})", 1)) if named else finding
+
+
+def shared_prefix(one: Ints, other: Ints) -> int:
+    """How many ids the two open with alike."""
+    length = min(len(one), len(other))
+    differing = np.flatnonzero(one[:length] != other[:length])
+    return int(differing[0]) if len(differing) else length

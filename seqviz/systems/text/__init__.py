@@ -1,4 +1,4 @@
-"""Prompts and answers as padded, padding-free or concatenated rows; the dumps of transformers, TRL and Megatron."""
+"""Prompts and answers as padded, padding-free or concatenated rows; the dumps of text trainers."""
 
 from seqviz.registry import Packer, Page, System
 
@@ -18,5 +18,13 @@ SYSTEM = System(
             sample="tokens-right-padded",
         ),
     ),
-    conventions=(f"{__name__}.dump:TRANSFORMERS", f"{__name__}.dump:MEGATRON"),
+    conventions=tuple(
+        f"{__name__}.dumps.{module}:{name}"
+        for module, names in {
+            "supervised": ("TRANSFORMERS", "MEGATRON", "NEMO", "TORCHTITAN", "TORCHTUNE", "UNSLOTH"),
+            "pairs": ("PAIRS", "TRL_PAIRS"),
+            "rollouts": ("TRL_ROLLOUTS", "VERL"),
+        }.items()
+        for name in names
+    ),
 )

@@ -1,0 +1,115 @@
+"""Sequences that the loss compares: chosen with rejected, and the completions of a group."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.rule import Hit, Spot, rule
+from seqviz.layout.completions import Completions, shared_prefix
+from seqviz.runs import Ints, ints, locate
+
+_UNREADABLE = ("mask-inverted",)
+
+
+def _compared(case: Case, *, pairs: bool) -> Completions:
+    completions = case.batch.part(Completions)
+    if completions is None or completions.group is None or (completions.chosen is not None) != pairs:
+        if pairs and {"chosen", "rejected"} <= set(case.batch.batch_names):
+            raise LackingError("as many chosen rows as rejected, with one sample in each")
+        raise AbsentError("chosen and rejected rows" if pairs else "groups of completions")
+    if completions.needs:
+        raise LackingError(*completions.needs)
+    return completions
+
+
+def _real(case: Case, start: int, stop: int) -> Ints:
+    return start + np.flatnonzero(~case.view.padding[start:stop])
+
+
+def _row(case: Case, completions: Completions, sequence: int) -> int:
+    return int(case.view.row_of(completions.edges[sequence : sequence + 1])[0])
+
+
+def _differing(case: Case, own: Ints, other: Ints) -> Ints:
+    """The tokens of `own` between the opening and the ending that it shares with `other`, or else one near them."""
+    ids, others = case.ids[own], case.ids[other]
+    start = min(shared_prefix(ids, others), len(ids) - 1)
+    return own[start : max(start + 1, len(ids) - shared_prefix(ids[::-1], others[::-1]))]
+
+
+@rule("pair-identical", topic="layout", unless=_UNREADABLE)
+def pair_identical(case: Case) -> Iterator[Hit]:
+    pairs, ids = _compared(case, pairs=True), case.ids
+    edges, found = pairs.edges, [ints([])]
+    for members in pairs.members:
+        chosen, rejected = (_real(case, edges[each], edges[each + 1]) for each in members)
+        if np.array_equal(ids[chosen], ids[rejected]):
+            answer = chosen if pairs.is_completion is None else chosen[pairs.is_completion[chosen]]
+            found.append(answer if len(answer) else chosen)
+    yield Hit(
+        np.concatenate(found),
+        lambda at: (
+            f"It is the same, token for token, as its rejected row {at.row + len(pairs) // 2:,}. Their gradients "
+            "cancel, so the pair teaches nothing and its loss stays at ln 2."
+        ),
+        "Drop the pair if the data repeats itself. Otherwise the length limit cuts both before they differ, or the "
+        "template drops the part that does.",
+    )
+
+
+@rule("pair-prompts-differ", topic="layout", unless=_UNREADABLE)
+def pair_prompts_differ(case: Case) -> Iterator[Hit]:
+    pairs, ids = _compared(case, pairs=True), case.ids
+    if (first := pairs.first) is None:
+        raise LackingError("the prompts' lengths")
+    edges, found = pairs.edges, [ints([])]
+    for members in pairs.members:
+        prompts = [_real(case, edges[each], first[each]) for each in members]
+        whole = [ids[_real(case, edges[each], edges[each + 1])] for each in members]
+        # A side whose loss starts late still has the same prompt. Other rules judge its loss.
+        shortest = min(map(len, prompts))
+        if shared_prefix(*whole) < (shortest or min(1, max(map(len, prompts)))):
+            own, other = prompts[::-1] if len(prompts[1]) else prompts
+            found.append(_differing(case, own, other))
+    half = len(pairs) // 2
+    yield Hit(
+        np.concatenate(found),
+        lambda at: (
+            f"Its prompt differs from that of row {(at.row + half) % len(pairs):,}, its pair, at {at}. The loss then "
+            "compares answers to different questions."
+        ),
+        "Give both sides one prompt. Cut it once for both (`keep_end` cuts each side on its own), and stack all "
+        "chosen rows before all rejected ones.",
+    )
+
+
+@rule("group-prompts-differ", topic="layout", unless=_UNREADABLE)
+def group_prompts_differ(case: Case) -> Iterator[Hit]:
+    groups, ids = _compared(case, pairs=False), case.ids
+    assert groups.first is not None
+    found, usual_rows = [ints([])], np.zeros(len(groups), dtype=np.int64)
+    for members in groups.members:
+        prompts = [_real(case, groups.edges[each], groups.first[each]) for each in members]
+        names = [ids[prompt].tobytes() for prompt in prompts]
+        usual = names.index(Counter(names).most_common(1)[0][0])
+        usual_rows[members] = _row(case, groups, members[usual])
+        for sequence, prompt, name in zip(members, prompts, names, strict=True):
+            if name != names[usual]:
+                found.append(_differing(case, prompt, prompts[usual]) if len(prompt) else groups.edges[[sequence]])
+
+    def message(at: Spot) -> str:
+        assumed = f" This assumes that {groups.assumption}." if groups.assumption else ""
+        return (
+            f"Its prompt differs from that of row {usual_rows[locate(groups.edges, at.index)]:,}, in its group, at "
+            f"{at}. Advantages then measure which prompt is easier, not which completion is better.{assumed}"
+        )
+
+    yield Hit(
+        np.concatenate(found),
+        message,
+        "Repeat each prompt `num_generations` times in a run (`repeat_interleave`, not `repeat`), and compute "
+        "advantages before any shuffle.",
+        "warning" if groups.assumption else None,
+    )

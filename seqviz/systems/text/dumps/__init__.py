@@ -1,0 +1,1 @@
+"""The conventions of text dumps: supervised rows, preference pairs and rollouts."""
