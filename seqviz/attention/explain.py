@@ -19,6 +19,10 @@ _ALLOWED = {
     Reason.PAIRED_TEXT: "a generation token sees all of the causal split that it is paired with",
     Reason.WINDOW: "the key is inside the query's window on every axis",
     Reason.GIVEN: "the batch's own mask allows it",
+    Reason.SLIDING: "the key is inside the query's sliding window",
+    Reason.SINK: "the key is an attention sink, which stays in view when the window has moved on",
+    Reason.CHUNK: "both lie in the same chunk",
+    Reason.PROMPT: "both lie in the prompt, which is bidirectional",
 }
 
 
@@ -35,8 +39,8 @@ def explain(layout: Layout, mask: Mask, q: int, k: int) -> Verdict:
     if block.areas.sum():
         leak = q_sample != k_sample and NO_SAMPLE not in (q_sample, k_sample)
         return Verdict(True, _ALLOWED[Reason(block.reason[0])], bool(leak))
-    if len(block):
-        axes = block.grids[block.grid[0]].excluding(q - block.q_origin[0], k - block.k_origin[0])
+    if block.windowed.any():
+        axes = block.window_grid(0).excluding(q - block.q_origin[0], k - block.k_origin[0])
         return Verdict(False, "; ".join(_outside(*axis) for axis in axes))
     if NO_SAMPLE in (q_sample, k_sample):
         return Verdict(False, f"the {'key' if k_sample == NO_SAMPLE else 'query'} is padding")
@@ -58,6 +62,11 @@ def _refused_within_sample(layout: Layout, mask: Mask, q: int, k: int) -> str:
     row = mask.blocks.within(q, q + 1, 0, mask.length)
     if np.any(row.reason == Reason.GIVEN):
         return "the key comes later" if k > q else "the batch's own mask blocks it"
+    if k < q and layout.splits.mode[k_split] != Mode.NOISE:
+        if np.any(row.reason == Reason.CHUNK):
+            return "the key lies in an earlier chunk"
+        if np.any(row.reason == Reason.SLIDING):
+            return f"the key lies {q - k:,} tokens back, outside the sliding window"
     if q_split != k_split:
         if layout.splits.mode[k_split] == Mode.NOISE:
             return "the key lies in a noise split, which only its own tokens see"

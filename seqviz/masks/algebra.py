@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from seqviz import limits
+from seqviz.masks.bitmaps import Bitmaps
 from seqviz.masks.blocks import NO_GRID, Blocks
+from seqviz.masks.tiling import bitwise_intersection
 from seqviz.masks.windows import Grid
 from seqviz.runs import Bools, Ints, covered, ints, kept_before, overlaps, spread
 
@@ -33,11 +35,12 @@ def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
     intact = (rank(blocks.q1) - rank(blocks.q0) == blocks.q1 - blocks.q0) & (
         rank(blocks.k1) - rank(blocks.k0) == blocks.k1 - blocks.k0
     )
-    whole, holed = blocks[intact], blocks[~intact]
+    whole, holed = blocks[intact], blocks[~intact & ~blocks.bitmapped]
     parts = [whole.shifted(rank(whole.q0) - whole.q0, rank(whole.k0) - whole.k0)]
+    parts.append(moved(blocks[~intact & blocks.bitmapped], start, length, rank(start)))
 
     # Whole rectangles and k ≤ q keep their form under any choice of tokens; so does a cropped grid.
-    awkward = holed.gridded | (holed.sloped & (holed.diagonal != 0))
+    awkward = holed.gridded | holed.banded | (holed.sloped & (holed.diagonal != 0))
     cropped = np.zeros(len(holed), dtype=bool)
     for n in np.flatnonzero(holed.gridded):
         if (grid := _cropped_grid(holed[n : n + 1], start, length)) is not None:
@@ -52,7 +55,7 @@ def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
 
 def _cropped_grid(block: Blocks, start: Ints, length: Ints) -> Grid | None:
     """The block's grid cut down to the kept tokens, if those are a corner of it."""
-    grid, origin = block.grids[block.grid[0]], block.q_origin[0]
+    grid, origin = block.window_grid(0), block.q_origin[0]
     corners = (block.q0[0], block.k0[0], block.q1[0] - grid.size, block.k1[0] - grid.size, block.k_origin[0])
     if any(corner != origin for corner in corners):
         return None
@@ -65,11 +68,13 @@ def _cropped_grid(block: Blocks, start: Ints, length: Ints) -> Grid | None:
 
 
 def as_rows(blocks: Blocks) -> Blocks:
-    """The same pairs as whole rectangles one query high: the form in which any two masks can meet."""
+    """The same pairs as whole rectangles one query high: the form in which any two windows can meet."""
     plain = blocks[~blocks.gridded]
     heights = blocks.q1 - blocks.q0
     runs = int((plain.q1 - plain.q0).sum())
-    runs += sum(int(heights[members].sum()) * grid.run_count() // grid.size for grid, members in blocks.by_grid())
+    for _, members in blocks.by_grid():
+        grid = blocks.window_grid(members[0])
+        runs += int(heights[members].sum()) * grid.run_count() // grid.size
     limits.require_within(
         runs,
         limits.KEY_RUNS,
@@ -78,10 +83,11 @@ def as_rows(blocks: Blocks) -> Blocks:
     )
     block, place = spread(plain.q1 - plain.q0)
     rows, q = plain[block], plain.q0[block] + place
-    parts = [Blocks.of(q, q + 1, rows.k0, np.minimum(rows.k1, q + rows.diagonal + 1), rows.reason)]
+    k0, k1 = np.maximum(rows.k0, q + rows.floor), np.minimum(rows.k1, q + rows.diagonal + 1)
+    parts = [Blocks.of(q, q + 1, k0, k1, rows.reason)]
     for n in np.flatnonzero(blocks.gridded):
         q_origin, k_origin = blocks.q_origin[n], blocks.k_origin[n]
-        q, k0, k1 = blocks.grids[blocks.grid[n]].key_runs(np.arange(blocks.q0[n], blocks.q1[n]) - q_origin)
+        q, k0, k1 = blocks.window_grid(n).key_runs(np.arange(blocks.q0[n], blocks.q1[n]) - q_origin)
         k0, k1 = np.maximum(k0 + k_origin, blocks.k0[n]), np.minimum(k1 + k_origin, blocks.k1[n])
         parts.append(Blocks.of(q + q_origin, q + q_origin + 1, k0, k1, blocks.reason[n]))
     return Blocks.join(*parts)
@@ -91,22 +97,31 @@ def intersection(a: Blocks, b: Blocks) -> Blocks:
     """The pairs that both allow, with a's reasons."""
     i, j = _meeting(a, b)
     hard = ~_has_product(a[i], b[j])
-    hard |= a.gridded[i] & (np.bincount(i, minlength=len(a))[i] > _PIECES_OF_A_GRID)
-    hard |= b.gridded[j] & (np.bincount(j, minlength=len(b))[j] > _PIECES_OF_A_GRID)
+    bitwise = hard & (a.bitmapped[i] | b.bitmapped[j])
+    hard &= ~bitwise
+    hard |= a.windowed[i] & (np.bincount(i, minlength=len(a))[i] > _PIECES_OF_A_GRID)
+    hard |= b.windowed[j] & (np.bincount(j, minlength=len(b))[j] > _PIECES_OF_A_GRID)
     if hard.any():
         return intersection(_with_rows(a, i[hard]), _with_rows(b, j[hard]))
+    products = _products(a[i[~bitwise]], b[j[~bitwise]])
+    return Blocks.join(products, bitwise_intersection(a[i[bitwise]], b[j[bitwise]])) if bitwise.any() else products
 
-    a, b = a[i], b[j]
+
+def _products(a: Blocks, b: Blocks) -> Blocks:
+    """For blocks side by side that have one: the block that holds what both allow."""
     pairs, pair = np.unique((a.grid + 1) * (len(b.grids) + 1) + b.grid + 1, return_inverse=True)
-    grids: list[Grid] = []
+    grids: list[Grid | Bitmaps] = []
     numbers = []
     for x, y in zip(*np.divmod(pairs, len(b.grids) + 1), strict=True):
         numbers.append(len(grids) if x or y else NO_GRID)
-        if x or y:
-            grids.append(a.grids[x - 1] & b.grids[y - 1] if x and y else a.grids[x - 1] if x else b.grids[y - 1])
+        if x and y:
+            first, second = a.grids[x - 1], b.grids[y - 1]
+            assert isinstance(first, Grid) and isinstance(second, Grid)
+            grids.append(first & second)
+        elif x or y:
+            grids.append(a.grids[x - 1] if x else b.grids[y - 1])
     return replace(
-        a.cut(b.q0, b.q1, b.k0, b.k1),
-        diagonal=np.minimum(a.diagonal, b.diagonal),
+        a.meeting(b),
         grid=ints(numbers)[pair],
         q_origin=np.where(a.gridded, a.q_origin, b.q_origin),
         k_origin=np.where(a.gridded, a.k_origin, b.k_origin),
@@ -115,22 +130,24 @@ def intersection(a: Blocks, b: Blocks) -> Blocks:
 
 
 def _with_rows(blocks: Blocks, numbers: Ints) -> Blocks:
-    """With those of the numbered blocks that have grids turned into rows."""
+    """With those of the numbered blocks that have windows turned into rows."""
     chosen = np.zeros(len(blocks), dtype=bool)
     chosen[numbers] = True
-    chosen &= blocks.gridded
+    chosen &= blocks.windowed
     return Blocks.join(blocks[~chosen], as_rows(blocks[chosen]))
 
 
 def _has_product(a: Blocks, b: Blocks) -> Bools:
     """For blocks side by side: whether one block can hold what both allow."""
     shapes: dict[tuple[int, ...], int] = {}
-    a_shape, b_shape = (
-        ints([*(shapes.setdefault(grid.shape, len(shapes)) for grid in side.grids), -1])[side.grid] for side in (a, b)
-    )
-    aligned = (a_shape == b_shape) & (a.q_origin == b.q_origin) & (a.k_origin == b.k_origin)
-    both = replace(a.cut(b.q0, b.q1, b.k0, b.k1), diagonal=np.minimum(a.diagonal, b.diagonal))
-    return np.where(a.gridded & b.gridded, aligned, ~((a.gridded | b.gridded) & both.sloped))
+
+    def shape(side: Blocks) -> Ints:
+        numbers = (shapes.setdefault(grid.shape, len(shapes)) if isinstance(grid, Grid) else -1 for grid in side.grids)
+        return ints([*numbers, -1])[side.grid]
+
+    aligned = a.windowed & (shape(a) == shape(b)) & (a.q_origin == b.q_origin) & (a.k_origin == b.k_origin)
+    both = a.meeting(b)
+    return np.where(a.gridded & b.gridded, aligned, ~((a.gridded | b.gridded) & (both.sloped | both.banded)))
 
 
 def _meeting(a: Blocks, b: Blocks) -> tuple[Ints, Ints]:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from seqviz.masks.bitmaps import Bitmaps
 from seqviz.masks.windows import Grid
 from seqviz.runs import Bools, Ints, ints
 
@@ -27,14 +28,19 @@ class Reason(IntEnum):
     PAIRED_TEXT = 6
     WINDOW = 7
     GIVEN = 8
+    SLIDING = 9
+    SINK = 10
+    CHUNK = 11
+    PROMPT = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
     """Disjoint rectangles [q0, q1) × [k0, k1), as columns.
 
-    A block allows the pairs with k − q ≤ `diagonal`. One with a `grid` allows what that grid does,
-    with the grid's first query and key at `q_origin` and `k_origin`; its diagonal cuts nothing.
+    A block allows the pairs with `floor` ≤ k − q ≤ `diagonal`. One with a `grid`, of windows or of bitmaps,
+    allows what that grid does, with the grid's first query and key at `q_origin` and `k_origin`; its diagonal
+    and floor cut nothing.
     """
 
     q0: Ints
@@ -42,11 +48,12 @@ class Blocks:
     k0: Ints
     k1: Ints
     diagonal: Ints
+    floor: Ints
     reason: Ints
     grid: Ints  # into `grids`, or NO_GRID
     q_origin: Ints
     k_origin: Ints
-    grids: tuple[Grid, ...] = ()
+    grids: tuple[Grid | Bitmaps, ...] = ()
 
     @classmethod
     def of(
@@ -57,10 +64,11 @@ class Blocks:
         k1: ArrayLike,
         reason: ArrayLike,
         diagonal: ArrayLike | None = None,
+        floor: ArrayLike | None = None,
     ) -> "Blocks":
-        """Rectangles, whole unless a diagonal is given. Arguments broadcast; empty blocks are dropped."""
+        """Rectangles, whole unless a diagonal or floor is given. Arguments broadcast; empty blocks are dropped."""
         diagonal = k1 if diagonal is None else diagonal
-        values = (q0, q1, k0, k1, diagonal, reason, NO_GRID, 0, 0)
+        values = (q0, q1, k0, k1, diagonal, -ints(q1) if floor is None else floor, reason, NO_GRID, 0, 0)
         columns: list[Any] = list(np.broadcast_arrays(*(np.atleast_1d(ints(value)) for value in values)))
         return cls(*columns).trimmed()
 
@@ -74,13 +82,13 @@ class Blocks:
 
     @classmethod
     def join(cls, *parts: "Blocks") -> "Blocks":
-        grids: tuple[Grid, ...] = ()
+        grids: dict[Grid | Bitmaps, int] = {}
         shifted = [cls.of([], [], [], [], [])]
         for part in parts:
-            shifted.append(replace(part, grid=np.where(part.gridded, part.grid + len(grids), NO_GRID)))
-            grids += part.grids
+            numbers = ints([*(grids.setdefault(grid, len(grids)) for grid in part.grids), NO_GRID])
+            shifted.append(replace(part, grid=numbers[part.grid]))
         columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in shifted]) for name in _COLUMNS}
-        return cls(**columns, grids=grids)
+        return cls(**columns, grids=tuple(grids))
 
     def __len__(self) -> int:
         return len(self.q0)
@@ -97,12 +105,26 @@ class Blocks:
         """Whether the diagonal cuts anything off."""
         return self.diagonal < self.k1 - 1 - self.q0
 
+    @property
+    def banded(self) -> Bools:
+        """Whether the floor cuts anything off."""
+        return self.floor > self.k0 + 1 - self.q1
+
+    @property
+    def bitmapped(self) -> Bools:
+        return np.array([*(isinstance(grid, Bitmaps) for grid in self.grids), False])[self.grid]
+
+    @property
+    def windowed(self) -> Bools:
+        return self.gridded & ~self.bitmapped
+
     def trimmed(self) -> "Blocks":
-        """Without rows and columns that the diagonal empties, and without empty blocks."""
-        q0 = np.maximum(self.q0, self.k0 - self.diagonal)
-        k1 = np.minimum(self.k1, self.q1 + self.diagonal)
-        tight = replace(self, q0=q0, k1=k1, diagonal=np.minimum(self.diagonal, k1 - 1 - q0))
-        filled = (q0 < self.q1) & (self.k0 < k1)
+        """Without rows and columns that the diagonal or floor empties, and without empty blocks."""
+        q0, q1 = np.maximum(self.q0, self.k0 - self.diagonal), np.minimum(self.q1, self.k1 - self.floor)
+        k0, k1 = np.maximum(self.k0, self.q0 + self.floor), np.minimum(self.k1, self.q1 + self.diagonal)
+        diagonal, floor = np.minimum(self.diagonal, k1 - 1 - q0), np.maximum(self.floor, k0 + 1 - q1)
+        tight = replace(self, q0=q0, q1=q1, k0=k0, k1=k1, diagonal=diagonal, floor=floor)
+        filled = (q0 < q1) & (k0 < k1) & (floor <= diagonal)
         return tight if filled.all() else tight[filled]
 
     def cut(self, q0: ArrayLike, q1: ArrayLike, k0: ArrayLike, k1: ArrayLike) -> "Blocks":
@@ -113,6 +135,14 @@ class Blocks:
             q1=np.minimum(self.q1, q1),
             k0=np.maximum(self.k0, k0),
             k1=np.minimum(self.k1, k1),
+        )
+
+    def meeting(self, other: "Blocks") -> "Blocks":
+        """For blocks side by side: each inside the other's rectangle, diagonal and floor; it may be left empty."""
+        return replace(
+            self.cut(other.q0, other.q1, other.k0, other.k1),
+            diagonal=np.minimum(self.diagonal, other.diagonal),
+            floor=np.maximum(self.floor, other.floor),
         )
 
     def within(self, q0: int, q1: int, k0: int, k1: int) -> "Blocks":
@@ -128,11 +158,18 @@ class Blocks:
             k0=self.k0 + dk,
             k1=self.k1 + dk,
             diagonal=self.diagonal + dk - dq,
+            floor=self.floor + dk - dq,
             q_origin=self.q_origin + dq,
             k_origin=self.k_origin + dk,
         )
 
-    def by_grid(self) -> Iterator[tuple[Grid, Ints]]:
+    def window_grid(self, number: int | np.integer[Any]) -> Grid:
+        """The grid of a block that is `windowed`."""
+        grid = self.grids[self.grid[number]]
+        assert isinstance(grid, Grid)
+        return grid
+
+    def by_grid(self) -> Iterator[tuple[Grid | Bitmaps, Ints]]:
         """Each grid in use, with the numbers of its blocks."""
         numbers = np.flatnonzero(self.gridded)
         numbers = numbers[np.argsort(self.grid[numbers], kind="stable")]
@@ -144,6 +181,10 @@ class Blocks:
     def areas(self) -> Ints:
         """Allowed pairs in each block."""
         areas = sloped_area(self.q0, self.q1, self.k0, self.k1, self.diagonal)
+        if (banded := self.banded).any():
+            areas[banded] -= sloped_area(
+                *(side[banded] for side in (self.q0, self.q1, self.k0, self.k1, self.floor - 1))
+            )
         for grid, members in self.by_grid():
             q = np.stack([self.q0[members], self.q1[members]]) - self.q_origin[members]
             k = np.stack([self.k0[members], self.k1[members]]) - self.k_origin[members]

@@ -1,5 +1,7 @@
 """Exact counts of allowed pairs in a raster of cells. Cost follows cells and blocks, never tokens."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from seqviz.masks.blocks import Blocks, sloped_area
@@ -36,6 +38,12 @@ def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
     """
     if not len(blocks):
         return
+    signs = np.ones(len(blocks), dtype=np.int64)
+    if (banded := blocks.banded).any():
+        # A band is all that lies under its diagonal, less all that lies under its floor.
+        under = blocks[banded]
+        blocks = Blocks.join(blocks, replace(under, diagonal=under.floor - 1, floor=-under.q1).trimmed())
+        signs = np.append(signs, np.full(len(blocks) - len(signs), -1))
     columns = counts.shape[1]
     flat = counts.reshape(-1)
     first_row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
@@ -54,13 +62,14 @@ def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
         whole_to = np.maximum(locate(k_edges, np.minimum(k1, q0 + diagonal + 1)), whole_from)
         for edge, sign in ((whole_from, 1), (whole_to, -1)):
             inside = edge < columns
-            np.add.at(flat, (row * columns + edge)[inside], (sign * (q1 - q0))[inside])
+            np.add.at(flat, (row * columns + edge)[inside], (sign * signs[block] * (q1 - q0))[inside])
 
         cell, place = spread(ints(touched - (whole_to - whole_from)))
         column = first[cell] + place
         column += np.where(column >= whole_from[cell], (whole_to - whole_from)[cell], 0)
         left, right = np.maximum(k0[cell], k_edges[column]), np.minimum(k1[cell], k_edges[column + 1])
-        partial.append((row[cell] * columns + column, sloped_area(q0[cell], q1[cell], left, right, diagonal[cell])))
+        areas = sloped_area(q0[cell], q1[cell], left, right, diagonal[cell])
+        partial.append((row[cell] * columns + column, signs[block[cell]] * areas))
     np.cumsum(counts, axis=1, out=counts)
     counts *= np.diff(k_edges)
     for cells, areas in partial:

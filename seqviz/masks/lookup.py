@@ -3,8 +3,10 @@
 import numpy as np
 
 from seqviz import limits
+from seqviz.masks.bitmaps import Bitmaps
 from seqviz.masks.blocks import Blocks
-from seqviz.runs import Ints, ints, offsets, spread
+from seqviz.masks.windows import Grid
+from seqviz.runs import Bools, Ints, ints, offsets, spread
 
 _NEVER = -(2**31)
 _ENTRIES = 300_000_000
@@ -12,7 +14,8 @@ _ENTRIES = 300_000_000
 
 def lookup_tables(blocks: Blocks, length: int) -> dict[str, Ints]:
     """Block edges cut each axis into bands. Each band of queries lists, from its first band of keys to
-    its last, the largest k − q that is allowed there. Grids add a window per token and axis.
+    its last, the largest k − q that is allowed there. Bands add the smallest, grids a window per
+    token and axis, and bitmaps their bits.
     """
     q_edges = np.unique(np.concatenate([[0, length], blocks.q0, blocks.q1]))
     k_edges = np.unique(np.concatenate([[0, length], blocks.k0, blocks.k1]))
@@ -29,8 +32,11 @@ def lookup_tables(blocks: Blocks, length: int) -> dict[str, Ints]:
     limits.require_within(int(start[-1]), _ENTRIES, "table entries", "Use fewer splits in one document.")
     strip, place = spread((right - left)[block])
     entry = (start[band] + left[block] - first[band])[strip] + place
-    diagonal, windowed = np.full(start[-1], _NEVER), np.zeros(start[-1], dtype=np.int64)
-    diagonal[entry], windowed[entry] = blocks.diagonal[block[strip]], blocks.gridded[block[strip]]
+
+    def by_entry(values: Ints | Bools, elsewhere: int) -> Ints:
+        table = np.full(start[-1], elsewhere)
+        table[entry] = values[block[strip]]
+        return table
 
     tables = {
         "q_band_lens": np.diff(q_edges),
@@ -38,16 +44,42 @@ def lookup_tables(blocks: Blocks, length: int) -> dict[str, Ints]:
         "first": first,
         "last": last,
         "base": start[:-1] - first,
-        "diagonal": diagonal,
+        "diagonal": by_entry(blocks.diagonal, _NEVER),
     }
-    return tables | ({"windowed": windowed, **_window_tables(blocks)} if blocks.gridded.any() else {})
+    if blocks.banded.any():
+        tables["floor"] = by_entry(blocks.floor, 0)
+    if blocks.windowed.any():
+        tables |= {"windowed": by_entry(blocks.windowed, 0), **_window_tables(blocks)}
+    if (bitmapped := blocks.bitmapped).any():
+        tables |= {"bitmap": by_entry(np.cumsum(bitmapped) * bitmapped, 0), **_bitmap_tables(blocks[bitmapped])}
+    return tables
+
+
+def _bitmap_tables(blocks: Blocks) -> dict[str, Ints]:
+    """`tiles`: [first bit, height, width, bits in a row, shift of q, shift of k] for each block, after one tile that
+    allows everything. `words`: the bits, 32 in each.
+    """
+    tiles = np.tile(ints([0, 1, 1, 8, 0, 0]), (len(blocks) + 1, 1))
+    parts = [np.ones(1, dtype=np.uint8)]
+    for grid, members in blocks.by_grid():
+        assert isinstance(grid, Bitmaps)
+        own = blocks[members]
+        tile, _, row = grid.place(own.q0 - own.q_origin)
+        used, tile = np.unique(tile, return_inverse=True)
+        stride = 8 * grid.bits.shape[2]
+        first = 8 * sum(map(len, parts)) + tile * grid.height * stride
+        columns = (first, grid.height, grid.width, stride, (row - own.q0) % grid.height, -own.k_origin % grid.width)
+        tiles[members + 1] = np.stack(np.broadcast_arrays(*columns), axis=1)
+        parts.append(grid.bits[used].ravel())
+    bits = np.concatenate(parts)
+    return {"tiles": tiles, "words": ints(np.pad(bits, (0, -len(bits) % 4)).view("<u4"))}
 
 
 def _window_tables(blocks: Blocks) -> dict[str, Ints]:
     """`runs`: [start, stop, origin, grid] for each run of tokens in a grid. `axes`: for each grid's three
     axes, [length, dilation, where its bounds start in `lo` and `hi`].
     """
-    gridded = blocks[blocks.gridded]
+    gridded = blocks[blocks.windowed]
     runs = np.unique(
         np.concatenate(
             [
@@ -60,8 +92,9 @@ def _window_tables(blocks: Blocks) -> dict[str, Ints]:
     # Missing axes have length 1 and share the first bounds.
     lo, hi, axes, used = [ints([0])], [ints([1])], [], 1
     for grid in blocks.grids:
-        axes.append([[1, 1, 0]] * (3 - len(grid.axes)))
-        for axis in grid.axes:
+        own = grid.axes if isinstance(grid, Grid) else ()
+        axes.append([[1, 1, 0]] * (3 - len(own)))
+        for axis in own:
             axes[-1].append([len(axis), axis.dilation, used])
             lo.append(axis.lo)
             hi.append(axis.hi)

@@ -1,7 +1,7 @@
 """The public mask."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +11,13 @@ from seqviz import limits
 from seqviz.display import Displayed
 from seqviz.errors import SeqvizError
 from seqviz.masks.blocks import Blocks
+from seqviz.masks.choosing import chosen, is_block_mask, whole
 from seqviz.masks.counting import count_cells
+from seqviz.masks.dense import tensor_blocks
+from seqviz.masks.progress import Progress, printed
 from seqviz.masks.splits import checked_splits, split_blocks
-from seqviz.runs import Bools, Floats, Ints, covered, pixel_edges
+from seqviz.masks.tiling import seen_in_bitmaps
+from seqviz.runs import Bools, Floats, Ints, changes, covered, overlaps, pixel_edges
 
 if TYPE_CHECKING:
     import torch
@@ -25,16 +29,76 @@ _DENSE_ROWS_AT_ONCE = 512
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mask(Displayed):
-    """Which of `length` tokens may attend to which. Queries are rows and keys are columns."""
+    """Which of `length` tokens may attend to which. Queries are rows and keys are columns.
+
+    With more keys than queries, the queries are the last tokens, as after a KV cache: they start at `first_query`.
+    """
 
     length: int
     blocks: Blocks
+    first_query: int = 0
 
     @classmethod
     def from_splits(cls, document_lens: Sequence[int], split_lens: Sequence[int], attn_modes: Sequence[str]) -> "Mask":
         """The declared mask of documents made of `causal`, `full` and `noise` splits."""
         documents, splits, modes = checked_splits(document_lens, split_lens, attn_modes)
         return cls(int(documents.sum()), split_blocks(documents, splits, modes))
+
+    @classmethod
+    def from_mask_mod(
+        cls,
+        mask_mod: Callable[..., Any],
+        length: int,
+        kv_length: int | None = None,
+        *,
+        batch: int = 0,
+        head: int = 0,
+        device: "str | torch.device | None" = None,
+        progress: Progress | None = None,
+    ) -> "Mask":
+        """What a FlexAttention mask_mod allows among `length` queries and `kv_length` keys. Every pair is evaluated.
+
+        `progress` is called with the share that is done; by default, long work reports on stderr.
+        """
+        from seqviz.masks.evaluating import function_blocks, function_of
+
+        queries = whole(length, "length", 1)
+        keys = queries if kv_length is None else whole(kv_length, "kv_length", 1)
+        function = function_of(mask_mod, whole(batch, "batch"), whole(head, "head"), device)
+        blocks = function_blocks(function, queries, keys, progress or printed("Evaluating the mask_mod"))
+        return cls._placed(blocks, queries, keys)
+
+    @classmethod
+    def from_block_mask(
+        cls, block_mask: "BlockMask", *, batch: int = 0, head: int = 0, progress: Progress | None = None
+    ) -> "Mask":
+        """What the compiled kernel does with a BlockMask: full tiles whole, and its mask_mod in the partial ones."""
+        from seqviz.masks.evaluating import block_mask_blocks
+
+        if not is_block_mask(block_mask):
+            raise SeqvizError(f"This is a {type(block_mask).__name__}. Give a BlockMask, as create_block_mask returns.")
+        progress = progress or printed("Evaluating the BlockMask's partial tiles")
+        blocks = block_mask_blocks(block_mask, whole(batch, "batch"), whole(head, "head"), progress)
+        return cls._placed(blocks, *block_mask.seq_lengths)
+
+    @classmethod
+    def from_dense(cls, tensor: Any, *, batch: int = 0, head: int = 0, additive: bool | None = None) -> "Mask":
+        """From [Q, K], [batch, Q, K] or [batch, heads, Q, K]. True or 1 keeps a pair; if `additive`, all but −1000
+        or less does. By default, floats are additive unless they are ones and zeros.
+        """
+        try:
+            values = tensor if hasattr(tensor, "dtype") and hasattr(tensor, "shape") else np.asarray(tensor)
+        except ValueError:
+            raise SeqvizError("This mask's rows are uneven. Give a tensor of [queries, keys].") from None
+        if not 2 <= values.ndim <= 4 or 0 in values.shape:
+            raise SeqvizError(f"This mask's shape is {list(values.shape)}. Give [Q, K] or [batch, heads, Q, K].")
+        values = chosen(values, 2, whole(batch, "batch"), whole(head, "head"))
+        return cls._placed(tensor_blocks(values, additive), *values.shape)
+
+    @classmethod
+    def _placed(cls, blocks: Blocks, queries: int, keys: int) -> "Mask":
+        cached = max(keys - queries, 0)
+        return cls(int(max(queries, keys)), blocks.shifted(cached, 0), int(cached))
 
     def __repr__(self) -> str:
         return f"<Mask of {self.length:,} tokens, {self.count():,} allowed pairs>"
@@ -89,10 +153,18 @@ class Mask(Displayed):
         # A block's last query sees all that its earlier ones do.
         last = marked[np.searchsorted(marked, blocks.q1) - 1]
         used = last >= blocks.q0
-        plain = used & ~blocks.gridded
+        plain = used & ~blocks.gridded & ~blocks.banded
         seen = covered(blocks.k0[plain], np.minimum(blocks.k1, last + blocks.diagonal + 1)[plain], size)
-        for n in np.flatnonzero(used & blocks.gridded):
-            grid, q_origin, k_origin = blocks.grids[blocks.grid[n]], blocks.q_origin[n], blocks.k_origin[n]
+        if len(bands := blocks[used & blocks.banded]):
+            first = changes(queries)
+            top, bottom = first[queries[first]], np.append(first[1:], size)[queries[first]]
+            block, run = overlaps(bands.q0, bands.q1, top, bottom)
+            rows = bands[block].cut(top[run], bottom[run], 0, size).trimmed()
+            seen |= covered(rows.k0, rows.k1, size)
+        if (bitmapped := used & blocks.bitmapped).any():
+            seen |= seen_in_bitmaps(blocks[bitmapped], queries)
+        for n in np.flatnonzero(used & blocks.windowed):
+            grid, q_origin, k_origin = blocks.window_grid(n), blocks.q_origin[n], blocks.k_origin[n]
             q0, q1, k0, k1 = blocks.q0[n], blocks.q1[n], blocks.k0[n], blocks.k1[n]
             inside = np.zeros(grid.size, dtype=bool)
             inside[q0 - q_origin : q1 - q_origin] = queries[q0:q1]

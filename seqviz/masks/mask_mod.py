@@ -21,23 +21,30 @@ def mask_mod_from_tables(tables: Mapping[str, Any], device: str | torch.device =
         band = key_band[k]
         return torch.where((first[q] <= band) & (band < last[q]), base[q] + band, 0)
 
-    def blocks(batch: Tensor, head: Tensor, q: Tensor, k: Tensor) -> Tensor:
-        return k - q <= diagonal[entry_of(q, k)]
+    floor, bitmap = table.get("floor"), table.get("bitmap")
+    windowed = table["windowed"] > 0 if "windowed" in table else None
+    windows = [] if windowed is None else _windows_per_token(table, length)
+    tiles = [] if bitmap is None else [column.clone() for column in table["tiles"].T]
+    words = table.get("words", diagonal)
 
-    if "windowed" not in table:
-        return blocks
-
-    windowed = table["windowed"] > 0
-    windows = _windows_per_token(table, length)
-
-    def blocks_and_windows(batch: Tensor, head: Tensor, q: Tensor, k: Tensor) -> Tensor:
+    def mask_mod(batch: Tensor, head: Tensor, q: Tensor, k: Tensor) -> Tensor:
         entry = entry_of(q, k)
-        outside = torch.zeros_like(entry, dtype=torch.bool)
-        for coordinate, residue, lo, hi in windows:
-            outside = outside | (coordinate[k] < lo[q]) | (coordinate[k] >= hi[q]) | (residue[k] != residue[q])
-        return (k - q <= diagonal[entry]) & ~(windowed[entry] & outside)
+        allowed = k - q <= diagonal[entry]
+        if floor is not None:
+            allowed = allowed & (k - q >= floor[entry])
+        if windowed is not None:
+            outside = torch.zeros_like(entry, dtype=torch.bool)
+            for coordinate, residue, lo, hi in windows:
+                outside = outside | (coordinate[k] < lo[q]) | (coordinate[k] >= hi[q]) | (residue[k] != residue[q])
+            allowed = allowed & ~(windowed[entry] & outside)
+        if bitmap is not None:
+            tile = bitmap[entry]
+            start, height, width, stride, down, across = [column[tile] for column in tiles]
+            bit = start + (q + down) % height * stride + (k + across) % width
+            allowed = allowed & (torch.bitwise_right_shift(words[bit // 32], bit % 32) % 2 == 1)
+        return allowed
 
-    return blocks_and_windows
+    return mask_mod
 
 
 def _windows_per_token(table: Mapping[str, Tensor], length: int) -> list[tuple[Tensor, ...]]:

@@ -56,7 +56,7 @@ def count_tiles(mask: HasBlocks, size: int = 128) -> TileCounts:
         part = blocks.within(top * size, bottom * size, 0, mask.length)
         if not len(part):
             continue
-        uneven = part.gridded | part.sloped
+        uneven = part.gridded | part.sloped | part.banded
         q_edges = _distinct_edges(part.q0, part.q1, uneven, size)
         k_edges = _distinct_edges(part.k0, part.k1, uneven, size)
         step = max(1, _CELLS_AT_ONCE // len(k_edges))

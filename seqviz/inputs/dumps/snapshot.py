@@ -21,13 +21,14 @@ from seqviz.layout import Finding, Kind, Layout, Loss, Modality, Mode
 from seqviz.layout.parts import Ids
 from seqviz.layout.table import Segments, Slices, Splits, as_array
 from seqviz.masks import Blocks, Mask, Reason
+from seqviz.masks.bitmaps import Bitmaps
 from seqviz.masks.windows import Grid, Window
 from seqviz.runs import ints, offsets
 
 VERSION = 1
 _MOST_CHARACTERS = 90_000_000  # safetensors refuses a header of 100 MB
 # The only classes that a file can have built. A field that is added to one needs a default, for older files.
-_RECORDS = {each.__name__: each for each in (Layout, Segments, Splits, Slices, Mask, Blocks, Grid, Window)}
+_RECORDS = {each.__name__: each for each in (Layout, Segments, Splits, Slices, Mask, Blocks, Grid, Window, Bitmaps)}
 _NONE, _RANGE, _VALUES = range(3)
 _PLAIN = ("position_basis", "estimated", "time_margin")
 
@@ -151,7 +152,10 @@ def _read(value: Any, arrays: Mapping[str, Array]) -> Any:
             parts = zip(forms.tolist(), np.split(values, edges[1:-1]), strict=False)
             return tuple(None if form == _NONE else range(*own) if form == _RANGE else own for form, own in parts)
         case {"record": name, "fields": own}:
-            return _RECORDS[name](**{key: _read(each, arrays) for key, each in own.items()})
+            own = {key: _read(each, arrays) for key, each in own.items()}
+            if name == "Blocks" and "floor" not in own:  # older files have none
+                own["floor"] = -own["q1"]
+            return _RECORDS[name](**own)
         case list():
             return tuple(_read(each, arrays) for each in value)
     return value
