@@ -1,0 +1,1 @@
+"""What a model really does with a batch."""

@@ -1,0 +1,226 @@
+"""Building a miniature from transformers' own classes."""
+
+import copy
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+
+from seqviz.config.fields import shown
+from seqviz.errors import SeqvizError
+from seqviz.tracing.miniature import bounds
+from seqviz.tracing.miniature.defaults import COMPLETIONS
+from seqviz.tracing.miniature.flash import flash_stand_ins
+from seqviz.tracing.miniature.shrinking import folded, shrunk, special_ids
+
+HOW_TO_INSTALL = "A miniature needs transformers. Install it with `pip install 'transformers>=5.27,<6'`."
+_FLASH = "flash_attention_2"
+# Keys that would have transformers fetch code, kernels or weights, or that only concern the real weights.
+_DROPPED = (
+    *("auto_map", "quantization_config", "_name_or_path", "name_or_path", "custom_pipelines", "fusion_config"),
+    *("dtype", "torch_dtype", "id2label", "label2id", "num_labels", "backbone", "use_timm_backbone"),
+    *("use_pretrained_backbone", "use_mamba_kernels", "gradient_checkpointing", "return_dict", "pretraining_tp"),
+)
+_IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
+_ID_KEYS = ("input_ids", "labels", "shift_labels", "decoder_input_ids")
+_AUTO_CLASSES = ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM")
+# Building and running patch transformers and draw from torch's generator, both of which all threads share.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Miniature:
+    model: nn.Module
+    values: Mapping[str, Any]  # of the config that it stands for, with the real figures
+    attn_implementation: str
+    special_ids: Mapping[int, int]
+
+    def inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """With its ids inside the miniature's vocabulary. Ids under 256 stay as they are."""
+        return {key: folded(value, self.special_ids) if key in _ID_KEYS else value for key, value in batch.items()}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Call the model inside this."""
+        with _contained():
+            yield
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A miniature that is not built yet."""
+
+    values: Mapping[str, Any]
+    model_class: Any
+    small: Mapping[str, Any]
+    attn_implementation: str
+    special_ids: Mapping[int, int]
+
+
+def can_build() -> bool:
+    return find_spec("transformers") is not None
+
+
+def causal_architectures() -> list[str]:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    return list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
+
+
+def miniature(config: Any, attn_implementation: str | None = None) -> Miniature:
+    """From a transformers config, its dict, or a `model_type`, which stands for that type's default config.
+
+    By default, attention is sdpa, or eager where the architecture has no other.
+    """
+    return built(planned(config, attn_implementation))
+
+
+def planned(config: Any, attn_implementation: str | None = None) -> Plan:
+    if not can_build():
+        raise SeqvizError(HOW_TO_INSTALL)
+    from transformers import CONFIG_MAPPING
+
+    given = {"model_type": config} if isinstance(config, str) else getattr(config, "to_dict", lambda: config)()
+    bounds.require_small_config(given)
+    name = given.get("model_type")
+    if not isinstance(name, str) or not name:
+        raise SeqvizError("A miniature needs a `model_type`. Give the model's config.json as the context.")
+    if name not in CONFIG_MAPPING:
+        raise SeqvizError(
+            f"transformers has no architecture {shown(name)}, and seqviz runs no code from elsewhere. "
+            "Load the model yourself, and call seqviz.trace(model, batch)."
+        )
+    with _refusing(name), _contained():
+        defaults = COMPLETIONS.get(name, {})
+        if given.keys() <= {"model_type"} and hasattr(CONFIG_MAPPING[name], "is_decoder"):
+            defaults = {"is_decoder": name in causal_architectures(), **defaults}
+        values = _cleaned(CONFIG_MAPPING[name](**copy.deepcopy(defaults | _cleaned(given))).to_dict())
+        bounds.require_small_config(values)
+        model_class, special = _model_class(name, values), special_ids(values)
+        kernel = _kernel(name, model_class, attn_implementation)
+        return Plan(values, model_class, shrunk(values, special), kernel, special)
+
+
+def built(plan: Plan) -> Miniature:
+    name = plan.values["model_type"]
+    with _refusing(name), _contained(), torch.random.fork_rng([]), torch.inference_mode(False):
+        with bounds.Deadline(bounds.BUILDING_SECONDS, "Building the miniature"):
+            with torch.device("meta"):
+                empty = _model(plan)
+            bounds.require_few_weights(sum(each.numel() for each in (*empty.parameters(), *empty.buffers())))
+            torch.default_generator.manual_seed(0)
+            with torch.device("cpu"):
+                model = _model(plan)
+        for weight in model.parameters():
+            # A gate that starts at zero would hide the path through it, which training soon opens.
+            if weight.is_floating_point() and not (weight.any() and weight.abs().max() < 1e6):
+                nn.init.normal_(weight, std=0.05)
+    return Miniature(model.eval(), plan.values, plan.attn_implementation, plan.special_ids)
+
+
+def _model(plan: Plan) -> nn.Module:
+    from transformers import CONFIG_MAPPING
+
+    config = CONFIG_MAPPING[plan.values["model_type"]](**copy.deepcopy(plan.small))
+    # Some causal classes take only the text part of their type's config.
+    if not isinstance(config, plan.model_class.config_class):
+        config = config.get_text_config()
+    config._attn_implementation = plan.attn_implementation
+    config._experts_implementation = "eager"
+    return plan.model_class(config)
+
+
+def _cleaned(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _cleaned(value) if isinstance(value, Mapping) else value
+        for key, value in values.items()
+        if key not in _DROPPED and not any(word in str(key) for word in _IMPLEMENTATIONS)
+    }
+
+
+def _model_class(name: str, values: Mapping[str, Any]) -> Any:
+    """The one that the config names, if transformers has it for this type. Else the language model."""
+    import transformers
+    from transformers.models.auto import modeling_auto
+
+    tables = {key: each for key, each in vars(modeling_auto).items() if key.endswith("_MAPPING_NAMES")}
+    own = {each[name] for key, each in tables.items() if key.startswith("MODEL") and isinstance(each.get(name), str)}
+    order = _AUTO_CLASSES[2:] * bool(values.get("is_decoder") is False and name in tables[_table("MASKED_LM")])
+    usual = [tables[_table(kind)].get(name) for kind in (*order, *_AUTO_CLASSES)]
+    named = [each for each in values.get("architectures") or () if each in own]
+    if not (found := next(filter(None, (*named, *usual)), None)):
+        raise SeqvizError(f"`{name}` is no language model, so it has no miniature. Trace the model itself.")
+    return getattr(transformers, found)
+
+
+def _table(kind: str) -> str:
+    return f"MODEL_FOR_{kind}_MAPPING_NAMES"
+
+
+def _kernel(name: str, model_class: Any, wanted: str | None) -> str:
+    """Every flash kernel is called through one dispatch, so one pair of stand-ins serves them all."""
+    has = {"sdpa": model_class._supports_sdpa, "eager": True, _FLASH: model_class._supports_flash_attn}
+    has["flex_attention"] = model_class._supports_flex_attn
+    known = [kernel for kernel, supported in has.items() if supported]
+    kernel = (wanted or known[0]).removeprefix("paged|")
+    kernel = _FLASH if "flash" in kernel or kernel in ("fa2", "fa3") else kernel
+    if kernel not in known:
+        raise SeqvizError(
+            f"`{name}` has no attn_implementation {shown(wanted)}. Use one of {', '.join(known)}.", code="no-kernel"
+        )
+    return kernel
+
+
+def _as_asked(model: Any, attn_implementation: str | None, *_: Any, **__: Any) -> str:
+    """In place of transformers' own choice, which looks for a GPU and may turn to a hub."""
+    has = {
+        _FLASH: model._supports_flash_attn,
+        "sdpa": model._supports_sdpa,
+        "flex_attention": model._supports_flex_attn,
+    }
+    return attn_implementation if attn_implementation and has.get(attn_implementation) else "eager"
+
+
+def _no_hub(name: str, *_: Any, **__: Any) -> None:
+    raise FileNotFoundError(f"a miniature loads no kernel from a hub, so not {name}")
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    import transformers
+    from transformers.integrations import hub_kernels
+
+    with (
+        _ONE_AT_A_TIME,
+        warnings.catch_warnings(action="ignore"),
+        flash_stand_ins(),
+        patch.object(transformers.PreTrainedModel, "_check_and_adjust_attn_implementation", _as_asked),
+        patch.object(hub_kernels, "get_kernel_hub", _no_hub, create=True),
+    ):
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()
+        try:
+            yield
+        finally:
+            transformers.logging.set_verbosity(verbosity)
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SeqvizError:
+        raise
+    except Exception as error:  # each architecture has its own ways to refuse a config
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise SeqvizError(
+            f"No miniature of `{name}` could be built ({type(error).__name__}: {cause}). "
+            "Load the model yourself, and call seqviz.trace(model, batch)."
+        ) from error
