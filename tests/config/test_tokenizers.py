@@ -1,11 +1,13 @@
 import json
 
 import pytest
+from huggingface_hub.errors import EntryNotFoundError
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import seqviz
 from seqviz import SeqvizError
 from seqviz.batch import PackContext
+from seqviz.config.tokenizer import SIDE_FILES
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_files
 from tests.config.support import problems
@@ -34,6 +36,8 @@ def downloads(monkeypatch, path):
         asked.append((name, file))
         if name != "example/tiny":
             raise OSError("no such model")
+        if file != "tokenizer.json":
+            raise EntryNotFoundError(file)
         return str(path)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
@@ -49,7 +53,7 @@ def test_a_file_or_its_folder(path, downloads):
 
 def test_a_hub_name(downloads):
     assert seqviz.pack(CONFIG, tokenizer="example/tiny").to_dict()["text_ids"] == IDS
-    assert downloads == [("example/tiny", "tokenizer.json")]
+    assert downloads == [("example/tiny", file) for file in ("tokenizer.json", *SIDE_FILES)]
     with pytest.raises(SeqvizError, match="could not be fetched"):
         seqviz.pack(CONFIG, tokenizer="example/absent")
 
