@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqviz.layout import Layout, Modality, Mode
+from seqviz.layout import Layout, Loss, Modality, Mode
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks import Mask, Reason
 from seqviz.masks.windows import Window
@@ -23,7 +23,13 @@ _ALLOWED = {
     Reason.SINK: "the key is an attention sink, which stays in view when the window has moved on",
     Reason.CHUNK: "both lie in the same chunk",
     Reason.PROMPT: "both lie in the prompt, which is bidirectional",
+    Reason.CONTROL_OF_VIEW: "the key is a control of the query's own view, at any frame",
+    Reason.ALL_VIEWS: "the attention scope is all views, and the key is no noisier than the query",
+    Reason.SAME_VIEW: "the key is on the query's own view, and is no noisier than the query",
+    Reason.SAME_FRAME: "the key is the same frame of another camera, and is no noisier than the query",
+    Reason.WEIGHTED_CONTROL: "with several controls, each attends together with the target, in a pass of its own",
 }
+_BY_VIEW = (Reason.CONTROL_OF_VIEW, Reason.ALL_VIEWS, Reason.SAME_VIEW, Reason.WEIGHTED_CONTROL)
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ def _refused_within_sample(layout: Layout, mask: Mask, q: int, k: int) -> str:
         return "the key lies in a later split" if k > q else "the query's split is not paired with the key's"
     if layout.splits.mode[q_split] == Mode.CAUSAL:
         return "the split is causal, and the key comes later"
+    if np.any(np.isin(row.reason, _BY_VIEW)):
+        return _refused_by_view(layout, q_segment, k_segment, Reason.WEIGHTED_CONTROL in row.reason)
     if np.any(row.reason == Reason.FRAME) and k > q:
         if table.modality[k_segment] in (Modality.SOUND, Modality.TEXT):
             return "supertokens do not see what follows the last frame"
@@ -80,3 +88,21 @@ def _refused_within_sample(layout: Layout, mask: Mask, q: int, k: int) -> str:
     if np.any(np.isin(row.reason, (Reason.WINDOW, Reason.FRAME))):
         return "this layer is sparse, and the key lies outside the query's grid"
     return "this layer is sparse, and the query lies in no grid"
+
+
+def _refused_by_view(layout: Layout, q: int, k: int, weighted: bool) -> str:
+    """`q` and `k` are segments. Every item before the last of its modality is a control."""
+    table = layout.segments
+    q_control, k_control = (
+        table.item[n] < table.item[(table.sample == table.sample[n]) & (table.modality == table.modality[n])].max()
+        for n in (q, k)
+    )
+    if weighted:
+        return "each control attends in a pass of its own" if q_control else "that control's weight is 0"
+    if k_control:
+        return "the key is a control of another view"
+    if q_control:
+        return "a control sees only the text and the controls of its own view"
+    if table.loss[k] == Loss.MSE and table.loss[q] != Loss.MSE:
+        return "a clean token never sees a noisy one"
+    return "the key is on another view, outside the attention scope"

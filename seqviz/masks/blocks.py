@@ -32,6 +32,11 @@ class Reason(IntEnum):
     SINK = 10
     CHUNK = 11
     PROMPT = 12
+    CONTROL_OF_VIEW = 13
+    ALL_VIEWS = 14
+    SAME_VIEW = 15
+    SAME_FRAME = 16
+    WEIGHTED_CONTROL = 17
 
 
 @dataclass(frozen=True, eq=False)
