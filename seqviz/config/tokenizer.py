@@ -122,7 +122,7 @@ class Tokenizer:
         return replace(
             self,
             named_tokens={**self.named_tokens, **named},
-            chat_template=_default_template(settings.get("chat_template")) or self.chat_template,
+            chat_template=default_template(settings.get("chat_template")) or self.chat_template,
             stop_ids=stops or self.stop_ids,
         )
 
@@ -198,7 +198,7 @@ def _token_text(value: Any) -> str:
     return text if isinstance(text, str) else ""
 
 
-def _default_template(value: Any) -> str:
+def default_template(value: Any) -> str:
     """Some models have several, by name."""
     if isinstance(value, list):
         value = {str(each.get("name")): each.get("template") for each in value if isinstance(each, Mapping)}
