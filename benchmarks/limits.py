@@ -5,9 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+import numpy as np
+
 from benchmarks.harness import Row, duration
 from seqviz import SeqvizError
 from seqviz.batch import PackContext
+from seqviz.checks import check
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
 from tests.config.oversized import PAST_A_LIMIT
@@ -26,6 +29,12 @@ def run() -> Iterator[Row]:
     refusal = max(_seconds(text, SeqvizError) for text, _ in PAST_A_LIMIT.values())
     work = f"The slowest refusal of {len(PAST_A_LIMIT)} files, each past a limit"
     yield Row(work, "", duration(refusal), "", "", "under 1 s", refusal < 1)
+    ids = np.arange(2**24).reshape(1024, -1) % 1000
+    dump, start = {"input_ids": ids, "labels": np.where(ids % 2, ids, -100)}, time.process_time()
+    with suppress(SeqvizError):
+        check(dump)
+    refusal = time.process_time() - start
+    yield Row("Refuse a dump past the segment limit", "", duration(refusal), "", "", "under 2 s", refusal < 2)
     clips = [{"text": 5 + n % 60, "vision": {"latent": [1 + n % 3, 12, 10 + n % 7], "fps": 24}} for n in range(100_000)]
     for name, text in {
         "one clip with `repeat: 100000`": json.dumps(

@@ -26,9 +26,13 @@ _OTHER_NAMES = {
     **dict.fromkeys(("num_attention_heads", "n_head"), "num_heads"),
     "num_key_value_heads": "num_kv_heads",
     "answer_only_loss": "assistant_only_loss",
+    "layers_block_type": "layer_types",
     "n_embd": "hidden_size",
     "intermediate_size": "mlp_size",
 }
+
+
+_VISION_FACTS = ("spatial_merge_size", "tokens_per_second", "image_token_id", "video_token_id")
 
 
 class Facts(Model):
@@ -62,6 +66,10 @@ class Facts(Model):
     natten_parameter_list: Any | None = None
     sliding_window: Size | None = None
     attention_chunk_size: Size | None = None
+    use_sliding_window: Flag | None = None
+    is_decoder: Flag | None = None
+    is_encoder_decoder: Flag | None = None
+    gradient_checkpointing: Flag | None = None
     neat_packing: Flag | None = None
     token_strings: dict[int, str] = Field(default_factory=dict)
     assistant_only_loss: Flag | None = None
@@ -79,8 +87,14 @@ def stated(context: Mapping[Any, Any]) -> dict[str, Any]:
     """The entries that name facts. Others are passed over, since a model's config holds hundreds."""
     found: dict[str, Any] = {}
     # A vision tower has figures of its own, which are not the language model's.
-    vision = {key: value for key, value in _entries(_inner(context, "vision_config")) if key not in Model.model_fields}
-    for name, value in (*vision.items(), *_entries(_inner(context, "text_config")), *_entries(context)):
+    vision = {key: value for key, value in _entries(_inner(context, "vision_config")) if key in _VISION_FACTS}
+    thinker = stated(_inner(context, "thinker_config")) if "thinker_config" in context else {}
+    for name, value in (
+        *thinker.items(),
+        *vision.items(),
+        *_entries(_inner(context, "text_config")),
+        *_entries(context),
+    ):
         # A null at the top of a model's config leaves the value to its text part.
         if value is not None or name not in found:
             found[name] = None if isinstance(value, str) and not value.strip() else value
@@ -96,7 +110,8 @@ def _entries(context: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
         name = _OTHER_NAMES.get(word(key), word(key))
         value = value.tolist() if name in Facts.model_fields and hasattr(value, "tolist") else value
         # Some models give a figure for each layer or expert. That is left unknown, and refuses no batch.
-        if name in Facts.model_fields and not (name in Model.model_fields and checked(Model, {name: value})[1]):
+        is_figure = name in Model.model_fields or name in ("sliding_window", "attention_chunk_size")
+        if name in Facts.model_fields and not (is_figure and checked(Facts, {name: value})[1]):
             yield name, value
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from seqviz.layout import Layout
+from seqviz.layout import Layout, Severity
 from seqviz.masks import Mask
 from seqviz.masks.splits import split_blocks
 
 Basis = Literal["specified", "given", "measured", "assumed"]
 """Computed from a config, read from a dump, recorded from a model, or inferred."""
 
-LayerKind = Literal["attention", "recurrent", "convolution"]
+LayerKind = Literal["attention", "recurrent", "convolution", "feed-forward"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Layer:
     name: str = ""  # such as `sliding_attention`
     assumption: str = ""  # in words, where the basis is `assumed`
     needs: tuple[str, ...] = ()  # the facts without which the mask is only the likely one
+    leak_severity: Severity = "error"
     leak_cause: str = "The mask joins documents"
     leak_fix: str = "Block every pair whose query and key lie in different documents."
 

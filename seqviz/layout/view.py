@@ -143,7 +143,7 @@ def view_of(layout: Layout, *, splits: bool = False, positions: bool = True) -> 
         targets = _per_token(layout, layout.labels, IGNORE)
     if ids is not None and (made_up := stand_ins(layout)).any():
         ids = np.where(made_up, NO_ID, ids)
-    has_modes = splits or np.isin(layout.splits.mode, (Mode.FULL, Mode.NOISE)).any()
+    has_modes = splits or (not layout.inferred and np.isin(layout.splits.mode, (Mode.FULL, Mode.NOISE)).any())
     return TokenView(
         row_edges=layout.row_offsets,
         boundaries=marked(np.append(starts[starts < layout.length], joined), layout.length),

@@ -6,6 +6,7 @@ import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
+from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted
 from seqviz.layout.table import NO_ID
 from seqviz.masks import Blocks, Mask
@@ -18,7 +19,8 @@ BROKEN_MASK = ("float-mask-not-additive", "mask-inverted")
 @rule("cross-document-leak", topic="mask", unless=(*BROKEN_MASK, "mrope-missing-text-row"))
 def cross_document_leak(case: Case) -> Iterator[Hit]:
     batch, edges = case.batch, case.batch.layout.row_offsets
-    found = ((layer, leaks(layer.mask, batch.layout)) for layer in batch.distinct_layers)
+    gravest_first = sorted(batch.distinct_layers, key=lambda layer: SEVERITIES.index(layer.leak_severity))
+    found = ((layer, leaks(layer.mask, batch.layout)) for layer in gravest_first)
     layer, leaked = next(((layer, leaked) for layer, leaked in found if leaked.count()), (None, None))
     if layer is None or leaked is None:
         needs = dict.fromkeys(need for each in batch.distinct_layers for need in each.needs)
@@ -40,7 +42,7 @@ def cross_document_leak(case: Case) -> Iterator[Hit]:
         queries &= (np.bincount(view.document, ~view.idle_tails) > 0)[view.document]
         if not queries.any():
             raise LackingError("pad_token_id")
-    yield Hit(queries, message, layer.leak_fix)
+    yield Hit(queries, message, layer.leak_fix, layer.leak_severity)
 
 
 def _seeing(mask: Mask) -> Bools:
@@ -117,7 +119,10 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
             f"The mask lets {at} see later text that the model is to predict. The loss falls by copying, and "
             "generation fails."
         ),
-        "Keep that text causal. For a model that is not causal, put `is_causal: false` in the context.",
+        next(
+            (layer.leak_fix for layer in case.batch.distinct_layers if case.full_masks and layer.basis == "assumed"),
+            "Keep that text causal. For a model that is not causal, put `is_causal: false` in the context.",
+        ),
     )
     if view.splits is None and not copying.any():
         yield Hit(

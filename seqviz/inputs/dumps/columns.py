@@ -23,11 +23,13 @@ class KernelSegments:
     cause: str = ""
     needs: tuple[str, ...] = ()  # the facts without which this is only the likely case
     unreached: Bools | None = None  # tokens that lie in no segment
+    assumption: str = ""  # beyond the model and the kernel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Columns(TokenView):
     pre_shifted: bool = True
+    causal: bool = True
     timesteps: Floats | None = None
     offsets: Offsets | None = None
     boundaries_by_role: dict[str, Bools] = field(default_factory=dict)  # where each tensor says that segments start

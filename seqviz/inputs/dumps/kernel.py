@@ -1,41 +1,86 @@
-"""What attention does with a batch of rows that brings no 4D mask."""
+"""What attention does with a batch of rows that brings no 4D mask. docs/dumps.md lists the cases."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from seqviz.inputs.dumps.architectures import architecture_of, kernel_family
 from seqviz.inputs.dumps.columns import Columns, KernelSegments
 from seqviz.inputs.dumps.keys import Inputs
-from seqviz.runs import marked
+from seqviz.runs import Bools, marked
+
+_PATCHING_TRAINERS = ("llama-factory", "llamafactory", "llama_factory", "axolotl")
+_VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
 
 
 def kernel_segments(inputs: Inputs, columns: Columns) -> KernelSegments:
     """Follows transformers' `create_causal_mask` and its flash attention, or Megatron's THD kernels."""
-    facts, positions, mask = inputs.facts, columns.positions, columns.key_mask
-    rows, by_offsets = marked(columns.row_edges[:-1], columns.length), None
-    if (given := columns.offsets) and given.sound:
-        by_offsets = KernelSegments(given.boundaries, "offsets", unreached=given.unreached)
+    facts, mask, offsets = inputs.facts, columns.key_mask, columns.offsets
+    rows, kernel = marked(columns.row_edges[:-1], columns.length), kernel_family(facts.attn_implementation)
     if inputs.traits.thd:
-        return by_offsets or KernelSegments(
-            columns.boundaries, needs=() if given else ("cu_seqlens or attention_mask",)
-        )
-    if mask and mask.numbers is not None:
+        return _megatron(inputs, columns, rows)
+    if mask and mask.numbers is not None and (facts.neat_packing or facts.framework in _PATCHING_TRAINERS):
         return KernelSegments(columns.boundaries_by_role["attention_mask"], "numbers")
-
-    kernel = facts.attn_implementation
-    flash = "flash" in kernel or kernel in ("fa2", "fa3")
     # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
-    if mask and not (flash and mask.kept.all()) and not (given and given.unpadded is not None):
-        return KernelSegments(rows, "key mask")
-    needs: tuple[str, ...] = ()
-    if not flash and facts.use_cache is not False:
-        needs = tuple(name for name in ("attn_implementation", "use_cache") if facts.lacks(name))
-    if by_offsets and (flash or not kernel):
-        return KernelSegments(by_offsets.boundaries, "offsets", needs, by_offsets.unreached)
-    if kernel and not flash and facts.use_cache:
+    if mask and not (kernel == "flash" and mask.kept.all()) and not (offsets and offsets.unpadded is not None):
+        return KernelSegments(rows, "key mask" if mask.numbers is None else "numbers as bool")
+    architecture, needs = architecture_of(facts), _needs(inputs, kernel)
+    if offsets and kernel in ("flash", "") and architecture.reads_offsets:
+        if not offsets.sound:
+            return KernelSegments(columns.boundaries, assumption="the broken offsets were meant to mark the documents")
+        by_offsets = KernelSegments(offsets.boundaries, "offsets", needs, offsets.unreached)
+        if not offsets.key.endswith("cu_seq_lens_q"):
+            return replace(by_offsets, assumption=f"the trainer hands `{offsets.key}` to the kernel")
+        if all(role in inputs for role in _VARLEN_ROLES):
+            return by_offsets
+        found = _by_positions(inputs, columns, rows, "flash")
+        return replace(found, cause="offsets alone", needs=needs) if kernel else replace(by_offsets, needs=needs)
+    return replace(_by_positions(inputs, columns, rows, kernel), needs=needs)
+
+
+def names_megatron(inputs: Inputs) -> bool:
+    """Other trainers use Megatron's keys with kernels of their own, so its keys alone do not say what runs."""
+    return any(name in inputs.facts.framework for name in ("megatron", "nemo")) or inputs.facts.convention == "megatron"
+
+
+def _megatron(inputs: Inputs, columns: Columns, rows: Bools) -> KernelSegments:
+    if (offsets := columns.offsets) and offsets.sound:
+        return KernelSegments(offsets.boundaries, "offsets", unreached=offsets.unreached)
+    if offsets is None and names_megatron(inputs):
+        return KernelSegments(rows, "no thd")
+    return KernelSegments(columns.boundaries, needs=() if offsets else ("framework",))
+
+
+def uses_cache(inputs: Inputs) -> bool | None:
+    """The batch's own value wins over the config's. TRL and gradient checkpointing both turn it off."""
+    facts = inputs.facts
+    if facts.gradient_checkpointing:
+        return False
+    if (own := inputs.dump.fields.get("use_cache")) is not None:
+        return bool(own.values.all())
+    return False if facts.framework == "trl" else facts.use_cache
+
+
+def _needs(inputs: Inputs, kernel: str) -> tuple[str, ...]:
+    architecture = architecture_of(inputs.facts)
+    cache_matters = (kernel or "sdpa") in set(architecture.reads_positions) - set(architecture.despite_cache)
+    return ("attn_implementation",) * (not kernel) + ("use_cache",) * (cache_matters and uses_cache(inputs) is None)
+
+
+def _by_positions(inputs: Inputs, columns: Columns, rows: Bools, kernel: str) -> KernelSegments:
+    architecture, positions = architecture_of(inputs.facts), columns.positions
+    if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
+        return KernelSegments(rows, "never reads positions")
+    if kernel and uses_cache(inputs) and kernel not in architecture.despite_cache:
         return KernelSegments(rows, "cache")
-    if positions and positions.text is None:
+    if positions and (positions.text is None or (architecture.needs_text_row and len(positions.values) == 1)):
         return KernelSegments(rows, "no text row")
     if not kernel:
-        return KernelSegments(columns.boundaries, needs=needs)
-    if not positions or positions.text is None:
+        return KernelSegments(columns.boundaries, assumption="the kernel finds every document's start")
+    if positions is None or positions.text is None:
         return KernelSegments(rows, "positions")
-    return KernelSegments(rows | (columns.boundaries & (np.diff(positions.text, prepend=0) != 1)), "positions", needs)
+    if kernel != "flash":
+        return KernelSegments(rows | (np.diff(positions.text, prepend=0) != 1), "positions")
+    if len(columns.row_edges) > 2:
+        return KernelSegments(rows, "several rows")
+    return KernelSegments(rows | (positions.text == positions.text.min()), "lowest position")

@@ -21,7 +21,9 @@ def split_table(columns: Columns, boundaries: Bools) -> tuple[Ints, Ints]:
     """Lengths and modes of splits that are cut at `opens`. Empty splits stay."""
     if columns.splits is None:
         start = changes(np.cumsum(boundaries), columns.padding)
-        return np.diff(start, append=columns.length), np.where(columns.padding[start], Mode.PADDING, Mode.CAUSAL)
+        return np.diff(start, append=columns.length), np.where(
+            columns.padding[start], Mode.PADDING, Mode.CAUSAL if columns.causal else Mode.FULL
+        )
     lens, modes = columns.splits
     start = offsets(lens)[:-1]
     cuts = np.setdiff1d(np.flatnonzero(boundaries), start)

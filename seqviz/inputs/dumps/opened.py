@@ -12,6 +12,7 @@ from seqviz.batch import Batch, Facts, PackContext
 from seqviz.batch.facts import facts_of, misspelt, stated
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError, at
+from seqviz.inputs.dumps.architectures import architecture_of, implied_facts
 from seqviz.inputs.dumps.columns import Columns
 from seqviz.inputs.dumps.fields import Dump
 from seqviz.inputs.dumps.keys import Inputs, read_keys
@@ -109,6 +110,7 @@ def facts_in(dump: Dump) -> dict[str, Any]:
 def _one_batch(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
     with at(f"{dump.name}: {name}" if name else dump.name), np.errstate(all="ignore"):
         told = facts_in(dump) | {"batch_name": name}
+        told |= implied_facts(facts_of(told, corrections))
         inputs = read_keys(dump, facts_of(told, corrections))
         convention = inputs.convention
         inputs, guess = _with_ids(convention.derive(inputs) if convention.derive else inputs)
@@ -122,13 +124,19 @@ def _one_batch(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any
             )
         if columns:
             _require_few_gaps(columns)
+        if not (columns or drawn).causal:
+            told.setdefault("is_causal", False)
         layout = layout_of(drawn)
         batch = DumpBatch(
             layout=layout,
             layers=layers_of(inputs, columns or drawn, layout),
             source_facts=told,
             corrections=corrections,
-            traits=replace(convention.traits, pre_shifted=(columns or drawn).pre_shifted),
+            traits=replace(
+                convention.traits,
+                pre_shifted=(columns or drawn).pre_shifted,
+                counts_positions=convention.traits.counts_positions and architecture_of(inputs.facts).counts_padding,
+            ),
             position_basis="given" if drawn.positions else "assumed",
             name=dump.title or dump.name,
             description=dump.description,

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqviz import limits
 from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps import bounds
 from seqviz.inputs.dumps.attention_mask import FullMask, KeyMask, masks_by_type, read_mask
 from seqviz.inputs.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
 from seqviz.inputs.dumps.columns import Columns
 from seqviz.inputs.dumps.fields import ID_KEYS, Array
-from seqviz.inputs.dumps.kernel import kernel_segments
+from seqviz.inputs.dumps.kernel import kernel_segments, names_megatron
 from seqviz.inputs.dumps.keys import Inputs, Roles
 from seqviz.inputs.dumps.media import vision_media
 from seqviz.inputs.dumps.positions import read_positions
@@ -39,6 +40,7 @@ ROW_ROLES: Roles = {
     "max_seqlen": ("max_length_q", "max_seqlen_q"),
     "max_seqlen_k": ("max_length_k", "max_seqlen_kv"),
     "row_offsets": (),
+    "token_type_ids": (),
     **dict.fromkeys(("mm_token_type_ids", "image_grid_thw", "video_grid_thw"), ()),
     "second_per_grid_ts": ("video_second_per_grid",),
 }
@@ -49,6 +51,7 @@ def read_rows(inputs: Inputs) -> Columns | None:
         return None
     row_edges = offsets(_row_lens(inputs))
     length, ids = int(row_edges[-1]), inputs.flat("input_ids")
+    _require_few_changes(inputs, length)
     key_mask, full_mask = read_mask(inputs, row_edges, ids)
     typed = masks_by_type(inputs, row_edges, ids)
     # Padding is what the mask of the first type hides, or of full attention where there is any.
@@ -71,7 +74,24 @@ def read_rows(inputs: Inputs) -> Columns | None:
     columns = _with_documents(inputs, columns)
     columns = replace(columns, padding=columns.padding | _padding_by_id(inputs, columns))
     columns = replace(columns, boundaries=columns.boundaries | _unmarked_restarts(columns))
-    return replace(columns, kernel=None if full_mask else kernel_segments(inputs, columns))
+    ignored = inputs.traits.thd and (columns.offsets or names_megatron(inputs))
+    return replace(columns, kernel=kernel_segments(inputs, columns) if ignored or not full_mask else None)
+
+
+def _require_few_changes(inputs: Inputs, length: int) -> None:
+    """Refuses at once what the layout would only after all the work of reading it."""
+    if length <= limits.SAMPLES:
+        return
+    own = {role: field.values.ravel() for role, field in inputs.roles.items() if field.size == length}
+    role = "shift_labels" if "shift_labels" in own else "labels"
+    scored = [own[name] >= least for name, least in ((role, 0), ("loss_mask", 1e-30)) if name in own]
+    for flags in (np.all(scored, axis=0) if scored else None, own.get("attention_mask"), own.get("mm_token_type_ids")):
+        count = 0 if flags is None else np.count_nonzero(flags[1:] != flags[:-1])
+        limits.require_within(count, limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
+    if "position_ids" in own and "cu_seqlens" not in inputs and "seq_idx" not in own:
+        falls = np.count_nonzero(own["position_ids"][1:] < own["position_ids"][:-1])
+        # Padding may restart the positions too, once for each sample.
+        limits.require_within(falls // 2, limits.SAMPLES, "samples or more", "Save fewer rows.")
 
 
 def _row_lens(inputs: Inputs) -> Ints:
@@ -117,6 +137,14 @@ def _with_targets(inputs: Inputs, columns: Columns) -> Columns:
         _per_token(inputs, role, columns.length),
         _per_token(inputs, "loss_mask", columns.length, whole=False),
     )
+    if inputs.facts.is_encoder_decoder and role in inputs:
+        inputs.note(role, "not used, since they belong to the decoder's sequence")
+        return replace(columns, causal=False)
+    if inputs.facts.is_causal is False or (inputs.facts.is_causal is None and _is_masked_lm(columns.ids, labels)):
+        if labels is None:
+            return replace(columns, causal=False)
+        inputs.note(role, "not shifted, as in a masked language model")
+        return replace(columns, causal=False, targets=np.where(labels >= 0, labels, IGNORE))
     said = inputs.facts.label_convention
     pre_shifted = role == "shift_labels" or (said == "pre-shifted" if said else inputs.traits.pre_shifted)
     if labels is not None:
@@ -132,6 +160,16 @@ def _with_targets(inputs: Inputs, columns: Columns) -> Columns:
     if not pre_shifted or role not in inputs:
         targets[columns.row_edges[1:] - 1] = IGNORE
     return replace(columns, targets=targets, pre_shifted=pre_shifted)
+
+
+def _is_masked_lm(ids: Ints | None, labels: Array | None) -> bool:
+    """Most labelled tokens show one id, the mask's, whatever their labels are, and the labels are no later ids."""
+    if ids is None or labels is None or (at := np.flatnonzero(labels >= 0)).size < 3:
+        return False
+    shown = np.sort(ids[at])[len(at) // 2]
+    hidden = at[(ids[at] == shown) & (labels[at] != shown)]
+    follow = (labels[hidden] == np.roll(ids, -1)[hidden]).sum()
+    return 2 * len(hidden) > len(at) and len(np.unique(labels[hidden])) > 2 and 2 * follow < len(hidden)
 
 
 def _with_documents(inputs: Inputs, columns: Columns) -> Columns:
