@@ -21,7 +21,7 @@ _FORMS: dict[str, Any] = {".csv": "csv", ".parquet": "parquet"}
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="A table (CSV, JSONL or Parquet), a folder of shards, or a config.")],
+    file: Annotated[Path, typer.Argument(help="A table, a dataset's folder, or a config.")],
     budget: Annotated[int | None, typer.Option(help="Tokens in a pack. By default the config's, or 74,000.")] = None,
     strategy: Annotated[str, typer.Option(help="padded, sequential, cosmos, bagel, bfd, wrapped or balanced.")] = "bfd",
     ranks: Annotated[int | None, typer.Option(help="Report the idle share on this many ranks.")] = None,
@@ -37,6 +37,10 @@ def run(
         Path | None, typer.Option("--output", "-o", help="Write the assignment: .csv or .parquet.")
     ] = None,
     tokenizer: options.Tokenizer = None,
+    columns: Annotated[
+        str | None, typer.Option(help="The columns to read, such as frames,height,width or length=n.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="The split or sheet, such as test; train by default.")] = None,
 ) -> None:
     """Pack a dataset: how full the packs are, what is dropped, and how long ranks wait."""
     # Planning loads pyarrow, which the other commands should not wait for.
@@ -61,6 +65,8 @@ def run(
             seed=seed,
             tokenizer=tokenizer,
             progress=progress,
+            columns=columns,
+            split=split,
             **choices,
         )
         compared = compare_strategies(plan.dataset, plan.settings, progress) if compare else {}
@@ -74,7 +80,7 @@ def run(
 
 
 def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
-    from seqviz.planning.wording import NONE, spell_advice, spell_plan
+    from seqviz.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
 
     dataset, ranks = plan.dataset, f" on {counted(plan.ranks, 'rank')}" if plan.settings.ranks else ""
     say(f"{dataset.name}: {counted(len(dataset), 'sample')}, {counted(dataset.tokens, 'token')}", "bold")
@@ -84,7 +90,7 @@ def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
     print_table(["", *spelt], (row for row in rows if row[0] == "Dropped" or set(row[1:]) != {NONE}))
     if compared:
         say(spell_advice(compared, plan.settings.strategy))
-    for note in dataset.notes:
+    for note in (*spell_columns(dataset), *dataset.notes, *spell_difference(plan.to_dict())):
         say(note)
 
 

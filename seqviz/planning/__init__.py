@@ -8,6 +8,7 @@ from seqviz.planning.planner import make_plan
 from seqviz.planning.plans import Plan
 from seqviz.planning.reading import read_dataset
 from seqviz.planning.settings import Overflow, Progress, Settings, Strategy, quiet
+from seqviz.planning.tables.columns import Columns
 
 __all__ = ["Plan", "plan"]
 
@@ -26,14 +27,18 @@ def plan(
     seed: int = 0,
     tokenizer: PathLike | None = None,
     progress: Progress | None = None,
+    columns: Columns = None,
+    split: str | None = None,
 ) -> Plan:
     """Choose the samples of every pack.
 
     `source` is a table's path, a folder of shards, a list of lengths or of records, a table in memory, a config
     or a batch. `overflow` says what becomes of a sample over the budget. `max_samples` is the batch size of
     `padded` and the cap of `cosmos`. `progress` is called with the name of the work and the share that is done.
+    `columns` names those to read, as in `"frames,height,width"` or `{"length": "n"}`. `split` is `train` by default.
     """
     arguments = locals()
     settings = validated(Settings, {name: arguments[name] for name in Settings.model_fields})
-    dataset = read_dataset(source, preset, make_context(tokenizer=tokenizer), progress or quiet)
+    context = make_context(tokenizer=tokenizer)
+    dataset = read_dataset(source, preset, context, progress or quiet, columns=columns, split=split)
     return make_plan(dataset, settings, progress or quiet)

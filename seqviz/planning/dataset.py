@@ -1,7 +1,7 @@
 """The samples to plan, from lengths or from a packed batch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -32,6 +32,8 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was assumed in reading it
     config_of: Callable[[Ints], dict[str, Any]] | None = None  # the config that packs these samples
     context: PackContext | None = None  # what that config is packed with
+    headers: tuple[str, ...] = ()  # of all its table's columns
+    columns: Mapping[str, str] = field(default_factory=dict)  # the headers of those that were read, by role
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -64,6 +66,18 @@ def distinct(lengths: Ints) -> tuple[Ints, Ints]:
 def of_lengths(name: str, lengths: Ints, model: Dimensions) -> Dataset:
     sizes, kind = distinct(lengths)
     return Dataset(name, kind, Prices.of_text(sizes), model)
+
+
+def of_lengths_and_loss(name: str, lengths: Ints, loss: Ints, start: Ints, stop: Ints, *, model: Dimensions) -> Dataset:
+    """A negative loss is not known, and is then on every token but the last."""
+    text, known = Prices.of_text(lengths), loss >= 0
+    prices = replace(
+        text,
+        causal_loss=np.where(known, loss, text.causal_loss),
+        loss_start=np.where(known, start, text.loss_start),
+        loss_stop=np.where(known, stop, text.loss_stop),
+    )
+    return Dataset(name, np.arange(len(lengths)), prices, model)
 
 
 def of_batch(batch: Batch, model: Dimensions) -> Dataset:

@@ -44,14 +44,16 @@ def table_bytes(table: pa.Table, form: Literal["csv", "parquet"]) -> bytes:
 
 def pack_batch(name: str, dataset: Dataset, pieces: Pieces, budget: int, padded: bool) -> Batch:
     """Whole samples go through their own packer. Lengths become a text batch, and media that was cut bare splits."""
-    causal = pieces.prices(dataset).causal
+    prices = pieces.prices(dataset)
+    causal = prices.causal
     if dataset.config_of and not len(pieces.cut(dataset)):
         data = dataset.config_of(pieces.sample)
         if hasattr(getattr(config_of(data).spec, "options", None), "max_num_tokens"):
             data["options"] = {**(data.get("options") or {}), "max_num_tokens": budget}
     elif (causal == pieces.length).all():
         options = {"mode": "right_padded" if padded else "padding_free"}
-        data = {"layout": "tokens", "options": options, "samples": _repeated({"answer": n} for n in causal.tolist())}
+        samples = _repeated(map(_text, causal.tolist(), prices.loss_start.tolist()))
+        data = {"layout": "tokens", "options": options, "samples": samples}
     else:
         data = {"layout": "splits", "samples": _repeated(map(_splits, causal.tolist(), pieces.length.tolist()))}
     if "model" not in data and "preset" not in data:
@@ -59,6 +61,12 @@ def pack_batch(name: str, dataset: Dataset, pieces: Pieces, budget: int, padded:
     heading = {"version": 1, "name": name, "description": f"One pack of a plan with a budget of {budget:,} tokens."}
     # The heading goes first in the text, and also wins over the one that the samples came with.
     return pack_config(config_of(heading | data | heading), dataset.context or PackContext())
+
+
+def _text(length: int, loss_start: int) -> dict[str, Any]:
+    """The prompt's last token is the first with loss."""
+    prompt = min(loss_start + 1, length)
+    return {"prompt": prompt, "answer": length - prompt} if loss_start else {"answer": length}
 
 
 def _splits(causal: int, length: int) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class Plan:
         }
         if self.settings.ranks:
             figures |= {"ranks": self.ranks, "steps": self.steps, "idle": self.idle, "mix_distance": self.mix_distance}
-        return figures | {"notes": list(dataset.notes)}
+        return figures | {"columns": dict(dataset.columns), "notes": list(dataset.notes)}
 
     def assignment(self) -> "pa.Table":
         """A row for each piece of a sample, and one without a pack for each sample that is dropped."""

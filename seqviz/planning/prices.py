@@ -22,6 +22,8 @@ class Prices:
     causal_loss: Ints  # tokens with loss in causal splits
     other_loss: Ints
     modalities: Ints  # [entries, len(Modality)]
+    loss_start: Ints  # the span over which `causal_loss` is spread
+    loss_stop: Ints
 
     @classmethod
     def of_text(cls, lengths: Ints) -> "Prices":
@@ -29,7 +31,8 @@ class Prices:
         modalities = np.zeros((len(lengths), len(Modality)), dtype=np.int64)
         modalities[:, Modality.TEXT] = lengths
         pairs = _declared_pairs(lengths, lengths)
-        return cls(lengths, lengths, pairs, np.maximum(lengths - 1, 0), np.zeros_like(lengths), modalities)
+        loss, none = np.maximum(lengths - 1, 0), np.zeros_like(lengths)
+        return cls(lengths, lengths, pairs, loss, none, modalities, none, loss)
 
     @classmethod
     def of_layout(cls, layout: Layout, masks: Mapping[Mask, int]) -> "Prices":
@@ -51,6 +54,8 @@ class Prices:
             total(causal & has_loss),
             total(~causal & has_loss),
             np.stack([total(table.modality == modality) for modality in Modality], axis=1),
+            total(False),
+            total(causal & has_loss),
         )
 
     @classmethod
@@ -72,16 +77,18 @@ class Prices:
         def before(edge: Ints) -> Ints:
             return np.clip(edge, start, stop) - start
 
-        own_causal = before(causal)
+        own_causal, first, last = before(causal), self.loss_start[kind], self.loss_stop[kind]
         density = self.pairs[kind] / _declared_pairs(tokens, causal)
         edges = np.clip(np.cumsum(self.modalities[kind], axis=1), start[:, None], stop[:, None])
         return Prices(
             length,
             own_causal,
             density * _declared_pairs(length, own_causal),
-            before(self.causal_loss[kind]),
+            (before(last) - before(first)) * self.causal_loss[kind] // np.maximum(last - first, 1),
             (length - own_causal) * self.other_loss[kind] // np.maximum(tokens - causal, 1),
             np.diff(edges, axis=1, prepend=start[:, None]),
+            before(first),
+            before(last),
         )
 
 

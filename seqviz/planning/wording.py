@@ -4,20 +4,40 @@ from collections.abc import Mapping
 
 from seqviz.layout.naming import counted, percent
 from seqviz.planning.cost import spell_bytes, spell_flops
+from seqviz.planning.dataset import Dataset
 from seqviz.planning.settings import Strategy
 from seqviz.planning.trials import Figures, best_strategy, lost_share, time_per_token
 
 NONE = "none"
+_TRL_ROWS = 1_000  # the default batch of `Dataset.map`
 
 RULES: dict[Strategy, str] = {
     "padded": "Fixed-size batches in order, padded to the longest.",
     "sequential": "In order; a pack closes when the next sample does not fit.",
     "cosmos": "In order, looking ahead past samples that do not fit, as Cosmos does.",
     "bagel": "In order, with BAGEL's buffer and limits scaled to the budget.",
-    "bfd": "Best fit, longest first, over the whole table.",
+    "bfd": "Best fit, longest first, over the whole table. TRL's truncates long samples, and packs 1,000 at a time.",
     "wrapped": "Concatenated and cut, which splits samples.",
     "balanced": "As full as bfd, with the packs of a step equal in compute.",
 }
+
+
+def spell_columns(dataset: Dataset) -> list[str]:
+    """Which columns were read, if it came from a table."""
+    read = [f"`{name}`" + f" as {role}" * (name != role) for role, name in dataset.columns.items()]
+    others = [f"`{name[:40]}`" for name in dataset.headers if name.strip() and name not in dataset.columns.values()]
+    rest = f" Not read: {', '.join(others[:12])}{', …' * (len(others) > 12)}." if others else ""
+    return [f"Columns read: {', '.join(read)}.{rest}"] * bool(read)
+
+
+def spell_difference(figures: Figures) -> list[str]:
+    """Where, on this dataset, the strategy does not do what its namesake does."""
+    strategy = figures["strategy"]
+    if strategy == "bfd" and figures["dropped_tokens"]:
+        return ["TRL's bfd truncates the long samples that are dropped here. For its rule, set overflow to `truncate`."]
+    if strategy in ("bfd", "wrapped") and figures["samples"] > _TRL_ROWS:
+        return [f"TRL's {strategy} packs {_TRL_ROWS:,} rows at a time, so it may make a few more packs."]
+    return []
 
 
 def spell_plan(figures: Figures) -> dict[str, str]:

@@ -83,7 +83,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
         ("id,length\na,1,234\n", "line 2: it has 3 cells under a header of 2"),
         ('length,text\n5,"open\n6,b\n7,c\n', "line 2: a quote"),
         ("length,Length\n1,2\n", "two columns are called `length`"),
-        ("id,size\na,12\n", r"no column gives a length or a shape \(found 'id', 'size'\)"),
+        ("age,size\n7,12\n", r"no column gives a length or a shape \(found 'age', 'size'\)"),
         ("12\nabc\n14\n", "line 2: length: 'abc' is not a number"),
         ("1;12\n2;14\n", "line 1: there are several columns and no header"),
         ("length\n", "no samples"),

@@ -1,10 +1,11 @@
-"""One cell as a count."""
+"""One cell as a count, or as a list."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError
@@ -17,6 +18,7 @@ _GROUPED = re.compile(r"([1-9]\d{0,2}([,_'’\s])(?:\d{2,3}\2)*\d{3})(?:[.,]0{1,
 _DOTTED = re.compile(r"([1-9]\d{0,2}(?:\.\d{3})+)(,0{1,2})?")
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,3})?")
 _IDS = re.compile(r"[\[({]?[\d\s,;-]*[\])}]?")
+_WHOLE = re.compile(r"-?\d+")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -42,6 +44,46 @@ def is_dotted(value: Any) -> bool:
 
 def is_number(text: str) -> bool:
     return isinstance(_number(text.strip().lower()), float)
+
+
+def fraction_in(text: str) -> float | None:
+    """The number, if it is not whole."""
+    number = _number(text.strip().lower())
+    return number if isinstance(number, float) and 0 < number < LONGEST_SAMPLE and number % 1 else None
+
+
+def holds_counts(values: Sequence[Any]) -> bool:
+    """Whether a column starts with a whole number, and is mostly such. A bad value is then refused with its row."""
+    numbers = [_number(each.strip().lower()) if isinstance(each, str) else each for each in values]
+    whole = [
+        isinstance(each, int | float | np.number) and not isinstance(each, bool) and each >= 0 and each % 1 == 0
+        for each in numbers
+        if each is not None
+    ]
+    return bool(whole) and bool(whole[0]) and 2 * sum(whole) > len(whole)
+
+
+def holds_lists(values: Sequence[Any]) -> bool:
+    """Whether a column starts with a list of numbers, or the text of one."""
+    first = next((each for each in values if each is not None and (not hasattr(each, "__len__") or len(each))), None)
+    if isinstance(first, str):
+        return bool(re.match(r"\s*[\[({]\s*-?\d|\s*-?\d+(\s+-?\d+){3}", first))
+    while isinstance(first, list | tuple | np.ndarray) and len(first):
+        if isinstance(first := first[0], int | float | np.number | np.bool_):
+            return True
+    return False
+
+
+def list_of(values: Any) -> NDArray[Any]:
+    """A list of numbers, or the text of one."""
+    try:
+        is_text = isinstance(values, str) and _IDS.fullmatch(values.strip())
+        array = np.array(_WHOLE.findall(values), dtype=np.int64) if is_text else np.asarray(values)
+        if array.dtype.kind in "biuf" and array.ndim and array.size == array.shape[-1]:
+            return array.ravel()
+    except (ValueError, OverflowError):
+        pass
+    raise SeqvizError(f"{shown(values)} is not a whole, flat list of numbers. Give one such as [5, 6, 7].")
 
 
 def _number(text: str) -> float | str | None:

@@ -3,32 +3,44 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from seqviz.config.text import Text, Tokenizer
+from seqviz.config.text import Text
 from seqviz.errors import SeqvizError, at
 from seqviz.planning.dataset import ESTIMATED
-from seqviz.planning.tables.cells import count_of, is_dotted, length_of_ids
+from seqviz.planning.tables.cells import count_of, is_dotted, length_of_ids, list_of
+from seqviz.planning.tables.columns import Request, Selection, needed_columns, no_known_column
 from seqviz.planning.tables.table import (
     BLANK,
     MOST_PROBLEMS,
     SHAPE_COLUMNS,
+    TOKEN_COLUMNS,
     WINDOWS,
     Table,
-    needed_columns,
-    no_known_column,
     require_few_enough,
 )
+from seqviz.planning.tables.tokens import token_counts
 from seqviz.runs import ints
+
+
+def described(table: Table, selection: Selection) -> Table:
+    """With the columns that it was read from."""
+    role, header = next(iter(selection.named.items()))
+    kind = "counts" if role == "length" else "lists"
+    guess = [f"`{header[:60]}` is the only column of {kind}, so it is read as {role}."] * selection.guessed
+    notes = (*table.notes, *guess)
+    return replace(table, notes=notes, headers=selection.headers, read=selection.named | dict(table.read))
 
 
 class Gatherer:
     """`unit` is what the file's rows are called: "line" or "row"."""
 
-    def __init__(self, name: str, unit: str, tokenizer: Tokenizer | None = None) -> None:
-        self.name, self.unit, self.tokenizer = name, unit, tokenizer
+    def __init__(self, name: str, unit: str, request: Request) -> None:
+        self.name, self.unit, self.tokenizer, self.wanted = name, unit, request.tokenizer, request.columns
+        self._read: dict[str, str] = {}
         self.notes: dict[str, None] = {}
         self._columns: dict[str, array[int]] = {}
         self._numbers = array("q")
@@ -50,11 +62,13 @@ class Gatherer:
                 number, {"input_ids" if isinstance(record, list | tuple | np.ndarray) else "length": record}
             )
         try:
-            values, needed = list(record.values()), needed_columns(record)
+            values, needed = list(record.values()), needed_columns(record, self.wanted)
             if not needed:
-                raise no_known_column(record)
+                raise no_known_column(record, self.wanted)
         except SeqvizError as error:
             return self.refuse(number, str(error))
+        if not needed.keys() <= self._read.keys():
+            self._read |= {name: str(list(record)[place]) for name, place in needed.items()}
         return self.add(number, {name: values[place] for name, place in needed.items()})
 
     def refuse(self, number: int, problem: str) -> None:
@@ -78,11 +92,13 @@ class Gatherer:
         require_few_enough(len(self._numbers))
         name, unit, numbers = self.name, self.unit, self._numbers
         columns = {column: ints(values) for column, values in self._columns.items()}
-        return Table(name, columns, lambda row: f"{name}: {unit} {numbers[row]}", tuple(self.notes))
+        return Table(name, columns, lambda row: f"{name}: {unit} {numbers[row]}", tuple(self.notes), read=self._read)
 
     def _counts(self, cells: Mapping[str, Any]) -> dict[str, int]:
         counts = {}
         for name, value in cells.items():
+            if name in TOKEN_COLUMNS:
+                continue
             column = name if name in SHAPE_COLUMNS else "length"
             try:
                 counts[column] = length_of_ids(value) if name == "input_ids" else count_of(value)
@@ -92,7 +108,22 @@ class Gatherer:
                 self._dotted[column].append(len(self._numbers))
         if max(counts.values()) == BLANK:
             raise SeqvizError(f"there is no value for {' or '.join(cells)}. Give one, or remove the {self.unit}.")
-        return counts
+        return counts | self._by_token(cells, counts["length"]) if "input_ids" in cells else counts
+
+    def _by_token(self, cells: Mapping[str, Any], length: int) -> dict[str, int]:
+        lists = {}
+        for name in TOKEN_COLUMNS:
+            if cells.get(name) is None or isinstance(cells[name], int | float):
+                continue
+            with at(name):
+                values = list_of(cells[name])
+                if len(values) == length:
+                    lists[name] = values
+                elif name == "labels":
+                    self.notes["Labels that differ in length from their ids, as a decoder's do, are not used."] = None
+                else:
+                    raise SeqvizError(f"there are {len(values):,} values for {length:,} ids. Give one for each.")
+        return {name: int(each[0]) for name, each in token_counts(ints([length]), lists).items()} if lists else {}
 
     def _windows(self, cells: Mapping[str, Any]) -> list[dict[str, int]]:
         """A Cosmos dataset's row holds one sample for each window of its video."""
