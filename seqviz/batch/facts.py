@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, Field
 from seqviz import limits
 from seqviz.config.fields import Count, Flag, Rate, Size, Whole, Word, word
 from seqviz.config.model import Model
+from seqviz.config.tokenizer import default_template
+from seqviz.config.turn_markers import TurnMarkers
 from seqviz.config.validation import checked, validated
 from seqviz.errors import at
 
@@ -19,6 +21,7 @@ _OTHER_NAMES = {
     "_attn_implementation": "attn_implementation",
     "image_token_index": "image_token_id",
     "video_token_index": "video_token_id",
+    "audio_token_index": "audio_token_id",
     "merge_size": "spatial_merge_size",
     "context_parallel_size": "cp_size",
     "cp_world_size": "cp_size",
@@ -52,6 +55,7 @@ class Facts(Model):
     max_num_tokens: Size | None = None
     image_token_id: Whole | None = None
     video_token_id: Whole | None = None
+    audio_token_id: Whole | None = None
     spatial_merge_size: Annotated[Size, Field(le=1024)] | None = None
     tokens_per_second: Rate | None = None
     audio_stream_bos_id: Whole | None = None
@@ -72,6 +76,9 @@ class Facts(Model):
     gradient_checkpointing: Flag | None = None
     neat_packing: Flag | None = None
     token_strings: dict[int, str] = Field(default_factory=dict)
+    special_token_ids: tuple[Whole, ...] = ()
+    chat_template: Annotated[str, BeforeValidator(default_template)] = ""
+    turn_markers: TurnMarkers | None = None
     assistant_only_loss: Flag | None = None
     num_generations: Size | None = None
     layer_types: Annotated[tuple[Annotated[str, Word], ...], Field(max_length=limits.LAYERS)] = ()
