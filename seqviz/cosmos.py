@@ -40,7 +40,8 @@ from seqviz.systems.cosmos.packing.helpers import (
     create_sparse_mask,
     prepare_attention_mask_per_sample,
 )
-from seqviz.systems.cosmos.packing.latents import GenerationDataClean, SequencePlan, pack_input_sequence
+from seqviz.systems.cosmos.packing.latents import pack_input_sequence
+from seqviz.systems.cosmos.packing.records import GenerationDataClean, SequencePlan
 from seqviz.systems.cosmos.packing.sequence import ModalityData, PackedSequence
 
 __all__ = [

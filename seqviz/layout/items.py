@@ -1,8 +1,10 @@
 """A sample's items (clips, images, action and sound streams), gathered from their segments."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqviz.layout.parts import Kind
 from seqviz.layout.table import Layout
@@ -41,6 +43,10 @@ class Item:
         part = max(int(locate(self.starts, index)), 0)
         place = int(self.firsts[part] + index - self.starts[part])
         return place if 0 <= place < self.size and self.index_of(np.array(place)) == index else None
+
+    def times(self, layout: Layout, frames: Ints) -> NDArray[Any]:
+        """The first position row of these frames."""
+        return layout.positions(layout.tokens(self.index_of(frames * self.height * self.width)))[0]
 
     def frame_span(self, frame: int) -> tuple[int, int]:
         area = self.height * self.width

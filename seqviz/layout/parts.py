@@ -29,10 +29,11 @@ class Modality(Named):
     VIT = 4
     TOKENS = 5  # the input does not say what they are
     PADDING = 6
+    LIDAR = 7
 
     @property
     def label(self) -> str:
-        return "ViT" if self is Modality.VIT else super().label
+        return {"VIT": "ViT", "LIDAR": "LiDAR"}.get(self.name) or super().label
 
 
 UNFRAMED = (Modality.TEXT, Modality.TOKENS, Modality.PADDING)

@@ -13,16 +13,33 @@ from seqviz.inputs.dumps.keys import Convention, Inputs, Roles
 from seqviz.inputs.dumps.layout import has_grids
 from seqviz.inputs.dumps.media import read_shapes
 from seqviz.inputs.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack
-from seqviz.layout import Finding, Kind, Layout, Mode
+from seqviz.layout import Finding, Kind, Layout, Modality, Mode
 from seqviz.layout.view import Media
 from seqviz.runs import Ints, locate, offsets
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, VisionItems
+from seqviz.systems.cosmos.dump_sensors import (
+    LIDAR,
+    VIEWS,
+    misfit_lists,
+    noisy_by_condition_mask,
+    sensor_kinds,
+    views_of,
+    weights_of,
+)
 from seqviz.systems.cosmos.packing import segments
 from seqviz.systems.cosmos.presets import TRAITS
 from seqviz.systems.cosmos.schema import Attention, SpecialTokens
 
-_KINDS = {"vision": IMAGE, "action": segments.ACTION, "sound": segments.SOUND}
+_KINDS = {"vision": IMAGE, "lidar": LIDAR, "action": segments.ACTION, "sound": segments.SOUND}
+_MULTIVIEW_UNKNOWN = Finding(
+    "multiview-assumed-off",
+    "note",
+    "No field of a dump says whether multiview attention was on, so it is assumed off: every camera, control and "
+    "LiDAR token is drawn as seeing all the others.",
+    "If it was on, give `attention_scope` in the context; if not, `attn_implementation: two_way`.",
+    topic="mask",
+)
 
 
 def _media(inputs: Inputs, length: int) -> tuple[Media, ...]:
@@ -30,7 +47,7 @@ def _media(inputs: Inputs, length: int) -> tuple[Media, ...]:
     for name, kind in _KINDS.items():
         if f"{name}.sequence_indexes" in inputs:
             role = f"{name}.token_shapes"
-            steps = role in inputs and name != "vision" and inputs[role].values.shape[1:] != (3,)
+            steps = role in inputs and not kind.grid and inputs[role].values.shape[1:] != (3,)
             shapes = read_shapes(inputs, role, 1 if steps else 3)
             if shapes is not None and steps:
                 shapes = np.pad(shapes, ((0, 0), (0, 2)), constant_values=1)
@@ -55,11 +72,11 @@ def _named(inputs: Inputs, columns: Columns) -> tuple[tuple[Kind, Ints], ...]:
     for medium in columns.media:
         if medium.kind is segments.ACTION and slots and inputs.number("null_action_supertokens"):
             parts.append((segments.NULL_SLOT, medium.indexes[medium.places[1] < slots]))
-    return tuple(parts)
+    return (*parts, *sensor_kinds(inputs, columns))
 
 
 def _read(inputs: Inputs) -> Columns:
-    columns = read_pack(inputs, _media)
+    columns = noisy_by_condition_mask(inputs, read_pack(inputs, _media))
     return replace(columns, named=_named(inputs, columns))
 
 
@@ -68,7 +85,8 @@ def _with_runtime(batch: Batch) -> Batch:
     inputs, columns = batch.part(Inputs), batch.part(Columns)
     assert inputs and columns
     vision = [each for each in columns.media if each.kind is IMAGE]
-    if columns.kernel or columns.full_mask or not all(has_grids(columns, each) for each in vision):
+    gridded = [each for each in columns.media if each.kind.grid]
+    if columns.kernel or columns.full_mask or not all(has_grids(columns, each) for each in gridded):
         return batch
     if any(inputs[role].whole.sum() != columns.length for role in ("sample_lens", "split_lens") if role in inputs):
         return batch
@@ -79,17 +97,34 @@ def _with_runtime(batch: Batch) -> Batch:
         temporal_causal=bool(shapes and (slots or facts.video_temporal_causal)),
         action_slots=min(slots, columns.length),
         null_actions=bool(inputs.number("null_action_supertokens")),
+        views=views_of(inputs, vision[0]) if shapes else (),
+        weights=weights_of(inputs, columns, vision[0]) if shapes else (),
     )
     named: Any = facts.attn_implementation if facts.attn_implementation in IMPLEMENTATIONS else None
+    # A model's config says two_way even where multiview is on.
+    named = "multiview" if facts.attention_scope and named in (None, "two_way") else named
     attention = Attention(
-        implementation=named, natten_parameter_list=facts.natten_parameter_list, cp_world_size=facts.cp_size or 1
+        implementation=named,
+        attention_scope=facts.attention_scope or "all_views",
+        query_block_size=min(facts.query_block_size or 128, 4096),
+        natten_parameter_list=facts.natten_parameter_list,
+        cp_world_size=facts.cp_size or 1,
     )
+    unknown = {
+        "multiview": not named and not items.temporal_causal and bool(gridded),
+        "video_temporal_causal": not named and not slots and facts.video_temporal_causal is None and bool(shapes),
+    }
+    off = " and ".join(name for name, is_unknown in unknown.items() if is_unknown)
+    assumption = "Cosmos's attention, as the context sets it" + (f", with {off} assumed off" if off else "")
+    has_sensors = items.views or Modality.LIDAR in batch.layout.modality_counts
+    notes = [_MULTIVIEW_UNKNOWN] if unknown["multiview"] and has_sensors and not items.has_several_controls else []
+    batch = replace(batch, findings=(*batch.findings, *misfit_lists(inputs, columns), *notes))
     # Stated windows say how many layers there are, whatever else does.
     model = Model() if facts.natten_parameter_list else Model(num_layers=facts.num_layers)
     try:
         if items.temporal_causal:
             _require_supertokens(batch.layout, items, vision[0])
-        return with_attention(batch, items, attention, model, "Cosmos's attention, as the context sets it")
+        return with_attention(batch, items, attention, model, assumption, facts.cosmos_release or "original")
     except SeqvizError as error:
         message = "Cosmos's attention would refuse or misread this pack, so the declared mask is drawn."
         refusal = Finding("attention-refuses", "error", message, str(error), topic="mask")
@@ -111,8 +146,10 @@ _ROLES: Roles = {
     **{
         f"{name}.{part}": ()
         for name in _KINDS
-        for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask")
+        for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask", "spans")
     },
+    **dict.fromkeys((VIEWS, "num_vision_items_per_sample", "num_lidar_items_per_sample"), ()),
+    **dict.fromkeys(("control_weights", "vision_item_split_lens"), ()),
     **dict.fromkeys(("null_action_supertokens", "num_action_tokens_per_supertoken"), ()),
 }
 SPLITS = Convention(

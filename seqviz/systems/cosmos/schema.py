@@ -1,16 +1,24 @@
 """The config of a Cosmos batch."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from seqviz.config.fields import Count, Flag, Rate, Real, Section, Size, Whole, Word, number, word
 from seqviz.config.model import HeadCount, HeadDim, LayerCount, Model, Theta
 from seqviz.config.schema import Spec
 from seqviz.config.text import Text
+from seqviz.errors import SeqvizError
 
-Implementation = Literal["flex", "two_way", "three_way"]
+Implementation = Literal["flex", "two_way", "three_way", "multiview"]
+Scope = Literal["all_views", "same_view", "same_view_or_frame"]
+Release = Literal["original", "2026-08"]
+
+MOST_VIEWS = 1024
+MROPE = "unified_3d_mrope"
+AUGUST_2026: Final = "2026-08"
+EXPLICIT_TIMES = "uniae_source_right_edge"
 
 
 class CosmosModel(Model):
@@ -40,6 +48,8 @@ class SpecialTokens(Section):
 
 class Attention(Section):
     implementation: Annotated[Implementation | None, Word] = None
+    attention_scope: Annotated[Scope, Word] = "all_views"
+    query_block_size: Annotated[Size, Field(le=4096)] = 128
     natten_parameter_list: Any | None = None
     cp_world_size: Annotated[Size, Field(le=1024)] = 1
     pad_for_cuda_graphs: Flag = False
@@ -60,17 +70,46 @@ class Options(Section):
     include_end_of_generation_token: Flag = False
     action_dim: Size = 32
     max_num_tokens: Size | None = None
+    cosmos_release: Annotated[Release, Word] = "original"
+    lidar_temporal_compression_factor: Size | None = None
+    vision_temporal_position_mode: Annotated[Literal["latent_index", "uniae_source_right_edge"], Word] = "latent_index"
+    uniae_chunk_frames: Size = 16
+    uniae_pad_frames: Count = 1
 
     @property
     def mrope(self) -> bool:
-        return self.position_embedding_type == "unified_3d_mrope"
+        return self.position_embedding_type == MROPE
+
+    @property
+    def explicit_times(self) -> bool:
+        return self.vision_temporal_position_mode == EXPLICIT_TIMES
+
+    def require_uniae_chunks(self) -> None:
+        chunk, pad, tcf = self.uniae_chunk_frames, self.uniae_pad_frames, self.temporal_compression_factor
+        if chunk % tcf or chunk <= 2 * pad:
+            raise SeqvizError(
+                f"uniae_chunk_frames is {chunk}. Give a multiple of {tcf} above {2 * pad}, twice uniae_pad_frames."
+            )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rows_of_the_release(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and word(data.get("cosmos_release")) == AUGUST_2026:
+            return {**data, "position_embedding_type": data.get("position_embedding_type") or MROPE}
+        return data
 
     @model_validator(mode="after")
-    def _supertokens_need_mrope(self) -> Self:
-        if self.video_temporal_causal and not self.mrope:
-            raise ValueError(
-                "video_temporal_causal needs three position rows. Set position_embedding_type: unified_3d_mrope."
-            )
+    def _consistent(self) -> Self:
+        needs_mrope = {
+            "video_temporal_causal": self.video_temporal_causal,
+            f"cosmos_release {AUGUST_2026}": self.cosmos_release == AUGUST_2026,
+            EXPLICIT_TIMES: self.explicit_times,
+        }
+        for cause, is_on in needs_mrope.items():
+            if is_on and not self.mrope:
+                raise ValueError(f"{cause} needs three position rows. Set position_embedding_type: {MROPE}.")
+        if self.model_fields_set & {"uniae_chunk_frames", "uniae_pad_frames"}:
+            self.require_uniae_chunks()
         return self
 
 
@@ -107,6 +146,7 @@ Shape = Annotated[tuple[Size, Size, Size], BeforeValidator(_three)]
 class Clip(Section):
     pixels: Shape | None = None
     latent: Shape | None = None
+    temporal_positions: tuple[Real, ...] = ()
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:
@@ -115,11 +155,35 @@ class Clip(Section):
         return self
 
 
+class Context(Clip):
+    name: Annotated[str, Field(max_length=40)] = ""
+
+
 class Vision(Clip):
     fps: Rate | None = None
     condition_frames: Indexes = ()
-    context: tuple[Clip, ...] = ()
+    context: tuple[Context, ...] = ()
     share_temporal_positions: Flag = False
+    views: Annotated[Size, Field(le=MOST_VIEWS)] = 1
+    temporal_position_groups: tuple[Whole | None, ...] = ()
+    control_weights: tuple[Annotated[Real, Field(ge=0)], ...] = ()
+
+    @field_validator("control_weights")
+    @classmethod
+    def _some_weight(cls, weights: tuple[float, ...]) -> tuple[float, ...]:
+        if weights and not sum(weights):
+            raise ValueError("they are all 0. Give at least one control a weight above 0.")
+        return weights
+
+
+class Sweeps(Section):
+    latent: Shape
+
+
+class Lidar(Sweeps):
+    fps: Rate | None = None
+    condition_frames: Indexes = ()
+    context: tuple[Sweeps, ...] = ()
 
 
 class Action(Section):
@@ -138,6 +202,7 @@ class Sound(Section):
 class SampleSpec(Section):
     text: Text = Text()
     vision: Vision | None = None
+    lidar: Lidar | None = None
     action: Action | None = None
     sound: Sound | None = None
     timestep: Annotated[float | tuple[float, ...], PlainValidator(_timesteps)] = 0.5

@@ -83,11 +83,15 @@ class Streams:
     def three_way(self, grids: Blocks | None) -> Blocks:
         """`grids` is a sparse layer's part, counted in rows of the full stream."""
         full = self.full
-        text = Blocks.of(full.start, full.stop, self.causal.start, self.causal.stop, Reason.PAIRED_TEXT)
         if grids is None:
             own = Blocks.of(full.start, full.stop, full.start, full.stop, Reason.FULL)
         else:
             own = moved(grids, full.offsets[:-1], full.length, full.start)
+        return self.with_text(own)
+
+    def with_text(self, own: Blocks) -> Blocks:
+        """The whole mask, from what generation tokens see of each other."""
+        text = Blocks.of(self.full.start, self.full.stop, self.causal.start, self.causal.stop, Reason.PAIRED_TEXT)
         return Blocks.join(self._text(), text, own)
 
     def _text(self) -> Blocks:

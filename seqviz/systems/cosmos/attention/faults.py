@@ -17,6 +17,7 @@ from seqviz.systems.cosmos.attention.runtime import Runtime, closing_tokens
 def runtime_findings(runtime: Runtime, num_heads: int | None) -> Iterator[Finding]:
     yield from _ignored_settings(runtime)
     yield from _not_runnable(runtime)
+    yield from _views(runtime)
     if num_heads and num_heads % runtime.cp_world_size:
         sizes = ", ".join(str(size) for size in range(1, num_heads + 1) if num_heads % size == 0)
         yield Finding(
@@ -54,10 +55,34 @@ def _ignored_settings(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
+def _views(runtime: Runtime) -> Iterator[Finding]:
+    multiview, scope, media = runtime.implementation == "multiview", runtime.attention_scope, runtime.media
+    if scope != "all_views" and not multiview:
+        message = f"attention_scope: {scope} has no effect without multiview attention, so every view sees every other."
+        yield Finding("scope-ignored", "warning", message, "Set implementation: multiview.", topic="mask")
+    if media.has_several_controls and (multiview or any(runtime.schedule.layers)):
+        lost = "the multiview mask, so cameras and controls mix" if multiview else "the NATTEN windows"
+        yield Finding(
+            "controls-replace-mask",
+            "warning",
+            f"With two or more control_weights, Cosmos silently drops {lost}. Clean frames see noisy ones.",
+            "Remove control_weights, or keep one control.",
+            topic="mask",
+        )
+    elif (
+        multiview
+        and scope == "same_view"
+        and {Modality.VISION, Modality.LIDAR} <= runtime.layout.modality_counts.keys()
+    ):
+        message = "Under same_view, LiDAR and the cameras never meet: each reads only itself and the text."
+        yield Finding("lidar-isolated", "note", message, "Use all_views to let them share what they see.", topic="mask")
+
+
 def _not_runnable(runtime: Runtime) -> Iterator[Finding]:
     layout = runtime.layout
     if runtime.refusal:
         narrowed = ", narrowed to frame-causal supertokens" if runtime.media.temporal_causal else ""
+        narrowed = ", narrowed by control" if runtime.media.has_several_controls else narrowed
         message = f"The applied mask is the declared one{narrowed}, since Cosmos would not run this batch."
         yield Finding("attention-falls-back", "note", message, runtime.refusal, topic="mask")
     if not runtime.media.temporal_causal:
@@ -121,9 +146,9 @@ def _shifted_grids(runtime: Runtime, streams: Streams, sparse: list[int]) -> Ite
     yield Finding(
         "grids-do-not-tile",
         "error",
-        "Sparse layers lay the vision grids end to end and leave no room for the action or sound tokens between them. "
-        f"{effect}The last {counted(full.size - int(grid_edges[-1]), 'generation token')} lie in no grid, and "
-        "see only text.",
+        "Sparse layers lay the vision grids end to end and leave no room for the LiDAR, action or sound tokens "
+        f"between them. {effect}The last {counted(full.size - int(grid_edges[-1]), 'generation token')} lie in no "
+        "grid, and see only text.",
         "Grids must tile each full split exactly: keep actions and sound out of batches with sparse layers, "
         "or pack the actions as supertokens.",
         tokens=span_tokens(int(start), int(full.stop[split])),

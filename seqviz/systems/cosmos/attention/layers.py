@@ -9,21 +9,31 @@ from seqviz.config.model import Model
 from seqviz.errors import SeqvizError
 from seqviz.systems.cosmos.attention.faults import runtime_findings
 from seqviz.systems.cosmos.attention.runtime import Runtime, VisionItems, plan_runtime
-from seqviz.systems.cosmos.schema import Attention
+from seqviz.systems.cosmos.schema import AUGUST_2026, Attention, Release
 
 B = TypeVar("B", bound=Batch)
 
 
-def with_attention(batch: B, items: VisionItems, attention: Attention, model: Model, assumption: str = "") -> B:
+def with_attention(
+    batch: B,
+    items: VisionItems,
+    attention: Attention,
+    model: Model,
+    assumption: str = "",
+    release: Release = "original",
+) -> B:
     """The `Runtime` becomes one of its parts. Only figures that the user states are held against it."""
     parameters, stated = attention.natten_parameter_list, model.model_fields_set
     count = model.num_layers
     if isinstance(parameters, list | tuple) and parameters and not (count and "num_layers" in stated):
         count = len(parameters)
     try:
-        runtime = plan_runtime(batch.layout, items, num_layers=count or 1, **dict(attention))
+        runtime = plan_runtime(batch.layout, items, num_layers=count or 1, release=release, **dict(attention))
     except SeqvizError as error:
-        raise SeqvizError(f"attention.{problem}" for problem in error.problems) from None
+        raise SeqvizError(
+            f"{'samples[0].vision' if problem.startswith('control_weights') else 'attention'}.{problem}"
+            for problem in error.problems
+        ) from None
     alike: dict[int, Layer] = {}
     for number, windows in enumerate(runtime.windows):
         if id(windows) not in alike:
@@ -32,10 +42,12 @@ def with_attention(batch: B, items: VisionItems, attention: Attention, model: Mo
                 partial(runtime.mask, number), basis, name=_name(runtime, number), assumption=assumption
             )
     facts = {"num_layers": count, "attn_implementation": attention.implementation}
+    # As a fact, a scope says that multiview is on.
+    scope = {} if runtime.implementation == "multiview" else {"attention_scope": None}
     return replace(
         batch,
         layers=tuple(alike[id(windows)] for windows in runtime.windows),
-        source_facts={**batch.source_facts, **{name: value for name, value in facts.items() if value}},
+        source_facts={**batch.source_facts, **{name: value for name, value in facts.items() if value}, **scope},
         zeroed=runtime.zeroed,
         findings=(*runtime_findings(runtime, model.num_heads if "num_heads" in stated else None), *batch.findings),
         parts=(*batch.parts, runtime),
@@ -43,6 +55,12 @@ def with_attention(batch: B, items: VisionItems, attention: Attention, model: Mo
 
 
 def _name(runtime: Runtime, layer: int) -> str:
+    if runtime.media.has_several_controls:
+        return "several controls"
+    if runtime.implementation == "multiview":
+        return f"multiview, {runtime.attention_scope}"
+    if runtime.implementation == "flex" and runtime.release == AUGUST_2026:
+        return "declared"
     windows = runtime.windows[layer]
     rule = str(next(iter(windows.values()))) if windows else "dense"
     return f"{runtime.implementation}, {'frame-causal' if runtime.media.temporal_causal else rule}"

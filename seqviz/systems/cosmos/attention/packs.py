@@ -11,7 +11,7 @@ from seqviz.errors import SeqvizError
 from seqviz.layout import Mode
 from seqviz.masks.splits import checked_splits
 from seqviz.runs import Ints, offsets
-from seqviz.systems.cosmos.attention.buckets import HighWaterMarks, padded_length
+from seqviz.systems.cosmos.attention.buckets import HighWaterMarks, padded_lengths, stream_blocks
 from seqviz.systems.cosmos.attention.factored import Streams
 
 SequencePack = dict[str, Any]
@@ -51,14 +51,17 @@ def factored_from_joint_sequence(
     pad_for_cuda_graphs: bool = False,
     *,
     marks: HighWaterMarks | None = None,
+    cosmos_release: str = "original",
+    query_block_size: int | None = None,
 ) -> SequencePack:
     """The sequence as a causal and a full stream, each padded with zeros.
 
-    `marks` is raised in place. Without it, each batch is padded to its own bucket.
+    `marks` is raised in place. Without it, each batch is padded to its own bucket. `query_block_size` pads
+    for multiview attention.
     """
     pack = _metadata(packed_sequence, attn_modes, split_lens, sample_lens)
     samples, splits, modes = checked_splits(sample_lens, split_lens, attn_modes)
-    Streams.of(samples, splits, modes)
+    streams = Streams.of(samples, splits, modes)
     mode_at = np.repeat(modes, splits)
     for name, indexes, wrong in (
         ("und", packed_und_token_indexes, Mode.FULL),
@@ -69,9 +72,16 @@ def factored_from_joint_sequence(
             raise SeqvizError(f"The {name} token at {misplaced[0]} lies in a {wrong.label} split. Use a joint pack.")
 
     lengths = marks.lengths if marks and pad_for_cuda_graphs else {}
-    for stream, indices in STREAMS.items():
-        key = (stream.partition("_")[0], bool(is_image_batch))
-        lengths[key] = padded_length(len(pack[indices]), cp_world_size, pad_for_cuda_graphs, lengths.get(key, 0))
+    causal, full = ("causal", bool(is_image_batch)), ("full", bool(is_image_batch))
+    lengths[causal], lengths[full] = padded_lengths(
+        (pack["_num_causal_tokens"], pack["_num_full_tokens"]),
+        cp_world_size,
+        pad_for_cuda_graphs,
+        (lengths.get(causal, 0), lengths.get(full, 0)),
+        stream_blocks(cosmos_release, query_block_size),
+        paired=len(streams.causal.start) == len(streams.full.start),
+    )
+    for (stream, indices), key in zip(STREAMS.items(), (causal, full), strict=True):
         pack[stream] = zero_padded(packed_sequence[pack[indices]], lengths[key])
     return pack
 

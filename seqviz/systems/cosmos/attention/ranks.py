@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.runs import Ints
-from seqviz.systems.cosmos.attention.buckets import padded_length
+from seqviz.systems.cosmos.attention.buckets import Pair, padded_lengths, stream_blocks
 from seqviz.systems.cosmos.attention.factored import Stream
+from seqviz.systems.cosmos.attention.runtime import Runtime
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,7 @@ class PaddedStream:
 
     @classmethod
     def of(cls, name: str, stream: Stream, ranks: int, pad_for_cuda_graphs: bool, mark: int = 0) -> "PaddedStream":
-        return cls(name, stream, padded_length(stream.size, ranks, pad_for_cuda_graphs, mark), ranks)
+        return cls(name, stream, padded_lengths((stream.size, 0), ranks, pad_for_cuda_graphs, (mark, 0))[0], ranks)
 
     @property
     def padding(self) -> int:
@@ -36,3 +37,15 @@ class PaddedStream:
     @property
     def padding_rows(self) -> Ints:
         return np.diff(self.rank_edges) - self.real_rows
+
+
+def padded_streams(
+    runtime: Runtime, ranks: int, pad_for_cuda_graphs: bool, marks: Pair = (0, 0)
+) -> tuple[PaddedStream, PaddedStream]:
+    """The causal and the full stream of a runtime that has streams."""
+    assert runtime.streams
+    causal, full = runtime.streams.causal, runtime.streams.full
+    blocks = stream_blocks(runtime.release, runtime.query_block_size if runtime.implementation == "multiview" else None)
+    paired = len(causal.start) == len(full.start)
+    lengths = padded_lengths((causal.size, full.size), ranks, pad_for_cuda_graphs, marks, blocks, paired)
+    return PaddedStream("causal", causal, lengths[0], ranks), PaddedStream("full", full, lengths[1], ranks)

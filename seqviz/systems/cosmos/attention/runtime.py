@@ -13,11 +13,19 @@ from seqviz.masks import Blocks, Mask, Reason
 from seqviz.masks.splits import split_blocks
 from seqviz.runs import Ints, changes, ints, offsets
 from seqviz.systems.cosmos.attention.factored import Streams, frame_causal_blocks, window_blocks
+from seqviz.systems.cosmos.attention.multiview import (
+    ViewFrames,
+    control_blocks,
+    multiview_blocks,
+    require_controls,
+    require_multiview,
+)
 from seqviz.systems.cosmos.attention.natten import Schedule, read_schedule
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows, spatial_windows, temporal_causal_windows
-from seqviz.systems.cosmos.schema import Implementation
+from seqviz.systems.cosmos.schema import AUGUST_2026, Implementation, Release, Scope
 
 IMPLEMENTATIONS: tuple[Implementation, ...] = get_args(Implementation)
+_NO_FLEX = "With no implementation named, the declared mask is drawn."
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +36,12 @@ class VisionItems:
     temporal_causal: bool = False
     action_slots: int = 0
     null_actions: bool = False
+    views: Sequence[int] = ()  # for each item; empty for one camera each
+    weights: Sequence[tuple[float, ...]] = ()  # of the controls, for each sample with vision
+
+    @property
+    def has_several_controls(self) -> bool:
+        return any(len(each) > 1 for each in self.weights)
 
     @cached_property
     def frames(self) -> Ints:
@@ -49,17 +63,30 @@ class Runtime:
     refusal: str = ""  # why Cosmos would not run it, when we draw it all the same
     cp_world_size: int = 1
     pad_for_cuda_graphs: bool = False
+    release: Release = "original"
+    attention_scope: Scope = "all_views"
+    query_block_size: int = 128
+
+    @cached_property
+    def view_frames(self) -> ViewFrames:
+        return ViewFrames.of(self.layout, ints(self.media.views))
 
     def mask(self, layer: int) -> Mask:
         return Mask(self.layout.length, self._blocks(self.windows[layer]))
 
     def _blocks(self, windows: Windows | None) -> Blocks:
         media, layout = self.media, self.layout
+        if media.has_several_controls:
+            declared = split_blocks(layout.document_lens, layout.splits.length, layout.splits.mode)
+            controls = control_blocks(self.view_frames, media.weights[0])
+            return Blocks.join(declared[declared.reason != Reason.FULL], controls)
         if self.streams is None:
             declared = split_blocks(layout.document_lens, layout.splits.length, layout.splits.mode)
             return _narrowed(declared, layout, media) if media.temporal_causal else declared
         if self.implementation == "two_way":
             return self.streams.two_way()
+        if self.implementation == "multiview":
+            return self.streams.with_text(multiview_blocks(self.view_frames, self.attention_scope))
         if windows is None:
             return self.streams.three_way(None)
         if media.temporal_causal:
@@ -85,6 +112,9 @@ def plan_runtime(
     natten_parameter_list: Any = None,
     cp_world_size: int = 1,
     pad_for_cuda_graphs: bool = False,
+    release: Release = "original",
+    attention_scope: Scope = "all_views",
+    query_block_size: int = 128,
 ) -> Runtime:
     """A named implementation refuses what Cosmos does. An unnamed one falls back to the declared mask."""
     schedule = read_schedule(natten_parameter_list, num_layers)
@@ -95,12 +125,18 @@ def plan_runtime(
         raise SeqvizError(
             f"implementation: {cause} needs three_way, not {chosen}. Use three_way, or leave this key out."
         )
+    if chosen == "flex" and release == AUGUST_2026:
+        raise SeqvizError(
+            f"implementation: release {AUGUST_2026} has no flex attention. Use two_way, or leave this key out."
+        )
+    if media.has_several_controls:
+        require_controls(layout)
     if chosen == "flex" and cp_world_size > 1:
         raise SeqvizError("cp_world_size: flex attention cannot be sharded. Use 1, or two_way or three_way.")
 
     dense: tuple[Windows | None, ...] = (None,) * num_layers
     windows, streams, refusal = dense, None, ""
-    if any(schedule.layers) and media.shapes and not media.temporal_causal:
+    if any(schedule.layers) and media.shapes and not media.temporal_causal and not media.has_several_controls:
         windows = spatial_windows(media.shapes, schedule)
     if media.temporal_causal and _has_unruled_tokens(layout):
         windows = dense
@@ -113,12 +149,19 @@ def plan_runtime(
             elif chosen == "three_way" and not media.shapes:
                 spatial_windows((), schedule)
         except SeqvizError as error:
+            refusal = str(error)
+            if release == AUGUST_2026 or chosen == "multiview":
+                refusal = refusal.replace(", or use flex.", ".").replace("Use flex.", _NO_FLEX)
             if implementation:
-                with at("implementation"):
-                    raise
-            windows, streams, refusal = dense, None, str(error)
+                raise SeqvizError(f"implementation: {refusal}") from None
+            windows, streams = dense, None
             chosen = "three_way" if media.temporal_causal else "flex"
-    return Runtime(layout, media, chosen, schedule, windows, streams, refusal, cp_world_size, pad_for_cuda_graphs)
+    settings = cp_world_size, pad_for_cuda_graphs, release, attention_scope, query_block_size
+    runtime = Runtime(layout, media, chosen, schedule, windows, streams, refusal, *settings)
+    if chosen == "multiview":
+        with at("implementation"):
+            require_multiview(layout, runtime.view_frames, attention_scope)
+    return runtime
 
 
 def _factor(layout: Layout, implementation: str) -> Streams:

@@ -1,6 +1,7 @@
 """Where a sample's streams are placed in position space."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,7 +10,7 @@ import numpy as np
 from seqviz.layout import Placement
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.packing.samples import Frames
-from seqviz.systems.cosmos.schema import Options
+from seqviz.systems.cosmos.schema import AUGUST_2026, Options
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,12 @@ class Clocks:
     sound_tcf: int
     start: float
     margin: float
+    lidar_tcf: int
+    explicit: bool  # whether vision takes explicit times
+    continuation_offset: int
 
     @classmethod
-    def of(cls, options: Options) -> "Clocks":
+    def of(cls, options: Options, has_vision: bool) -> "Clocks":
         mrope = options.mrope
         return cls(
             mrope=mrope,
@@ -37,13 +41,28 @@ class Clocks:
             sound_tcf=options.sound_base_temporal_compression_factor or 1,
             start=options.initial_mrope_temporal_offset if mrope else 0,
             margin=options.unified_3d_mrope_temporal_modality_margin if mrope else 0,
+            lidar_tcf=options.lidar_temporal_compression_factor or options.temporal_compression_factor,
+            explicit=options.explicit_times and has_vision,
+            continuation_offset=int(options.cosmos_release == AUGUST_2026),
         )
 
     def text(self, clock: float, offset: int = 0) -> Placement:
-        return Placement(clock, offset, 1, self.modulated, self.modulated)
+        fractional = self.modulated or self.explicit
+        return Placement(clock, offset, 1, fractional, fractional)
 
     def vision(self, clock: float, stream: Frames, offset: int) -> Placement:
         return self._grid(clock, offset, stream.fps, self.tcf, self.tcf)
+
+    def explicit_frames(self, clock: float, stream: Frames, numbers: Sequence[float]) -> list[Placement]:
+        """One for each frame, with the frame's time as its clock."""
+        f32, times = np.float32, np.array(numbers, dtype=np.float32)
+        if self.modulated and stream.fps:
+            times = times * f32(self.tcf) * f32(self.base_fps / self.tcf) / f32(stream.fps)
+        corner = 0 if self.reset_space else int(clock)
+        return [Placement(time, 0, 0, 1, 1, corner, False) for time in (times + f32(clock)).tolist()]
+
+    def lidar(self, clock: float, stream: Frames) -> Placement:
+        return self._grid(clock, 0, stream.fps, self.lidar_tcf, self.tcf)
 
     def action(self, clock: float, stream: Frames, offset: int) -> Placement:
         return self._grid(clock, offset, stream.fps, 1, self.tcf)

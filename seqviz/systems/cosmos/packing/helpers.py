@@ -10,7 +10,7 @@ from seqviz.errors import SeqvizError
 from seqviz.masks import Mask
 from seqviz.masks.flex import mask_mod
 from seqviz.masks.mask_mod import MaskMod
-from seqviz.systems.cosmos.packing.latents import SequencePlan
+from seqviz.systems.cosmos.packing.records import SequencePlan
 
 _MARKERS = {"start_of_generation": "<|vision_start|>", "end_of_generation": "<|vision_end|>"}
 
@@ -53,7 +53,7 @@ def build_sequence_plans_from_data_batch(
     """The batch's own plans, or a text-and-vision plan for each of its videos or images."""
     if data_batch.get("sequence_plan") is not None:
         return data_batch["sequence_plan"]
-    for stream in ("action", "sound"):
+    for stream in ("action", "sound", "lidar"):
         if data_batch.get(stream) is not None:
             raise SeqvizError(f"The batch has {stream} but no sequence_plan. Add one SequencePlan per sample.")
     entries = next(

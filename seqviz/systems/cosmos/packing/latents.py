@@ -1,9 +1,7 @@
-"""Packing real tensors: `pack_input_sequence` and the records that it takes."""
+"""Packing real tensors: `pack_input_sequence`."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
@@ -15,44 +13,25 @@ from seqviz.errors import SeqvizError
 from seqviz.layout import Modality
 from seqviz.systems.cosmos.packing.notes import dropped_conditions, over_budget
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
-from seqviz.systems.cosmos.packing.samples import Frames, Sample, SlotCase
+from seqviz.systems.cosmos.packing.records import Reader, SequencePlan
+from seqviz.systems.cosmos.packing.samples import SlotCase
+from seqviz.systems.cosmos.packing.sensor_notes import sensor_warnings
 from seqviz.systems.cosmos.packing.sequence import PackedSequence, packed_sequence
 from seqviz.systems.cosmos.schema import Options, SpecialTokens
 
 
-@dataclass
-class SequencePlan:
-    """Which streams a sample has, and which of their frames are clean."""
-
-    has_text: bool
-    has_vision: bool = False
-    condition_frame_indexes_vision: list[int] = field(default_factory=list)
-    share_vision_temporal_positions: bool = False
-    has_action: bool = False
-    condition_frame_indexes_action: list[int] = field(default_factory=list)
-    action_start_frame_offset: int = 1
-    has_sound: bool = False
-    condition_frame_indexes_sound: list[int] = field(default_factory=list)
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+class _Default(str):
+    """A default that can be told from the same value given on purpose."""
 
 
-@dataclass
-class GenerationDataClean:
-    """A batch's latents. Lists skip the samples that lack their stream."""
-
-    batch_size: int
-    is_image_batch: bool
-    x0_tokens_vision: Sequence[Tensor] | None = None  # each [1, C, T, H, W]
-    num_vision_items_per_sample: Sequence[int] | None = None
-    x0_tokens_action: Sequence[Tensor | None] | None = None  # each [steps, D]
-    x0_tokens_sound: Sequence[Tensor] | None = None  # each [C, frames]
-    fps_vision: Sequence[float | None] | Tensor | None = None
-    fps_action: Sequence[float | None] | Tensor | None = None
-    fps_sound: Sequence[float | None] | Tensor | None = None
-    action_domain_id: Sequence[Tensor] | None = None
-    raw_action_dim: Sequence[Any] | None = None
+_ONE_ROW = _Default("3d_rope")
+_PASSED_THROUGH = (
+    "num_vision_items_per_sample",
+    "num_views_per_vision_item",
+    "num_lidar_items_per_sample",
+    "control_weights",
+)
+_UNCHOSEN = ("uniae_chunk_frames", "uniae_pad_frames")  # they serve only to work out times from pixels
 
 
 def pack_input_sequence(
@@ -65,7 +44,7 @@ def pack_input_sequence(
     latent_patch_size: int = 1,
     skip_text_tokens: bool = False,
     include_end_of_generation_token: bool = False,
-    position_embedding_type: str = "3d_rope",
+    position_embedding_type: str = _ONE_ROW,
     unified_3d_mrope_reset_spatial_ids: bool = True,
     unified_3d_mrope_temporal_modality_margin: float = 0,
     enable_fps_modulation: bool = False,
@@ -76,6 +55,9 @@ def pack_input_sequence(
     initial_mrope_temporal_offset: float = 0,
     *,
     sound_base_temporal_compression_factor: int | None = None,
+    cosmos_release: str = "original",
+    vision_temporal_position_mode: str = "latent_index",
+    lidar_temporal_compression_factor: int | None = None,
     device: str | torch.device = "cpu",
 ) -> PackedSequence:
     """Pack captions and latents into one sequence.
@@ -84,9 +66,10 @@ def pack_input_sequence(
     or [B, T]. Indexes and positions are made on `device`; per-item tensors stay with their latents.
     """
     arguments = locals()
-    options = validated(Options, {name: arguments[name] for name in Options.model_fields})
+    given = {name: arguments[name] for name in Options.model_fields if name not in _UNCHOSEN}
+    options = validated(Options, {name: value for name, value in given.items() if value is not _ONE_ROW})
     special = validated(SpecialTokens, {k: v for k, v in special_tokens.items() if k in SpecialTokens.model_fields})
-    reader = _Reader(gen_data_clean, options)
+    reader = Reader(gen_data_clean, options)
     timesteps = _timestep_rows(input_timesteps, len(sequence_plans))
     if not skip_text_tokens and len(input_text_indexes) < len(sequence_plans):
         raise SeqvizError(
@@ -96,8 +79,9 @@ def pack_input_sequence(
         reader.sample(number, plan, () if skip_text_tokens else input_text_indexes[number], timesteps[number])
         for number, plan in enumerate(sequence_plans)
     ]
+    reader.require_all_read()
     pack = pack_samples(samples, options, special)
-    for finding in (*dropped_conditions(pack), *over_budget(pack)):
+    for finding in (*dropped_conditions(pack), *over_budget(pack), *sensor_warnings(pack)):
         warnings.warn(f"{finding.message} {finding.fix}", stacklevel=2)
 
     latents = reader.taken | {Modality.ACTION: _action_rows(pack, reader.taken)}
@@ -109,6 +93,10 @@ def pack_input_sequence(
             for n in range(len(action.tokens))
         ]
         action.raw_action_dim = dims or None
+        action.action_valid_mask = getattr(gen_data_clean, "action_valid_mask", None)
+    for name in _PASSED_THROUGH:
+        setattr(sequence, name, reader.entries[name] or None)
+    sequence.uses_single_timestep = len(timesteps) * len(timesteps[0]) == 1 if timesteps else False
     return sequence
 
 
@@ -120,97 +108,6 @@ def _timestep_rows(timesteps: Tensor, count: int) -> list[list[float]]:
             f"[{count}, T]."
         )
     return (rows[:, None] if rows.dim() == 1 else rows).tolist()
-
-
-class _Reader:
-    """Walks the flat lists of a `GenerationDataClean`, sample by sample."""
-
-    def __init__(self, data: Any, options: Options) -> None:
-        self.options = options
-        self.taken: dict[Modality, list[Any]] = {Modality.VISION: [], Modality.ACTION: [], Modality.SOUND: []}
-        self.entries: dict[str, list[Any]] = {}
-        for name in list(GenerationDataClean.__dataclass_fields__)[2:]:
-            values = getattr(data, name, None)
-            # One transfer for a tensor of rates, instead of one for each sample.
-            is_numbers = isinstance(values, Tensor) and name.startswith(("fps", "num"))
-            self.entries[name] = [] if values is None else values.flatten().tolist() if is_numbers else list(values)
-
-    def sample(self, number: int, plan: SequencePlan, caption: Any, timesteps: list[float]) -> Sample:
-        try:
-            return self._sample(number, plan, caption, timesteps)
-        except SeqvizError as error:
-            raise SeqvizError(f"samples[{number}]: {error}") from None
-
-    def _sample(self, number: int, plan: SequencePlan, caption: Any, timesteps: list[float]) -> Sample:
-        supertokens = self.options.video_temporal_causal and plan.has_vision
-        if not plan.has_text and not self.options.skip_text_tokens:
-            raise SeqvizError("has_text is false. Set it (the caption may be empty), or pass skip_text_tokens=True.")
-        latents: Any = ()
-        vision = action = sound = None
-        if plan.has_vision:
-            fps = self._rate("fps_vision", len(self.taken[Modality.VISION]) if supertokens else number)
-            latents = tuple([self._vision_shape() for _ in range(self._item_count(number))])
-            vision = Frames(latents[-1][0], fps, _listed(plan.condition_frame_indexes_vision))
-            if 1 < len(timesteps) < vision.length:
-                raise SeqvizError(
-                    f"there are {len(timesteps)} timesteps for {vision.length} latent frames. Give one each."
-                )
-            timesteps = timesteps[: vision.length]
-        if plan.has_action:
-            fps = self._rate("fps_action", len(self.taken[Modality.ACTION]))
-            clean = _listed(plan.condition_frame_indexes_action)
-            action = Frames(self._action_steps(supertokens), fps, clean, plan.action_start_frame_offset)
-        if plan.has_sound:
-            fps = self._rate("fps_sound", len(self.taken[Modality.SOUND]))
-            frames = self._take(Modality.SOUND, 2, "[C, frames]").shape[1]
-            sound = Frames(frames, fps, _listed(plan.condition_frame_indexes_sound))
-        shared = plan.share_vision_temporal_positions
-        return Sample(_listed(caption), latents, vision, shared, action, sound, tuple(timesteps))
-
-    def _item_count(self, number: int) -> int:
-        counts = self.entries["num_vision_items_per_sample"]
-        if counts and (number >= len(counts) or counts[number] < 1):
-            raise SeqvizError("num_vision_items_per_sample gives it no vision item. Give one count per sample.")
-        return int(counts[number]) if counts else 1
-
-    def _vision_shape(self) -> tuple[int, ...]:
-        shape = tuple(self._take(Modality.VISION, 5, "[1, C, T, H, W]").shape)
-        if shape[0] != 1 or 0 in shape[2:]:
-            raise SeqvizError(f"a vision latent has shape {list(shape)}. Give [1, C, T, H, W], one item each.")
-        return shape[2:]
-
-    def _action_steps(self, supertokens: bool) -> int:
-        taken, given = self.taken[Modality.ACTION], self.entries["x0_tokens_action"]
-        steps = given[len(taken)] if len(taken) < len(given) else None
-        if supertokens and steps is None:
-            taken.append(None)
-            return 0
-        if supertokens and isinstance(steps, Tensor) and steps.dim() == 3 and len(steps) == 1:
-            given[len(taken)] = steps[0]
-        return len(self._take(Modality.ACTION, 2, "[steps, D]"))
-
-    def _take(self, modality: Modality, rank: int, form: str) -> Tensor:
-        name, taken = f"x0_tokens_{modality.label}", self.taken[modality]
-        given = self.entries[name]
-        tensor = given[len(taken)] if len(taken) < len(given) else None
-        if not isinstance(tensor, Tensor) or tensor.dim() != rank:
-            found = f"has shape {list(tensor.shape)}" if isinstance(tensor, Tensor) else "is missing"
-            raise SeqvizError(f"{name}[{len(taken)}] {found}. Give a tensor {form}.")
-        taken.append(tensor)
-        return tensor
-
-    def _rate(self, name: str, index: int) -> float | None:
-        rates = self.entries[name]
-        if index >= len(rates) or rates[index] is None:
-            return None
-        fps = float(rates[index])
-        if self.options.enable_fps_modulation and not 0 < fps < math.inf:
-            raise SeqvizError(f"{name}[{index}] is {fps}. Give a positive rate, or None.")
-        return fps
-
-
-def _listed(values: Any) -> list[int]:
-    return values if type(values) is list else values.tolist() if hasattr(values, "tolist") else list(values)
 
 
 def _action_rows(pack: Pack, taken: dict[Modality, list[Any]]) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """What is true to Cosmos, but worth telling the user. Each rule speaks once for a batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from seqviz.layout.timeline import drift
 from seqviz.runs import changes, rounded
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.samples import Sample, SlotCase
+from seqviz.systems.cosmos.packing.sensor_notes import camera_times, sensor_warnings
 from seqviz.systems.cosmos.packing.timeline import timelines
+from seqviz.systems.cosmos.schema import AUGUST_2026
 
 _USUAL_SOUND_FPS = 25
 
@@ -20,20 +22,16 @@ _USUAL_SOUND_FPS = 25
 def pack_findings(pack: Pack) -> Iterator[Finding]:
     rules = [dropped_conditions, over_budget, _empty_generation, _supertoken_notes]
     if pack.options.mrope:
-        rules += [_sound_drift, _action_drift, _wide_item, _low_precision]
+        rules += [_sound_drift, _action_drift, _wide_item, _low_precision, sensor_warnings, camera_times]
     for rule in rules:
         yield from rule(pack)
-
-
-def _first(pack: Pack, test: Callable[[Sample], object]) -> int | None:
-    """The number in the pack of the first sample that passes."""
-    return next((int(pack.first_samples[n]) for n, sample in enumerate(pack.samples) if test(sample)), None)
 
 
 def dropped_conditions(pack: Pack) -> Iterator[Finding]:
     for number, (sample, case) in enumerate(zip(pack.samples, pack.cases, strict=True)):
         for name, stream in (
             ("vision", sample.vision),
+            ("LiDAR", sample.lidar),
             ("action", not case and sample.action),
             ("sound", sample.sound),
         ):
@@ -45,10 +43,14 @@ def dropped_conditions(pack: Pack) -> Iterator[Finding]:
                     "warning",
                     f"samples[{number}]: the {name} conditioning indexes {lost[:8]} are out of range and are dropped, "
                     "so they condition nothing.",
-                    f"Use 0 to {stream.length - 1}." + (" They count latent frames." if name == "vision" else ""),
+                    f"Use 0 to {stream.length - 1}." + (_count_hint(sample) if name == "vision" else ""),
                     topic="layout",
                 )
                 return
+
+
+def _count_hint(sample: Sample) -> str:
+    return " They count the latent frames of one camera." if sample.has_cameras else " They count latent frames."
 
 
 def over_budget(pack: Pack) -> Iterator[Finding]:
@@ -76,7 +78,7 @@ def _supertoken_notes(pack: Pack) -> Iterator[Finding]:
     if pack.media.action_slots:
         message = "Actions in supertokens are always clean: they never carry loss, whatever condition_steps says."
         yield Finding("supertoken-actions-clean", "note", message, topic="supertokens")
-    if SlotCase.CONTINUATION in pack.cases:
+    if SlotCase.CONTINUATION in pack.cases and pack.options.cosmos_release != AUGUST_2026:
         message = (
             "In a continuation, a supertoken's first action shares its frame's time. In training, the last one does."
         )
@@ -144,12 +146,12 @@ def _wide_item(pack: Pack) -> Iterator[Finding]:
 
 def _low_precision(pack: Pack) -> Iterator[Finding]:
     longest = max((sample.vision.length for sample in pack.samples if sample.vision), default=0)
-    sample = _first(pack, lambda each: each.vision and each.vision.length == longest)
+    sample = pack.first_with(lambda each: each.vision and each.vision.length == longest)
     if sample is None:
         return
-    target = grids_of(pack.layout, sample)[-1]
+    target = [item for item in grids_of(pack.layout, sample) if item.kind.modality is Modality.VISION][-1]
     frames = np.arange(min(target.frames, 100_000))
-    times = pack.layout.times(np.full_like(frames, target.segments[0]), frames)
+    times = target.times(pack.layout, frames)
     distinct = len(np.unique(rounded(times, "bfloat16")))
     if distinct < len(frames):
         yield Finding(

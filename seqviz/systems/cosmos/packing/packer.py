@@ -1,7 +1,7 @@
 """The one code path from samples to a layout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from seqviz.runs import Ints, locate, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.packing.clocks import Clocks
+from seqviz.systems.cosmos.packing.refusals import require_explicit_options, require_packable, require_weights_on_all
 from seqviz.systems.cosmos.packing.samples import Sample, SlotCase, supertoken_case, token_shape
 from seqviz.systems.cosmos.packing.segments import CLOSING, media_segments, text_split
 from seqviz.systems.cosmos.schema import Options, SpecialTokens
@@ -35,9 +36,16 @@ class Pack:
     def entry_of(self, sample: int) -> int:
         return int(locate(self.first_samples, sample))
 
+    def first_with(self, test: Callable[[Sample], object]) -> int | None:
+        """The number in the pack of the first sample that passes."""
+        return next((int(self.first_samples[n]) for n, sample in enumerate(self.samples) if test(sample)), None)
+
 
 def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTokens) -> Pack:
-    clocks = Clocks.of(options)
+    clocks = Clocks.of(options, any(sample.latents for sample in samples))
+    if clocks.explicit:
+        require_explicit_options(options)
+    require_weights_on_all(samples)
     documents, problems = [], []
     cases: list[SlotCase | None] = []
     shapes: list[list[Shape]] = []
@@ -45,6 +53,7 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
         _require_few_supertokens(samples, options.latent_patch_size)
     for number, sample in enumerate(samples):
         try:
+            require_packable(sample, options, clocks.explicit)
             cases.append(
                 supertoken_case(sample, clocks.tcf) if options.video_temporal_causal and sample.latents else None
             )
@@ -66,8 +75,14 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
         temporal_causal=options.video_temporal_causal,
         action_slots=0 if case is SlotCase.NO_SLOTS else clocks.tcf,
         null_actions=case.has_null_slots,
+        views=_views(samples) if any(sample.has_cameras for sample in samples) else (),
+        weights=[sample.weights for sample in samples if sample.weights for _ in range(sample.repeat)],
     )
     return Pack(layout, options, samples, cases, media)
+
+
+def _views(samples: Sequence[Sample]) -> list[int]:
+    return [count for each in samples for count in (each.views or (1,) * len(each.latents)) * each.repeat]
 
 
 def _require_few_supertokens(samples: Sequence[Sample], patch: int) -> None:
@@ -86,13 +101,13 @@ def _document(
     special: SpecialTokens,
     clocks: Clocks,
 ) -> Document:
-    has_media = bool(sample.vision or sample.action or sample.sound)
+    has_media = bool(sample.vision or sample.lidar or sample.action or sample.sound)
     splits, start = [], clocks.start
     if not options.skip_text_tokens:
         text, length = text_split(sample.caption, has_media, special, clocks)
         splits.append(text)
         start = start + length + clocks.margin
-    segments, clock = media_segments(sample, shapes, case, start, clocks)
+    segments, clock = media_segments(sample, shapes, options.latent_patch_size, case, start, clocks)
     if has_media and options.include_end_of_generation_token:
         segments.append(Segment(CLOSING, 1, clocks.text(clock), ids=(special.end_of_generation,)))
     return Document([*splits, Split(Mode.FULL, segments, "generation")], sample.repeat)

@@ -20,13 +20,30 @@ class Frames(NamedTuple):
 
 class Sample(NamedTuple):
     caption: Ids = ()
-    latents: tuple[Shape, ...] = ()  # context items, then the target
-    vision: Frames | None = None  # the target's frames
+    latents: tuple[Shape, ...] = ()  # context items, then the target; each holds the frames of all its cameras
+    vision: Frames | None = None  # the frames of one of the target's cameras
     share_temporal_positions: bool = False
     action: Frames | None = None
     sound: Frames | None = None
     timesteps: tuple[float, ...] = (0.5,)  # one, or one per latent frame of the target
     repeat: int = 1
+    # These four are empty, or have an entry for each vision item.
+    views: tuple[int, ...] = ()
+    times: tuple[tuple[float, ...], ...] = ()  # for every frame of the item
+    groups: tuple[int | None, ...] = ()
+    names: tuple[str, ...] = ()
+    weights: tuple[float, ...] = ()  # for each context item
+    lidar_latents: tuple[Shape, ...] = ()
+    lidar: Frames | None = None
+
+    @property
+    def has_cameras(self) -> bool:
+        return bool(self.views) and max(self.views) > 1
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether it uses anything that Cosmos's first release lacks."""
+        return bool(self.times or self.groups or self.weights or self.lidar or self.has_cameras)
 
 
 class SlotCase(Enum):

@@ -11,7 +11,7 @@ from seqviz.layout import Kind, Loss, Modality, Mode, Placement, Segment, Split
 from seqviz.layout.parts import Ids
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.packing.clocks import Clocks
-from seqviz.systems.cosmos.packing.samples import Frames, Sample, SlotCase
+from seqviz.systems.cosmos.packing.samples import Frames, Sample, SlotCase, token_shape
 from seqviz.systems.cosmos.schema import SpecialTokens
 
 BOS = Kind(Modality.TEXT, "BOS", role="bos")
@@ -27,10 +27,12 @@ _CLEAN = math.nan
 
 
 @lru_cache(maxsize=1024)
-def _vision_kind(is_video: bool, context: int | None) -> Kind:
-    noun = "video" if is_video else "image"
-    label = noun if context is None else f"context {context} {noun}"
-    return Kind(Modality.VISION, label, "frame" if is_video else "", grid=True)
+def item_kind(modality: Modality, is_video: bool, title: str = "", camera: int | None = None) -> Kind:
+    """`title` names a context item. The first camera has no role, so that it matches a clip of one camera."""
+    if modality is Modality.LIDAR:
+        return Kind(modality, f"{title} LiDAR".lstrip(), "frame", grid=True)
+    noun = ("video" if is_video else "image") if camera is None else f"camera {camera}"
+    return Kind(modality, f"{title} {noun}".lstrip(), "frame" * is_video, True, noun if camera else "")
 
 
 def text_split(caption: Ids, has_media: bool, special: SpecialTokens, clocks: Clocks) -> tuple[Split, int]:
@@ -62,41 +64,18 @@ def _around_caption(
 
 
 def media_segments(
-    sample: Sample, shapes: Sequence[Shape], case: SlotCase | None, start: float, clocks: Clocks
+    sample: Sample, shapes: Sequence[Shape], patch: int, case: SlotCase | None, start: float, clocks: Clocks
 ) -> tuple[list[Segment], float]:
-    """Vision, actions and sound from the clock `start`, and the clock after them."""
-    segments: list[Segment] = []
-    clock = start
-    if vision := sample.vision:
-        if sample.share_temporal_positions and len(set(sample.latents)) > 1:
-            raise SeqvizError(
-                "share_temporal_positions needs vision items of one latent shape. Make them equal, or turn it off."
-            )
-        for number, shape in enumerate(shapes):
-            frames, height, width = shape
-            placement = clocks.vision(
-                start if sample.share_temporal_positions else clock, vision, int(case is SlotCase.STEP)
-            )
-            is_target = number == len(shapes) - 1
-            kind = _vision_kind(frames > 1, None if is_target else number)
-            clean = vision.clean if is_target else range(frames)
-            area = height * width
-            for first, stop, timestep in _noise_runs(frames, clean, sample.timesteps, case is not None):
-                loss = Loss.NONE if timestep is _CLEAN else Loss.MSE
-                segments.append(
-                    Segment(
-                        kind,
-                        (stop - first) * area,
-                        placement,
-                        number,
-                        first * area,
-                        height,
-                        width,
-                        loss,
-                        timestep,
-                    )
-                )
-            clock = clocks.after(placement, shape)
+    """Vision, LiDAR, actions and sound from the clock `start`, and the clock after them."""
+    segments, clock = _vision(sample, sample.vision, shapes, case, start, clocks) if sample.vision else ([], start)
+    if lidar := sample.lidar:
+        placement, target = clocks.lidar(start, lidar), len(sample.lidar_latents) - 1
+        for number, latent in enumerate(sample.lidar_latents):
+            shape = token_shape(latent, patch)
+            kind = item_kind(Modality.LIDAR, True, "" if number == target else f"control {number}")
+            runs = _timed_runs(kind, lidar, sample.timesteps) if number == target else [(0, shape[0], _CLEAN)]
+            segments += [_frames(kind, shape, placement, number, *run) for run in runs]
+            clock = max(clock, clocks.after(placement, shape))
     if (action := sample.action) and case:
         slots = _slots(action, case, len(segments), start, clocks)
         segments = [segment for supertoken in zip(slots, segments, strict=True) for segment in supertoken]
@@ -107,10 +86,73 @@ def media_segments(
     return segments, clock
 
 
+def _vision(
+    sample: Sample, vision: Frames, shapes: Sequence[Shape], case: SlotCase | None, start: float, clocks: Clocks
+) -> tuple[list[Segment], float]:
+    segments: list[Segment] = []
+    offset = clocks.continuation_offset if case is SlotCase.CONTINUATION else int(case is SlotCase.STEP)
+    clock = latest = start
+    placed: list[float] = []
+    for number, shape in enumerate(shapes):
+        leader = _leader(sample, number) if number else 0
+        placed.append(clock if leader == number else placed[leader])
+        if sample.times:
+            placements = clocks.explicit_frames(placed[-1], vision, sample.times[number])
+            clock = clocks.after(max(placements), (1, *shape[1:]))
+        else:
+            placements = [clocks.vision(placed[-1], vision, offset)]
+            clock = clocks.after(placements[0], shape)
+        latest = max(latest, clock)
+        segments += _cameras(sample, vision, number, shape, placements, bool(case or sample.times))
+    return segments, latest if sample.groups else clock
+
+
+def _leader(sample: Sample, number: int) -> int:
+    """The first vision item that shares this one's place."""
+    if sample.share_temporal_positions:
+        leader, cause = 0, "share_temporal_positions needs vision items"
+    elif sample.groups and sample.groups[number] is not None:
+        leader, cause = sample.groups.index(sample.groups[number]), "temporal_position_groups need a group's items"
+    else:
+        return number
+    if sample.latents[leader] != sample.latents[number]:
+        raise SeqvizError(f"{cause} of one latent shape. Make them equal, or turn it off.")
+    if sample.times and sample.times[leader] != sample.times[number]:
+        raise SeqvizError(f"{cause} with the same temporal_positions. Make them equal, or turn it off.")
+    return leader
+
+
+def _cameras(
+    sample: Sample, vision: Frames, number: int, shape: Shape, placements: list[Placement], each_frame: bool
+) -> Iterator[Segment]:
+    """One vision item, whose frames count within their camera. It has one placement, or one for each frame."""
+    views, is_target = sample.views[number] if sample.views else 1, number == len(sample.latents) - 1
+    frames, title = shape[0] // views, "" if is_target else _title(sample, number)
+    for view in range(views):
+        kind, before = item_kind(Modality.VISION, frames > 1, title, view if views > 1 else None), view * frames
+        timesteps = sample.timesteps[before : before + frames] if len(sample.timesteps) > 1 else sample.timesteps
+        placement = placements[0]._replace(offset=before) if view else placements[0]
+        for run in _noise_runs(frames, vision.clean if is_target else range(frames), timesteps, each_frame):
+            yield _frames(kind, shape, placements[before + run[0]] if sample.times else placement, number, *run)
+
+
+def _title(sample: Sample, number: int) -> str:
+    is_control = sample.weights or sample.lidar or sample.has_cameras
+    return (sample.names and sample.names[number]) or f"{'control' if is_control else 'context'} {number}"
+
+
+def _frames(
+    kind: Kind, shape: Shape, placement: Placement, item: int, first: int, stop: int, timestep: float
+) -> Segment:
+    _, height, width = shape
+    area, loss = height * width, Loss.NONE if timestep is _CLEAN else Loss.MSE
+    return Segment(kind, (stop - first) * area, placement, item, first * area, height, width, loss, timestep)
+
+
 def _slots(action: Frames, case: SlotCase, frames: int, start: float, clocks: Clocks) -> Iterator[Segment]:
     """Each frame's action slots."""
     tcf = clocks.tcf
-    grid = clocks.action(start, action, int(case is not SlotCase.CONTINUATION))
+    grid = clocks.action(start, action, clocks.continuation_offset if case is SlotCase.CONTINUATION else 1)
     if case.has_null_slots:
         yield Segment(NULL_SLOT, tcf, grid._replace(offset=0, step=0, corner=0))
     if case is SlotCase.NO_ACTIONS_YET:
@@ -122,16 +164,18 @@ def _slots(action: Frames, case: SlotCase, frames: int, start: float, clocks: Cl
 
 
 def _stream(kind: Kind, stream: Frames, placement: Placement, timesteps: tuple[float, ...]) -> list[Segment]:
-    segments = []
-    for first, stop, timestep in _noise_runs(stream.length, stream.clean, timesteps[:1], False):
-        if timestep is not _CLEAN and len(set(timesteps)) > 1:
-            raise SeqvizError(
-                f"timesteps are per video frame, so the noisy {kind.label} {kind.unit}s have none. "
-                f"Give one timestep, or make all {kind.label} {kind.unit}s clean."
-            )
-        loss = Loss.NONE if timestep is _CLEAN else Loss.MSE
-        segments.append(Segment(kind, stop - first, placement, first=first, loss=loss, timestep=timestep))
-    return segments
+    return [_frames(kind, (1, 1, 1), placement, 0, *run) for run in _timed_runs(kind, stream, timesteps)]
+
+
+def _timed_runs(kind: Kind, stream: Frames, timesteps: tuple[float, ...]) -> list[tuple[int, int, float]]:
+    """For a stream other than vision, which has only the sample's one timestep."""
+    runs = _noise_runs(stream.length, stream.clean, timesteps[:1], False)
+    if len(set(timesteps)) > 1 and any(timestep is not _CLEAN for _, _, timestep in runs):
+        raise SeqvizError(
+            f"timesteps are per video frame, so the noisy {kind.label} {kind.unit}s have none. "
+            f"Give one timestep, or make all {kind.label} {kind.unit}s clean."
+        )
+    return runs
 
 
 def _noise_runs(

@@ -1,5 +1,6 @@
 """A pack as the tensors that the model is given."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -14,7 +15,7 @@ from seqviz.layout import Loss, Modality
 from seqviz.layout.tensors import Expander
 from seqviz.runs import ints, offsets, spread
 from seqviz.systems.cosmos.packing.packer import Pack
-from seqviz.systems.cosmos.packing.samples import SlotCase
+from seqviz.systems.cosmos.packing.samples import SlotCase, token_shape
 
 
 @dataclass
@@ -23,11 +24,12 @@ class ModalityData:
     mse_loss_indexes: Tensor  # [noisy tokens]
     timesteps: Tensor  # [noisy tokens]
     token_shapes: list[tuple[int, ...]]
-    condition_mask: list[Tensor]  # per item: [T, 1, 1] for vision, else [T, 1]
+    condition_mask: list[Tensor]  # per item: [T, 1, 1] for vision and LiDAR, else [T, 1]
     noisy_frame_indexes: list[Tensor]
     tokens: list[Tensor] = field(default_factory=list)
     domain_id: list[Tensor] = field(default_factory=list)
     raw_action_dim: list[Any] | None = None
+    action_valid_mask: Any = None
 
 
 @dataclass
@@ -48,6 +50,13 @@ class PackedSequence:
     vision: ModalityData | None
     action: ModalityData | None
     sound: ModalityData | None
+    lidar: ModalityData | None = None
+    num_vision_items_per_sample: list[int] | None = None
+    num_views_per_vision_item: list[int] | None = None
+    num_lidar_items_per_sample: list[int] | None = None
+    control_weights: list[list[float]] | None = None
+    vision_item_split_lens: list[list[int]] = field(default_factory=list)
+    uses_single_timestep: bool = False
 
     def to(self, device: str | torch.device) -> "PackedSequence":
         """A copy with every tensor on `device`."""
@@ -81,9 +90,9 @@ def packed_sequence(
     # A scored token's label is the next text token, which its own split always has.
     next_in_text = expand.ramps(offsets(table.length[text])[np.searchsorted(text, scored)] + 1, table.length[scored])
     positions = expand.positions()
-    vision, action, sound = (
+    vision, action, sound, lidar = (
         _modality_data(pack, modality, expand, (latents or {}).get(modality))
-        for modality in (Modality.VISION, Modality.ACTION, Modality.SOUND)
+        for modality in (Modality.VISION, Modality.ACTION, Modality.SOUND, Modality.LIDAR)
     )
     return PackedSequence(
         **split_fields(layout),
@@ -99,7 +108,15 @@ def packed_sequence(
         vision=vision,
         action=action,
         sound=sound,
+        lidar=lidar,
+        vision_item_split_lens=_item_lens(pack) if pack.media.weights else [],
     )
+
+
+def _item_lens(pack: Pack) -> list[list[int]]:
+    patch = pack.options.latent_patch_size
+    clips = (sample.latents for sample in pack.samples if sample.latents for _ in range(sample.repeat))
+    return [[math.prod(token_shape(latent, patch)) for latent in latents] for latents in clips]
 
 
 def _items(pack: Pack, modality: Modality) -> Iterator[tuple[tuple[int, ...], SlotCase | None]]:
@@ -109,6 +126,9 @@ def _items(pack: Pack, modality: Modality) -> Iterator[tuple[tuple[int, ...], Sl
     for sample, case in zip(pack.samples, pack.cases, strict=True):
         if modality is Modality.SOUND and sample.sound:
             yield from [((sample.sound.length, 1, 1), None)] * sample.repeat
+        elif modality is Modality.LIDAR and sample.lidar:
+            patch = pack.options.latent_patch_size
+            yield from [(token_shape(latent, patch), None) for latent in sample.lidar_latents] * sample.repeat
         elif modality is Modality.ACTION and sample.action:
             steps = sample.latents[0][0] * pack.media.action_slots if case else sample.action.length
             yield from [((steps,), case)] * sample.repeat
@@ -126,7 +146,7 @@ def _modality_data(
     noisy = np.repeat(is_noisy, table.length[own] // (table.height[own] * table.width[own]))  # per frame
     frames = [shape[0] for shape, _ in items]
     item, frame = spread(ints(frames))
-    trailing = (1, 1) if modality is Modality.VISION else (1,)
+    trailing = (1, 1) if modality in (Modality.VISION, Modality.LIDAR) else (1,)
     masks = _per_item(torch.from_numpy(~noisy).view(-1, *trailing), frames, tokens, expand.device)
     noisy_counts = np.bincount(item[noisy], minlength=len(items)).tolist()
     noisy_frames = _per_item(torch.from_numpy(frame[noisy]), noisy_counts, tokens, expand.device)

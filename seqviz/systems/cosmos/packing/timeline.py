@@ -12,10 +12,17 @@ _MOST_POINTS = 400
 
 
 def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
-    """Video, actions and sound, all counted from the clock at which the sample's media start."""
+    """Video, LiDAR, actions and sound, all counted from the clock at which the sample's media start."""
     layout, table, options = pack.layout, pack.layout.segments, pack.options
     source = pack.samples[pack.entry_of(sample)]
-    streams = {Modality.VISION: source.vision, Modality.ACTION: source.action, Modality.SOUND: source.sound}
+    streams = {
+        Modality.VISION: source.vision,
+        Modality.LIDAR: source.lidar,
+        Modality.ACTION: source.action,
+        Modality.SOUND: source.sound,
+    }
+    tcf = options.temporal_compression_factor
+    compression = {Modality.VISION: tcf, Modality.LIDAR: options.lidar_temporal_compression_factor or tcf}
     items = [item for item in items_of(layout, sample) if item.kind.modality in streams and item.kind != NULL_SLOT]
     origin = min((float(table.clock[item.segments[0]]) for item in items), default=0.0)
     video_fps = (source.vision and source.vision.fps) or options.base_fps
@@ -24,10 +31,14 @@ def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
         modality, segment = item.kind.modality, item.segments[0]
         own_fps = getattr(streams[modality], "fps", None)
         fps = own_fps or (sound_fps if modality is Modality.SOUND else video_fps)
-        per_second = fps / options.temporal_compression_factor if modality is Modality.VISION else fps
+        per_second = fps / compression.get(modality, 1)
         frames = np.unique(np.linspace(0, item.frames - 1, min(item.frames, _MOST_POINTS)).astype(np.int64))
-        times = layout.times(np.full_like(frames, segment), frames).astype(np.float64)
+        times = item.times(layout, frames).astype(np.float64)
         speed = float(table.base_rate[segment]) if table.rate[segment] else per_second * int(table.step[segment])
-        seconds = (frames + table.offset[segment]) / per_second
+        # A later camera's offset is its place in the item, and no delay.
+        seconds = (frames + (0 if item.kind.role else table.offset[segment])) / per_second
+        if modality is Modality.VISION and source.times:
+            seconds = np.array(source.times[item.number])[frames] / per_second
+            speed = options.base_fps / tcf if options.enable_fps_modulation and own_fps else per_second
         result.append(Timeline(modality, item.kind.label, fps, own_fps is None, seconds, times - origin, origin, speed))
     return result
