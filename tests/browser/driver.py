@@ -22,11 +22,11 @@ expect.set_options(timeout=PATIENCE_MS)
 
 
 @contextmanager
-def server(command=None, cwd=ROOT):
+def server(command=None, cwd=ROOT, port=None):
     """Yields the address and the process. `command` is given the port, and defaults to `streamlit run app.py`."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        port = port or probe.getsockname()[1]
     default = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}"]
     url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryFile("w+") as log:
@@ -70,9 +70,9 @@ class App:
 
     quiet_seconds = 0.5
 
-    def __init__(self, browser, url, theme="light"):
+    def __init__(self, browser, url, theme="light", size=(1440, 900)):
         self.url = url
-        self.context = browser.new_context(viewport={"width": 1440, "height": 900}, color_scheme=theme)
+        self.context = browser.new_context(viewport={"width": size[0], "height": size[1]}, color_scheme=theme)
         self.page = self.context.new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.script_errors, self.outside_requests = [], []
@@ -86,6 +86,11 @@ class App:
     def open(self, page="", **parameters):
         """For example `open("Mask", sample="tiny-noise-mask")`."""
         self.page.goto(f"{self.url}/{page}?{urlencode(parameters)}")
+        self.page.locator(".sv-header").wait_for()
+        return self.settle()
+
+    def reload(self):
+        self.page.reload()
         self.page.locator(".sv-header").wait_for()
         return self.settle()
 
@@ -104,6 +109,7 @@ class App:
         self.page.wait_for_function(
             """(seconds) => {
                 const busy = document.querySelector('.stApp').dataset.testScriptState !== 'notRunning'
+                    || window.seqvizTab?.joining
                     || document.querySelector('[data-testid=stSkeleton], [data-stale=true]')
                     || document.querySelector('.sv-viewer:not([data-drawn])')
                     || [...document.querySelectorAll('.sv-viewer')].some((each) => each.parentElement.seqvizViewer.busy)
@@ -123,12 +129,13 @@ class App:
         expect(self.page.get_by_test_id("stException")).to_have_count(0, timeout=100)
         return self
 
-    def upload(self, *files):
-        """Paths, or (name, bytes) pairs, into the first uploader of the page."""
+    def upload(self, *files, into=None):
+        """Paths, or (name, bytes) pairs, into the uploader with this in its label, or the page's first."""
+        holder = self.page.get_by_test_id("stFileUploader").filter(has_text=into) if into else self.main
         pairs = [file if isinstance(file, tuple) else (Path(file).name, Path(file).read_bytes()) for file in files]
         given = [{"name": name, "mimeType": "application/octet-stream", "buffer": data} for name, data in pairs]
         with self.page.expect_response(lambda response: "upload_file" in response.url):
-            self.page.get_by_test_id("stMain").locator("input[type=file]").first.set_input_files(given)
+            holder.locator("input[type=file]").first.set_input_files(given)
         return self.settle()
 
     def choose(self, label, option):

@@ -42,7 +42,7 @@ def audio_page(batch: AudioBatch) -> None:
 
 
 def sound_uploader() -> None:
-    widgets.uploader("A WAV alone, or an audio config with the WAVs that it names", "audio", workspace().open_files)
+    widgets.uploader("A WAV alone, or an audio config with the WAVs that it names", "audio")
 
 
 def _figures(plan: Collation) -> dict[str, str]:

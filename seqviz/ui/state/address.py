@@ -2,63 +2,125 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
 import streamlit as st
 
+from seqviz.batch import Batch
 from seqviz.errors import SeqvizError
 from seqviz.inputs import links
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import FIRST_SAMPLE, sample_named
 from seqviz.inputs.opening import open_file
 from seqviz.resources import FILES_VARIABLE
+from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import Workspace
 
-_OWN = {"v", "config", "sample", *vars(links.View())}
+UNLINKED = "unlinked"  # as a parameter or a page's choice: it stands for something that no address can hold
+_BATCH = ("config", "file", "name")
+_OWN = {"v", "sample", UNLINKED, *_BATCH, *vars(links.View())}
+_LONGEST_NAME = 200
 
 
-def open_first_batch(space: Workspace) -> None:
-    """What the address holds; else the files from the command line; else a sample."""
-    parameters = st.query_params.to_dict()
+def follow_address(space: Workspace, parameters: Mapping[str, str], *, undoing: bool = False) -> None:
+    """Opens what the address names. Only Back and Forward, which are `undoing`, ever change a batch."""
     with space.trying():
-        if "config" in parameters or "sample" in parameters:
-            _open_link(space, parameters)
-        elif "unlinked" in parameters:
-            raise SeqvizError("The batch in that view did not fit in its address. Open its file on Home.")
-        else:
-            space.open_files([File.at_path(path) for path in json.loads(os.environ.get(FILES_VARIABLE, "[]"))])
-    if not space.batches:
-        problems = space.problems
+        step = space.history.steps.get(_batch_key(parameters))
+        if step and (undoing or any(entry.batch is step.batch for entry in space.entries)):
+            fixing = space.fixing if step.entry.id == space.current and not undoing else ""
+            space.return_to(step)
+            space.fixing = fixing
+            _restore_view(space, parameters)
+        elif "config" in parameters or "sample" in parameters:
+            links.read_view(parameters)
+            space.open(_linked_batch(space, parameters))
+            _restore_view(space, parameters)
+        elif UNLINKED in parameters:
+            raise SeqvizError(
+                "That form of the batch is no longer kept."
+                if undoing
+                else "The batch in that view did not fit in its address. Open its file on Home."
+            )
+    if not space.entries:
+        _open_first_batch(space, with_files=not parameters.keys() & {"config", "sample"})
+
+
+def _open_first_batch(space: Workspace, *, with_files: bool) -> None:
+    """The files from the command line; else a sample."""
+    with space.trying():
+        if with_files and (paths := json.loads(os.environ.get(FILES_VARIABLE, "[]"))):
+            take_files(space, [File.at_path(path) for path in paths])
+    if not space.entries:
+        fixing = space.fixing
         space.open_sample(FIRST_SAMPLE)
-        space.problems = problems
+        space.fixing = fixing
 
 
-def _open_link(space: Workspace, parameters: Mapping[str, str]) -> None:
-    view = links.read_view(parameters)
-    file = (
-        links.decode_config(parameters["config"]) if "config" in parameters else sample_named(parameters["sample"]).file
-    )
-    space.open(open_file(file, space.context))
-    space.view = view.fitted(space.batch)
-    space.choices = {name: value for name, value in parameters.items() if name not in _OWN}
-    if space.view != view:
+def _batch_key(parameters: Mapping[str, str]) -> Hashable:
+    return parameters.get(UNLINKED) or tuple(parameters.get(name) for name in _BATCH)
+
+
+def _linked_batch(space: Workspace, parameters: Mapping[str, str]) -> Batch:
+    if "config" not in parameters:
+        return open_file(sample_named(parameters["sample"]).file, space.context)
+    return _decoded(space, parameters["config"], parameters.get("file"), parameters.get("name"))
+
+
+def _decoded(space: Workspace, config: str, file_name: str | None, name: str | None) -> Batch:
+    file = links.decode_config(config)
+    batch = open_file(replace(file, name=file_name[:_LONGEST_NAME]) if file_name else file, space.context)
+    return replace(batch, name=name[:_LONGEST_NAME]) if name else batch
+
+
+def _restore_view(space: Workspace, parameters: Mapping[str, str]) -> None:
+    entry, view = space.entry, links.read_view(parameters)
+    entry.view = view.fitted(entry.batch)
+    entry.choices = {name: value for name, value in parameters.items() if name not in _OWN}
+    space.jumps, space.followed = space.jumps + 1, True
+    if "b_config" in parameters:
+        _restore_other(space, parameters["b_config"], parameters.get("b", "").removeprefix("Batch: "))
+    elif "b" in parameters:
+        entry.partners.pop("b", None)
+    if entry.view != view:
         raise SeqvizError("Part of the link's view lies outside its batch, and was left out.")
 
 
-def encoded_batch(space: Workspace) -> str | SeqvizError:
+def _restore_other(space: Workspace, config: str, name: str) -> None:
+    """The second side of a comparison. It is known by what it holds, since any batch may have its name."""
+    others = (each for each in space.entries if each is not space.entry and each.batch.name == name)
+    other = next((each for each in others if encoded_batch(space, each.batch) == config), None)
+    space.entry.partners["b"] = (other or space.keep(_decoded(space, config, None, name), object())).id
+
+
+def encoded_batch(space: Workspace, batch: Batch) -> str | SeqvizError:
     def encode() -> str | SeqvizError:
         try:
-            return links.encode_batch(space.batch)
+            return links.encode_batch(batch)
         except SeqvizError as error:
             return SeqvizError(error.problems)
 
-    return space.memo("link", encode)
+    return space.memo(("link", batch), encode)
 
 
 def write_address(space: Workspace) -> None:
-    config = encoded_batch(space)
-    parameters = {"unlinked": "1"}
+    batch = space.batch
+    config = encoded_batch(space, batch)
+    parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices}
     if isinstance(config, str):
-        parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices, "config": config}
+        parameters |= {**_names(batch), "config": config}
+    else:
+        parameters[UNLINKED] = space.history.label(batch)
+        parameters.pop("b_config", None)
+    space.history.record(_batch_key(parameters), space.entry, space.entries)
     if parameters != st.query_params.to_dict():
         st.query_params.from_dict(parameters)
+
+
+def _names(batch: Batch) -> dict[str, str]:
+    """The file's name, and the batch's where the config would give it another."""
+    assert batch.config
+    names = {"file": source.name} if (source := batch.config.source) else {}
+    if batch.name != (batch.config.spec.name or names.get("file")):
+        names["name"] = batch.name
+    return {key: name[:_LONGEST_NAME].encode(errors="replace").decode() for key, name in names.items()}

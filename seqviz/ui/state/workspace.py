@@ -1,149 +1,253 @@
-"""What one browser tab has open. Nothing here is shared between tabs."""
+"""All the work of one browser tab. Nothing here is shared between tabs, and all of it outlives a reload (tabs.py)."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import streamlit as st
 from cachetools import LRUCache
 
 from seqviz.batch import Batch, PackContext
 from seqviz.config.writing import config_text
-from seqviz.errors import SeqvizError
+from seqviz.errors import SeqvizError, noting
 from seqviz.inputs.configs import repacked, with_origin
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import sample_named
 from seqviz.inputs.links import View
-from seqviz.inputs.opening import open_file, open_files
+from seqviz.inputs.opening import open_file
 from seqviz.masks.mask import Span
+from seqviz.ui.state.entries import Draft, Entries, Entry
+from seqviz.ui.state.history import History, Step
+from seqviz.ui.state.messages import Messages
+from seqviz.ui.state.session import session_state
+from seqviz.ui.state.sorting import source_of
 
 T = TypeVar("T")
 
-_MOST_BATCHES = 12
 _MOST_MEMOS = 24
 EDITOR_BYTES = 500_000
 
 
 @dataclass
 class Workspace:
-    batches: dict[str, Batch] = field(default_factory=dict)  # by name, oldest first
-    current: str = ""
-    opened_together: frozenset[str] = frozenset()  # the names from the last upload
+    entries: Entries = field(default_factory=Entries)
+    current: int = 0  # the id of the open entry
+    unopened: dict[str, Draft] = field(default_factory=dict)  # uploads that do not pack yet, by name
+    fixing: str = ""  # the one of them that is in the editor
     context: PackContext = field(default_factory=PackContext)
-    draft: File | None = None  # text that does not pack yet; it stays in the editor
-    problems: tuple[str, ...] = ()  # why the last thing that the user tried did not open
-    view: View = field(default_factory=View)
-    marked: tuple[int, ...] = ()  # tokens that a finding points at
-    choices: dict[str, str] = field(default_factory=dict)  # a page's own settings, kept in the address
-    revision: int = 0  # grows when the batch or its text changes; in a widget's key, it resets the widget
+    history: History = field(default_factory=History)
+    messages: Messages = field(default_factory=Messages)
+    inbox: dict[str, tuple[File, ...]] = field(default_factory=dict)  # uploads that wait for a page, by its title
+    page: str = ""  # the title of the one in view
+    next_page: str = ""  # where an upload sends the user
+    followed: bool = False  # whether this run began by following an address
+    uploaded_bytes: int = 0
+    revision: int = 0  # grows when the batch changes; in a widget's key, it resets the widget
     jumps: int = 0  # grows when Python, not the browser, moves the view
+    _pages: dict[str, Any] = field(default_factory=dict)
     _memos: LRUCache[Hashable, Any] = field(default_factory=lambda: LRUCache(_MOST_MEMOS))
 
     @property
+    def entry(self) -> Entry:
+        return self.entries.by_id[self.current]
+
+    @property
     def batch(self) -> Batch:
-        return self.batches[self.current]
+        return self.entry.batch
+
+    @property
+    def batches(self) -> dict[str, Batch]:
+        """By name, oldest first."""
+        return {entry.batch.name: entry.batch for entry in self.entries}
+
+    @property
+    def view(self) -> View:
+        return self.entry.view
+
+    @property
+    def marked(self) -> tuple[int, ...]:
+        return self.entry.marked
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The pages' own settings for the open batch. They travel in a link."""
+        return self.entry.choices
+
+    @choices.setter
+    def choices(self, choices: dict[str, str]) -> None:
+        self.entry.choices = choices
+
+    @property
+    def batch_state(self) -> dict[str, Any]:
+        """What pages keep for the open batch that no link can hold, such as an upload."""
+        return self.entry.state
+
+    def page_state(self, name: str, make: Callable[[], T]) -> T:
+        """What a page keeps whichever batch is open."""
+        if name not in self._pages:
+            self._pages[name] = make()
+        return self._pages[name]
+
+    @property
+    def draft(self) -> Draft | None:
+        return self.unopened.get(self.fixing) or self.entry.draft
+
+    @property
+    def holds_work(self) -> bool:
+        return bool(self.uploaded_bytes or self.unopened) or any(entry.holds_work for entry in self.entries)
+
+    def trying(self, cause: str | None = None) -> AbstractContextManager[None]:
+        """Bad input becomes a message, beside the widget with the key `cause`, and the open batch stays."""
+        return self.messages.trying(cause)
+
+    def say(self, notice: str) -> None:
+        self.messages.notices.append(notice)
 
     def open(self, batch: Batch) -> None:
-        """Make `batch` the open one. It takes the place of an earlier one of the same name."""
-        self.keep(batch)
-        self.select(batch.name)
+        """Make `batch` the open one. It never takes the place of one that holds work."""
+        self.select(self.keep(batch).id)
 
-    def keep(self, batch: Batch) -> None:
-        """Add a batch without opening it. The oldest makes room."""
-        self.batches.pop(batch.name, None)
-        self.batches[batch.name] = batch
-        if len(self.batches) > _MOST_BATCHES:
-            del self.batches[next(name for name in self.batches if name != self.current)]
+    def keep(self, batch: Batch, source: Hashable = None, *, uploaded: bool = False) -> Entry:
+        """Add a batch without opening it. If it is open already and unchanged, that entry stands for it."""
+        source = source or source_of(batch)
+        entry = next((each for each in self.entries if each.source == source and not each.changed), None)
+        if entry:
+            entry.uploaded |= uploaded
+            entry.batch = self.entries.named(batch, entry.id)
+        else:
+            # Another pack of a plan, or another switch, is likely to have the name of the one before it.
+            for each in self.entries:
+                if each.batch.name == batch.name and not each.holds_work and each.id not in self._in_use():
+                    del self.entries.by_id[each.id]
+            self.entries.add(entry := Entry(batch, source, uploaded), self._in_use())
+            if entry.batch.name != batch.name:
+                self.say(f"“{batch.name}” is kept as it was, under Open batch. This one is “{entry.batch.name}”.")
         self._memos.clear()
+        return entry
 
-    def select(self, name: str) -> None:
-        self.current, self.draft, self.problems = name, None, ()
-        self.view, self.marked, self.choices = View(), (), {}
-        self.revision += 1
-        self.jumps += 1
-        self._memos.clear()
+    def _in_use(self) -> set[int]:
+        return {self.current, *self.entry.partners.values()} if self.current in self.entries.by_id else set()
+
+    def select(self, entry_id: int) -> None:
+        self.current, self.fixing = entry_id, ""
+        self.messages.leave()
+        self._changed()
+
+    def close(self) -> None:
+        """The open batch, unless it is the only one. Back opens it again."""
+        if self.fixing:
+            self.discard()
+        elif len(self.entries) > 1:
+            del self.entries.by_id[self.current]
+            self.select(next(reversed(self.entries.by_id)))
+
+    def partner(self, role: str) -> Entry | None:
+        return self.entries.by_id.get(self.entry.partners.get(role, 0))
 
     def update(self, batch: Batch) -> None:
         """Put a changed form of the open batch in its place. The view stays if the length did."""
-        view, before = self.view, self.batches.pop(self.current)
-        self.open(batch)
-        if before.layout.length == batch.layout.length:
-            self.view = view.fitted(batch)
+        self._put(batch)
+        self.entry.edited, self.entry.undone = True, None
 
-    @contextmanager
-    def trying(self) -> Iterator[None]:
-        """Bad input becomes a message, and the open batch stays."""
-        try:
-            yield
-        except SeqvizError as error:
-            self.problems = error.problems
+    def return_to(self, step: Step) -> None:
+        """An earlier or later form of a batch, which may have been closed since."""
+        if step.entry.id not in self.entries.by_id:
+            self.entries.add(step.entry.copy(), self._in_use())
+        if step.entry.id != self.current or self.fixing:
+            self.select(step.entry.id)
+        if (entry := self.entry).batch is not step.batch:
+            entry.undone = entry.undone or (entry.batch if entry.edited else None)
+            self._put(step.batch)
+            if entry.undone is step.batch:
+                entry.undone = None
 
-    def take_problems(self) -> tuple[str, ...]:
-        """The problems to show. They are shown once, unless the text that has them is still in the editor."""
-        problems = self.problems
-        if self.draft is None:
-            self.problems = ()
-        return problems
+    def _put(self, batch: Batch) -> None:
+        entry = self.entry
+        same_length = entry.batch.layout.length == batch.layout.length
+        entry.view, entry.marked = entry.view.fitted(batch) if same_length else View(), ()
+        entry.batch = self.entries.named(batch, entry.id)
+        self._changed()
+
+    def _changed(self) -> None:
+        self.revision += 1
+        self.jumps += 1
+        self._memos.clear()
 
     def open_sample(self, key: str) -> None:
         with self.trying():
             self.open(open_file(sample_named(key).file, self.context))
 
-    def open_files(self, files: Sequence[File]) -> None:
-        with self.trying():
-            opened = open_files(files, self.context, self.batches.get(self.current))
-            tokenizer_changed = opened.context.tokenizer is not self.context.tokenizer
-            self.context = opened.context
-            names: set[str] = set()
-            for batch in opened.batches:
-                # Files that are opened together may carry one name, and none should be lost.
-                name = batch.name if batch.name not in names else f"{batch.name} ({len(names) + 1})"
-                names.add(name)
-                self.open(replace(batch, name=name))
-            self.opened_together = frozenset(names)
-            if tokenizer_changed and self.batches:
-                self.use(opened.context)
-            self.problems = opened.problems
-            self._keep_for_fixing(files)
-
-    def _keep_for_fixing(self, files: Sequence[File]) -> None:
-        for file in files:
-            if file.size <= EDITOR_BYTES and any(problem.startswith(f"{file.name}:") for problem in self.problems):
-                with suppress(SeqvizError):
-                    self.draft = File.of_text(file.name, file.text())
-                    self.revision += 1
-
     def editor_file(self) -> File | None:
         """The text that the editor shows, if the open batch has any."""
+        return self.draft.file if self.draft else self.config_file()
+
+    def config_file(self) -> File | None:
+        """The text of the open batch as it is packed."""
         config = self.batch.config
-        if self.draft or config is None:
-            return self.draft
+        if config is None:
+            return None
         name = config.source.name if config.source and config.source.data == config.data else "config.yaml"
         return self.memo("text", lambda: File.of_text(name, config_text(config)))
 
     def edit(self, text: str) -> None:
-        before, own = self.editor_file(), self.batch.config
-        self.draft = File.of_text(before.name if before else "config.yaml", text)
-        self.revision += 1
-        with self.trying():
-            batch = open_file(self.draft, self.context)
-            if own and self.draft.name in ("config.yaml", own.source and own.source.name):
-                self.update(batch if batch.origin else with_origin(batch, self.batch.origin))
+        """Text that does not pack stays in the editor, with its problems."""
+        before = self.editor_file()
+        file = File.of_text(before.name if before else "config.yaml", text)
+        try:
+            if self.fixing:
+                entry = self.keep(open_file(file, self.context), uploaded=True)
+                del self.unopened[self.fixing]
+                self.select(entry.id)
             else:
-                self.open(batch)
+                self.rewrite(file)
+                self.entry.draft = None
+        except SeqvizError as error:
+            if self.fixing:
+                self.unopened[self.fixing] = Draft(file, error.problems)
+            else:
+                self.entry.draft = Draft(file, error.problems)
+
+    def rewrite(self, file: File, attachments: Mapping[str, bytes] | None = None) -> None:
+        """Pack the open batch from other text. It keeps its facts, and its name unless the text now gives another."""
+        before = self.batch
+        attached = {**self.context.attachments, **before.context.attachments, **(attachments or {})}
+        batch = open_file(file, replace(self.context, attachments=attached))
+        if before.config and batch.config and before.config.spec.name == batch.config.spec.name:
+            batch = replace(batch, name=before.name)
+        self.update((batch if batch.origin else with_origin(batch, before.origin)).with_context(before.corrections))
+
+    def keep_for_fixing(self, file: File, problems: tuple[str, ...]) -> bool:
+        """Puts an upload that did not open in the editor, if it is text and small enough."""
+        with suppress(SeqvizError):
+            if file.size <= EDITOR_BYTES:
+                text, name, number = File.of_text(file.name, file.text()), file.name, 1
+                while name in self.unopened and self.unopened[name].file.content != text.content:
+                    name = f"{file.name} ({(number := number + 1)})"
+                self.unopened[name], self.fixing = Draft(text, problems), name
+                return True
+        return False
+
+    def discard(self) -> None:
+        """The text that does not pack."""
+        if self.unopened.pop(self.fixing, None) is None:
+            self.entry.draft = None
+        self.fixing = ""
 
     def use(self, context: PackContext) -> None:
-        """Pack everything again on another device, or with another tokenizer."""
-        with self.trying():
-            self.batches = {name: repacked(batch, context) for name, batch in self.batches.items()}
-            self.context, draft = context, self.draft
-            self.select(self.current)
-            self.draft = draft
+        """Pack everything again on another device, or with another tokenizer. What fails to stays as it was."""
+        problems: list[str] = []
+        self.context = context
+        for entry in self.entries:
+            with noting(problems):
+                batch = repacked(entry.batch, replace(context, attachments=entry.batch.context.attachments))
+                entry.batch, entry.view, entry.marked = batch, entry.view.fitted(batch), ()
+        self.messages.refuse(problems)
+        self._changed()
 
     def look(self, **changes: Any) -> None:
         """Change the view. Charts that the user did not just move follow it."""
-        self.view = replace(self.view, **changes)
+        self.entry.view = replace(self.view, **changes)
 
     def jump(self, span: Span | None) -> None:
         """Move the picture to these tokens, as queries and as keys."""
@@ -152,7 +256,7 @@ class Workspace:
 
     def point_at(self, tokens: Sequence[int]) -> None:
         """Mark tokens in red, and bring them into view with a little around them."""
-        self.marked = tuple(tokens)
+        self.entry.marked = tuple(tokens)
         if tokens:
             room = max(8, (max(tokens) - min(tokens)) // 4)
             self.jump((max(0, min(tokens) - room), min(self.batch.layout.length, max(tokens) + 1 + room)))
@@ -171,6 +275,25 @@ class Workspace:
             kept[key] = compute()
         return kept[key]
 
+    def forget_results(self) -> None:
+        self._memos = LRUCache(_MOST_MEMOS)
+
+    def copy(self) -> "Workspace":
+        """For a tab that was reloaded or duplicated. Batches and files never change, so the two share them."""
+        return replace(
+            self,
+            entries=Entries({entry.id: entry.copy() for entry in self.entries}),
+            unopened=dict(self.unopened),
+            history=History(dict(self.history.steps)),
+            messages=Messages(),
+            inbox=dict(self.inbox),
+            _pages={name: copy.copy(state) for name, state in self._pages.items()},
+            _memos=LRUCache(_MOST_MEMOS),
+        )
+
 
 def workspace() -> Workspace:
-    return st.session_state.setdefault("workspace", Workspace())
+    state = session_state()
+    if "workspace" not in state:
+        state["workspace"] = Workspace()
+    return state["workspace"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import streamlit as st
 
@@ -11,11 +10,12 @@ from seqviz.compare.changes import Comparison
 from seqviz.compare.switches import switched, switches
 from seqviz.errors import SeqvizError
 from seqviz.figures.views.comparison import SideBySide
-from seqviz.inputs import links
 from seqviz.inputs.configs import pack_variant
 from seqviz.inputs.files import File
-from seqviz.inputs.opening import open_file, open_files
+from seqviz.inputs.opening import open_files
 from seqviz.ui import widgets
+from seqviz.ui.state.address import encoded_batch
+from seqviz.ui.state.sorting import source_of
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.mask import layer_picker
 from seqviz.ui.widgets import choices
@@ -26,7 +26,12 @@ _LAYER = "Flip: layer"
 
 def choose_sides(batch: Batch) -> SideBySide | None:
     space = workspace()
-    _open_linked_other()
+    if other := space.partner("b"):
+        space.choices["b"] = f"Batch: {other.batch.name}"
+    elif (lost := space.choices.get("b", "")).startswith("Batch: "):
+        del space.choices["b"]
+        space.say(f"B was “{lost.removeprefix('Batch: ')}”, which is not open here. Add its file as B.")
+        st.rerun()
     variants = batch.config.variants if batch.config else []
     with st.container(horizontal=True, vertical_alignment="bottom"):
         first = _AS_IT_IS
@@ -46,6 +51,7 @@ def choose_sides(batch: Batch) -> SideBySide | None:
                 "B",
                 "b",
                 space.memo(("sides", first), lambda: _usable_first(list(makers), side_b)),
+                then=_chose_b,
                 width=320,
             )
             if makers
@@ -100,11 +106,7 @@ def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
     if len(a.layers) > 1:
         makers.setdefault(_LAYER, lambda _: a)
     others = {f"Batch: {name}": other(name) for name in reversed(workspace().batches) if name != batch.name}
-    # A file that was opened together with this one is most likely what it should be compared with.
-    together = {
-        name: make for name, make in others.items() if name.removeprefix("Batch: ") in workspace().opened_together
-    }
-    return together | makers | others
+    return makers | others
 
 
 def _usable_first(names: list[str], make: Callable[[str], Batch]) -> list[str]:
@@ -125,9 +127,7 @@ def _setting(a: Batch, second: str) -> str:
         return ""
     if switch.choices:
         return choices.choice(st.selectbox, switch.label, switch.key, switch.choices, width=170)
-    stored = workspace().choices.get(switch.key, switch.default)
-    workspace().choices[switch.key] = text = st.text_input(switch.label, stored, width=190, help=switch.hint)
-    return text.strip()
+    return choices.text(switch.label, switch.key, switch.default, width=190, help=switch.hint).strip()
 
 
 def _uploader() -> None:
@@ -135,35 +135,33 @@ def _uploader() -> None:
 
     def take(files: list[File]) -> None:
         opened = open_files(files, space.context)
-        for batch in opened.batches:
-            _add_other(batch)
-        space.problems = opened.problems
+        for batch in reversed(opened.batches):
+            # The open batch's own file is a second side too, and must not be taken for the first.
+            source = ("B", source_of(batch, files))
+            space.entry.partners["b"] = space.keep(batch, source, uploaded=True).id
+        space.messages.refuse(opened.problems)
 
     with st.popover("Add a file as B", icon=":material/upload:"):
         widgets.uploader("A second config or batch", "compare", take)
-    if space.draft is None:
-        widgets.show_problems(space.take_problems())
 
 
-def _add_other(batch: Batch) -> None:
+def _chose_b(name: str) -> None:
+    """Another batch is remembered by its id, since an edit may rename it."""
     space = workspace()
-    name = f"{batch.name} (B)" if batch.name == space.current else batch.name
-    space.keep(replace(batch, name=name))
-    space.choices["b"] = f"Batch: {name}"
+    space.entry.partners.pop("b", None)
+    for entry in space.entries:
+        if name == f"Batch: {entry.batch.name}":
+            space.entry.partners["b"] = entry.id
 
 
 def _link_other(b: Batch | None) -> None:
     """A link to a comparison of two files carries the second as well, if it fits."""
     space = workspace()
     space.choices.pop("b_config", None)
-    if b is not None:
-        try:
-            space.choices["b_config"] = space.memo(("link", b), lambda: links.encode_batch(b))
-        except SeqvizError:
-            st.caption("B does not fit in a link, so the address holds only A. Send the report instead.")
-
-
-def _open_linked_other() -> None:
-    space = workspace()
-    if "b_config" in space.choices and space.choices.get("b", "").removeprefix("Batch: ") not in space.batches:
-        _add_other(open_file(links.decode_config(space.choices.pop("b_config")), space.context))
+    if b is None:
+        return
+    space.choices["b"] = f"Batch: {b.name}"
+    if isinstance(config := encoded_batch(space, b), str):
+        space.choices["b_config"] = config
+    else:
+        st.caption("B does not fit in a link, so the address holds only A. Send the report instead.")

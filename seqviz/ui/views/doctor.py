@@ -4,9 +4,11 @@ import html
 import json
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.batch import Batch
 from seqviz.checks import Findings
+from seqviz.errors import noting
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.values import values_figure
@@ -26,26 +28,36 @@ _WIDTH = 700
 
 
 def doctor_panel(batch: Batch) -> None:
-    own, different = findings_of(batch), None
-    with widgets.boundary():
+    own, different, refusal = findings_of(batch), None, list[str]()
+    with noting(refusal):
         different = against_findings(batch)
     findings = own.with_findings([*(different or ()), *own])
     left, right = st.columns([4, 7], gap="medium")
     with left:
-        _verdict(batch, findings, different)
-        _cards(batch, findings)
-        _not_run(findings)
+        # In one container, so that what follows keeps its place and stays open as findings come and go.
+        with st.container():
+            _verdict(batch, findings, different)
+            _cards(batch, findings)
+            _not_run(findings)
         if batch.part(Inputs):
-            with st.expander("Compare with our packer", expanded=different is not None):
-                against_picker(batch)
+            with _section("Compare with our packer", opens=different is not None or bool(refusal)):
+                against_picker()
+                widgets.show_problems(refusal)
         _examples()
         stem = widgets.file_stem(batch.name)
         widgets.download("Findings as JSON", lambda: json.dumps(findings.to_dict()), f"{stem}-findings.json")
     with right:
         chosen = _chosen(findings)
         _pictures(batch, chosen if chosen and chosen.batch == batch.facts.batch_name else None)
-    with st.expander("Context: what no tensor says", expanded=bool(findings.not_run)):
+    with _section("Context: what no tensor says", opens=bool(findings.not_run)):
         context_form(batch, findings)
+
+
+def _section(title: str, *, opens: bool) -> DeltaGenerator:
+    """Once it has opened by itself for a batch, only the user closes it."""
+    key = f"opened-{title}-{workspace().current}"
+    st.session_state[key] = opens or st.session_state.get(key, False)
+    return st.expander(title, expanded=st.session_state[key])
 
 
 def _verdict(batch: Batch, findings: Findings, different: list[Finding] | None) -> None:
@@ -56,15 +68,13 @@ def _verdict(batch: Batch, findings: Findings, different: list[Finding] | None) 
 
 
 def _examples() -> None:
-    space, key = workspace(), f"fault-sample-{workspace().revision}"
     st.selectbox(
         "See what a fault looks like",
         [name for name in samples() if name.startswith("faults/")],
         None,
         format_func=lambda name: samples()[name].name,
         placeholder="Open a faulty batch",
-        key=key,
-        on_change=lambda: space.open_sample(st.session_state[key]),
+        **widgets.bound("fault-sample", None, lambda key: key and workspace().open_sample(key)),
     )
 
 
@@ -84,7 +94,8 @@ def _flat(batch: Batch, finding: Finding) -> list[int]:
 def _show(batch: Batch, finding: Finding, number: int) -> None:
     space = workspace()
     if finding.batch != batch.facts.batch_name:
-        add_context(batch, {"batch_name": finding.batch})
+        with space.trying():
+            add_context({"batch_name": finding.batch})
         batch = space.batch
     tokens = _flat(batch, finding)
     space.choices["finding"] = str(number)
@@ -136,15 +147,13 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
                 args=(batch, finding, shown),
             )
             if len(numbers) > 1:
-                rows = f"{key}-rows-{workspace().revision}"
-                st.session_state[rows] = shown
                 st.selectbox(
                     "Row",
                     numbers,
+                    numbers.index(shown),
                     format_func=lambda number: f"Row {findings[number].row:,} (of {len(numbers)} listed)",
-                    key=rows,
-                    on_change=lambda: _show(batch, findings[st.session_state[rows]], st.session_state[rows]),
                     label_visibility="collapsed",
+                    **widgets.bound(f"{key}-rows", shown, lambda number: _show(batch, findings[number], number)),
                 )
 
 

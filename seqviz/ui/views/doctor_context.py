@@ -1,17 +1,19 @@
 """The Doctor's inputs: the facts that no tensor holds, and the config to hold a dump against."""
 
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from seqviz.batch import Batch
-from seqviz.batch.facts import Facts, stated
+from seqviz.batch.facts import Facts
 from seqviz.checks import Findings
 from seqviz.checks.against import differences
 from seqviz.inputs.files import File
-from seqviz.inputs.opening import context_in, open_file
+from seqviz.inputs.opening import open_files
 from seqviz.layout import Finding
 from seqviz.ui import widgets
+from seqviz.ui.state.uploads import TYPED_FACTS, add_facts_from
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.dump_keys import add_context
 
@@ -35,36 +37,40 @@ _ACROSS = 4
 
 
 def context_form(batch: Batch, findings: Findings) -> None:
-    """The facts that checks are waiting for come first."""
+    """Each fact applies as it is left, so nothing typed is lost to a click elsewhere."""
     space = workspace()
     needed = {name for each in findings.not_run for name in each.needs}
-    facts = batch.facts
-    keys = {name: f"fact-{name}-{space.revision}" for name in sorted(_FIELDS, key=lambda name: name not in needed)}
-
-    def submitted() -> None:
-        typed = {name: st.session_state[key] or "" for name, key in keys.items()}
-        changed: dict[str, Any] = {name: text for name, text in typed.items() if text != _spelt(facts, name)}
-        if changed.get("eos_token_id"):
-            changed["eos_token_id"] = changed["eos_token_id"].strip("[] ").replace(",", " ").split()
-        add_context(batch, changed)
-
-    with st.form("context", border=False):
-        for number, (name, key) in enumerate(keys.items()):
-            if number % _ACROSS == 0:
-                columns = st.columns(_ACROSS)
-            column, value = columns[number % _ACROSS], _spelt(facts, name)
+    # Those that checks wait for come first, in an order that stays while they are filled in.
+    order = f"fact-order-{space.current}"
+    names = st.session_state.setdefault(order, sorted(_FIELDS, key=lambda name: name not in needed))
+    widgets.uploader(
+        "Take them from a file, such as the model's config.json", "context", partial(add_facts_from, space)
+    )
+    for first in range(0, len(names), _ACROSS):
+        row = {name: f"fact-{name}-{space.current}" for name in names[first : first + _ACROSS]}
+        for column, (name, key) in zip(st.columns(_ACROSS), row.items(), strict=False):
+            value = _spelt(batch.facts, name)
             label = widgets.plain(name) + " :orange[· needed]" * (name in needed)
+            wiring = widgets.bound(key, value, partial(_typed, name))
             if choices := _FIELDS[name]:
                 options = list(dict.fromkeys(["", *choices, value]))
-                column.selectbox(label, options, options.index(value), key=key, placeholder="")
+                column.selectbox(label, options, options.index(value), placeholder="", **wiring)
             else:
-                column.text_input(label, value, key=key)
-        st.form_submit_button("Check again", type="primary", on_click=submitted)
+                column.text_input(label, value, **wiring)
+        widgets.problems_of(*row.values())
+    with st.container(horizontal=True, vertical_alignment="center"):
+        # Leaving a field applies it, so pressing this is enough.
+        st.button("Check again", type="primary")
+        st.caption(f"Now: {findings.summary().lower()}.")
 
-    def take(files: list[File]) -> None:
-        add_context(batch, {name: value for file in files for name, value in stated(context_in(file)).items()})
 
-    widgets.uploader("Or take them from a file, such as the model's config.json", "context", take)
+def _typed(name: str, text: str | None) -> None:
+    value: Any = text or ""
+    if value and name == "eos_token_id":
+        value = value.strip("[] ").replace(",", " ").split()
+    add_context({name: value})
+    state = workspace().batch_state
+    state[TYPED_FACTS] = {*state.get(TYPED_FACTS, ()), name}
 
 
 def _spelt(facts: Facts, name: str) -> str:
@@ -74,31 +80,33 @@ def _spelt(facts: Facts, name: str) -> str:
     return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
 
 
-def against_picker(batch: Batch) -> None:
+def against_picker() -> None:
     space = workspace()
-    names = [name for name, each in space.batches.items() if each.config]
-    key = f"against-{space.revision}"
+    ids = {entry.batch.name: entry.id for entry in space.entries if entry.batch.config}
 
     def pick(name: str | None) -> None:
-        space.choices = {"against": name} if name else {}
+        space.entry.partners["against"] = ids.get(name or "", 0)
 
     def take(files: list[File]) -> None:
-        for file in files:
-            config = open_file(file, space.context)
+        """Together, since a request is packed with the options of its model file."""
+        opened = open_files(files, space.context)
+        space.messages.refuse(opened.problems)
+        for config in reversed(opened.batches):
             # A file that cannot be compared is refused before it is kept.
-            differences(batch, config)
-            space.keep(config)
-            pick(config.name)
+            differences(space.batch, config)
+            space.entry.partners["against"] = space.keep(config, uploaded=True).id
 
-    st.session_state[key] = chosen if (chosen := space.choices.get("against")) in names else None
-    st.selectbox("An open config", names, key=key, on_change=lambda: pick(st.session_state[key]))
-    widgets.uploader("Or drop in the config", "against", take)
+    chosen = other.batch.name if (other := space.partner("against")) and other.batch.name in ids else None
+    index = list(ids).index(chosen) if chosen else None
+    st.selectbox("An open config", list(ids), index, **widgets.bound("against", chosen, pick))
+    widgets.uploader("Or drop in the config, or a request with its model file", "against", take)
 
 
 def against_findings(batch: Batch) -> list[Finding] | None:
     """None if no config is chosen."""
     space = workspace()
-    config = space.batches.get(space.choices.get("against", ""))
-    if config is None or batch.config:
+    other = space.partner("against")
+    if other is None or batch.config:
         return None
+    config = other.batch
     return space.latest("against", config, lambda: [each.finding() for each in differences(batch, config)])

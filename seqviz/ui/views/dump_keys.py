@@ -1,10 +1,10 @@
 """How a dump was read, on Home, where the user can correct it."""
 
+import html
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from seqviz.batch import Batch
@@ -12,34 +12,24 @@ from seqviz.batch.facts import stated
 from seqviz.checks import Findings, check
 from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import UNUSED, Inputs, conventions
+from seqviz.inputs.dumps.keys import UNUSED, Inputs, conventions, read_keys
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import script_of
 
 _MOST_KEYS = 200
+_MOST_OFFERED = 2_000
 
 
 def findings_of(batch: Batch) -> Findings:
     return workspace().latest("findings", batch, lambda: check(batch))
 
 
-def add_context(batch: Batch, changes: Mapping[str, Any]) -> None:
+def add_context(changes: Mapping[str, Any]) -> None:
+    """To the open batch, whose findings are then others."""
     space = workspace()
-    with space.trying():
-        space.update(batch.with_context(changes))
-
-
-def _batch_picker(batch: Batch, names: list[str]) -> None:
-    key = f"batch-name-{workspace().revision}"
-    st.selectbox(
-        f"One of the file's {len(names):,} batches",
-        names,
-        names.index(batch.facts.batch_name),
-        key=key,
-        on_change=lambda: add_context(batch, {"batch_name": st.session_state[key]}),
-        help="The Doctor checks them all.",
-    )
+    space.update(space.batch.with_context(changes))
+    space.choices.pop("finding", None)
 
 
 def keys_panel(batch: Batch) -> None:
@@ -50,54 +40,78 @@ def keys_panel(batch: Batch) -> None:
         summary = findings_of(batch).summary()
         st.page_link(script_of("Doctor"), label=f"**{summary}.** Open the Doctor", icon=":material/stethoscope:")
 
-    convention, table = f"convention-{space.revision}", f"roles-{space.revision}"
-    st.session_state[convention] = inputs.convention.name
     with st.container(horizontal=True, vertical_alignment="bottom"):
+        names, own = list(conventions()), inputs.convention.name
         st.selectbox(
             "Read as" if inputs.facts.convention else "Recognised as",
-            list(conventions()),
-            format_func=lambda name: conventions()[name].title,
-            key=convention,
-            on_change=lambda: add_context(batch, {"convention": st.session_state[convention]}),
+            names,
+            names.index(own),
+            lambda name: conventions()[name].title,
             help="The convention decides whether labels are already shifted, and whether true keeps or blocks.",
+            **widgets.bound("convention", own, lambda name: add_context({"convention": name})),
         )
         if batch.batch_names:
-            _batch_picker(batch, list(batch.batch_names))
+            _batch_picker(list(batch.batch_names), batch.facts.batch_name)
         if batch.corrections:
-            st.button("Undo corrections", on_click=lambda: space.update(batch.corrected({})))
+            st.button("Undo corrections", on_click=lambda: space.update(space.batch.corrected({})))
+    widgets.problems_of("convention", "batch-name")
+    _role_picker(inputs)
+    st.html(_table(inputs))
 
-    rows = _key_rows(inputs)
 
-    def reassigned() -> None:
-        edits = st.session_state[table]["edited_rows"]
-        roles = {rows[int(number)]["key"]: edit["read as"] or UNUSED for number, edit in edits.items()}
-        add_context(batch, {"keys": inputs.facts.keys | roles})
-
-    st.data_editor(
-        pd.DataFrame(rows),
-        hide_index=True,
-        row_height=30,
-        height=min(370, 38 + 30 * len(rows)),
-        disabled=["key", "holds", "how"],
-        column_config={"read as": st.column_config.SelectboxColumn(options=[*inputs.convention.roles, UNUSED])},
-        key=table,
-        on_change=reassigned,
+def _batch_picker(names: list[str], chosen: str) -> None:
+    st.selectbox(
+        f"One of the file's {len(names):,} batches",
+        names,
+        names.index(chosen),
+        help="The Doctor checks them all.",
+        **widgets.bound("batch-name", chosen, lambda name: add_context({"batch_name": name})),
     )
-    st.caption("Double-click under “read as” to give a key another role. The Doctor has a form for other facts.")
 
 
-def _key_rows(inputs: Inputs) -> list[dict[str, str]]:
-    roles = {field.key: role for role, field in inputs.roles.items()}
-    fields = sorted(inputs.dump.fields.values(), key=lambda field: field.key not in roles)[:_MOST_KEYS]
-    return [
-        {
-            "key": field.key,
-            "holds": _holds(field, field.key in roles),
-            "read as": roles.get(field.key, UNUSED),
-            "how": inputs.notes.get(field.key, "a fact of the context" if stated({field.key: None}) else ""),
-        }
-        for field in fields
-    ]
+def _roles(inputs: Inputs) -> dict[str, str]:
+    """By key."""
+    return {field.key: role for role, field in inputs.roles.items() if field.key in inputs.dump.fields}
+
+
+def _role_picker(inputs: Inputs) -> None:
+    left, right = st.columns(2)
+    key = left.selectbox("Key", list(inputs.dump.fields)[:_MOST_OFFERED], key=f"role-key-{workspace().current}")
+    if key is None:
+        return
+    role, widget = _roles(inputs).get(key, UNUSED), f"role-{workspace().current}-{key}"
+    options = list(dict.fromkeys([*inputs.convention.roles, role, UNUSED]))
+    wiring = widgets.bound(widget, role, lambda new: _give_role(inputs, key, new))
+    right.selectbox("Its role", options, options.index(role), **wiring)
+    widgets.problems_of(widget)
+
+
+def _give_role(inputs: Inputs, key: str, role: str) -> None:
+    """The other keys keep theirs. They would otherwise be guessed anew, and perhaps under another convention."""
+    before = _roles(inputs)
+    displaced = [other for other, own in before.items() if own == role and other != key]
+    keys = inputs.facts.keys | dict.fromkeys(displaced, UNUSED) | {key: role}
+    reread = read_keys(inputs.dump, inputs.facts.model_copy(update={"keys": keys}))
+    changes: dict[str, Any] = {}
+    if reread.convention is not inputs.convention:
+        changes["convention"] = inputs.convention.name
+        reread = read_keys(inputs.dump, inputs.facts.model_copy(update={"keys": keys, **changes}))
+    after = _roles(reread)
+    moved = [other for other in before | after if other not in keys and before.get(other) != after.get(other)]
+    add_context(changes | {"keys": keys | {other: before.get(other, UNUSED) for other in moved}})
+    for other in displaced:
+        workspace().say(f"{key} is now read as {role}, in place of {other}, which is unused.")
+
+
+def _table(inputs: Inputs) -> str:
+    roles, rows = _roles(inputs), []
+    for field in sorted(inputs.dump.fields.values(), key=lambda field: field.key not in roles)[:_MOST_KEYS]:
+        how = inputs.notes.get(field.key, "a fact of the context" if stated({field.key: None}) else "")
+        key, holds, role, how = map(
+            html.escape, (field.key, _holds(field, field.key in roles), roles.get(field.key, UNUSED), how)
+        )
+        rows.append(f"<tr><td>{key}<small>{holds}</small></td><td>{role}<small>{how}</small></td></tr>")
+    return f'<table class="sv-keys"><tr><th>Key</th><th>Read as</th></tr>{"".join(rows)}</table>'
 
 
 def _holds(field: Field, is_read: bool) -> str:

@@ -15,6 +15,7 @@ from seqviz.inputs.opening import open_file
 from seqviz.registry import every
 from seqviz.resources import FOLDER_VARIABLE
 from seqviz.ui import widgets
+from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import EDITOR_BYTES, workspace
 from seqviz.ui.views.dump_keys import keys_panel
 from seqviz.ui.views.form import config_form
@@ -31,10 +32,12 @@ def home_panel(batch: Batch) -> None:
         _glance(batch)
     with right:
         _openers()
-        for draw in every("home_panels"):
-            draw(batch)
-        keys_panel(batch)
+        # One container, so that the editor keeps its place, and its focus, whatever is drawn above it.
+        with st.container():
+            for draw in every("home_panels"):
+                draw(batch)
         _editor(batch)
+        keys_panel(batch)
 
 
 @widgets.panel
@@ -50,32 +53,32 @@ def _glance(batch: Batch) -> None:
 
 
 def _openers() -> None:
-    space, key = workspace(), f"quick-sample-{workspace().revision}"
+    space = workspace()
     st.selectbox(
         "Open a sample",
         list(samples()),
         None,
         format_func=lambda name: f"{samples()[name].group} · {samples()[name].name}",
         placeholder=f"Search {len(samples())} samples, or browse the gallery below",
-        key=key,
-        on_change=lambda: space.open_sample(st.session_state[key]),
+        **widgets.bound("quick-sample", None, lambda key: key and space.open_sample(key)),
     )
-    widgets.uploader("Or drop in your own: configs, requests, model files, batch dumps, WAV", "home", space.open_files)
+    with st.container(key="any-upload", gap="xsmall"):
+        widgets.uploader("Or drop in any file: a config, dump, table, config.json, tokenizer or WAV", "home")
     if folder := os.environ.get(FOLDER_VARIABLE):
         _folder_picker(Path(folder))
 
 
 def _folder_picker(folder: Path) -> None:
     """Only the files right inside the folder that was named at the start, and no links out of it."""
-    space, key = workspace(), f"folder-file-{workspace().revision}"
     names = sorted(path.name for path in folder.glob("[!.]*") if path.is_file() and not path.is_symlink())
 
-    def chosen() -> None:
-        with space.trying():
-            if st.session_state[key] in names:
-                space.open_files([File.at_path(folder / st.session_state[key])])
+    def chosen(name: str | None) -> None:
+        if name in names:
+            take_files(workspace(), [File.at_path(folder / name)])
 
-    st.selectbox("Or a file of the app's folder", names[:_MOST_LISTED_FILES], None, key=key, on_change=chosen)
+    wiring = widgets.bound("folder-file", None, chosen)
+    st.selectbox("Or a file of the app's folder", names[:_MOST_LISTED_FILES], None, **wiring)
+    widgets.problems_of("folder-file")
 
 
 def _editor(batch: Batch) -> None:
@@ -83,27 +86,24 @@ def _editor(batch: Batch) -> None:
     file = space.editor_file()
     if file is None:
         return
+    with st.container():
+        widgets.show_problems(space.draft.problems if space.draft else ())
     text_tab, form_tab = st.tabs(["Config", "Form"], key="editor-tabs", on_change="rerun")
     with text_tab, st.container(key="editor"):
-        key = f"text-{space.revision}"
         if file.size <= EDITOR_BYTES:
-            st.text_area(
-                "Config text",
-                file.text(),
-                height=400,
-                key=key,
-                on_change=lambda: space.edit(st.session_state[key]),
-                label_visibility="collapsed",
-            )
+            # A text area gives its text with plain line ends, and would otherwise seem to have changed it.
+            text = file.text().replace("\r\n", "\n")
+            wiring = widgets.bound(f"text-{space.fixing or space.current}", text, space.edit)
+            st.text_area("Config text", text, height=330, label_visibility="collapsed", **wiring)
         else:
             st.caption("This config is too large to edit here. Change the file, and drop it in again.")
         with st.container(horizontal=True):
             # Leaving the text applies it, so pressing this is enough.
             st.button("Apply", type="primary", help="Or press Ctrl+Enter in the text.")
             name = file.name if Path(file.name).suffix else f"{widgets.file_stem(batch.name)}.yaml"
-            widgets.download("Download config", file.read, name)
+            widgets.download("Download config", file.read, name, key="download-config")
             if space.draft:
-                st.button("Discard changes", on_click=space.select, args=(space.current,))
+                st.button("Discard changes", on_click=space.discard)
     if form_tab.open:
         with form_tab:
             config_form(file)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.batch import Batch
@@ -16,6 +15,7 @@ from seqviz.inputs.files import File
 from seqviz.planning.settings import Progress, Settings
 from seqviz.resources import SAMPLES_FOLDER
 from seqviz.ui import widgets
+from seqviz.ui.state.address import UNLINKED
 from seqviz.ui.state.workspace import workspace
 
 T = TypeVar("T")
@@ -23,6 +23,7 @@ T = TypeVar("T")
 SOURCES = {"sample": "Sample mix", "files": "Your table", "batch": "Open batch"}
 _FIRST_SETTINGS = Settings(budget=45_056, strategy="cosmos", ranks=8)
 _SAMPLE = SAMPLES_FOLDER / "datasets" / "video-mix.csv"
+_NO_TABLE = "That view was of an uploaded table, which no address holds. This is the sample mix; drop the table in."
 _QUIET_SECONDS, _REPORT_SECONDS = 0.4, 0.15
 
 
@@ -66,25 +67,34 @@ class PlanState:
         """For the address. An uploaded table cannot travel in it."""
         is_open = self.source == "batch" and workspace().batch is not self.opened
         changed = {name: value for name, value in self.settings if value != getattr(_FIRST_SETTINGS, name)}
-        changed |= {"preset": self.preset, "data": "batch" if is_open else None}
+        changed |= {"preset": self.preset, "data": "batch" if is_open else UNLINKED if self.source == "files" else None}
         return {f"plan_{name}": str(value) for name, value in changed.items() if value is not None}
+
+    def following(self, choices: dict[str, str]) -> "PlanState":
+        """Takes the settings that an address holds."""
+        if {name: value for name, value in choices.items() if name.startswith("plan_")} == self.choices():
+            return self
+        given = {name: choices[f"plan_{name}"] for name in Settings.model_fields if choices.get(f"plan_{name}")}
+        try:
+            self.settings = validated(Settings, dict(_FIRST_SETTINGS) | given)
+        except SeqvizError as error:
+            self.problems = tuple(f"The link's plan_{problem}" for problem in error.problems)
+            return self
+        preset, data = choices.get("plan_preset"), choices.get("plan_data")
+        self.preset = preset if preset in PRESETS else None
+        self.source = "batch" if data == "batch" else "files" if data == UNLINKED and self.files else "sample"
+        self.problems = (_NO_TABLE,) if data == UNLINKED and not self.files else ()
+        return self
 
 
 def plan_state() -> PlanState:
-    if "plan" not in st.session_state:
-        st.session_state["plan"] = _from_address(workspace().choices)
-    return st.session_state["plan"]
-
-
-def _from_address(choices: dict[str, str]) -> PlanState:
-    given = {name: choices[f"plan_{name}"] for name in Settings.model_fields if choices.get(f"plan_{name}")}
-    try:
-        settings = validated(Settings, dict(_FIRST_SETTINGS) | given)
-    except SeqvizError as error:
-        return PlanState(problems=tuple(f"The link's plan_{problem}" for problem in error.problems))
-    preset = choices.get("plan_preset")
-    source = "batch" if choices.get("plan_data") == "batch" else "sample"
-    return PlanState(settings, preset if preset in PRESETS else None, source)
+    space = workspace()
+    state = space.page_state("plan", lambda: PlanState().following(space.choices))
+    if space.followed:
+        state.following(space.choices)
+    if tables := space.inbox.pop("Plan", ()):
+        state.files, state.source, state.problems = tables, "files", ()
+    return state
 
 
 def progress_in(slot: DeltaGenerator) -> Progress:

@@ -17,11 +17,12 @@ from seqviz.ui.widgets.basics import (
     show_findings,
     show_problems,
     small_table,
-    uploader,
 )
+from seqviz.ui.widgets.inputs import bound, problems_of, uploader, wired
 
 __all__ = [
     "CHART_CONFIG",
+    "bound",
     "boundary",
     "chart",
     "csv_bytes",
@@ -32,10 +33,12 @@ __all__ = [
     "nothing_here",
     "panel",
     "plain",
+    "problems_of",
     "script_of",
     "show_figures",
     "show_findings",
     "show_problems",
     "small_table",
     "uploader",
+    "wired",
 ]

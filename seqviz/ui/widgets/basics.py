@@ -12,7 +12,6 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from seqviz.errors import SeqvizError
-from seqviz.inputs.files import File
 from seqviz.inputs.gallery import sample_named
 from seqviz.layout import Finding
 from seqviz.layout.findings import SEVERITIES
@@ -110,18 +109,6 @@ def nothing_here(line: str, sample: str) -> None:
     if st.button(label, type="primary", key=f"offer-{sample}"):
         workspace().open_sample(sample)
         st.rerun()
-
-
-def uploader(label: str, name: str, take: Callable[[list[File]], object], **options: Any) -> None:
-    """Hands uploads to `take`, then empties itself, so that the same file can be dropped in again after a change."""
-    key = f"{name}-upload-{st.session_state.setdefault('uploads', 0)}"
-
-    def uploaded() -> None:
-        st.session_state["uploads"] += 1
-        with workspace().trying():
-            take([File(each.name, each.getvalue()) for each in st.session_state[key]])
-
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded, **options)
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

@@ -1,31 +1,51 @@
 """Widgets whose values live in the workspace, so that they outlast a change of page and travel in a link."""
 
 from collections.abc import Callable, Sequence
+from inspect import signature
 from typing import Any
 
 import streamlit as st
 
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets.inputs import bound
 
 
-def _wired(name: str, value: object, then: Callable[[Any], None] | None = None) -> dict[str, Any]:
-    key = f"choice-{name}"
-
-    def changed() -> None:
-        workspace().choices[name] = str(st.session_state[key])
+def _bound(name: str, value: object, then: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    def changed(new: Any) -> None:
+        workspace().choices[name] = str(new)
         if then:
-            then(st.session_state[key])
+            then(new)
 
-    st.session_state[key] = value
-    return {"key": key, "on_change": changed}
+    return bound(f"choice-{name}", value, changed)
 
 
-def choice(widget: Callable[..., Any], label: str, name: str, options: Sequence[str], **look: Any) -> str:
-    """One of `options`, the first by default. `widget` is a select box or a segmented control."""
+def choice(
+    widget: Callable[..., Any],
+    label: str,
+    name: str,
+    options: Sequence[str],
+    *,
+    then: Callable[[str], None] | None = None,
+    **look: Any,
+) -> str:
+    """One of `options`, the first by default. `widget` is a select box, a radio, pills or a segmented control."""
     stored = workspace().choices.get(name)
     value = stored if stored in options else options[0]
-    widget(label, options, **_wired(name, value), **look)
+    default = {"index": list(options).index(value)} if "index" in signature(widget).parameters else {"default": value}
+    widget(label, options, **default, **_bound(name, value, then), **look)
     return str(value)
+
+
+def toggle(label: str, name: str, default: bool = False, **look: Any) -> bool:
+    value = {"True": True, "False": False}.get(workspace().choices.get(name, ""), default)
+    st.toggle(label, value, **_bound(name, value), **look)
+    return value
+
+
+def text(label: str, name: str, default: str = "", **look: Any) -> str:
+    value = workspace().choices.get(name, default)
+    st.text_input(label, value, **_bound(name, value), **look)
+    return value
 
 
 def tabs(name: str, options: Sequence[str]) -> str:
@@ -54,7 +74,7 @@ def number(
     value = stored_number(name, low, high, default)
     if low < high:
         widget: Callable[..., Any] = st.slider if slider else st.number_input
-        widget(label, low, high, **_wired(name, value, then), **({} if slider else {"width": 130}) | look)
+        widget(label, low, high, value, **_bound(name, value, then), **({} if slider else {"width": 130}) | look)
     return value
 
 

@@ -1,7 +1,7 @@
 """From imported files to a batch. Whatever the user has edited since survives a change of rows or model files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from seqviz import limits
 from seqviz.batch import Batch, PackContext
 from seqviz.batch.facts import stated
-from seqviz.config.editing import REMOVE, applied, as_yaml, edited
+from seqviz.config.editing import REMOVE, Edits, applied, as_yaml, edited
 from seqviz.config.source import read_source
 from seqviz.config.yaml_reader import Path
 from seqviz.errors import SeqvizError, at
@@ -18,7 +18,7 @@ from seqviz.inputs.configs import config_of, pack_config, with_origin
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.models import FileKind, ModelFile, fact, stacked
 from seqviz.systems.cosmos.importers.origin import Origin
-from seqviz.systems.cosmos.importers.values import ABSENT, value_at
+from seqviz.systems.cosmos.importers.values import ABSENT, Provenance, value_at
 
 _FIRST_CLIPS = 16
 
@@ -62,6 +62,45 @@ def with_rows(batch: Batch, numbers: Iterable[int]) -> Batch:
     if before is None or before.rows is None:
         raise SeqvizError(f"{batch.name} has no rows to pick from. Only files of requests or clips do.")
     return _changed(batch, before, replace(before, picked=before.rows.pick(numbers), chosen=True))
+
+
+@dataclass(frozen=True)
+class RowEdits:
+    """What the user changed in the rows that were picked so far. Paths start inside a sample."""
+
+    by_row: Mapping[int, Edits] = field(default_factory=dict)
+    # A correction holds for every row of which the same was assumed.
+    by_assumption: Mapping[tuple[Path, str], Any] = field(default_factory=dict)
+
+    def noting(self, batch: Batch) -> "RowEdits":
+        """With those of the rows that this batch holds, unless samples were added or removed."""
+        origin, by_row, by_assumption = origin_of(batch), dict(self.by_row), dict(self.by_assumption)
+        assert origin and batch.config
+        samples = batch.config.data.get("samples")
+        if not isinstance(samples, list) or len(samples) != len(origin.picked):
+            return self
+        for row, made, now in zip(origin.picked, origin.data["samples"], samples, strict=True):
+            by_row[row] = dict(_edits(made, now, made, ()))
+        for path, assumption in _assumptions(origin):
+            by_assumption.pop(assumption, None)
+            if (now := value_at(batch.config.data, path)) not in (ABSENT, Provenance, value_at(origin.data, path)):
+                by_assumption[assumption] = now
+        return RowEdits(by_row, by_assumption)
+
+    def of(self, batch: Batch) -> Edits:
+        """As edits of this batch's config."""
+        origin = origin_of(batch)
+        assert origin
+        edits = {path: self.by_assumption[each] for path, each in _assumptions(origin) if each in self.by_assumption}
+        for number, row in enumerate(origin.picked):
+            edits |= {("samples", number, *path): value for path, value in self.by_row.get(row, {}).items()}
+        return edits
+
+
+def _assumptions(origin: Origin) -> Iterator[tuple[Path, tuple[Path, str]]]:
+    for each in origin.values:
+        if each.basis is Provenance.ASSUMPTION and each.path[0] == "samples":
+            yield each.path, (each.path[2:], repr(each.value))
 
 
 def _with_first_rows(origin: Origin, context: PackContext) -> Origin:

@@ -8,12 +8,13 @@ from typing import Any
 import streamlit as st
 
 from seqviz.batch import Batch
-from seqviz.config.editing import edited
+from seqviz.config.editing import Edits, edited
 from seqviz.config.presets import PRESETS
+from seqviz.inputs.files import File
 from seqviz.inputs.numbers import read_numbers, spell_numbers
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.explaining import Line, by_source, origin_lines, origin_notes
-from seqviz.systems.cosmos.importers.imported import origin_of, with_rows, without_models
+from seqviz.systems.cosmos.importers.imported import RowEdits, origin_of, with_rows, without_models
 from seqviz.systems.cosmos.importers.models import ModelFile
 from seqviz.systems.cosmos.importers.values import Provenance, plain
 from seqviz.ui import widgets
@@ -43,85 +44,95 @@ def origins_panel(batch: Batch) -> None:
     lines = workspace().memo("origins", lambda: origin_lines(batch))
     with st.container(border=True, key="origins"):
         if origin.rows and len(origin.rows.entries) > 1:
-            _row_picker(batch, origin.rows, origin.picked)
-        _assumptions(batch, [line for line in lines if line.assumed])
+            _row_picker(origin.rows, origin.picked)
+        _assumptions([line for line in lines if line.assumed])
         for note in origin_notes(batch):
             st.caption(widgets.plain(note))
         if origin.models and (origin.rows or origin.own):
-            _model_closer(batch, origin.models)
+            _model_closer(origin.models)
         counts = ", ".join(f"{basis} ({count})" for basis, count in Counter(line.basis for line in lines).items())
         with st.expander(f"Where each value came from: {counts}", key="origins-table", on_change="rerun"):
             st.html(_STYLE + _table(lines))
 
 
-def _row_picker(batch: Batch, rows: Entries, picked: tuple[int, ...]) -> None:
+def _row_picker(rows: Entries, picked: tuple[int, ...]) -> None:
     space = workspace()
+    one_key, several_key = (f"origin-{name}-{space.current}" for name in ("row", "rows"))
 
-    def wire(name: str) -> dict[str, Any]:
-        key = f"origin-{name}-{space.revision}"
-
-        def changed() -> None:
-            space.revision += 1
-            with space.trying():
-                space.update(with_rows(batch, read_numbers(str(st.session_state[key]))))
-
-        return {"key": key, "on_change": changed}
+    def pick(numbers: object) -> None:
+        if numbers is None:
+            return
+        kept = space.batch_state.get("row edits", RowEdits()).noting(space.batch)
+        space.update(with_rows(space.batch, read_numbers(str(numbers))))
+        space.batch_state["row edits"] = kept
+        if edits := kept.of(space.batch):
+            _write(edits)
 
     one, several = st.columns([3, 2])
     listed = range(min(len(rows.entries), _MOST_LISTED_ROWS))
+    alone = picked[0] if len(picked) == 1 and picked[0] in listed else None
     one.selectbox(
         f"Pick one {rows.noun}",
         listed,
-        picked[0] if len(picked) == 1 and picked[0] in listed else None,
+        alone,
         lambda number: f"{number} · {rows.entries[number].label[:80]}",
         placeholder=f"{len(picked):,} of {len(rows.entries):,} are packed",
-        **wire("row"),
+        **widgets.bound(one_key, alone, pick),
     )
     several.text_input(
         "Or pack together",
         spell_numbers(picked),
         help=f"Numbers and ranges such as 0-3, 7, from 0 to {len(rows.entries) - 1}.",
-        **wire("rows"),
+        **widgets.bound(several_key, spell_numbers(picked), pick),
     )
+    widgets.problems_of(one_key, several_key)
 
 
-def _model_closer(batch: Batch, models: Sequence[ModelFile]) -> None:
+def _write(edits: Edits) -> None:
+    """Into the config's text, which stays the one source. A change that does not pack is refused."""
+    space = workspace()
+    if file := space.config_file():
+        space.rewrite(File.of_text(file.name, edited(file.source, edits)))
+
+
+def _model_closer(models: Sequence[ModelFile]) -> None:
     def close() -> None:
         with workspace().trying():
-            workspace().update(without_models(batch))
+            workspace().update(without_models(workspace().batch))
 
     names = widgets.plain(", ".join(model.name for model in models))
     st.button(f"Pack without {names}", on_click=close, type="tertiary", icon=":material/close:")
 
 
-def _assumptions(batch: Batch, lines: list[Line]) -> None:
+def _assumptions(lines: list[Line]) -> None:
     if not lines:
         return
     widgets.heading("Assumed", "the files do not say; correct what you know")
     for first in range(0, min(len(lines), _MOST_INPUTS), _ACROSS):
         for column, line in zip(st.columns(_ACROSS, vertical_alignment="bottom"), lines[first:], strict=False):
             with column:
-                _assumption(batch, line)
+                _assumption(line)
+        widgets.problems_of(*map(_key, lines[first : first + _ACROSS]))
     if len(lines) > _MOST_INPUTS:
         st.caption("Pick fewer rows to correct the other assumptions here, or edit the config below.")
 
 
-def _assumption(batch: Batch, line: Line) -> None:
-    """A change is written into the config's text, which stays the one source."""
-    space, value = workspace(), line.values[0]
-    key = f"origin-{space.revision}-{'-'.join(map(str, line.paths[0]))}"
+def _key(line: Line) -> str:
+    return f"origin-{workspace().current}-{'-'.join(map(str, line.paths[0]))}"
 
-    def changed() -> None:
-        assert batch.config and batch.config.source
-        space.edit(edited(batch.config.source, dict.fromkeys(line.paths, plain(st.session_state[key]))))
-        space.draft = None  # a value that does not pack is turned down, and its message stays
+
+def _assumption(line: Line) -> None:
+    space, value, key = workspace(), line.values[0], _key(line)
+
+    def changed(new: Any) -> None:
+        _write(dict.fromkeys(line.paths, plain(new)))
 
     label = widgets.plain((line.title + " tokens" * (line.label == "caption")).capitalize())
     reason = widgets.plain(
         f"Your edit; it {line.detail}." if line.basis is Provenance.EDIT else f"Assumed: {line.detail}."
     )
     # Text that does not pack yet is in the editor, and must not be lost to a change here.
-    common: dict[str, Any] = {"key": key, "on_change": changed, "help": reason, "disabled": space.draft is not None}
+    common: dict[str, Any] = widgets.bound(key, value, changed) | {"help": reason, "disabled": bool(space.draft)}
     presets = [name for name, preset in PRESETS.items() if preset["layout"] == "cosmos"]
     if line.label == "preset" and value in presets:
         st.selectbox(label, presets, presets.index(value), **common)
@@ -132,7 +143,9 @@ def _assumption(batch: Batch, line: Line) -> None:
     elif isinstance(value, int):
         st.number_input(label, value=value, step=16 if line.label.endswith(("height", "width")) else 1, **common)
     else:
-        st.text_input(label, line.shown, key=key, help="Change this in the config below.", disabled=True)
+        st.text_input(
+            label, line.shown, key=f"{key}-{space.revision}", help="Change this in the config below.", disabled=True
+        )
 
 
 def _table(lines: list[Line]) -> str:

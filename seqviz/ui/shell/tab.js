@@ -1,0 +1,85 @@
+// The browser's half of tab.py: it remembers which tab this is, keeps one history entry for each thing that the user
+// did, and lets typed text reach the server before a click that depends on it.
+
+const STORED = "seqviz-tab";
+const WHEEL_PAUSE_MS = 1500;
+const LONGEST_WAIT_MS = 20000;
+const NEEDS_TYPED_TEXT = "[data-testid=stPageLink] a, [data-testid=stDownloadButton] button";
+
+const isRunning = () => document.querySelector(".stApp").dataset.testScriptState !== "notRunning";
+const listen = (type, listener) => window.addEventListener(type, listener, { capture: true });
+
+// Streamlit adds an entry for a change of page, another for that page's address, and one for each step of a zoom.
+function keepOneEntryForEachAction() {
+  let acted = false;
+  let lastWheel = -Infinity;
+  for (const type of ["pointerdown", "keydown", "input", "change", "drop"]) listen(type, () => (acted = true));
+  listen("popstate", () => (acted = false));
+  listen("wheel", ({ timeStamp }) => {
+    acted ||= timeStamp - lastWheel > WHEEL_PAUSE_MS;
+    lastWheel = timeStamp;
+  });
+  const push = history.pushState.bind(history);
+  history.pushState = (state, title, url) => {
+    const isComplete = new URLSearchParams(location.search).has("v");
+    if (acted && isComplete) push(state, title, url);
+    else history.replaceState(state, title, url);
+    acted = false;
+  };
+}
+
+// A change of page discards the values that are on their way, and a download is made from the run before them.
+function applyTypedTextFirst() {
+  let typing = null;
+  let applied = null;
+
+  function sent() {
+    typing = null;
+    const start = performance.now();
+    const own = (applied = new Promise((resolve) => {
+      let [ran, quietSince] = [false, start];
+      const timer = setInterval(() => {
+        const now = performance.now();
+        if (isRunning()) [ran, quietSince] = [true, now];
+        // Text that was typed back to what it was starts no run.
+        if (now - quietSince < (ran ? 100 : 700) && now - start < LONGEST_WAIT_MS) return;
+        clearInterval(timer);
+        if (applied === own) applied = null;
+        resolve();
+      }, 15);
+    }));
+  }
+
+  listen("input", ({ target }) => {
+    if (target.closest("[data-testid=stTextInput], [data-testid=stTextArea], [data-testid=stNumberInput]")) typing = target;
+  });
+  listen("focusout", ({ target }) => target === typing && sent());
+  listen("keydown", ({ target, key, ctrlKey, metaKey }) => {
+    if (target === typing && key === "Enter" && (ctrlKey || metaKey || target.tagName === "INPUT")) sent();
+  });
+  listen("click", async (event) => {
+    const clicked = event.target.closest?.(NEEDS_TYPED_TEXT);
+    if (!clicked || !event.isTrusted || event.ctrlKey || event.metaKey) return;
+    typing?.blur();
+    if (!applied) return;
+    event.preventDefault();
+    event.stopPropagation();
+    while (applied) await applied;
+    const alike = [...document.querySelectorAll(NEEDS_TYPED_TEXT)].find((each) => each.textContent === clicked.textContent);
+    (clicked.isConnected ? clicked : alike)?.click();
+  });
+  listen("beforeunload", (event) => typing?.isConnected && event.preventDefault());
+}
+
+export default function ({ data, setTriggerValue }) {
+  if (!window.seqvizTab) {
+    window.seqvizTab = {};
+    keepOneEntryForEachAction();
+    applyTypedTextFirst();
+  }
+  const stored = JSON.parse(sessionStorage.getItem(STORED) ?? "{}");
+  const joining = !data.answered && (data.waits || Boolean(stored.secret && stored.secret !== data.secret));
+  window.seqvizTab.joining = joining;
+  if (!joining) sessionStorage.setItem(STORED, JSON.stringify({ secret: data.secret, work: data.work }));
+  else setTriggerValue("earlier", { ...stored, asked: true });
+}

@@ -1,0 +1,82 @@
+"""Which of the files that were dropped together go where."""
+
+import hashlib
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import PureWindowsPath
+
+from seqviz.batch import Batch
+from seqviz.batch.facts import stated
+from seqviz.config.json_reader import is_json_lines
+from seqviz.config.writing import config_text
+from seqviz.errors import SeqvizError
+from seqviz.inputs.dumps import readers
+from seqviz.inputs.files import File
+from seqviz.inputs.opening import is_config
+from seqviz.planning.tables.delimited import find_header
+from seqviz.registry import every
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xls")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".toml")
+_LARGEST_FACTS = 1_000_000
+
+
+def is_table(file: File) -> bool:
+    """Whether it can be nothing but a table of samples."""
+    return file.head.startswith(b"PAR1") or file.name.lower().endswith(_TABLE_SUFFIXES)
+
+
+def may_be_table(file: File) -> bool:
+    """For a file that did not open as a batch: whether it is worth showing to the planner."""
+    head = file.start().lstrip()
+    if not head or file.name.lower().endswith(_CONFIG_SUFFIXES):
+        return False
+    if is_json_lines(head):
+        # Those of requests, clips and conversations have a reader, whose message says more than the planner's.
+        try:
+            has_importer = any(importer.read_lines(file) is not None for importer in every("importers"))
+        except SeqvizError:
+            return False
+        return not (has_importer or any(each.recognises(file) for each in every("formats")))
+    if head.startswith("["):
+        return head[1:].lstrip()[:1] in "{[0123456789"
+    return head[0].isdigit() or (not head.startswith("{") and ":" not in head[:200] and bool(find_header(head)))
+
+
+def holds_facts(file: File) -> bool:
+    """Whether it is a model's config.json, or a context that the user wrote."""
+    if file.size > _LARGEST_FACTS or not file.start():
+        return False
+    try:
+        data = file.source.data
+    except SeqvizError:
+        return False
+    if not isinstance(data, Mapping) or not data or is_config(data) or readers.is_dump(data):
+        return False
+    is_models = bool(data.keys() & {"model_type", "architectures", "transformers_version"})
+    return is_models or data.keys() == {"context"} or all(stated({key: None}) for key in data)
+
+
+def is_attachable(file: File) -> bool:
+    return any(each.attachable and each.recognises(file) for each in every("formats"))
+
+
+def files_named(batch: Batch) -> set[str]:
+    return {PureWindowsPath(name).name for name in batch.config.spec.files()} if batch.config else set()
+
+
+def source_of(batch: Batch, files: Sequence[File] = ()) -> Hashable:
+    """Equal for two batches if the second is the first opened again."""
+    if batch.config:
+        attached = (batch.context.attachments.get(name, b"") for name in sorted(files_named(batch)))
+        return batch.name, config_text(batch.config), *map(_digest, attached)
+    own = [file for file in files if batch.name.startswith(file.name)] or files
+    return (batch.name, *map(_identity, own)) if own else object()
+
+
+def _identity(file: File) -> Hashable:
+    """A file on the server may be far larger than memory, and is not read for this."""
+    return (file.path, file.size, file.path.stat().st_mtime_ns) if file.path else _digest(file.content or b"")
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
