@@ -1,9 +1,8 @@
 version: 1
 name: Video with sound
 description: >-
-  A real clip of 44,356 generation tokens. Zoom into the last corner of the
-  mask for the 196 sound frames, see their clock drift on Positions, then
-  flip supertokens on Compare.
+  A real clip: 12 tokens of text, 44,160 of video and 196 of sound. See their
+  clocks drift on Positions, then flip supertokens on Compare.
 preset: cosmos3-nano
 samples:
   - text: Waves break on a pebble beach while gulls call.

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.batch import Batch
+from seqviz.compare.differences import Difference, difference_from
 from seqviz.compare.masks import MaskDifference
 from seqviz.compare.matching import Matching, match
 from seqviz.compare.values import id_changes, loss_changes, position_changes
 from seqviz.layout import Layout
 from seqviz.layout.naming import counted, describe, percent
+from seqviz.runs import ints
 
 if TYPE_CHECKING:
     import torch
@@ -40,6 +42,19 @@ class Comparison:
         return MaskDifference(self.matching, self.a.mask(self.a_layer), self.b.mask(self.b_layer))
 
     @cached_property
+    def first_difference(self) -> Difference | None:
+        return difference_from(self.masks) if self.masks.only_a or self.masks.only_b else None
+
+    def pair_in_sides(self, query: int, key: int) -> list[tuple[int, int] | None]:
+        """A pair of the union's tokens as A's and as B's; None for a side that lacks either token."""
+        found = (runs.find(ints([query, key])) for runs in (self.matching.union.in_a, self.matching.union.in_b))
+        return [(int(own[0]), int(own[1])) if has.all() else None for own, has in found]
+
+    @property
+    def knows_positions(self) -> bool:
+        return "assumed" not in (self.a.position_basis, self.b.position_basis)
+
+    @cached_property
     def changes(self) -> tuple[Change, ...]:
         """Differences in what the model is given. Empty when there are none."""
         found = {
@@ -47,7 +62,7 @@ class Comparison:
             "order": _order(self.matching),
             "splits": _splits(self.a.layout, self.b.layout),
             "mask": self._mask(),
-            "positions": position_changes(self.matching),
+            "positions": position_changes(self.matching) if self.knows_positions else (),
             "loss": loss_changes(self.matching),
             "ids": id_changes(self.matching),
             "runtime": _runtime(self.a, self.b),
@@ -65,8 +80,10 @@ class Comparison:
         listed = [f"{key.rpartition('.')[2]} {_spelt(a)} → {_spelt(b)}" for key, (a, b) in self.settings.items()]
         more = f", and {len(listed) - 4} more" if len(listed) > 4 else ""
         settings = [f"Settings: {', '.join(listed[:4])}{more}."] if listed else []
-        same = "The two batches have the same tokens, order, masks, positions and loss."
-        return settings + ([change.sentence for change in self.changes] or [same])
+        same = f"The two batches have the same tokens, order, masks{', positions' * self.knows_positions} and loss."
+        guessed = [side for side, batch in (("A", self.a), ("B", self.b)) if batch.position_basis == "assumed"]
+        left_out = [f"Positions were not compared: those of {' and '.join(guessed)} are not known."] * bool(guessed)
+        return settings + ([change.sentence for change in self.changes] or [same]) + left_out
 
     def to_dict(self) -> dict[str, Any]:
         common = self.matching.count
@@ -89,8 +106,17 @@ class Comparison:
                 for side, only, mask in (("A", masks.only_a, masks.a), ("B", masks.only_b, masks.b))
             ]
             yield f"The masks share {counted(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
+            if first := self.first_difference:
+                yield self._first_pair(first)
         elif self.a_layer == self.b_layer:
             yield from self._other_layers()
+
+    def _first_pair(self, first: Difference) -> str:
+        side = "AB".index(first.side)
+        layout = (self.a, self.b)[side].layout
+        query, key = self.pair_in_sides(first.query, first.key)[side] or (first.query, first.key)
+        pair = f"query {query:,} ({describe(layout, query)}) and key {key:,} ({describe(layout, key)})"
+        return f"The first pair that differs is {pair}, which only {first.side} allows."
 
     def _other_layers(self) -> Iterator[str]:
         seen = {(self.masks.a, self.masks.b)}
@@ -144,9 +170,13 @@ def _token_of(label: str) -> str:
 
 def _order(matching: Matching) -> Iterator[str]:
     if matching.reordered:
-        run = int(np.flatnonzero(np.diff(matching.runs.b) < 0)[0]) + 1
-        a, b = int(matching.runs.a[run]), int(matching.runs.b[run])
-        yield f"The tokens are in another order: {describe(matching.a, a)} moves from index {a:,} to {b:,}."
+        runs = matching.runs
+        run = int(np.flatnonzero(np.diff(runs.b) < 0)[0])
+        first, second = (
+            f"{describe(matching.a, a)} (index {a:,} in {'both' if a == b else f'A, {b:,} in B'})"
+            for a, b in zip(runs.a[run : run + 2].tolist(), runs.b[run : run + 2].tolist(), strict=True)
+        )
+        yield f"The tokens are in another order: {first} comes before {second} in A, and after it in B."
 
 
 def _splits(a: Layout, b: Layout) -> Iterator[str]:

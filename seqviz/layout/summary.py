@@ -46,14 +46,20 @@ def split_table(layout: Layout, chosen: Ints) -> Table:
     }
 
 
-def token_table(layout: Layout, start: int, stop: int) -> Table:
-    """What a token lacks is None or NaN."""
+def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True) -> Table:
+    """What a token lacks is None or NaN. A place in time is under its own unit, such as `frame` or `step`."""
     tokens, table = layout.tokens(np.arange(start, stop)), layout.segments
     segment = tokens.segment
     kind = table.kind[segment]
     grid = np.array([each.grid for each in layout.kinds])[kind]
+    units = ["" if each.modality in UNFRAMED else each.unit or "frame" for each in layout.kinds]
     ids, labels = layout.token_ids(tokens), layout.token_labels(tokens)
-    columns: Table = {"index": tokens.index}
+    columns: Table = {
+        "index": tokens.index,
+        "id": _only(ids != NO_ID, ids),
+        "label": _only(labels != IGNORE, labels),
+        "loss": _labels(Loss, table.loss[segment]),
+    }
     if len(layout.row_lens) > 1:
         row = locate(layout.row_offsets[:-1], tokens.index)
         columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}
@@ -64,13 +70,10 @@ def token_table(layout: Layout, start: int, stop: int) -> Table:
         "mode": _labels(Mode, layout.splits.mode[table.split[segment]]),
         "modality": _labels(Modality, table.modality[segment]),
         "part": np.array([each.label for each in layout.kinds], dtype=object)[kind],
-        "frame": _only(~np.isin(table.modality[segment], UNFRAMED), tokens.frame),
+        **{unit: _only((np.array(units) == unit)[kind], tokens.frame) for unit in dict.fromkeys(units) if unit},
         "row": _only(grid, tokens.row),
         "column": _only(grid, tokens.column),
-        **dict(zip(names, layout.positions(tokens), strict=True)),
-        "id": _only(ids != NO_ID, ids),
-        "label": _only(labels != IGNORE, labels),
-        "loss": _labels(Loss, table.loss[segment]),
+        **(dict(zip(names, layout.positions(tokens), strict=True)) if positions else {}),
         "timestep": table.timestep[segment],
     }
 

@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqviz.figures.kit import style
-from seqviz.figures.kit.picture import Json, edges_for
+from seqviz.figures.kit.picture import Json
+from seqviz.figures.kit.scale import BY_TOKEN, Scale
+from seqviz.figures.kit.ticks import Spell
 from seqviz.layout import Layout, Loss, Modality, Mode, Tokens
+from seqviz.layout.naming import counted
 from seqviz.layout.parts import UNFRAMED
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks.mask import Span
-from seqviz.runs import Ints, changes, locate, spread
+from seqviz.runs import Floats, Ints, changes, locate, spread
 
 _EXACT_PIECES = 300
 _PIXELS_A_CHARACTER = 6.2
 _THINNEST = 2
+_LEAST_FOR_A_WORD = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,28 +32,31 @@ class BandPieces:
     layout: Layout
     edges: Ints
     first: Tokens
-    tokens_a_pixel: float
+    tokens_a_pixel: float  # by segment, in the axis's units
+    scale: Scale = BY_TOKEN
 
     @classmethod
-    def of(cls, layout: Layout, span: Span, pixels: int, frames: bool = False) -> "BandPieces":
+    def of(cls, layout: Layout, span: Span, pixels: int, frames: bool = False, scale: Scale = BY_TOKEN) -> "BandPieces":
         table = layout.segments
         first, last = locate(table.start, [span[0], span[1] - 1])
+        a_pixel = float(np.diff(scale.place(span))[0]) / pixels
         if last - first >= _EXACT_PIECES:
-            edges = edges_for(span, pixels // 3)
+            edges = np.unique(scale.pixel_edges(span, pixels // 3))
         else:
             edges = np.concatenate([[span[0]], table.start[first + 1 : last + 1], [span[1]]])
-            edges = np.union1d(edges, _frame_starts(layout, edges, pixels)) if frames else edges
-        return cls(layout, edges, layout.tokens(edges[:-1]), (span[1] - span[0]) / pixels)
+            if frames:
+                edges = np.union1d(edges, _frame_starts(layout, edges, np.diff(scale.place(edges)) / a_pixel))
+        return cls(layout, edges, layout.tokens(edges[:-1]), a_pixel, scale)
 
     def column(self, name: str) -> NDArray[Any]:
         return getattr(self.layout.segments, name)[self.first.segment]
 
 
-def _frame_starts(layout: Layout, edges: Ints, pixels: int) -> Ints:
-    """Of the frames that are at least a few pixels wide."""
+def _frame_starts(layout: Layout, edges: Ints, pixels: Floats) -> Ints:
+    """Of the frames that are at least a few pixels wide. `pixels` are the pieces' widths."""
     table, first, last = layout.segments, layout.tokens(edges[:-1]), layout.tokens(edges[1:] - 1)
     area = (table.height * table.width)[first.segment]
-    piece, place = spread(np.where(area * pixels >= 5 * (edges[-1] - edges[0]), last.frame - first.frame, 0))
+    piece, place = spread(np.where(area * pixels >= 5 * np.diff(edges), last.frame - first.frame, 0))
     origin = (table.start - table.first)[first.segment]
     return origin[piece] + (first.frame[piece] + place + 1) * area[piece]
 
@@ -92,6 +99,21 @@ def modality_track(pieces: BandPieces) -> Track:
         return style.MODALITY_COLOURS[own.modality], [own.label, own.modality.label]
 
     return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)
+
+
+def count_track(pieces: BandPieces) -> Track:
+    """By segment, where a width says little: each segment's true length, whether or not all of it is in view."""
+    edges, modality = pieces.scale.segments, pieces.column("modality")
+    segment = locate(edges, pieces.edges[:-1])
+    # A band over several segments, as where they crowd, has no one count.
+    alone = pieces.edges[1:] <= edges[segment + 1]
+
+    def look(n: int) -> tuple[str, list[str]]:
+        count = int(edges[segment[n] + 1] - edges[segment[n]])
+        colour = style.translucent(style.MODALITY_COLOURS[Modality(modality[n])], 0.28)
+        return colour, [counted(count, "token"), f"{count:,}"] if alone[n] else []
+
+    return Track("tokens", [segment], look)
 
 
 def frame_track(pieces: BandPieces) -> Track:
@@ -140,20 +162,38 @@ def timestep_track(pieces: BandPieces) -> Track:
     return Track("timestep", [pieces.column("sample"), np.nan_to_num(timestep, nan=np.inf)], look)
 
 
+def word_track(pieces: BandPieces, spell: Spell | None) -> tuple[BandPieces, Track]:
+    """A band for each token that has room for a word, with pieces to match. The rest say how to read them."""
+    room = np.diff(pieces.scale.place(pieces.edges)) / pieces.tokens_a_pixel
+    length = np.diff(pieces.edges)
+    roomy = room >= _LEAST_FOR_A_WORD * length
+    piece, place = spread(np.where(roomy, length, 1))
+    edges = np.append(pieces.edges[piece] + place, pieces.edges[-1])
+    words = spell(edges[:-1]) if spell else [""] * len(piece)
+
+    def look(n: int) -> tuple[str | None, list[str]]:
+        cut = [words[n][:size] + "…" for size in range(min(len(words[n]), 24) - 1, 0, -1)]
+        return style.FAINT if words[n] else None, [words[n], *cut] if roomy[piece[n]] else ["zoom in to read"]
+
+    keys = [np.where(roomy[piece], edges[:-1], -1), np.array([bool(word) for word in words])]
+    return replace(pieces, edges=edges, first=pieces.layout.tokens(edges[:-1])), Track("word", keys, look)
+
+
 def band_trace(
     pieces: BandPieces, track: Track, level: float, *, upright: bool = False, thickness: float = 0.86
 ) -> Json:
     """Bars at `level` on the other axis. The thinnest are widened and drawn last, so that none is lost."""
     first = changes(*track.keys)
-    start, length = pieces.edges[first], np.diff(pieces.edges[np.append(first, -1)])
+    places = pieces.scale.place(pieces.edges[np.append(first, -1)])
+    start, length = places[:-1], np.diff(places)
     pixels = length / pieces.tokens_a_pixel
     bars = []
     for n in np.argsort(pixels < _THINNEST, kind="stable"):
         colour, labels = track.look(first[n])
         if colour:
             label = next((text for text in labels if _fits(text, pixels[n])), "")
-            size = max(int(length[n]), round(_THINNEST * pieces.tokens_a_pixel))
-            base = min(start[n], pieces.edges[-1] - size) - 0.5
+            size = max(float(length[n]), _THINNEST * pieces.tokens_a_pixel)
+            base = min(start[n], places[-1] - size)
             bars.append((float(base), size, colour, style.plain(label), style.ink(colour), int(pixels[n] > 6)))
     bases, sizes, colours, labels, inks, outlines = map(list, zip(*bars, strict=True)) if bars else [[]] * 6
     along, across = ("y", "x") if upright else ("x", "y")
@@ -187,4 +227,4 @@ def _fits(label: str, pixels: float) -> bool:
 def boundaries(pieces: BandPieces, column: str) -> list[float]:
     """Where the column changes; nothing if the lines would crowd."""
     edges = pieces.edges[changes(pieces.column(column))[1:]]
-    return (edges - 0.5).tolist() if len(edges) <= 64 else []
+    return pieces.scale.place(edges).tolist() if len(edges) <= 64 else []

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.style import LINE
+from seqviz.figures.kit.ticks import Spell, segment_ticks
 from seqviz.layout import Layout
 from seqviz.masks.mask import Span
-from seqviz.runs import Ints, locate, pixel_edges
+from seqviz.runs import Ints, locate
 
 Json = dict[str, Any]
 
@@ -25,39 +27,52 @@ class Picture:
     data: list[Json]
     layout: Json
     panels: list[Json] = field(default_factory=list)
+    scales: Sequence[Scale] = ()  # each panel's, for what is drawn over it
 
     def figure(self) -> go.Figure:
         return go.Figure({"data": self.data, "layout": self.layout})
 
 
 def panel(
-    layout: Layout, x: str, y: str, knots: Ints, columns: Ints, rows: Ints | None = None, subplots: Sequence[str] = ()
+    layout: Layout,
+    x: str,
+    y: str,
+    knots: Ints,
+    columns: Ints,
+    rows: Ints | None = None,
+    subplots: Sequence[str] = (),
+    *,
+    scale: Scale = BY_TOKEN,
+    spell: Spell | None = None,
 ) -> Json:
     """`x` and `y` are Plotly's axis ids, and `columns` and `rows` the pixels' edges; without rows, y stays fixed.
 
     Panels move together so that their `knots` line up. `subplots` are further ones that share `x`.
     """
     table = layout.segments
-    seen = np.unique(locate(table.start, np.concatenate([columns[:-1], columns[:0] if rows is None else rows[:-1]])))
+    hovered = np.union1d(columns[:-1], columns[:0] if rows is None else rows[:-1])
+    seen = np.unique(locate(table.start, hovered))
     kinds, kind = np.unique(table.kind[seen], return_inverse=True)
     return {
         "x": x,
         "y": None if rows is None else y,
         "subplots": [x + y, *subplots],
         "knots": knots.tolist(),
-        "columns": [int(columns[0]), int(columns[-1]), len(columns) - 1],
-        "rows": None if rows is None else [int(rows[0]), int(rows[-1]), len(rows) - 1],
+        "scale": [scale.bends.tolist(), scale.places.tolist()] if scale.by_segment else None,
+        "columns": [int(columns[0]), int(columns[-1]), columns[:-1].tolist()],
+        "rows": None if rows is None else [int(rows[0]), int(rows[-1]), rows[:-1].tolist()],
         "kinds": [[each.label, each.unit, each.grid] for each in (layout.kinds[n] for n in kinds)],
         "segments": {
             "kind": kind.tolist(),
             **{name: getattr(table, name)[seen].tolist() for name in ("start", "sample", "first", "height", "width")},
         },
+        "words": dict(zip(map(str, hovered.tolist()), spell(hovered), strict=True)) if spell else {},
     }
 
 
 def edges_for(span: Span, pixels: int) -> Ints:
     """A pixel each, or a token each where tokens are the fewer."""
-    return pixel_edges(*span, max(1, min(pixels, span[1] - span[0])))
+    return BY_TOKEN.pixel_edges(span, pixels)
 
 
 def follow(span: Span, knots: Ints, other_knots: Ints) -> Span:
@@ -75,9 +90,10 @@ def axis_key(axis: str) -> str:
     return f"{axis[0]}axis{axis[1:]}"
 
 
-def token_axis(span: Span, pixels: int, *, downward: bool = False) -> Json:
-    ends = [span[0] - 0.5, span[1] - 0.5]
-    ticks = max(3, pixels // 80)
+def token_axis(span: Span, pixels: int, *, downward: bool = False, scale: Scale = BY_TOKEN) -> Json:
+    ends, ticks = list(scale.range(span)), max(3, pixels // 80)
+    # Plotly would otherwise put ticks between tokens.
+    even = {"dtick": 1} if span[1] - span[0] <= ticks else {"nticks": ticks + 1}
     return {
         "range": ends[::-1] if downward else ends,
         "tickformat": ",d",
@@ -87,8 +103,7 @@ def token_axis(span: Span, pixels: int, *, downward: bool = False) -> Json:
         "tickcolor": LINE,
         "tickangle": 0,
         "tickfont": {"size": 11},
-        # Plotly would otherwise put ticks between tokens.
-        **({"dtick": 1} if span[1] - span[0] <= ticks else {"nticks": ticks + 1}),
+        **(segment_ticks(scale, span, pixels, downward) if scale.by_segment else even),
     }
 
 

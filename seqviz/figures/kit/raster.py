@@ -2,13 +2,14 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.style import rgb
 from seqviz.masks.mask import Span
 from seqviz.runs import Ints
@@ -36,6 +37,13 @@ def levels(counts: Ints, q_edges: Ints, k_edges: Ints) -> Codes:
     return result
 
 
+def painted(paint: Callable[[Ints, Ints], Codes], q_edges: Ints, k_edges: Ints) -> Codes:
+    """For edges that may repeat: `paint` is given each once, and a wide token's cell is then drawn that often."""
+    (q, row), (k, column) = (np.unique(edges, return_inverse=True) for edges in (q_edges, k_edges))
+    codes = paint(q, k)
+    return codes if (len(q), len(k)) == (len(row), len(column)) else codes[row[:-1]][:, column[:-1]]
+
+
 def png(codes: Codes, palette: Sequence[Colour]) -> bytes:
     image = Image.fromarray(np.ascontiguousarray(codes))
     image.putpalette([channel for colour in palette for channel in colour[:3]])
@@ -48,15 +56,18 @@ def data_uri(codes: Codes, palette: Sequence[Colour]) -> str:
     return "data:image/png;base64," + base64.b64encode(png(codes, palette)).decode()
 
 
-def image_trace(codes: Codes, palette: Sequence[Colour], rows: Span, columns: Span) -> dict[str, Any]:
-    """Stretched over these spans, on axes where token i is centred at i."""
-    dy, dx = (rows[1] - rows[0]) / codes.shape[0], (columns[1] - columns[0]) / codes.shape[1]
+def image_trace(
+    codes: Codes, palette: Sequence[Colour], rows: Span, columns: Span, scale: Scale = BY_TOKEN
+) -> dict[str, Any]:
+    """Stretched over these spans of tokens."""
+    (top, bottom), (left, right) = scale.range(rows), scale.range(columns)
+    dy, dx = (bottom - top) / codes.shape[0], (right - left) / codes.shape[1]
     return {
         "type": "image",
         "source": data_uri(codes, palette),
-        "x0": columns[0] - 0.5 + dx / 2,
+        "x0": left + dx / 2,
         "dx": dx,
-        "y0": rows[0] - 0.5 + dy / 2,
+        "y0": top + dy / 2,
         "dy": dy,
         "hoverinfo": "skip",
     }

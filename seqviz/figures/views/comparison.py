@@ -6,16 +6,20 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.compare.changes import Comparison
-from seqviz.figures.kit.picture import Picture
-from seqviz.figures.views.mask import mask_picture
+from seqviz.figures.kit import style
+from seqviz.figures.kit.picture import Picture, follow
+from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.views.mask import mask_picture, with_selection
 from seqviz.figures.views.panes import Pane, difference_pane, mask_pane
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.tracks import tracks_picture
+from seqviz.figures.views.words import spell_of, union_spell
 from seqviz.masks.mask import Span
 from seqviz.runs import Ints, changes, ints
 
 _MOST_KNOTS = 256
 _LONGEST_TITLE = 38
+_AROUND_A_PAIR = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +30,14 @@ class SideBySide:
     names: tuple[str, str]
 
     @cached_property
+    def spells(self) -> list[Spell | None]:
+        return [spell_of(self.comparison.a), spell_of(self.comparison.b)]
+
+    @cached_property
     def panes(self) -> list[Pane]:
         a, b, masks = self.comparison.a, self.comparison.b, self.comparison.masks
-        return [mask_pane(a.layout, masks.a), mask_pane(b.layout, masks.b), difference_pane(masks)]
+        sides = [mask_pane(a.layout, masks.a, self.spells[0]), mask_pane(b.layout, masks.b, self.spells[1])]
+        return [*sides, difference_pane(masks, union_spell(masks.matching.union, *self.spells))]
 
     @cached_property
     def knots(self) -> list[Ints]:
@@ -41,6 +50,11 @@ class SideBySide:
             starts = [a.start, b.start, np.where(found, union, matching.union.layout.length)]
         elif len({len(each) for each in starts}) > 1:
             starts = [ints([0])] * 3
+        if not matching.reordered and len(matching.runs.a) > 1:
+            # Where tokens are added or dropped in many places, each run that both have lines up.
+            runs = matching.runs
+            matched = np.stack([runs.a, runs.b, matching.union.in_a.flipped().find(runs.a)[0]])
+            starts = list(np.concatenate([np.zeros((3, 1), dtype=np.int64), matched], axis=1))
         knots = np.stack(starts)[:, :: -(-len(starts[0]) // _MOST_KNOTS)]
         knots[:, 0] = 0
         knots = np.maximum.accumulate(knots, axis=1)
@@ -56,14 +70,45 @@ class SideBySide:
             for side, name in zip("AB", self.names, strict=True)
         ]
 
-    def masks(self, q: Span, k: Span, width: int, height: int) -> Picture:
+    def masks(
+        self, q: Span, k: Span, width: int, height: int, *, by_segment: bool = False, pair: Span | None = None
+    ) -> Picture:
+        """`pair` is a query and a key on the union's axis, which is marked in each square that has it."""
         titles = [*self._titles(_LONGEST_TITLE), "Difference"]
-        return mask_picture(self.panes, q, k, width, height, titles=titles, knots=self.knots)
+        picture = mask_picture(self.panes, q, k, width, height, titles=titles, knots=self.knots, by_segment=by_segment)
+        for number, own in enumerate((*self.comparison.pair_in_sides(*pair), pair) if pair else ()):
+            if own:
+                picture = with_selection(picture, *own, number, style.SLATE)
+        return picture
 
-    def layouts(self, span: Span, width: int) -> Picture:
-        layouts = [self.comparison.a.layout, self.comparison.b.layout]
-        return tracks_picture(layouts, span, width, track_height=24, titles=self._titles(), knots=self.knots)
+    def around(self, token: int) -> Span:
+        """The span of A's axis that shows this token of the union with a few on either side."""
+        length = self.panes[2].layout.length
+        first = max(0, min(token - _AROUND_A_PAIR, length - 2 * _AROUND_A_PAIR))
+        return follow((first, min(length, first + 2 * _AROUND_A_PAIR)), self.knots[2], self.knots[0])
 
-    def positions(self, span: Span, width: int) -> Picture:
-        sources = [Positions(batch.layout, batch.time_margin) for batch in (self.comparison.a, self.comparison.b)]
-        return sequence_picture(sources, span, width, row_height=64, titles=self._titles(), knots=self.knots)
+    def layouts(self, span: Span, width: int, *, by_segment: bool = False) -> Picture:
+        layouts, titles = [self.comparison.a.layout, self.comparison.b.layout], self._titles()
+        return tracks_picture(
+            layouts,
+            span,
+            width,
+            track_height=24,
+            titles=titles,
+            knots=self.knots,
+            by_segment=by_segment,
+            spells=self.spells,
+        )
+
+    def positions(self, span: Span, width: int, *, by_segment: bool = False) -> Picture:
+        sources, titles = [Positions.of(self.comparison.a), Positions.of(self.comparison.b)], self._titles()
+        return sequence_picture(
+            sources,
+            span,
+            width,
+            row_height=64,
+            titles=titles,
+            knots=self.knots,
+            by_segment=by_segment,
+            spells=self.spells,
+        )

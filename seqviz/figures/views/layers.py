@@ -1,20 +1,33 @@
-"""Every layer's density at a glance."""
-
-from collections.abc import Sequence
+"""Layers by name, and every layer's density at a glance."""
 
 import plotly.graph_objects as go
 
+from seqviz.batch import Batch
 from seqviz.figures.kit import style
 from seqviz.layout.naming import percent
 
+_HATCHES = {"attention": "", "recurrent": "/", "convolution": "."}
 
-def layer_strip(counts: Sequence[int], pairs: int, chosen: int) -> go.Figure:
-    """`counts` are each layer's allowed pairs, of `pairs` in all."""
+
+def layer_name(batch: Batch, number: int) -> str:
+    """For example "layer 3: mamba (recurrent)"."""
+    layer = batch.layer(number)
+    return f"layer {number}: " + (f"{layer.name} ({layer.kind})" if layer.name not in ("", layer.kind) else layer.kind)
+
+
+def layer_strip(batch: Batch, chosen: int) -> go.Figure:
+    """A layer that carries a state is hatched."""
+    layers, pairs = range(batch.num_layers), batch.layout.length**2
+    counts = [batch.mask(layer).count() for layer in layers]
     bars = go.Bar(
-        x=list(range(len(counts))),
+        x=list(layers),
         y=[count / pairs for count in counts],
-        marker_color=[style.ACCENT if layer == chosen else style.LINE for layer in range(len(counts))],
-        hovertext=[f"layer {layer}: {percent(count, pairs)} of pairs allowed" for layer, count in enumerate(counts)],
+        marker_color=[style.ACCENT if layer == chosen else style.LINE for layer in layers],
+        marker_pattern={"shape": [_HATCHES[batch.layer(layer).kind] for layer in layers], "size": 5, "solidity": 0.5},
+        hovertext=[
+            f"{style.plain(layer_name(batch, layer))}<br>{percent(counts[layer], pairs)} of pairs allowed"
+            for layer in layers
+        ],
         hoverinfo="text",
     )
     return style.styled(

@@ -1,21 +1,25 @@
 """What fills a square of queries by keys: a mask, or the difference of two."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from seqviz.compare.masks import MaskDifference
 from seqviz.figures.kit import raster, style
-from seqviz.figures.kit.picture import edges_for
+from seqviz.figures.kit.scale import Scale, scale_of, thin_modalities
+from seqviz.figures.kit.ticks import Spell
 from seqviz.layout import Layout, Modality
 from seqviz.masks import Mask
 from seqviz.masks.leaks import leaks
 from seqviz.runs import Ints, ints, locate
 
 _MASK_PALETTE = raster.shades([*(style.MODALITY_COLOURS[modality] for modality in Modality), style.FAULT])
-_DIFFERENCE_PALETTE = raster.shades([style.BOTH, style.ONLY_A, style.ONLY_B])
+_DIFFERENCE_PALETTE = [
+    # What both allow is only the background of what differs.
+    *((red, green, blue, alpha // 2) for red, green, blue, alpha in raster.shades([style.BOTH])),
+    *raster.shades([style.ONLY_A, style.ONLY_B]),
+]
 _LEAK = len(Modality) * raster.LEVELS
 _OVERVIEW_PIXELS = 192
 
@@ -27,17 +31,24 @@ class Pane:
     palette: Sequence[raster.Colour]
     legend: Sequence[tuple[str, str]]
     costly: bool = False  # too slow to paint whole, and so without an overview
+    spell: Spell | None = None
+    stressed: int | None = None  # the codes from this one on must be seen, however few their pixels
+    _overviews: dict[Scale, str] = field(default_factory=dict, init=False)
 
-    @cached_property
+    @property
     def overview(self) -> str:
+        """In the scale that the batch opens in."""
+        return self.overview_in(scale_of(self.layout, bool(thin_modalities(self.layout))))
+
+    def overview_in(self, scale: Scale) -> str:
         """The whole pane, coarsely, as a data URI."""
-        if self.costly:
-            return ""
-        edges = edges_for((0, self.layout.length), _OVERVIEW_PIXELS)
-        return raster.data_uri(self.paint(edges, edges), self.palette)
+        if scale not in self._overviews and not self.costly:
+            edges = scale.pixel_edges((0, self.layout.length), _OVERVIEW_PIXELS)
+            self._overviews[scale] = raster.data_uri(raster.painted(self.paint, edges, edges), self.palette)
+        return self._overviews.get(scale, "")
 
 
-def mask_pane(layout: Layout, mask: Mask) -> Pane:
+def mask_pane(layout: Layout, mask: Mask, spell: Spell | None = None) -> Pane:
     """Allowed pairs take the colour of their key's modality, or red where they join two samples."""
     leaked = leaks(mask, layout)
     leaking = leaked.count() > 0
@@ -53,7 +64,7 @@ def mask_pane(layout: Layout, mask: Mask) -> Pane:
         return codes
 
     legend = [(modality.label, style.MODALITY_COLOURS[modality]) for modality in layout.modality_counts]
-    return Pane(layout, paint, _MASK_PALETTE, legend + [("leak across samples", style.FAULT)] * leaking)
+    return Pane(layout, paint, _MASK_PALETTE, legend + [("leak across samples", style.FAULT)] * leaking, spell=spell)
 
 
 def _column_modalities(layout: Layout) -> Callable[[Ints], Ints]:
@@ -70,14 +81,16 @@ def _column_modalities(layout: Layout) -> Callable[[Ints], Ints]:
     return modalities
 
 
-def difference_pane(difference: MaskDifference) -> Pane:
+def difference_pane(difference: MaskDifference, spell: Spell | None = None) -> Pane:
     """A pixel shows a difference if it holds any, and the larger one if it holds both."""
 
     def paint(q_edges: Ints, k_edges: Ints) -> raster.Codes:
         only_a, only_b, both = difference.counts(q_edges, k_edges)
         larger = np.maximum(only_a, only_b)
         colour = (larger > 0).view(np.uint8) + (only_b > only_a).view(np.uint8)
-        return colour * np.uint8(raster.LEVELS) + raster.levels(np.where(larger > 0, larger, both), q_edges, k_edges)
+        level = raster.levels(np.where(larger > 0, larger, both), q_edges, k_edges)
+        return colour * np.uint8(raster.LEVELS) + np.where(larger > 0, np.maximum(level, raster.LEVELS - 2), level)
 
     legend = [("only A", style.ONLY_A), ("only B", style.ONLY_B), ("both", style.BOTH)]
-    return Pane(difference.matching.union.layout, paint, _DIFFERENCE_PALETTE, legend)
+    layout = difference.matching.union.layout
+    return Pane(layout, paint, _DIFFERENCE_PALETTE, legend, spell=spell, stressed=raster.LEVELS)

@@ -7,26 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqviz.batch import Batch
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import (
     Json,
     Picture,
     axis_id,
     axis_key,
-    edges_for,
     fixed_legend,
     follow,
     legend_entries,
     panel,
     token_axis,
 )
-from seqviz.figures.views.tracks import LEFT, RIGHT, heading
+from seqviz.figures.kit.scale import Scale, scale_of
+from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.views.tracks import LEFT, RIGHT, heading, index_title
 from seqviz.layout import Layout, Modality, Mode, Tokens
 from seqviz.layout.rotary import AXES
 from seqviz.masks.mask import Span
 from seqviz.runs import Ints, changes, ints, locate
 
-_TOP, _AXIS, _LEGEND, _GAP = 30, 44, 30, 12
+_TOP, _AXIS, _LEGEND, _GAP, _BANDS = 30, 44, 30, 12, 44
 _MOST_SEGMENTS = 20_000
 
 
@@ -36,13 +38,19 @@ class Positions:
 
     layout: Layout
     margin: float = 0
+    assumed: bool = False  # whether they are a guess at those that the model makes for itself
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Positions":
+        return cls(batch.layout, batch.time_margin, batch.position_basis == "assumed")
 
     @property
     def names(self) -> tuple[str, ...]:
         return AXES if self.layout.position_rows == 3 else ("position",)
 
     def label(self, row: int) -> str:
-        return self.names[row] + (f" − {self.margin:,g}" if self.margin and row == 0 else "")
+        margin = f" − {self.margin:,g}" if self.margin and row == 0 else ""
+        return "assumed<br>" * self.assumed + self.names[row] + margin
 
     def at(self, tokens: Tokens) -> NDArray[Any]:
         values, table = self.layout.positions(tokens).astype(np.float64), self.layout.segments
@@ -84,11 +92,14 @@ def sequence_picture(
     row_height: int = 76,
     titles: Sequence[str] = (),
     knots: Sequence[Ints] | None = None,
+    by_segment: bool = False,
+    spells: Sequence[Spell | None] = (),
 ) -> Picture:
     """Each position row along the token axis. Where a pixel holds many tokens, it shows their range."""
     knots = knots or [ints([0, source.layout.length]) for source in sources]
     pixels = width - LEFT - RIGHT
-    block = 3 * row_height + 2 * _GAP
+    scales, strip = [scale_of(source.layout, by_segment) for source in sources], _BANDS * by_segment
+    block = strip + 3 * row_height + 2 * _GAP
     height = len(sources) * (_TOP + block + _AXIS) + _LEGEND
     inner = height - _TOP - _AXIS - _LEGEND
     figure: Json = style.base_layout(height) | {
@@ -96,25 +107,34 @@ def sequence_picture(
         "margin": {"l": LEFT, "r": RIGHT, "t": _TOP, "b": _AXIS + _LEGEND, "autoexpand": False},
         "legend": fixed_legend(-_AXIS / inner),
         "showlegend": True,
+        "barmode": "overlay",
         "shapes": [],
         "annotations": [],
     }
     data: list[Json] = []
     panels = []
-    for number, source in enumerate(sources):
+    for number, (source, scale) in enumerate(zip(sources, scales, strict=True)):
         layout, x = source.layout, axis_id("x", number + 1)
         own, top = follow(span, knots[0], knots[number]), inner - number * (_TOP + block + _AXIS)
         # Cut at segments too, so that no pixel's range mixes two modalities.
-        pieces, hovered = bands.BandPieces.of(layout, own, pixels), edges_for(own, pixels // 2)
+        pieces, hovered = bands.BandPieces.of(layout, own, pixels, scale=scale), scale.pixel_edges(own, pixels // 2)
         edges = np.union1d(hovered, pieces.edges)
         low, high = source.ranges(edges)
         modality = layout.segments.modality[layout.tokens(edges[:-1]).segment]
-        ys = [axis_id("y", 3 * number + row + 1) for row in range(len(low))]
-        tall = (block + _GAP) / len(ys)
+        ys = [axis_id("y", 4 * number + row + 1) for row in range(len(low))]
+        tall, rows_top = (block - strip + _GAP) / len(ys), top - strip
+        if by_segment:
+            y = axis_id("y", 4 * number + 4)
+            for level, track in enumerate((bands.modality_track(pieces), bands.count_track(pieces))):
+                data.append(bands.band_trace(pieces, track, level) | {"xaxis": x, "yaxis": y})
+            figure[axis_key(y)] = {"visible": False, "fixedrange": True, "range": [1.5, -0.5], "anchor": x} | {
+                "domain": [(rows_top + 4) / inner, top / inner]
+            }
         for row, y in enumerate(ys):
-            data += [trace | {"xaxis": x, "yaxis": y} for trace in _row_traces(edges, low[row], high[row], modality)]
+            traces = _row_traces(edges, low[row], high[row], modality, scale, source.assumed)
+            data += [trace | {"xaxis": x, "yaxis": y} for trace in traces]
             figure[axis_key(y)] = {
-                "domain": [max(0, (top - (row + 1) * tall + _GAP) / inner), (top - row * tall) / inner],
+                "domain": [max(0, (rows_top - (row + 1) * tall + _GAP) / inner), (rows_top - row * tall) / inner],
                 "anchor": x,
                 "title": {"text": source.label(row), "standoff": 8},
                 "fixedrange": True,
@@ -123,10 +143,7 @@ def sequence_picture(
                 "nticks": 4 if len(ys) > 1 else 8,
                 "tickfont": {"size": 11},
             }
-        figure[axis_key(x)] = token_axis(own, pixels) | {
-            "anchor": ys[-1],
-            "title": {"text": "token index", "standoff": 4},
-        }
+        figure[axis_key(x)] = token_axis(own, pixels, scale=scale) | {"anchor": ys[-1], "title": index_title(scale)}
         line = {"type": "line", "xref": x, "yref": "paper", "y0": (top - block) / inner, "y1": top / inner}
         figure["shapes"] += [
             line | {"x0": edge, "x1": edge, "line": {"color": style.LINE, "width": 1}}
@@ -134,24 +151,27 @@ def sequence_picture(
         ]
         if titles:
             figure["annotations"].append(heading(titles[number], 0, top / inner))
-        panels.append(panel(layout, x, ys[0], knots[number], hovered, subplots=[x + y for y in ys[1:]]))
+        spell, others = spells[number] if spells else None, [x + y for y in ys[1:]]
+        panels.append(panel(layout, x, ys[0], knots[number], hovered, subplots=others, scale=scale, spell=spell))
     present = dict.fromkeys(modality for source in sources for modality in source.layout.modality_counts)
-    return Picture(data + legend_entries((m.label, style.MODALITY_COLOURS[m]) for m in present), figure, panels)
+    legend = [(m.label, style.MODALITY_COLOURS[m]) for m in present]
+    legend += [("assumed, not the model's", style.SILVER)] * any(source.assumed for source in sources)
+    return Picture(data + legend_entries(legend), figure, panels, scales)
 
 
-def _row_traces(edges: Ints, low: NDArray[Any], high: NDArray[Any], modality: Ints) -> list[Json]:
+def _row_traces(
+    edges: Ints, low: NDArray[Any], high: NDArray[Any], modality: Ints, scale: Scale, assumed: bool
+) -> list[Json]:
     """Dots for single tokens; else one outline a modality, around the ranges of its pixels."""
     traces = []
     low, high = np.round(low.astype(np.float64), 3), np.round(high.astype(np.float64), 3)
     for code in np.unique(modality).tolist():
-        colour = style.MODALITY_COLOURS[Modality(code)]
+        colour, own = style.SILVER if assumed else style.MODALITY_COLOURS[Modality(code)], modality == code
         look = {"type": "scatter", "hoverinfo": "skip", "showlegend": False}
-        if edges[-1] - edges[0] == len(low):
-            own = modality == code
-            marker = {"color": colour, "size": 6 if len(low) < 150 else 3}
-            traces.append(
-                look | {"mode": "markers", "x": edges[:-1][own].tolist(), "y": low[own].tolist(), "marker": marker}
-            )
+        if (np.diff(edges)[own] == 1).all():
+            marker = {"color": colour, "size": 6 if own.sum() < 150 else 3, "symbol": "circle" + "-open" * assumed}
+            at = {"x": scale.centre(edges[:-1][own]).tolist(), "y": low[own].tolist()}
+            traces.append(look | at | {"mode": "markers", "marker": marker})
             continue
         x: list[Any] = []
         y: list[Any] = []
@@ -162,12 +182,13 @@ def _row_traces(edges: Ints, low: NDArray[Any], high: NDArray[Any], modality: In
                     # A level stretch needs only its two ends.
                     kept = changes(values[first:last]) + first
                     kept = np.union1d(kept, np.append(kept[1:], last) - 1)
-                    along = [*edges[kept].tolist(), int(edges[last]) - 1]
+                    along = scale.centre(np.append(edges[kept], edges[last] - 1)).tolist()
                     level = [*values[kept].tolist(), float(values[last - 1])]
                     x += along[::-1] if backward else along
                     y += level[::-1] if backward else level
                 x.append(None)
                 y.append(None)
-        fill = {"fill": "toself", "fillcolor": style.translucent(colour, 0.45), "line": {"color": colour, "width": 2}}
+        line = {"color": colour, "width": 2, "dash": "dot" if assumed else "solid"}
+        fill = {"fill": "toself", "fillcolor": style.translucent(colour, 0.45), "line": line}
         traces.append(look | fill | {"mode": "lines", "x": x, "y": y})
     return traces

@@ -8,13 +8,14 @@ from seqviz.figures.kit.picture import (
     Picture,
     axis_id,
     axis_key,
-    edges_for,
     fixed_legend,
     follow,
     legend_entries,
     panel,
     token_axis,
 )
+from seqviz.figures.kit.scale import BY_TOKEN, Scale, scale_of
+from seqviz.figures.kit.ticks import Spell
 from seqviz.layout import Layout, Loss, Mode
 from seqviz.layout.parts import UNFRAMED
 from seqviz.masks.mask import Span
@@ -34,11 +35,13 @@ def tracks_picture(
     titles: Sequence[str] = (),
     knots: Sequence[Ints] | None = None,
     marked: Sequence[int] = (),
+    by_segment: bool = False,
+    spells: Sequence[Spell | None] = (),
 ) -> Picture:
     """Layouts one above the other. `span` and `marked` are on the first one's axis."""
     knots = knots or [ints([0, layout.length]) for layout in layouts]
-    makers = _track_makers(layouts)
-    pixels, block = width - LEFT - RIGHT, len(makers) * track_height
+    makers, scales = _track_makers(layouts, by_segment), [scale_of(layout, by_segment) for layout in layouts]
+    pixels, block = width - LEFT - RIGHT, (len(makers) + any(spells)) * track_height
     legend = _legend(layouts)
     # In a narrow chart, Plotly wraps the legend into columns as wide as its longest entry.
     below = 12 + _LEGEND_ROW * max(2, -(-len(legend) // max(1, pixels // _LEGEND_COLUMN)))
@@ -54,14 +57,17 @@ def tracks_picture(
         "shapes": [],
         "annotations": [],
     }
-    for number, layout in enumerate(layouts):
+    for number, (layout, scale) in enumerate(zip(layouts, scales, strict=True)):
         x, y = axis_id("x", number + 1), axis_id("y", number + 1)
         own = follow(span, knots[0], knots[number])
-        pieces, framed = bands.BandPieces.of(layout, own, pixels), bands.BandPieces.of(layout, own, pixels, frames=True)
+        pieces, framed = (bands.BandPieces.of(layout, own, pixels, frames, scale) for frames in (False, True))
+        spell = spells[number] if spells else None
         tracks = [(each := framed if make is bands.frame_track else pieces, make(each)) for make in makers]
+        if any(spells):
+            tracks.append(bands.word_track(pieces, spell))
         data += [bands.band_trace(*pair, level) | {"xaxis": x, "yaxis": y} for level, pair in enumerate(tracks)]
         top = 1 - number * (_TOP + block + _AXIS) / inner
-        figure[axis_key(x)] = token_axis(own, pixels) | {"anchor": y, "title": {"text": "token index", "standoff": 4}}
+        figure[axis_key(x)] = token_axis(own, pixels, scale=scale) | {"anchor": y, "title": index_title(scale)}
         figure[axis_key(y)] = {
             "domain": [max(0, top - block / inner), top],
             "anchor": x,
@@ -75,18 +81,23 @@ def tracks_picture(
         figure["shapes"] += _boundary_lines(pieces, x, y)
         if titles:
             figure["annotations"].append(heading(titles[number], 0, top))
-        panels.append(panel(layout, x, y, knots[number], edges_for(own, pixels)))
-    figure["shapes"] += marks(marked, "x", "y")
-    return Picture(data + legend_entries(legend), figure, panels)
+        panels.append(panel(layout, x, y, knots[number], scale.pixel_edges(own, pixels), scale=scale, spell=spell))
+    figure["shapes"] += marks(marked, "x", "y", scales[0])
+    return Picture(data + legend_entries(legend), figure, panels, scales)
 
 
-def _track_makers(layouts: Sequence[Layout]) -> list[Callable[[bands.BandPieces], bands.Track]]:
+def index_title(scale: Scale) -> Json:
+    return {"text": "token index" + ", by segment" * scale.by_segment, "standoff": 4}
+
+
+def _track_makers(layouts: Sequence[Layout], by_segment: bool) -> list[Callable[[bands.BandPieces], bands.Track]]:
     """Text has neither frames nor noise, so a batch of text alone goes without those tracks."""
     media = _has_media(layouts)
     shown = {
         bands.sample_track: True,
         bands.split_track: True,
         bands.modality_track: True,
+        bands.count_track: by_segment,
         bands.frame_track: media,
         bands.noise_track: media,
         bands.loss_track: True,
@@ -127,13 +138,14 @@ def _boundary_lines(pieces: bands.BandPieces, x: str, y: str) -> list[Json]:
     ]
 
 
-def marks(tokens: Sequence[int], x: str, y: str) -> list[Json]:
+def marks(tokens: Sequence[int], x: str, y: str, scale: Scale = BY_TOKEN) -> list[Json]:
     """Red frames around runs of these tokens."""
     chosen = set(tokens)
     starts, stops = sorted(t for t in chosen if t - 1 not in chosen), sorted(t for t in chosen if t + 1 not in chosen)
     frame = {"type": "rect", "xref": x, "yref": f"{y} domain", "y0": 0, "y1": 1}
     look = {"line": {"color": style.FAULT, "width": 2}, "fillcolor": style.translucent(style.FAULT, 0.1)}
-    return [frame | look | {"x0": start - 0.5, "x1": stop + 0.5} for start, stop in zip(starts, stops, strict=True)]
+    ranges = (scale.range((start, stop + 1)) for start, stop in zip(starts, stops, strict=True))
+    return [frame | look | {"x0": left, "x1": right} for left, right in ranges]
 
 
 def _legend(layouts: Sequence[Layout]) -> dict[tuple[str, str], None]:

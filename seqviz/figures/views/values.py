@@ -17,12 +17,12 @@ _CHARACTERS_ACROSS = 80
 _MOST_TOKENS, _BEFORE, _LINE = 20, 3, 26
 
 
-def values_figure(layout: Layout, focus: int, marked: Sequence[int] = ()) -> go.Figure:
+def values_figure(layout: Layout, focus: int, marked: Sequence[int] = (), *, positions: bool = True) -> go.Figure:
     """From a little before `focus`, for as many tokens of its row as fit. Marked tokens are red."""
     row = int(locate(layout.row_offsets[:-1], focus))
     first, last = layout.row_offsets[row : row + 2].tolist()
     near = max(first, focus - _MOST_TOKENS)
-    table = token_table(layout, near, min(last, focus + _MOST_TOKENS))
+    table = token_table(layout, near, min(last, focus + _MOST_TOKENS), positions=positions)
     cells = {label: [_spelt(value) for value in table[name]] for name, label in _NAMES.items() if name in table}
     widest = max(len(str(table["index"][-1] - first)), *(len(cell) for line in cells.values() for cell in line))
     count = min(_MOST_TOKENS, _CHARACTERS_ACROSS // (widest + 1))

@@ -5,8 +5,10 @@ import pandas as pd
 import streamlit as st
 
 from seqviz.batch import Batch
+from seqviz.chat.words import Words
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
+from seqviz.figures.views.words import spell_of, word_of
 from seqviz.inputs.storing import tensor_file
 from seqviz.layout import Layout
 from seqviz.layout.naming import counted, percent
@@ -16,6 +18,7 @@ from seqviz.runs import offsets
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets.navigation import jump_controls
+from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
 _TABLE_ROWS = 300
@@ -36,9 +39,13 @@ def layout_panel(batch: Batch) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         widgets.show_figures(token_figures(layout))
         jump_controls(layout)
+    by_segment = scale_row(layout)
 
     def draw(width: int, _: int) -> Picture:
-        return tracks_picture([layout], space.view.spans(layout.length)[1], width, marked=space.marked)
+        span = space.view.spans(layout.length)[1]
+        return tracks_picture(
+            [layout], span, width, marked=space.marked, by_segment=by_segment, spells=[spell_of(batch)]
+        )
 
     live_chart("tracks", draw, width=1150, on_click=lambda _, token, __: space.look(query=token, key=None))
     widgets.show_findings(batch.findings, "layout")
@@ -56,7 +63,7 @@ def _splits(layout: Layout, span: Span) -> None:
     last = int(np.searchsorted(splits.start, span[1], side="right" if span[1] == layout.length else "left"))
     shown = f", the first {_TABLE_ROWS} shown" if last - first > _TABLE_ROWS else ""
     widgets.heading("Splits in view", f"{last - first:,} of {len(splits):,}{shown}")
-    table = pd.DataFrame(split_table(layout, np.arange(first, min(last, first + _TABLE_ROWS))))
+    table = _filled(pd.DataFrame(split_table(layout, np.arange(first, min(last, first + _TABLE_ROWS)))))
     st.dataframe(table, hide_index=True, height=min(300, 38 + 33 * len(table)), row_height=33)
     lines = (
         f"{name} = {widgets.listed(offsets(lengths))}"
@@ -69,13 +76,13 @@ def _tokens(batch: Batch, span: Span) -> None:
     start, stop = span
     shown = f", the first {_TABLE_ROWS} shown" if stop - start > _TABLE_ROWS else ""
     widgets.heading("Tokens in view", f"{start:,} to {stop - 1:,}{shown}")
-    table = _token_frame(batch.layout, start, min(stop, start + _TABLE_ROWS))
+    table = _filled(_token_frame(batch, start, min(stop, start + _TABLE_ROWS)))
     st.dataframe(table, hide_index=True, height=300, row_height=30, placeholder="")
     stem, last = widgets.file_stem(batch.name), min(stop, start + _CSV_ROWS)
     with st.container(horizontal=True):
         widgets.download(
             f"CSV of {'the first ' if last < stop else ''}{counted(last - start, 'token')}",
-            lambda: widgets.csv_bytes(_token_frame(batch.layout, start, last)),
+            lambda: widgets.csv_bytes(_filled(_token_frame(batch, start, last))),
             f"{stem}-tokens.csv",
         )
         widgets.download(
@@ -85,6 +92,21 @@ def _tokens(batch: Batch, span: Span) -> None:
         )
 
 
-def _token_frame(layout: Layout, start: int, stop: int) -> pd.DataFrame:
-    table = pd.DataFrame(token_table(layout, start, stop))
-    return table.astype(dict.fromkeys(("sample", "frame", "row", "column", "id", "label"), "Int64"))
+def _token_frame(batch: Batch, start: int, stop: int) -> pd.DataFrame:
+    table = pd.DataFrame(token_table(batch.layout, start, stop, positions=batch.position_basis != "assumed"))
+    counts = [name for name in table if pd.api.types.infer_dtype(table[name]) == "integer"]
+    table = table.astype(dict.fromkeys(counts, "Int64"))
+    if (words := Words.of(batch)) and (spell := spell_of(batch)):
+        own, labels = (
+            spell(np.arange(start, stop)),
+            batch.layout.token_labels(batch.layout.tokens(np.arange(start, stop))),
+        )
+        targets = [word_of(words, label) if word else "" for word, label in zip(own, labels.tolist(), strict=True)]
+        table.insert(1, "word", own)
+        table.insert(list(table).index("label") + 1, "label's word", targets)
+    return table
+
+
+def _filled(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that are empty in every row."""
+    return table[[name for name in table if (table[name].notna() & (table[name] != "")).any()]]

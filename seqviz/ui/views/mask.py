@@ -8,9 +8,11 @@ from seqviz.attention.explain import explain
 from seqviz.batch import Batch
 from seqviz.figures.kit.frames import seen_figure
 from seqviz.figures.kit.picture import Picture
-from seqviz.figures.views.layers import layer_strip
+from seqviz.figures.kit.ticks import Spell
 from seqviz.figures.views.mask import mask_picture, with_selection, with_tiles, with_zeroed_values
 from seqviz.figures.views.panes import mask_pane
+from seqviz.figures.views.readers import with_readers
+from seqviz.figures.views.words import spell_of
 from seqviz.layout import Layout
 from seqviz.layout.items import Item, grids_of
 from seqviz.layout.naming import counted, describe, percent
@@ -19,11 +21,13 @@ from seqviz.masks.tiles import count_tiles
 from seqviz.runs import ints
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.layers import layer_picker, layers_panel
 from seqviz.ui.views.mask_export import export_menu
 from seqviz.ui.widgets.navigation import jump_controls
+from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
-_ABOVE_THE_MAP = 190
+_ABOVE_THE_MAP, _SWITCH, _LEAST_HEIGHT = 180, 36, 440
 _MOST_ITEMS = 3
 
 
@@ -35,13 +39,14 @@ def viewed_mask(batch: Batch) -> Mask:
 def mask_map(batch: Batch, key: str, *, width: int, above: int = _ABOVE_THE_MAP, zeroed: bool = True) -> None:
     """The zoomable mask. `above` is the height of what stands over it on the first screen."""
     space, mask = workspace(), viewed_mask(batch)
-    pane = space.memo(("pane", mask), lambda: mask_pane(batch.layout, mask))
+    pane = space.memo(("pane", mask), lambda: mask_pane(batch.layout, mask, spell_of(batch)))
+    by_segment = scale_row(batch.layout)
 
     def draw(width: int, window_height: int) -> Picture:
         view = space.view
-        picture = mask_picture([pane], *view.spans(mask.length), width, max(480, window_height - above))
-        if view.tiles:
-            picture = with_tiles(picture, mask)
+        height = max(_LEAST_HEIGHT, window_height - above - _SWITCH)
+        picture = mask_picture([pane], *view.spans(mask.length), width, height, by_segment=by_segment)
+        picture = with_tiles(picture, mask) if view.tiles else with_readers(picture, batch.layout, mask)
         if zeroed and not view.declared and len(batch.zeroed[0]):
             picture = with_zeroed_values(picture, *batch.zeroed)
         return picture if view.query is None else with_selection(picture, view.query, view.key)
@@ -61,24 +66,9 @@ def mask_panel(batch: Batch) -> None:
         mask = viewed_mask(batch)
         _sparsity(batch, mask)
         show_selection(batch, mask)
-        _layers(batch)
+        layers_panel(batch)
         widgets.show_findings(batch.findings, "mask")
         export_menu(batch, mask)
-
-
-def layer_picker(batch: Batch, disabled: bool = False) -> None:
-    space = workspace()
-    key = f"layer-{space.revision}"
-    st.session_state[key] = space.view.layer
-    st.number_input(
-        "Layer",
-        0,
-        batch.num_layers - 1,
-        key=key,
-        on_change=lambda: space.look(layer=st.session_state[key]),
-        disabled=disabled,
-        width=130,
-    )
 
 
 def _controls(batch: Batch) -> bool:
@@ -97,12 +87,16 @@ def _controls(batch: Batch) -> bool:
         layer_picker(batch, disabled=space.view.declared)
     st.session_state["tiles"] = space.view.tiles
     st.toggle("128-token tiles", key="tiles", on_change=lambda: space.look(tiles=st.session_state["tiles"]))
-    return bool(len(batch.zeroed[0]) and st.toggle("Zeroed values", True))
+    return bool(len(batch.zeroed[0]) and st.toggle("Zeroed values", True, key="zeroed"))
 
 
 def _sparsity(batch: Batch, mask: Mask) -> None:
+    allowed, pairs, view = mask.count(), mask.length**2, workspace().view
+    if not view.declared and (kind := batch.layer(view.layer).kind) != "attention":
+        widgets.show_figures({"Pairs that its state can join": f"{allowed:,}", "Of all": percent(allowed, pairs)})
+        st.caption(f"A {kind} layer has no attention mask. A cell is filled where its state can carry the key.")
+        return
     tiles = workspace().memo(("tiles", mask), lambda: count_tiles(mask))
-    allowed, pairs = mask.count(), mask.length**2
     widgets.show_figures(
         {
             "Allowed pairs": f"{allowed:,}",
@@ -111,25 +105,10 @@ def _sparsity(batch: Batch, mask: Mask) -> None:
         }
     )
     notes = [f"Of {counted(tiles.total, 'tile')}, a kernel skips {tiles.empty:,} and masks {tiles.partial:,}."]
-    applied, declared = batch.mask(workspace().view.layer).count(), batch.declared_mask().count()
+    applied, declared = batch.mask(view.layer).count(), batch.declared_mask().count()
     if applied < declared:
         notes.append(f"This layer applies {percent(applied, declared)} as many pairs as the splits declare.")
     st.caption(" ".join(notes))
-
-
-def _layers(batch: Batch) -> None:
-    space = workspace()
-    if len(batch.layers) < 2:
-        return
-    widgets.heading("Density by layer", f"layer {space.view.layer}: {batch.layer(space.view.layer).name}")
-    counts = [batch.mask(layer).count() for layer in range(batch.num_layers)]
-
-    def choose() -> None:
-        for point in st.session_state["layer-strip"]["selection"]["points"]:
-            space.look(layer=int(point["x"]), declared=False)
-
-    figure = layer_strip(counts, batch.layout.length**2, space.view.layer)
-    widgets.chart(figure, "layer-strip", on_select=choose, selection_mode="points", toolbar=False)
 
 
 def show_selection(batch: Batch, mask: Mask) -> None:
@@ -138,15 +117,20 @@ def show_selection(batch: Batch, mask: Mask) -> None:
         if view.query is None:
             st.html('<p class="sv-verdict">Click a cell to learn whether its query sees its key, and why.</p>')
             return
-        st.html(verdict_html(layout, mask, view.query, view.key))
+        st.html(verdict_html(layout, mask, view.query, view.key, spell_of(batch)))
         for item in _items_to_paint(layout, mask, view.query):
             widgets.heading(f"What it sees of sample {item.sample}'s {item.kind.label}")
             widgets.chart(seen_figure(layout, mask, item, view.query, view.key), toolbar=False)
 
 
-def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None) -> str:
+def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell: Spell | None = None) -> str:
+    def named(role: str, token: int) -> str:
+        word = spell(ints([token]))[0] if spell else ""
+        quoted = f"“<bdi>{html.escape(word)}</bdi>” " * bool(word)
+        return f"<span>{role} {token:,}</span> {quoted}{html.escape(describe(layout, token))}"
+
     seen = int(mask.counts(ints([query, query + 1]), ints([0, mask.length]))[0, 0])
-    lines = [f"<span>Query {query:,}</span> {html.escape(describe(layout, query))}"]
+    lines = [named("Query", query)]
     look = ""
     if key is not None:
         verdict = explain(layout, mask, query, key)
@@ -158,7 +142,7 @@ def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None) -> str
             else "It does not see the key"
         )
         look = "sv-error" if verdict.leak else "sv-yes" if verdict.allowed else ""
-        lines.append(f"<span>Key {key:,}</span> {html.escape(describe(layout, key))}")
+        lines.append(named("Key", key))
         lines.append(f"<b>{answer}</b>, because {html.escape(verdict.reason)}.")
     lines.append(f"<span>In all, it sees {counted(seen, 'key')}.</span>")
     return f'<p class="sv-verdict {look}">{"<br>".join(lines)}</p>'

@@ -1,19 +1,25 @@
 """The Positions page."""
 
+from dataclasses import replace
+
 import streamlit as st
 
 from seqviz.batch import Batch
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.clocks import clocks_figure, rotary_figure, rotary_tokens
+from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.space import grid_figure, space_figure
+from seqviz.figures.views.words import spell_of
 from seqviz.layout import Modality
 from seqviz.layout.items import grids_of
 from seqviz.layout.naming import counted, describe
 from seqviz.layout.timeline import drift
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.widgets import choices
+from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
 _VIEWS = ("Sequence and frames", "Clocks", "3D", "Rotary angles")
@@ -22,19 +28,26 @@ _SUITABLE = "tiny-sound-and-actions"
 
 @widgets.panel
 def positions_panel(batch: Batch) -> None:
-    layout, margin = batch.layout, batch.time_margin
+    layout, source = batch.layout, Positions.of(batch)
+    if source.assumed and not _wants_the_guess():
+        widgets.show_findings(batch.findings, "positions")
+        return
     with st.container(horizontal=True, vertical_alignment="bottom"):
         view = choices.tabs("positions", _VIEWS)
         sample = choices.number("Sample", "in_sample", 0, layout.sample_count - 1, 0)
-        if margin and view in (_VIEWS[0], "3D") and not st.toggle(f"Take out the margin of {margin:,g}", True):
-            margin = 0
-    source = Positions(layout, margin)
+        if len(batch.distinct_layers) > 1:
+            layer_picker(batch)
+        label = f"Take out the margin of {source.margin:,g}"
+        if source.margin and view in (_VIEWS[0], "3D") and not st.toggle(label, True, key="less_margin"):
+            source = replace(source, margin=0)
+    if len(batch.distinct_layers) > 1:
+        _layer_note(batch, workspace().view.layer)
     if view == "Clocks":
         _clocks(batch, sample)
     elif view == "Rotary angles":
         _rotary(batch, sample)
     elif view != "3D":
-        _sequence(source)
+        _sequence(batch, source)
         _frames(batch, sample)
     elif layout.position_rows == 3 and layout.sample_count:
         st.caption("Drag to turn. Text runs along the diagonal; each frame is a sheet. Large grids are thinned evenly.")
@@ -44,9 +57,30 @@ def positions_panel(batch: Batch) -> None:
     widgets.show_findings(batch.findings, "positions")
 
 
-def _sequence(source: Positions) -> None:
+def _wants_the_guess() -> bool:
+    st.warning(
+        "**The model's positions are not known.** This batch holds none, so the model makes its own. To see them, "
+        "save the batch with its `position_ids`, or measure it with `seqviz.trace(model, batch)`.",
+        icon=":material/help:",
+    )
+    return st.toggle("Draw assumed positions instead, which may not be the model's", False, key="assumed")
+
+
+def _layer_note(batch: Batch, number: int) -> None:
+    use = (
+        f"Every attention layer is given the same positions, which are {batch.position_basis}."
+        if batch.layer(number).kind == "attention"
+        else "It follows the order of the tokens; the positions below are those of the attention layers."
+    )
+    st.caption(widgets.plain(f"This is {layer_name(batch, number)}. {use}"))
+
+
+def _sequence(batch: Batch, source: Positions) -> None:
+    by_segment = scale_row(source.layout)
+
     def draw(width: int, _: int) -> Picture:
-        return sequence_picture([source], workspace().view.spans(source.layout.length)[1], width)
+        span = workspace().view.spans(source.layout.length)[1]
+        return sequence_picture([source], span, width, by_segment=by_segment, spells=[spell_of(batch)])
 
     live_chart("positions", draw, width=1150)
 

@@ -1,5 +1,6 @@
 // The browser's half of viewer.py. It moves the axes at once, then asks Python for a sharp picture.
-// Views are kept as token edges on the first panel's axis; Plotly centres token i at i, half a token lower.
+// Views are kept as token edges of the first panel. A panel's scale (kit/scale.py) turns those into places, in which
+// gestures are linear. Plotly's coordinates are half a unit lower, so that by token it centres token i at i.
 
 const REPORT_DELAY_MS = 40;
 const FEWEST_TOKENS = 4;
@@ -25,20 +26,32 @@ function follow(value, knots, otherKnots) {
   return otherKnots[n] + ((value - knots[n]) * (otherKnots[n + 1] - otherKnots[n])) / (knots[n + 1] - knots[n]);
 }
 
-function clamped([start, stop], length) {
-  const size = Math.min(length, Math.max(stop - start, FEWEST_TOKENS));
-  const first = Math.min(Math.max((start + stop - size) / 2, 0), length - size);
-  return [first, first + size];
+const placeOf = ({ scale }, edge) => (scale ? follow(edge, scale[0], scale[1]) : edge);
+const edgeAt = ({ scale }, place) => (scale ? follow(place, scale[1], scale[0]) : place);
+
+// How long the fewest tokens that a view may hold are, around this place.
+function leastAround(panel, place) {
+  const edge = Math.min(Math.max(edgeAt(panel, place), FEWEST_TOKENS / 2), panel.knots.at(-1) - FEWEST_TOKENS / 2);
+  return placeOf(panel, edge + FEWEST_TOKENS / 2) - placeOf(panel, edge - FEWEST_TOKENS / 2);
 }
 
-// The first token of the drawn pixel at this place, by the rule of Mask.tile.
-function tokenAt(place, [start, stop, pixels]) {
-  const pixel = Math.floor(((place - start) * pixels) / (stop - start));
-  return pixel < 0 || pixel >= pixels ? null : start + Math.floor((pixel * (stop - start)) / pixels);
+// From places to the token edges of a view that lies inside the batch.
+function clamped(panel, [start, stop]) {
+  const length = panel.knots.at(-1);
+  const tooFew = edgeAt(panel, stop) - edgeAt(panel, start) < FEWEST_TOKENS;
+  const size = Math.min(length, Math.max(stop - start, tooFew ? leastAround(panel, (start + stop) / 2) : 0));
+  const first = Math.min(Math.max((start + stop - size) / 2, 0), length - size);
+  return [first, first + size].map((place) => edgeAt(panel, place));
+}
+
+// The first token of the drawn pixel at this place.
+function tokenAt(panel, place, [start, stop, firsts]) {
+  const [left, right] = [start, stop].map((edge) => placeOf(panel, edge));
+  return firsts[Math.floor(((place - left) * firsts.length) / (right - left))] ?? null;
 }
 
 // Spelt as layout/naming.py does.
-function describe({ segments, kinds }, token) {
+function describe({ segments, kinds, words }, token) {
   const n = lastAtMost(segments.start, token);
   const [label, unit, grid] = kinds[segments.kind[n]];
   const place = token - segments.start[n] + segments.first[n];
@@ -46,7 +59,9 @@ function describe({ segments, kinds }, token) {
   const parts = segments.sample[n] < 0 ? [] : [`sample ${segments.sample[n]}`];
   parts.push(unit ? `${label} ${unit} ${Math.floor(line / segments.height[n])}` : label);
   if (grid) parts.push(`row ${line % segments.height[n]}, column ${place % segments.width[n]}`);
-  return `${grouped(token)}: ${parts.join(" · ")}`;
+  // Isolated, so that a right-to-left word does not reorder the numbers around it.
+  const word = words[token] ? ` “\u2068${words[token]}\u2069”` : "";
+  return `${grouped(token)}${word}: ${parts.join(" · ")}`;
 }
 
 class Viewer {
@@ -143,26 +158,36 @@ class Viewer {
 
   // The coarse overview shows wherever the sharp picture has not arrived, and is covered under it.
   // Within one layer Plotly draws images over shapes, so the cover lies a layer higher.
-  underlay(layout, { x, y, knots, rows, columns, overview }, paper) {
+  underlay(layout, panel, paper) {
+    const { x, y, knots, rows, columns, overview } = panel;
     const [size, place] = [knots.at(-1), { xref: x, yref: y }];
     const image = { source: overview, x: -0.5, y: -0.5, sizex: size, sizey: size, sizing: "stretch", layer: "below" };
-    const cover = { x0: columns[0] - 0.5, x1: columns[1] - 0.5, y0: rows[0] - 0.5, y1: rows[1] - 0.5 };
-    if (size <= 200 * Math.min(columns[1] - columns[0], rows[1] - rows[0])) (layout.images ??= []).push({ ...place, ...image });
-    layout.shapes.unshift({ ...place, ...cover, type: "rect", layer: "between", fillcolor: paper, line: { width: 0 } });
+    const [x0, x1, y0, y1] = [columns[0], columns[1], rows[0], rows[1]].map((edge) => placeOf(panel, edge) - 0.5);
+    if (size <= 200 * Math.min(x1 - x0, y1 - y0)) (layout.images ??= []).push({ ...place, ...image });
+    layout.shapes.unshift({ ...place, x0, x1, y0, y1, type: "rect", layer: "between", fillcolor: paper, line: { width: 0 } });
+  }
+
+  // The places on a panel that line up with a span of the view.
+  placesOn(panel, span) {
+    return span.map((edge) => placeOf(panel, follow(edge, this.data.panels[0].knots, panel.knots)));
+  }
+
+  // And back, to a view that lies inside the batch.
+  spanFrom(panel, places) {
+    const first = this.data.panels[0];
+    return clamped(panel, places).map((edge) => follow(edge, panel.knots, first.knots));
   }
 
   *ranges() {
-    const { panels } = this.data;
-    for (const { x, y, knots } of panels) {
-      const range = (span) => span.map((edge) => follow(edge, panels[0].knots, knots) - 0.5);
-      yield [axisKey(x), range(this.view.columns)];
-      if (y) yield [axisKey(y), range(this.view.rows).reverse()];
+    for (const panel of this.data.panels) {
+      const range = (span) => this.placesOn(panel, span).map((place) => place - 0.5);
+      yield [axisKey(panel.x), range(this.view.columns)];
+      if (panel.y) yield [axisKey(panel.y), range(this.view.rows).reverse()];
     }
   }
 
   move(columns, rows) {
-    const length = this.data.panels[0].knots.at(-1);
-    this.view = { columns: clamped(columns, length), rows: rows && clamped(rows, length) };
+    this.view = { columns, rows };
     this.frame ??= requestAnimationFrame(() => {
       this.frame = null;
       this.axesDue = true;
@@ -206,11 +231,11 @@ class Viewer {
     const { panels } = this.data;
     const view = { ...this.view };
     let moved = false;
-    for (const { x, y, knots } of panels) {
-      for (const [id, name] of [[x, "columns"], [y, "rows"]]) {
+    for (const panel of panels) {
+      for (const [id, name] of [[panel.x, "columns"], [panel.y, "rows"]]) {
         if (!id || ![0, 1].some((end) => `${axisKey(id)}.range[${end}]` in change)) continue;
-        const ends = this.plot.layout[axisKey(id)].range.map((end) => follow(end + 0.5, knots, panels[0].knots));
-        view[name] = ends.sort((a, b) => a - b);
+        const ends = this.plot.layout[axisKey(id)].range.map((end) => end + 0.5);
+        view[name] = this.spanFrom(panel, ends.sort((a, b) => a - b));
         moved = true;
       }
     }
@@ -235,8 +260,8 @@ class Viewer {
     const at = this.under(event);
     if (!at) return null;
     const token = (span, share, pixels) => {
-      const [start, stop] = span.map((edge) => follow(edge, this.data.panels[0].knots, at.panel.knots));
-      return tokenAt(start + share * (stop - start), pixels);
+      const [start, stop] = this.placesOn(at.panel, span);
+      return tokenAt(at.panel, start + share * (stop - start), pixels);
     };
     const column = token(this.view.columns, at.across, at.panel.columns);
     const row = at.panel.y ? token(this.view.rows, at.down, at.panel.rows) : null;
@@ -250,10 +275,11 @@ class Viewer {
     event.stopPropagation();
     const distance = event.deltaY * (event.deltaMode ? 33 : 1);
     const factor = Math.exp(Math.max(-1.5, Math.min(1.5, distance * 0.003)));
-    const zoomed = ([start, stop], share) => {
-      const size = Math.max((stop - start) * factor, FEWEST_TOKENS);
+    const zoomed = (span, share) => {
+      const [start, stop] = this.placesOn(at.panel, span);
+      const size = Math.max((stop - start) * factor, leastAround(at.panel, start + share * (stop - start)));
       const first = start + share * (stop - start - size);
-      return [first, first + size];
+      return this.spanFrom(at.panel, [first, first + size]);
     };
     this.move(zoomed(this.view.columns, at.across), this.view.rows && zoomed(this.view.rows, at.down));
   }

@@ -56,7 +56,9 @@ def live_chart(
     st.components.v2.component("seqviz_viewer", js=_SCRIPT, isolate_styles=False)(
         key=key,
         data={
-            **vars(picture),
+            "data": picture.data,
+            "layout": picture.layout,
+            "panels": picture.panels,
             "config": CHART_CONFIG,
             "jumps": space.jumps,
             "follows": st.session_state.get("last-moved", key) != key,

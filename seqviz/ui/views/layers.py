@@ -1,0 +1,37 @@
+"""Choosing a layer, and saying which it is."""
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.figures.views.layers import layer_name, layer_strip
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+
+
+def layer_picker(batch: Batch, disabled: bool = False) -> None:
+    space = workspace()
+    st.session_state["layer"] = min(space.view.layer, batch.num_layers - 1)
+    st.number_input(
+        "Layer",
+        0,
+        batch.num_layers - 1,
+        key="layer",
+        on_change=lambda: space.look(layer=st.session_state["layer"]),
+        disabled=disabled,
+        width=130,
+    )
+
+
+def layers_panel(batch: Batch) -> None:
+    """Every layer's density; a click picks one."""
+    space = workspace()
+    if len(batch.layers) < 2:
+        return
+    widgets.heading("Density by layer", layer_name(batch, space.view.layer))
+
+    def choose() -> None:
+        for point in st.session_state["layer-strip"]["selection"]["points"]:
+            space.look(layer=int(point["x"]), declared=False)
+
+    figure = layer_strip(batch, space.view.layer)
+    widgets.chart(figure, "layer-strip", on_select=choose, selection_mode="points", toolbar=False)
