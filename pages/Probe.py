@@ -3,7 +3,7 @@ from seqviz.ui.views.probe import probe_panel
 
 with page(
     "Probe",
-    "Real softmax weights from torch. A row is a query, brighter keys weigh more, and a blank cell has a weight of "
-    "exactly zero.",
+    "Real softmax weights from torch, under seqviz's mask and not your model's own. A row is a query, and brighter "
+    "keys weigh more.",
 ) as batch:
     probe_panel(batch)

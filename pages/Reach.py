@@ -3,7 +3,7 @@ from seqviz.ui.views.reach import reach_panel
 
 with page(
     "Reach",
-    "The colour of a patch is the number of layers after which it can have influenced the ringed token. "
-    "Grey never can.",
+    "A colour is the number of layers after which a token can have influenced the marked one. "
+    "Grey cannot, even after the last layer.",
 ) as batch:
     reach_panel(batch)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from seqviz import limits
 from seqviz.attention.heads import Head, random_rows
+from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks import Mask
 from seqviz.masks.flex import mask_mod
 from seqviz.masks.mask import Span
@@ -19,11 +20,15 @@ from seqviz.runs import Bools, Floats, Ints, changes, covered, ints, locate, spr
 
 Progress = Callable[[float], object]
 
+NO_KEY = -1
+
 _TILE = 32
 _QUERIES_AT_ONCE = 256
 _SCORES_AT_ONCE = 2**22
 _MOST_KEYS = 2_000_000
 _VALUE_WIDTH = 8
+# Under very peaked q and k an allowed weight would round to zero, and pass for a blocked one.
+_LEAST_WEIGHT = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +84,14 @@ class Probe:
 
     def _weights(self, queries: Ints, keys: Ints, key_vectors: Tensor, partial: Ints) -> Tensor:
         scores = (self.head.queries(queries) * key_vectors.shape[1] ** -0.5) @ key_vectors.T
-        if len(partial):
-            blocked = torch.zeros_like(scores, dtype=torch.bool)
-            blocked[:, torch.from_numpy(partial).to(self.head.device)] = ~self._allowed(queries, keys[partial])
-            scores.masked_fill_(blocked, -torch.inf)
-        weights = scores.softmax(dim=-1)
-        # A query with no key at all would be NaN.
-        return weights.nan_to_num_(0) if len(partial) == len(keys) else weights
+        # Finite vectors can still overflow, and an infinite score would make its whole row NaN.
+        scores.nan_to_num_(0)
+        if not len(partial):
+            return scores.softmax(dim=-1).clamp_(min=_LEAST_WEIGHT)
+        blocked = torch.zeros_like(scores, dtype=torch.bool)
+        blocked[:, torch.from_numpy(partial).to(self.head.device)] = ~self._allowed(queries, keys[partial])
+        weights = scores.masked_fill_(blocked, -torch.inf).softmax(dim=-1)
+        return weights.clamp_(min=_LEAST_WEIGHT).masked_fill_(blocked, 0)
 
     def _allowed(self, queries: Ints, keys: Ints) -> Tensor:
         """A mask_mod holds tables by token, so this one covers only the stretch that these tokens lie in."""
@@ -116,9 +122,10 @@ class Probe:
         zero_from, zero_to = np.clip(np.stack(zeroed) - low, 0, high - low)
         live = ~covered(zero_from, zero_to, high - low)
         before = random_rows(_VALUE_WIDTH, 2)(low, high)
+        # One channel starts at zero, so that no sum is large enough to round a tiny weight's part away.
+        before[:, 0] = 0
         after = before.clone()
-        # Large, so that even a tiny weight moves its output past rounding.
-        after[changed[0] - low : changed[1] - low] += 1e6
+        after[changed[0] - low : changed[1] - low] += 1
         values = [(each * torch.from_numpy(live)[:, None]).to(self.head.device) for each in (before, after)]
 
         moved = np.zeros(stop - start, dtype=bool)
@@ -131,6 +138,20 @@ class Probe:
         runs = changes(sources)
         counts = self.mask.counts(np.arange(start, stop + 1), changed[0] + np.append(runs, len(sources)))
         return LeakTest(start, moved, counts[:, sources[runs]].sum(axis=1) > 0)
+
+    def foreign_keys(self, queries: Ints, progress: Progress) -> Ints:
+        """For each of these ascending queries, the key of another sample that weighs most in its output, or NO_KEY."""
+        edges, samples = self.head.layout.sample_runs
+        found = np.full(len(queries), NO_KEY)
+        for chunk, keys, weights in self.chunks(queries, progress):
+            own, theirs = samples[locate(edges, chunk)], samples[locate(edges, keys)]
+            columns = np.flatnonzero((theirs != NO_SAMPLE) & ((theirs != own[0]) | (own != own[0]).any()))
+            if len(columns):
+                foreign = (theirs[columns] != own[:, None]) & (own != NO_SAMPLE)[:, None]
+                shares = weights[:, torch.from_numpy(columns).to(self.head.device)].cpu().numpy() * foreign
+                heaviest = np.where(shares.max(axis=1) > 0, keys[columns[shares.argmax(axis=1)]], NO_KEY)
+                found[np.searchsorted(queries, chunk)] = heaviest
+        return found
 
 
 def affordable(mask: Mask, queries: Ints, most_keys: int) -> Ints:

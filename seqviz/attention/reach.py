@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqviz import limits
+from seqviz.layout import Layout
+from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks import Mask
 from seqviz.masks.mask import Span
 from seqviz.runs import Bools, Ints
@@ -30,6 +32,9 @@ class Reach:
         place = indexes - self.start
         inside = (place >= 0) & (place < len(self.depth))
         return np.where(inside, self.depth[np.where(inside, place, 0)], np.int16(NEVER))
+
+    def within(self, layers: int) -> Ints:
+        return np.flatnonzero((self.depth != NEVER) & (self.depth <= layers)) + self.start
 
     @cached_property
     def counts(self) -> Ints:
@@ -70,6 +75,27 @@ def reach(masks: Sequence[Mask], token: int) -> Reach:
         if bits != before:
             depth[marked(bits) & (depth == NEVER)], before = layers, bits
     return Reach(token, start, depth, len(masks))
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Tokens that reach one token, by how they stand to it. Padding is in none."""
+
+    own: Ints  # of its sample
+    later_frames: Ints  # of its own item; in text, a frame is a token
+    later_parts: Ints  # of its sample's other items, further on in the sequence
+    foreign: Ints  # of any other sample; for padding, of any sample at all
+
+
+def sources(layout: Layout, token: int, reached: Ints) -> Sources:
+    table, this, others = layout.segments, layout.tokens(token), layout.tokens(reached)
+    sample, kind, item = (each[others.segment] == each[this.segment] for each in (table.sample, table.kind, table.item))
+    real = table.sample[others.segment] != NO_SAMPLE
+    own, same_item = real & sample, kind & item
+    # Text can come in several runs that each count from 0, so only a grid's frame number says what is simultaneous.
+    together = (others.frame == this.frame) & (table.height * table.width > 1)[this.segment]
+    later = own & (reached > token) & ~(same_item & together)
+    return Sources(reached[own], reached[later & same_item], reached[later & ~same_item], reached[real & ~sample])
 
 
 def _connected_span(masks: set[Mask], token: int) -> Span:

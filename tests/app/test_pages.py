@@ -74,7 +74,7 @@ def test_a_partial_leak_test_runs_next_to_an_idle_request(monkeypatch, sample, r
     monkeypatch.setattr("seqviz.ui.views.probe_leaks._MOST_QUERIES", 100)
     app = start(sample="speculative-serving-step", changed=str(sample)).switch_page("pages/Probe.py").run()
     text = shown(next(button for button in app.button if button.label == "Run the test").click().run())
-    assert "No other sample moved" in text and f"Only tokens {run} were run" in text
+    assert f"No other sample moved with sample {sample}" in text and f"Only tokens {run} were run" in text
 
 
 def test_bad_text_stays_in_the_editor_and_the_batch_on_screen():

@@ -11,6 +11,7 @@ from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.frames import UNSEEN
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import Json, Picture, axis_id, axis_key, fixed_legend, legend_entries, token_axis
+from seqviz.runs import Ints
 from seqviz.systems.bagel.flat_ids import IdGrid
 
 _SHADES = 254
@@ -18,7 +19,8 @@ _UNUSED, _SHARED = _SHADES, _SHADES + 1
 _SIDE, _TOP, _BOTTOM = 210, 52, 52
 _DOMAINS = ((0, 0.2), (0.245, 0.445), (0.51, 0.71), (0.755, 0.955))
 _MOST_LINES = 128
-_PIXELS_A_DIGIT = 6.5
+_PIXELS_A_DIGIT, _LINE = 6.5, 15
+_NARROWEST_PANEL = 175  # in a window of 1,280 pixels
 
 
 def flat_ids_figure(grid: IdGrid) -> go.Figure:
@@ -63,25 +65,48 @@ def _image(grid: IdGrid) -> list[Json]:
     rows, columns = (np.arange(0, size, -(-size // _MOST_LINES)) for size in (grid.height, grid.width))
     ids, uses = grid.ids(rows, columns), grid.uses().reshape(-1)
     wrong = (ids >= len(uses)) | (uses[ids.clip(max=len(uses) - 1)] > 1)
-    cell = _SIDE / max(grid.height, grid.width)
-    gap = int(cell >= 12)
+    cell = _NARROWEST_PANEL / max(grid.height, grid.width)
+    gap = int(cell >= 10)
     cells = {"type": "heatmap", "x": columns, "y": rows, "xgap": gap, "ygap": gap}
-    values = cells | {
-        "z": ids,
-        "coloraxis": "coloraxis",
-        "hovertemplate": "row %{y}, column %{x}: id %{z:,}<extra></extra>",
-    }
-    if cell >= _PIXELS_A_DIGIT * len(str(ids.max())) + 4:
-        values |= {"texttemplate": "%{z:d}", "textfont": {"size": 11}}
+    hover = "row %{y}, column %{x}: id %{z:,}<extra></extra>"
     red = {"colorscale": [[0, style.FAULT], [1, style.FAULT]], "showscale": False, "hoverinfo": "skip"}
-    return [values] + [
-        values | red | {"coloraxis": None, "hovertemplate": None, "z": np.where(wrong, ids, np.nan)}
-    ] * bool(wrong.any())
+    faults = [cells | red | {"z": np.where(wrong, ids, np.nan)}] * bool(wrong.any())
+    return [cells | {"z": ids, "coloraxis": "coloraxis", "hovertemplate": hover}, *faults, _labels(grid, cell)]
+
+
+def _labels(grid: IdGrid, cell: float) -> Json:
+    """Every id where they fit, and else those of evenly spaced patches, each under a dot on its own patch."""
+    width = _PIXELS_A_DIGIT * len(str(grid.ids(np.array([grid.height - 1]), np.array([grid.width - 1])).max())) + 4
+    every = cell >= max(width, _LINE)
+    steps = (1, 1) if every else (int(np.ceil(2.2 * _LINE / cell)), int(np.ceil(1.5 * width / cell)))
+    rows, columns = (
+        np.arange(min(step // 3, size - 1), size - (size > step) * (step // 3), step)
+        for size, step in zip((grid.height, grid.width), steps, strict=True)
+    )
+    ids, uses = grid.ids(rows, columns).reshape(-1), grid.uses().reshape(-1)
+    shades = np.where((ids >= len(uses)) | (uses[ids.clip(max=len(uses) - 1)] > 1), _SHARED, _shade(ids, len(uses)))
+    inks = [style.ink(style.hex_colour(_palette()[shade][:3])) for shade in shades.tolist()]
+    return {
+        "type": "scatter",
+        "mode": "text" if every else "markers+text",
+        "x": np.tile(columns, len(rows)),
+        "y": np.repeat(rows, len(columns)),
+        "text": [str(each) for each in ids.tolist()],
+        "textposition": "middle center" if every else "bottom center",
+        "textfont": {"size": 12, "color": inks},
+        "marker": {"size": 3, "color": inks},
+        "hoverinfo": "skip",
+        "showlegend": False,
+    }
+
+
+def _shade(ids: Ints, count: int) -> Ints:
+    return ids * (_SHADES - 1) // max(1, count - 1)
 
 
 def _table(grid: IdGrid) -> Json:
     uses = grid.uses()
-    shade = np.arange(uses.size).reshape(uses.shape) * (_SHADES - 1) // max(1, uses.size - 1)
+    shade = _shade(np.arange(uses.size).reshape(uses.shape), uses.size)
     codes = np.select([uses == 0, uses > 1], [_UNUSED, _SHARED], shade).astype(np.uint8)
     return raster.image_trace(codes, _palette(), (0, grid.side), (0, grid.side))
 

@@ -25,7 +25,7 @@ _COLOURS = {"prefill": style.BLUE, "decode": style.ACCENT, "idle": style.SILVER}
 _LOST = pale(style.FAULT)
 _HEIGHT, _TALLEST_ROW, _THINNEST, _LINE = 540, 54, 2, 13
 _GRID_RIGHT, _STREAM_LEFT, _STREAM_RIGHT = 46, 64, 74
-_TABLE = {"index": 77.5, "batch_id_per_token": 86, "padding_offset": 96}
+_TABLE = {"index": 78.5, "batch_id_<br>per_token": 87, "padding_<br>offset": 96}
 _COUNTABLE_SLOTS, _DIGITS_A_ROW = 32, 66
 _MOST_RUNS = 200
 
@@ -101,8 +101,8 @@ def ribbons_figure(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -
     height = int(max(scene.row(shown[-1], 1)[1], scene.y(scene.span[1]))) + _THINNEST
     ticks = range(0, scene.slots, _round_step(scene.slots))
     fixed = {"showgrid": False, "fixedrange": True, "automargin": False, "tickfont": {"size": 12}}
-    layout: Json = style.base_layout(height + 90) | {
-        "margin": {"l": 150, "r": 24, "t": 54, "b": 36, "pad": 0, "autoexpand": False},
+    layout: Json = style.base_layout(height + 104) | {
+        "margin": {"l": 150, "r": 24, "t": 68, "b": 36, "pad": 0, "autoexpand": False},
         "barmode": "overlay",
         "legend": fixed_legend(-6 / height),
         "xaxis": fixed | {"range": [0, 100], "side": "top", "tickangle": 0},
@@ -111,7 +111,7 @@ def ribbons_figure(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -
     }
     layout["xaxis"] |= {
         "tickvals": [*(scene.x(slot + 0.5) for slot in ticks), (_STREAM_LEFT + _STREAM_RIGHT) / 2, *_TABLE.values()],
-        "ticktext": [*(f"{slot:,}" for slot in ticks), "x_remove_padding", *_TABLE],
+        "ticktext": [*(f"{slot:,}" for slot in ticks), "x_remove_<br>padding", *_TABLE],
     }
     layout["yaxis"] |= {
         "tickvals": [scene.row(request, 0)[0] for request in shown],
@@ -131,7 +131,7 @@ def _titles(scene: _Scene) -> list[Json]:
         0: f"<b>Padded grid</b>  {len(stream.seq_lens):,} × {stream.max_seq_len:,} slots{cut}",
         _STREAM_LEFT: f"<b>Flat stream</b>  {counted(stream.token_num, 'slot')}",
     }
-    return [note(text, x / 100, 1, 22, size=15) for x, text in titles.items()]
+    return [note(text, x / 100, 1, 38, size=15) for x, text in titles.items()]
 
 
 def _padding(scene: _Scene, request: int) -> _Box:

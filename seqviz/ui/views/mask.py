@@ -23,6 +23,7 @@ from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker, layers_panel
 from seqviz.ui.views.mask_export import export_menu
+from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.navigation import jump_controls
 from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
@@ -87,7 +88,7 @@ def _controls(batch: Batch) -> bool:
         layer_picker(batch, disabled=space.view.declared)
     st.session_state["tiles"] = space.view.tiles
     st.toggle("128-token tiles", key="tiles", on_change=lambda: space.look(tiles=st.session_state["tiles"]))
-    return bool(len(batch.zeroed[0]) and st.toggle("Zeroed values", True, key="zeroed"))
+    return bool(len(batch.zeroed[0]) and choices.toggle("Zeroed values", "zeroed", True))
 
 
 def _sparsity(batch: Batch, mask: Mask) -> None:

@@ -38,7 +38,7 @@ def positions_panel(batch: Batch) -> None:
         if len(batch.distinct_layers) > 1:
             layer_picker(batch)
         label = f"Take out the margin of {source.margin:,g}"
-        if source.margin and view in (_VIEWS[0], "3D") and not st.toggle(label, True, key="less_margin"):
+        if source.margin and view in (_VIEWS[0], "3D") and not choices.toggle(label, "less_margin", True):
             source = replace(source, margin=0)
     if len(batch.distinct_layers) > 1:
         _layer_note(batch, workspace().view.layer)
@@ -63,7 +63,7 @@ def _wants_the_guess() -> bool:
         "save the batch with its `position_ids`, or measure it with `seqviz.trace(model, batch)`.",
         icon=":material/help:",
     )
-    return st.toggle("Draw assumed positions instead, which may not be the model's", False, key="assumed")
+    return choices.toggle("Draw assumed positions instead, which may not be the model's", "assumed", False)
 
 
 def _layer_note(batch: Batch, number: int) -> None:

@@ -1,5 +1,7 @@
 """The Probe page: real attention weights for the queries in view."""
 
+from dataclasses import replace
+
 import numpy as np
 import streamlit as st
 import torch
@@ -10,21 +12,25 @@ from seqviz.batch import Batch
 from seqviz.devices import resolve_device
 from seqviz.errors import at
 from seqviz.figures.kit.picture import Picture
+from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.weights import weights_pane
+from seqviz.figures.views.words import spell_of
 from seqviz.inputs.dumps.readers import read_dump
 from seqviz.inputs.files import File
 from seqviz.runs import Ints, ints
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
-from seqviz.ui.views.mask import layer_picker
+from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.views.probe_leaks import MOST_PAIRS, leak_test_panel, progress_bar
 from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.navigation import jump_controls
+from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
 # What is run without being asked: one query for each row of pixels, while their keys are few enough.
 _QUICK_KEYS = 100_000
+_VECTORS = "q and k"
 
 
 @widgets.panel
@@ -52,6 +58,7 @@ def probe_panel(batch: Batch) -> None:
             asked["view"] = (probe, q, k)
         bar = st.empty()
         leak_test_panel(batch, probe)
+        _vectors_uploader(batch)
     with left:
         weights = _weights_map(batch, probe, asked.get("view") == (probe, q, k), bar)
     with summary:
@@ -64,13 +71,16 @@ def probe_panel(batch: Batch) -> None:
                 "The mask allows": f"{allowed:,}",
             }
         )
-        if weighted < allowed:
-            st.caption(f"{allowed - weighted:,} allowed weights are too small for float32, and round to zero.")
+        if len(batch.distinct_layers) > 1:
+            state = batch.layer(space.view.layer).kind != "attention"
+            how = " It is run as attention over all that its state can carry." * state
+            st.caption(widgets.plain(f"This is {layer_name(batch, space.view.layer)}.{how}"))
 
 
 def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> Weights:
     space = workspace()
     drawn: list[Weights] = []
+    by_segment = scale_row(batch.layout)
 
     def run(q_edges: Ints, k_edges: Ints) -> Weights:
         if every_query:
@@ -86,7 +96,8 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
 
     def draw(width: int, height: int) -> Picture:
         spans = space.view.spans(batch.layout.length)
-        return mask_picture([weights_pane(batch.layout, attend)], *spans, width, max(480, height - 190))
+        pane = replace(weights_pane(batch.layout, attend), spell=spell_of(batch))
+        return mask_picture([pane], *spans, width, max(440, height - 216), by_segment=by_segment)
 
     live_chart("weights", draw, width=720)
     return drawn[0]
@@ -95,21 +106,13 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
 def _head(batch: Batch) -> tuple[Head, str]:
     space, model, device = workspace(), batch.facts, resolve_device(batch.context.device)
     rotary = model.rotary(batch.layout.position_rows)
-    holder = st.container(horizontal=True, width="content")
-    with st.popover("Your own q and k", icon=":material/upload:"):
-        upload = st.file_uploader(
-            "Tensors `q` and `k` as [tokens, heads, head_dim]: .safetensors, .npz or .pt", key=f"qk-{space.revision}"
-        )
-        rotated = st.toggle("They are rotated already")
-    given = None
+    file = space.batch_state.get(_VECTORS)
+    given, rotated = None, space.choices.get("rotated") == "True"
     with widgets.boundary():
-        given = upload and space.latest(
-            "q and k", upload.file_id, lambda: _read(File(upload.name, upload.getvalue()), batch)
-        )
+        given = file and space.latest(_VECTORS, (file, batch), lambda: _read(file, batch))
     heads = given[0].shape[1] if given else model.num_heads or 1
-    with holder:
-        number = choices.number("Head", "head", 0, heads - 1, 0)
-        seed = 0 if given else choices.number("Seed", "seed", 0, 2**31 - 1, 0)
+    number = choices.number("Head", "head", 0, heads - 1, 0)
+    seed = 0 if given else choices.number("Seed", "seed", 0, 2**31 - 1, 0)
 
     def make() -> Head:
         if given:
@@ -118,9 +121,25 @@ def _head(batch: Batch) -> tuple[Head, str]:
             batch.layout, rotary, number, kv_head_of(number, heads, model.num_kv_heads or heads), seed, device
         )
 
-    head = space.latest("head", (upload.file_id if upload and given else None, rotated, number, seed), make)
+    head = space.latest("head", (file, batch, rotated, number, seed), make)
     unrotated = "" if rotary or (given and rotated) else ", not rotated for want of the model's rotary figures"
     return head, f"Head {number} with KV head {head.kv_head}, {'your' if given else 'random'} q and k{unrotated}"
+
+
+def _vectors_uploader(batch: Batch) -> None:
+    """The file is kept with the batch, so that it outlasts a change of page."""
+    state = workspace().batch_state
+
+    def take(files: list[File]) -> None:
+        for file in files[-1:]:
+            _read(file, batch)
+            state[_VECTORS] = file
+
+    with st.expander("Your own q and k", icon=":material/upload:"):
+        widgets.uploader("Tensors `q` and `k` as [tokens, heads, head_dim]: .safetensors, .npz or .pt", "qk", take)
+        choices.toggle("They are rotated already", "rotated", False)
+        if file := state.get(_VECTORS):
+            st.button(f"Stop using {widgets.plain(file.name)}", on_click=state.pop, args=(_VECTORS, None))
 
 
 def _read(file: File, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:

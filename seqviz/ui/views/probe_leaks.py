@@ -1,5 +1,6 @@
-"""The Probe page's leak test: change some values, and see whose outputs move."""
+"""The Probe page's leak test: whose outputs move when values change?."""
 
+import html
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,13 +10,16 @@ import pandas as pd
 import streamlit as st
 
 from seqviz import limits
+from seqviz.attention.heads import Head
+from seqviz.attention.leak_sweep import Sweep, sweep
 from seqviz.attention.probe import LeakTest, Probe, Progress
 from seqviz.batch import Batch
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.frames import UNSEEN, frames_figure
+from seqviz.figures.views.layers import layer_name
 from seqviz.layout import Layout
 from seqviz.layout.items import Item, grids_of
-from seqviz.layout.naming import counted
+from seqviz.layout.naming import counted, describe
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks.mask import Span
 from seqviz.runs import Ints, ints
@@ -25,7 +29,10 @@ from seqviz.ui.widgets import choices
 
 MOST_PAIRS = 8 * 10**9
 _MOST_QUERIES = 2_000_000
-_WHOLE = "the whole sample"
+_SWEPT_PAIRS = 10**9
+_EVERY, _WHOLE, _FRAME = "every sample", "the whole sample", "one frame"
+_SHOWN_AS = {_EVERY: "every sample and layer", _WHOLE: "one sample", _FRAME: "one frame"}
+_NOT_THE_MODEL = "<span>This tests seqviz's mask, not the model's. To test the model, use seqviz.trace.</span>"
 
 
 @contextmanager
@@ -48,16 +55,28 @@ def leak_test_panel(batch: Batch, probe: Probe) -> None:
     if not layout.sample_count:
         return
     widgets.heading("Leak test", "change some values, and see whose outputs move")
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    framed = any(kind.grid for kind in layout.kinds)
+    # An address that names a sample is about that one, and a lone sample has no other to leak into.
+    first = _WHOLE if "changed" in space.choices or layout.sample_count == 1 else _EVERY
+    scopes = list(dict.fromkeys([first, _EVERY, _WHOLE, *[_FRAME] * framed]))
+    controls = st.container(horizontal=True, vertical_alignment="bottom")
+    with controls:
+        scope = choices.choice(st.selectbox, "Change", "change", scopes, format_func=_SHOWN_AS.get, width=205)
+    if scope == _EVERY:
+        _every_sample(batch, probe.head, controls.button("Run the test", type="primary"))
+        return
+    with controls:
         sample = choices.number("Of sample", "changed", 0, layout.sample_count - 1, 0, width=110)
         clip = next(reversed(grids_of(layout, sample)), None)
         changed = layout.sample_span(sample)
-        if clip and choices.choice(st.selectbox, "Change", "change", [_WHOLE, "one frame"], width=150) != _WHOLE:
+        if clip and scope == _FRAME:
             changed = clip.frame_span(
                 choices.number("Frame", "changed_frame", 0, clip.frames - 1, clip.frames // 2, width=110)
             )
         empty = changed[0] == changed[1]
         asked = st.button("Run the test", type="primary", disabled=empty)
+    if scope == _FRAME and not clip:
+        st.caption(f"Sample {sample} has no frames, so all of it is changed.")
     if empty:
         st.caption(f"Sample {sample} has no tokens to change.")
     place = st.empty()
@@ -67,7 +86,57 @@ def leak_test_panel(batch: Batch, probe: Probe) -> None:
         with widgets.boundary(), progress_bar(place, "Attending twice") as progress:
             results[probe, changed] = probe.leak_test(changed, _queries(layout, probe, sample), batch.zeroed, progress)
     if test := results.get((probe, changed)):
-        _report(layout, test, sample, clip)
+        _report(batch, test, sample, clip)
+
+
+def _every_sample(batch: Batch, head: Head, asked: bool) -> None:
+    place, layers = st.empty(), list(batch.distinct_layers.values())
+    results: dict[Head, dict[int, Sweep]] = workspace().memo("leak sweep", dict)
+    if asked:
+        results.clear()
+        with widgets.boundary(), progress_bar(place, "Attending") as progress:
+            swept = {}
+            for done, layer in enumerate(layers):
+
+                def advance(share: float, done: int = done) -> None:
+                    progress((done + share) / len(layers))
+
+                swept[layer] = sweep(
+                    Probe(batch.mask(layer), head), _SWEPT_PAIRS // len(layers), _MOST_QUERIES, advance
+                )
+            results[head] = swept
+    if head in results:
+        _sweep_report(batch, results[head])
+
+
+def _sweep_report(batch: Batch, sweeps: dict[int, Sweep]) -> None:
+    layout = batch.layout
+    leaking = {layer: each for layer, each in sweeps.items() if len(each.queries)}
+    lines = ["<b>No other sample moved.</b>"]
+    if leaking:
+        layer, first = next(iter(leaking.items()))
+        moved = len(np.unique(np.concatenate([each.queries for each in leaking.values()])))
+        reader, key = (describe(layout, int(tokens[0])) for tokens in (first.queries, first.keys))
+        least = "at least " * any(each.untested for each in sweeps.values())
+        lines = [
+            f"<b>Leak: {least}{counted(moved, 'output')} of other samples moved.</b>",
+            html.escape(f"The first is on {layer_name(batch, layer)}, where {reader} reads {key}."),
+        ]
+    if all(each.agrees for each in sweeps.values()):
+        lines += ["They are exactly those that the mask predicts."] * bool(leaking)
+    else:
+        lines.append("The mask predicts others.")
+    kinds = f"each of {len(sweeps)} distinct layers" if len(sweeps) > 1 else "the one mask that all layers share"
+    lines.append(f"It covered {counted(layout.sample_count, 'sample')} on {kinds}.")
+    if (run := min(each.run for each in sweeps.values())) < layout.length:
+        lines.append(
+            f"For its size, as few as {run:,} of {layout.length:,} queries were run: first those that the mask "
+            "lets see another sample, then those at the samples' ends."
+        )
+    st.html(f'<p class="sv-verdict {"sv-error" if leaking else "sv-yes"}">{" ".join(lines)} {_NOT_THE_MODEL}</p>')
+    if len(sweeps) > 1:
+        moved_by_layer = [f"{len(each.queries):,}" for each in sweeps.values()]
+        widgets.small_table({"moved": moved_by_layer, "on": [layer_name(batch, layer) for layer in sweeps]})
 
 
 def _queries(layout: Layout, probe: Probe, sample: int) -> Span:
@@ -81,8 +150,8 @@ def _queries(layout: Layout, probe: Probe, sample: int) -> Span:
     return start, stop
 
 
-def _report(layout: Layout, test: LeakTest, sample: int, clip: Item | None) -> None:
-    table = layout.segments
+def _report(batch: Batch, test: LeakTest, sample: int, clip: Item | None) -> None:
+    layout, table = batch.layout, batch.layout.segments
     segment = layout.tokens(np.arange(len(test.moved)) + test.start).segment
     outputs = pd.DataFrame({"sample": table.sample[segment], "kind": table.kind[segment], "moved": test.moved})
     foreign = int(outputs["moved"][~outputs["sample"].isin([sample, NO_SAMPLE])].sum())
@@ -90,7 +159,7 @@ def _report(layout: Layout, test: LeakTest, sample: int, clip: Item | None) -> N
     leak = (
         f"<b>Leak: {counted(foreign, 'output')} of other samples moved.</b>"
         if foreign
-        else "<b>No other sample moved.</b>"
+        else f"<b>No other sample moved with sample {sample}{' on this layer' * (len(batch.distinct_layers) > 1)}.</b>"
     )
     agreement = (
         f"The mask disagrees: {unexpected:,} moved that should not, and {missing:,} did not that should."
@@ -103,7 +172,12 @@ def _report(layout: Layout, test: LeakTest, sample: int, clip: Item | None) -> N
         else f" Only tokens {test.start:,} to {test.start + len(test.moved) - 1:,} were run."
     )
     moved = f"{int(test.moved.sum()):,} of {counted(len(test.moved), 'output')} moved."
-    st.html(f'<p class="sv-verdict {"sv-error" if foreign else "sv-yes"}">{leak} {moved} {agreement}{scope}</p>')
+    if layout.sample_count > 1:
+        scope += " The other samples were not changed."
+    if len(batch.distinct_layers) > 1:
+        scope += html.escape(f" Only {layer_name(batch, workspace().view.layer)} was run.")
+    look = "sv-error" if foreign else "sv-yes"
+    st.html(f'<p class="sv-verdict {look}">{leak} {moved} {agreement}{scope} {_NOT_THE_MODEL}</p>')
 
     parts = outputs.groupby(["sample", "kind"], sort=False)["moved"].agg(moved="sum", of="size").reset_index()
     parts = parts[parts["moved"] > 0].head(200)

@@ -5,6 +5,7 @@ import streamlit as st
 from seqviz.figures.kit.scale import thin_modalities
 from seqviz.layout import Layout
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets import choices
 
 _HELP = (
     "Gives every caption, frame group, action run and sound run a readable width, with its true token count. "
@@ -19,7 +20,7 @@ def scale_row(*layouts: Layout) -> bool:
     names = " and ".join(filter(None, [", ".join(thin[:-1]), *thin[-1:]]))
     warning = f"By token, {names} {'are' if len(thin) > 1 else 'is'} too thin to see." * bool(thin)
     with st.container(horizontal=True, vertical_alignment="center", width="content"):
-        by_segment = st.toggle("By segment", bool(thin), key="by_segment", help=_HELP)
+        by_segment = choices.toggle("By segment", "by_segment", bool(thin), help=_HELP)
         if note := "Not to scale. " * by_segment + warning:
             st.caption(note, width="content")
     return by_segment

@@ -13,8 +13,7 @@ from seqviz.systems.audio.collation import Clip
 from seqviz.systems.audio.figures.marks import LOSS, Box
 from seqviz.systems.audio.options import Options
 
-CODE = "#ebc9dc"
-BOS, EOS = style.CLEAN, style.SLATE
+CODE, BOS, EOS = "#fbf0c0", style.GREEN, style.NOISY
 MOST_CODEBOOKS = 32
 SKIPPED = -1
 _LOSS_SHARE = 0.2

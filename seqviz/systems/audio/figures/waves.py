@@ -18,7 +18,7 @@ from seqviz.systems.audio.samples import Waveform
 
 CUT = style.SLATE
 SKETCH = style.translucent(SOUND, 0.45)
-DROPPED = style.LINE
+DROPPED = style.AMBER
 CHUNKS = (SOUND, "#e3b3ce")
 _MOST_CHUNKS, _MOST_CUTS = 64, 300
 

@@ -12,7 +12,7 @@ from seqviz.systems.cosmos.packing.segments import NULL_SLOT
 _LOOKS = {
     "null slot": style.SILVER,
     "action (always clean)": style.MODALITY_COLOURS[Modality.ACTION],
-    "clean patches": style.translucent(style.MODALITY_COLOURS[Modality.VISION], 0.35),
+    "clean patches": "#f6dda6",  # opaque, so that its label reads in both themes
     "noisy patches, with loss": style.MODALITY_COLOURS[Modality.VISION],
 }
 _MOST_SLOTS = 64
