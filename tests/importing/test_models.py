@@ -36,6 +36,7 @@ def test_a_cosmos_model_file(as_checkpoint):
     batch = opened(yaml.safe_load(text) if as_checkpoint else text)
     spec = batch.config.spec
     assert spec.options.model_dump(exclude_defaults=True) == {
+        "cosmos_release": "2026-08",
         "latent_patch_size": 4,
         "position_embedding_type": "unified_3d_mrope",
         "unified_3d_mrope_reset_spatial_ids": False,

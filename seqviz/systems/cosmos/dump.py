@@ -97,7 +97,7 @@ def _with_runtime(batch: Batch) -> Batch:
         temporal_causal=bool(shapes and (slots or facts.video_temporal_causal)),
         action_slots=min(slots, columns.length),
         null_actions=bool(inputs.number("null_action_supertokens")),
-        views=views_of(inputs, vision[0]) if shapes else (),
+        views=views_of(inputs, columns, vision[0]) if shapes else (),
         weights=weights_of(inputs, columns, vision[0]) if shapes else (),
     )
     named: Any = facts.attn_implementation if facts.attn_implementation in IMPLEMENTATIONS else None
@@ -149,7 +149,9 @@ _ROLES: Roles = {
         for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask", "spans")
     },
     **dict.fromkeys((VIEWS, "num_vision_items_per_sample", "num_lidar_items_per_sample"), ()),
-    **dict.fromkeys(("control_weights", "vision_item_split_lens"), ()),
+    **dict.fromkeys(
+        ("control_weights", "vision_item_split_lens", "enable_per_camera_vae_encoding", "sample_n_views"), ()
+    ),
     **dict.fromkeys(("null_action_supertokens", "num_action_tokens_per_supertoken"), ()),
 }
 SPLITS = Convention(

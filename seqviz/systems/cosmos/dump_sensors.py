@@ -22,7 +22,7 @@ VIEWS = "num_views_per_vision_item"
 def sensor_kinds(inputs: Inputs, columns: Columns) -> Iterator[tuple[Kind, Ints]]:
     """Cameras and controls, under the names that the packer gives them."""
     media = [each for each in columns.media if each.kind.grid and has_grids(columns, each)]
-    cameras = next((views_of(inputs, each) for each in media if each.kind is IMAGE), ())
+    cameras = next((views_of(inputs, columns, each) for each in media if each.kind is IMAGE), ())
     if not (cameras or "control_weights" in inputs or any(each.kind is LIDAR for each in media)):
         return
     for medium in media:
@@ -44,9 +44,13 @@ def _item_counts(columns: Columns, medium: Media) -> Ints:
     return np.unique(columns.document[medium.indexes[offsets(medium.sizes)[:-1]]], return_counts=True)[1]
 
 
-def views_of(inputs: Inputs, vision: Media) -> list[int]:
+def views_of(inputs: Inputs, columns: Columns, vision: Media) -> list[int]:
     """Empty for one camera each, and where the counts do not fit the items, which is a finding."""
     views = inputs.flat(VIEWS)
+    # A training batch counts cameras by sample. They are separate views if its flag is there, whatever its value.
+    if views is None and "enable_per_camera_vae_encoding" in inputs and "sample_n_views" in inputs:
+        counts, by_sample = _item_counts(columns, vision), inputs["sample_n_views"].whole.ravel()
+        views = np.repeat(by_sample, counts) if len(by_sample) == len(counts) else None
     return views.tolist() if views is not None and _views_fit(views, vision) and (views > 1).any() else []
 
 

@@ -34,6 +34,11 @@ class Entries:
     def noun(self) -> str:
         return "clip" if self.is_dataset else "request"
 
+    @property
+    def pack_alone(self) -> bool:
+        """A request with several controls allows no second sample."""
+        return any(isinstance(each, Request) and len(each.controls) > 1 for each in self.entries)
+
     def pick(self, numbers: Iterable[int]) -> tuple[int, ...]:
         picked = tuple(islice(numbers, limits.PACKED_ROWS + 1))
         remedy = f"Use 0 to {len(self.entries) - 1}."

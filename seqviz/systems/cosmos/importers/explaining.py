@@ -10,6 +10,7 @@ from seqviz.config.presets import PRESETS
 from seqviz.config.source import spell
 from seqviz.config.yaml_reader import Path
 from seqviz.inputs.numbers import spell_numbers
+from seqviz.layout import Modality
 from seqviz.layout.naming import counted
 from seqviz.systems.cosmos.importers.imported import origin_of
 from seqviz.systems.cosmos.importers.models import FileKind, fact
@@ -95,7 +96,8 @@ def _label(path: Path) -> str:
     if path[0] != "samples":
         return spell(path)
     if "pixels" in path:
-        return f"{'source' if 'context' in path else 'vision'} {_AXES[int(path[-1])]}"
+        item = f"context {path[4]}" if "context" in path and path[4] else "source" if "context" in path else "vision"
+        return f"{item} {_AXES[int(path[-1])]}"
     return "caption" if path[2] == "text" else " ".join(map(str, path[2:])).replace("_", " ")
 
 
@@ -128,10 +130,14 @@ def _notes(origin: Origin, batch: Batch) -> Iterator[str]:
     tier, name = fact(origin.models, "resolution")
     if tier not in (None, DEFAULT_TIER) and any(request.uses_default_tier for request in requests):
         yield f"{name} is for tier {tier}, but a request that names no `resolution` gets {DEFAULT_TIER}."
+    applied = {each.path[-1] for each in origin.values}
     for model in origin.models:
         yield from model.notes
-        if model.kind is FileKind.QWEN and model.facts:
-            listed = ", ".join(f"`{key}` {value}" for key, value in model.facts.items())
+        if (rate := model.facts.get("lidar_fps")) and Modality.LIDAR in batch.layout.modality_counts:
+            yield f"{model.name} gives `lidar_fps` {rate}. A sample's LiDAR takes its rate from its own `fps`."
+        unused = {key: value for key, value in model.facts.items() if key not in applied and key != "model_type"}
+        if model.kind is FileKind.QWEN and unused:
+            listed = ", ".join(f"`{key}` {value}" for key, value in unused.items())
             yield f"{model.name} also gives {listed}. They describe its vision encoder, and matter only to a dump."
     for request in requests:
         yield from request.notes()

@@ -19,6 +19,17 @@ COSMOS = {
     "parallelism.context_parallel_shard_degree": "attention.cp_world_size",
     "compile.use_cuda_graphs": "attention.pad_for_cuda_graphs",
     "resolution": "facts.resolution",
+    "flex_attention.enabled": "facts.multiview",
+    "flex_attention.mask.attention_scope": "attention.attention_scope",
+    "flex_attention.backend": "facts.flex_backend",
+    "lidar_fps": "facts.lidar_fps",
+    "lidar_tokenizer.temporal_compression_factor": "options.lidar_temporal_compression_factor",
+}
+
+# Other tokenizers have keys of these names too, which do not bear on positions.
+UNIAE = {
+    "tokenizer.encode_chunk_frames": "facts.uniae_chunk_frames",
+    "tokenizer.pad_frames": "options.uniae_pad_frames",
 }
 
 DATALOADER = {
@@ -55,9 +66,11 @@ QWEN_TEXT = {**NETWORK, "eos_token_id": "special_tokens.eos_token_id"}
 QWEN = {
     "vision_start_token_id": "special_tokens.start_of_generation",
     "vision_end_token_id": "special_tokens.end_of_generation",
+    "model_type": "facts.model_type",
     "image_token_id": "facts.image_token_id",
     "video_token_id": "facts.video_token_id",
     "vision_config.patch_size": "facts.patch_size",
     "vision_config.spatial_merge_size": "facts.spatial_merge_size",
+    "vision_config.temporal_patch_size": "facts.temporal_patch_size",
     "vision_config.tokens_per_second": "facts.tokens_per_second",
 }

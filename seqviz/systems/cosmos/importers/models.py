@@ -8,10 +8,10 @@ from functools import cache
 from itertools import product
 from typing import Annotated, Any
 
-from pydantic import RootModel
+from pydantic import BeforeValidator, RootModel
 
 from seqviz import limits
-from seqviz.config.fields import Count, Rate, Section, Size, shown
+from seqviz.config.fields import Count, Flag, Rate, Section, Size, Word, shown, word
 from seqviz.config.source import Source
 from seqviz.config.validation import checked, report
 from seqviz.config.yaml_reader import Path
@@ -19,9 +19,11 @@ from seqviz.errors import SeqvizError
 from seqviz.systems.cosmos.importers import model_keys
 from seqviz.systems.cosmos.importers.sizes import Tier
 from seqviz.systems.cosmos.importers.values import ABSENT, Provenance, Value, plain, value_at
-from seqviz.systems.cosmos.schema import Attention, CosmosModel, Options, SpecialTokens
+from seqviz.systems.cosmos.schema import AUGUST_2026, EXPLICIT_TIMES, Attention, CosmosModel, Options, SpecialTokens
 
 _BUDGET = ("options", "max_num_tokens")
+ANY_RESOLUTION = ""
+_SCOPE = ("attention", "attention_scope")
 _NATTEN = ("attention", "natten_parameter_list")
 
 
@@ -34,6 +36,10 @@ class FileKind(IntEnum):
     FINE_TUNING = 3
 
 
+def _by_resolution(value: Any) -> dict[str, Any]:
+    return {str(key): each for key, each in value.items()} if isinstance(value, Mapping) else {ANY_RESOLUTION: value}
+
+
 class ModelFacts(Section):
     """What a model file says that no config holds."""
 
@@ -44,6 +50,12 @@ class ModelFacts(Section):
     patch_size: Size | None = None
     spatial_merge_size: Size | None = None
     tokens_per_second: Rate | None = None
+    temporal_patch_size: Size | None = None
+    model_type: str | None = None
+    multiview: Flag | None = None
+    flex_backend: Annotated[str | None, Word] = None
+    lidar_fps: Rate | None = None
+    uniae_chunk_frames: Annotated[dict[str, Size] | None, BeforeValidator(_by_resolution)] = None
 
 
 _SECTIONS: dict[str, type[Section]] = {
@@ -112,11 +124,16 @@ def _parts(data: Mapping[str, Any]) -> Iterator[tuple[FileKind, Path, Mapping[st
         yield FileKind.DIFFUSERS, (), model_keys.DIFFUSERS
     heads = {key.partition(".")[0] for key in model_keys.COSMOS}
     if has("model", "config") and heads & data["model"]["config"].keys():
-        yield FileKind.COSMOS, ("model", "config"), model_keys.COSMOS
+        yield FileKind.COSMOS, ("model", "config"), _cosmos_keys(data["model"]["config"])
         yield FileKind.COSMOS, (), model_keys.DATALOADER
     elif has("dataloader_train") or (has("model") and (has("job") or heads & data["model"].keys())):
-        yield FileKind.FINE_TUNING, ("model",), model_keys.COSMOS
+        yield FileKind.FINE_TUNING, ("model",), _cosmos_keys(data.get("model"))
         yield FileKind.FINE_TUNING, (), model_keys.DATALOADER
+
+
+def _cosmos_keys(config: Any) -> Mapping[str, str]:
+    mode = value_at(config, ("diffusion_expert_config", "vision_temporal_position_mode"))
+    return model_keys.COSMOS | model_keys.UNIAE if word(mode) == EXPLICIT_TIMES else model_keys.COSMOS
 
 
 @cache
@@ -138,6 +155,10 @@ def _implied(source: Source, kind: FileKind, values: Mapping[Path, Value]) -> It
         detail = "the file does not say; Qwen3 interleaves, and earlier models do not"
         yield Value(("model", "mrope_interleaved"), third, Provenance.ASSUMPTION, detail)
     position_type = ("options", "position_embedding_type")
+    expert = value_at(source.data, ("model", "config", "diffusion_expert_config"))
+    if isinstance(expert, Mapping) and "position_embedding_type" not in expert:
+        detail = "`diffusion_expert_config` has no `position_embedding_type`"
+        yield Value(("options", "cosmos_release"), AUGUST_2026, Provenance.FILE, detail)
     if position_type not in values and any(str(path[1]).startswith("unified_3d_mrope_") for path in values):
         detail = "implied by its `unified_3d_mrope_*` keys"
         yield Value(position_type, "unified_3d_mrope", Provenance.FILE, detail)
@@ -154,6 +175,16 @@ def model_values(models: Sequence[ModelFile]) -> dict[Path, Value]:
     windows, layers = values.get(_NATTEN), ("model", "num_layers")
     if windows and isinstance(windows.value, list) and windows.value and layers not in values:
         values[layers] = replace(windows, path=layers, value=len(windows.value), detail=f"length of {windows.detail}")
+    enabled, name = fact(models, "multiview")
+    implementation = ("attention", "implementation")
+    if not enabled or (implementation in values and values[implementation].value != "two_way"):
+        values.pop(_SCOPE, None)
+        return values
+    values[implementation] = Value(implementation, "multiview", Provenance.FILE, "`flex_attention.enabled`", name)
+    if (backend := fact(models, "flex_backend")[0]) in ("flash", "auto"):
+        path = ("attention", "query_block_size")
+        detail = f"`flex_attention.backend` is {backend}: 256 with FlashAttention-4 on Blackwell, else 128"
+        values[path] = Value(path, 256 if backend == "flash" else 128, Provenance.ASSUMPTION, detail)
     return values
 
 

@@ -1,18 +1,23 @@
 """What an imported batch was made from, and the config that this gives."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from seqviz.config.config import Config, merge
+from seqviz.config.fields import Section
 from seqviz.config.presets import DEFAULT_PRESET
 from seqviz.config.schema import VERSION
+from seqviz.config.yaml_reader import Path
+from seqviz.errors import SeqvizError
 from seqviz.inputs.numbers import spell_numbers
 from seqviz.layout import Finding
 from seqviz.layout.naming import counted
+from seqviz.systems.cosmos.importers.clips import Clip
 from seqviz.systems.cosmos.importers.entries import Entries
-from seqviz.systems.cosmos.importers.models import ModelFile, fact, model_values
+from seqviz.systems.cosmos.importers.models import ANY_RESOLUTION, FileKind, ModelFile, fact, model_values
 from seqviz.systems.cosmos.importers.requests import ASSUMED_CAPTION, Request
 from seqviz.systems.cosmos.importers.sizes import DEFAULT_TIER
 from seqviz.systems.cosmos.importers.values import Provenance, Value, nested
@@ -36,14 +41,9 @@ class Origin:
 
     @cached_property
     def values(self) -> tuple[Value, ...]:
-        settings = model_values(self.models)
+        settings = model_values(self.models) | {each.path: each for each in self._uniae_chunk()}
         if self.own:
-            sections = type(self.own.spec).model_fields
-            return tuple(
-                each
-                for (section, name), each in settings.items()
-                if section in sections and name in type(getattr(self.own.spec, str(section))).model_fields
-            )
+            return tuple(self._for_own_config(self.own, settings))
         rate = settings.get(("model", "sound_fps"))
         samples = (
             replace(rate, path=each.path) if rate and each.path[2:] == ("sound", "fps") else each
@@ -57,7 +57,15 @@ class Origin:
         name = " + ".join(self.files)
         if self.own:
             return merge(self.own.data, {"name": name, **nested(self.values)})
-        return {"version": VERSION, "name": name, "description": self._description(), **nested(self.values)}
+        data = {"version": VERSION, "name": name, "description": self._description(), **nested(self.values)}
+        later = [
+            merge(sample, {"vision": {"condition_frames": entry.given_frames(self._tcf, later=True)}})
+            if isinstance(entry, Request) and entry.controls
+            else sample
+            for entry, sample in zip(self._entries, deepcopy(data["samples"]), strict=False)
+        ]
+        is_transfer = any(isinstance(entry, Request) and entry.controls for entry in self._entries)
+        return data | {"variants": {"later chunks": {"samples": later}}} if is_transfer else data
 
     def findings(self) -> Iterator[Finding]:
         """So that a check or a diff does not pass for a file of which it saw only part."""
@@ -68,6 +76,43 @@ class Origin:
                 "Use `seqviz plan` for the whole dataset." if rows.is_dataset else "Pick other rows, or split the file."
             )
             yield Finding("rows-left-out", "note" if rows.is_dataset else "warning", message, fix, topic="layout")
+
+    @property
+    def _entries(self) -> list[Request | Clip]:
+        return [self.rows.entries[row] for row in self.picked] if self.rows else []
+
+    @property
+    def _tcf(self) -> int:
+        given = model_values(self.models).get(("options", "temporal_compression_factor"))
+        return given.value if given else 4
+
+    def _uniae_chunk(self) -> Iterator[Value]:
+        chunks, name = fact(self.models, "uniae_chunk_frames")
+        asked = (entry.resolution for entry in self._entries if isinstance(entry, Request))
+        tier = next(asked, None) or fact(self.models, "resolution")[0] or DEFAULT_TIER
+        if chunks:
+            key = next((key for key in (ANY_RESOLUTION, str(tier)) if key in chunks), None)
+            detail = "`tokenizer.encode_chunk_frames`" + ("" if key == ANY_RESOLUTION else f" for tier {tier}")
+            if key is None:
+                raise SeqvizError(f"{name}: there is no {detail}. Add one, or use a resolution that it lists.")
+            yield Value(("options", "uniae_chunk_frames"), chunks[key], Provenance.FILE, detail, name)
+
+    def _for_own_config(self, own: Config, settings: Mapping[Path, Value]) -> Iterator[Value]:
+        """Whatever its layout has a key for. What is only a fact to Cosmos may be a setting of another layout."""
+        keys = {
+            (section, name)
+            for section, values in own.spec
+            if isinstance(values, Section)
+            for name in type(values).model_fields
+        }
+        for path, each in settings.items():
+            # Cosmos's markers are Qwen's, under other names.
+            if path in keys or (path := (path[0], each.detail.strip("`"))) in keys:
+                yield replace(each, path=path)
+        for path in sorted(keys - settings.keys()):
+            value, name = fact([model for model in self.models if model.kind is FileKind.QWEN], path[1])
+            if value is not None:
+                yield Value(path, value, Provenance.FILE, f"`{path[1]}`", name)
 
     def _preset(self) -> Value:
         for model in self.models:
@@ -80,8 +125,9 @@ class Origin:
         if self.rows is None:
             yield from self._default_sample()
             return
-        for number, row in enumerate(self.picked):
-            for each in self.rows.entries[row].values():
+        tcf = self._tcf
+        for number, entry in enumerate(self._entries):
+            for each in entry.values(tcf) if isinstance(entry, Request) else entry.values():
                 source = self.rows.name if each.basis is Provenance.FILE else ""
                 yield replace(each, path=("samples", number, *each.path), source=source)
 

@@ -3,11 +3,13 @@
 import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict
+from pydantic import AfterValidator, ConfigDict, Field
 
-from seqviz.config.fields import Flag, Rate, Section, Size, Word, nearest, shown
+from seqviz import limits
+from seqviz.config.fields import Count, Flag, Rate, Real, Section, Size, Word, nearest, shown
 from seqviz.systems.cosmos.importers.sizes import (
     DEFAULT_TIER,
     FOUR_THREE,
@@ -24,6 +26,8 @@ from seqviz.systems.cosmos.schema import CosmosModel, Indexes
 ASSUMED_CAPTION = 64
 _EDIT_SIDE = 512
 _SAMPLE_RATE, _HOP = 48_000, 1920
+_CONTROLS = ("edge", "blur", "depth", "seg", "wsm")
+_WSM_FRAMES, _WSM_FPS = 101, 10
 _ABOUT_SAMPLING = {"guidance", "negative_prompt", "num_steps", "seed", "shift", "vision_path"}
 
 
@@ -69,6 +73,12 @@ def is_request(data: Any) -> bool:
     return "model_mode" in known or ("prompt" in known and len(known) > 1)
 
 
+class Control(Section):
+    model_config = ConfigDict(extra="ignore")
+
+    weight: Annotated[Real, Field(ge=0)] = 1
+
+
 class Request(Section):
     """The keys that shape the pack. A request has many others, which are left alone."""
 
@@ -86,6 +96,25 @@ class Request(Section):
     action_chunk_size: Size = 16
     enable_sound: Flag = False
     condition_frame_indexes_vision: Indexes = ()
+    edge: Control | None = None
+    blur: Control | None = None
+    depth: Control | None = None
+    seg: Control | None = None
+    wsm: Control | None = None
+    share_vision_temporal_positions: Flag = True
+    num_video_frames_per_chunk: Size = 93
+    num_first_chunk_conditional_frames: Count = 0
+    num_conditional_frames: Count = 1
+
+    @cached_property
+    def controls(self) -> dict[str, Control]:
+        """In Cosmos's order, whatever the file's."""
+        return {name: control for name in _CONTROLS if (control := getattr(self, name)) is not None}
+
+    def given_frames(self, tcf: int, later: bool) -> list[int]:
+        """The clean latent frames of a transfer's first chunk, or of its later ones."""
+        given = self.num_conditional_frames if later else self.num_first_chunk_conditional_frames
+        return list(range(min((min(given, self._frames().value) - 1) // tcf + 1, limits.FRAME_SEGMENTS)))
 
     @property
     def label(self) -> str:
@@ -106,19 +135,24 @@ class Request(Section):
         for key in ("num_frames", "resolution") if self.mode.actions else ():
             if self._given(key):
                 yield f"`{key}` is not read in {self.model_mode}: `action_chunk_size` and `image_size` give the size."
+        for key in ("num_frames", "condition_frame_indexes_vision") if self.controls else ():
+            if self._given(key):
+                yield f"`{key}` does not shape a transfer's pack, which is one chunk of `num_video_frames_per_chunk`."
 
-    def values(self) -> Iterator[Value]:
+    def values(self, tcf: int = 4) -> Iterator[Value]:
         """Paths start inside the sample. The caption comes last, since it may run to pages."""
         frames = self._frames()
         yield frames
         yield from self._sides()
-        yield Value(("vision", "fps"), self.fps, *self._origin("fps"))
-        if self._given("condition_frame_indexes_vision"):
+        yield Value(("vision", "fps"), self._fps, *self._origin("fps"))
+        if self.controls:
+            yield from self._transfer(frames, tcf)
+        elif self._given("condition_frame_indexes_vision"):
             key = "condition_frame_indexes_vision"
             yield Value(("vision", "condition_frames"), self.condition_frame_indexes_vision, *self._origin(key))
         elif self.mode.clean:
             yield self._by_mode(("vision", "condition_frames"), self.mode.clean)
-        if self.mode.edit:
+        if self.mode.edit and not self.controls:
             yield self._by_mode(("vision", "context", 0, "pixels", 0), 1)
             for side in self._sides():
                 path = ("vision", "context", 0, "pixels", side.path[-1])
@@ -135,13 +169,37 @@ class Request(Section):
         else:
             yield Value(("text",), caption(self.prompt), *self._origin("prompt"))
 
+    @property
+    def _fps(self) -> float:
+        return _WSM_FPS if list(self.controls) == ["wsm"] and not self._given("fps") else self.fps
+
+    def _transfer(self, frames: Value, tcf: int) -> Iterator[Value]:
+        if clean := self.given_frames(tcf, later=False):
+            yield Value(("vision", "condition_frames"), clean, *self._origin("num_first_chunk_conditional_frames"))
+        for number, name in enumerate(self.controls):
+            yield Value(("vision", "context", number, "name"), name, *self._origin(name))
+            for side in (frames, *self._sides()):
+                path = ("vision", "context", number, "pixels", side.path[-1])
+                yield Value(path, side.value, side.basis, "a control has the target's size")
+        key = "share_vision_temporal_positions"
+        yield Value(("vision", "share_temporal_positions"), self.share_vision_temporal_positions, *self._origin(key))
+        # One weight changes nothing, and would keep the request out of a pack with others.
+        if len(self.controls) > 1:
+            weights = tuple(each.weight for each in self.controls.values())
+            yield Value(("vision", "control_weights"), weights, Provenance.FILE, "each control's `weight`, or 1")
+
     def _frames(self) -> Value:
         path = ("vision", "pixels", 0)
         if self.mode.actions:
             basis, key = self._origin("action_chunk_size")
             return Value(path, self.action_chunk_size + 1, basis, f"{key}, and one more")
         asked = 1 if self.mode.image and not self._given("num_frames") else self.num_frames
-        frames, (basis, key) = asked + (1 - asked) % 4, self._origin("num_frames")
+        basis, key = self._origin("num_frames")
+        if self.controls:
+            asked, (basis, key) = self.num_video_frames_per_chunk, self._origin("num_video_frames_per_chunk")
+            if basis is Provenance.DEFAULT and (self.mode.image or list(self.controls) == ["wsm"]):
+                asked = 1 if self.mode.image else _WSM_FRAMES
+        frames = asked + (1 - asked) % 4
         return Value(path, frames, basis, key if frames == asked else f"{key}, rounded up to 4k + 1")
 
     def _sides(self) -> Iterator[Value]:
@@ -162,7 +220,7 @@ class Request(Section):
 
     def _sound(self, frames: int) -> Iterator[Value]:
         basis, key = self._origin("enable_sound") if self.enable_sound else (Provenance.DEFAULT, self.model_mode)
-        count = int(frames / self.fps * _SAMPLE_RATE) // _HOP
+        count = int(frames / self._fps * _SAMPLE_RATE) // _HOP
         yield Value(("sound", "frames"), count, basis, f"{key}, for as long as the video")
         yield Value(("sound", "fps"), CosmosModel().sound_fps, Provenance.PRESET, "the sound tokenizer's rate")
         if self.mode.sound_given:
