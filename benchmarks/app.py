@@ -1,8 +1,11 @@
 """The app in Chromium: gestures, pages, and memory."""
 
 import statistics
+import sys
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -11,7 +14,7 @@ from playwright.sync_api import Browser
 import seqviz
 from benchmarks.harness import Row, within
 from seqviz.inputs.links import encode_batch
-from tests.browser.driver import App, chromium, server
+from tests.browser.driver import PATIENCE_MS, App, chromium, server
 
 _PAGES = (
     "Home",
@@ -36,10 +39,22 @@ _GESTURE = """async ([x, y, delta]) => {
     while (plot.dataset.drawn === before) await new Promise(requestAnimationFrame);
     return (performance.now() - start) / 1000;
 }"""
+_PEER = """import plotly.graph_objects as go
+import streamlit as st
+
+st.plotly_chart(go.Figure(go.Bar(y=[1, 3, 2])))
+"""
+# Until the first frame in which the peer has its bars, or our chart its mask.
+_WATCH_FOR_PICTURE = """(function watch() {
+    if (document.querySelector('.js-plotly-plot :is(.barlayer .point, .imagelayer image)')) {
+        window.firstPicture = performance.now();
+    } else requestAnimationFrame(watch);
+})()"""
 
 
 def run() -> Iterator[Row]:
     with chromium() as browser:
+        yield from _first_pictures(browser)
         yield from _gestures(browser)
         yield from _pages(browser)
         yield _soak(browser)
@@ -53,6 +68,35 @@ def _config(clips: int, latent: list[int], supertokens: bool = False) -> dict[st
 
 def _link(config: dict[str, Any]) -> str:
     return encode_batch(seqviz.pack(config))
+
+
+def _first_picture(browser: Browser, url: str) -> float:
+    """In a browser that has cached nothing, from the start of the navigation."""
+    context = browser.new_context(viewport={"width": 1440, "height": 900})
+    page = context.new_page()
+    page.add_init_script(_WATCH_FOR_PICTURE)
+    page.goto(url)
+    page.wait_for_function("window.firstPicture", polling=250, timeout=PATIENCE_MS)
+    seconds = page.evaluate("window.firstPicture") / 1000
+    context.close()
+    return seconds
+
+
+def _first_pictures(browser: Browser) -> Iterator[Row]:
+    link = _link(_config(1, [48, 46, 80]))
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "peer.py")).write_text(_PEER)
+        flags = ["--server.headless=true", "--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+        command = [sys.executable, "-m", "streamlit", "run", str(script), *flags]
+        with server() as (url, _), server(lambda port: [*command, f"--server.port={port}"], folder) as (peer, _):
+            addresses = {"peer": peer, "Home": f"{url}/", "Mask of a 720p clip": f"{url}/Mask?config={link}"}
+            # The first round warms the servers.
+            rounds = [{name: _first_picture(browser, each) for name, each in addresses.items()} for _ in range(4)][1:]
+    best = {name: min(each[name] for each in rounds) for name in addresses}
+    peer_seconds = best.pop("peer")
+    for name, seconds in best.items():
+        work = f"From opening an address to its first picture ({name})"
+        yield within(work, "A Streamlit page with one small Plotly chart", seconds, peer_seconds, 1.5)
 
 
 def _gestures(browser: Browser) -> Iterator[Row]:

@@ -18,6 +18,7 @@ class FileFormat:
     recognises: Callable[[File], bool]
     open: Callable[[File, PackContext], Batch]
     attachable: bool = False  # whether a config that is opened with it may name it
+    look: Callable[[File, PackContext], Batch] | None = None  # for the app: shows damage that `open` refuses
 
 
 class Importer(Protocol):

@@ -114,7 +114,7 @@ class App:
                     || document.querySelector('.sv-viewer:not([data-drawn])')
                     || [...document.querySelectorAll('.sv-viewer')].some((each) => each.parentElement.seqvizViewer.busy)
                     || [...document.querySelectorAll('[data-testid=stBidiComponentRegular]')]
-                        .some((holder) => !holder.querySelector('.sv-viewer'));
+                        .some((holder) => !holder.querySelector('.sv-viewer, .sv-transcript'));
                 const charts = [...document.querySelectorAll('.js-plotly-plot')];
                 const look = JSON.stringify(charts.map((each) => [each.getBoundingClientRect(), each.dataset.drawn]));
                 if (busy || !window.quietSince || look !== window.lastLook) window.quietSince = performance.now();

@@ -156,8 +156,9 @@ def test_an_edit_after_a_switch_leaves_the_first_batch_and_packs_evict_no_upload
     assert open_batches(app)[1:] == ["Mine", "Mine · left-padded"]
     app.upload(TABLE).main.locator("[class*=st-key-plan-packs] .js-plotly-plot").wait_for()
     for pack in range(13):
-        plot = app.settle().main.locator("[class*=st-key-plan-packs] .js-plotly-plot")
-        bar = plot.locator(".bars .point").nth(pack).bounding_box()
+        bars = app.settle().main.locator("[class*=st-key-plan-packs] .barlayer .trace").nth(1).locator(".point")
+        boxes = bars.evaluate_all("all => all.map((each) => each.getBoundingClientRect().toJSON())")
+        bar = sorted({round(box["x"]): box for box in reversed(boxes)}.items())[pack][1]
         app.page.mouse.move(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2, steps=2)
         app.page.mouse.down()
         app.page.mouse.up()

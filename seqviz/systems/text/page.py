@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import streamlit as st
 
 from seqviz.compare.switches import switched
+from seqviz.runs import Ints, offsets
 from seqviz.systems.text.configured import TokensBatch
 from seqviz.systems.text.figure import TITLES, modes_figure, samples_at_once
 from seqviz.systems.text.schema import Batching
@@ -45,10 +47,20 @@ def _modes(batch: TokensBatch) -> None:
                 "Rows round to": f"{batch.options.round_to:,}",
             }
         )
-        shown = choices.window("Draw from sample", "first-sample", count, samples_at_once(batch))
+        size = samples_at_once(batch)
+        shown = choices.window("Draw from sample", "first-sample", count, size, _most_wasteful(batch.lengths, size))
     if len(shown) < count:
         st.caption(f"The numbers are for all {count:,} samples, and the pictures for {shown[0]:,} to {shown[-1]:,}.")
     widgets.chart(modes_figure(batch, shown), "modes", toolbar=False)
+
+
+def _most_wasteful(lengths: Ints, size: int) -> int:
+    """The start of the `size` rows that hold the most padding, beside a longest row, which is its cause."""
+    if len(lengths) <= size:
+        return 0
+    tokens, longest = (offsets(each) for each in (lengths, lengths == lengths.max()))
+    held = np.where(longest[size:] > longest[:-size], tokens[size:] - tokens[:-size], tokens[-1])
+    return int(held.argmin())
 
 
 def _switch(batch: TokensBatch, mode: Batching) -> None:

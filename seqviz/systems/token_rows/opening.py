@@ -1,8 +1,13 @@
 """Token-row files, which open as a window of rows."""
 
+from typing import TYPE_CHECKING
+
 from seqviz.batch import Batch, PackContext
 from seqviz.inputs.files import File
 from seqviz.inputs.formats import FileFormat
+
+if TYPE_CHECKING:
+    from seqviz.systems.token_rows.file import TokenRowFile
 
 # Below this size the whole file is verified as it opens, which takes a fraction of a second.
 _VERIFIED_BYTES = 16 * 1024**2
@@ -17,10 +22,10 @@ def recognises(file: File) -> bool:
 
 def open_file(file: File, context: PackContext) -> Batch:
     # Imported late, because they load torch.
-    from seqviz.systems.token_rows.file import open_rows, refuse_changes, rows_in
+    from seqviz.systems.token_rows.file import refuse_changes
     from seqviz.systems.token_rows.window import window_batch
 
-    rows = open_rows(file.path) if file.path else rows_in(file.name, file.read())
+    rows = _rows_of(file)
     if file.size <= _VERIFIED_BYTES:
         rows.verify()
     batch = window_batch(rows, 0, context)
@@ -28,4 +33,21 @@ def open_file(file: File, context: PackContext) -> Batch:
     return batch
 
 
-FORMAT = FileFormat(recognises, open_file)
+def look_at_file(file: File, context: PackContext) -> Batch:
+    """Changed rows become findings, and the window is that of the first."""
+    from seqviz.systems.token_rows.file import require_same_table
+    from seqviz.systems.token_rows.window import window_batch
+
+    rows, changed = _rows_of(file), []
+    if file.size <= _VERIFIED_BYTES and not (changed := rows.changed_rows()):
+        require_same_table(rows)
+    return window_batch(rows, changed[0] if changed else 0, context)
+
+
+def _rows_of(file: File) -> "TokenRowFile":
+    from seqviz.systems.token_rows.file import open_rows, rows_in
+
+    return open_rows(file.path) if file.path else rows_in(file.name, file.read())
+
+
+FORMAT = FileFormat(recognises, open_file, look=look_at_file)

@@ -76,14 +76,14 @@ def _controls(batch: TokenRowsBatch) -> None:
 
 def _verdict(batch: TokenRowsBatch) -> None:
     """The last verdict stays while the same rows are open, so that each changed row can be visited."""
-    source = batch.file or batch.load
+    source, state = batch.file or batch.load, workspace().batch_state
     if st.session_state["verify"]:
         with st.spinner("Hashing every row…"):
-            st.session_state["verified"] = (source, *_verified(batch.whole))
-    verified, changed, problems = st.session_state.get("verified", (None, [], ()))
+            state["verified"] = (source, *_verified(batch.whole))
+    verified, changed, problems = state.get("verified", (None, [], ()))
     with st.container(gap="xsmall"):
         if verified is not source:
-            st.session_state.pop("verified", None)
+            state.pop("verified", None)
         elif problems:
             widgets.show_problems(problems)
             with st.container(horizontal=True):

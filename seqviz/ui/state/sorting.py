@@ -1,6 +1,7 @@
 """Which of the files that were dropped together go where."""
 
 import hashlib
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PureWindowsPath
 
@@ -12,17 +13,17 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps import readers
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import is_config
-from seqviz.planning.tables.delimited import find_header
 from seqviz.registry import every
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".xls")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".arrow", ".feather", ".xlsx", ".xls", ".gz", ".npy")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml")
+_COLUMN = re.compile(r'\{\s*"lengths?"\s*:\s*[\[{]')
 _LARGEST_FACTS = 1_000_000
 
 
 def is_table(file: File) -> bool:
     """Whether it can be nothing but a table of samples."""
-    return file.head.startswith(b"PAR1") or file.name.lower().endswith(_TABLE_SUFFIXES)
+    return file.head.startswith((b"PAR1", b"ARROW1")) or file.name.lower().endswith(_TABLE_SUFFIXES)
 
 
 def may_be_table(file: File) -> bool:
@@ -39,7 +40,11 @@ def may_be_table(file: File) -> bool:
         return not (has_importer or any(each.recognises(file) for each in every("formats")))
     if head.startswith("["):
         return head[1:].lstrip()[:1] in "{[0123456789"
-    return head[0].isdigit() or (not head.startswith("{") and ":" not in head[:200] and bool(find_header(head)))
+    if head.startswith("{"):
+        return bool(_COLUMN.match(head))
+    # Under a header or without one, a row of a table has a number and no YAML or TOML key.
+    rows = head.splitlines()[:3]
+    return not any(":" in row or "=" in row for row in rows) and any(map(str.isdigit, rows[-1]))
 
 
 def holds_facts(file: File) -> bool:

@@ -78,7 +78,7 @@ def number(
     return value
 
 
-def window(label: str, name: str, count: int, size: int) -> range:
+def window(label: str, name: str, count: int, size: int, default: int = 0) -> range:
     """`size` of `count` things in a row, from a first one that the user picks."""
-    first = number(label, name, 0, count - size, 0, width=150)
+    first = number(label, name, 0, count - size, default, width=150)
     return range(first, min(count, first + size))

@@ -109,6 +109,8 @@ def _with_first_rows(origin: Origin, context: PackContext) -> Origin:
     if rows is None or origin.chosen:
         return origin
     most = min(_FIRST_CLIPS, fact(origin.models, "max_samples_per_batch")[0] or _FIRST_CLIPS)
+    if rows.pack_alone:
+        return replace(origin, picked=(0,))
     origin = replace(origin, picked=tuple(range(len(rows.entries))[: most if rows.is_dataset else limits.PACKED_ROWS]))
     if not rows.is_dataset:
         return origin
