@@ -1,11 +1,13 @@
 """Blocks from FlexAttention's mask_mods and BlockMasks. A function is run tile by tile, as `create_mask` runs it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_mask
 
@@ -17,6 +19,7 @@ from seqviz.masks.blocks import Blocks, Reason
 from seqviz.masks.choosing import chosen
 from seqviz.masks.mask_mod import MaskMod
 from seqviz.masks.progress import Progress
+from seqviz.masks.tiles import EMPTY, FULL, PARTIAL
 from seqviz.masks.tiling import WHOLE, Tiler, in_tiles
 from seqviz.runs import Ints, spread
 
@@ -88,43 +91,61 @@ def function_blocks(function: Function, queries: int, keys: int, progress: Progr
     return tiler.blocks()
 
 
-def blocks_within(function: Function, rectangles: Blocks, progress: Progress) -> Blocks:
-    """What the function allows inside these rectangles."""
-    tiler = _tiler_for(rectangles)
-    _evaluate(function, rectangles, tiler, progress)
-    return tiler.blocks()
-
-
-def block_mask_blocks(block_mask: BlockMask, batch: int, head: int, progress: Progress) -> Blocks:
-    """What the kernel does: it skips the tiles that are not listed, and asks the function only in partial ones."""
-    partial, full = listed_tiles(block_mask, batch, head)
-    tiler = _tiler_for(partial)
-    tiler.add(full.q0, full.q1, full.k0, full.k1, WHOLE)
-    _evaluate(Function(block_mask.mask_mod, batch, head, block_mask.kv_indices.device), partial, tiler, progress)
-    return tiler.blocks()
-
-
-def _tiler_for(rectangles: Blocks) -> Tiler:
-    sides = (rectangles.q1 - rectangles.q0, rectangles.k1 - rectangles.k0)
-    return Tiler(*(min(TILE, int(side.max(initial=1))) for side in sides))
-
-
-def listed_tiles(block_mask: BlockMask, batch: int, head: int, side: str = "kv") -> tuple[Blocks, Blocks]:
-    """The partial tiles, and the runs of full ones. The lists of side `q` are those of the backward pass."""
-    (queries, keys), (height, width) = block_mask.seq_lengths, block_mask.BLOCK_SIZE
-    rows, columns = -(-queries // height), -(-keys // width)
-    full = _listed(block_mask, f"full_{side}", batch, head, rows, columns)
-    partial = np.setdiff1d(_listed(block_mask, side, batch, head, rows, columns), full, assume_unique=True)
+def block_mask_blocks(block_mask: BlockMask, batch: int, heads: Sequence[int], progress: Progress) -> Blocks:
+    """What the kernel allows in any of these heads. It skips the tiles that are not listed, and asks the function only
+    in the partial ones.
+    """
+    (queries, keys), (height, width), device = (
+        block_mask.seq_lengths,
+        block_mask.BLOCK_SIZE,
+        block_mask.kv_indices.device,
+    )
+    columns = -(-keys // width)
+    full, partial = (
+        reduce(np.union1d, (_listed(block_mask, name, batch, head) for head in heads)) for name in ("full_kv", "kv")
+    )
+    partial = np.setdiff1d(partial, full, assume_unique=True)
 
     def rectangles(first: Ints, last: Ints) -> Blocks:
         q0, k0, k1 = first // columns * height, first % columns * width, (last % columns + 1) * width
         return Blocks.of(q0, np.minimum(q0 + height, queries), k0, np.minimum(k1, keys), Reason.GIVEN)
 
     opens = (np.diff(full, prepend=-2) != 1) | (full % columns == 0)
-    return rectangles(partial, partial), rectangles(full[opens], full[np.roll(opens, -1)])
+    runs = rectangles(full[opens], full[np.roll(opens, -1)])
+    tiler = Tiler(min(TILE, height, queries), min(TILE, width, keys))
+    tiler.add(runs.q0, runs.q1, runs.k0, runs.k1, WHOLE)
+    mask_mod = block_mask.mask_mod if len(heads) == 1 else _in_any_head(block_mask, batch, heads)
+    _evaluate(Function(mask_mod, batch, heads[0], device), rectangles(partial, partial), tiler, progress)
+    return tiler.blocks()
 
 
-def _listed(block_mask: BlockMask, name: str, batch: int, head: int, rows: int, columns: int) -> Ints:
+def _in_any_head(block_mask: BlockMask, batch: int, heads: Sequence[int]) -> MaskMod:
+    (height, width), device = block_mask.BLOCK_SIZE, block_mask.kv_indices.device
+    listed = [torch.from_numpy(listed_states(block_mask, batch, head) != EMPTY).to(device) for head in heads]
+
+    def mask_mod(b: Tensor, h: Tensor, q: Tensor, k: Tensor) -> Tensor:
+        allowed = q < 0
+        for head, tiles in zip(heads, listed, strict=True):
+            allowed = allowed | (tiles[q // height, k // width] & block_mask.mask_mod(b, h * 0 + head, q, k))
+        return allowed
+
+    return mask_mod
+
+
+def listed_states(block_mask: BlockMask, batch: int, head: int, side: str = "kv") -> NDArray[np.uint8]:
+    """Of every tile. The lists of side `q` are those of the backward pass."""
+    states = np.full(_tile_shape(block_mask), EMPTY, dtype=np.uint8)
+    for name, state in ((side, PARTIAL), (f"full_{side}", FULL)):
+        states.reshape(-1)[_listed(block_mask, name, batch, head)] = state
+    return states
+
+
+def _tile_shape(block_mask: BlockMask) -> tuple[int, int]:
+    (queries, keys), (height, width) = block_mask.seq_lengths, block_mask.BLOCK_SIZE
+    return -(-queries // height), -(-keys // width)
+
+
+def _listed(block_mask: BlockMask, name: str, batch: int, head: int) -> Ints:
     """Row × columns + column of each listed tile, ascending."""
     counts, indices = getattr(block_mask, f"{name}_num_blocks"), getattr(block_mask, f"{name}_indices")
     if counts is None:
@@ -135,6 +156,7 @@ def _listed(block_mask: BlockMask, name: str, batch: int, head: int, rows: int, 
     own, place = spread(counts.astype(np.int64))
     other = indices[own, place].astype(np.int64)
     row, column = (own, other) if name.endswith("kv") else (other, own)
+    rows, columns = _tile_shape(block_mask)
     # Tiles past seq_lengths hold no pair.
     inside = (other >= 0) & (row < rows) & (column < columns)
     numbers = np.sort((row * columns + column)[inside])

@@ -66,7 +66,7 @@ class Mask(Displayed):
         keys = queries if kv_length is None else whole(kv_length, "kv_length", 1)
         function = function_of(mask_mod, whole(batch, "batch"), whole(head, "head"), device)
         blocks = function_blocks(function, queries, keys, progress or printed("Evaluating the mask_mod"))
-        return cls._placed(blocks, queries, keys)
+        return cls.placed(blocks, queries, keys)
 
     @classmethod
     def from_block_mask(
@@ -78,8 +78,8 @@ class Mask(Displayed):
         if not is_block_mask(block_mask):
             raise SeqvizError(f"This is a {type(block_mask).__name__}. Give a BlockMask, as create_block_mask returns.")
         progress = progress or printed("Evaluating the BlockMask's partial tiles")
-        blocks = block_mask_blocks(block_mask, whole(batch, "batch"), whole(head, "head"), progress)
-        return cls._placed(blocks, *block_mask.seq_lengths)
+        blocks = block_mask_blocks(block_mask, whole(batch, "batch"), [whole(head, "head")], progress)
+        return cls.placed(blocks, *block_mask.seq_lengths)
 
     @classmethod
     def from_dense(cls, tensor: Any, *, batch: int = 0, head: int = 0, additive: bool | None = None) -> "Mask":
@@ -93,10 +93,10 @@ class Mask(Displayed):
         if not 2 <= values.ndim <= 4 or 0 in values.shape:
             raise SeqvizError(f"This mask's shape is {list(values.shape)}. Give [Q, K] or [batch, heads, Q, K].")
         values = chosen(values, 2, whole(batch, "batch"), whole(head, "head"))
-        return cls._placed(tensor_blocks(values, additive), *values.shape)
+        return cls.placed(tensor_blocks(values, additive), *values.shape)
 
     @classmethod
-    def _placed(cls, blocks: Blocks, queries: int, keys: int) -> "Mask":
+    def placed(cls, blocks: Blocks, queries: int, keys: int) -> "Mask":
         cached = max(keys - queries, 0)
         return cls(int(max(queries, keys)), blocks.shifted(cached, 0), int(cached))
 

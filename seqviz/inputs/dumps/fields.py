@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property, partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from seqviz import limits
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.dumps import bounds
+from seqviz.inputs.dumps.given_masks import GivenMask, along_the_diagonal, given_mask, is_mask
 from seqviz.runs import Ints, ints, rounded
 
 VERSION = 1
@@ -52,7 +54,7 @@ class Stored:
 @dataclass(frozen=True, eq=False)
 class Field:
     key: str
-    raw: Any  # a tensor, an array, a `Stored`, a number, a string, or nested lists of these
+    raw: Any  # a tensor, an array, a `Stored`, a `GivenMask`, a number, a string, or nested lists of these
     named_dtype: str = ""
 
     @property
@@ -63,6 +65,30 @@ class Field:
     def dtype(self) -> str:
         """Empty for plain lists, which have none."""
         return self.named_dtype or (str(self.raw.dtype).removeprefix("torch.") if self.is_tensor else "")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A tensor is not loaded for it."""
+        if isinstance(self.raw, GivenMask):
+            return len(self.raw.rows), 1, self.raw.length, self.raw.length
+        return tuple(self.raw.shape) if self.is_tensor else self.values.shape
+
+    @property
+    def _sliceable(self) -> Any:
+        return self.raw if self.is_tensor and not isinstance(self.raw, Stored) else self.values
+
+    def part(self, index: tuple[int | slice, ...]) -> Array:
+        """`values[index]`, without converting the rest or fetching it from its device."""
+        return replace(self, raw=self._sliceable[index]).values
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Field":
+        if not _strides(self._sliceable):
+            raise SeqvizError(f"{self.key}: this tensor holds no plain values. Give a dense one, on a real device.")
+        return replace(self, raw=self._sliceable.reshape(shape))
+
+    def repeats(self, axis: int) -> bool:
+        """Whether it was expanded along this axis."""
+        return _strides(self._sliceable)[axis : axis + 1] == (0,)
 
     @cached_property
     def size(self) -> int:
@@ -113,11 +139,15 @@ class Field:
 
     def fingerprint(self) -> bytes:
         """The same in every format that holds these values."""
+        if isinstance(self.raw, GivenMask):
+            return self.raw.text.encode()
         values = self._loaded[0]
         return (self.values.astype(np.float64) if values.dtype.kind in "biuf" else values).tobytes()
 
     def plain(self) -> Any:
         """As Python's own numbers, strings and lists."""
+        if isinstance(self.raw, GivenMask):
+            return self.raw.text
         values, lens = self._loaded
         return values.tolist() if lens is None else [part.tolist() for part in np.split(values, np.cumsum(lens)[:-1])]
 
@@ -134,7 +164,9 @@ class Dump:
 
 
 def dump_of(batch: Any, name: str = "batch") -> Dump:
-    """From a dict, a `BatchEncoding` or a `PackedSequence`."""
+    """From a dict, a `BatchEncoding` or a `PackedSequence`; or from a mask alone."""
+    if is_mask(batch) or isinstance(batch, FunctionType | partial) or getattr(batch, "ndim", 0) == 4:
+        batch, name = {"attention_mask": batch}, "mask" if name == "batch" else name
     with at(name):
         batch = batch[0] if _holds_maps(batch) and len(batch) == 1 else batch
         if (members := _members(batch) if not _holds_maps(batch) else dict(enumerate(batch))) is None:
@@ -155,11 +187,48 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
                 null_masks.append(key)
             elif value is not None and value is not _MAP:
                 fields[key] = Field(key, _unbound(key, value))
+        fields |= {key: _as_mask(field, fields) for key, field in fields.items()}
         for key, dtype in (own["dtypes"] or {}).items():
             if key in fields and dtype:
                 fields[key] = replace(fields[key], named_dtype=_dtype_named(key, dtype))
     title, description = (text if isinstance(text := own.get(key), str) else "" for key in ("name", "description"))
     return Dump(name, fields, own["context"] or {}, title, description, own.get(SNAPSHOT_KEY), tuple(null_masks))
+
+
+def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
+    """A mask that is no tensor as blocks, and one that is expanded over heads as one head. Others stay."""
+    raw, named = field.raw, "mask" in field.key.lower()
+    if is_mask(raw) or (named and callable(raw)):
+        shape = _token_shape(field.key, fields)
+        with at(field.key):
+            return replace(field, raw=given_mask(raw, shape))
+    if field.key.endswith("nested_attention_masks") and isinstance(raw, list | tuple) and raw:
+        limits.require_within(field.size, bounds.VALUES, "values", "Save a smaller batch.")
+        samples = [Field(field.key, each).values for each in raw]
+        with at(field.key):
+            return replace(field, raw=along_the_diagonal(samples))
+    if named and len(strides := _strides(raw)) == 4 and strides[1] == 0:
+        return replace(field, raw=raw[:, :1])
+    return field
+
+
+def _token_shape(key: str, fields: Mapping[str, Field]) -> tuple[int, int] | None:
+    """[rows, tokens], from a tensor beside this key or in a map around it."""
+    places = key.split(".")[:-1]
+    for depth in range(len(places), -1, -1):
+        for name in ("sample_lens", *ID_KEYS, "labels", "position_ids"):
+            if (field := fields.get(".".join([*places[:depth], name]))) is None or not (shape := field.shape):
+                continue
+            if name == "sample_lens":
+                return 1, int(field.whole.sum())
+            return shape[-2] if len(shape) > 1 else 1, shape[-1]
+    return None
+
+
+def _strides(value: Any) -> tuple[int, ...]:
+    if isinstance(value, np.ndarray):
+        return value.strides
+    return tuple(value.stride()) if str(getattr(value, "layout", "")) == "torch.strided" else ()
 
 
 def _holds_maps(value: Any) -> bool:
@@ -179,7 +248,7 @@ def _unbound(key: str, value: Any) -> Any:
 def _members(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, Stored | type) or hasattr(value, "dtype"):
+    if isinstance(value, Stored | type) or hasattr(value, "dtype") or is_mask(value):
         return None
     if is_dataclass(value) or hasattr(value, "sample_lens") or hasattr(value, "sequence_indexes"):
         return {
@@ -233,6 +302,8 @@ class _UnevenError(Exception):
 def _array(value: Any) -> Array:
     if isinstance(value, Stored):
         return value.load()
+    if isinstance(value, GivenMask):
+        raise SeqvizError("this is a mask of pairs, which cannot serve here. Give it as `attention_mask`.")
     if "complex" in str(getattr(value, "dtype", "")):
         raise SeqvizError(f"seqviz does not read {value.dtype}. Cast it to a real dtype.")
     if hasattr(value, "detach"):

@@ -16,6 +16,7 @@ from seqviz import limits
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.dumps import bounds
 from seqviz.inputs.dumps.fields import ID_KEYS, PLAIN_KEY, VERSION_KEY, Array, Dump, Stored, dump_of
+from seqviz.inputs.dumps.given_masks import is_mask
 from seqviz.inputs.dumps.keys import anchor_keys
 from seqviz.inputs.dumps.pickles import foreign_object, load_tensors
 from seqviz.inputs.files import File
@@ -39,6 +40,7 @@ def is_dump(data: Any) -> bool:
     has_context = isinstance(data.get("context"), Mapping)
     return any(key in data for key in (VERSION_KEY, "dtypes")) or any(
         hasattr(value, "dtype")
+        or is_mask(value)
         or (isinstance(value, list | tuple | range) and (has_context or str(key).strip().lower() in anchors))
         for each in maps
         for key, value in each.items()

@@ -21,6 +21,7 @@ _ROLES: Roles = {
     },
     **dict.fromkeys(("vit_token_seqlens", "patchified_vae_latent_shapes", "mse_loss_indexes"), ()),
 }
+_NESTED = "nested_attention_masks"
 VIT = Kind(Modality.VIT, "ViT image", grid=True)
 
 
@@ -61,7 +62,7 @@ def _read(inputs: Inputs) -> Columns:
 
 def _recognises(clues: Clues) -> bool:
     own = clues.filling(_ROLES).keys() - {"mse_loss_indexes", "timesteps"}
-    return is_pack(clues) and (clues.says("bagel") or bool(own) or "packed_text_ids" in clues.names)
+    return is_pack(clues) and (clues.says("bagel") or bool(own) or bool({"packed_text_ids", _NESTED} & clues.names))
 
 
 BAGEL = Convention(
@@ -69,7 +70,7 @@ BAGEL = Convention(
     title="BAGEL",
     rank=20,
     recognises=_recognises,
-    roles={**PACK_ROLES, **_ROLES},
+    roles={**PACK_ROLES, **_ROLES, "attention_mask": (_NESTED, "block_mask")},
     anchors=PACK_ANCHORS,
     traits=TRAITS,
     read=_read,
