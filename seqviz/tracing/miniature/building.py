@@ -46,6 +46,16 @@ class Miniature:
         """With its ids inside the miniature's vocabulary. Ids under 256 stay as they are."""
         return {key: folded(value, self.special_ids) if key in _ID_KEYS else value for key, value in batch.items()}
 
+    def hide_boundaries_from_states(self) -> None:
+        """The fallbacks of Mamba and of linear attention refuse `seq_idx` and offsets. Attention still gets them."""
+
+        def hide(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+            return args, {key: value for key, value in kwargs.items() if not key.startswith(("seq_idx", "cu_seq"))}
+
+        for module in self.model.modules():
+            if any(isinstance(child, nn.Conv1d) for child in module.children()):
+                module.register_forward_pre_hook(hide, with_kwargs=True)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Call the model inside this."""
@@ -98,7 +108,8 @@ def planned(config: Any, attn_implementation: str | None = None) -> Plan:
             "Load the model yourself, and call seqviz.trace(model, batch)."
         )
     with _refusing(name), _contained():
-        defaults = COMPLETIONS.get(name, {})
+        # A config that transformers wrote is whole, and what it leaves out has the class's own default.
+        defaults = {} if given.keys() & {"transformers_version", "architectures"} else COMPLETIONS.get(name, {})
         if given.keys() <= {"model_type"} and hasattr(CONFIG_MAPPING[name], "is_decoder"):
             defaults = {"is_decoder": name in causal_architectures(), **defaults}
         values = _cleaned(CONFIG_MAPPING[name](**copy.deepcopy(defaults | _cleaned(given))).to_dict())
@@ -118,7 +129,10 @@ def built(plan: Plan) -> Miniature:
             torch.default_generator.manual_seed(0)
             with torch.device("cpu"):
                 model = _model(plan)
-        for weight in model.parameters():
+        for key, weight in model.named_parameters():
+            # A random rate of decay can wipe a state out within a few tokens.
+            if key.endswith("A_log"):
+                nn.init.constant_(weight, -3)
             # A gate that starts at zero would hide the path through it, which training soon opens.
             if weight.is_floating_point() and not (weight.any() and weight.abs().max() < 1e6):
                 nn.init.normal_(weight, std=0.05)

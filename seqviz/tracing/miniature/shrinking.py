@@ -43,6 +43,8 @@ _FEED_FORWARD = ("intermediate_size", "intermediate_size_mlp", "ffn_dim", "ffn_h
 _VOCABULARIES = ("vocab_size", "vocab_size_per_layer_input", "decoder_vocab_size", "unpadded_vocab_size")
 # CodeGen splits its heads four ways.
 _HEAD_COUNTS = {"codegen": 4}
+# Two heads of these would be too many weights.
+_WIDEST_HEAD: dict[Any, int] = {"codegen": 64, "xlstm": 64}
 
 
 def special_ids(values: Mapping[str, Any]) -> dict[int, int]:
@@ -108,7 +110,9 @@ def _width(values: Mapping[str, Any]) -> int:
     if not heads or values.get("model_type") == "mamba2":
         return min(width, 64)
     size = _first(values, ("head_dim",)) if width % heads else 0
-    return min(width, _head_count(values) * (size or width // heads))
+    return min(
+        width, _head_count(values) * min(size or width // heads, _WIDEST_HEAD.get(values.get("model_type"), width))
+    )
 
 
 def _part(
@@ -167,6 +171,8 @@ def _tower(values: Mapping[str, Any], small: Values, text_width: int) -> Values:
             changed[key] = [1]
     if isinstance(values.get("layer_types"), list):
         changed["layer_types"] = values["layer_types"][:2]
+    if isinstance(layers := small.get("per_layer_config"), Mapping):
+        changed["per_layer_config"] = {number: own for number, own in layers.items() if int(number) < 2}
     # In Qwen2-VL, the tower's width is `embed_dim`, and `hidden_size` is that of its output.
     if (own := _first(values, ("embed_dim",))) and (heads := _first(values, _HEADS)):
         changed |= {"embed_dim": own // heads * _first(small, _HEADS), "hidden_size": text_width}

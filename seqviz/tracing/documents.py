@@ -1,0 +1,90 @@
+"""Which tokens must not read which: documents among themselves, and predictions their own targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqviz.batch import Batch
+from seqviz.layout.table import NO_SAMPLE
+from seqviz.layout.view import TokenView
+from seqviz.runs import Bools, Ints, changes, locate
+
+# Each cut costs a backward pass, so a small batch can afford more.
+_SMALL_BATCH, _CUTS_IF_SMALL, _CUTS = 512, 12, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    view: TokenView
+    number: Ints  # each token's, counted over all rows; NO_SAMPLE for padding
+    predicts_next: bool  # whether the model is trained on next tokens
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Documents":
+        view, (edges, samples) = batch.view, batch.layout.sample_runs
+        number = np.repeat(samples, np.diff(edges))
+        if batch.facts.pad_token_id is None and batch.layout.inferred:
+            # What looks like a document of one repeated id may be padding, and padding may read anything.
+            idle = (np.bincount(view.document, ~view.idle_tails) == 0)[view.document]
+            number = np.where(idle & view.in_rows(view.rows_with(~idle)), NO_SAMPLE, number)
+        is_causal = batch.facts.is_causal is not False
+        if view.targets is not None and view.ids is not None:
+            is_label = np.roll(view.scored, 1) & view.continues
+            is_causal &= bool(2 * (is_label & (np.roll(view.targets, 1) == view.ids)).sum() >= is_label.sum())
+        return cls(view, number, is_causal)
+
+    @cached_property
+    def real(self) -> Bools:
+        return self.number != NO_SAMPLE
+
+    @cached_property
+    def spans(self) -> tuple[Ints, Ints]:
+        """Each document's first token, and one past its last."""
+        real = np.flatnonzero(self.real)
+        first = changes(self.number[real])
+        return real[first], real[np.append(first[1:], len(real))[: len(first)] - 1] + 1
+
+    @property
+    def count(self) -> int:
+        return len(self.spans[0])
+
+    @cached_property
+    def order(self) -> Ints:
+        """For each token, the place among `spans` of the last document that has started."""
+        return locate(self.spans[0], np.arange(len(self.number)))
+
+    def halves(self) -> Iterator[Bools]:
+        """Sets of documents, by the bits of their places. Of any two documents, some set has the one without the other.
+
+        The first two part all neighbours.
+        """
+        for bit in range(max(self.count - 1, 0).bit_length()):
+            for value in (1, 0):
+                yield self.real & ((self.order >> bit & 1) == value)
+
+    def cuts(self, together: bool) -> Iterator[tuple[Bools, Bools]]:
+        """Predictions up to a cut in a document, and the targets after it, which they must not read.
+
+        Documents are cut `together` only if none reads another, since that would pass for reading ahead.
+        """
+        view = self.view
+        is_target = view.continues & self.real & (view.is_text if view.targets is None else np.roll(view.scored, 1))
+        targets = np.flatnonzero(is_target & self.predicts_next)
+        if not len(targets):
+            return
+        first = changes(self.order[targets])
+        counts, index = np.diff(first, append=len(targets)), np.arange(len(is_target))
+        most = _CUTS_IF_SMALL if len(is_target) <= _SMALL_BATCH else _CUTS
+        passes = min(most, int(counts.max() if together else counts.sum()))
+        for number in range(passes):
+            if together:
+                # Documents are staggered, so that cuts do not all fall alike within chunks.
+                chosen = targets[first + (number * counts // passes + np.arange(len(first))) % counts]
+            else:
+                chosen = targets[[number * len(targets) // passes]]
+            cut = np.full(self.count, -1)
+            cut[self.order[chosen]] = chosen
+            own = cut[self.order]
+            yield np.roll(is_target, -1) & (index < own), is_target & (index >= own) & (own >= 0)

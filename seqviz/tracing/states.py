@@ -1,0 +1,128 @@
+"""What a step carries between tokens other than by attention: a recurrent state, or a convolution."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from seqviz.masks import Blocks, Mask, Reason
+from seqviz.masks.algebra import moved
+from seqviz.runs import Bools, changes, ints, marked
+from seqviz.tracing.documents import Documents
+from seqviz.tracing.gradients import Gradients
+from seqviz.tracing.steps import Step
+
+Path = Literal["recurrent", "convolution"]
+
+# A short reach is a convolution's, even if it is written as shifts and sums.
+_SHORT = 8
+_ATTENDS = re.compile(r"Attention|Attn")
+_CARRIES = re.compile(r"Mamba|Linear_?Att|Delta|Lightning|Rwkv|Recurr|Retention|LSTM|GRU|SSM", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    kind: Path
+    blocks: Blocks  # all that it can carry
+    leak_path: Path  # a recurrent layer may reset its state, and still leak through its convolution
+
+
+def hides_attention(step: Step) -> bool:
+    """Whether it mixes tokens by an attention kernel that was not seen, as far as its classes' names tell."""
+    names = " ".join(type(each).__name__ for each in step.module.modules()) if step.module else ""
+    return bool(_ATTENDS.search(names)) and not (_CARRIES.search(names) or step.scanned or step.convolved or step.fused)
+
+
+def state_of(step: Step, gradients: Gradients, documents: Documents) -> State | None:
+    """For a step without attention. None if it treats each token alone."""
+    starts, stops = documents.spans
+    longest, length = int(np.argmax(stops - starts)), len(documents.real)
+    first, last = int(starts[longest]), int(stops[longest]) - 1
+    back, ahead = (
+        int(
+            np.abs(
+                np.flatnonzero(gradients.read_within(step, marked(ints([query]), length))[first : last + 1])
+                + first
+                - query
+            ).max(initial=0)
+        )
+        for query in (last, first)
+    )
+    if not back and not ahead and last > first:
+        return None
+    reached, crossed = _crossings(step, gradients, documents, None)
+    reach = max(back, ahead)
+    if not reach and not crossed.any():
+        return None
+    is_short = reach <= step.convolved if step.convolved else 0 < reach <= _SHORT and reach < last - first
+    if is_short and not step.scanned:
+        # A document shorter than the kernel does not show all of it.
+        back = step.convolved if back == last - first and not ahead else back
+        return State("convolution", _carried(documents, reached, crossed, back, ahead), "convolution")
+    path = _path(step, documents, crossed)
+    blocks = _carried(documents, reached, crossed, length * (back > 0 or not ahead), length * (ahead > 0), path)
+    return State("recurrent", blocks, path)
+
+
+def state_beside_attention(step: Step, mask: Mask, gradients: Gradients, documents: Documents) -> State | None:
+    """What crosses documents in a step although its mask does not, as where Mamba runs beside attention."""
+    reached, crossed = _crossings(step, gradients, documents, mask)
+    if not crossed.any():
+        return None
+    path = _path(step, documents, crossed)
+    return State(path, _carried(documents, reached, crossed, len(crossed), 0, path), path)
+
+
+def _crossings(step: Step, gradients: Gradients, documents: Documents, mask: Mask | None) -> tuple[Bools, Bools]:
+    """The tokens that are read at all, and those that a neighbouring document reads other than by the mask."""
+    reached, crossed = documents.real.copy(), np.zeros_like(documents.real)
+    for parity in range(min(2, documents.count)):
+        queries = documents.real & (documents.order % 2 == parity)
+        read = gradients.read_within(step, queries)
+        read &= ~mask.seen_by(queries) if mask else True
+        reached |= read
+        crossed |= read & documents.real & ~queries
+    return reached, crossed
+
+
+def _path(step: Step, documents: Documents, crossed: Bools) -> Path:
+    """A convolution alone reads only the last few tokens of the document before."""
+    starts, stops = documents.spans
+    tokens = np.flatnonzero(crossed)
+    own = documents.order[tokens]
+    depth = int((stops[own] - tokens).max(initial=0))
+    could_be_deeper = depth < (stops - starts)[own].max(initial=0)
+    return (
+        "convolution"
+        if 0 < depth <= (step.convolved or _SHORT * (not step.scanned)) and could_be_deeper
+        else "recurrent"
+    )
+
+
+def _carried(
+    documents: Documents, reached: Bools, crossed: Bools, back: int, ahead: int, path: Path = "recurrent"
+) -> Blocks:
+    """A band over each run of documents that read each other, without the padding that nothing reads."""
+    (starts, stops), view = documents.spans, documents.view
+    is_read, row = np.bincount(documents.order[crossed], minlength=documents.count) > 0, view.row_of(starts)
+    joined = (is_read[:-1] | (back == 0)) & (is_read[1:] | (ahead == 0))
+    if back and ahead:
+        # At the end of a row, a document may be read from the other side only.
+        alone = np.bincount(row)[row] == 1
+        joined &= (row[:-1] == row[1:]) | alone[:-1] | alone[1:]
+    opening = np.maximum(view.row_edges[row], np.append(0, stops[:-1]))
+    closing = np.append(opening[1:], len(reached))
+    if path == "convolution":
+        # The state starts afresh, and keeps what the convolution brought in.
+        read_from = opening.copy()
+        tokens = np.flatnonzero(crossed & (documents.order < documents.count - 1))
+        np.minimum.at(read_from, documents.order[tokens] + 1, tokens)
+        blocks = Blocks.of(opening, closing, read_from, closing, Reason.GIVEN, ahead, -back)
+    else:
+        first = np.flatnonzero(np.append(True, ~joined))
+        start, stop = opening[first], np.append(opening[first[1:]], len(reached))
+        blocks = Blocks.of(start, stop, start, stop, Reason.GIVEN, ahead, -back)
+    runs = changes(reached)
+    start, lens = runs[reached[runs]], np.diff(runs, append=len(reached))[reached[runs]]
+    return moved(blocks, start, lens, start)

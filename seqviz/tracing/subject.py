@@ -1,0 +1,60 @@
+"""A model with a batch, and how the one is called with the other."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqviz.layout import Severity
+from seqviz.runs import Bools
+from seqviz.tracing.rows import Rows
+
+Forward = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    model: nn.Module
+    inputs: Mapping[str, Any]
+    rows: Rows
+    token_keys: tuple[str, ...]  # of the inputs that are the tokens themselves, as ids or as embeddings
+    padding: Bools
+    forward: Forward | None = None
+    state_severity: Severity = "error"  # of a state that crosses documents; less where only a fallback was seen to
+
+    def fresh_inputs(self) -> dict[str, Any]:
+        """Copies, since a model may write to its inputs or fill the cache among them."""
+        device = next((each.device for each in self.model.parameters() if not each.is_meta), None)
+        return {key: _copied(value, device) for key, value in self.inputs.items()}
+
+    def call(self, inputs: dict[str, Any]) -> Any:
+        if self.forward is None:
+            return self.model(**inputs)
+        parameters = inspect.signature(self.forward).parameters.values()
+        required = [
+            each.name for each in parameters if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+        ]
+        if inputs.keys() >= set(required):
+            return self.forward(**inputs)
+        return self.forward(self.model, inputs) if len(required) > 1 else self.forward(inputs)
+
+
+def _copied(value: Any, device: torch.device | None) -> Any:
+    if isinstance(value, Tensor):
+        return value.detach().to(device or value.device, copy=True)
+    if type(value) is dict:
+        return {key: _copied(each, device) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copied(each, device) for each in value)
+    return copy.deepcopy(value) if hasattr(value, "get_seq_length") else value
+
+
+def prompt_length(model: nn.Module) -> int:
+    """PEFT's prompt tuning puts learnt tokens before each row. Its prefix tuning only adds keys."""
+    config = getattr(model, "active_peft_config", None)
+    is_prompt = getattr(config, "is_prompt_learning", False) and "PREFIX" not in str(getattr(config, "peft_type", ""))
+    return int(getattr(config, "num_virtual_tokens", 0)) if is_prompt else 0

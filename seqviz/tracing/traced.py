@@ -1,0 +1,162 @@
+"""The public call."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from seqviz.batch import Batch, PackContext
+from seqviz.batch.facts import stated
+from seqviz.errors import SeqvizError
+from seqviz.inputs.dumps.keys import Inputs
+from seqviz.inputs.files import File
+from seqviz.inputs.opening import Given, as_batch, is_config, make_context, open_file, read_context
+from seqviz.inputs.storing import tensor_file
+from seqviz.tracing.inputs import (
+    given_inputs,
+    model_facts,
+    stored_inputs,
+    subject_of,
+    transformers_inputs,
+)
+from seqviz.tracing.measuring import ForwardError, Progress, measured_batch
+from seqviz.tracing.miniature import bounds
+from seqviz.tracing.miniature.building import Miniature, built, planned
+from seqviz.tracing.subject import Forward
+from seqviz.tracing.verdict import LEAK
+
+_NEEDS_FUSED = "can't keep packed sequences apart"  # transformers' words, where a fallback is given boundaries
+_FUSED = "the fused kernels that take `seq_idx` and offsets; the miniature ran the fallback without them"
+_HANDED_OVER = "the trainer's code; its offsets are assumed to be handed over to attention"
+
+
+def trace(
+    model: Any,
+    batch: Any,
+    context: Given = None,
+    *,
+    tokenizer: Any = None,
+    forward: Forward | None = None,
+    progress: Progress | None = None,
+) -> Batch:
+    """What a model really does with a batch: a `Batch` whose masks and positions are measured.
+
+    `model` is any `nn.Module`, and is called as `model(**batch)`, or else by `forward(batch)`. It is left as it was.
+    In its place, a transformers config, its dict or its file has a miniature built and traced, under the context's
+    `attn_implementation`. `progress` is called with the share that is done and with what is going on.
+    """
+    facts, packing = read_context(context), make_context(tokenizer=tokenizer)
+    report = progress or (lambda share, doing: None)
+    if isinstance(model, nn.Module):
+        return _of_model(model, batch, facts, packing, forward, report)
+    if not isinstance(model, Mapping | str | os.PathLike) and not hasattr(model, "to_dict"):
+        raise SeqvizError(f"A {type(model).__name__} cannot be traced. Give an nn.Module, or a transformers config.")
+    if forward is not None:
+        raise SeqvizError("A miniature is called as transformers calls it. Leave `forward` out, or give the model.")
+    kernel = getattr(model, "_attn_implementation", None)
+    return _of_config(
+        read_context(model), batch, {"attn_implementation": kernel} if kernel else {}, facts, packing, report
+    )
+
+
+def _opened(given: Any, own: Mapping[str, Any], context: Mapping[str, Any], packing: PackContext) -> Batch:
+    """The model's `own` facts win over the batch's, and the context over both."""
+    batch = as_batch(given, context, packing)
+    if batch.part(Inputs) is None and batch.config is not None:
+        # A config's batch is packed anew whenever it changes, which would lose what is measured.
+        batch = replace(open_file(File(batch.name, tensor_file(batch)), batch.context), name=batch.name)
+    if batch.batch_names:
+        batch = replace(batch, batch_names=())
+    if (inputs := batch.part(Inputs)) and "use_cache" in inputs.dump.fields:
+        own = {key: value for key, value in own.items() if key != "use_cache"}
+    corrections = {key: value for key, value in own.items() if value is not None} | stated(batch.corrections)
+    return replace(batch.corrected(corrections), batch_names=())
+
+
+def _finished(traced: Batch, source: str) -> Batch:
+    """Its facts are kept as its own, so that a later context adds to them. The count of layers is the measured one."""
+    counted = {key: traced.source_facts[key] for key in ("num_layers",) if key in traced.source_facts}
+    facts = {**traced.source_facts, **stated(traced.corrections), **counted}
+    return replace(
+        traced, source_facts=facts, corrections={}, description=f"Measured on {source}. {traced.description}"
+    )
+
+
+def _of_model(
+    model: nn.Module,
+    given: Any,
+    context: Mapping[str, Any],
+    packing: PackContext,
+    forward: Forward | None,
+    report: Progress,
+) -> Batch:
+    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        # The wrapper would wait for other ranks, or run the model in other threads.
+        model = model.module
+    for name, weight in model.named_parameters():
+        if nn.parameter.is_lazy(weight):
+            raise SeqvizError(
+                f"The model's `{name}` has no shape yet, and a trace would give it one. Run it once first."
+            )
+    batch = _opened(given, model_facts(model), context, packing)
+    is_own = isinstance(given, Mapping) and not is_config(given)
+    inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
+    traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
+    return _finished(traced, type(getattr(model, "_orig_mod", model)).__name__)
+
+
+def _of_config(
+    config: Mapping[str, Any],
+    given: Any,
+    kernel: Mapping[str, Any],
+    context: Mapping[str, Any],
+    packing: PackContext,
+    report: Progress,
+) -> Batch:
+    report(0.0, "Building the miniature")
+    wanted = _opened(given, stated(config) | dict(kernel), context, packing).facts
+    plan = planned(config, wanted.attn_implementation or None)
+    # What the batch itself states of the cache wins over the config's default.
+    own = stated(plan.values) | {"attn_implementation": plan.attn_implementation}
+    if (cache := _opened(given, {}, context, packing).facts.use_cache) is not None:
+        own["use_cache"] = cache
+    batch = _opened(given, own, context, packing)
+    rows, dense = batch.layout.row_lens, plan.attn_implementation in ("eager", "flex_attention")
+    bounds.require_small_batch(len(rows), int(rows.max()), batch.facts.num_layers or 1, dense)
+    small = built(plan)
+    batch = _opened(batch, {"is_causal": model_facts(small.model).get("is_causal")}, {}, PackContext())
+    with (
+        small.running(),
+        bounds.Deadline(bounds.TRACING_SECONDS, "Tracing the miniature"),
+        torch.autocast("cpu", enabled=False),
+    ):
+        traced = _of_miniature(small, batch, report)
+    return _finished(traced, f"a miniature of {plan.values['model_type']}, with random weights, on a CPU")
+
+
+def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
+    inputs, handed = transformers_inputs(batch, small.model)
+    cache = False if batch.facts.gradient_checkpointing else batch.facts.use_cache
+    subject = subject_of(
+        small.model, small.inputs({**({} if cache is None else {"use_cache": cache}), **inputs}), batch
+    )
+    gaps = [("trainer", _HANDED_OVER)] * (handed and "flash" in small.attn_implementation)
+    try:
+        try:
+            traced = measured_batch(subject, batch, report)
+        except ForwardError as error:
+            if _NEEDS_FUSED not in error.cause:
+                raise
+            small.hide_boundaries_from_states()
+            has_both = {"seq_idx", "cu_seq_lens_q"} <= inputs.keys()
+            traced = measured_batch(replace(subject, state_severity="note" if has_both else "error"), batch, report)
+            gaps.append((LEAK, _FUSED))
+    except ForwardError as error:
+        raise SeqvizError(
+            f"A miniature of `{small.values['model_type']}` could not run this batch ({error.cause}). Check that the "
+            "config is this batch's, or trace the model itself."
+        ) from error.__cause__
+    return replace(traced, not_observed=(*gaps, *traced.not_observed))

@@ -1,0 +1,162 @@
+"""A trace's findings, and what it did not observe, in words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from seqviz.batch import Batch, Layer
+from seqviz.layout import Finding, Layout
+from seqviz.layout.findings import MAX_TOKENS, SEVERITIES
+from seqviz.layout.naming import counted
+from seqviz.masks import Mask
+from seqviz.masks.leaks import leaks
+from seqviz.runs import Bools, Ints, changes, ints, locate, marked
+from seqviz.tracing.dependence import Breach
+from seqviz.tracing.documents import Documents
+from seqviz.tracing.layers import Measured
+from seqviz.tracing.recording import Recording
+from seqviz.tracing.states import hides_attention
+from seqviz.tracing.steps import Step
+
+LEAK, FUTURE = "cross-document-leak", "attention-to-future"
+_MOST_ROWS = 64
+_HARM = "The model learns from context that it will not have at inference."
+_PATHS = {None: "the attention mask", "recurrent": "a recurrent state", "convolution": "a convolution"}
+_RESET = "Give `seq_idx` and offsets, with fused kernels that honour them. Otherwise, put one document in each row."
+_WITH_FUSED = "The batch has `seq_idx` and offsets, so trace the model itself, with its fused kernels."
+_ONE_IN_EACH_ROW = "Keep that path within each document, or put one document in each row."
+_BY_MASK = (
+    "Give a block-diagonal 4D attention_mask, or use an attention that reads this batch's boundaries. If the model "
+    "has neither, put one document in each row."
+)
+
+
+def layer_leaks(
+    measured: Sequence[Measured], layers: Sequence[Layer], inferred: Batch, documents: Documents
+) -> list[Finding]:
+    """For each row, the first layer whose mask joins documents, of those whose leaks are gravest."""
+    layout, found, seen = inferred.layout, dict[int, Finding](), set()
+    for number in sorted(range(len(measured)), key=lambda number: SEVERITIES.index(layers[number].leak_severity)):
+        each, layer = measured[number], layers[number]
+        if layer in seen or each.blocks is None:
+            continue
+        seen.add(layer)
+        leaked = leaks(layer.mask, layout)
+        if not leaked.count():
+            continue
+        edges = np.arange(layout.length + 1)
+        queries = np.flatnonzero((leaked.counts(edges, edges[[0, -1]])[:, 0] > 0) & documents.real)
+        fix = _mask_fix(inferred) if not each.path else _RESET if layer.leak_severity == "error" else _WITH_FUSED
+        for row, own in _by_row(queries, layout):
+            if row not in found and len(found) < _MOST_ROWS:
+                key = _last_key(leaked, int(own[0]))
+                cause = f"{_on(number, each.step)}, {_reads(documents, own[0], key)} through {_PATHS[each.path]}"
+                pairs = int(leaked.counts(layout.row_offsets[row : row + 2], edges[[0, -1]])[0, 0])
+                more = f"{_kernels(each.step) if each.path else ''} {_HARM}"
+                message = f"{cause}, from {_spot(own, layout)} on ({counted(pairs, 'pair')}).{more}"
+                found[row] = replace(_finding(LEAK, message, fix, own, layout), severity=layer.leak_severity)
+    return [found[row] for row in sorted(found)]
+
+
+def breach_leak(breach: Breach, measured: Sequence[Measured], documents: Documents, layout: Layout) -> Finding:
+    """A leak that no layer's mask shows."""
+    queries, key = np.flatnonzero(breach.queries), int(np.flatnonzero(breach.keys)[0])
+    reads = _reads(documents, queries[0], key)
+    message = f"{_where(breach, measured)}, {reads} through {_path(breach, measured)}. {_HARM}"
+    return _finding(LEAK, message, _ONE_IN_EACH_ROW, queries, layout)
+
+
+def breach_future(breach: Breach, measured: Sequence[Measured], layout: Layout) -> Finding:
+    queries, key = np.flatnonzero(breach.queries), np.flatnonzero(breach.keys)[:1]
+    message = (
+        f"{_where(breach, measured)}, a prediction at or before {_spot(queries[-1:], layout)} reads the later target "
+        f"at {_spot(key, layout)} through {_path(breach, measured)}. The loss falls by copying, and generation fails."
+    )
+    fix = "Keep that path causal. For a model that is not causal, put `is_causal: false` in the context."
+    return _finding(FUTURE, message, fix, queries, layout)
+
+
+def left_out(recording: Recording, measured: Sequence[Measured]) -> Iterator[tuple[str, str]]:
+    if unseen := [number for number, each in enumerate(measured) if each.blocks is None]:
+        which = ", ".join(map(str, unseen[:8])) + f" and {len(unseen) - 8:,} more" * (len(unseen) > 8)
+        yield "layer masks", f"a kernel that seqviz can read, or a backward pass, for layer {which}"
+    elif not measured:
+        yield "layer masks", "a call of an attention kernel that seqviz can read; it saw none"
+    for kind, places in recording.left_out.items():
+        calls = f", {counted(len(places), 'attention call')} such as `{places[0]}`" if places else ""
+        yield kind, f"a trace of its own: it is left out{calls}"
+    if recording.other_keys:
+        yield "other keys", f"tokens for the {recording.other_keys:,} keys that are not the batch's; they are not drawn"
+    if recording.positions.used is None and not recording.reads_given_positions:
+        yield "positions", "a position embedding; the model was not seen to use any"
+
+
+def _mask_fix(inferred: Batch) -> str:
+    """Where the batch alone already shows why, that has the better remedy."""
+    causes = (layer for layer in inferred.distinct_layers if layer.kind == "attention" and layer.basis != "measured")
+    known = next((layer for layer in causes if leaks(layer.mask, inferred.layout).count()), None)
+    return _BY_MASK if known is None else f"{known.leak_cause}. {known.leak_fix}"
+
+
+def _kernels(step: Step) -> str:
+    if step.fused:
+        return f" It ran the fused kernels of {', '.join(sorted(step.fused))}."
+    return " It ran the fallback in plain torch; a fused kernel may honour `seq_idx` or offsets where that does not."
+
+
+def _on(number: int, step: Step) -> str:
+    return f"On layer {number}" + f" (`{step.name}`)" * bool(step.name)
+
+
+def _where(breach: Breach, measured: Sequence[Measured]) -> str:
+    if breach.step is None:
+        return "Outside the model's layers"
+    number = next((number for number, each in enumerate(measured) if each.step is breach.step), None)
+    return f"By the output of `{breach.step.name}`" if number is None else _on(number, breach.step)
+
+
+def _path(breach: Breach, measured: Sequence[Measured]) -> str:
+    step = breach.step
+    layer = next((each for each in measured if each.step is step), None)
+    if not breach.has_gradient:
+        return "a path that was found by changing tokens, with no gradient"
+    if layer and layer.path:
+        return _PATHS[layer.path]
+    if step and (step.unread or (not step.attention and hides_attention(step))):
+        return "an attention mask that could not be recorded"
+    if step and (step.scanned or step.convolved):
+        return _PATHS["recurrent" if step.scanned else "convolution"]
+    return "padding, or an operation over all tokens"
+
+
+def _reads(documents: Documents, query: int, key: int) -> str:
+    return f"document {documents.number[query]:,} reads document {documents.number[key]:,}"
+
+
+def _last_key(mask: Mask, query: int) -> int:
+    return int(np.flatnonzero(mask.seen_by(marked(ints([query]), mask.length)))[-1])
+
+
+def _by_row(tokens: Ints, layout: Layout) -> Iterator[tuple[int, Ints]]:
+    row = locate(layout.row_offsets[:-1], tokens)
+    first = changes(row)
+    return zip(row[first].tolist(), np.split(tokens, first[1:]), strict=False)
+
+
+def _spot(tokens: Ints, layout: Layout) -> str:
+    return f"token {tokens[0] - layout.row_offsets[next(_by_row(tokens, layout))[0]]:,}"
+
+
+def _finding(rule: str, message: str, fix: str, tokens: Ints, layout: Layout) -> Finding:
+    row, own = next(_by_row(tokens, layout))
+    own = own - layout.row_offsets[row]
+    kept = np.append(own[: MAX_TOKENS - 1], own[-1]) if len(own) > MAX_TOKENS else own
+    message = f"Row {row:,}: " * (len(layout.row_lens) > 1) + message
+    return Finding(rule, "error", message, fix, row, tuple(kept.tolist()), "mask")
+
+
+def shows(measured: Sequence[Measured], layers: Sequence[Layer], queries: Bools, keys: Bools) -> bool:
+    """Whether some attention mask lets these queries see these keys, so that the rules will say so themselves."""
+    masks = {layer.mask for each, layer in zip(measured, layers, strict=False) if each.blocks and not each.path}
+    return any((mask.seen_by(queries) & keys).any() for mask in masks)
