@@ -9,7 +9,7 @@ from seqviz.masks.bitmaps import Bitmaps
 from seqviz.masks.blocks import NO_GRID, Blocks
 from seqviz.masks.tiling import bitwise_intersection
 from seqviz.masks.windows import Grid
-from seqviz.runs import Bools, Ints, covered, ints, kept_before, overlaps, spread
+from seqviz.runs import Bools, Ints, covered, ints, kept_before, offsets, overlaps, spread
 
 # Past this many, the pieces of one grid are cheaper to count as runs of keys.
 _PIECES_OF_A_GRID = 50_000
@@ -17,6 +17,57 @@ _PIECES_OF_A_GRID = 50_000
 
 def moved(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
     """Move each run of tokens from `source` to `target`. Sources ascend; tokens in no run are dropped."""
+    whole = ~(blocks.gridded | blocks.sloped | blocks.banded)
+    return Blocks.join(
+        _moved_whole(blocks[whole], source, length, target), _moved_by_run(blocks[~whole], source, length, target)
+    )
+
+
+def _moved_whole(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
+    """Whole rectangles are cut only where their tokens part, however many runs they cover."""
+    block, q0, q1 = _moved_spans(blocks.q0, blocks.q1, source, length, target)
+    same, k0, k1 = _moved_spans(blocks.k0, blocks.k1, source, length, target)
+    rows, columns = overlaps(block, block + 1, same, same + 1)
+    return Blocks.of(q0[rows], q1[rows], k0[columns], k1[columns], blocks.reason[block[rows]])
+
+
+def _moved_spans(start: Ints, stop: Ints, source: Ints, length: Ints, target: Ints) -> tuple[Ints, Ints, Ints]:
+    """Where each span's tokens go: the span's number, ascending, and a start and a stop for each unbroken piece.
+
+    Runs that keep their order and close up form a chain, and a span's part of a chain stays in one piece.
+    """
+    if not len(start) or not length.any():
+        return ints([]), ints([]), ints([])
+    order = np.flatnonzero(length)[np.argsort(target[length > 0], kind="stable")]
+    source, length, target = source[order], length[order], target[order]
+    opens = np.append(True, (target[1:] != (target + length)[:-1]) | (source[1:] < source[:-1]))
+    first, last = np.flatnonzero(opens), np.flatnonzero(np.roll(opens, -1))
+    span, chain = _crossing(start, stop, source[first], (source + length)[last])
+
+    # Each chain gets a stretch of one long axis.
+    stride = int(max(stop.max(), (source + length).max())) + 1
+    stacked, shift = source + (np.cumsum(opens) - 1) * stride, (target - offsets(length)[:-1])[first][chain]
+    low, high = (kept_before(stacked, length, each[span] + chain * stride) + shift for each in (start, stop))
+    order = np.flatnonzero(low < high)
+    order = order[np.lexsort((low[order], span[order]))]
+    span, low, high = span[order], low[order], high[order]
+    opens = (np.diff(span, prepend=-1) != 0) | (low != np.roll(high, 1))
+    return span[opens], low[opens], high[np.roll(opens, -1)]
+
+
+def _crossing(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
+    """Indexes (i, j) of the spans that overlap, in any order. Of two that do, one starts inside the other."""
+
+    def starting_in(start: Ints, stop: Ints, others: Ints) -> tuple[Ints, Ints]:
+        order = np.argsort(others, kind="stable")
+        span, other = overlaps(start, stop, others[order], others[order] + 1)
+        return span, order[other]
+
+    (i, j), (n, m) = starting_in(a_start, a_stop, b_start), starting_in(b_start + 1, b_stop, a_start)
+    return np.append(i, m), np.append(j, n)
+
+
+def _moved_by_run(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
     stop, shift = source + length, target - source
     block, run = overlaps(blocks.q0, blocks.q1, source, stop)
     rows = blocks[block]

@@ -1,4 +1,4 @@
-"""A mask narrowed by a sliding window or by chunks, as transformers narrows it."""
+"""A mask narrowed by a sliding window or by chunks, as transformers narrows it, or opened within spans."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from seqviz.masks.algebra import intersection
 from seqviz.masks.blocks import Blocks, Reason
 from seqviz.masks.mask import Mask
-from seqviz.runs import ints, spread
+from seqviz.runs import Ints, ints, spread
 
 
 def in_window(mask: Mask, window: int, *, ahead: int | None = None, sinks: int = 0, starts: ArrayLike = (0,)) -> Mask:
@@ -40,3 +40,15 @@ def in_chunks(mask: Mask, size: int, starts: ArrayLike = (0,)) -> Mask:
     first = start[run] + place * size
     last = np.minimum(first + size, stop[run])
     return replace(mask, blocks=intersection(Blocks.of(first, last, first, last, Reason.CHUNK), mask.blocks))
+
+
+def with_whole_spans(mask: Mask, start: Ints, stop: Ints, reason: Reason) -> Mask:
+    """Within each of these ascending spans, every token sees every other."""
+    length = mask.length
+    outside = Blocks.join(
+        Blocks.of(np.append(0, stop), np.append(start, length), 0, length, reason),
+        Blocks.of(start, stop, 0, start, reason),
+        Blocks.of(start, stop, stop, length, reason),
+    )
+    spans = Blocks.of(start, stop, start, stop, reason)
+    return replace(mask, blocks=Blocks.join(intersection(mask.blocks, outside), spans))

@@ -1,16 +1,24 @@
 """`layout: splits`: any declared mask, written split by split."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from seqviz.batch import Batch, PackContext
+from seqviz.compare.stated_masks import mask_switches
+from seqviz.compare.switches import Switch
 from seqviz.config.fields import Count, Section, Size, Word
 from seqviz.config.schema import Spec
+from seqviz.config.stated_mask import StatedMask
+from seqviz.errors import SeqvizError
+from seqviz.inputs.stated_masks import with_stated_mask
 from seqviz.layout import Document, Kind, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.runs import offsets
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.schema import Attention
+from seqviz.systems.cosmos.switches import attention_switches
 
 
 class SplitSpec(Section):
@@ -24,18 +32,47 @@ class SampleSpec(Section):
     repeat: Size = 1
 
 
+class SplitsAttention(Attention, StatedMask):
+    pass
+
+
 class Schema(Spec):
-    attention: Attention = Attention()
+    attention: SplitsAttention = SplitsAttention()
     samples: tuple[SampleSpec, ...] = Field(min_length=1)
 
 
 def pack(spec: Schema, context: PackContext) -> Batch:
     layout = build_layout([_document(sample) for sample in spec.samples])
-    attention = spec.attention
+    attention = Attention(**{name: getattr(spec.attention, name) for name in Attention.model_fields})
+    if spec.attention.changes_the_mask:
+        return _as_stated(Batch(layout=layout), spec)
     # Splits may come in any order, which only flex applies as declared.
     if not attention.implementation and attention.natten_parameter_list is None and attention.cp_world_size == 1:
         attention = attention.model_copy(update={"implementation": "flex"})
     return with_attention(Batch(layout=layout), VisionItems(), attention, spec.model)
+
+
+def _as_stated(batch: Batch, spec: Schema) -> Batch:
+    """A sample's first split is its prompt."""
+    if spec.attention.implementation not in (None, "flex") or spec.attention.natten_parameter_list is not None:
+        raise SeqvizError(
+            "attention: only flex applies a sliding window, chunks or a bidirectional prompt. Leave out "
+            "`implementation` and `natten_parameter_list`."
+        )
+    layout = batch.layout
+    batch = replace(batch, source_facts={"cp_size": spec.attention.cp_world_size})
+    prompts, edges = layout.segments.item == 0, offsets(layout.document_lens)
+    return with_stated_mask(batch, spec.attention, spec.model, prompts=prompts, chunk_edges=edges)
+
+
+def splits_switches(batch: Batch) -> dict[str, Switch]:
+    """Only flex applies a stated mask, so flipping one on leaves Cosmos's own kernels."""
+    flex = {"implementation": None, "natten_parameter_list": None}
+
+    def under_flex(switch: Switch) -> Switch:
+        return replace(switch, overrides=lambda value: {"attention": switch.overrides(value)["attention"] | flex})
+
+    return attention_switches(batch) | {name: under_flex(each) for name, each in mask_switches(batch).items()}
 
 
 def _document(sample: SampleSpec) -> Document:

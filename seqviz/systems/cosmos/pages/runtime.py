@@ -7,8 +7,7 @@ import streamlit as st
 from seqviz.batch import Batch
 from seqviz.layout.naming import percent
 from seqviz.planning.cost import attention_flops, linear_flops
-from seqviz.systems.cosmos.attention.factored import Streams
-from seqviz.systems.cosmos.attention.ranks import PaddedStream
+from seqviz.systems.cosmos.attention.ranks import padded_streams
 from seqviz.systems.cosmos.attention.runtime import Runtime
 from seqviz.systems.cosmos.figures.streams import COMPUTE_COLOURS, compute_figure, streams_figure
 from seqviz.ui import widgets
@@ -22,7 +21,7 @@ _PADDINGS = ("None", "CUDA-graph buckets")
 def runtime_panel(batch: Batch) -> None:
     runtime = batch.part(Runtime)
     if runtime and runtime.streams:
-        _streams(batch, runtime, runtime.streams)
+        _streams(batch, runtime)
     else:
         reason = "This batch is not split into streams. It runs as one joint sequence."
         if runtime and runtime.refusal:
@@ -31,19 +30,17 @@ def runtime_panel(batch: Batch) -> None:
 
 
 @widgets.panel
-def _streams(batch: Batch, runtime: Runtime, streams: Streams) -> None:
+def _streams(batch: Batch, runtime: Runtime) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         ranks = choices.number("Ranks", "ranks", 1, _MOST_RANKS, runtime.cp_world_size)
         paddings = _PADDINGS[::-1] if runtime.pad_for_cuda_graphs else _PADDINGS
         graphs = choices.choice(st.selectbox, "Padding", "padding", paddings, width=200) != _PADDINGS[0]
-        padded = []
-        for name, stream in (("causal", streams.causal), ("full", streams.full)):
-            hint = "The longest padded stream of any earlier batch. Marks never shrink."
-            mark = choices.number(
-                f"{name.title()} mark", f"{name}_mark", 0, _LARGEST_MARK * graphs, 0, step=128, help=hint
-            )
-            padded.append(PaddedStream.of(name, stream, ranks, graphs, mark))
-        causal, full = padded
+        hint = "The longest padded stream of any earlier batch. Marks never shrink."
+        causal_mark, full_mark = (
+            choices.number(f"{name.title()} mark", f"{name}_mark", 0, _LARGEST_MARK * graphs, 0, step=128, help=hint)
+            for name in ("causal", "full")
+        )
+        causal, full = padded = padded_streams(runtime, ranks, graphs, (causal_mark, full_mark))
         rows, padding = causal.length + full.length, causal.padding + full.padding
         widgets.show_figures(
             {"Kernel": runtime.implementation, "Padding rows": f"{padding:,}", "Padding waste": percent(padding, rows)}

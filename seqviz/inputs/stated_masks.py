@@ -1,0 +1,84 @@
+"""A batch's layers, from the mask that its config states."""
+
+from dataclasses import replace
+from functools import cache, partial
+from typing import TypeVar
+
+import numpy as np
+
+from seqviz.batch import Batch, Layer
+from seqviz.config.model import Model
+from seqviz.config.stated_mask import CHUNKED, SLIDING, LayerType, StatedMask
+from seqviz.errors import SeqvizError
+from seqviz.layout import Layout, Modality
+from seqviz.masks import Mask, Reason
+from seqviz.masks.leaks import leaks
+from seqviz.masks.narrowing import in_chunks, in_window, with_whole_spans
+from seqviz.runs import Bools, Ints, changes, locate, offsets
+
+B = TypeVar("B", bound=Batch)
+
+
+def with_stated_mask(
+    batch: B, stated: StatedMask, model: Model, *, prompts: Bools | None = None, chunk_edges: Ints | None = None
+) -> B:
+    """`prompts` marks the segments that `prefix_lm` makes bidirectional; by default, those whose role is `prompt`.
+
+    Chunks are counted anew after each of `chunk_edges`; by default along each row, as transformers counts them.
+    """
+    if not stated.changes_the_mask:
+        return batch
+    count = model.num_layers
+    if count and len(stated.layer_types) > count:
+        if "num_layers" in model.model_fields_set:
+            raise SeqvizError(
+                f"attention.layer_types: there are {len(stated.layer_types)} for {count} layers. Give one for each "
+                "layer, or a shorter pattern that repeats."
+            )
+        count = None
+    layout, types = batch.layout, stated.types(count)
+    if prompts is None:
+        prompts = np.array([kind.role == "prompt" for kind in layout.kinds])[layout.segments.kind]
+
+    @cache
+    def full() -> Mask:
+        mask = batch.mask()
+        return with_whole_spans(mask, *_spans(layout, prompts), Reason.PROMPT) if stated.prefix_lm else mask
+
+    def mask_of(name: LayerType) -> Mask:
+        if name == SLIDING and (window := stated.window):
+            starts = _first_tokens(layout, offsets(layout.document_lens))
+            return in_window(full(), window, ahead=window - 1, sinks=stated.num_sink_tokens, starts=starts)
+        if name == CHUNKED and stated.attention_chunk_size:
+            starts = _first_tokens(layout, layout.row_offsets if chunk_edges is None else chunk_edges)
+            return in_chunks(full(), stated.attention_chunk_size, starts)
+        return full()
+
+    layers = {name: Layer(partial(mask_of, name), name=name) for name in dict.fromkeys(types)}
+    # The packer counted leaked pairs under a plain causal mask. Where there are fewer now, the rule counts them.
+    findings = [
+        each
+        for each in batch.findings
+        if each.rule != "cross-document-leak"
+        or leaks(layers[types[0]].mask, layout).count() == leaks(full(), layout).count()
+    ]
+    return replace(
+        batch,
+        layers=tuple(layers[name] for name in types),
+        findings=tuple(findings),
+        source_facts={**batch.source_facts, **({"num_layers": len(types)} if len(types) > 1 else {})},
+    )
+
+
+def _spans(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
+    """Each sample's runs of the chosen segments."""
+    table = layout.segments
+    first = changes(chosen, table.sample)
+    edges = np.append(table.start[first], layout.length)
+    return edges[:-1][chosen[first]], edges[1:][chosen[first]]
+
+
+def _first_tokens(layout: Layout, edges: Ints) -> Ints:
+    """Between each two edges, the first token that is no padding."""
+    real = layout.segments.start[layout.segments.modality != Modality.PADDING]
+    return real[changes(locate(edges, real))]
