@@ -120,5 +120,5 @@ def _holds(field: Field, is_read: bool) -> str:
         return f"{field.dtype} {list(field.raw.shape)}"
     with suppress(SeqvizError):
         if is_read and isinstance(field.raw, list | tuple) and field.lens is None:
-            return f"{field.dtype} {list(field.values.shape)}".strip()
+            return f"{field.dtype} {list(field.shape)}".strip()
     return f"a list of {len(field.raw):,}" if isinstance(field.raw, list | tuple) else "one value"
