@@ -98,6 +98,19 @@ def gunzipped(file: File) -> File:
     return File(file.name, content)
 
 
+def gunzipped_start(file: File) -> str:
+    """As `File.start`, for a file that may be gzipped."""
+    try:
+        is_zipped = file.head.startswith(GZIP)
+        return (
+            File(file.name, zlib.decompressobj(wbits=31).decompress(file.head, 2**20)).start()
+            if is_zipped
+            else file.start()
+        )
+    except zlib.error:
+        return ""
+
+
 def array_in(file: File) -> NDArray[Any]:
     """A .npy file's numbers. Those at a path are mapped, not loaded."""
     try:

@@ -1,0 +1,98 @@
+"""`seqviz scan`."""
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seqviz.cli import options
+from seqviz.cli.output import print_findings, print_json, say
+from seqviz.errors import SeqvizError
+from seqviz.layout import Finding
+
+if TYPE_CHECKING:
+    from seqviz.scanning import Run
+
+_INTERRUPTED = 130
+
+
+def run(
+    paths: Annotated[
+        list[Path], typer.Argument(help="A folder of dumps or a tokenized dataset; or saved runs, to merge them.")
+    ],
+    as_json: options.Json = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    context: Annotated[Path | None, typer.Option(help="Facts that no tensor holds, such as pad_token_id.")] = None,
+    tokenizer: options.Tokenizer = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder to save the run to.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Scan only the first batches.")] = None,
+    split: Annotated[str | None, typer.Option(help="The dataset's split, such as test; train by default.")] = None,
+    batch_size: Annotated[int, typer.Option(help="A dataset's rows to check as one batch.")] = 1,
+    workers: Annotated[int | None, typer.Option(help="Divide the work among this many local processes.")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Or on this Dask scheduler's workers.")] = None,
+) -> None:
+    """Check every batch of a run. Exits with 1 on an error, and otherwise with 2 if a batch cannot be read."""
+    # Scanning loads pyarrow, which the other commands should not wait for.
+    from seqviz import scanning
+    from seqviz.scanning import frameworks
+    from seqviz.scanning.storage import is_run_folder
+
+    if output and any(output.resolve().is_relative_to(path.resolve()) for path in paths):
+        raise SeqvizError(f"{output}: this is what is scanned, or in its folder. Choose another folder for the run.")
+    if saved := all(map(is_run_folder, paths)):
+        result = scanning.merge(paths)
+        if output:
+            result.save(output)
+    elif len(paths) > 1:
+        raise SeqvizError("Only saved runs can be given together. Put dumps or shards in one folder, and give that.")
+    else:
+        # A scheduler ends a job with SIGTERM, which should keep the result as Ctrl-C does.
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            result = scanning.scan(
+                paths[0],
+                context,
+                tokenizer=tokenizer,
+                limit=limit,
+                output=output,
+                split=split,
+                batch_size=batch_size,
+                workers=workers,
+                cluster=cluster,
+                share=frameworks.under_torchrun(),
+            )
+        finally:
+            signal.signal(signal.SIGTERM, before)
+        # torchrun ends all ranks as soon as one exits with an error, so none may exit before all are done.
+        if frameworks.under_torchrun() and result.tally.finished:
+            is_first, result = result.rank == 0, scanning.merge(frameworks.from_all_ranks(result))
+            if not is_first:
+                return
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        _summarise(result, output)
+    raise typer.Exit(_exit_code(result, strict, saved))
+
+
+def _exit_code(result: "Run", strict: bool, saved: bool) -> int:
+    if result.passed(strict):
+        return 0
+    return 1 if result.is_faulty(strict) else 2 if saved or result.to_dict()["unreadable"] else _INTERRUPTED
+
+
+def _summarise(result: "Run", output: Path | None) -> None:
+    from seqviz.scanning.verdict import figures_line, gaps, headline, spell_extent
+
+    summary = result.to_dict()
+    say(f"{summary['name']}: {headline(summary)}.", "bold")
+    print_findings(
+        Finding(each["rule"], each["severity"], f"{spell_extent(each, summary)} {each['message']}", each["fix"])
+        for each in summary["findings"]
+    )
+    say(figures_line(summary))
+    for line in gaps(summary):
+        say(line, "dim")
+    if output:
+        say(f"Saved to {output}. Open it with `seqviz app {output}`.")

@@ -1,0 +1,144 @@
+"""One scan, from its source to its result."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from seqviz.config.fields import Flag, Section, Size
+from seqviz.config.validation import validated
+from seqviz.errors import SeqvizError
+from seqviz.inputs.opening import Given, PathLike
+from seqviz.scanning import frameworks
+from seqviz.scanning.progress import Progress, every, shown_progress
+from seqviz.scanning.run import Run
+from seqviz.scanning.scanner import Scanner, setup_of
+from seqviz.scanning.sources import Source, SourceFailedError, Stretch, source_of
+from seqviz.scanning.tally import Place, Tally
+from seqviz.scanning.workers import STRETCHES_PER_WORKER, pool_of, scan_in
+
+SAVE_SECONDS = 30
+
+
+class _Settings(Section):
+    limit: Size | None
+    batch_size: Size
+    workers: Size | None
+    share: Flag
+
+
+def scan(
+    batches: Any,
+    context: Given = None,
+    *,
+    tokenizer: Any = None,
+    model: Any = None,
+    limit: int | None = None,
+    output: PathLike | None = None,
+    split: str | None = None,
+    batch_size: int = 1,
+    workers: int | None = None,
+    cluster: Any = None,
+    share: bool = False,
+    progress: bool | Progress = True,
+) -> Run:
+    """Check every batch of a dataloader, an iterable, a Trainer, a dataset, or the dumps or dataset at a path.
+
+    `context` and `tokenizer` are those of `check`. `model` is traced on the first batch that holds several documents.
+    `output` is a folder that the result is saved to as the scan goes. Ctrl-C ends the scan, and keeps its result.
+
+    For a dataset or a path: `batch_size` rows make a batch; `workers` local processes, or a Dask `cluster` (a client
+    or an address), divide the work; and with `share` the ranks of `torchrun` do.
+    """
+    asked = validated(_Settings, {"limit": limit, "batch_size": batch_size, "workers": workers, "share": share})
+    rank, ranks = frameworks.process_rank()
+    with frameworks.random_state_kept():
+        defaults, name = {}, ""
+        if frameworks.is_trainer(trainer := batches):
+            defaults, name = frameworks.trainer_facts(trainer), type(trainer).__name__
+            tokenizer = frameworks.trainer_tokenizer(trainer) if tokenizer is None else tokenizer
+            model, batches = trainer.model if model is None else model, trainer.get_train_dataloader()
+        setup = setup_of(context, tokenizer, model, defaults)
+        own_files = [Path(each) for each in (context, tokenizer) if isinstance(each, str | os.PathLike)]
+        source = source_of(batches, asked.limit, asked.batch_size, split, own_files)
+        is_parallel = (asked.workers or 1) > 1 or cluster is not None
+        if (is_parallel or share) and not source.divisible:
+            raise SeqvizError("Only a path or a dataset of known size can be divided. Scan these in one process.")
+        if share and ranks > 1:
+            source = _share_of(source, rank, ranks)
+        scanner = Scanner(setup, Tally({name or source.name}, ranks, notes=set(source.notes)), model)
+        run, is_due = Run(scanner.tally, rank if ranks > 1 else None), every(SAVE_SECONDS)
+        done = 0
+
+        def save() -> None:
+            if output is not None:
+                run.save(output)
+
+        def advance(batches: int) -> None:
+            nonlocal done
+            report(done := done + batches, source.total)
+            if is_due():
+                save()
+
+        save()
+        try:
+            with suppress(KeyboardInterrupt, SourceFailedError), shown_progress(rank == 0 and progress) as report:
+                rest = _scan_here(source.stretches, scanner, rank, advance, until_traced=is_parallel)
+                if rest:
+                    _scan_elsewhere(rest, scanner, rank, advance, asked.workers, cluster)
+                if not done and ranks == 1:
+                    raise SeqvizError(f"{source.name}: there are no batches in it. Give at least one.")
+                scanner.finish(rank)
+        finally:
+            save()
+    return run
+
+
+def _share_of(source: Source, rank: int, ranks: int) -> Source:
+    own = _cut(source.stretches, ranks)[rank::ranks]
+    return replace(source, stretches=own, total=sum(map(_size, own)))
+
+
+def _size(stretch: Stretch) -> int:
+    return (stretch.stop or 0) - stretch.start
+
+
+def _cut(stretches: Sequence[Stretch], workers: int) -> list[Stretch]:
+    size = sum(map(_size, stretches)) // (workers * STRETCHES_PER_WORKER) + 1
+    return [part for stretch in stretches for part in stretch.cut(size)]
+
+
+def _scan_here(
+    stretches: Sequence[Stretch], scanner: Scanner, rank: int, advance: Callable[[int], None], until_traced: bool
+) -> list[Stretch]:
+    """Gives what is left. The model stays in this process, so it is traced before the work is divided."""
+    for number, stretch in enumerate(stretches):
+        batches, start = iter(stretch), stretch.start
+        while scanner.awaits_trace or not until_traced:
+            if (found := next(batches, None)) is None:
+                break
+            step, (name, thing) = found
+            scanner.check(thing, Place(step, rank, name))
+            start += 1
+            advance(1)
+        else:
+            return [replace(stretch, start=start), *stretches[number + 1 :]]
+    return []
+
+
+def _scan_elsewhere(
+    stretches: Sequence[Stretch],
+    scanner: Scanner,
+    rank: int,
+    advance: Callable[[int], None],
+    workers: int | None,
+    cluster: Any,
+) -> None:
+    def take(tally: Tally) -> None:
+        scanner.tally.absorb(tally)
+        advance(tally.series.totals()["batches"])
+
+    with pool_of(workers, cluster) as (pool, width):
+        scan_in(pool, width, _cut(stretches, width), scanner.setup, rank, take)

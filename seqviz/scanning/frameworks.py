@@ -1,0 +1,112 @@
+"""What torch and the trainers can tell a scan, and leaving their state as it was."""
+
+import os
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from seqviz.batch.facts import stated
+
+
+def process_rank() -> tuple[int, int]:
+    """This process's rank, and the number of ranks."""
+    if (distributed := _process_group()) is not None:
+        return distributed.get_rank(), distributed.get_world_size()
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() and int(rank) < int(size) else (0, 1)
+
+
+def _process_group() -> Any:
+    distributed = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+
+
+def on_any_rank(flag: bool, device: Any) -> bool:
+    """Every rank must ask at the same step."""
+    if (distributed := _process_group()) is None:
+        return flag
+    import torch
+
+    flags = torch.tensor(int(flag), device=device)
+    distributed.all_reduce(flags)
+    return bool(flags)
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and process_rank()[1] > 1
+
+
+def from_all_ranks(value: Any) -> list[Any]:
+    """For a command under `torchrun`, which has no process group yet. It waits for the slowest rank."""
+    from torch import distributed
+
+    distributed.init_process_group("gloo", timeout=timedelta(days=7))
+    try:
+        values = [None] * distributed.get_world_size()
+        distributed.all_gather_object(values, value)
+        return values
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """A dataloader draws its order from the global generators, and so may a collator."""
+    import torch
+
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def is_trainer(thing: Any) -> bool:
+    return hasattr(thing, "get_train_dataloader") and hasattr(thing, "args")
+
+
+def unwrapped(model: Any) -> Any:
+    """Without DistributedDataParallel, whose forward pass waits for the other ranks."""
+    return model.module if type(model).__name__ in ("DistributedDataParallel", "DataParallel") else model
+
+
+def is_sharded(model: Any) -> bool:
+    """Whether its forward pass needs all ranks, as under FSDP, DeepSpeed or tensor parallelism."""
+    wrappers = ("FullyShardedDataParallel", "DeepSpeedEngine")
+    return any(type(each).__name__ in wrappers for each in model.modules()) or any(
+        hasattr(each, "device_mesh") or hasattr(each, "ds_id") for each in model.parameters()
+    )
+
+
+def model_facts(model: Any) -> dict[str, Any]:
+    config = getattr(unwrapped(model), "config", None)
+    if config is None or not hasattr(config, "to_dict"):
+        return {}
+    return _known(config.to_dict() | {"attn_implementation": getattr(config, "_attn_implementation", None)})
+
+
+def trainer_facts(trainer: Any) -> dict[str, Any]:
+    """Beside those of its model."""
+    from_trl = any(each.__module__.startswith("trl.") for each in type(trainer).__mro__)
+    facts = {name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")}
+    # The collator pads with the tokenizer's id, whatever the model's config says.
+    facts["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
+    # TRL's trainers pass this to the model, and checkpointing forces it.
+    return _known(facts | {"use_cache": False if from_trl or trainer.args.gradient_checkpointing else None})
+
+
+def trainer_tokenizer(trainer: Any) -> Any:
+    processor = getattr(trainer, "processing_class", None)
+    tokenizer = getattr(processor, "tokenizer", processor)
+    return tokenizer if hasattr(tokenizer, "backend_tokenizer") else None
+
+
+def _known(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in stated(facts).items() if value is not None}

@@ -1,0 +1,71 @@
+"""The figures of one batch that a scan tracks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqviz.batch import Batch
+from seqviz.checks import Findings
+from seqviz.layout.table import NO_SAMPLE
+from seqviz.planning.cost import attention_flops
+from seqviz.runs import Ints, ints
+
+TRUNCATION_RULE = "answer-truncated"
+
+
+@dataclass(frozen=True, eq=False)
+class Measures:
+    lengths: Ints  # of its documents, without padding
+    slots: int  # its tokens and padding, or its budget if that is more
+    loss: int  # tokens with loss
+    pairs: int  # allowed pairs, as the mean over the layers
+    flops: int  # of attention in one forward pass; 0 if the model is not stated
+    bases: frozenset[str]  # of its masks
+
+    @property
+    def tokens(self) -> int:
+        return int(self.lengths.sum())
+
+
+def measured(batch: Batch) -> Measures:
+    """The batches of a file of several count as one."""
+    parts = [_measured(each) for each in (batch.siblings() if batch.batch_names else [batch])]
+    return Measures(
+        np.concatenate([each.lengths for each in parts]),
+        *(sum(getattr(each, name) for each in parts) for name in ("slots", "loss", "pairs", "flops")),  # type: ignore[call-arg]
+        bases=frozenset(basis for each in parts for basis in each.bases),
+    )
+
+
+def _measured(batch: Batch) -> Measures:
+    layout, table = batch.layout, batch.layout.segments
+    real = table.sample != NO_SAMPLE
+    lengths = ints(np.bincount(table.sample[real], table.length[real]))
+    layers = batch.layers or (batch.layer(),)
+    counts = {layer: layer.mask.count() for layer in batch.distinct_layers if layer.kind == "attention"}
+    pairs = sum(counts.get(layer, 0) for layer in layers) // len(layers)
+    model = batch.facts.dimensions
+    return Measures(
+        lengths[lengths > 0],
+        max(layout.length, batch.facts.max_num_tokens or 0),
+        layout.loss_count,
+        pairs,
+        model.num_layers * attention_flops(pairs, model) if model else 0,
+        frozenset(layer.basis for layer in batch.distinct_layers),
+    )
+
+
+def sums_of(measures: Measures, findings: Findings) -> dict[str, int]:
+    """What adds up over batches."""
+    return {
+        "batches": 1,
+        "tokens": measures.tokens,
+        "slots": measures.slots,
+        "loss": measures.loss,
+        "documents": len(measures.lengths),
+        "pairs": measures.pairs,
+        "flops": measures.flops,
+        "truncated": sum(each.rule == TRUNCATION_RULE for each in findings),
+        "truncation_checked": int(TRUNCATION_RULE in findings.ran),
+        "blind": int(findings.blind),
+    }

@@ -1,0 +1,108 @@
+"""Checking one batch after another into a tally."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from seqviz.batch import Batch, PackContext
+from seqviz.batch.facts import facts_of, misspelt, stated
+from seqviz.checks import Findings
+from seqviz.checks.doctor import examine
+from seqviz.errors import SeqvizError
+from seqviz.inputs.opening import Given, as_batch, make_context, read_context
+from seqviz.inputs.storing import tensor_file
+from seqviz.scanning.frameworks import is_sharded, model_facts, unwrapped
+from seqviz.scanning.measures import measured
+from seqviz.scanning.tally import Place, Tally
+
+EXAMPLE_BYTES = 64 * 1024**2
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every batch is read with. It can be sent to another process."""
+
+    facts: Mapping[str, Any]
+    context: PackContext
+
+
+def setup_of(context: Given, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None) -> Setup:
+    """The user's context wins. A bad one is refused here, once."""
+    given = read_context(context)
+    facts = model_facts(model) | dict(defaults or {}) | stated(given)
+    # A model's config has hundreds of other keys, which would be searched again for every batch.
+    return Setup(
+        {key: given[key] for key in misspelt(given, facts_of(facts))} | facts, make_context(tokenizer=tokenizer)
+    )
+
+
+@dataclass
+class Scanner:
+    setup: Setup
+    tally: Tally = field(default_factory=Tally)
+    model: Any = None  # until it has been traced on a row of several documents
+    fewest_documents: int = 2  # in a batch that is worth a trace
+    _traced: bool = False
+
+    @property
+    def awaits_trace(self) -> bool:
+        return self.model is not None and not self._traced
+
+    def check(self, thing: Any, place: Place) -> Findings | None:
+        """None for a batch that cannot be read, or the error that stands in its place."""
+        try:
+            if isinstance(thing, Exception):
+                raise thing
+            batch = as_batch(_named(thing), self.setup.facts, self.setup.context)
+            batch.verified_digest()
+            batch = self._measured(thing, batch, place)
+            findings, measures = examine(batch), measured(batch)
+        except Exception as error:  # one batch, however odd, must not cost the result of all the others
+            self.tally.add_unreadable(place, problem_of(error))
+            return None
+        self.tally.add(place, findings, measures, lambda: _dump(batch))
+        return findings
+
+    def _measured(self, thing: Any, batch: Batch, place: Place) -> Batch:
+        """A batch of one document to a row cannot show a leak, so a packed one is traced too if one comes."""
+        if self.model is None or batch.layout.sample_count < self.fewest_documents:
+            return batch
+        model, is_packed = unwrapped(self.model), len(batch.view.later_starts) > 0
+        if self._traced and not is_packed:
+            return batch
+        self._traced, self.model = True, None if is_packed else model
+        try:
+            if is_sharded(model):
+                raise SeqvizError("it is sharded over ranks. Trace a copy with `seqviz.trace`.")
+            from seqviz.tracing import trace
+
+            return trace(model, _named(thing), self.setup.facts, tokenizer=self.setup.context.tokenizer)
+        except Exception as error:  # the model is the user's, and may raise anything
+            self.model = None
+            self.tally.notes.add(f"The model was not traced on batch {place.step:,}: {problem_of(error)}")
+            return batch
+
+    def finish(self, rank: int) -> None:
+        if self.awaits_trace:
+            self.tally.notes.add("The model was not traced, since no batch holds several documents.")
+        self.tally.finished.add(rank)
+
+
+def problem_of(error: BaseException) -> str:
+    if isinstance(error, SeqvizError):
+        return " ".join(problem.removeprefix("batch: ") for problem in error.problems[:3])
+    # A dataloader's worker sends its whole traceback.
+    return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"[:500]
+
+
+def _named(thing: Any) -> Any:
+    """A bare tensor is taken for the ids."""
+    return {"input_ids": thing} if hasattr(thing, "dtype") and hasattr(thing, "shape") else thing
+
+
+def _dump(batch: Batch) -> bytes:
+    try:
+        content = tensor_file(batch)
+    except SeqvizError:
+        return b""
+    return content if len(content) <= EXAMPLE_BYTES else b""

@@ -1,0 +1,214 @@
+"""What is scanned, cut into stretches of batches that any process can read by itself."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+from seqviz.batch import Batch
+from seqviz.config.fields import shown
+from seqviz.errors import SeqvizError, at
+from seqviz.inputs.files import File
+from seqviz.planning.tables.shards import TABLE_SUFFIXES, chosen_splits, in_split, is_dataset_dict, names_in, suffix_of
+from seqviz.scanning.rows import PACKED_LENGTHS, Row, batch_of, count_rows, holds_rows, rows_of_dataset, rows_of_file
+
+Named = tuple[str, Any]
+"""A batch with its name. An exception stands in for one that could not be had."""
+
+_DUMP_SUFFIXES = (".pt", ".pth", ".bin", ".pkl", ".safetensors", ".npz", ".json", ".yaml", ".yml", ".toml")
+_MOST_FAILURES = 100  # in a row, after which an iterator is given up
+
+
+class SourceFailedError(Exception):
+    """The batches ended before their end."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Batches `start` to `stop` of a shard, whose batch 0 has the number `origin` in the run."""
+
+    read: Callable[[int, Any], Iterator[Named]]
+    stop: int | None  # None where only reading tells
+    start: int = 0
+    origin: int = 0
+
+    def __iter__(self) -> Iterator[tuple[int, Named]]:
+        return zip(count(self.origin + self.start), self.read(self.start, self.stop))
+
+    def cut(self, size: int) -> list["Stretch"]:
+        stop = self.stop or 0
+        return [replace(self, start=start, stop=min(start + size, stop)) for start in range(self.start, stop, size)]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    stretches: Sequence[Stretch]
+    total: int | None
+    notes: Sequence[str] = ()
+    divisible: bool = True  # whether other processes can read it
+
+
+def source_of(given: Any, limit: int | None, batch_size: int, split: str | None, skipped: Collection[Path]) -> Source:
+    """`skipped` are the files in a folder that are the scan's own context or tokenizer."""
+    if isinstance(given, str | os.PathLike):
+        return _in_order(*_stored(Path(given), limit, batch_size, split, skipped), limit)
+    if is_dataset_dict(given) or hasattr(given, "column_names") or hasattr(given, "iloc"):
+        splits = given if is_dataset_dict(given) else {"unnamed": given}
+        names, notes = chosen_splits(map(str, splits), split)
+        return _of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
+    if split or batch_size > 1:
+        raise SeqvizError("`split` and `batch_size` are for datasets, and these are batches already. Leave them out.")
+    batches = [given] if isinstance(given, Mapping | Batch) else given
+    if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
+        raise SeqvizError(f"{shown(given)} cannot be scanned. Give a dataloader, an iterable, a dataset or a path.")
+    size = _size(batches)
+    total = limit if size is None else min(size, limit or size)
+    stretch = Stretch(partial(_iterated, batches, size), limit)
+    return Source(type(given).__name__, [stretch], total, _limited(limit, size), divisible=False)
+
+
+def _size(batches: Any) -> int | None:
+    try:
+        return len(batches)
+    except TypeError:  # a dataloader has `__len__`, even over a stream
+        return None
+
+
+def _limited(limit: int | None, size: int | None) -> list[str]:
+    return [f"Only the first {limit:,} batches were scanned."] if limit and (size is None or size > limit) else []
+
+
+def _iterated(batches: Any, size: int | None, start: int, stop: int | None) -> Iterator[Named]:
+    """A dataloader goes on after a batch that fails. A generator does not, which must not pass for its end."""
+    iterator, failures = iter(batches), 0
+    for number in islice(count(), stop):
+        try:
+            batch, failures = next(iterator), 0
+        except StopIteration:
+            if failures and number != size:
+                raise SourceFailedError from None
+            return
+        except Exception as error:  # the user's own code
+            batch, failures = error, failures + 1
+        if failures > _MOST_FAILURES:
+            raise SourceFailedError
+        yield str(batch) if isinstance(batch, str | os.PathLike) else "", batch
+
+
+def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int | None) -> Source:
+    stretches, total = [], 0
+    for shard in shards:
+        size = shard.stop or 0
+        if limit and total + size > limit:
+            stretches.append(replace(shard, origin=total, stop=limit - total))
+            return Source(name, stretches, limit, [*notes, *_limited(limit, None)])
+        stretches.append(replace(shard, origin=total))
+        total += size
+    return Source(name, stretches, total, notes)
+
+
+def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None, batch_size: int) -> Source:
+    shards, title = [], "+".join(splits).replace("unnamed", "dataset")
+    for name, dataset in splits.items():
+        rows, size = partial(rows_of_dataset, dataset), _size(dataset)
+        read = partial(_of_rows, rows, name * (len(splits) > 1), batch_size)
+        if size is None:
+            if len(splits) > 1:
+                raise SeqvizError("Streams are scanned one split at a time. Choose one.")
+            return Source(title, [Stretch(read, limit)], limit, [*notes, *_limited(limit, None)], divisible=False)
+        with at(title):
+            notes += _looked_at(rows) if size else []
+        shards.append(Stretch(read, -(-size // batch_size)))
+    return _in_order(title, shards, notes, limit)
+
+
+def _stored(
+    path: Path, limit: int | None, batch_size: int, split: str | None, skipped: Collection[Path]
+) -> tuple[str, Iterator[Stretch], list[str]]:
+    is_folder, path = os.path.isdir(path), path.absolute()
+    if is_folder:
+        own = {each.resolve() for each in skipped}
+        names = [name for name in names_in(path) if not own or (path / name).resolve() not in own]
+        folder, (names, notes) = path, _scannable(names, path, split)
+    else:
+        File.at_path(path)
+        folder, (names, notes) = path.parent, in_split([path.name], split)
+
+    def shards() -> Iterator[Stretch]:
+        for name in names:
+            file = File(name, path=folder / name)
+            try:
+                is_dump = suffix_of(name) in (".pt", ".safetensors", ".npz") or not holds_rows(file)
+                if is_dump:
+                    yield Stretch(partial(_dump, name, folder / name), 1)
+                    continue
+                # The reader must not hold on to the file's cached head.
+                rows = partial(rows_of_file, File(name, path=folder / name))
+                size = count_rows(file, limit and limit * batch_size + 1)
+                notes.extend(_looked_at(rows) if size else [])
+            except (SeqvizError, OSError) as error:
+                if not is_folder:
+                    raise SeqvizError(f"{name}: {error}") from None
+                yield Stretch(partial(_dump, name, SeqvizError(str(error))), 1)
+            else:
+                yield Stretch(partial(_of_rows, rows, name, batch_size), -(-size // batch_size))
+
+    return path.resolve().name, shards(), notes
+
+
+def _scannable(names: Sequence[str], folder: Path, split: str | None) -> tuple[list[str], list[str]]:
+    """A dataset's shards of one split, or else every dump."""
+    tables = [name for name in names if suffix_of(name) in TABLE_SUFFIXES]
+    dumps = [name for name in names if suffix_of(name) in _DUMP_SUFFIXES]
+    # Text files beside shards describe them, and a table beside dumps is a log.
+    has_tensors = any(suffix_of(name) in (".pt", ".pth", ".safetensors", ".npz") for name in dumps)
+    found = dumps if has_tensors or not tables else tables
+    if not found:
+        raise SeqvizError(f"{folder}: there is no dump and no dataset in this folder. Check the path.")
+    with at(str(folder)):
+        chosen, notes = in_split(found, split, folder) if found is tables or split else (found, [])
+    others = sorted(set(names) - set(found))
+    more = f" and {len(others) - 5:,} more" * (len(others) > 5)
+    return chosen, notes + [f"Files that were not scanned: {', '.join(others[:5])}{more}."] * bool(others)
+
+
+def _looked_at(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:
+    """Refuses a dataset that is not tokenized, and gives the notes on one that is."""
+    first, problems = list(rows(0, 3)), []
+    for row in first:
+        try:
+            batch_of([row])
+        except SeqvizError as error:
+            problems.append(error)
+    if len(problems) == len(first) > 0:
+        raise problems[0]
+    is_packed = any(isinstance(row, Mapping) and PACKED_LENGTHS in row for row in first)
+    return [f"`{PACKED_LENGTHS}` is read as TRL's collator does: positions restart, with no label there."] * is_packed
+
+
+def _dump(name: str, thing: Any, start: int, stop: int) -> Iterator[Named]:
+    yield from [(name, thing)][start:stop]
+
+
+def _of_rows(
+    rows: Callable[[int, Any], Iterator[Row]], name: str, size: int, start: int, stop: int | None
+) -> Iterator[Named]:
+    stream, failure = rows(start * size, None if stop is None else stop * size), None
+    for number in islice(count(), start, stop):
+        first, some = number * size, []
+        try:
+            some = [] if failure else list(islice(stream, size))
+        except SeqvizError as error:
+            failure = error  # and the rest of the shard with it
+        if not some and not failure:
+            return
+        span = f"rows {first:,} to {first + len(some) - 1:,}" if len(some) > 1 else f"row {first:,}"
+        try:
+            batch = failure or batch_of(some)
+        except (ValueError, TypeError) as error:
+            batch = SeqvizError(str(error))
+        yield f"{name}, {span}" if name else span, batch

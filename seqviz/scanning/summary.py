@@ -1,0 +1,89 @@
+"""A tally as plain data: what `seqviz scan --json` prints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from seqviz.layout.findings import SEVERITIES
+from seqviz.scanning.tally import UNREADABLE, Example, Place, Tally, rule_key, worst
+
+VERSION = 1
+Summary = dict[str, Any]
+# Each figure is one sum over another.
+RATIOS = {
+    "fill": ("tokens", "slots"),
+    "loss_share": ("loss", "tokens"),
+    "mean_length": ("tokens", "documents"),
+    "pairs_per_token": ("pairs", "tokens"),
+}
+
+
+def summary_of(tally: Tally) -> Summary:
+    totals, ranks = tally.series.totals(), sorted(tally.series.ranks)
+    findings = [_finding(rule, examples, totals[rule_key(rule)]) for rule, examples in tally.examples.items()]
+    shortest, longest = min(tally.length_range, default=None), max(tally.length_range, default=None)
+    return {
+        "version": VERSION,
+        "name": ", ".join(sorted(tally.names)),
+        **_figures(totals),
+        "findings": sorted(
+            findings, key=lambda each: (SEVERITIES.index(each["severity"]), each["first"], each["rule"])
+        ),
+        "lengths": {
+            "min": shortest,
+            "max": longest,
+            "histogram": [list(each) for each in sorted(tally.lengths.items())],
+        },
+        **{name: _place(each.place) for name, each in sorted(tally.extremes.items())},
+        "ran": sorted(tally.ran.keys() - tally.not_run.keys()),
+        "not_run": [
+            {"rule": rule, "needs": sorted(tally.needs.get(rule, ())), "batches": count}
+            for rule, count in sorted(tally.not_run.items())
+        ],
+        "unread": sorted(tally.unread),
+        "without_ids": totals["blind"],
+        "mask_basis": dict(sorted(tally.bases.items())),
+        "unreadable_batches": [_place(place) | {"problem": problem} for place, problem in tally.unreadable],
+        "complete": len(tally.finished) >= tally.world_size,
+        "world_size": tally.world_size,
+        "unfinished_ranks": [rank for rank in range(tally.world_size) if rank not in tally.finished],
+        "ranks": [{"rank": rank, **_figures(own := tally.series.totals(rank)), "rules": _rules(own)} for rank in ranks],
+        "notes": sorted(tally.notes),
+    }
+
+
+def _figures(totals: Mapping[str, int]) -> dict[str, Any]:
+    """What was not measured is None."""
+    return {
+        "batches": totals["batches"],
+        "unreadable": totals[UNREADABLE],
+        "tokens": totals["tokens"],
+        "documents": totals["documents"],
+        **{name: totals[part] / totals[whole] if totals[whole] else None for name, (part, whole) in RATIOS.items()},
+        "truncated_answers": totals["truncated"] if totals["truncation_checked"] or totals["truncated"] else None,
+        "attention_pairs": totals["pairs"],
+        "attention_flops": totals["flops"] or None,
+    }
+
+
+def _rules(totals: Mapping[str, int]) -> dict[str, int]:
+    prefix = rule_key("")
+    return {key.removeprefix(prefix): count for key, count in sorted(totals.items()) if key.startswith(prefix)}
+
+
+def _finding(rule: str, examples: list[Example], batches: int) -> dict[str, Any]:
+    first, gravest = examples[0], worst(examples)
+    told = first if first.severity == gravest.severity else gravest
+    return {
+        "rule": rule,
+        "severity": gravest.severity,
+        "batches": batches,
+        "first": first.place.step,
+        "message": told.message,
+        "fix": told.fix,
+        "worst": _place(gravest.place),
+        "examples": [_place(each.place) for each in examples],
+    }
+
+
+def _place(place: Place) -> dict[str, Any]:
+    return {"batch": place.step, "rank": place.rank, "name": place.name}

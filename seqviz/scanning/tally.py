@@ -1,0 +1,145 @@
+"""What a scan has seen so far. Its size does not follow the number of batches, and two add up in either order."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from seqviz.checks import Findings
+from seqviz.layout import Finding, Severity
+from seqviz.layout.findings import SEVERITIES
+from seqviz.runs import ints, locate
+from seqviz.scanning.measures import Measures, sums_of
+from seqviz.scanning.series import Number, Series, Total
+
+FIRST_EXAMPLES = 2  # of each rule, beside its worst
+MOST_NAMED = 50  # batches that could not be read, and keys that were not
+UNREADABLE = "unreadable"
+# Four to each doubling.
+LENGTH_EDGES = ints(np.unique(np.ceil(2 ** (np.arange(4 * 32) / 4))))
+Extreme = Literal["emptiest", "costliest"]
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    step: Number  # the batch's number, from 0; in training, its step
+    rank: Number = 0
+    name: str = ""  # its file or row, if it has one
+
+
+@dataclass(frozen=True)
+class Example:
+    place: Place
+    weight: Annotated[float, Field(allow_inf_nan=False)]  # the more, the worse
+    severity: Severity = "note"
+    message: str = ""
+    fix: str = ""
+    dump: bytes = field(default=b"", repr=False, compare=False)  # the whole batch, unless it is too large
+
+
+@dataclass
+class Tally:
+    names: set[str] = field(default_factory=set)
+    world_size: Annotated[int, Field(ge=1, le=2**20)] = 1
+    finished: set[Number] = field(default_factory=set)  # the ranks that came to their end
+    series: Series = field(default_factory=Series)
+    examples: dict[str, Annotated[list[Example], Field(min_length=1)]] = field(default_factory=dict)  # by rule
+    extremes: dict[Extreme, Example] = field(default_factory=dict)
+    lengths: dict[Number, Total] = field(default_factory=dict)  # documents, by the lower of their LENGTH_EDGES
+    length_range: list[Number] = field(default_factory=list)  # the shortest and the longest
+    ran: dict[str, Total] = field(default_factory=dict)  # these three count batches
+    not_run: dict[str, Total] = field(default_factory=dict)
+    bases: dict[str, Total] = field(default_factory=dict)
+    needs: dict[str, set[str]] = field(default_factory=dict)  # of the rules that were not run
+    unread: set[str] = field(default_factory=set)
+    unreadable: list[tuple[Place, str]] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)  # what was assumed or left out
+
+    def add(self, place: Place, findings: Findings, measures: Measures, dump: Callable[[], bytes]) -> None:
+        """`dump` is called only if the batch is kept."""
+        dump = cache(dump)
+        found = {rule: _example(place, findings, rule) for rule in {each.rule for each in findings}}
+        for rule, example in found.items():
+            if example in _kept([*self.examples.get(rule, ()), example]):
+                self._keep(rule, [replace(example, dump=dump())])
+        waste = 1 - measures.tokens / max(measures.slots, 1)
+        extremes: dict[Extreme, float] = {"emptiest": waste, "costliest": measures.pairs}
+        for name, weight in extremes.items():
+            if weight and (name not in self.extremes or weight > self.extremes[name].weight):
+                self.extremes[name] = Example(place, weight, dump=dump())
+        lengths = measures.lengths
+        _count(self.lengths, Counter(LENGTH_EDGES[locate(LENGTH_EDGES, lengths)].tolist()))
+        self._stretch([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
+        _count(self.ran, dict.fromkeys(findings.ran, 1))
+        _count(self.not_run, {each.rule: 1 for each in findings.not_run})
+        _count(self.bases, dict.fromkeys(measures.bases, 1))
+        for each in findings.not_run:
+            self.needs.setdefault(each.rule, set()).update(each.needs)
+        self._pass_over(findings.unread)
+        self.series.add(place.step, place.rank, sums_of(measures, findings) | {rule_key(rule): 1 for rule in found})
+
+    def add_unreadable(self, place: Place, problem: str) -> None:
+        self.unreadable = sorted([*self.unreadable, (place, problem[:500])])[:MOST_NAMED]
+        self.series.add(place.step, place.rank, {"batches": 1, UNREADABLE: 1})
+
+    def absorb(self, other: "Tally") -> None:
+        self.series.absorb(other.series)
+        self.names |= other.names
+        self.finished |= other.finished
+        self.notes |= other.notes
+        self.world_size = max(self.world_size, other.world_size)
+        for rule, examples in other.examples.items():
+            self._keep(rule, examples)
+        for name, example in other.extremes.items():
+            self.extremes[name] = worst([example, self.extremes.get(name, example)])
+        for counts in ("lengths", "ran", "not_run", "bases"):
+            _count(getattr(self, counts), getattr(other, counts))
+        for rule, needs in other.needs.items():
+            self.needs.setdefault(rule, set()).update(needs)
+        self._stretch(other.length_range)
+        self._pass_over(other.unread)
+        self.unreadable = sorted([*self.unreadable, *other.unreadable])[:MOST_NAMED]
+
+    def _keep(self, rule: str, examples: Iterable[Example]) -> None:
+        self.examples[rule] = _kept([*self.examples.get(rule, ()), *examples])
+
+    def _stretch(self, lengths: list[int]) -> None:
+        if lengths := [*self.length_range, *lengths]:
+            self.length_range = [min(lengths), max(lengths)]
+
+    def _pass_over(self, keys: Iterable[str]) -> None:
+        if not self.unread.issuperset(keys):
+            self.unread = set(sorted(self.unread.union(keys))[:MOST_NAMED])
+
+
+def rule_key(rule: str) -> str:
+    """Its name in a `Series`."""
+    return f"rule:{rule}"
+
+
+def worst(examples: Iterable[Example]) -> Example:
+    return min(examples, key=lambda each: (SEVERITIES.index(each.severity), -each.weight, _order(each)))
+
+
+def _order(example: Example) -> tuple[Place, str, float]:
+    return example.place, example.message, example.weight
+
+
+def _kept(examples: list[Example]) -> list[Example]:
+    ordered, gravest = sorted(dict.fromkeys(examples), key=_order), worst(examples)
+    return list(dict.fromkeys([*ordered[:FIRST_EXAMPLES], gravest]))
+
+
+def _example(place: Place, findings: Iterable[Finding], rule: str) -> Example:
+    """Findings come gravest first. A batch is the worse, the more tokens they point at."""
+    own = [each for each in findings if each.rule == rule]
+    return Example(place, sum(len(each.tokens) or 1 for each in own), own[0].severity, own[0].message, own[0].fix)
+
+
+def _count(counts: dict[Any, int], more: dict[Any, int]) -> None:
+    for key, value in more.items():
+        counts[key] = counts.get(key, 0) + value

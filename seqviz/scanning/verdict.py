@@ -1,0 +1,109 @@
+"""A run's summary in words, for the terminal, the page and the report alike."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from seqviz.layout.findings import SEVERITIES
+from seqviz.layout.naming import counted, percent
+from seqviz.planning.cost import spell_flops
+from seqviz.scanning.summary import Summary
+
+NOT_CHECKED = "not checked"
+_MOST_LISTED = 5
+
+
+def batches(count: int) -> str:
+    return f"{count:,} batch{'' if count == 1 else 'es'}"
+
+
+def headline(run: Summary) -> str:
+    """Never "No findings" alone: what stands in the way of an all-clear comes first."""
+    counts = Counter(each["severity"] for each in run["findings"])
+    found = ["Unfinished"] * (not run["complete"])
+    found += [f"{batches(run['unreadable'])} could not be read"] * bool(run["unreadable"])
+    found += [f"the token ids were not found in {batches(run['without_ids'])}"] * bool(run["without_ids"])
+    found += [counted(counts[each], each) for each in SEVERITIES if counts[each]]
+    text = ", ".join(found) or "No findings"
+    scope = [f"{batches(run['batches'])}, {counted(run['tokens'], 'token')}", f"{counted(len(run['ran']), 'rule')} ran"]
+    scope[1] += f", {len(run['not_run']):,} not run" * bool(run["not_run"])
+    scope[1] += f", {counted(len(run['unread']), 'key')} not read" * bool(run["unread"])
+    return "; ".join([text[0].upper() + text[1:], *scope])
+
+
+def spell_place(place: Mapping[str, Any], run: Summary) -> str:
+    rank = f" on rank {place['rank']}" * (run["world_size"] > 1)
+    return f"batch {place['batch']:,}{rank}" + f" ({place['name']})" * bool(place["name"])
+
+
+def spell_extent(finding: Mapping[str, Any], run: Summary) -> str:
+    return (
+        f"In {finding['batches']:,} of {batches(run['batches'])}, first in {spell_place(finding['examples'][0], run)}."
+    )
+
+
+def spell_figures(figures: Mapping[str, Any]) -> dict[str, str]:
+    """Of a run or of one rank, by label."""
+
+    def spelt(name: str, spell: Any) -> str:
+        return NOT_CHECKED if figures[name] is None else spell(figures[name])
+
+    flops = {"Attention": spell_flops(figures["attention_flops"])} if figures["attention_flops"] else {}
+    return {
+        "Fill": spelt("fill", lambda share: percent(share, 1)),
+        "With loss": spelt("loss_share", lambda share: percent(share, 1)),
+        "Documents": f"{figures['documents']:,}",
+        "Mean length": spelt("mean_length", "{:,.0f}".format),
+        "Truncated answers": spelt("truncated_answers", "{:,}".format),
+        "Keys per token": spelt("pairs_per_token", "{:,.0f}".format),
+    } | flops
+
+
+def gaps(run: Summary) -> list[str]:
+    """A line for each thing that was not checked, or was assumed."""
+    lines = []
+    if ranks := run["unfinished_ranks"]:
+        listed = ", ".join(map(str, ranks[:20])) + ", …" * (len(ranks) > 20)
+        whose = f"of {run['world_size']:,} ranks, no finished part is here from {listed}"
+        lines.append(f"unfinished: {whose if run['world_size'] > 1 else 'later batches were not checked'}")
+    named = run["unreadable_batches"][:_MOST_LISTED]
+    lines += [f"not readable: {spell_place(each, run)}: {each['problem']}" for each in named]
+    lines += [f"not readable: {run['unreadable'] - len(named):,} more"] * (run["unreadable"] > len(named))
+    lacking: dict[tuple[str, int], list[str]] = {}
+    for each in run["not_run"]:
+        lacking.setdefault((" and ".join(each["needs"]), each["batches"]), []).append(each["rule"])
+    lines += [f"not run in {batches(n)} [{', '.join(rules)}] needs {needs}" for (needs, n), rules in lacking.items()]
+    lines += [f"not read: {', '.join(run['unread'])}"] * bool(run["unread"])
+    if run["mask_basis"].keys() & {"assumed", "measured"}:
+        bases = ", ".join(f"{basis} in {batches(count)}" for basis, count in run["mask_basis"].items())
+        lines.append(f"masks: {bases}" + ". Give the model to measure one" * ("measured" not in run["mask_basis"]))
+    return [*lines, *run["notes"]]
+
+
+def spell_run(run: Summary) -> str:
+    lines = [f"{run['name']}: {headline(run)}."]
+    for each in run["findings"]:
+        lines.append(f"{each['severity']} [{each['rule']}] {spell_extent(each, run)} {each['message']} {each['fix']}")
+    return "\n".join(line.rstrip() for line in (*lines, figures_line(run), *gaps(run)))
+
+
+def figures_line(run: Summary) -> str:
+    return "; ".join(f"{label}: {text}" for label, text in spell_figures(run).items()) + "."
+
+
+def differences(a: Summary, b: Summary) -> list[str]:
+    """What changed from run A to run B. A rule that did not run is never said to be fixed."""
+    lines = []
+    found = [{each["rule"]: each for each in run["findings"]} for run in (a, b)]
+    for rule in found[0] | found[1]:
+        before, after = (_share(rule, own, run) for own, run in zip(found, (a, b), strict=True))
+        lines.append(f"{rule}: {before} in A, {after} in B.")
+    first, second = spell_figures(a), spell_figures(b)
+    changed = [label for label in first if second.get(label, first[label]) != first[label]]
+    return lines + [f"{label}: {first[label]} in A, {second[label]} in B." for label in changed]
+
+
+def _share(rule: str, found: Mapping[str, Any], run: Summary) -> str:
+    if rule in found:
+        return f"{batches(found[rule]['batches'])} ({percent(found[rule]['batches'], max(run['batches'], 1))})"
+    return "none" if rule in run["ran"] else NOT_CHECKED

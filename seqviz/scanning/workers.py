@@ -1,0 +1,77 @@
+"""Scanning stretches here, in local processes, or on a Dask cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from multiprocessing import get_context
+from signal import SIG_IGN, SIGINT, signal
+from typing import Any
+
+from seqviz.errors import SeqvizError
+from seqviz.scanning.scanner import Scanner, Setup
+from seqviz.scanning.sources import Stretch
+from seqviz.scanning.tally import Place, Tally
+
+STRETCHES_PER_WORKER = 16
+
+
+def scan_stretch(stretch: Stretch, setup: Setup, rank: int) -> Tally:
+    scanner = Scanner(setup)
+    for step, (name, thing) in stretch:
+        scanner.check(thing, Place(step, rank, name))
+    return scanner.tally
+
+
+@contextmanager
+def pool_of(workers: int | None, cluster: Any) -> Iterator[tuple[Executor, int]]:
+    """With the number of stretches that it scans at once."""
+    with ExitStack() as stack:
+        if cluster is None:
+            # A forked process would inherit the locks of torch's and Arrow's threads. Ctrl-C is the parent's to handle.
+            pool = ProcessPoolExecutor(workers, get_context("spawn"), signal, (SIGINT, SIG_IGN))
+            stack.callback(_stop, pool)
+            yield pool, workers or 1
+        else:
+            client = cluster if hasattr(cluster, "get_executor") else stack.enter_context(_client(cluster))
+            yield client.get_executor(pure=False), max(sum(client.nthreads().values()), 1)
+
+
+def _stop(pool: ProcessPoolExecutor) -> None:
+    """Without waiting for the stretches in hand, which may be long."""
+    processes = list(pool._processes.values())
+    pool.shutdown(wait=False, cancel_futures=True)
+    for process in processes:
+        process.terminate()
+
+
+def _client(cluster: Any) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise SeqvizError('A cluster needs Dask. Install it with `pip install "dask[distributed]"`.') from None
+    try:
+        return Client(cluster, timeout=10, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise SeqvizError(f"The Dask scheduler cannot be reached ({error}). Check its address.") from None
+
+
+def scan_in(
+    pool: Executor, width: int, stretches: Sequence[Stretch], setup: Setup, rank: int, take: Callable[[Tally], None]
+) -> None:
+    """Only a few are under way at once, so that their results never pile up."""
+    waiting, running = iter(stretches), set[Future[Tally]]()
+    try:
+        while running := running | {
+            pool.submit(scan_stretch, each, setup, rank) for each in islice(waiting, 2 * width - len(running))
+        }:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in done:
+                take(future.result())
+    except BrokenExecutor:
+        raise SeqvizError(
+            'A worker process died. In a script, call `scan` under `if __name__ == "__main__":`; or use fewer workers.'
+        ) from None
+    finally:
+        for future in running:
+            future.cancel()
