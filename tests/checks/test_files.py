@@ -182,7 +182,7 @@ def test_an_archive_is_refused_by_its_unpacked_size(monkeypatch):
 
 
 def test_configs_and_other_peoples_files_are_not_claimed():
-    files = [sample.file for key, sample in samples().items() if not key.startswith("faults/")]
+    files = [sample.file for sample in samples().values() if sample.file.path.suffix != ".json"]
     files += map(File.at_path, SHARED.glob("real-files/*"))
     assert [file.name for file in files if is_dump(file)] == []
 

@@ -153,7 +153,11 @@ def test_the_collators_of_trl(pad, multiple, options):
         assert alarms(batch) == alarms(batch, IDS | {"pad_token_id": pad}) == []
 
 
-CONFIGS = [key for key in samples() if not key.startswith(("faults/", "token-rows-"))]
+CONFIGS = [
+    key
+    for key in samples()
+    if not key.startswith(("faults/", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
+]
 
 
 @pytest.mark.parametrize("key", CONFIGS)

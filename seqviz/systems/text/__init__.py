@@ -4,8 +4,12 @@ from seqviz.registry import Packer, Page, System
 
 SYSTEM = System(
     name="text",
-    packers={"tokens": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack")},
-    samples={"tokens-": "Text batches"},
+    packers={
+        "tokens": Packer(
+            f"{__name__}.schema:Schema", f"{__name__}.configured:pack", switches=f"{__name__}.switches:switches"
+        )
+    },
+    samples={"chat-": "Chat, preferences and rollouts", "tokens-": "Text batches"},
     pages=(
         Page(
             title="Tokens",

@@ -1,7 +1,7 @@
-"""A batch of prompts and answers from its config."""
+"""A batch of prompts and answers, or of conversations, from its config."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from seqviz.layout.findings import span_tokens
 from seqviz.layout.naming import counted
 from seqviz.layout.parts import Ids
 from seqviz.runs import Ints, ints, offsets
+from seqviz.systems.text.conversations import Renderer
 from seqviz.systems.text.documents import Example, tokens_layout
 from seqviz.systems.text.schema import Options, Schema
 from seqviz.systems.text.sizes import Sizes, checked_sizes
@@ -41,6 +42,8 @@ class TokensBatch(Batch):
 
     def outputs(self) -> dict[str, Any]:
         """What `collate` gives for these ids."""
+        import torch
+
         from seqviz.devices import resolve_device
         from seqviz.layout.tensors import Expander
         from seqviz.systems.text.tensors import collated_outputs
@@ -48,7 +51,12 @@ class TokensBatch(Batch):
         text = np.flatnonzero(self.layout.segments.modality == Modality.TEXT)
         ids = Expander(self.layout, resolve_device(self.context.device)).ids(text)
         prompt_lens = np.repeat(*ints([(len(each.prompt), each.repeat) for each in self.examples]).T)
-        return collated_outputs(ids, self.lengths, prompt_lens, self.options)
+        trained = None
+        if any(each.turns for each in self.examples):
+            runs = [run for each in self.examples for run in each.runs(self.options) * each.repeat]
+            flags = np.repeat([run.trained for run in runs], [len(run.ids) for run in runs])
+            trained = torch.tensor(flags, device=ids.device)
+        return collated_outputs(ids, self.lengths, prompt_lens, self.options, trained)
 
     def side_outputs(self) -> dict[str, "torch.Tensor"]:
         return self.tensors()
@@ -76,7 +84,21 @@ def pack(spec: Schema, context: PackContext) -> TokensBatch:
         Example(ids(each.prompt, f"samples[{n}].prompt"), ids(each.answer, f"samples[{n}].answer"), each.repeat)
         for n, each in enumerate(spec.samples)
     ]
-    return tokens_batch(examples, spec.options, context)
+    options, tokenizer = spec.options, context.tokenizer
+    if not (conversations := {number: each for number, each in enumerate(spec.samples) if each.messages}):
+        return tokens_batch([each.truncated(options) for each in examples], options, context)
+    if tokenizer and "pad_token_id" not in options.model_fields_set:
+        options = options.model_copy(update={"pad_token_id": tokenizer.id_of("pad_token") or 0})
+    renderer = Renderer(options, tokenizer)
+    for number, runs in renderer.runs(conversations):
+        examples[number] = examples[number]._replace(turns=runs)
+    batch = tokens_batch([each.truncated(options) for each in examples], options, context)
+    return replace(
+        batch,
+        source_facts=renderer.facts() | {"pad_token_id": options.pad_token_id},
+        findings=(*batch.findings, *renderer.findings()),
+        estimated=tokenizer is None,
+    )
 
 
 def tokens_batch(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
@@ -97,7 +119,9 @@ def sample_lengths(examples: Sequence[Example]) -> Ints:
 
 def require_filled(lengths: Sequence[int]) -> None:
     if empty := [number for number, length in enumerate(lengths) if not length]:
-        raise SeqvizError(f"samples[{number}]: it has no tokens. Give it a prompt or an answer." for number in empty)
+        raise SeqvizError(
+            f"samples[{number}]: it has no tokens. Give it a prompt, an answer or messages." for number in empty
+        )
 
 
 def _leak(lengths: Ints, sizes: Sizes) -> Iterator[Finding]:

@@ -1,8 +1,8 @@
-"""Prompts and answers as a layout."""
+"""Prompts and answers, or conversations, as a layout."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +16,47 @@ PROMPT = Kind(Modality.TEXT, "prompt", "token", role="prompt")
 ANSWER = Kind(Modality.TEXT, "answer", "token", role="answer")
 
 
+class Run(NamedTuple):
+    """Tokens of one kind that are all trained on, or all not."""
+
+    kind: Kind
+    item: int
+    ids: Ids
+    trained: bool
+
+
 class Example(NamedTuple):
     prompt: Ids
     answer: Ids
     repeat: int = 1
+    turns: Sequence[Run] = ()  # a conversation has these in place of a prompt and an answer
 
     @property
     def length(self) -> int:
-        return len(self.prompt) + len(self.answer)
+        return len(self.prompt) + len(self.answer) + sum(len(run.ids) for run in self.turns)
+
+    def runs(self, options: Options) -> list[Run]:
+        """None is empty."""
+        own = self.turns or (Run(PROMPT, 0, self.prompt, options.train_on_prompt), Run(ANSWER, 0, self.answer, True))
+        return [run for run in own if len(run.ids)]
+
+    def truncated(self, options: Options) -> "Example":
+        if options.max_length is None or self.length <= options.max_length:
+            return self
+        start = 0 if options.truncation == "keep_start" else self.length - options.max_length
+        prompt, answer, *turns = _cut(
+            [self.prompt, self.answer, *(run.ids for run in self.turns)], start, options.max_length
+        )
+        return Example(
+            prompt, answer, self.repeat, [run._replace(ids=ids) for run, ids in zip(self.turns, turns, strict=True)]
+        )
+
+
+def _cut(parts: Sequence[Ids], start: int, length: int) -> Iterator[Ids]:
+    """What each of these keeps, where they lie end to end."""
+    for ids in parts:
+        yield ids[max(start, 0) : max(start + length, 0)]
+        start -= len(ids)
 
 
 def tokens_layout(examples: Sequence[Example], options: Options, width: int) -> Layout:
@@ -35,7 +68,7 @@ def tokens_layout(examples: Sequence[Example], options: Options, width: int) -> 
     if spare := width - sum(example.length * example.repeat for example in examples):
         documents.append(Document([_padding(spare, options)]))
     layout = build_layout(documents, next_token_labels=True)
-    return _concatenated(layout, options) if options.mode == "concatenated" else layout
+    return _concatenated(layout, examples, options) if options.mode == "concatenated" else layout
 
 
 def _row(example: Example, options: Options, width: int) -> Document:
@@ -47,14 +80,18 @@ def _row(example: Example, options: Options, width: int) -> Document:
 
 def _text(example: Example, options: Options) -> Split:
     """A token has the loss when the next one is trained on: the prompt's last does, and the answer's last does not."""
-    prompt, length = len(example.prompt), example.length
-    first_loss = 0 if options.train_on_prompt else max(0, prompt - 1)
-    segments = []
-    for start, stop in pairwise(sorted({0, first_loss, prompt, length - 1, length})):
-        kind, ids, origin = (PROMPT, example.prompt, 0) if start < prompt else (ANSWER, example.answer, prompt)
-        loss = Loss.CROSS_ENTROPY if first_loss <= start < length - 1 else Loss.NONE
-        own = ids[start - origin : stop - origin]
-        segments.append(Segment(kind, stop - start, Placement(origin), first=start - origin, loss=loss, ids=own))
+    runs, segments, start = example.runs(options), [], 0
+    placed = Counter[tuple[Kind, int]]()
+    for number, (kind, item, ids, trained) in enumerate(runs, 1):
+        size, first = len(ids), placed[kind, item]
+        last = number < len(runs) and runs[number].trained
+        whole = number < len(runs) and last == trained
+        for a, b, scored in [(0, size, trained)] if whole else [(0, size - 1, trained), (size - 1, size, last)]:
+            if a < b:
+                loss, place = Loss.CROSS_ENTROPY if scored else Loss.NONE, Placement(start - first)
+                segments.append(Segment(kind, b - a, place, item, first + a, loss=loss, ids=ids[a:b]))
+        placed[kind, item] += size
+        start += size
     return Split(Mode.CAUSAL, segments, "text")
 
 
@@ -65,14 +102,15 @@ def _padding(length: int, options: Options) -> Split:
     return Split(Mode.PADDING, [Segment(PADDING, length, placement, ids=ids)])
 
 
-def _concatenated(layout: Layout, options: Options) -> Layout:
+def _concatenated(layout: Layout, examples: Sequence[Example], options: Options) -> Layout:
     """The padding-free layout with its boundaries forgotten: one document, whose positions and labels run on."""
     table = layout.segments
     opening = changes(table.sample)[1:]
-    trained = ints([kind == ANSWER or (kind == PROMPT and options.train_on_prompt) for kind in layout.kinds])
+    # Padding, which is sample −1, is never trained on.
+    trained = np.append(np.repeat(*ints([(each.runs(options)[0].trained, each.repeat) for each in examples]).T), 0)
     loss = table.loss.copy()
     # A sample's last token is always a segment of its own.
-    loss[opening - 1] = trained[table.kind[opening]] * Loss.CROSS_ENTROPY
+    loss[opening - 1] = trained[table.sample[opening]] * Loss.CROSS_ENTROPY
     return replace(
         layout,
         segments=replace(table, clock=table.clock + layout.splits.start[table.split], loss=loss),

@@ -1,16 +1,18 @@
-"""The config of a batch of prompts and answers."""
+"""The config of a batch of prompts and answers, or of conversations."""
 
-from collections.abc import Iterable
-from typing import Annotated, Literal, get_args
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from seqviz.config.fields import Count, Flag, Section, Size, Word
+from seqviz.config.fields import Count, Flag, Section, Size, Word, shown, word
 from seqviz.config.schema import Spec
 from seqviz.config.text import Text
 
 Batching = Literal["right_padded", "left_padded", "padding_free", "concatenated"]
 MODES: tuple[Batching, ...] = get_args(Batching)
+TrainOn = Literal["assistant", "last_assistant", "all"]
+TEMPLATES = ("chatml", "llama3", "gemma", "mistral")
 
 
 class Options(Section):
@@ -18,6 +20,24 @@ class Options(Section):
     round_to: Size = 1
     pad_token_id: Count = 0
     train_on_prompt: Flag = False
+    max_length: Size | None = None
+    truncation: Annotated[Literal["keep_start", "keep_end"], Word] = "keep_start"
+    train_on: Annotated[TrainOn, Word] = "assistant"
+    chat_template: str = ""  # by default, the tokenizer's
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("chat_template")
+    @classmethod
+    def _name_or_jinja(cls, text: str) -> str:
+        if "{{" in text or "{%" in text:
+            return text
+        if word(text) not in ("", *TEMPLATES):
+            raise ValueError(f"{shown(text)} is no template. Give its Jinja text, or one of {', '.join(TEMPLATES)}.")
+        return word(text)
+
+    @property
+    def trained_turns(self) -> TrainOn:
+        return "all" if self.train_on_prompt else self.train_on
 
     @property
     def padded(self) -> bool:
@@ -25,10 +45,47 @@ class Options(Section):
         return self.mode in ("right_padded", "left_padded")
 
 
+class Message(BaseModel):
+    """As transformers takes it. Other keys, such as `tool_calls`, go to the template as they are."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+
+    role: Annotated[Literal["system", "developer", "user", "assistant", "tool"], Word]
+    content: Any = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise ValueError(f"{shown(value)} is no message. Write {{role: user, content: …}}, or {{user: …}}.")
+        if len(value) == 1 and "role" not in value and "content" not in value:
+            return dict(zip(("role", "content"), *value.items(), strict=True))
+        if not value.keys() & {"content", "tool_calls"}:
+            raise ValueError("this message has no `content`. Give its text.")
+        return value
+
+    @field_validator("content")
+    @classmethod
+    def _text_or_parts(cls, content: Any) -> Any:
+        if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+            return content
+        if isinstance(content, bool | list | Mapping):
+            raise ValueError(f"{shown(content)} is no text. Put it in quotes.")
+        return "" if content is None else str(content)
+
+
 class SampleSpec(Section):
     prompt: Text = Text()
     answer: Text = Text()
+    messages: tuple[Message, ...] = ()
+    tools: tuple[dict[str, Any], ...] = ()
     repeat: Size = 1
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.messages and self.model_fields_set & {"prompt", "answer"}:
+            raise ValueError("give either `messages`, or a `prompt` and an `answer`.")
+        return self
 
 
 class Schema(Spec):

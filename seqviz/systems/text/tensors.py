@@ -16,8 +16,10 @@ _UNUSED = dict.fromkeys(
 )
 
 
-def collated_outputs(ids: Tensor, lengths: Ints, prompt_lens: Ints, options: Options) -> dict[str, Any]:
-    """`ids` holds every sample's prompt and answer, end to end."""
+def collated_outputs(
+    ids: Tensor, lengths: Ints, prompt_lens: Ints, options: Options, trained: Tensor | None = None
+) -> dict[str, Any]:
+    """`ids` holds every sample's prompt and answer, end to end. `trained` may leave more of them without a label."""
     sizes, device = checked_sizes(lengths, options), ids.device
     on_device = partial(torch.tensor, device=device)
     sample = torch.repeat_interleave(on_device(lengths), output_size=sizes.tokens)
@@ -28,6 +30,8 @@ def collated_outputs(ids: Tensor, lengths: Ints, prompt_lens: Ints, options: Opt
     untrained = (prompt_lens * (not options.train_on_prompt)).clip(min=int(options.mode != "concatenated"))
     untrained[0] = max(untrained[0], 1)
     labels = ids.masked_fill(position < on_device(untrained)[sample], IGNORE)
+    if trained is not None:
+        labels.masked_fill_(~trained, IGNORE)
 
     slot = index
     if options.padded:

@@ -1,0 +1,230 @@
+"""The Transcript page: a batch as text, a page at a time."""
+
+import html
+
+import numpy as np
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.layout.naming import describe
+from seqviz.runs import Ints, ints, locate
+from seqviz.transcripts import Transcript, markup, search
+from seqviz.transcripts.page import Page
+from seqviz.transcripts.query import Query
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.dump_keys import findings_of
+from seqviz.ui.widgets import choices
+from seqviz.ui.widgets.transcript import live_transcript
+
+_SAMPLE = "chat-fine-tuning"
+_LONGEST_SEARCH = 200
+_MASK_TOKENS = 48
+
+
+@widgets.panel
+def transcript_panel(batch: Batch) -> None:
+    space = workspace()
+    transcript = space.latest("transcript", batch, lambda: Transcript(batch, findings_of(batch)))
+    _follow_selection(transcript)
+    if not transcript.has_words:
+        _no_words(transcript)
+    with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+        found = _search(transcript)
+        _findings(transcript)
+        if transcript.page_count == 1:
+            _summary(transcript)
+        number = _paging(transcript)
+    if transcript.page_count > 1:
+        _summary(transcript)
+    widgets.show_findings(transcript.unplaced[:3])
+
+    def read() -> tuple[Page, str]:
+        page = transcript.read(number)
+        return page, markup.page_html(page)
+
+    page, text = space.latest("transcript-page", (transcript, number), read)
+    spans = ints([(piece.start, piece.stop) for each in page.excerpts for piece in each.pieces]).reshape(-1, 2)
+    looks = {"found": _touching(spans, found), "current": _touching(spans, found[_match(found) :][:1])}
+    query = None
+    if (token := space.view.query) is not None:
+        query = Query(batch, batch.mask(space.view.layer), token)
+        seen, leaked = query.on(page)
+        looks |= {"unread": np.flatnonzero(~seen).tolist(), "leaked": np.flatnonzero(leaked).tolist()}
+        looks["selected"] = _holding(transcript, spans, token)
+    target, jumps = st.session_state.get("transcript-focus", (None, 0))
+    focus = [] if target is None else _holding(transcript, spans, target)
+    live_transcript(text, looks, (focus[0], jumps) if focus else None, _select)
+    if query:
+        _selection(transcript, query)
+
+
+def _summary(transcript: Transcript) -> None:
+    remarks = " ".join([f"{transcript.findings.summary()}.", *(transcript.remarks() if transcript.has_words else ())])
+    st.html(f'<p class="svt-summary"><b>{transcript.summary()}.</b> <span>{html.escape(remarks)}</span></p>')
+
+
+def _no_words(transcript: Transcript) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        widgets.nothing_here(
+            "For words, pick a tokenizer in the sidebar, or save the batch with `tokenizer=`."
+            if transcript.has_ids or transcript.batch.estimated
+            else "This batch has no token ids, so it has no words to read.",
+            _SAMPLE,
+        )
+
+
+def _touching(spans: Ints, found: Ints) -> list[int]:
+    """The pieces that any of these matches touch."""
+    starts, stops = np.sort(found, axis=0).T
+    before = np.searchsorted(starts, spans[:, 1]) > np.searchsorted(stops, spans[:, 0], side="right")
+    return np.flatnonzero(before & (spans[:, 0] < spans[:, 1])).tolist()
+
+
+def _holding(transcript: Transcript, spans: Ints, token: int) -> list[int]:
+    token = transcript.pages.shown_as(token)
+    return _touching(spans, ints([[token, token + 1]]))
+
+
+def _go_to(transcript: Transcript, token: int) -> None:
+    workspace().choices["page"] = str(transcript.pages.page_of(token) + 1)
+    st.session_state["transcript-focus"] = token, st.session_state.get("transcript-focus", (None, 0))[1] + 1
+
+
+def _select(token: int) -> None:
+    space = workspace()
+    space.look(query=None if token == space.view.query else min(token, space.batch.layout.length - 1), key=None)
+    st.session_state["transcript-followed"] = space.revision, space.view.query, space.marked
+
+
+def _follow_selection(transcript: Transcript) -> None:
+    """Open at a token that was picked on another page."""
+    space = workspace()
+    state = space.revision, space.view.query, space.marked
+    if st.session_state.get("transcript-followed") != state:
+        st.session_state["transcript-followed"] = state
+        st.session_state["transcript-focus"] = None, st.session_state.get("transcript-focus", (None, 0))[1]
+        for token in [each for each in (space.view.query, *space.marked[:1]) if each is not None][:1]:
+            _go_to(transcript, token)
+
+
+def _matches(transcript: Transcript) -> Ints:
+    space = workspace()
+    if not (text := space.choices.get("find", "")[:_LONGEST_SEARCH]):
+        return ints([]).reshape(0, 2)
+    spelling = space.latest("spelling", transcript, lambda: search.spelling_of(transcript))
+    return space.latest("matches", (transcript, text), lambda: search.matches(transcript, spelling, text))
+
+
+def _match(found: Ints) -> int:
+    return choices.stored_number("match", 0, len(found) - 1, 0)
+
+
+def _search(transcript: Transcript) -> Ints:
+    space = workspace()
+
+    def step(by: int) -> None:
+        with space.trying():
+            if len(found := _matches(transcript)):
+                space.choices["match"] = str(number := (_match(found) + by) % len(found))
+                _go_to(transcript, int(found[number, 0]))
+
+    def typed() -> None:
+        space.choices |= {"find": st.session_state["find"], "match": "0"}
+        step(0)
+
+    st.session_state["find"] = space.choices.get("find", "")
+    st.text_input(
+        "Search the text",
+        key="find",
+        on_change=typed,
+        placeholder="Search the text",
+        icon=":material/search:",
+        label_visibility="collapsed",
+        disabled=not transcript.has_ids,
+        width=220,
+    )
+    found = ints([]).reshape(0, 2)
+    with widgets.boundary():
+        found = _matches(transcript)
+    if st.session_state["find"]:
+        count = f"{len(found):,}{'+' * (len(found) >= search.MOST_MATCHES)}"
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", width="content"):
+            for name, icon, by in (
+                ("Previous match", "keyboard_arrow_up", -1),
+                ("Next match", "keyboard_arrow_down", 1),
+            ):
+                st.button(f":material/{icon}:", f"step-{by}", name, step, (by,), disabled=len(found) < 2)
+            st.text(f"{_match(found) + 1:,} of {count}" if len(found) else "No match")
+    return found
+
+
+def _findings(transcript: Transcript) -> None:
+    placed, several = transcript.placed, len(transcript.batch.layout.row_lens) > 1
+    if not placed:
+        return
+    key = f"transcript-finding-{workspace().revision}"
+
+    def go() -> None:
+        if (number := st.session_state[key]) is not None:
+            _go_to(transcript, int(placed[number][1][0]))
+
+    st.selectbox(
+        "Go to a finding",
+        range(len(placed)),
+        None,
+        lambda n: f"{n + 1}. {placed[n][0].rule}" + f", row {placed[n][0].row:,}" * several,
+        key,
+        on_change=go,
+        placeholder=f"Go to a finding ({len(placed):,})",
+        label_visibility="collapsed",
+        width=250,
+    )
+
+
+def _paging(transcript: Transcript) -> int:
+    """Returns the page to show, from 0."""
+    space, layout, count = workspace(), transcript.batch.layout, transcript.page_count
+    number = choices.stored_number("page", 1, count, 1)
+    if count == 1:
+        return 0
+    st.space("stretch")
+    what, last = ("row", len(layout.row_lens) - 1) if len(layout.row_lens) > 1 else ("sample", layout.sample_count - 1)
+    key = f"transcript-{what}-{space.revision}-{number}"
+
+    def go() -> None:
+        if (own := st.session_state[key]) is not None:
+            _go_to(transcript, int(layout.row_offsets[own]) if what == "row" else layout.sample_span(own)[0])
+
+    if last > 0:
+        label = f"Go to {what}"
+        st.number_input(
+            label, 0, last, None, key=key, on_change=go, placeholder=label, label_visibility="collapsed", width=115
+        )
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", width="content"):
+        st.text("Page")
+        choices.number("Page", "page", 1, count, 1, label_visibility="collapsed", width=125)
+        st.text(f"of {count:,}")
+    return number - 1
+
+
+def _selection(transcript: Transcript, query: Query) -> None:
+    space, layout, token = workspace(), transcript.batch.layout, query.token
+    edges, words = layout.row_offsets, transcript.speller.words
+    row, at = int(locate(edges, token)), layout.tokens(token)
+    folded = transcript.speller.folded[at.segment[0]]
+    name = f"({describe(layout, token)})" if folded else words.quoted(layout.token_ids(at))
+    place = f"Token {token - edges[row]:,}" + f" of row {row:,}" * (len(edges) > 2)
+    layer = transcript.batch.layer(space.view.layer)
+    basis = f"The mask{f' of layer {space.view.layer}' * (len(transcript.batch.layers) > 1)} is {layer.basis}."
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.html(
+            f'<p class="sv-verdict {"sv-error" if query.leaked else "sv-yes"}" style="margin:0"><b>{place}</b> '
+            f"<bdi>{html.escape(name)}</bdi> {query.sentence()} <span>The rest is faded. {basis}</span></p>"
+        )
+        if st.button("Open on Mask", type="primary", icon=":material/grid_on:"):
+            start = max(int(edges[row]), token + _MASK_TOKENS // 4 - _MASK_TOKENS)
+            space.jump((start, min(int(edges[row + 1]), start + _MASK_TOKENS)))
+            space.look(declared=False)
+            st.switch_page(widgets.script_of("Mask"))
+        st.button("Clear", on_click=_select, args=(token,))
