@@ -51,7 +51,7 @@ def _is_pair(dump: Dump, names: list[str]) -> bool:
     return (
         len(rows) == 1
         and not any(word in key for key in inner for word in _PACKING)
-        and not any("mask" in key and (key.count(".") > 1 or each.values.ndim > 2) for key, each in inner.items())
+        and not any("mask" in key and (key.count(".") > 1 or len(each.shape) > 2) for key, each in inner.items())
     )
 
 

@@ -146,7 +146,7 @@ def _is_stacked(clues: Clues) -> bool:
         return True
     if not {"input_ids", "attention_mask"} <= found.keys() or found.keys() & {"labels", "shift_labels", "position_ids"}:
         return False
-    shapes = {found[role].values.shape for role in ("input_ids", "attention_mask", "loss_mask") if role in found}
+    shapes = {found[role].shape for role in ("input_ids", "attention_mask", "loss_mask") if role in found}
     shape = shapes.pop()
     if shapes or len(shape) != 2 or not shape[0] or shape[0] % 2 or clues.names & {"label", "advantages"}:
         return False
