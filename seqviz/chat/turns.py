@@ -68,8 +68,8 @@ class Turns:
 def own_markers(batch: Batch) -> TurnMarkers | None:
     """Those that the batch states, or that its template gives."""
     facts, tokenizer = batch.facts, batch.context.tokenizer
-    template = getattr(facts, "chat_template", "") or (tokenizer.chat_template if tokenizer else "")
-    return getattr(facts, "turn_markers", None) or markers_of(template, _named_tokens(batch))
+    template = facts.chat_template or (tokenizer.chat_template if tokenizer else "")
+    return facts.turn_markers or markers_of(template, _named_tokens(batch))
 
 
 def _named_tokens(batch: Batch) -> dict[str, str]:
@@ -95,7 +95,8 @@ def _turns_of(batch: Batch) -> Turns | None:
         return _found(view, spelling, markers, "")
     for name, markers in FORMATS.items():
         if _fits(markers, spelling.data):
-            return _found(view, spelling, markers, f"Turns are told by {name}'s markers, not by a chat template.")
+            assumption = f"Turns are assumed from the well-known markers of {name}, not learnt from a chat template."
+            return _found(view, spelling, markers, assumption)
     return None
 
 

@@ -119,3 +119,10 @@ VOCABULARIES: dict[tuple[int, ...], dict[int, str]] = {
         4368: "model",
     },
 }
+
+# Most tokenizers leave it to their processor to name these.
+PLACEHOLDERS = {
+    "image_token": ("<|image_pad|>", "<image_soft_token>", "<|IMAGE|>", "<|image|>", "<image>", "[IMG]"),
+    "video_token": ("<|video_pad|>", "<|VIDEO|>", "<|video|>", "<video>"),
+    "audio_token": ("<|audio_pad|>", "<audio_soft_token>", "<|AUDIO|>", "<|audio|>"),
+}

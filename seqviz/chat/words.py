@@ -42,7 +42,7 @@ class Words:
         """From the fact `token_strings` and the batch's tokenizer. None where there is neither."""
         if batch not in _OF_BATCH:
             facts, tokenizer = batch.facts, batch.context.tokenizer
-            listed = {*getattr(facts, "special_token_ids", ()), *(tokenizer.added_tokens if tokenizer else ())}
+            listed = {*facts.special_token_ids, *(tokenizer.added_tokens if tokenizer else ())}
             named = {facts.pad_token_id, facts.bos_token_id, facts.image_token_id, facts.video_token_id}
             special = frozenset({*listed, *facts.eos_token_id, *(each for each in named if each is not None)})
             known = tokenizer or facts.token_strings

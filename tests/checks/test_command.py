@@ -43,9 +43,12 @@ def test_json_and_a_context_file(capsys, tmp_path):
     assert code == 0
     result = json.loads(printed.out)
     assert (result["findings"], result["unread"]) == ([], [])
-    assert [each for each in result["not_run"] if each["needs"] != ["labels"]] == [
-        {"rule": "double-bos", "needs": ["bos_token_id"]}
-    ]
+    assert {each["rule"]: each["needs"] for each in result["not_run"] if each["needs"] != ["labels"]} == {
+        "double-bos": ["bos_token_id"],
+        "bos-inside-document": ["bos_token_id"],
+        "padding-inside-sequence": ["pad_token_id"],
+        "documents-not-separated": ["tokenizer"],
+    }
     code, printed = run(capsys, tmp_path / "batch.json", "--json", "--context", tmp_path / "config.json")
     (finding,) = json.loads(printed.out)["findings"]
     assert code == 1

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case
+from seqviz.checks.conversation import require_causal
 from seqviz.checks.rule import Hit, rule
 from seqviz.layout import Mode
 from seqviz.layout.parts import IGNORE
@@ -15,6 +16,7 @@ _MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismat
 
 def _shifted_by(case: Case, shift: int) -> Bools:
     """The scored tokens of documents whose targets are the ids `shift` ahead, where 1 would be right."""
+    require_causal(case)
     view, ids, targets = case.view, case.ids, case.targets
     one_ahead = view.scored & np.roll(view.continues, -1)
     known = one_ahead & np.roll(view.continues, -2) if shift == 2 else one_ahead
@@ -56,6 +58,7 @@ def labels_not_shifted(case: Case) -> Iterator[Hit]:
 
 @rule("label-crosses-boundary", topic="layout", unless=_MISALIGNED)
 def label_crosses_boundary(case: Case) -> Iterator[Hit]:
+    require_causal(case)
     view, targets = case.view, case.targets
     start = view.later_starts[view.scored[view.later_starts - 1]]
     if case.traits.pre_shifted and view.ids is not None:
@@ -93,37 +96,6 @@ def all_labels_ignored(case: Case) -> Iterator[Hit]:
         else "Give some text a loss, or leave some frames noisy.",
         # A config with no loss anywhere describes inference.
         None if learning.any() or not case.is_specified else "note",
-    )
-
-
-@rule("eos-masked-as-pad", topic="layout", unless=_MISALIGNED)
-def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
-    view, ids, labelled = case.view, case.ids, np.roll(case.targets != IGNORE, 1)
-    case.only_with("rows of plain text", not view.splits)
-    pad, eos = case.need("pad_token_id", "eos_token_id")
-    if pad in eos:
-        # Padding that was told by its id alone never includes a document's first EOS.
-        lost = (ids == pad) & view.continues & ~labelled & np.roll(labelled & ~np.isin(ids, eos), 1)
-        yield Hit(
-            lost | (np.roll(lost, -1) & case.traits.pre_shifted),
-            lambda at: (
-                f"Pad and EOS share the id {pad}, and the real EOS at token {at.token + case.traits.pre_shifted:,} "
-                "lost its label along with the padding. The model never learns to stop."
-            ),
-            "Mask labels by the attention mask or the lengths, not by id; or give padding a token of its own.",
-        )
-
-
-@rule("padding-has-loss", "warning", topic="layout", unless=(*_MISALIGNED, "mask-inverted"))
-def padding_has_loss(case: Case) -> Iterator[Hit]:
-    view, ids, targets = case.view, case.ids, case.targets
-    taught = view.padding & np.roll(view.scored & (targets == np.roll(ids, -1)), 1)
-    taught[view.row_edges[:-1]] = False
-    # One alone may be an EOS that shares the pad's id.
-    yield Hit(
-        taught & (np.roll(taught, 1) | np.roll(taught, -1)),
-        lambda at: f"The model is trained to predict padding, at {at}. These easy tokens dilute the loss.",
-        "Set the labels of padding to -100, or its loss_mask to 0.",
     )
 
 

@@ -7,19 +7,21 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.vision import COUNT, require_placeholders
-from seqviz.inputs.dumps.columns import VIDEO
+from seqviz.inputs.dumps.columns import VIDEO, Columns
 from seqviz.inputs.dumps.fields import Array
+from seqviz.masks.leaks import leaks
 from seqviz.runs import Ints, locate
 
 
 @rule("mrope-missing-text-row", topic="mask")
 def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
-    """A full mask needs no boundaries to be read, and Megatron reads them from its offsets."""
-    view = case.view
+    """A full mask needs no boundaries to be read, and nor does a kernel that is given offsets or numbers."""
+    view, layers, columns = case.view, case.batch.distinct_layers, case.batch.part(Columns)
     case.only_with("three position rows", case.positions.text is None and not view.splits)
-    case.only_with(
-        "boundaries that are read from positions", not case.full_masks and not (case.traits.thd and case.offsets)
-    )
+    kernel = columns.kernel if columns else None
+    case.only_with("boundaries that are read from positions", kernel and kernel.cause == "no text row")
+    if not any(leaks(layer.mask, case.batch.layout).count() for layer in layers if layer.kind == "attention"):
+        return
     later = view.later_starts
     if case.facts.pad_token_id is None:
         later = later[~view.idle_tails[later]]

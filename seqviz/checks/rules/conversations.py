@@ -1,0 +1,187 @@
+"""Where one conversation ends and the next starts, by its words and by the mask."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.chat.turns import Turns
+from seqviz.checks.case import Case
+from seqviz.checks.conversation import Conversation, before, counts_in
+from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rules.masks import BROKEN_MASK
+from seqviz.checks.rules.offsets import BROKEN_OFFSETS
+from seqviz.runs import Bools, changes, covered, ints, marked
+
+_UNDIVIDED = ("mask-inverted", *BROKEN_OFFSETS, "cu-seqlens-disagree")  # where the documents themselves are in doubt
+_SEPARATE = "Pack whole conversations, as TRL's `bfd` does, and restart position_ids at each."
+
+
+@rule("bos-inside-document", topic="layout", unless=_UNDIVIDED)
+def bos_inside_document(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    view, facts, turns = chat.view, case.facts, chat.turns
+    case.only_with("a BOS", not (facts.lacks("bos_token_id") and (case.is_specified or facts.special_token_ids)))
+    (bos,) = case.need("bos_token_id")
+    case.only_with("a BOS that is no EOS or pad", bos not in (*facts.eos_token_id, facts.pad_token_id))
+    is_bos = (chat.ids == bos) & ~view.padding
+    # Those that open a document are at worst doubled.
+    text = np.cumsum(~is_bos & ~view.padding)
+    inside = is_bos & (text > np.append(0, text)[np.flatnonzero(view.boundaries)][view.document])
+    if view.positions and (count := view.positions.text) is not None:
+        inside &= count != np.roll(count, 1)  # it follows a document of one token
+    if chat.generated:
+        # A model may sample any token, but a BOS that opens a completion was added to it.
+        completions = chat.completions
+        assert completions and completions.is_completion is not None
+        inside &= ~completions.is_completion | marked(chat.firsts, view.length)
+    if turns:
+        inside &= ~_belongs(chat, turns)
+    elif inside.any():
+        inside &= ~before(chat.is_stop) & ~before(chat.is_stop, 2)
+        opens_answer = before(~chat.learnt & view.continues) & (chat.learnt | before(chat.learnt, -1))
+        # Text with no EOS at all may use the BOS to separate its documents.
+        has_eos = (np.bincount(view.document, chat.is_stop & ~view.padding) > 0)[view.document]
+        sure = inside & (opens_answer | has_eos | marked(chat.firsts, view.length))
+        if inside.any() and not sure.any():
+            raise chat.without_turns()
+        inside = sure
+    yield Hit(
+        inside,
+        lambda at: (
+            f"A BOS stands in the middle of a conversation, at {at}{chat.quote_to(at.index)}. The model reads it as "
+            "the start of a new text, and never meets it there at inference."
+        ),
+        "Tokenize the conversation whole, or its later parts with add_special_tokens=False.",
+    )
+
+
+def _belongs(chat: Conversation, turns: Turns) -> Bools:
+    """Where a template writes a BOS, or a next conversation would have one."""
+    view, is_bos = chat.view, chat.ids == chat.case.facts.bos_token_id
+    opens_turn = is_bos & covered(turns.start, turns.body, view.length)
+    if opens_turn.any():
+        # Then it also opens the turns of roles that no probe had, and a header that the row's end has cut.
+        whole = turns.ended | ~chat.followed
+        return ~covered(turns.body[whole], turns.close[whole], view.length) & ~before(opens_turn, -1)
+    # Before a document's first turn and after its last lies what is left of other conversations.
+    within = covered(turns.start[~before(chat.followed)], turns.stop[~chat.followed], view.length)
+    opening = before(turns.having("assistant") & chat.followed) & turns.having("system", "user")
+    start = np.minimum(np.roll(turns.stop, 1), turns.start - 1)[opening]
+    return ~within | covered(start, turns.start[opening], view.length)
+
+
+@rule("documents-not-separated", "warning", topic="mask", unless=("bos-inside-document", *_UNDIVIDED))
+def documents_not_separated(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    view, turns = chat.view, chat.turns
+    if turns is None:
+        # Without an EOS inside any document, there is no second conversation.
+        goes_on = before(view.continues & ~chat.is_stop, -2) & before(view.continues, -1)
+        if not len(chat.stop_ids) or (chat.is_stop & ~view.padding & goes_on).any():
+            raise chat.without_turns()
+        return
+    after_answer = before(chat.followed & turns.having("assistant")) & turns.having("system", "user")
+    if after_answer.any():
+        # Where the mask cuts, they are separated, whatever the positions say.
+        after_answer &= counts_in(_cuts(chat), np.roll(turns.close, 1), np.minimum(turns.start + 1, view.length)) == 0
+    later = np.flatnonzero(after_answer)
+    marked_off = ints([n for n in later.tolist() if _is_marked_off(chat, turns, n)])
+    systems = turns.having("system")
+    said = Counter(_said(turns, n) for n in np.flatnonzero(systems).tolist())
+    later_systems = np.flatnonzero(after_answer & systems)
+    wrapped = _is_wrapped(chat, turns)
+    repeated = ints([n for n in later_systems.tolist() if wrapped or said[_said(turns, n)] > 1])
+    sure = np.union1d(marked_off, repeated)
+    if not len(sure) and wrapped:
+        sure = later
+    effect = "Its answers are learnt from a context that they will not have at inference."
+    yield Hit(
+        turns.start[sure],
+        lambda at: (
+            f"Another conversation {'starts' if len(marked_off) or len(repeated) else 'may start'} at {at}"
+            f"{chat.quote(at.index, at.index + 8)}, and nothing keeps it from reading the one before. {effect}"
+        ),
+        _SEPARATE,
+    )
+    if not len(sure):
+        yield Hit(
+            turns.start[later_systems],
+            lambda at: f"A system turn follows an answer, at {at}. It may open another conversation.",
+            _SEPARATE,
+            "note",
+        )
+
+
+def _said(turns: Turns, turn: int) -> bytes:
+    return turns.spelling.data[turns.spelling.edges[turns.body[turn]] : turns.spelling.edges[turns.close[turn]]]
+
+
+def _is_marked_off(chat: Conversation, turns: Turns, turn: int) -> bool:
+    """Whether a BOS, a second EOS or the template's opening stands before this turn."""
+    stop, start, spelling = turns.stop[turn - 1], turns.start[turn], turns.spelling
+    if (chat.ids[stop:start] == chat.case.facts.bos_token_id).any() or chat.is_stop[stop:start].any():
+        return True
+    opening = turns.markers.opening.encode()
+    # Where only the next header ends an answer, the opening lies among the answer's words.
+    since = stop if turns.ended[turn - 1] else turns.words[turn - 1]
+    return bool(opening) and opening in spelling.data[spelling.edges[since] : spelling.edges[start]]
+
+
+def _is_wrapped(chat: Conversation, turns: Turns) -> bool:
+    """Whether rows both start and end inside turns, as those cut from one stream do. Truncation cuts one end."""
+    view = chat.view
+    closed = turns.ended | ~np.isin(turns.role, turns.role[turns.ended])
+    ends_inside = np.isin(turns.close[~closed], view.row_edges).any()
+    first = changes(view.row_of(turns.start))
+    opening = view.row_edges[view.row_of(turns.start[first])]
+    stray = counts_in(chat.is_stop, opening + 1, turns.start[first]) > 0
+    return bool(ends_inside and stray.any() and not len(view.later_starts))
+
+
+def _cuts(chat: Conversation) -> Bools:
+    """The real tokens that read nothing before them, on any layer of attention."""
+    view = chat.view
+    masks = [layer.mask for layer in chat.case.batch.distinct_layers if layer.kind == "attention"]
+    cuts = ~view.padding & bool(masks)
+    for mask in masks:
+        cuts &= mask.counts(np.arange(view.length + 1), ints([0, mask.length]))[:, 0] == 1
+    return cuts
+
+
+@rule(
+    "document-split-by-mask",
+    topic="mask",
+    unless=(
+        *(*BROKEN_MASK, *BROKEN_OFFSETS, "cu-seqlens-disagree", "cu-seqlens-short-of-total", "fully-masked-rows"),
+        *("positions-do-not-advance", "low-precision-positions", "real-token-masked"),
+    ),
+)
+def document_split_by_mask(case: Case) -> Iterator[Hit]:
+    case.only_with("a mask that is not specified", not case.is_specified)
+    chat = Conversation.of(case)
+    view, turns = chat.view, chat.turns
+    cuts = _cuts(chat) & ~view.idle_tails
+    cuts[view.starts[changes(view.row_of(view.starts))]] = False
+    if size := case.facts.attention_chunk_size:
+        cuts &= (np.arange(view.length) - np.flatnonzero(view.boundaries)[view.document]) % size > 0
+    inner = cuts & ~marked(view.starts, view.length)
+    piece = np.cumsum(cuts | view.boundaries) - 1
+    # A row that nothing else divides may hold several documents, which only the mask tells apart.
+    is_divided = len(view.later_starts) > 0 or bool(case.boundaries_by_role.keys() - {"position_ids"})
+    learning = np.bincount(piece, chat.learnt & ~cuts) > 0
+    wrong = inner if is_divided or chat.completions else inner & learning[piece] & ~learning[piece - 1] & (not turns)
+    if turns:
+        asked = np.flatnonzero(turns.having("assistant") & before(turns.having("user")) & (turns.close > turns.body))
+        question, answer = turns.start[asked - 1], turns.close[asked] - 1
+        same_row = view.row_of(question) == view.row_of(answer)
+        wrong = wrong | (cuts & covered(question[same_row] + 1, answer[same_row] + 1, view.length))
+    stop = np.append(np.flatnonzero(view.boundaries), view.length)[view.document[wrong] + 1]
+    yield Hit(
+        covered(np.flatnonzero(wrong), stop, view.length) & ~view.padding,
+        lambda at: (
+            f"The mask cuts a document at token {at.token:,}{chat.quote_to(at.index)}: from there on, nothing reads "
+            "what came before. An answer is learnt without its question."
+        ),
+        "Take boundaries from the samples' lengths, not from EOS, which also ends the turns of a conversation.",
+    )

@@ -1,0 +1,120 @@
+"""Padding where it should not be, and real tokens that are taken for it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.checks.case import Case, LackingError
+from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, require_causal, runs_of
+from seqviz.checks.rule import Hit, rule
+from seqviz.runs import Bools, Ints, covered, marked
+
+
+@rule("padding-has-loss", "warning", topic="layout", unless=MISALIGNED)
+def padding_has_loss(case: Case) -> Iterator[Hit]:
+    require_causal(case)
+    view, ids, targets, pad = case.view, case.ids, case.targets, case.facts.pad_token_id
+    is_target = np.roll(view.scored & (targets == np.roll(ids, -1)), 1)
+    is_target[view.row_edges[:-1]] = False
+    padding = view.padding if view.splits or case.is_specified else view.padding | _kept_pads(case)
+    taught = padding & is_target
+    # One alone may be an EOS that shares the pad's id.
+    taught &= np.roll(taught, 1) | np.roll(taught, -1)
+    yield Hit(
+        taught,
+        lambda at: (
+            f"The model is trained to predict padding, at {at}"
+            f"{'' if view.padding[at.index] else ', which the mask keeps'}. These easy tokens dilute the loss."
+        ),
+        "Set the labels of padding to -100, or its loss_mask to 0.",
+    )
+    if pad is None and not taught.any() and not case.is_specified:
+        last = view.row_edges[1:][np.diff(view.row_edges) > 2] - 1
+        if (is_target[last] & (ids[last] == ids[last - 1]) & (ids[last] == ids[last - 2])).any():
+            raise LackingError("pad_token_id")
+
+
+def _kept_pads(case: Case) -> Bools:
+    """Runs of the pad's id at either end of a document, whatever the mask says."""
+    view, facts = case.view, case.facts
+    start, stop = runs_of((case.ids == facts.pad_token_id) | view.padding, view.document)
+    opening, closing = view.boundaries[start], np.append(view.boundaries, True)[stop]
+    start = start + (~opening & (facts.pad_token_id in facts.eos_token_id))
+    stop = stop - (~closing & (facts.pad_token_id == facts.bos_token_id))
+    return covered(start[opening | closing], stop[opening | closing], view.length)
+
+
+def _between(chat: Conversation, flags: Bools) -> tuple[Ints, Ints]:
+    """The runs of flagged tokens that have another token of their row on each side."""
+    edges = chat.view.row_edges
+    start, stop = runs_of(flags, np.cumsum(marked(edges[:-1], len(flags))))
+    inner = ~np.isin(start, edges) & ~np.isin(stop, edges)
+    return start[inner], stop[inner]
+
+
+def _are_pads(chat: Conversation, start: Ints, stop: Ints) -> Bools:
+    """For each run, whether it is padding and not text. One alone of an id that also stops a turn is text."""
+    ids, pad = chat.ids, chat.case.facts.pad_token_id
+    alike = counts_in(ids != np.roll(ids, 1), start + 1, stop) == 0
+    several = stop - start > 1
+    if pad is None:
+        return alike & (several | _at_a_completion(chat, start, stop))
+    sure = several | ~chat.is_stop[start] | chat.is_stop[start - 1] | _at_a_completion(chat, start, stop)
+    return alike & (ids[start] == pad) & sure
+
+
+def _at_a_completion(chat: Conversation, start: Ints, stop: Ints) -> Bools:
+    return np.searchsorted(chat.firsts, start, "left") < np.searchsorted(chat.firsts, stop, "right")
+
+
+@rule("padding-inside-sequence", topic="layout", unless=MISALIGNED)
+def padding_inside_sequence(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    view, facts = chat.view, case.facts
+    if not case.key_mask and not case.full_masks and not case.is_specified:
+        case.need("pad_token_id")
+    by_id = (chat.ids == facts.pad_token_id) & (facts.pad_token_id != facts.bos_token_id)
+    # A pad that the mask keeps is told from a word, or from an EOS, only by the next one.
+    by_id &= before(by_id) | before(by_id, -1) | (~chat.is_stop & marked(chat.firsts, view.length + 1)[1:])
+    by_id &= ~(chat.is_stop & ~before(chat.is_stop) & before(view.padding, -1))
+    start, stop = _between(chat, view.padding | by_id)
+    # Pads before a prompt lie between two samples, whether or not anything else separates them.
+    answering = _at_a_completion(chat, start, stop) | (chat.learnt[stop] & ~chat.learnt[start - 1])
+    inside = (view.document[start - 1] == view.document[stop]) & answering & _are_pads(chat, start, stop)
+    yield Hit(
+        covered(start[inside], stop[inside], view.length),
+        lambda at: (
+            f"Padding lies between a prompt and its completion, at {at}. The completion's first token is predicted "
+            "from a pad, and not from the prompt's last token."
+        ),
+        "Pad prompts on the left and completions on the right, or join the two before padding.",
+    )
+
+
+@rule("real-token-masked", topic="mask", unless=("mask-inverted", "float-mask-not-additive", "fully-masked-rows"))
+def real_token_masked(case: Case) -> Iterator[Hit]:
+    case.only_with("attention_mask", case.full_masks or case.key_mask)
+    chat = Conversation.of(case)
+    view, pad = chat.view, case.facts.pad_token_id
+    start, stop = _between(chat, case.masked)
+    real = ~_are_pads(chat, start, stop)
+    if pad is None:
+        # A lone pad may fill out a packed document.
+        real &= view.document[start - 1] == view.document[stop]
+        if (real & ~chat.is_stop[start] & np.isin(chat.ids[start], chat.ids[_outer(chat, start, stop)])).any():
+            raise LackingError("pad_token_id")
+    hidden = covered(start[real], stop[real], view.length) & ((chat.ids != pad) | chat.is_stop)
+    yield Hit(
+        hidden,
+        lambda at: (
+            f"The mask hides {at}{chat.quote(at.index)}, in the middle of the text"
+            f"{', which has the id of padding' if chat.ids[at.index] == pad else ''}. No token reads it in training, "
+            "though all do at inference."
+        ),
+        "Build the mask from the lengths, not from `input_ids != pad_token_id`; or give padding a token of its own.",
+    )
+
+
+def _outer(chat: Conversation, start: Ints, stop: Ints) -> Bools:
+    """The padding at the ends of rows."""
+    return chat.view.padding & ~covered(start, stop, chat.view.length)

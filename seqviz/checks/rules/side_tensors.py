@@ -1,0 +1,181 @@
+"""Tensors that go beside the ids, and what a model makes of them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.checks.case import Case, LackingError
+from seqviz.checks.conversation import Conversation, before, counts_in, runs_of
+from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rules.masks import BROKEN_MASK
+from seqviz.checks.rules.offsets import BROKEN_OFFSETS
+from seqviz.inputs.dumps.fields import Field
+from seqviz.inputs.dumps.keys import UNUSED
+from seqviz.layout import Modality
+from seqviz.runs import Bools, Ints, changes, covered, ints, offsets, spread
+
+_TYPES = ("token_type_ids", "mm_token_type_ids")
+_PER_TOKEN = (*_TYPES, "loss_mask", "completion_mask", "assistant_masks", "special_tokens_mask", "loss_weights")
+# In these, `token_type_ids` marks images. Elsewhere it marks sentences, or a prefix.
+_TYPES_MARK_IMAGES = ("gemma3", "gemma4", "shieldgemma2")
+_MOST_LONE_TOKENS = 4  # documents of one token in a row; more are no longer likely
+_STATE_LAYERS = ("linear_attention", "mamba", "conv", "recurrent")
+
+
+def _side_tensors(case: Case) -> dict[str, Field]:
+    """By name. Where rows are joined from several keys, a tensor may go with only one of them."""
+    fields, ids = case.inputs.dump.fields, case.roles.get("input_ids")
+    if ids is None or ids.key not in fields or "response_mask" in case.roles:
+        return {}
+    keys = {name: ids.key[: ids.key.rfind(".") + 1] + name for name in _PER_TOKEN}
+    return {name: fields[key] for name, key in keys.items() if key in fields and case.facts.keys.get(key) != UNUSED}
+
+
+@rule("side-tensor-misaligned", topic="layout", unless=("mask-inverted",), about=("input_ids",))
+def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
+    view, tensors = case.view, _side_tensors(case)
+    case.only_with("other tensors with a value for each token", tensors and not view.splits)
+    lens, labels = np.diff(view.row_edges), case.roles.get("labels")
+    for name, field in tensors.items():
+        shape = field.values.shape
+        own = field.lens if field.lens is not None else np.full(int(np.prod(shape[:-1])), shape[-1] if shape else 1)
+        is_flat = field.values.size == view.length and 1 in (len(own), len(lens))
+        if np.array_equal(own, lens) or is_flat or ("row_offsets" in case.roles and field.values.size == view.length):
+            yield from _misplaced_types(case, name, field) if name in _TYPES else ()
+        # A mask may also go with a decoder's labels, or have one value for each row.
+        elif name in _TYPES or not (field.values.size == len(lens) or (labels and labels.size == field.size)):
+            row, column = spread(lens)
+            missing = (column >= np.append(own, np.zeros(len(lens)))[row]) & ~view.padding
+            given = f"is {list(shape)}" if field.lens is None else "has rows of other lengths"
+            yield Hit(
+                missing if missing.any() else None,
+                f"{field.key} {given}, but the ids are [{len(lens)}, {lens.max()}]. The model refuses it, or "
+                "broadcasts it, so that one token's value is used for another.",
+                "Give it for every sample, and pad, truncate and pack it along with the ids.",
+            )
+
+
+def _misplaced_types(case: Case, name: str, field: Field) -> Iterator[Hit]:
+    view, facts = case.view, case.facts
+    typed, model = (field.values.ravel() != 0) & ~view.padding, facts.model_type
+    if name == "token_type_ids" and model and not model.startswith(_TYPES_MARK_IMAGES):
+        return
+    known = [each for each in (facts.image_token_id, facts.video_token_id) if each is not None]
+    if not known:
+        if typed.any() and (model or name != "token_type_ids"):
+            raise LackingError("image_token_id")
+        return
+    placeholders = np.isin(case.ids, known) & ~view.padding
+    if name == "token_type_ids" and not model and (field.values != 0).sum() != placeholders.sum():
+        raise LackingError("model_type")
+    # Some processors also mark the tokens around an image, so only a mark that is far from any is wrong by itself.
+    start, stop = runs_of((field.values.ravel() == 1) & ~view.padding)
+    astray = counts_in(placeholders, start, stop) == 0
+    untyped = placeholders & ~typed
+    beside = typed & ~placeholders & (field.values.ravel() == 1) & view.in_rows(view.rows_with(untyped))
+    yield Hit(
+        untyped | beside | covered(start[astray], stop[astray], view.length),
+        lambda at: (
+            f"{field.key} and the ids disagree on whether {at} is part of an image. The model builds its mask or its "
+            "positions for the wrong tokens."
+        ),
+        "Pad it on the same side as the ids, and truncate and pack it along with them.",
+    )
+
+
+def _images(case: Case) -> tuple[Ints, Ints]:
+    """Starts and stops, in order. A video is one item, though text may stand between its frames."""
+    view = case.view
+    media = [each for each in view.media if each.kind.modality is Modality.VISION and len(each.indexes)]
+    if not media and case.roles and (types := _side_tensors(case).get("token_type_ids")) and types.size == view.length:
+        return runs_of((types.values.ravel() == 1) & ~view.padding, view.document)
+    edges = [(each.indexes, offsets(each.sizes[each.sizes > 0])) for each in media]
+    start = np.concatenate([ints([]), *(indexes[own[:-1]] for indexes, own in edges)])
+    stop = np.concatenate([ints([]), *(indexes[own[1:] - 1] + 1 for indexes, own in edges)])
+    return np.sort(start), np.sort(stop)
+
+
+@rule("image-attends-later-image", topic="mask", unless=(*BROKEN_MASK, "side-tensor-misaligned"))
+def image_attends_later_image(case: Case) -> Iterator[Hit]:
+    case.only_with("a mask that is not specified", not case.is_specified)
+    view = Conversation.of(case).view
+    layers = [each for each in case.batch.distinct_layers if each.basis != "assumed" and each.kind == "attention"]
+    case.only_with("a 4D attention_mask", layers)
+    start, stop = _images(case)
+    keys = case.inputs.dump.fields if case.roles and case.facts.image_token_id is None else ()
+    if not len(start) and any("pixel_values" in key or "grid_thw" in key for key in keys):
+        raise LackingError("image_token_id")
+    case.only_with("images", len(start))
+    reading = np.zeros(len(start), dtype=bool)
+    for own in np.split(np.arange(len(start)), changes(view.document[start])[1:]):
+        # Each image, then the text that follows it.
+        edges = np.append(np.stack([start[own], stop[own]], axis=1), min(stop[own[-1]] + 1, view.length))
+        edges = np.maximum.accumulate(edges)
+        for layer in layers if len(own) > 1 else ():
+            ahead = np.triu(layer.mask.counts(edges, edges), 1)[::2]
+            # In a prefix that sees all of itself, an image reads later text too.
+            reading[own] |= ahead[:, ::2].any(axis=1) & ~ahead[:, 1::2].any(axis=1)
+    yield Hit(
+        covered(start[reading], stop[reading], view.length),
+        lambda at: (
+            f"The image at token {at.token:,} reads a later image. The text between them then learns from a picture "
+            "that it has not been shown yet, as it never can at inference."
+        ),
+        "Let image tokens see each other only within one image: compare their images' numbers, not their token types.",
+    )
+
+
+@rule("positions-do-not-advance", topic="positions", unless=("low-precision-positions", "mask-inverted"))
+def positions_do_not_advance(case: Case) -> Iterator[Hit]:
+    view, positions = case.view, case.positions
+    case.only_with("a dump's rows of plain text", not view.splits and not case.is_specified)
+    follows = view.continues
+    if case.boundaries_by_role.keys() == {"position_ids"}:
+        # Positions that stay at 0 make each token look like a document, but no such document has a label.
+        labelled = before(view.scored) if view.targets is not None else _in_long_runs(view.boundaries)
+        follows = follows | (labelled & ~view.padding & before(~view.padding & view.boundaries))
+        follows[view.row_edges[:-1]] = False
+    differs = np.ones(view.length, dtype=bool) if view.ids is None else view.ids != np.roll(view.ids, 1)
+    stuck = np.zeros(view.length, dtype=bool)
+    for rows in [positions.values] + ([] if positions.text is None else [positions.text[None]]):
+        start, stop = runs_of(follows & (rows == np.roll(rows, 1, axis=1)).all(axis=0))
+        # Placeholders of one image may share a position, and unmarked padding may too.
+        own = counts_in(differs & view.is_text & ~view.idle_tails, start, stop) > (1 if view.ids is not None else 3)
+        # Documents of one token share their first position, but have no label.
+        own &= (counts_in(before(view.scored), start, stop) > 0) | (stop - start > _MOST_LONE_TOKENS)
+        if case.full_masks:
+            # The branches of a tree of drafts share one too, but do not read each other.
+            own[own] = [case.batch.mask().allows(last, last - 1) for last in (stop[own] - 1).tolist()]
+        stuck |= covered(start[own] - 1, stop[own], view.length)
+    yield Hit(
+        stuck,
+        lambda at: (
+            f"Positions are stuck at {positions.values[0, at.index]:g}, from token {at.token:,} on. The model cannot "
+            "tell the order of these tokens."
+        ),
+        "Count positions through every document. Where a mask numbers the documents, test it with `> 0`, not `== 1`.",
+    )
+
+
+def _in_long_runs(flags: Bools) -> Bools:
+    start, stop = runs_of(flags)
+    return covered(start[stop - start > _MOST_LONE_TOKENS], stop[stop - start > _MOST_LONE_TOKENS], len(flags))
+
+
+@rule("empty-segment", "warning", topic="layout", unless=BROKEN_OFFSETS, about=("cu_seqlens",))
+def empty_segment(case: Case) -> Iterator[Hit]:
+    given, facts = case.offsets, case.facts
+    if given is None or not given.sound:
+        return
+    empty = np.flatnonzero((np.diff(given.given) == 0) & (np.diff(given.owner) == 0))
+    has_state = any(layer.kind in ("recurrent", "convolution") for layer in case.batch.distinct_layers)
+    if len(empty) and not has_state and not any(each in name for name in facts.layer_types for each in _STATE_LAYERS):
+        if not facts.layer_types and not facts.model_type:
+            raise LackingError("layer_types")
+    elif len(empty):
+        yield Hit(
+            given.token_at(empty) if len(case.view.row_edges) > 2 else None,
+            f"{given.key} repeats {given.given[empty[0]]:,}, which makes an empty segment. Attention passes over it, "
+            "but this model also has convolution or recurrent layers, whose kernels may fail on it or mix up states.",
+            "Add a segment for padding only where there is some, and drop repeated offsets.",
+        )

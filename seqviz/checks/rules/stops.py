@@ -1,0 +1,199 @@
+"""How answers end: the token that stops them, and what follows it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqviz.checks.case import Case, LackingError
+from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, runs_of
+from seqviz.checks.rule import Hit, Spot, rule
+from seqviz.runs import Bools, Ints, covered, marked
+
+_CAUSES = (*MISALIGNED, "loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
+
+
+def _untrained_stops(chat: Conversation) -> Bools:
+    """The tokens that end an answer with loss and have none themselves."""
+    view, trained, facts, length = chat.view, chat.trained, chat.case.facts, len(chat.ids)
+    after_words = chat.is_stop & ~trained & before(trained & ~chat.is_stop) & ~view.boundaries
+    lost = after_words & view.continues
+    if facts.pad_token_id not in facts.eos_token_id:
+        # An EOS may also follow an end of turn and its newline, or be the BOS of a next document.
+        lost &= ~before(chat.is_stop, 2) & ((chat.ids != facts.bos_token_id) | marked(chat.ends, length))
+    if turns := chat.turns:
+        answers = chat.trained_answers
+        lost &= ~np.isin(view.document, view.document[turns.start[answers]])
+        lost |= covered(turns.close[answers], turns.stop[answers], length) & ~trained
+        if not turns.markers.ends.get("assistant"):
+            lost |= marked(turns.start[before(answers & chat.followed)], length) & ~trained
+    return lost | _hidden_stops(chat, after_words & view.padding & ~before(view.padding))
+
+
+def _hidden_stops(chat: Conversation, opening: Bools) -> Bools:
+    """Of the stop ids that open the padding after a trained token, those that are an answer's end and no pad."""
+    view, pad = chat.view, chat.case.facts.pad_token_id
+    if turns := chat.turns:
+        opening = opening & marked(turns.close[chat.trained_answers & ~turns.ended], len(opening) + 1)[:-1]
+    elif not chat.generated:
+        opening = opening & (chat.ids != pad) & ~before(chat.is_stop, 2)
+    if pad is None:
+        return np.zeros_like(opening)
+    shared = opening & (chat.ids == pad)
+    # The longest answer may have been cut at the limit, but not one that stops short of it.
+    room = ~view.padding if not chat.generated else chat.trained
+    sizes = np.bincount(view.document, room)
+    short = shared & (sizes < sizes.max())[view.document]
+    is_masked_by_id = short.any() and not (chat.trained & (chat.ids == pad)).any()
+    return opening if is_masked_by_id else opening & ~shared
+
+
+def _by_padding(chat: Conversation, lost: Bools) -> Bools:
+    """Those of the lost stops that masking by the pad's id explains, where the template does not."""
+    view, turns, is_pad = chat.view, chat.turns, chat.ids == chat.case.facts.pad_token_id
+    if turns is None:
+        return lost & is_pad
+    if turns.markers.marks_end is False:
+        return np.zeros_like(lost)
+    # Masking by id takes the label of every such token, and leaves that of the newline after it.
+    trailing = before(lost) & chat.is_blank & ~chat.in_turn & ~view.padding & ~view.boundaries
+    stops_short = view.rows_with(trailing) & ~view.rows_with(trailing & chat.trained)
+    return lost & is_pad & view.in_rows(~view.rows_with(is_pad & chat.trained) & ~stops_short)
+
+
+@rule("stop-token-untrained", topic="layout", unless=_CAUSES)
+def stop_token_untrained(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    lost, turns = _untrained_stops(chat), chat.turns
+    lost &= ~_by_padding(chat, lost)
+    by_template = turns is not None and turns.markers.marks_end is False
+
+    def message(at: Spot) -> str:
+        index, token = chat.labelled_at(at)
+        more = f" (and {at.count - 1:,} more)" if at.count > 1 else ""
+        return (
+            f"An answer has loss, but the token that ends it has none, at token {token:,}{more}"
+            f"{chat.quote_to(index)}. The model never learns to stop."
+        )
+
+    yield Hit(
+        chat.labels_of(lost),
+        message,
+        "The chat template's `{% generation %}` marks leave out the end of the turn: move it inside them."
+        if by_template
+        else "Give the end of each trained answer its label. In a chat template, put it inside `{% generation %}`.",
+    )
+    if turns and turns.markers.ends.get("assistant") and not chat.generated:
+        last = turns.close[chat.trained_answers & ~turns.ended & chat.followed & before(turns.having("user"), -1)] - 1
+        yield Hit(
+            last[~chat.is_stop[last] & ~chat.is_stop[last - 1]],
+            lambda at: (
+                f"No token ends the answer at {at}{chat.quote_to(at.index)}: the next question follows at once. The "
+                "model never learns to stop."
+            ),
+            "End each answer as the chat template does.",
+        )
+    elif turns is None and not lost.any():
+        case.need("eos_token_id")
+        # An answer may end in a token that is no EOS, which only its template would show.
+        unknown = before(chat.trained) & ~chat.trained & chat.view.continues & ~chat.is_stop & ~chat.view.idle_tails
+        if (unknown & ~before(chat.is_stop) & ~before(chat.is_stop, 2)).any():
+            raise chat.without_turns()
+
+
+@rule("eos-masked-as-pad", topic="layout", unless=_CAUSES)
+def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    lost = _untrained_stops(chat)
+    (pad,) = case.need("pad_token_id") if chat.turns else case.need("pad_token_id", "eos_token_id")[:1]
+    lost = _by_padding(chat, lost)
+    yield Hit(
+        lost | chat.labels_of(lost),
+        lambda at: (
+            f"Pad and EOS share the id {pad}, and the real EOS at token {chat.labelled_at(at)[1]:,}"
+            f"{chat.quote_to(chat.labelled_at(at)[0])} lost its label along with the padding. The model never learns "
+            "to stop."
+        ),
+        "Mask labels by the attention mask or the lengths, not by id; or give padding a token of its own.",
+    )
+
+
+@rule("answer-truncated", "warning", topic="layout", unless=(*_CAUSES, "padding-has-loss", "loss-after-stop"))
+def answer_truncated(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    view, trained, turns, last = chat.view, chat.trained, chat.turns, chat.ends
+    # Labels that are already shifted may hold an EOS that the ids do not.
+    stopped = chat.is_stop | before(chat.is_stop) | np.isin(case.targets, chat.stop_ids)
+    last = last[trained[last] & ~stopped[last] & ~before(_untrained_stops(chat), -1)[last]]
+    if chat.generated:
+        if len(last) and not len(chat.stop_ids):
+            case.need("eos_token_id")
+        last = last[np.isin(last + 1, view.row_edges)]
+    elif turns:
+        case.only_with("a template that ends its answers", turns.markers.ends.get("assistant"))
+        last = last[np.isin(last + 1, turns.close[chat.trained_answers & ~turns.ended])]
+    else:
+        case.only_with("loss on answers only", chat.has_prompt.any())
+        last = _cut_at_the_limit(chat, last[chat.has_prompt[view.document[last]]])
+    yield Hit(
+        last,
+        lambda at: (
+            f"The last trained answer is cut off before its end, at {at}{chat.quote_to(at.index)}. It teaches the "
+            "model to go on, and never to stop."
+        ),
+        "Raise the limit on completions, or mask those that reach it, as `mask_truncated_completions` does."
+        if chat.generated
+        else "Raise the length limit, or drop the samples that pass it.",
+        # Some rollouts always reach their limit.
+        "note" if chat.generated else None,
+    )
+
+
+def _cut_at_the_limit(chat: Conversation, last: Ints) -> Ints:
+    """By ids alone: where other answers end in an EOS, and these are as long as any document."""
+    view = chat.view
+    sizes = np.bincount(view.document, ~view.padding)
+    cut = last[(sizes[view.document[last]] == sizes.max()) | np.isin(last + 1, view.row_edges)]
+    if len(last) and not (len(cut) and np.isin(chat.case.targets, chat.stop_ids).any()):
+        raise chat.without_turns()
+    return cut
+
+
+@rule("loss-after-stop", topic="layout", unless=MISALIGNED)
+def loss_after_stop(case: Case) -> Iterator[Hit]:
+    chat = Conversation.of(case)
+    view, trained, turns, length = chat.view, chat.trained, chat.turns, len(chat.ids)
+    if turns and not chat.generated:
+        answering = turns.answer_tokens & chat.has_prompt[view.document]
+    elif chat.completions and chat.completions.is_completion is not None:
+        answering = chat.completions.is_completion
+    else:
+        case.only_with("completions", chat.has_prompt.any())
+        raise chat.without_turns()
+    if not len(chat.stop_ids) and not turns:
+        raise LackingError("eos_token_id")
+    # Loss that goes on without a break. After a break comes a tool's result, and then another answer.
+    going_on = trained.copy()
+    if turns:
+        own = turns.having("tool") if chat.generated else ~turns.having("assistant")
+        going_on &= ~covered(turns.start[own], turns.stop[own], length)
+    stops = chat.is_stop & answering & going_on
+    start, stop = runs_of(going_on, view.document)
+    run = np.cumsum(marked(start, length)) - 1
+    past = going_on & (counts_in(stops, np.append(start, 0)[run], np.arange(length)) > 0) & ~chat.is_blank
+    if chat.generated:
+        # Where the words are unknown, one token before a tool's result may be a newline.
+        past &= ~(before(stops) & before(~trained & ~view.padding & ~view.boundaries, -1) & (chat.words is None))
+    else:
+        # A template may write a newline and an EOS after an answer's end.
+        past &= ~chat.is_stop & ~view.padding & (chat.ids != case.facts.pad_token_id)
+        past &= ~chat.in_turn if turns else True
+        past &= covered(start[(many := counts_in(past, start, stop) > 1)], stop[many], length)
+    yield Hit(
+        chat.labels_of(past),
+        lambda at: (
+            f"A completion has loss after its stop token, from token {chat.labelled_at(at)[1]:,} on"
+            f"{chat.quote_run(trained, chat.labelled_at(at)[0])}. The model is trained on text that generation "
+            "would never reach."
+        ),
+        "End the mask at the first of all the ids that stop generation, not only at the tokenizer's EOS.",
+    )
