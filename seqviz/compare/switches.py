@@ -5,11 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from seqviz.batch import Batch
+from seqviz.compare.clips import repacking_notes
+from seqviz.config.presets import PRESETS
 from seqviz.errors import SeqvizError
-from seqviz.inputs.configs import pack_config
-from seqviz.registry import packers, resolved
+from seqviz.inputs.configs import config_of, pack_config
+from seqviz.layout import Modality
+from seqviz.registry import Packer, packers, resolved
 
 Overrides = dict[str, Any]
+OTHER_SYSTEM = "system"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,24 @@ def switches(batch: Batch) -> dict[str, Switch]:
     """By name."""
     if batch.config is None:
         return {}
-    return resolved(packers()[batch.config.layout].switches or flag_switches)(batch)
+    packer = packers()[batch.config.layout]
+    return resolved(packer.switches or flag_switches)(batch) | _other_systems(batch, packer)
+
+
+def _other_systems(batch: Batch, packer: Packer) -> dict[str, Switch]:
+    """The same clips under a preset of another layout."""
+    others = {
+        name: other
+        for name, preset in PRESETS.items()
+        if (other := packers().get(preset.get("layout", ""))) and other is not packer and other.config_of_clips
+    }
+    if not (packer.clips_of and others and Modality.VISION in batch.layout.modality_counts):
+        return {}
+
+    def config(preset: str) -> Overrides:
+        return resolved(others[preset].config_of_clips)(resolved(packer.clips_of)(batch), preset)
+
+    return {OTHER_SYSTEM: Switch(config, "Pack its clips as", "b_system", tuple(others))}
 
 
 def flag_switches(batch: Batch) -> dict[str, Switch]:
@@ -41,6 +62,11 @@ def flag_switches(batch: Batch) -> dict[str, Switch]:
 
 
 def switched(batch: Batch, overrides: Overrides, label: str) -> Batch:
+    """Overrides that name another layout are a whole config."""
     if batch.config is None:
         raise SeqvizError(f"{batch.name} has no config to change. Compare it with another batch.")
+    if overrides.get("layout", batch.config.layout) != batch.config.layout:
+        other = pack_config(config_of(overrides), batch.context)
+        findings = (*repacking_notes(batch, other), *other.findings)
+        return replace(other, name=f"{batch.name} · as {overrides['preset']}", findings=findings)
     return replace(pack_config(batch.config.overridden(overrides), batch.context), name=f"{batch.name} · {label}")

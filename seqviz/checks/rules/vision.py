@@ -42,6 +42,9 @@ def mrope_flat_positions(case: Case) -> Iterator[Hit]:
         # With one row, Cosmos gives all of a clip one position on purpose.
         if len(values) == 1 and not case.traits.clip_shares_position:
             counting |= np.bincount(item) > 1
+        if len(values) == 3 and medium.shapes is not None and medium.fits:
+            # A frame of one token has no rows or columns to lose.
+            shaped |= (medium.shapes[:, 1:].prod(axis=1) == 1)[: len(shaped)]
         flat[medium.indexes] = (~shaped & counting)[item]
     yield Hit(
         flat,

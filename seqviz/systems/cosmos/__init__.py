@@ -14,6 +14,8 @@ SYSTEM = System(
             TRAITS,
             f"{__name__}.switches:cosmos_switches",
             f"{__name__}.pages.form:cosmos_sample",
+            clips_of=f"{__name__}.clips:clips_of",
+            config_of_clips=f"{__name__}.clips:config_of_clips",
         ),
         "splits": Packer(
             f"{__name__}.splits:Schema",
@@ -27,6 +29,7 @@ SYSTEM = System(
     samples={
         "tiny-": "Token by token",
         "cosmos-": "Cosmos3 workloads",
+        "multiview-": "Cameras, controls and LiDAR",
         "supertokens-": "Supertokens",
         "attention-": "Sparse attention",
         "large-": "Large packs",
@@ -58,6 +61,7 @@ SYSTEM = System(
     conventions=(f"{__name__}.dump:COSMOS", f"{__name__}.dump:SPLITS"),
     importers=(f"{__name__}.importers.opening",),
     home_panels=(f"{__name__}.pages.origins:origins_panel",),
+    query_panels=(f"{__name__}.pages.cameras:cameras_panel",),
     cost_panels=(f"{__name__}.pages.clips:clips_panel",),
     report_sections=(f"{__name__}.figures.sections:report_sections",),
     summaries=(f"{__name__}.importers.explaining:summary_lines",),

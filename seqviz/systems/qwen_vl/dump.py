@@ -1,9 +1,9 @@
 """Qwen-VL's dumps: rows, with grids of patches and three or four rows of positions."""
 
-from seqviz.batch import Traits
 from seqviz.inputs.dumps.keys import Clues, Convention
 from seqviz.inputs.dumps.positions import is_like_ids
 from seqviz.inputs.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
+from seqviz.systems.qwen_vl.presets import TRAITS
 
 
 def _recognises(clues: Clues) -> bool:
@@ -20,6 +20,6 @@ QWEN_VL = Convention(
     recognises=_recognises,
     roles=ROW_ROLES,
     anchors=ROW_ANCHORS,
-    traits=Traits(trains_on_ids=True, needs_grids=True),
+    traits=TRAITS,
     read=read_rows,
 )

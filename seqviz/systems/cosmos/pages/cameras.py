@@ -1,0 +1,27 @@
+"""What a click on the mask shows of cameras, LiDAR and controls."""
+
+import html
+from collections import Counter
+
+import streamlit as st
+
+from seqviz.batch import Batch
+from seqviz.layout.naming import counted
+from seqviz.masks import Mask
+from seqviz.systems.cosmos.figures.cameras import camera_rows, cameras_figure, reason_colours
+from seqviz.ui import widgets
+
+
+def cameras_panel(batch: Batch, mask: Mask, query: int, key: int | None) -> bool:
+    if not (rows := camera_rows(batch.layout, mask, query)):
+        return False
+    widgets.heading("What it sees, by view and frame", "○ query, × key")
+    widgets.chart(cameras_figure(rows, query, key), "cameras", toolbar=False)
+    counts = Counter(verdict for row in rows for verdict in row.verdicts)
+    lines = (
+        f'<span style="color:{colour}">■</span> <b>{counted(counts[verdict], "frame")} '
+        f"{'seen' if verdict.allowed else 'not seen'}</b>: {html.escape(verdict.reason)}."
+        for verdict, colour in reason_colours(rows).items()
+    )
+    st.html(f'<p style="font-size:0.85rem">{"<br>".join(lines)}</p>')
+    return True
