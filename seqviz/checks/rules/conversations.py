@@ -11,10 +11,17 @@ from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
+from seqviz.layout.view import TokenView
 from seqviz.runs import Bools, changes, covered, ints, marked
 
 _UNDIVIDED = ("mask-inverted", *BROKEN_OFFSETS, "cu-seqlens-disagree")  # where the documents themselves are in doubt
 _SEPARATE = "Pack whole conversations, as TRL's `bfd` does, and restart position_ids at each."
+
+
+def _after_lone_token(view: TokenView) -> Bools:
+    """Where positions start above 0, a document of one token shows only in that the next repeats its position."""
+    count = view.positions.text if view.positions else None
+    return np.zeros(view.length, dtype=bool) if count is None else count == np.roll(count, 1)
 
 
 @rule("bos-inside-document", topic="layout", unless=_UNDIVIDED)
@@ -28,8 +35,7 @@ def bos_inside_document(case: Case) -> Iterator[Hit]:
     # Those that open a document are at worst doubled.
     text = np.cumsum(~is_bos & ~view.padding)
     inside = is_bos & (text > np.append(0, text)[np.flatnonzero(view.boundaries)][view.document])
-    if view.positions and (count := view.positions.text) is not None:
-        inside &= count != np.roll(count, 1)  # it follows a document of one token
+    inside &= ~_after_lone_token(view)
     if chat.generated:
         # A model may sample any token, but a BOS that opens a completion was added to it.
         completions = chat.completions
@@ -161,7 +167,7 @@ def document_split_by_mask(case: Case) -> Iterator[Hit]:
     case.only_with("a mask that is not specified", not case.is_specified)
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns
-    cuts = _cuts(chat) & ~view.idle_tails
+    cuts = _cuts(chat) & ~view.idle_tails & ~_after_lone_token(view)
     cuts[view.starts[changes(view.row_of(view.starts))]] = False
     if size := case.facts.attention_chunk_size:
         cuts &= (np.arange(view.length) - np.flatnonzero(view.boundaries)[view.document]) % size > 0
