@@ -103,7 +103,7 @@ def _tidy(value: Any) -> Any:
 
 def _typed(value: Any) -> str:
     if isinstance(value, tuple):
-        return ", ".join(map(_typed, value))
+        return ", ".join(_typed(each) or "null" for each in value)
     return "" if value is None else str(_tidy(value))
 
 
@@ -137,7 +137,10 @@ def config_form(file: File) -> None:
                 _samples(form, spec.samples, packers()[config.layout])
         for title, keys in (
             ("options", None),
-            ("attention", ["implementation", "cp_world_size", "pad_for_cuda_graphs"]),
+            (
+                "attention",
+                ["implementation", "attention_scope", "query_block_size", "cp_world_size", "pad_for_cuda_graphs"],
+            ),
         ):
             if hasattr(spec, title):
                 with st.expander(title.capitalize(), key=f"form-{title}", on_change="rerun"):
