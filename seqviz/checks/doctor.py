@@ -15,18 +15,23 @@ from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule, by_row, findings_of
 from seqviz.errors import at
 from seqviz.inputs.dumps.keys import Inputs
-from seqviz.inputs.opening import Given, as_batch, read_context
+from seqviz.inputs.opening import Given, as_batch, make_context, read_context
 from seqviz.layout.completions import Completions
 from seqviz.registry import every
 
 
-def check(batch: Any, context: Given = None) -> Findings:
+def check(batch: Any, context: Given = None, *, model: Any = None, tokenizer: Any = None) -> Findings:
     """What is wrong with a batch: a dict of tensors, a `BatchEncoding`, a `PackedSequence`, a `Batch` or a path.
 
     `context` holds what no tensor says, such as `pad_token_id`. It is a dict or the path of a file, and wins over
-    the batch's own. Tensors may be on any device, and are not changed.
+    the batch's own. Tensors may be on any device, and are not changed. With a `model`, or its config, the masks are
+    measured and not inferred. A `tokenizer` supplies the special ids, the words and the chat template.
     """
-    return examine(as_batch(batch, read_context(context)))
+    if model is not None:
+        from seqviz.tracing import trace
+
+        return examine(trace(model, batch, context, tokenizer=tokenizer))
+    return examine(as_batch(batch, read_context(context), make_context(tokenizer=tokenizer)))
 
 
 def all_rules() -> dict[str, Rule]:
@@ -85,4 +90,8 @@ def _examined(batch: Batch) -> Findings:
     if completions := batch.part(Completions):
         findings = list(completions.with_sides(findings, batch.layout.row_offsets))
     inputs = batch.part(Inputs)
-    return Findings(findings, [*unseen, *not_run], ran, not_applicable, inputs.unread() if inputs else ())
+    basis = tuple(dict.fromkeys(layer.basis for layer in batch.distinct_layers))
+    assumed = tuple(dict.fromkeys(layer.assumption for layer in batch.distinct_layers if layer.assumption))
+    return Findings(
+        findings, [*unseen, *not_run], ran, not_applicable, inputs.unread() if inputs else (), basis, assumed
+    )

@@ -11,6 +11,7 @@ from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted
 
 _MOST_NAMED = 20
+_MEASURE = "to measure it: seqviz.check(batch, model=model), or seqviz check FILE --context config.json --measure"
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,16 @@ class Findings(list[Finding]):
         ran: Iterable[str] = (),
         not_applicable: Iterable[NotRun] = (),
         unread: Iterable[str] = (),
+        basis: Iterable[str] = (),
+        assumed: Iterable[str] = (),
     ) -> None:
         super().__init__(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
         self.not_run = tuple(not_run)  # for want of a fact or a tensor
         self.ran = tuple(ran)
         self.not_applicable = tuple(not_applicable)  # since the batch has nothing of their subject
         self.unread = tuple(unread)  # the keys of a dump that no rule saw
+        self.basis = tuple(dict.fromkeys(basis))  # of the masks
+        self.assumed = tuple(dict.fromkeys(assumed))  # in words
 
     @classmethod
     def joined(cls, parts: Sequence["Findings"]) -> "Findings":
@@ -45,10 +50,16 @@ class Findings(list[Finding]):
         not_run = {each.rule: each for part in parts for each in part.not_run}
         ran = dict.fromkeys(name for part in parts for name in part.ran if name not in not_run)
         rest = [each for each in parts[0].not_applicable if each.rule not in ran and each.rule not in not_run]
-        return cls(chain(*parts), not_run.values(), ran, rest, chain(*(part.unread for part in parts)))
+        return cls(
+            chain(*parts),
+            not_run.values(),
+            ran,
+            rest,
+            *(chain(*(getattr(part, name) for part in parts)) for name in ("unread", "basis", "assumed")),
+        )
 
     def with_findings(self, findings: Iterable[Finding]) -> "Findings":
-        return Findings(findings, self.not_run, self.ran, self.not_applicable, self.unread)
+        return Findings(findings, self.not_run, self.ran, self.not_applicable, self.unread, self.basis, self.assumed)
 
     @property
     def blind(self) -> bool:
@@ -67,14 +78,17 @@ class Findings(list[Finding]):
         scope = [f"{counted(len(self.ran), 'rule')} ran"]
         scope += [f"{len(self.not_run):,} not run"] * bool(self.not_run)
         scope += [f"{counted(len(self.unread), 'key')} not read"] * bool(self.unread)
-        return f"{verdict}; {', '.join(scope)}"
+        basis = f"; masks {' and '.join(self.basis)}" * bool(self.basis)
+        return f"{verdict}; {', '.join(scope)}{basis}"
 
     def gaps(self) -> list[str]:
-        """A line for each thing that was not checked. Rules that lack the same things share one."""
+        """A line for each thing that was assumed or not checked. Rules that lack the same things share one."""
         lacking: dict[tuple[str, ...], list[str]] = {}
         for each in self.not_run:
             lacking.setdefault(each.needs, []).append(each.rule)
         lines = [str(NotRun(", ".join(names), needs)) for needs, names in lacking.items()]
+        lines += [f"assumed: {each}" for each in self.assumed]
+        lines += [_MEASURE] * ("assumed" in self.basis)
         more = f", and {len(self.unread) - _MOST_NAMED:,} more" * (len(self.unread) > _MOST_NAMED)
         return lines + [f"not read: {', '.join(self.unread[:_MOST_NAMED])}{more}"] * bool(self.unread)
 
@@ -95,7 +109,7 @@ class Findings(list[Finding]):
             "not_run": listed(self.not_run),
             "ran": list(self.ran),
             "not_applicable": listed(self.not_applicable),
-            "unread": list(self.unread),
+            **{name: list(getattr(self, name)) for name in ("unread", "basis", "assumed")},
         }
 
     def __str__(self) -> str:

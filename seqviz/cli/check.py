@@ -8,6 +8,7 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, say
+from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps.keys import Inputs
 from seqviz.inputs.opening import as_batch, make_context, pack, read_context
 
@@ -19,6 +20,9 @@ def run(
     context: Annotated[Path | None, typer.Option(help="Facts that no tensor holds, such as pad_token_id.")] = None,
     against: Annotated[Path | None, typer.Option(help="The config that should give this dump.")] = None,
     tokenizer: options.Tokenizer = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Trace a miniature of the model whose config.json is the context.")
+    ] = False,
 ) -> None:
     """Say what is wrong with a batch. Exits with 1 on an error."""
     from seqviz.checks.against import differences
@@ -26,6 +30,12 @@ def run(
 
     batch = as_batch(file, read_context(context), make_context(tokenizer=tokenizer))
     batch.verified_digest()
+    if measure:
+        if context is None:
+            raise SeqvizError("--measure builds a miniature from the model's config.json. Give it as --context.")
+        from seqviz.tracing import trace
+
+        batch = trace(context, batch)
     findings = examine(batch)
     different = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
     findings = findings.with_findings([*(each.finding() for each in different), *findings])

@@ -7,7 +7,7 @@ import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Device = Annotated[str, typer.Option(help="Where to make tensors: cpu, cuda or cuda:N.")]
-Tokenizer = Annotated[str | None, typer.Option(help="A tokenizer.json or a Hugging Face name, for captions.")]
+Tokenizer = Annotated[str | None, typer.Option(help="A tokenizer.json, its folder or a Hugging Face name.")]
 Variant = Annotated[str | None, typer.Option(help="Use this variant of the config.")]
 Layer = Annotated[int, typer.Option(help="The layer whose mask is used.")]
 Model = Annotated[

@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from seqviz.batch import Batch, PackContext
 from seqviz.batch.facts import stated
 from seqviz.batch.value import Origin
+from seqviz.chat.facts import facts_from
 from seqviz.config.config import Config, parse_config
 from seqviz.config.schema import Spec
 from seqviz.config.source import Source
 from seqviz.errors import SeqvizError
 from seqviz.layout import Finding
 from seqviz.registry import packers, resolved
+
+B = TypeVar("B", bound=Batch)
 
 _ESTIMATED = Finding(
     "caption-length-estimated",
@@ -34,7 +37,7 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         if not batch.layout.length:
             raise SeqvizError("samples: they hold no tokens at all. Give them text or media.")
     estimated = context.tokenizer is None and any(text.caption for text in spec.texts())
-    return replace(
+    batch = replace(
         batch,
         name=spec.name or (config.source.name if config.source else "batch"),
         description=spec.description,
@@ -46,6 +49,11 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         context=context,
         estimated=estimated,
     )
+    return with_tokenizer_facts(batch)
+
+
+def with_tokenizer_facts(batch: B) -> B:
+    return replace(batch, source_facts={**batch.source_facts, **known}) if (known := facts_from(batch)) else batch
 
 
 def _facts_in(spec: Spec) -> dict[str, Any]:
@@ -68,6 +76,6 @@ def pack_variant(batch: Batch, name: str) -> Batch:
 def repacked(batch: Batch, context: PackContext) -> Batch:
     """On another device, or with another tokenizer."""
     if batch.config is None:
-        return replace(batch, context=context)
+        return with_tokenizer_facts(replace(batch, context=context).corrected(batch.corrections))
     packed = replace(pack_config(batch.config, context), name=batch.name, corrections=batch.corrections)
     return with_origin(packed, batch.origin)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from seqviz import limits
@@ -26,8 +25,8 @@ from seqviz.inputs.formats import Importer, Pack
 from seqviz.registry import every
 
 PathLike = str | os.PathLike[str]
-Given = Mapping[str, Any] | PathLike | None
-"""A context: the facts themselves, or the file that holds them."""
+Given = Any
+"""A context: the facts themselves, the file that holds them, a model's config, or None."""
 
 _CONFIG_KEYS = {"samples", "layout"}
 
@@ -73,19 +72,9 @@ def _is_tokenizer(file: File) -> bool:
     return start.lstrip().startswith("{") and '"added_tokens"' in start and '"truncation"' in start
 
 
-def load_tokenizer(name: PathLike) -> Tokenizer:
-    """From a tokenizer.json, a folder that holds one, or a Hugging Face name."""
-    path = Path(name)
-    if os.path.isdir(path):
-        path /= "tokenizer.json"
-    elif not os.path.exists(path) and path.suffix != ".json":
-        return Tokenizer.from_hub(str(name))
-    return Tokenizer.from_json(path.name, File.at_path(path).read())
-
-
-def make_context(device: Any = "cpu", tokenizer: PathLike | None = None) -> PackContext:
+def make_context(device: Any = "cpu", tokenizer: Any = None) -> PackContext:
     device = "cpu" if device == "cpu" else str(resolve_device(device))
-    return PackContext(device, load_tokenizer(tokenizer) if tokenizer else None)
+    return PackContext(device, None if tokenizer is None or tokenizer == "" else Tokenizer.of(tokenizer))
 
 
 @_without_collections()
@@ -225,13 +214,13 @@ def pack(
     device: Any = "cpu",
     *,
     variant: str | None = None,
-    tokenizer: PathLike | None = None,
+    tokenizer: Any = None,
     model: PathLike | Sequence[PathLike] | None = None,
     rows: Iterable[int] | None = None,
 ) -> Batch:
     """Pack a config, given as a path, a dict or the result of `read_config`; or open anything else that `check` takes.
 
-    `device` is where the batch makes its tensors. `tokenizer` is a tokenizer.json or a Hugging Face name;
+    `device` is where the batch makes its tensors. `tokenizer` is one of transformers, a folder, a file or a name;
     without one, caption lengths are estimated. `model` is a model or training file, or several, whose options
     win over the config's. `rows` picks from a file of requests or clips, counting from 0.
     """
@@ -245,8 +234,9 @@ def pack(
 def read_context(context: Given) -> Mapping[str, Any]:
     if isinstance(context, str | os.PathLike):
         return context_in(File.at_path(context))
-    # A model's config object will do too.
-    return {} if context is None else _facts_in("context", getattr(context, "to_dict", lambda: context)())
+    if hasattr(context, "to_dict"):  # a model's config, whose dict leaves out the kernel
+        return {**context.to_dict(), "attn_implementation": getattr(context, "_attn_implementation", None)}
+    return {} if context is None else _facts_in("context", context)
 
 
 def context_in(file: File) -> Mapping[str, Any]:

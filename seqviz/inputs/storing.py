@@ -15,18 +15,19 @@ from seqviz.inputs.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, dump_of
 from seqviz.inputs.dumps.opened import facts_in
 from seqviz.inputs.dumps.snapshot import snapshot_of
 from seqviz.inputs.dumps.writing import as_metadata, dump_bytes, parts_of
-from seqviz.inputs.opening import Given, as_batch, is_config, read_context
+from seqviz.inputs.opening import Given, as_batch, is_config, make_context, read_context
 from seqviz.saving import replacing, safetensors_bytes
 
 
-def save(batch: Any, path: str | os.PathLike[str], context: Given = None) -> None:
+def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tokenizer: Any = None) -> None:
     """Write a batch as a dump that the app and `seqviz check` open, with `context` inside it.
 
-    The suffix picks the format: `.pt`, `.npz` or `.json`; anything else is safetensors.
+    The suffix picks the format: `.pt`, `.npz` or `.json`; anything else is safetensors. With a `tokenizer`, the file
+    holds the text of its ids and its turns.
     """
     facts, suffix = read_context(context), Path(path).suffix.lower()
-    if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch):
-        content = _batch_bytes(as_batch(batch, facts), suffix)
+    if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch) or tokenizer is not None:
+        content = _batch_bytes(as_batch(batch, facts, make_context(tokenizer=tokenizer)), suffix)
     else:
         # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.
         dump = dump_of(batch)

@@ -10,8 +10,10 @@ import numpy as np
 from seqviz import limits
 from seqviz.batch import Batch, Facts, PackContext
 from seqviz.batch.facts import facts_of, misspelt, stated
+from seqviz.chat.facts import facts_from
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError, at
+from seqviz.inputs.configs import with_tokenizer_facts
 from seqviz.inputs.dumps.architectures import architecture_of, implied_facts
 from seqviz.inputs.dumps.columns import Columns
 from seqviz.inputs.dumps.fields import Dump
@@ -94,7 +96,7 @@ def dump_batch(
     if saved is None:
         batch = _one_batch(dump, dump, "", corrections, context)
         return replace(batch, findings=(*batch.findings, _STALE))
-    return _with_snapshot(dump, saved, corrections, context)
+    return with_tokenizer_facts(_with_snapshot(dump, saved, corrections, context))
 
 
 def facts_in(dump: Dump) -> dict[str, Any]:
@@ -108,6 +110,14 @@ def facts_in(dump: Dump) -> dict[str, Any]:
 
 
 def _one_batch(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
+    """A tokenizer's facts depend on the ids that are found, and may in turn change the layout."""
+    batch = _read(whole, dump, name, corrections, context)
+    if known := facts_from(batch):
+        return _read(whole, replace(dump, context={**dump.context, **known}), name, corrections, context)
+    return batch
+
+
+def _read(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
     with at(f"{dump.name}: {name}" if name else dump.name), np.errstate(all="ignore"):
         told = facts_in(dump) | {"batch_name": name}
         told |= implied_facts(facts_of(told, corrections))
