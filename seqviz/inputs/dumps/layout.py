@@ -98,7 +98,7 @@ def has_grids(columns: Columns, medium: Media) -> bool:
 def _items(columns: Columns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
     """The kinds; each token's kind and item; each item's height and width. Item 0 is text and padding."""
     kinds = [TEXT if columns.ids is not None or columns.media else TOKENS, PADDING]
-    kind, item = np.zeros(columns.length, dtype=np.int8), np.zeros(columns.length, dtype=np.int32)
+    kind, item = np.zeros(columns.length, dtype=np.int32), np.zeros(columns.length, dtype=np.int32)
     sides = [np.ones((1, 2), dtype=np.int64)]
 
     def name(own: Kind, tokens: Ints) -> None:
