@@ -132,7 +132,8 @@ class Batch(Displayed):
     @property
     def has_snapshot(self) -> bool:
         """Whether its layout and masks cannot be read back from its tensors, and so are saved beside them."""
-        return any(layer.basis in ("specified", "measured") for layer in self.distinct_layers)
+        bases = {self.position_basis, *(layer.basis for layer in self.distinct_layers)}
+        return bool(bases & {"specified", "measured"} or self.not_observed)
 
     def declared_mask(self) -> Mask:
         """The mask that the splits declare."""

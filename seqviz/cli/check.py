@@ -44,6 +44,8 @@ def run(
     else:
         convention = f" (read as {inputs.convention.title})" if (inputs := batch.part(Inputs)) else ""
         say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
+        if measure:
+            say(batch.description)
         print_findings(findings)
         for line in findings.gaps():
             say(line, "dim")

@@ -82,14 +82,14 @@ def open_file(file: File, context: PackContext) -> Batch:
     return _packed(_content(file), context)
 
 
-def _content(file: File, as_dump: bool = False) -> _Content:
+def _content(file: File, as_dump: bool = False, *, looking: bool = False) -> _Content:
     """A file is told by what it holds, never by its name."""
     for importer in every("importers"):
         if (value := importer.read_lines(file)) is not None:
             return _Imported(importer, value)
     for each in every("formats"):
         if each.recognises(file):
-            return partial(each.open, file)
+            return partial(each.look if looking and each.look else each.open, file)
     if _is_tokenizer(file):
         raise SeqvizError(f"{file.name}: this is a tokenizer, which holds no batch. Give it with a config.")
     if readers.is_binary(file):
@@ -143,7 +143,7 @@ def _packed(content: _Content, context: PackContext, models: Sequence[File] = ()
 
 @_without_collections()
 def open_files(files: Sequence[File], context: PackContext, current: Batch | None = None) -> Opened:
-    """Files that are opened together. A bad one does not keep the others from opening."""
+    """Files that are opened together in the app. A bad one does not keep the others from opening."""
     problems: list[str] = []
     contents: dict[File, _Content] = {}
     for file in files:
@@ -153,7 +153,7 @@ def open_files(files: Sequence[File], context: PackContext, current: Batch | Non
                 continue
             if any(each.attachable and each.recognises(file) for each in every("formats")):
                 context = replace(context, attachments=_attached(context.attachments, file))
-            contents[file] = _content(file)
+            contents[file] = _content(file, looking=True)
     named = {name for each in contents.values() if isinstance(each, Config) for name in each.spec.files()}
     wanted = [each for file, each in contents.items() if file.name not in named & context.attachments.keys()]
     batches: list[Batch] = []

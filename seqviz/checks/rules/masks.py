@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.foreseen import foreseen
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted
@@ -112,7 +113,7 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
             raise AbsentError("labels that are the next tokens")
     elif view.splits is None:
         is_label = view.is_text
-    copying = _sees_ahead(case, is_label)
+    copying = _sees_ahead(case, is_label & ~foreseen(case))
     yield Hit(
         copying,
         lambda at: (

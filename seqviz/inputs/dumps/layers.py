@@ -151,7 +151,7 @@ def _attention(inputs: Inputs, columns: Columns, layout: Layout) -> Layer:
         if not architecture_of(facts).obeys_4d_mask:
             return _inferred(inputs, columns, layout, KernelSegments(_rows(columns), "ignores 4D mask"))
         is_bool = any(
-            field.values.dtype.kind == "b"
+            field.dtype == "bool"
             for role, field in inputs.roles.items()
             if role.startswith("attention_mask") and field.is_tensor
         )

@@ -13,6 +13,7 @@ from seqviz.inputs.dumps.attention_mask import FullMask, KeyMask, masks_by_type,
 from seqviz.inputs.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
 from seqviz.inputs.dumps.columns import Columns
 from seqviz.inputs.dumps.fields import ID_KEYS, Array
+from seqviz.inputs.dumps.joining import without_repeats
 from seqviz.inputs.dumps.kernel import kernel_segments, names_megatron
 from seqviz.inputs.dumps.keys import Inputs, Roles
 from seqviz.inputs.dumps.media import vision_media
@@ -29,7 +30,7 @@ ROW_ROLES: Roles = {
     "loss_mask": ("loss_masks", "completion_mask", "assistant_masks"),
     "position_ids": ("positions", "input_pos"),
     "cache_position": (),
-    "attention_mask": ("attn_mask", "input_mask"),
+    "attention_mask": ("block_mask", "mask_mod", "attn_mask", "input_mask"),
     "seq_idx": ("document_ids", "doc_ids", "sequence_id"),
     # Where Megatron has both, the padded offsets are the ones that index the row.
     "cu_seqlens": (
@@ -99,7 +100,8 @@ def _row_lens(inputs: Inputs) -> Ints:
     field = inputs[role]
     if role in ("input_ids", "labels", "shift_labels", "seq_idx"):
         bounds.require_tokens(field.size)
-    shape, lens = field.values.shape or (1,), field.lens
+    shape = field.shape or (1,)
+    lens = field.lens if len(shape) < 3 else None
     if role == "cu_seqlens":
         rows, width = math.prod(shape[:-1]), int(field.whole.max(initial=0))
     elif role == "position_ids" and len(shape) == 3:
@@ -187,9 +189,8 @@ def _with_documents(inputs: Inputs, columns: Columns) -> Columns:
         boundaries_by_role["attention_mask"] = number_boundaries(columns.key_mask.numbers, columns.row_edges)
     if positions := columns.positions:
         is_text = columns.is_text | columns.padding
-        boundaries_by_role["position_ids"] = position_boundaries(
-            positions.values, positions.text, is_text, columns.masked, columns.row_edges
-        )
+        restarts = position_boundaries(positions.values, positions.text, is_text, columns.masked, columns.row_edges)
+        boundaries_by_role["position_ids"] = without_repeats(restarts, columns)
     return replace(
         columns,
         boundaries=columns.boundaries | next(iter(boundaries_by_role.values()), False),
