@@ -59,6 +59,7 @@ class System:
     home_panels: tuple[Ref, ...] = ()  # (batch)
     query_panels: tuple[Ref, ...] = ()  # (batch, mask, query, key) -> whether it drew what the query sees
     cost_panels: tuple[Ref, ...] = ()  # (batches)
+    runtime_views: tuple[Ref, ...] = ()  # (batch) -> {title: draw}, the ways in which this system shares out a batch
     report_sections: tuple[Ref, ...] = ()  # (batch) -> [Section]
     summaries: tuple[Ref, ...] = ()  # (batch) -> [(line, whether it is a heading)], for `seqviz pack`
     shape_pricers: tuple[Ref, ...] = ()  # (table, preset, progress) -> Dataset, for a table of clips' shapes

@@ -11,6 +11,7 @@ import numpy as np
 from seqviz.batch import Batch
 from seqviz.checks import rules
 from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.conversation import assumptions
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule, by_row, findings_of
 from seqviz.errors import at
@@ -63,7 +64,7 @@ def _named(findings: Findings, name: str) -> Findings:
 def _examined(batch: Batch) -> Findings:
     """The packer's own findings, then the rules'."""
     case, known = Case(batch), all_rules()
-    findings, ran, not_run, not_applicable = list(batch.findings), [], [], []
+    findings, ran, not_run, not_applicable = [*batch.findings, *assumptions(batch)], [], [], []
     rows: dict[str, set[int]] = {name: set() for name in known}
     told = {finding.rule for finding in batch.findings}
     # Causes come before their symptoms.

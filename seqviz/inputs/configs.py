@@ -47,7 +47,7 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         system=config.layout,
         config=config,
         context=context,
-        estimated=estimated,
+        estimated=estimated or batch.estimated,
     )
     return with_tokenizer_facts(batch)
 

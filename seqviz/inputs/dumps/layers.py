@@ -164,7 +164,8 @@ def _attention(inputs: Inputs, columns: Columns, layout: Layout) -> Layer:
 
 def _state(inputs: Inputs, columns: Columns, layout: Layout, kind: LayerKind) -> Layer:
     """All that a state can carry: the row so far."""
-    fused = "seq_idx" in inputs and "cu_seqlens" in inputs
+    # A trainer that has offsets of its own hands them to its own kernels.
+    fused = "cu_seqlens" in inputs and ("seq_idx" in inputs or not inputs["cu_seqlens"].key.endswith("cu_seq_lens_q"))
     layer = _inferred(inputs, columns, layout, KernelSegments(_rows(columns), "fused" if fused else kind))
     assumption = f"{_model(inputs)} carries state along each row"
     return replace(layer, kind=kind, assumption=assumption, leak_severity="note" if fused else "error")

@@ -126,8 +126,8 @@ def _per_token(inputs: Inputs, role: str, length: int, *, whole: bool = True) ->
     field = inputs[role]
     if field.values.size == length:
         return (field.whole if whole else field.values).ravel()
-    # Class labels and a decoder's labels have shapes of their own.
-    if role in ("labels", "loss_mask"):
+    # Class labels and a decoder's labels have shapes of their own, and `side-tensor-misaligned` reports the rest.
+    if role in ("labels", "loss_mask", "mm_token_type_ids"):
         inputs.note(role, "not used, since it has no value for each token")
         return None
     raise SeqvizError(f"{field.key}: there are {field.values.size:,} values for {length:,} tokens. Give one for each.")
