@@ -4,6 +4,7 @@ import base64
 import html
 
 from seqviz.batch import Batch
+from seqviz.figures.basis import mask_basis
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.picture import edges_for
 from seqviz.figures.public import mask_png
@@ -31,6 +32,7 @@ def batch_html(batch: Batch) -> str:
         f"{counted(layout.sample_count, 'sample')}",
         " ".join(f'<span style="color:{colour}">■</span> {name}{counts.get(name, "")}' for name, colour in pane.legend),
         *_mask_lines(mask),
+        html.escape(mask_basis(batch.layer(0)).replace("`", "")),
         *(f"<b>{finding.severity.title()}:</b> {html.escape(finding.message)}" for finding in batch.findings),
     ]
     return _card(raster.data_uri(pane.paint(edges, edges), pane.palette), lines)

@@ -25,7 +25,7 @@ from seqviz.transcripts import markup, terminal
 from seqviz.transcripts.page import Excerpt, Page, Turn
 from seqviz.transcripts.pages import PAGE_TOKENS, Pages, Slice
 from seqviz.transcripts.pieces import Piece, Speller
-from seqviz.transcripts.sections import sections_of
+from seqviz.transcripts.sections import Passage, Section, sections_of
 from seqviz.transcripts.speakers import speakers, turns_in
 
 
@@ -71,6 +71,10 @@ class Transcript:
         only = _numbered("page", number, self.page_count, 1) - 1
         return Transcript(self.batch, self.findings, self.rows, only, self.page_tokens)
 
+    def opening_at_finding(self) -> "Transcript":
+        """The page of its gravest finding, or else its first."""
+        return self.page(self.pages.page_of(int(self.placed[0][1][0])) + 1 if self.placed else 1)
+
     def siblings(self) -> Iterator["Transcript"]:
         """Of all the batches in its file, unless rows were picked."""
         batches = self.batch.siblings() if self.batch.batch_names and self.rows is None else [self.batch]
@@ -83,7 +87,7 @@ class Transcript:
         return str(self if self.only is not None or self.page_count == 1 else self.page(1))
 
     def _repr_html_(self) -> str:
-        return markup.STYLE + self.html("`.page(2)` has the next.")
+        return markup.STYLE + self.html("`.page(n)` gives another.")
 
     def lines(self, colour: bool = False) -> Iterator[str]:
         yield from terminal.heading(self.batch.name, self.summary(), self.remarks(), colour)
@@ -99,7 +103,7 @@ class Transcript:
         """One page that needs no script, and `markup.STYLE`. `more` says where to find the other pages."""
         number, last = self.only or 0, []
         if self.page_count > 1:
-            last.append(f"Page {number + 1:,} of {self.page_count:,}. {more if self.only is None else ''}")
+            last.append(f"Page {number + 1:,} of {self.page_count:,}. {more}")
         remarks = [f"{self.summary()}.", *self.remarks(), *[f"{self.findings.summary()}."] * findings]
         return markup.standalone(self.read(number), remarks, self.unplaced if findings else (), last)
 
@@ -161,7 +165,15 @@ class Transcript:
 
     def read(self, number: int) -> Page:
         """Pages count from 0 here."""
-        sections = tuple((section, tuple(map(self._excerpt, own))) for section, own in self.pages.slices(number))
+        return self._page(self.pages.slices(number))
+
+    def opening_of(self, title: str, start: int, stop: int, most: int) -> Page:
+        """The first `most` of these tokens, which lie in one row."""
+        passage = Passage(title, start, stop, int(locate(self.batch.layout.row_offsets, start)))
+        return self._page([(Section((passage,)), [Slice(passage, start, min(stop, start + most))])])
+
+    def _page(self, slices: list[tuple[Section, list[Slice]]]) -> Page:
+        sections = tuple((section, tuple(map(self._excerpt, own))) for section, own in slices)
         pieces = [piece for _, own in sections for excerpt in own for piece in excerpt.pieces]
         spans, marks = ints([(piece.start, piece.stop) for piece in pieces]).reshape(-1, 2), dict[Piece, str]()
         for finding, tokens in reversed(self.placed):
@@ -178,12 +190,20 @@ class Transcript:
         openings, roles = self._speakers
         first, last = locate(openings, [start, stop - 1]).tolist()
         edges = [start, *openings[first + 1 : last + 1].tolist(), stop]
+
+        def title(token: int) -> str:
+            own = f"Sample {self._samples[token]:,}" if token in self._samples else ""
+            return "" if own == passage.title else own
+
         turns = tuple(
-            Turn(roles[first + n], tuple(speller.pieces(*span)), self._sample_title(span[0]), self._findings_in(*span))
+            Turn(roles[first + n], tuple(speller.pieces(*span)), title(span[0]), self._findings_in(*span))
             for n, span in enumerate(pairwise(edges))
             if span[0] < span[1]
         )
-        return Excerpt(passage, summary + " · continued" * (start > passage.start), turns)
+        if (start, stop) != (passage.start, passage.stop):
+            opening = self.batch.layout.row_offsets[passage.row]
+            summary += f" · only tokens {start - opening:,} to {stop - 1 - opening:,} are here"
+        return Excerpt(passage, summary, turns)
 
     def _findings_in(self, start: int, stop: int) -> tuple[Finding, ...]:
         return tuple(finding for finding, tokens in self.placed if start <= tokens[0] < stop)
@@ -199,6 +219,3 @@ class Transcript:
         shared = np.bincount(row)[row] > 1
         openings = self._speakers[0]
         return dict(zip(openings[locate(openings, starts[shared])].tolist(), samples[shared].tolist(), strict=True))
-
-    def _sample_title(self, token: int) -> str:
-        return f"Sample {self._samples[token]:,}" if token in self._samples else ""
