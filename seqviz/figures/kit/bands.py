@@ -17,12 +17,14 @@ from seqviz.layout.naming import counted
 from seqviz.layout.parts import UNFRAMED
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks.mask import Span
-from seqviz.runs import Floats, Ints, changes, locate, spread
+from seqviz.runs import Bools, Floats, Ints, changes, locate, spread
 
 _EXACT_PIECES = 300
 _PIXELS_A_CHARACTER = 6.2
 _THINNEST = 2
-_LEAST_FOR_A_WORD = 12
+_BARS: Json = {"type": "bar", "hoverinfo": "skip", "showlegend": False}
+_INSIDE: Json = {"textposition": "inside", "insidetextanchor": "middle", "constraintext": "none"}
+_LEAST_FOR_A_WORD, _LEAST_FOR_A_LINE = 12, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,18 +104,40 @@ def modality_track(pieces: BandPieces) -> Track:
 
 
 def count_track(pieces: BandPieces) -> Track:
-    """By segment, where a width says little: each segment's true length, whether or not all of it is in view."""
+    """By segment, where a width says little: each segment's true length, whether or not all of it is in view.
+
+    Two that take turns, and are too thin to label, share a band: "47 × (4 + 920)".
+    """
     edges, modality = pieces.scale.segments, pieces.column("modality")
-    segment = locate(edges, pieces.edges[:-1])
-    # A band over several segments, as where they crowd, has no one count.
+    first, last = locate(edges, pieces.edges[[0, -1]] - [0, 1])
+    edges = edges[first : last + 2]
+    length, segment = np.diff(edges), locate(edges, pieces.edges[:-1])
+    thin = np.diff(pieces.scale.place(edges)) < _LEAST_FOR_A_LINE * pieces.tokens_a_pixel
+    band, turns = _turns(length, thin, pieces.layout.segments.sample[locate(pieces.layout.segments.start, edges[:-1])])
+    # Where segments crowd, a piece lies over several, and has no one count.
     alone = pieces.edges[1:] <= edges[segment + 1]
 
     def look(n: int) -> tuple[str, list[str]]:
-        count = int(edges[segment[n] + 1] - edges[segment[n]])
+        own = int(band[segment[n]])
+        if own in turns:
+            return style.FAINT, [f"{turns[own]:,} × ({length[own]:,} + {length[own + 1]:,})"]
         colour = style.translucent(style.MODALITY_COLOURS[Modality(modality[n])], 0.28)
-        return colour, [counted(count, "token"), f"{count:,}"] if alone[n] else []
+        return colour, [counted(int(length[own]), "token"), f"{length[own]:,}"] if alone[n] else []
 
-    return Track("tokens", [segment], look)
+    return Track("tokens", [band[segment]], look)
+
+
+def _turns(length: Ints, thin: Bools, sample: Ints) -> tuple[Ints, dict[int, int]]:
+    """Each segment's band, as the number of its first segment; and how many pairs the shared bands hold."""
+    band, turns = np.arange(len(length)), {}
+    repeats = (length[2:] == length[:-2]) & (sample[2:] == sample[:-2]) & (thin[2:] | thin[1:-1])
+    edges, free = np.flatnonzero(np.diff(repeats, prepend=False, append=False)), 0
+    for start, stop in edges.reshape(-1, 2)[:_EXACT_PIECES].tolist():
+        start = max(start, free)
+        if (pairs := (stop + 2 - start) // 2) >= 3:
+            free = start + 2 * pairs
+            band[start:free], turns[start] = start, pairs
+    return band, turns
 
 
 def frame_track(pieces: BandPieces) -> Track:
@@ -197,27 +221,50 @@ def band_trace(
             bars.append((float(base), size, colour, style.plain(label), style.ink(colour), int(pixels[n] > 6)))
     bases, sizes, colours, labels, inks, outlines = map(list, zip(*bars, strict=True)) if bars else [[]] * 6
     along, across = ("y", "x") if upright else ("x", "y")
-    trace = {
-        "type": "bar",
+    trace = _BARS | {
         "orientation": "v" if upright else "h",
         "base": bases,
         along: sizes,
         across: [level] * len(sizes),
         "width": thickness,
         "marker": {"color": colours, "line": {"color": style.SEAM, "width": outlines if any(outlines) else 0}},
-        "hoverinfo": "skip",
-        "showlegend": False,
     }
     if not any(labels):
         return trace
-    return trace | {
-        "text": labels,
-        "textposition": "inside",
-        "insidetextanchor": "middle",
-        "constraintext": "none",
-        "textangle": -90 if upright else 0,
-        "textfont": {"size": 11, "color": [each or style.SLATE for each in inks] if any(inks) else None},
-    }
+    return (
+        trace
+        | _INSIDE
+        | {
+            "text": labels,
+            "textangle": -90 if upright else 0,
+            "textfont": {"size": 11, "color": [each or style.SLATE for each in inks] if any(inks) else None},
+        }
+    )
+
+
+def turned_labels(pieces: BandPieces, track: Track, level: float, depth: float, *, upright: bool = False) -> Json:
+    """The shortest label of each band that is too narrow for it, written across a track that is `depth` pixels deep."""
+    first = changes(*track.keys)
+    places = pieces.scale.place(pieces.edges[np.append(first, -1)])
+    pixels = np.diff(places) / pieces.tokens_a_pixel
+    shortest = {n: own[-1] for n in np.flatnonzero(pixels >= _LEAST_FOR_A_LINE) if (own := track.look(first[n])[1])}
+    turned = {n: label for n, label in shortest.items() if not _fits(label, pixels[n]) and _fits(label, depth + 6)}
+    chosen, (along, across) = list(turned), ("y", "x") if upright else ("x", "y")
+    return (
+        _BARS
+        | _INSIDE
+        | {
+            "orientation": "v" if upright else "h",
+            "base": places[chosen].tolist(),
+            along: np.diff(places)[chosen].tolist(),
+            across: [level] * len(chosen),
+            "width": 1,
+            "marker": {"color": style.CLEAR, "line": {"width": 0}},
+            "text": [style.plain(label) for label in turned.values()],
+            "textangle": 0 if upright else -90,
+            "textfont": {"size": 11},
+        }
+    )
 
 
 def _fits(label: str, pixels: float) -> bool:

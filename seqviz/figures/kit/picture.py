@@ -65,6 +65,10 @@ def panel(
         "segments": {
             "kind": kind.tolist(),
             **{name: getattr(table, name)[seen].tolist() for name in ("start", "sample", "first", "height", "width")},
+            # By segment, hover gives the count that a thin band has no room for.
+            "size": np.diff(scale.segments)[locate(scale.segments, table.start[seen])].tolist()
+            if scale.by_segment
+            else None,
         },
         "words": dict(zip(map(str, hovered.tolist()), spell(hovered), strict=True)) if spell else {},
     }

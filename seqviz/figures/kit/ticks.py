@@ -15,7 +15,7 @@ Spell = Callable[[Ints], Sequence[str]]
 """Gives the words of these tokens, and an empty one for a token that has none."""
 
 _LINE_HEIGHT = 11
-_LONGEST_WORD = 11
+_LONGEST_WORD = 12
 
 
 def segment_ticks(scale: Scale, span: Span, pixels: int, downward: bool) -> dict[str, Any]:

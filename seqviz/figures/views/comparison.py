@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.compare.changes import Comparison
-from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Picture, follow
+from seqviz.figures.kit.scale import scale_of
 from seqviz.figures.kit.ticks import Spell
-from seqviz.figures.views.mask import mask_picture, with_selection
+from seqviz.figures.views.mask import mask_picture, with_ring
 from seqviz.figures.views.panes import Pane, difference_pane, mask_pane
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.tracks import tracks_picture
@@ -78,14 +78,19 @@ class SideBySide:
         picture = mask_picture(self.panes, q, k, width, height, titles=titles, knots=self.knots, by_segment=by_segment)
         for number, own in enumerate((*self.comparison.pair_in_sides(*pair), pair) if pair else ()):
             if own:
-                picture = with_selection(picture, *own, number, style.SLATE)
+                picture = with_ring(picture, *own, number)
         return picture
 
-    def around(self, token: int) -> Span:
+    def around(self, token: int, by_segment: bool) -> Span:
         """The span of A's axis that shows this token of the union with a few on either side."""
-        length = self.panes[2].layout.length
-        first = max(0, min(token - _AROUND_A_PAIR, length - 2 * _AROUND_A_PAIR))
-        return follow((first, min(length, first + 2 * _AROUND_A_PAIR)), self.knots[2], self.knots[0])
+        layout = self.panes[2].layout
+        first = max(0, min(token - _AROUND_A_PAIR, layout.length - 2 * _AROUND_A_PAIR))
+        near = np.arange(first, min(layout.length, first + 2 * _AROUND_A_PAIR) + 1)
+        # By segment, one token of a caption would take all the room from a patch next to it.
+        widths = np.diff(scale_of(layout, by_segment).place(near))
+        wide = near[:-1][widths > 3 * widths[token - first]]
+        span = int(wide[wide < token].max(initial=first - 1)) + 1, int(wide[wide > token].min(initial=near[-1]))
+        return follow(span, self.knots[2], self.knots[0])
 
     def layouts(self, span: Span, width: int, *, by_segment: bool = False) -> Picture:
         layouts, titles = [self.comparison.a.layout, self.comparison.b.layout], self._titles()

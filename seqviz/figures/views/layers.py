@@ -6,7 +6,7 @@ from seqviz.batch import Batch
 from seqviz.figures.kit import style
 from seqviz.layout.naming import percent
 
-_HATCHES = {"attention": "", "recurrent": "/", "convolution": "."}
+_HATCHES = {"recurrent": "/", "convolution": "."}
 
 
 def layer_name(batch: Batch, number: int) -> str:
@@ -23,7 +23,11 @@ def layer_strip(batch: Batch, chosen: int) -> go.Figure:
         x=list(layers),
         y=[count / pairs for count in counts],
         marker_color=[style.ACCENT if layer == chosen else style.LINE for layer in layers],
-        marker_pattern={"shape": [_HATCHES[batch.layer(layer).kind] for layer in layers], "size": 5, "solidity": 0.5},
+        marker_pattern={
+            "shape": [_HATCHES.get(batch.layer(layer).kind, "") for layer in layers],
+            "size": 5,
+            "solidity": 0.5,
+        },
         hovertext=[
             f"{style.plain(layer_name(batch, layer))}<br>{percent(counts[layer], pairs)} of pairs allowed"
             for layer in layers

@@ -26,11 +26,13 @@ from seqviz.masks.mask import Span
 from seqviz.runs import Ints, ints
 
 _BAND, _GAP, _TICKS, _TITLE, _RIGHT, _TOP, _AXIS, _LEGEND = 18, 3, 58, 16, 22, 28, 42, 44
-_FOR_WORDS = 24
+_FOR_WORDS = 30
+_FEW_SEGMENTS = 6
 _TILE = 128
 _TILE_COLOURS = {"partial tile": style.VIOLET, "full tile": style.NOISY}
-_GRID = "rgba(128,134,148,0.3)"
+_GRID, _SEAM = "rgba(128,134,148,0.3)", "rgba(200,204,212,0.45)"
 _THINNEST = 3
+_MARKERS: Json = {"type": "scatter", "mode": "markers", "hoverinfo": "skip", "showlegend": False}
 _MOST_RINGS = 48
 
 
@@ -62,7 +64,12 @@ class _Frame:
 
     @property
     def axis(self) -> int:
-        return _AXIS + self.words
+        return _AXIS + self.words * 4 // 3
+
+    @property
+    def below(self) -> int:
+        """Under several squares the legend is one row."""
+        return self.axis + (_LEGEND if self.count == 1 else _LEGEND - 18)
 
     @property
     def inner_width(self) -> int:
@@ -74,7 +81,7 @@ class _Frame:
 
     @property
     def height(self) -> int:
-        return _TOP + self.block + self.axis + _LEGEND
+        return _TOP + self.block + self.below
 
     def across(self, number: int, start: int, stop: int) -> list[float]:
         left = number * (self.ticks + self.block)
@@ -96,11 +103,13 @@ def mask_picture(
     knots = knots or [ints([0, pane.layout.length]) for pane in panes]
     scales = [scale_of(pane.layout, by_segment) for pane in panes]
     makers = [bands.sample_track] * (not by_segment or any(pane.layout.sample_count > 1 for pane in panes))
-    makers += [bands.modality_track] + [bands.count_track] * by_segment
-    frame = _Frame.fitting(width, height, len(panes), len(makers), any(pane.spell for pane in panes))
+    makers.append(bands.modality_track)
+    # The counts of many segments fit only if they are written across their track, which then takes two bands.
+    depth = by_segment * (1 + any(len(scale.segments) > _FEW_SEGMENTS + 1 for scale in scales))
+    frame = _Frame.fitting(width, height, len(panes), len(makers) + depth, any(pane.spell for pane in panes))
     figure: Json = style.base_layout(frame.height) | {
         "width": frame.width,
-        "margin": {"l": _TITLE + frame.ticks, "r": _RIGHT, "t": _TOP, "b": frame.axis + _LEGEND, "autoexpand": False},
+        "margin": {"l": _TITLE + frame.ticks, "r": _RIGHT, "t": _TOP, "b": frame.below, "autoexpand": False},
         "barmode": "overlay",
         "legend": fixed_legend(-frame.axis / frame.block),
         "shapes": [],
@@ -115,11 +124,17 @@ def mask_picture(
         data += [each | {"xaxis": x, "yaxis": y} for each in _square(pane, scale, q_edges, k_edges, frame.side)]
         for span, axes, upright in ((columns, (x, top), False), (rows, (left, y), True)):
             pieces = bands.BandPieces.of(pane.layout, span, frame.side, scale=scale)
-            for level, make in enumerate(makers):
-                bars = bands.band_trace(pieces, make(pieces), level, upright=upright, thickness=0.92)
-                data.append(bars | {"xaxis": axes[0], "yaxis": axes[1]})
+            bars = [
+                bands.band_trace(pieces, make(pieces), level, upright=upright, thickness=0.92)
+                for level, make in enumerate(makers)
+            ]
+            if by_segment:
+                counts, level = bands.count_track(pieces), len(makers) + (depth - 1) / 2
+                bars.append(bands.band_trace(pieces, counts, level, upright=upright, thickness=depth - 0.08))
+                bars.append(bands.turned_labels(pieces, counts, level, _BAND * depth, upright=upright))
+            data += [each | {"xaxis": axes[0], "yaxis": axes[1]} for each in bars]
         figure |= _axes(frame, number, (x, y, left, top), rows, columns, scale)
-        figure[axis_key(x)] |= word_ticks(pane.spell, columns, frame.side, scale, angle=-55)
+        figure[axis_key(x)] |= word_ticks(pane.spell, columns, frame.side, scale, angle=-60)
         figure[axis_key(y)] |= word_ticks(pane.spell, rows, frame.side, scale)
         figure["shapes"] += _token_lines(rows, columns, frame.side, scale, x, y)
         if titles:
@@ -151,10 +166,7 @@ def _square(pane: Pane, scale: Scale, q_edges: Ints, k_edges: Ints, side: int) -
         "y": (image["y0"] + found[:, 0] * image["dy"]).tolist(),
     }
     marker = {"symbol": "circle-open", "size": 16, "color": colours, "line": {"width": 2}}
-    return [
-        image,
-        rings | {"type": "scatter", "mode": "markers", "marker": marker, "hoverinfo": "skip", "showlegend": False},
-    ]
+    return [image, rings | _MARKERS | {"marker": marker}]
 
 
 def _axes(frame: _Frame, number: int, ids: tuple[str, str, str, str], rows: Span, columns: Span, scale: Scale) -> Json:
@@ -182,8 +194,8 @@ def _token_lines(rows: Span, columns: Span, side: int, scale: Scale, x: str, y: 
         shapes.append(_grid(rows, columns, scale, np.arange(*rows), np.arange(*columns), _GRID))
     elif scale.by_segment:
         across, down = (scale.segments[slice(*np.searchsorted(scale.segments, span))] for span in (rows, columns))
-        if max(len(across), len(down)) * 12 <= side:
-            shapes.append(_grid(rows, columns, scale, across, down, style.SEAM))
+        if max(len(across), len(down)) * 20 <= side:
+            shapes.append(_grid(rows, columns, scale, across, down, _SEAM))
     return [{"xref": x, "yref": y} | shape for shape in shapes]
 
 
@@ -214,18 +226,34 @@ def view_of(picture: Picture) -> tuple[Span, Span, int]:
     return tuple(first["rows"][:2]), tuple(first["columns"][:2]), first["side"]
 
 
-def with_selection(
-    picture: Picture, query: int, key: int | None, number: int = 0, colour: str = style.ACCENT
-) -> Picture:
-    """Cross-hairs on the chosen query's row and key's column, in the square with this number."""
-    x, y, scale = picture.panels[number]["x"], picture.panels[number]["y"], picture.scales[number]
-    look = {"type": "rect", "line": {"color": colour, "width": 1.5}}
+def with_selection(picture: Picture, query: int, key: int | None) -> Picture:
+    """Cross-hairs on the chosen query's row and key's column."""
+    look, scale = {"type": "rect", "line": {"color": style.ACCENT, "width": 1.5}}, picture.scales[0]
     top, bottom = scale.range((query, query + 1))
-    shapes = [look | {"xref": f"{x} domain", "x0": 0, "x1": 1, "yref": y, "y0": top, "y1": bottom}]
+    shapes = [look | {"xref": "x domain", "x0": 0, "x1": 1, "yref": "y", "y0": top, "y1": bottom}]
     if key is not None:
         left, right = scale.range((key, key + 1))
-        shapes.append(look | {"yref": f"{y} domain", "y0": 0, "y1": 1, "xref": x, "x0": left, "x1": right})
+        shapes.append(look | {"yref": "y domain", "y0": 0, "y1": 1, "xref": "x", "x0": left, "x1": right})
     return overlaid(picture, shapes=shapes)
+
+
+def with_ring(picture: Picture, query: int, key: int, number: int) -> Picture:
+    """Around one pair, dark inside light, so that it shows on any cell and in either theme."""
+    own, scale = picture.panels[number], picture.scales[number]
+    at = {
+        "x": [float(scale.centre(key))] * 2,
+        "y": [float(scale.centre(query))] * 2,
+        "xaxis": own["x"],
+        "yaxis": own["y"],
+    }
+    marker = {
+        "symbol": "circle-open",
+        "size": [22, 18],
+        "color": ["#ffffff", "#15181f"],
+        "opacity": 1,
+        "line": {"width": 2},
+    }
+    return overlaid(picture, [at | _MARKERS | {"marker": marker}])
 
 
 def with_zeroed_values(picture: Picture, start: Ints, stop: Ints) -> Picture:

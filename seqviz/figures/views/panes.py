@@ -82,14 +82,14 @@ def _column_modalities(layout: Layout) -> Callable[[Ints], Ints]:
 
 
 def difference_pane(difference: MaskDifference, spell: Spell | None = None) -> Pane:
-    """A pixel shows a difference if it holds any, and the larger one if it holds both."""
+    """A pixel is solid if it holds any difference, and shows the larger if it holds both."""
 
     def paint(q_edges: Ints, k_edges: Ints) -> raster.Codes:
         only_a, only_b, both = difference.counts(q_edges, k_edges)
         larger = np.maximum(only_a, only_b)
         colour = (larger > 0).view(np.uint8) + (only_b > only_a).view(np.uint8)
-        level = raster.levels(np.where(larger > 0, larger, both), q_edges, k_edges)
-        return colour * np.uint8(raster.LEVELS) + np.where(larger > 0, np.maximum(level, raster.LEVELS - 2), level)
+        level = np.where(larger > 0, np.uint8(raster.LEVELS - 1), raster.levels(both, q_edges, k_edges))
+        return colour * np.uint8(raster.LEVELS) + level
 
     legend = [("only A", style.ONLY_A), ("only B", style.ONLY_B), ("both", style.BOTH)]
     layout = difference.matching.union.layout

@@ -66,6 +66,9 @@ def tracks_picture(
         if any(spells):
             tracks.append(bands.word_track(pieces, spell))
         data += [bands.band_trace(*pair, level) | {"xaxis": x, "yaxis": y} for level, pair in enumerate(tracks)]
+        if by_segment:
+            counts = makers.index(bands.count_track)
+            data.append(bands.turned_labels(*tracks[counts], counts, track_height) | {"xaxis": x, "yaxis": y})
         top = 1 - number * (_TOP + block + _AXIS) / inner
         figure[axis_key(x)] = token_axis(own, pixels, scale=scale) | {"anchor": y, "title": index_title(scale)}
         figure[axis_key(y)] = {

@@ -38,7 +38,7 @@ def compare_panel(batch: Batch) -> None:
     with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
         by_segment = scale_row(comparison.a.layout, comparison.b.layout)
         if pair and first:
-            _steps(sides, pair, first)
+            _steps(sides, pair, first, by_segment)
     _masks(sides, by_segment, pair)
     items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in comparison.sentences())
     left, right = st.columns([5, 1])
@@ -69,11 +69,10 @@ def _spans(comparison: Comparison) -> tuple[Span, Span]:
 
 
 def _masks(sides: SideBySide, by_segment: bool, pair: Span | None) -> None:
-    """The first difference is named at once, but only a pair that the user chose has cross-hairs."""
-    comparison, chosen = sides.comparison, _chosen_pair(sides.comparison)
+    comparison = sides.comparison
 
     def draw(width: int, height: int) -> Picture:
-        return sides.masks(*_spans(comparison), width, height - 330, by_segment=by_segment, pair=chosen)
+        return sides.masks(*_spans(comparison), width, height - 330, by_segment=by_segment, pair=pair)
 
     def clicked(query: int | None, key: int, number: int) -> None:
         union, tokens = comparison.matching.union, ints([query or 0, key])
@@ -99,7 +98,7 @@ def _choose(query: int, key: int) -> None:
     workspace().choices["pair"] = f"{query}-{key}"
 
 
-def _steps(sides: SideBySide, pair: Span, first: Difference) -> None:
+def _steps(sides: SideBySide, pair: Span, first: Difference, by_segment: bool) -> None:
     space, masks = workspace(), sides.comparison.masks
     union = masks.matching.union.layout
     further = int(union.segments.stop[locate(union.segments.start, pair[0])])
@@ -111,8 +110,8 @@ def _steps(sides: SideBySide, pair: Span, first: Difference) -> None:
 
     def go(to: Difference) -> None:
         _choose(to.query, to.key)
-        space.jump(sides.around(to.query))
-        space.look(k=sides.around(to.key))
+        space.jump(sides.around(to.query, by_segment))
+        space.look(k=sides.around(to.key, by_segment))
 
     with st.container(
         horizontal=True, gap="small", horizontal_alignment="right", vertical_alignment="center", width="content"

@@ -9,17 +9,10 @@ from seqviz.ui.state.workspace import workspace
 
 
 def layer_picker(batch: Batch, disabled: bool = False) -> None:
-    space = workspace()
-    st.session_state["layer"] = min(space.view.layer, batch.num_layers - 1)
-    st.number_input(
-        "Layer",
-        0,
-        batch.num_layers - 1,
-        key="layer",
-        on_change=lambda: space.look(layer=st.session_state["layer"]),
-        disabled=disabled,
-        width=130,
-    )
+    space, last = workspace(), batch.num_layers - 1
+    layer = min(space.view.layer, last)
+    wiring = widgets.bound("layer", layer, lambda chosen: space.look(layer=chosen))
+    st.number_input("Layer", 0, last, layer, disabled=disabled, width=130, **wiring)
 
 
 def layers_panel(batch: Batch) -> None:

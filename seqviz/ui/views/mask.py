@@ -94,8 +94,8 @@ def _controls(batch: Batch) -> bool:
 def _sparsity(batch: Batch, mask: Mask) -> None:
     allowed, pairs, view = mask.count(), mask.length**2, workspace().view
     if not view.declared and (kind := batch.layer(view.layer).kind) != "attention":
-        widgets.show_figures({"Pairs that its state can join": f"{allowed:,}", "Of all": percent(allowed, pairs)})
-        st.caption(f"A {kind} layer has no attention mask. A cell is filled where its state can carry the key.")
+        widgets.show_figures({"Pairs that it can join": f"{allowed:,}", "Of all": percent(allowed, pairs)})
+        st.caption(f"A {kind} layer has no attention mask. A cell is filled where it can carry the key to the query.")
         return
     tiles = workspace().memo(("tiles", mask), lambda: count_tiles(mask))
     widgets.show_figures(

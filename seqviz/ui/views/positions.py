@@ -70,7 +70,7 @@ def _layer_note(batch: Batch, number: int) -> None:
     use = (
         f"Every attention layer is given the same positions, which are {batch.position_basis}."
         if batch.layer(number).kind == "attention"
-        else "It follows the order of the tokens; the positions below are those of the attention layers."
+        else "It has no attention to rotate; the positions below are those of the attention layers."
     )
     st.caption(widgets.plain(f"This is {layer_name(batch, number)}. {use}"))
 

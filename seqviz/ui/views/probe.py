@@ -73,7 +73,7 @@ def probe_panel(batch: Batch) -> None:
         )
         if len(batch.distinct_layers) > 1:
             state = batch.layer(space.view.layer).kind != "attention"
-            how = " It is run as attention over all that its state can carry." * state
+            how = " It is run as attention over the pairs that it can join." * state
             st.caption(widgets.plain(f"This is {layer_name(batch, space.view.layer)}.{how}"))
 
 

@@ -3,6 +3,7 @@
 // gestures are linear. Plotly's coordinates are half a unit lower, so that by token it centres token i at i.
 
 const REPORT_DELAY_MS = 40;
+const RESEND_MS = 4000;
 const FEWEST_TOKENS = 4;
 
 function loadPlotly(url) {
@@ -59,6 +60,7 @@ function describe({ segments, kinds, words }, token) {
   const parts = segments.sample[n] < 0 ? [] : [`sample ${segments.sample[n]}`];
   parts.push(unit ? `${label} ${unit} ${Math.floor(line / segments.height[n])}` : label);
   if (grid) parts.push(`row ${line % segments.height[n]}, column ${place % segments.width[n]}`);
+  if (segments.size?.[n] > 1) parts.push(`one of ${grouped(segments.size[n])}`);
   // Isolated, so that a right-to-left word does not reorder the numbers around it.
   const word = words[token] ? ` “\u2068${words[token]}\u2069”` : "";
   return `${grouped(token)}${word}: ${parts.join(" · ")}`;
@@ -223,7 +225,11 @@ class Viewer {
   }
 
   checkSize() {
-    if (this.misfits()) this.report();
+    clearTimeout(this.resend);
+    if (!this.misfits()) return;
+    this.report();
+    // A report is lost if the whole page reruns just then, and the picture would keep the wrong size.
+    this.resend = setTimeout(() => this.parent.isConnected && this.checkSize(), RESEND_MS);
   }
 
   // Plotly names the two ends of a range one by one only when the user dragged.
