@@ -11,6 +11,7 @@ from seqviz import limits
 from seqviz.batch import Batch, PackContext, split_fields
 from seqviz.config.text import Text
 from seqviz.errors import SeqvizError, at
+from seqviz.inputs.stated_masks import with_stated_mask
 from seqviz.layout import Finding, Modality
 from seqviz.layout.findings import span_tokens
 from seqviz.layout.naming import counted
@@ -76,6 +77,10 @@ class TokensBatch(Batch):
 
 
 def pack(spec: Schema, context: PackContext) -> TokensBatch:
+    return with_stated_mask(_causal_batch(spec, context), spec.attention, spec.model)
+
+
+def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
     def ids(text: Text, place: str) -> Ids:
         with at(place):
             return text.token_ids(context.tokenizer)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from seqviz.config.fields import Count, Flag, Section, Size, Word, shown, word
 from seqviz.config.schema import Spec
+from seqviz.config.stated_mask import StatedMask
 from seqviz.config.text import Text
 
 Batching = Literal["right_padded", "left_padded", "padding_free", "concatenated"]
@@ -90,6 +91,7 @@ class SampleSpec(Section):
 
 class Schema(Spec):
     options: Options = Options()
+    attention: StatedMask = StatedMask()
     samples: tuple[SampleSpec, ...] = Field(min_length=1)
 
     def texts(self) -> Iterable[Text]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from seqviz.batch import Batch
+from seqviz.compare.stated_masks import mask_switches
 from seqviz.compare.switches import Switch, flag_switches
 from seqviz.systems.text.schema import MODES, TEMPLATES, Schema, TrainOn
 
@@ -25,4 +26,4 @@ def switches(batch: Batch) -> dict[str, Switch]:
     found |= flag_switches(batch) | one_of("mode", "Mode", MODES, options.mode)
     half = str(max(1, batch.layout.length // batch.layout.sample_count // 2))
     length = Switch(lambda value: {"options": {"max_length": value}}, "Tokens a sample", "max_length", default=half)
-    return found | {"max_length": length}
+    return found | {"max_length": length} | mask_switches(batch)
