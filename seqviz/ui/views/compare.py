@@ -18,6 +18,7 @@ from seqviz.runs import ints, locate
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.compare_sides import choose_sides
+from seqviz.ui.views.compare_words import words_instead
 from seqviz.ui.views.cost import cost_panel
 from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.reports import comparison_report_button
@@ -33,13 +34,7 @@ def compare_panel(batch: Batch) -> None:
     if sides is None:
         return
     comparison = sides.comparison
-    first = comparison.first_difference
-    pair = _chosen_pair(comparison) or (first and (first.query, first.key)) or None
-    with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
-        by_segment = scale_row(comparison.a.layout, comparison.b.layout)
-        if pair and first:
-            _steps(sides, pair, first, by_segment)
-    _masks(sides, by_segment, pair)
+    by_segment = None if words_instead(comparison.a, comparison.b) else _masks_panel(sides)
     items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in comparison.sentences())
     left, right = st.columns([5, 1])
     with left:
@@ -55,9 +50,13 @@ def compare_panel(batch: Batch) -> None:
     if view == "Cost":
         cost_panel(comparison.a, comparison.b)
     else:
+        if by_segment is None:
+            by_segment = scale_row(comparison.a.layout, comparison.b.layout)
         picture = sides.layouts if view == "Layouts" else sides.positions
         live_chart(
-            f"compare-{view}", lambda width, _: picture(_spans(comparison)[1], width, by_segment=by_segment), width=1150
+            f"compare-{view}",
+            lambda width, _: picture(_spans(comparison)[1], width, by_segment=bool(by_segment)),
+            width=1150,
         )
 
 
@@ -66,6 +65,18 @@ def _spans(comparison: Comparison) -> tuple[Span, Span]:
     length = comparison.a.layout.length
     q, k = (span if span[1] <= length else (0, length) for span in workspace().view.spans(length))
     return q, k
+
+
+def _masks_panel(sides: SideBySide) -> bool:
+    """Returns whether the scale is by segment. Until the user chooses a pair, it is the first that differs."""
+    comparison, first = sides.comparison, sides.comparison.first_difference
+    pair = _chosen_pair(comparison) or (first and (first.query, first.key)) or None
+    with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
+        by_segment = scale_row(comparison.a.layout, comparison.b.layout)
+        if pair and first:
+            _steps(sides, pair, first, by_segment)
+    _masks(sides, by_segment, pair)
+    return by_segment
 
 
 def _masks(sides: SideBySide, by_segment: bool, pair: Span | None) -> None:

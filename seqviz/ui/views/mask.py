@@ -18,6 +18,7 @@ from seqviz.layout.items import Item, grids_of
 from seqviz.layout.naming import counted, describe, percent
 from seqviz.masks import Mask
 from seqviz.masks.tiles import count_tiles
+from seqviz.registry import every
 from seqviz.runs import ints
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
@@ -119,7 +120,10 @@ def show_selection(batch: Batch, mask: Mask) -> None:
             st.html('<p class="sv-verdict">Click a cell to learn whether its query sees its key, and why.</p>')
             return
         st.html(verdict_html(layout, mask, view.query, view.key, spell_of(batch)))
+        drawn = [draw(batch, mask, view.query, view.key) for draw in every("query_panels")]
         for item in _items_to_paint(layout, mask, view.query):
+            if any(drawn) and item.sample == layout.segments.sample[layout.tokens(view.query).segment[0]]:
+                continue
             widgets.heading(f"What it sees of sample {item.sample}'s {item.kind.label}")
             widgets.chart(seen_figure(layout, mask, item, view.query, view.key), toolbar=False)
 
