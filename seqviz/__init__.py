@@ -17,14 +17,16 @@ from seqviz.systems import register_built_in
 __all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_config", "save"]
 
 # These load torch, Plotly or pyarrow, each of which takes a while.
-_LATE_MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "token_rows")
+_LATE_MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "scanning", "token_rows")
 _LATE_FUNCTIONS = {
     "check": "checks",
     "plan": "planning",
     "scan": "scanning",
+    "ScanCallback": "scanning",
     "show": "showing",
     "trace": "tracing",
     "transcript": "transcripts",
+    "watch": "scanning",
 }
 
 register_built_in()
