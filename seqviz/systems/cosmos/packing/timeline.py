@@ -25,6 +25,11 @@ def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
     compression = {Modality.VISION: tcf, Modality.LIDAR: options.lidar_temporal_compression_factor or tcf}
     items = [item for item in items_of(layout, sample) if item.kind.modality in streams and item.kind != NULL_SLOT]
     origin = min((float(table.clock[item.segments[0]]) for item in items), default=0.0)
+    if source.is_extended:
+        # A control that shares its target's times would only hide the target's line.
+        hidden = {Modality.VISION: (len(source.latents) - 1) * source.share_temporal_positions}
+        hidden[Modality.LIDAR] = len(source.lidar_latents) - 1
+        items = [item for item in items if item.number >= hidden.get(item.kind.modality, 0)]
     video_fps = (source.vision and source.vision.fps) or options.base_fps
     result = []
     for item in items:
