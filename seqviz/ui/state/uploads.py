@@ -8,6 +8,7 @@ from seqviz.batch.facts import facts_of, stated
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import Opened, context_in, open_files
+from seqviz.scanning.storage import is_part
 from seqviz.ui.state import sorting
 from seqviz.ui.state.entries import Entry
 from seqviz.ui.state.workspace import Workspace
@@ -17,6 +18,9 @@ TYPED_FACTS = "typed facts"  # in an entry's state: the names of those that the 
 
 def take_files(space: Workspace, files: Sequence[File]) -> None:
     """The first batch among them becomes the open one. A bad file does not keep the others from opening."""
+    if any(map(is_part, files)):
+        space.inbox["Run"], space.next_page = tuple(files), "Run"
+        return
     tables = [file for file in files if sorting.is_table(file)]
     files = [file for file in files if file not in tables]
     files = _without_awaited_sounds(space, files)

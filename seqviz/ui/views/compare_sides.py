@@ -57,7 +57,11 @@ def choose_sides(batch: Batch) -> SideBySide | None:
             if makers
             else ""
         )
-        setting = _setting(a, second)
+        setting, b_layer = _setting(a, second), None
+        with suppress(SeqvizError):
+            # A's layers may be all alike where B's are not, as in an intended batch against its trace.
+            if makers and len(a.distinct_layers) == 1 and len((b := side_b(second, setting)).distinct_layers) > 1:
+                b_layer = choices.number("B's layer", "b_layer", 0, b.num_layers - 1, 0)
         _uploader()
     if not makers:
         widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", "cosmos-policy")
@@ -66,10 +70,11 @@ def choose_sides(batch: Batch) -> SideBySide | None:
     def make() -> SideBySide:
         b, layer = side_b(second, setting), min(space.view.layer, a.num_layers - 1)
         other_layer = int(setting) if second == _LAYER else min(layer, b.num_layers - 1)
+        other_layer = other_layer if b_layer is None else b_layer
         names = (f"layer {layer}", f"layer {other_layer}") if second == _LAYER else (a.name, _short(b.name, batch.name))
         return SideBySide(Comparison(a, b, layer, other_layer), names)
 
-    sides = space.latest("compare", (first, second, setting, space.view.layer), make)
+    sides = space.latest("compare", (first, second, setting, space.view.layer, b_layer), make)
     if st.session_state.get("compared") != (first, second, setting):
         st.session_state["compared"] = (first, second, setting)
         space.jumps += 1

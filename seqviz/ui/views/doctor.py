@@ -193,6 +193,7 @@ def _pictures(batch: Batch, finding: Finding | None) -> None:
     start, stop = space.view.spans(layout.length)[1]
     focus = next((token for token in (space.view.query, *marked) if token is not None and start <= token < stop), start)
     widgets.heading("Token by token", "the finding's tokens are red; click a track to look elsewhere")
-    widgets.chart(values_figure(layout, focus, marked), "doctor-values", toolbar=False)
+    values = values_figure(layout, focus, marked, positions=batch.position_basis != "assumed")
+    widgets.chart(values, "doctor-values", toolbar=False)
     if space.view.q or space.view.k:
         st.button("Show all", on_click=space.jump, args=(None,), icon=":material/fit_screen:")

@@ -1,7 +1,7 @@
 """What the Plan page holds. It outlives the open batch, which changes whenever a pack is clicked."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -33,6 +33,9 @@ class PlanState:
     preset: str | None = None
     source: str = "sample"
     files: tuple[File, ...] = ()
+    columns: Sequence[str] = field(default_factory=list)  # of `files`, as the user chose them
+    split: str = ""
+    headers: tuple[str, ...] = ()  # to choose from
     batch: Batch | None = None  # the open batch, as it was before any of its packs was opened
     opened: Batch | None = None  # the pack that was opened last
     marked: tuple[Hashable, int] | None = None  # the plan that it came from, and its number
@@ -47,6 +50,10 @@ class PlanState:
             self.settings = self.settings.model_copy(update={name: value, **uncapped})
         else:
             setattr(self, name, value)
+
+    def take(self, files: Sequence[File]) -> None:
+        self.files, self.source, self.problems = tuple(files), "files", ()
+        self.columns, self.split, self.headers = [], "", ()
 
     def given(self) -> Any:
         """What `read_dataset` takes."""
@@ -93,7 +100,7 @@ def plan_state() -> PlanState:
     if space.followed:
         state.following(space.choices)
     if tables := space.inbox.pop("Plan", ()):
-        state.files, state.source, state.problems = tables, "files", ()
+        state.take(tables)
     return state
 
 
