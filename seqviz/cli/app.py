@@ -16,14 +16,18 @@ from seqviz.resources import APP_FOLDER, FILES_VARIABLE, FOLDER_VARIABLE
 
 
 def run(
-    files: Annotated[list[Path] | None, typer.Argument(help="Files to open at the start.")] = None,
+    files: Annotated[list[Path] | None, typer.Argument(help="Files, or the folders of runs, to open.")] = None,
     folder: Annotated[Path | None, typer.Option(help="A folder whose files the app may open in place.")] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="By default, the first free one from 8501.")
     ] = None,
 ) -> None:
     """Start the app on this machine's loopback address."""
-    if problems := open_files([File.at_path(path) for path in files or ()], PackContext()).problems:
+    if files and all(path.is_dir() for path in files):
+        from seqviz.scanning.storage import files_in
+
+        files = [file.path for run_folder in files for file in files_in(run_folder) if file.path]
+    elif problems := open_files([File.at_path(path) for path in files or ()], PackContext()).problems:
         raise SeqvizError(problems)
     if folder and not folder.is_dir():
         raise SeqvizError(f"{folder}: this is not a folder. Check the path.")

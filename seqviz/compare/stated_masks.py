@@ -3,16 +3,12 @@
 from collections.abc import Callable
 
 from seqviz.batch import Batch
-from seqviz.compare.switches import Overrides, Switch, flag_switches
+from seqviz.compare.switches import Overrides, Switch
 from seqviz.config.stated_mask import FULL, StatedMask
 from seqviz.errors import SeqvizError
 
 _NO_PATTERN = {"layer_types": [], "sliding_window_pattern": None, "max_window_layers": None}
 _NO_WINDOW = {"sliding_window": None, "num_sink_tokens": 0}
-
-
-def text_switches(batch: Batch) -> dict[str, Switch]:
-    return flag_switches(batch) | mask_switches(batch)
 
 
 def mask_switches(batch: Batch) -> dict[str, Switch]:

@@ -19,13 +19,8 @@ from seqviz.runs import Bools, Ints, changes, locate, offsets
 B = TypeVar("B", bound=Batch)
 
 
-def with_stated_mask(
-    batch: B, stated: StatedMask, model: Model, *, prompts: Bools | None = None, chunk_edges: Ints | None = None
-) -> B:
-    """`prompts` marks the segments that `prefix_lm` makes bidirectional; by default, those whose role is `prompt`.
-
-    Chunks are counted anew after each of `chunk_edges`; by default along each row, as transformers counts them.
-    """
+def with_stated_mask(batch: B, stated: StatedMask, model: Model, prompts: Bools | None = None) -> B:
+    """`prompts` marks the segments that `prefix_lm` makes bidirectional; by default, those before the first answer."""
     if not stated.changes_the_mask:
         return batch
     count = model.num_layers
@@ -38,7 +33,7 @@ def with_stated_mask(
         count = None
     layout, types = batch.layout, stated.types(count)
     if prompts is None:
-        prompts = np.array([kind.role == "prompt" for kind in layout.kinds])[layout.segments.kind]
+        prompts = _before_answers(layout)
 
     @cache
     def full() -> Mask:
@@ -46,11 +41,10 @@ def with_stated_mask(
         return with_whole_spans(mask, *_spans(layout, prompts), Reason.PROMPT) if stated.prefix_lm else mask
 
     def mask_of(name: LayerType) -> Mask:
+        starts = _first_tokens(layout)
         if name == SLIDING and (window := stated.window):
-            starts = _first_tokens(layout, offsets(layout.document_lens))
             return in_window(full(), window, ahead=window - 1, sinks=stated.num_sink_tokens, starts=starts)
         if name == CHUNKED and stated.attention_chunk_size:
-            starts = _first_tokens(layout, layout.row_offsets if chunk_edges is None else chunk_edges)
             return in_chunks(full(), stated.attention_chunk_size, starts)
         return full()
 
@@ -70,6 +64,14 @@ def with_stated_mask(
     )
 
 
+def _before_answers(layout: Layout) -> Bools:
+    table = layout.segments
+    answers = np.array([kind.role in ("answer", "assistant") for kind in layout.kinds])[table.kind]
+    first, so_far = changes(table.sample), offsets(answers)
+    opening = first[locate(first, np.arange(len(table)))]
+    return (so_far[1:] == so_far[opening]) & (table.modality != Modality.PADDING)
+
+
 def _spans(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
     """Each sample's runs of the chosen segments."""
     table = layout.segments
@@ -78,7 +80,7 @@ def _spans(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
     return edges[:-1][chosen[first]], edges[1:][chosen[first]]
 
 
-def _first_tokens(layout: Layout, edges: Ints) -> Ints:
-    """Between each two edges, the first token that is no padding."""
+def _first_tokens(layout: Layout) -> Ints:
+    """Of each document, after any padding. Sinks lie there, and transformers counts chunks from there."""
     real = layout.segments.start[layout.segments.modality != Modality.PADDING]
-    return real[changes(locate(edges, real))]
+    return real[changes(locate(offsets(layout.document_lens), real))]

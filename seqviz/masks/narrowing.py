@@ -32,7 +32,7 @@ def in_window(mask: Mask, window: int, *, ahead: int | None = None, sinks: int =
 def in_chunks(mask: Mask, size: int, starts: ArrayLike = (0,)) -> Mask:
     """A query keeps the keys of its own chunk. Chunks are counted anew from each of `starts`.
 
-    For transformers, those are each row's first token and, after left padding, its first real one.
+    For transformers, those are the first real token of each row, and of each packed document that it detects.
     """
     start, size = np.union1d(0, ints(starts)), min(size, max(mask.length, 1))
     stop = np.append(start[1:], mask.length)

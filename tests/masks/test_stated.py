@@ -35,7 +35,7 @@ def test_layers_are_those_that_transformers_builds(mode):
             config=config,
             inputs_embeds=torch.zeros(*tensors["input_ids"].shape, 1),
             attention_mask=tensors.get("attention_mask"),
-            past_key_values=None,
+            cache=None,
             position_ids=tensors.get("position_ids"),
         )
         assert torch.equal(batch.mask(layer).dense()[real], torch.block_diag(*theirs[:, 0] == 0)[real])

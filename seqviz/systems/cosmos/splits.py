@@ -14,7 +14,6 @@ from seqviz.config.stated_mask import StatedMask
 from seqviz.errors import SeqvizError
 from seqviz.inputs.stated_masks import with_stated_mask
 from seqviz.layout import Document, Kind, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.runs import offsets
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.schema import Attention
@@ -59,10 +58,8 @@ def _as_stated(batch: Batch, spec: Schema) -> Batch:
             "attention: only flex applies a sliding window, chunks or a bidirectional prompt. Leave out "
             "`implementation` and `natten_parameter_list`."
         )
-    layout = batch.layout
     batch = replace(batch, source_facts={"cp_size": spec.attention.cp_world_size})
-    prompts, edges = layout.segments.item == 0, offsets(layout.document_lens)
-    return with_stated_mask(batch, spec.attention, spec.model, prompts=prompts, chunk_edges=edges)
+    return with_stated_mask(batch, spec.attention, spec.model, prompts=batch.layout.segments.item == 0)
 
 
 def splits_switches(batch: Batch) -> dict[str, Switch]:

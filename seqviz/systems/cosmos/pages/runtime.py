@@ -1,4 +1,7 @@
-"""The Runtime page."""
+"""Cosmos's own view on the Runtime page."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,15 +21,9 @@ _LARGEST_MARK = 10**9
 _PADDINGS = ("None", "CUDA-graph buckets")
 
 
-def runtime_panel(batch: Batch) -> None:
+def runtime_views(batch: Batch) -> dict[str, Callable[[], None]]:
     runtime = batch.part(Runtime)
-    if runtime and runtime.streams:
-        _streams(batch, runtime)
-    else:
-        reason = "This batch is not split into streams. It runs as one joint sequence."
-        if runtime and runtime.refusal:
-            reason = f"This batch is not split into streams, since asking for them is refused: “{runtime.refusal}”"
-        widgets.nothing_here(reason, "attention-context-parallel")
+    return {"Cosmos's streams": partial(_streams, batch, runtime)} if runtime and runtime.streams else {}
 
 
 @widgets.panel
@@ -45,15 +42,16 @@ def _streams(batch: Batch, runtime: Runtime) -> None:
         widgets.show_figures(
             {"Kernel": runtime.implementation, "Padding rows": f"{padding:,}", "Padding waste": percent(padding, rows)}
         )
+    st.caption("From the top: splits flow into two streams, each is padded, and every rank takes an equal slice.")
     widgets.chart(streams_figure(batch.layout, padded), "streams", toolbar=False)
     if ranks == runtime.cp_world_size:
         widgets.show_findings(batch.findings, "runtime")
     elif (heads := batch.facts.num_heads) and heads % ranks:
         st.caption(f"The model could not run so: {ranks} ranks do not divide its {heads} query heads.")
 
-    left, right = st.columns(2, gap="medium")
+    left, right = st.columns([2, 3], gap="medium")
     with left:
-        widgets.heading("Compute per rank", "ranks regroup by head to attend, so that part is even")
+        widgets.heading("Compute per rank", "attention is shared by head")
         if model := batch.facts.dimensions:
             pairs = sum(batch.mask(layer).count() for layer in range(batch.num_layers))
             a_row = float(linear_flops(1, model) * batch.num_layers)
@@ -71,7 +69,7 @@ def _streams(batch: Batch, runtime: Runtime) -> None:
         table: dict[str, object] = {"rank": range(ranks)}
         for each in padded:
             table[f"{each.name} from"] = each.rank_edges[:-1]
-            table[f"{each.name} real"], table[f"{each.name} padding"] = each.real_rows, each.padding_rows
+            table[f"{each.name} real"], table[f"{each.name} pad"] = each.real_rows, each.padding_rows
         st.dataframe(pd.DataFrame(table), hide_index=True, height=min(200, 37 + 32 * ranks), row_height=32)
         lines = (f"{each.name}_offsets = {widgets.listed(each.stream.offsets)}" for each in padded)
         st.code("\n".join(lines), language="python", wrap_lines=True)

@@ -1,0 +1,105 @@
+"""The Runtime page: how a batch's attention is shared among context-parallel ranks."""
+
+import html
+from collections import Counter
+from functools import partial
+
+import pandas as pd
+import streamlit as st
+
+from seqviz.attention.sharding import MOST_RANKS, MOST_TOKENS_TIMES_RANKS, SCHEMES, Load, Total, best, shards
+from seqviz.batch import Batch, Layer
+from seqviz.figures.kit.picture import Picture
+from seqviz.figures.views.mask import mask_picture
+from seqviz.figures.views.shards import shard_pane
+from seqviz.layout.naming import counted
+from seqviz.registry import every
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.layers import layer_picker
+from seqviz.ui.widgets import choices
+from seqviz.ui.widgets.viewer import live_chart
+
+_USUAL_RANKS = 4
+_ALL = "All ranks"
+_ABOVE_THE_MAPS, _LEAST_HEIGHT = 300, 360
+
+
+def runtime_page(batch: Batch) -> None:
+    """A system's own way to share out its batch comes first."""
+    views = {title: draw for offer in every("runtime_views") for title, draw in offer(batch).items()}
+    views["Shards of any mask"] = partial(_shards_panel, batch)
+    views[choices.tabs("sharing", list(views)) if len(views) > 1 else next(iter(views))]()
+
+
+@widgets.panel
+def _shards_panel(batch: Batch) -> None:
+    space, layout, stated = workspace(), batch.layout, batch.facts.cp_size or 1
+    layers = Counter(layer for layer in map(batch.layer, range(batch.num_layers)) if layer.kind == "attention")
+    if not layers:
+        st.info("No layer of this batch attends, so there are no pairs to share out.", icon=":material/info:")
+        return
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        ranks = choices.number("Ranks", "ranks", 1, MOST_RANKS, stated if stated > 1 else _USUAL_RANKS)
+        names = [_ALL, *(f"Rank {rank}" for rank in range(ranks))]
+        chosen = choices.choice(st.selectbox, "Show", "rank", names, width=130)
+        if len(batch.distinct_layers) > 1:
+            layer_picker(batch)
+        st.button("Show all", on_click=space.jump, args=(None,), icon=":material/fit_screen:")
+    loads = space.latest("shards", ranks, lambda: _loads(batch, list(layers), ranks))
+    totals = {name: Total.of({loads[name][layer]: count for layer, count in layers.items()}) for name in SCHEMES}
+    st.html(f'<p class="sv-verdict">{_verdict(totals, ranks, layers.total())}</p>')
+
+    if (layer := batch.layer(space.view.layer)) not in layers:
+        st.caption(f"This is a {layer.kind} layer, with no pairs to share out. The first attention layer is shown.")
+        layer = next(iter(layers))
+    shown = [loads[name][layer] for name in SCHEMES]
+    only = None if chosen == _ALL else names.index(chosen) - 1
+    panes = space.latest(
+        "shard panes", (ranks, layer, only), lambda: [shard_pane(layout, each, only) for each in shown]
+    )
+    titles = [f"{name.capitalize()}: {load.imbalance:.2f}×" for name, load in zip(SCHEMES, shown, strict=True)]
+
+    def draw(width: int, window_height: int) -> Picture:
+        height = max(_LEAST_HEIGHT, window_height - _ABOVE_THE_MAPS)
+        return mask_picture(panes, *space.view.spans(layout.length), width, height, titles=titles)
+
+    live_chart("shards", draw, width=1000)
+    for column, name, load in zip(st.columns(len(SCHEMES), gap="small"), SCHEMES, shown, strict=True):
+        with column:
+            _table(name, load)
+    if shown[0].remote_keys is None:
+        st.caption(f"Keys are counted only where tokens × ranks is at most {MOST_TOKENS_TIMES_RANKS:,}.")
+
+
+def _loads(batch: Batch, layers: list[Layer], ranks: int) -> dict[str, dict[Layer, Load]]:
+    cuts = {name: shards(batch.layout, name, ranks) for name in SCHEMES}
+    return {name: {layer: Load(layer.mask, cut) for layer in layers} for name, cut in cuts.items()}
+
+
+def _verdict(totals: dict[str, Total], ranks: int, layers: int) -> str:
+    if ranks == 1:
+        return "One rank holds every token. Choose two or more to compare the ways to share them out."
+    name = best(totals)
+    others = " and ".join(f"{total.imbalance:.2f}× with {other}" for other, total in totals.items() if other != name)
+    text = f"{f'Over its {layers} attention layers, the' if layers > 1 else 'The'} busiest rank has "
+    text += f"{totals[name].imbalance:.2f}× the mean's pairs, against {others}."
+    if totals[name].imbalance > min(total.imbalance for total in totals.values()):
+        text += " That is about level, and it moves fewer keys."
+    return f"<b>{name.capitalize()} is best for this batch on {ranks} ranks.</b> {html.escape(text)}"
+
+
+def _table(name: str, load: Load) -> None:
+    padding = load.shards.padding
+    widgets.heading(name.capitalize(), f"pads {counted(padding, 'slot')}" if padding else "")
+    table = {"rank": range(load.shards.ranks), "tokens": load.tokens, "pairs": load.pairs}
+    if load.remote_keys is not None:
+        table["keys in"] = load.remote_keys
+    hints = {"pairs": "Allowed pairs of this rank's queries.", "keys in": "Keys that it needs from other ranks."}
+    st.dataframe(
+        pd.DataFrame(table),
+        hide_index=True,
+        row_height=28,
+        height=min(300, 38 + 28 * load.shards.ranks),
+        column_config={each: st.column_config.NumberColumn(format="localized", help=hints.get(each)) for each in table},
+    )
