@@ -111,7 +111,7 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
             < is_label.sum()
         ):
             raise AbsentError("labels that are the next tokens")
-    elif view.splits is None:
+    elif view.splits is None and not (case.is_specified and view.targets is not None):
         is_label = view.is_text
     copying = _sees_ahead(case, is_label & ~foreseen(case))
     yield Hit(
