@@ -30,7 +30,7 @@ _LATE_FUNCTIONS = {
 }
 
 register_built_in()
-RENDERERS[Batch] = lambda batch: resolved("seqviz.figures.notebook:batch_html")(batch)
+RENDERERS[Batch] = lambda batch: resolved("seqviz.transcripts.notebook:batch_html")(batch)
 RENDERERS[Mask] = lambda mask: resolved("seqviz.figures.notebook:mask_html")(mask)
 
 
