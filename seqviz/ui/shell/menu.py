@@ -28,6 +28,7 @@ def _entries(batch: Batch) -> Iterator[_Entry]:
         yield _Entry(each.title, each.icon, each.applies(batch))
     yield _Entry("Compare", "compare")
     yield _Entry("Doctor", "stethoscope")
+    yield _Entry("Runtime", "account_tree")
     yield _Entry("Reach", "radar")
     yield _Entry("Probe", "science")
     yield _Entry("Plan", "inventory_2")

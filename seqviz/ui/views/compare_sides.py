@@ -7,7 +7,7 @@ import streamlit as st
 
 from seqviz.batch import Batch
 from seqviz.compare.changes import Comparison
-from seqviz.compare.switches import switched, switches
+from seqviz.compare.switches import OTHER_SYSTEM, switched, switches
 from seqviz.errors import SeqvizError
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.inputs.configs import pack_variant
@@ -62,6 +62,8 @@ def choose_sides(batch: Batch) -> SideBySide | None:
             # A's layers may be all alike where B's are not, as in an intended batch against its trace.
             if makers and len(a.distinct_layers) == 1 and len((b := side_b(second, setting)).distinct_layers) > 1:
                 b_layer = choices.number("B's layer", "b_layer", 0, b.num_layers - 1, 0)
+        if (system := switches(a).get(OTHER_SYSTEM)) and second != f"Flip: {OTHER_SYSTEM}":
+            st.button(f"Pack as {system.choices[0]}", on_click=_other_system)
         _uploader()
     if not makers:
         widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", "cosmos-policy")
@@ -80,6 +82,11 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         space.jumps += 1
     _link_other(sides.comparison.b if second.startswith("Batch: ") else None)
     return sides
+
+
+def _other_system() -> None:
+    workspace().choices["b"] = f"Flip: {OTHER_SYSTEM}"
+    _chose_b(workspace().choices["b"])
 
 
 def _short(name: str, base: str) -> str:
