@@ -77,6 +77,32 @@ def test_a_partial_leak_test_runs_next_to_an_idle_request(monkeypatch, sample, r
     assert f"No other sample moved with sample {sample}" in text and f"Only tokens {run} were run" in text
 
 
+def leak_test(**parameters):
+    app = start(**parameters).switch_page("pages/Probe.py").run()
+    return shown(next(button for button in app.button if button.label == "Run the test").click().run())
+
+
+def test_the_leak_test_finds_a_leak_on_a_layer_that_is_not_in_view():
+    text = leak_test(sample="attention-grid-leak", layer="1")
+    assert "Leak: 8 outputs" in text and "on layer 0" in text and "each of 2 distinct layers" in text
+    assert "not the model's" in text
+    assert "moved with sample 0 on this layer" in leak_test(sample="attention-grid-leak", layer="1", changed="0")
+
+
+def test_reach_draws_text_and_gives_padding_no_sample():
+    app = start(sample="tokens-left-padded")
+    token = int(app.session_state["workspace"].batch.view.padding.argmax())
+    app = start(sample="tokens-left-padded", query=str(token)).switch_page("pages/Reach.py").run()
+    text = shown(app)
+    assert "belongs to no sample" in text and "Of its sample" not in text and "Along the sequence" in text
+
+
+def test_the_margin_toggle_travels_in_the_address():
+    app = start(sample="cosmos-policy").switch_page("pages/Positions.py").run()
+    address = dict(app.toggle("choice-less_margin").set_value(False).run().query_params)
+    assert not start(**address).switch_page("pages/Positions.py").run().toggle("choice-less_margin").value
+
+
 def test_bad_text_stays_in_the_editor_and_the_batch_on_screen():
     app, text = start(), "samples:\n  - vison: {latent: [1, 2, 2]}\n"
     app.text_area[0].set_value(text).run()

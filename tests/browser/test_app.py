@@ -50,8 +50,8 @@ def test_upload_zoom_click_and_compare(app):
     app.open().upload(CLIP)
     expect(app.page.locator(".sv-batch")).to_contain_text(f"Video with sound{batch.layout.length:,} tokens (estimated)")
 
-    app.go("Mask")
-    assert_exact(app, batch.mask())
+    app.go("Mask").main.get_by_text("By segment", exact=True).click()
+    assert_exact(app.settle(), batch.mask())
     app.wheel(app.point(0.5, 0.5), 20)
     (q0, q1), (k0, k1) = app.drawn()
     assert abs(q0 - 22_184) < 150 and abs(k0 - 22_184) < 150 and q1 - q0 < 60 and k1 - k0 < 60
@@ -106,7 +106,7 @@ DURING_A_REDRAW = """([x, y]) => {
 
 
 def test_gestures_during_a_redraw_all_count(app):
-    app.open("Mask", sample="cosmos-video-with-sound")
+    app.open("Mask", sample="cosmos-video-with-sound", by_segment=False)
     (_, length), _ = app.drawn()
     app.page.evaluate(DURING_A_REDRAW, app.point(0.5, 0.5))
     (q0, q1), _ = app.settle().drawn()
@@ -127,7 +127,7 @@ def test_drag_pans_and_shift_drag_boxes(app):
 
 def test_declared_applied_layers_and_jumps(app):
     batch = seqviz.pack(SAMPLES / "attention-strided-dilated.yaml")
-    app.open("Mask", sample="attention-strided-dilated").enter("Layer", 2)
+    app.open("Mask", sample="attention-strided-dilated", by_segment=False).enter("Layer", 2)
     expect(app.main).to_contain_text("dilation 2×2×3")
     assert_exact(app, batch.mask(2))
     app.choose("Jump to", "frame").enter("Number", 3)
@@ -217,14 +217,15 @@ def test_tabs_never_see_each_others_uploads(browser, url):
 
 def test_the_probe_confirms_a_leak_and_takes_uploaded_vectors(app):
     app.open("Probe", sample="attention-grid-leak").main.get_by_role("button", name="Run the test").click()
-    expect(app.main.locator(".sv-verdict")).to_contain_text("Leak: 4 outputs of other samples moved.")
+    expect(app.main.locator(".sv-verdict")).to_contain_text("Leak: 8 outputs of other samples moved.")
     expect(app.main.locator(".sv-verdict")).to_contain_text("exactly those that the mask predicts")
-    app.main.get_by_role("button", name="Your own q and k").click()
+    app.main.get_by_text("Your own q and k").click()
     vectors = save({"q": torch.ones(34, 4, 8), "k": torch.ones(34, 2, 8)})
-    app.page.locator("input[type=file]").set_input_files(
+    app.main.locator("input[type=file]").set_input_files(
         {"name": "qk.safetensors", "mimeType": "x/y", "buffer": vectors}
     )
     expect(app.main).to_contain_text("your q and k")
+    expect(app.settle().go("Mask").go("Probe").main).to_contain_text("your q and k")
 
 
 def test_reach_answers_for_a_chosen_token(app):

@@ -98,7 +98,11 @@ def modality_track(pieces: BandPieces) -> Track:
 
     def look(n: int) -> tuple[str, list[str]]:
         own = pieces.layout.kinds[kind[n]]
-        return style.MODALITY_COLOURS[own.modality], [own.label, own.modality.label]
+        colour, (noun, _, number) = style.MODALITY_COLOURS[own.modality], own.label.rpartition(" ")
+        if own.grid and noun.endswith("camera"):  # a rig has many, side by side, and its controls are paler
+            alpha = (1 if noun == "camera" else 0.5) * (0.75 if own.label[-1] in "13579" else 1)
+            return style.translucent(colour, alpha), [own.label, f"camera {number}", number]
+        return colour, [own.label, own.modality.label]
 
     return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)
 

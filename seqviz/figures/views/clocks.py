@@ -24,13 +24,20 @@ _MOST_COLUMNS = 240
 def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
     """Streams that keep step lie on one line."""
     figure = go.Figure()
+    cameras = [line for line in lines if "camera" in line.label]
+    apart = len({line.times[-1] for line in cameras}) == len(cameras)
     for line in lines:
+        if line in cameras and apart:
+            at = {"x": line.seconds[-1], "y": line.times[-1], "xanchor": "left", "xshift": 8, "showarrow": False}
+            figure.add_annotation(text=style.plain(line.label), **at)
+        label = "each camera" if line in cameras else style.plain(line.label)
         size = 11 if line.modality is Modality.VISION else 6
         figure.add_scatter(
             x=line.seconds,
             y=line.times,
+            showlegend=line not in cameras[1:],
             mode="lines+markers" if len(line.times) <= 100 else "lines",
-            name=f"{style.plain(line.label)}, {line.fps:g} fps{' (assumed)' if line.assumed else ''}",
+            name=f"{label}, {line.fps:g} fps{' (assumed)' if line.assumed else ''}",
             line={"color": style.MODALITY_COLOURS[line.modality], "width": 2.5},
             marker={"symbol": _SYMBOLS.get(line.modality, "cross"), "size": size},
             hovertemplate="%{x:.3f} s is at +%{y:.6~g}<extra></extra>",

@@ -105,7 +105,14 @@ def _clocks(batch: Batch, sample: int) -> None:
     if not lines:
         widgets.nothing_here("This sample has no video, actions or sound with a rate on an mRoPE clock.", _SUITABLE)
         return
-    figures = {f"{line.label.capitalize()}, positions a second": f"{line.speed:.4g}" for line in lines}
+    cameras = [line for line in lines if "camera" in line.label]
+    labels = ["each camera" if line in cameras else line.label for line in lines]
+    figures = {
+        f"{label[0].upper()}{label[1:]}, positions a second": f"{line.speed:.4g}"
+        for label, line in zip(labels, lines, strict=True)
+    }
+    if len(cameras) > 1:
+        figures["One instant, from camera to camera"] = f"{cameras[-1].times[0] - cameras[-2].times[0]:+.4g}"
     if video := next((line for line in reversed(lines) if line.modality is Modality.VISION), None):
         for line in (each for each in lines if each.modality is not Modality.VISION):
             ahead = round(drift(line, video), 3)
