@@ -17,10 +17,6 @@ class PaddedStream:
     length: int  # with padding
     ranks: int
 
-    @classmethod
-    def of(cls, name: str, stream: Stream, ranks: int, pad_for_cuda_graphs: bool, mark: int = 0) -> "PaddedStream":
-        return cls(name, stream, padded_lengths((stream.size, 0), ranks, pad_for_cuda_graphs, (mark, 0))[0], ranks)
-
     @property
     def padding(self) -> int:
         return self.length - self.stream.size

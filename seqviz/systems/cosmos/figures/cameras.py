@@ -36,6 +36,7 @@ def camera_rows(layout: Layout, mask: Mask, query: int) -> list[Row]:
     has_sensors = any(item.kind.role or item.kind.modality is Modality.LIDAR for item in items)
     if not (has_sensors or np.isin(mask.blocks.within(query, query + 1, 0, mask.length).reason, _BY_VIEW).any()):
         return []
+    items.sort(key=lambda item: (item.kind.modality, -item.number))  # targets before their controls
     own = next((number for number, item in enumerate(items) if item.place_of(query) is not None), 0)
     top = _window(own, len(items), _MOST_ROWS)
     return [_row(layout, mask, query, item, int(token.frame[0])) for item in items[top : top + _MOST_ROWS]]
