@@ -5,6 +5,7 @@ import re
 from statistics import mean, stdev
 from typing import Any
 
+from seqviz.chat.well_known import FORMATS
 from seqviz.resources import SAMPLES_FOLDER
 
 PAD, END = "<|endoftext|>", "<|im_end|>"
@@ -44,7 +45,9 @@ class Vocabulary(dict[str, int]):
 
     def context(self) -> dict[str, Any]:
         special = {"pad_token_id": self[PAD], "eos_token_id": self[END], "bos_token_id": self["<s>"]}
-        return {"framework": "trl", **special, "token_strings": {number: text for text, number in self.items()}}
+        strings = {number: text for text, number in self.items()}
+        markers = FORMATS["ChatML"].model_dump(mode="json", exclude_defaults=True)
+        return {"framework": "trl", **special, "turn_markers": markers, "token_strings": strings}
 
 
 def padded(rows: list[list[int]], left: bool = False) -> tuple[list[list[int]], list[list[int]]]:

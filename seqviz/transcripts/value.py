@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Batch, PackContext
-from seqviz.chat.facts import with_tokenizer
+from seqviz.batch import Batch
 from seqviz.chat.words import Words
 from seqviz.checks import Findings, check
-from seqviz.config.tokenizer import Tokenizer
 from seqviz.errors import SeqvizError
-from seqviz.inputs.opening import Given, as_batch, read_context
+from seqviz.inputs.opening import Given, as_batch, make_context, read_context
 from seqviz.layout import Finding
 from seqviz.layout.completions import Completions
 from seqviz.layout.naming import counted, percent
@@ -37,8 +35,7 @@ def transcript(
     `tokenizer` is a transformers tokenizer or processor, a folder, a tokenizer.json or a Hugging Face name. A dump
     that was saved with one needs none. `rows` picks rows, each with its pair or group.
     """
-    own = None if tokenizer is None else Tokenizer.of(tokenizer)
-    opened = with_tokenizer(as_batch(batch, read_context(context), PackContext(tokenizer=own)), own)
+    opened = as_batch(batch, read_context(context), make_context(tokenizer=tokenizer))
     count = len(opened.layout.row_lens)
     picked = None if rows is None else [_numbered("row", row, count) for row in islice(rows, 2 * count)]
     if picked == []:
@@ -115,7 +112,7 @@ class Transcript:
         """What the reader must know of how this text was got."""
         batch, turns, completions = self.batch, turns_in(self.batch), self.batch.part(Completions)
         said = {
-            "Token boundaries are estimated, since there is no tokenizer.": batch.estimated and self.has_words,
+            "Without a tokenizer, tokens are estimated and ids are made up.": batch.estimated and self.has_words,
             "There are no words without a tokenizer, so tokens show as ids.": not self.has_words and self.has_ids,
             turns.assumption if turns else "": True,
             f"Assumed: {completions.assumption}." if completions and completions.assumption else "": True,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqviz.chat.turns import ROLES, Turns
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.layout.completions import Completions, shared_prefix
@@ -39,6 +40,20 @@ def _differing(case: Case, own: Ints, other: Ints) -> Ints:
     return own[start : max(start + 1, len(ids) - shared_prefix(ids[::-1], others[::-1]))]
 
 
+def _next_answer(case: Case, rest: Ints) -> int:
+    """Where the answer that holds these tokens' first starts, or else the next. Sides may part in any answer."""
+    if (turns := Turns.of(case.batch)) is None:
+        raise LackingError("the prompts' lengths, or a tokenizer with a chat template")
+    if not len(rest):
+        return case.view.length
+    first, last = (
+        np.searchsorted(turns.stop, rest[0], side="right"),
+        np.searchsorted(turns.start, rest[-1], side="right"),
+    )
+    starts = turns.start[first:last][turns.role[first:last] == ROLES.index("assistant")]
+    return int(starts[0]) if len(starts) else case.view.length
+
+
 @rule("pair-identical", topic="layout", unless=_UNREADABLE)
 def pair_identical(case: Case) -> Iterator[Hit]:
     pairs, ids = _compared(case, pairs=True), case.ids
@@ -59,18 +74,20 @@ def pair_identical(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("pair-prompts-differ", topic="layout", unless=_UNREADABLE)
+# Where the loss starts late, the answers' first tokens pass for the end of the prompts.
+@rule("pair-prompts-differ", topic="layout", unless=(*_UNREADABLE, "loss-mask-off-by-one"))
 def pair_prompts_differ(case: Case) -> Iterator[Hit]:
     pairs, ids = _compared(case, pairs=True), case.ids
-    if (first := pairs.first) is None:
-        raise LackingError("the prompts' lengths")
     edges, found = pairs.edges, [ints([])]
     for members in pairs.members:
-        prompts = [_real(case, edges[each], first[each]) for each in members]
-        whole = [ids[_real(case, edges[each], edges[each + 1])] for each in members]
+        whole = [_real(case, edges[each], edges[each + 1]) for each in members]
+        shared = shared_prefix(*(ids[tokens] for tokens in whole))
+        stops = (
+            [_next_answer(case, tokens[shared:]) for tokens in whole] if pairs.first is None else pairs.first[members]
+        )
+        prompts = [tokens[tokens < stop] for tokens, stop in zip(whole, stops, strict=True)]
         # A side whose loss starts late still has the same prompt. Other rules judge its loss.
-        shortest = min(map(len, prompts))
-        if shared_prefix(*whole) < (shortest or min(1, max(map(len, prompts)))):
+        if shared < (min(map(len, prompts)) or min(1, max(map(len, prompts)))):
             own, other = prompts[::-1] if len(prompts[1]) else prompts
             found.append(_differing(case, own, other))
     half = len(pairs) // 2
