@@ -84,7 +84,6 @@ def _of_both(a: str, b: str) -> str:
 def _render(
     title: str, batches: dict[str, tuple[Batch, Findings]], sections: Sequence[Section], sentences: Sequence[str]
 ) -> str:
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     described = [
         {
             "label": label,
@@ -95,12 +94,11 @@ def _render(
         }
         for label, (batch, findings) in batches.items()
     ]
-    return environment.get_template("report.html").render(
-        title=title,
-        sentences=sentences,
-        batches=described,
-        sections=sections,
-        counted=counted,
-        plotly=get_plotlyjs(),
-        words_css=markup.CSS,
+    return rendered("report.html", title=title, sentences=sentences, batches=described, sections=sections)
+
+
+def rendered(template: str, **values: object) -> str:
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    return environment.get_template(template).render(
+        counted=counted, plotly=get_plotlyjs(), words_css=markup.CSS, **values
     )
