@@ -24,7 +24,7 @@ class GallerySample:
 def samples() -> dict[str, GallerySample]:
     found = {}
     groups = {prefix: group for system in SYSTEMS.values() for prefix, group in system.samples.items()}
-    for prefix, group in (groups | {"faults/": "Faulty batches"}).items():
+    for prefix, group in (groups | {"trace-": "Traces of models", "faults/": "Faulty batches"}).items():
         for path in sorted(SAMPLES_FOLDER.glob(f"{prefix}*")):
             if path.suffix in (".yaml", ".json", ".toml"):
                 key, file = path.relative_to(SAMPLES_FOLDER).with_suffix("").as_posix(), File.at_path(path)

@@ -1,5 +1,12 @@
 """What a model really does with a batch. docs/tracing.md describes it."""
 
-from seqviz.tracing.traced import trace
+from typing import Any
 
-__all__ = ["trace"]
+from seqviz.registry import resolved
+
+
+def __getattr__(name: str) -> Any:
+    # It loads torch, which a page that only offers to measure has no need of.
+    if name == "trace":
+        return resolved("seqviz.tracing.traced:trace")
+    raise AttributeError(f"module 'seqviz.tracing' has no attribute {name!r}")

@@ -103,7 +103,7 @@ def model_facts(model: nn.Module) -> dict[str, Any]:
         return {}
     config = inner.config
     facts = stated(config.to_dict()) | {"attn_implementation": config.get_text_config()._attn_implementation}
-    if inner.training and inner.is_gradient_checkpointing:
+    if any(each.training and getattr(each, "gradient_checkpointing", False) is True for each in inner.modules()):
         facts |= {"gradient_checkpointing": True, "use_cache": False}
     causal = [each.is_causal for each in inner.modules() if isinstance(getattr(each, "is_causal", None), bool)]
     is_encoder = not inner.can_generate() and not any(causal) and (causal or "Masked" in type(inner).__name__)

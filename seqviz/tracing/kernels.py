@@ -201,7 +201,7 @@ def _own_keys(keeps: Tensor) -> Tensor:
     if queries == keys:
         return keeps
     choices = keeps[..., -queries:], keeps[..., :queries]
-    return max(choices, key=lambda own: (int(own.diagonal(dim1=1, dim2=2).sum()), -int(own.triu(1).sum())))
+    return max(choices, key=lambda own: (bool(own.diagonal(dim1=1, dim2=2).any()), -int(own.triu(1).sum())))
 
 
 def _scored(score_mod: Callable[..., Any], block_mask: Any, query: Tensor) -> Tensor:

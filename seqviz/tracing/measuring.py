@@ -1,7 +1,7 @@
 """A batch with a model's own masks and positions, and the verdict of the tests from end to end."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from seqviz.batch import Batch, Layer
@@ -61,11 +61,12 @@ def measured_batch(subject: Subject, batch: Batch, progress: Progress) -> Batch:
     meter.start("Recording the forward pass")
     recording, result, obstacle = _with_gradients(subject, batch, documents, meter)
     if recording is None:
-        with ExitStack() as stack:
-            recording = _recording(stack, subject, "masks")
+        recording = _without_graph(subject)
     if result is None:
         result = _layers(recording, None, batch, documents, leaks=False)
-    _compare_outputs(result, Swaps(subject, documents, batch.facts), recording, batch, documents, obstacle, meter)
+    _compare_outputs(
+        result, Swaps(recording.subject, documents, batch.facts), recording, batch, documents, obstacle, meter
+    )
     used = recording.positions.used
     kernels = " and ".join(recording.kernel_names) or "no attention kernel"
     progress(1.0, "Done")
@@ -95,6 +96,14 @@ def _recording(stack: ExitStack, subject: Subject, purpose: Purpose) -> Recordin
         raise ForwardError(first_words(error)) from error
 
 
+def _without_graph(subject: Subject) -> Recording:
+    """This needs less memory. FlexAttention on a CPU, for one, runs only with gradients off altogether."""
+    with ExitStack() as stack, suppress(ForwardError):
+        return _recording(stack, subject, "masks")
+    with ExitStack() as stack:
+        return _recording(stack, replace(subject, with_gradients=False), "masks")
+
+
 def _with_gradients(
     subject: Subject, batch: Batch, documents: Documents, meter: _Meter
 ) -> tuple[Recording | None, _Result | None, str]:
@@ -103,7 +112,7 @@ def _with_gradients(
         try:
             recording = _recording(stack, subject, "gradients")
         except ForwardError as error:
-            # FlexAttention on a CPU, for one, runs only without gradients. Only the text is kept, to free the graph.
+            # Only the text is kept, to free the graph.
             return None, None, error.cause
         try:
             return recording, _tested(recording, Gradients(recording), batch, documents, meter), ""

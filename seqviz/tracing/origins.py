@@ -22,7 +22,7 @@ def scores_of(query: int, key: int) -> int:
     """An origin is lost in code that torch does not see. Such a tensor is taken for the main sequence's."""
     own_query, own_key = is_main(query), is_main(key)
     if own_query:
-        return OWN_SCORES if own_key else CROSS_SCORES
+        return OWN_SCORES if own_key else CROSS_SCORES if query & TOKENS else TOWER_SCORES
     return DECODER_SCORES if own_key or query & DECODER else TOWER_SCORES
 
 

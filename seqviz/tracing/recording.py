@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, Literal
 from unittest.mock import patch
@@ -255,7 +255,7 @@ class Recording(TorchFunctionMode):
             if hidden := self._hidden(output, module):
                 step.end = Port.of(*hidden)
                 if self.purpose == "outputs":
-                    step.sums = self.rows.by_token(*hidden).abs().sum(1, dtype=torch.float32)
+                    step.sums = self.rows.by_token(*hidden).detach().abs().sum(1, dtype=torch.float32)
                 if step.end or self.origins[hidden[0]] & origins.TOKENS:
                     self.output = hidden
 
@@ -326,12 +326,18 @@ def _not_reentrant(function: Callable[..., Any], preserve_rng_state: bool, *args
     )
 
 
+def _dropped(_: Any) -> Any:
+    return None
+
+
 @contextmanager
 def recorded(subject: Subject, purpose: Purpose = "masks") -> Iterator[Recording]:
     """Backward passes belong inside. On leaving, the model is as it was."""
     with (
         torch.inference_mode(False),
-        torch.set_grad_enabled(purpose == "gradients"),
+        # Models take other paths without gradients, so these stay on even where no activation need be kept.
+        torch.set_grad_enabled(subject.with_gradients),
+        nullcontext() if purpose == "gradients" else torch.autograd.graph.saved_tensors_hooks(_dropped, _dropped),
         warnings.catch_warnings(action="ignore"),
         torch.compiler.set_stance("force_eager"),
         patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", _not_reentrant),

@@ -24,6 +24,7 @@ class Subject:
     token_keys: tuple[str, ...]  # of the inputs that are the tokens themselves, as ids or as embeddings
     padding: Bools
     forward: Forward | None = None
+    with_gradients: bool = True  # false for a model that runs only without them
     state_severity: Severity = "error"  # of a state that crosses documents; less where only a fallback was seen to
 
     def fresh_inputs(self) -> dict[str, Any]:

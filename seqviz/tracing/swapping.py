@@ -77,7 +77,7 @@ def _outputs(subject: Subject) -> _Outputs | None:
     with recorded(subject, "outputs") as recording:
         if recording.output is None:
             return None
-        values = subject.rows.by_token(*recording.output).clone()
+        values = subject.rows.by_token(*recording.output).detach().clone()
         return _Outputs(values, [step.sums for step in recording.steps if step.module], recording.routes)
 
 

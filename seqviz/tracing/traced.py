@@ -63,13 +63,15 @@ def trace(
 
 
 def _opened(given: Any, own: Mapping[str, Any], context: Mapping[str, Any], packing: PackContext) -> Batch:
-    """The model's `own` facts win over the batch's, and the context over both."""
+    """The model's `own` facts win over the batch's, but for special ids, which a tokenizer knows better.
+
+    The context wins over both.
+    """
     batch = as_batch(given, context, packing)
     if batch.part(Inputs) is None and batch.config is not None:
         # A config's batch is packed anew whenever it changes, which would lose what is measured.
         batch = replace(open_file(File(batch.name, tensor_file(batch)), batch.context), name=batch.name)
-    if batch.batch_names:
-        batch = replace(batch, batch_names=())
+    own = {key: value for key, value in own.items() if not key.endswith("_token_id") or batch.facts.lacks(key)}
     if (inputs := batch.part(Inputs)) and "use_cache" in inputs.dump.fields:
         own = {key: value for key, value in own.items() if key != "use_cache"}
     corrections = {key: value for key, value in own.items() if value is not None} | stated(batch.corrections)

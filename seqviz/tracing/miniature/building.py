@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 from unittest.mock import patch
 
@@ -15,12 +14,12 @@ from torch import nn
 
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError
+from seqviz.tracing.availability import HOW_TO_INSTALL, can_build
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.defaults import COMPLETIONS
 from seqviz.tracing.miniature.flash import flash_stand_ins
 from seqviz.tracing.miniature.shrinking import folded, shrunk, special_ids
 
-HOW_TO_INSTALL = "A miniature needs transformers. Install it with `pip install 'transformers>=5.27,<6'`."
 _FLASH = "flash_attention_2"
 # Keys that would have transformers fetch code, kernels or weights, or that only concern the real weights.
 _DROPPED = (
@@ -72,10 +71,6 @@ class Plan:
     small: Mapping[str, Any]
     attn_implementation: str
     special_ids: Mapping[int, int]
-
-
-def can_build() -> bool:
-    return find_spec("transformers") is not None
 
 
 def causal_architectures() -> list[str]:

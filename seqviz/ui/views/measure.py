@@ -1,0 +1,75 @@
+"""The Doctor's button that traces a miniature of the model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import streamlit as st
+
+from seqviz import tracing
+from seqviz.batch import Batch
+from seqviz.compare.intended import is_measured
+from seqviz.config.fields import word
+from seqviz.inputs.dumps.keys import Inputs
+from seqviz.tracing import availability
+from seqviz.ui import widgets
+from seqviz.ui.state import uploads
+from seqviz.ui.state.workspace import workspace
+
+_KEY, _MEASURED = "measure", " · measured"
+# Without a config.json, these facts take the place of the default config's values.
+_FROM_FACTS = (
+    *("sliding_window", "use_sliding_window", "attention_chunk_size", "layer_types", "is_decoder"),
+    *("pad_token_id", "image_token_id", "video_token_id"),
+)
+
+
+def measure_button(batch: Batch) -> None:
+    space, inputs = workspace(), batch.part(Inputs)
+    if inputs is None or "input_ids" not in inputs or not batch.traits.trains_on_ids or batch.traits.splits:
+        return
+    uploaded = space.batch_state.get(uploads.MODEL_CONFIG)
+    if is_measured(batch) and not uploaded:
+        return
+    config = uploaded if uploaded and word(uploaded["model_type"]) == batch.facts.model_type else _from_facts(batch)
+    label = "Measure again" if is_measured(batch) else "Measure on a miniature"
+    pressed = st.button(label, key=_KEY, icon=":material/straighten:", disabled=not config)
+    st.caption(_hint(batch, config, config is uploaded))
+    if pressed and config:
+        _measure(batch, config)
+    widgets.problems_of(_KEY)
+
+
+def _from_facts(batch: Batch) -> dict[str, Any] | None:
+    facts = batch.facts
+    if not facts.model_type:
+        return None
+    layers = len(facts.layer_types) or facts.num_layers
+    known = facts.model_dump(include=set(_FROM_FACTS), exclude_defaults=True, mode="json")
+    return {"model_type": facts.model_type, **known, **({"num_hidden_layers": layers} if layers else {})}
+
+
+def _hint(batch: Batch, config: Mapping[str, Any] | None, is_whole: bool) -> str:
+    if not availability.can_build():
+        return availability.HOW_TO_INSTALL
+    if not config:
+        return "Drop the model's config.json in the context below. It needs no weights and no GPU."
+    source = "your config.json" if is_whole else "transformers' default config, since no config.json is here"
+    kernel = widgets.plain(batch.facts.attn_implementation or "its default attention")
+    return f"Runs this batch through a narrow {widgets.plain(config['model_type'])} under {kernel}, from {source}."
+
+
+def _measure(batch: Batch, config: Mapping[str, Any]) -> None:
+    """The trace opens beside the batch, which stays as it was."""
+    space, bar = workspace(), st.progress(0.0, "Loading torch and transformers")
+    uploaded, source = space.batch_state.get(uploads.MODEL_CONFIG), space.entry.source
+    with space.trying(_KEY):
+        traced = tracing.trace(config, batch, progress=bar.progress)
+        name = batch.name if batch.name.endswith(_MEASURED) else batch.name + _MEASURED
+        if is_measured(batch):
+            space.update(replace(traced, name=name))
+        else:
+            space.select(space.keep(replace(traced, name=name), (_KEY, source), uploaded=True).id)
+            space.batch_state[uploads.MODEL_CONFIG] = uploaded
+        st.rerun()
+    bar.empty()
