@@ -3,9 +3,11 @@
 import json
 from urllib.parse import parse_qsl, urlsplit
 
+import numpy as np
 import pytest
 import yaml
 from playwright.sync_api import expect
+from safetensors.numpy import save
 
 import seqviz
 from tests.audio.support import tone, wav_bytes
@@ -248,3 +250,31 @@ def test_a_config_json_and_a_wav_go_where_they_belong(app):
     expect(app.main.get_by_role("alert")).to_contain_text("no WAV named")
     expect(header(app.upload(("second.wav", wav)))).to_contain_text("Spoken")
     expect(app.main.get_by_role("alert")).to_have_count(0)
+
+
+def test_uploaded_q_and_k_outlast_another_page_and_a_reload(app):
+    app.open("Probe", sample="attention-grid-leak").main.get_by_role("button", name="Your own q and k").click()
+    vectors = np.ones((34, 2, 8), dtype=np.float32)
+    app.upload(("qk.safetensors", save({"q": vectors, "k": vectors})), into="head_dim")
+    expect(app.main).to_contain_text("your q and k")
+    app.page.keyboard.press("Escape")
+    expect(app.go("Mask").go("Probe").reload().main).to_contain_text("your q and k")
+
+
+@pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.slow)])
+def test_on_a_small_screen_an_error_is_in_view_beside_its_cause(browser, url, theme):
+    def refused(box):
+        box.fill("x")
+        box.press("Tab")
+        alert = app.main.get_by_role("alert")
+        expect(alert).to_be_in_viewport(ratio=0.99)
+        expect(box).to_be_in_viewport()
+        assert 0 < alert.bounding_box()["y"] - box.bounding_box()["y"] < 100
+
+    app = App(browser, url, theme, size=(1280, 720)).open()
+    refused(field(tab(app, "Form"), "Latent"))
+    app.upload(DUMP)
+    for cut in (".sv-keys", "[data-testid=stPageLink] a"):
+        assert app.main.locator(cut).evaluate("each => each.scrollWidth <= each.clientWidth")
+    refused(fact(app.go("Doctor"), "pad_token_id"))
+    app.context.close()

@@ -29,10 +29,12 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     space = join_tab()
     _turn_to(space, title)
     with st.sidebar:
-        menu(space.batch, title)
-        sidebar.open_batches(space)
-        sidebar.settings(space)
-        sidebar.share(space)
+        st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
+        if not space.arriving:
+            menu(space.batch, title)
+            sidebar.open_batches(space)
+            sidebar.settings(space)
+            sidebar.share(space)
     heading(title, how_to_read, space.batch, space.view.layer)
     problems, notices = space.messages.of(TOP), list(space.messages.notices)
     # The container is always there, so that a message does not shift and remount what follows it.
@@ -43,7 +45,8 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
         yield space.batch
     write_address(space)
     space.followed = False
-    space.messages.seen(problems, notices)
+    if not space.arriving:
+        space.messages.seen(problems, notices)
 
 
 def system_page(title: str) -> None:

@@ -37,8 +37,8 @@ def _entries(batch: Batch) -> Iterator[_Entry]:
 
 def menu(batch: Batch, title: str) -> None:
     """`title` is the page in view, which is listed even where it does not apply."""
-    st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
-    entries = [each for each in _entries(batch) if (APP_FOLDER / widgets.script_of(each.title)).exists()]
+    by_title = {each.title: each for each in _entries(batch)}
+    entries = [each for each in by_title.values() if (APP_FOLDER / widgets.script_of(each.title)).exists()]
     shown = [each for each in entries if each.applies or each.title == title]
     _links(shown)
     with st.expander("Pages for other batches", type="compact"):

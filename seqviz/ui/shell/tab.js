@@ -4,6 +4,7 @@
 const STORED = "seqviz-tab";
 const WHEEL_PAUSE_MS = 1500;
 const LONGEST_WAIT_MS = 20000;
+const LONGEST_ARRIVAL_MS = 4000;
 const NEEDS_TYPED_TEXT = "[data-testid=stPageLink] a, [data-testid=stDownloadButton] button";
 
 const isRunning = () => document.querySelector(".stApp").dataset.testScriptState !== "notRunning";
@@ -71,15 +72,33 @@ function applyTypedTextFirst() {
   listen("beforeunload", (event) => typing?.isConnected && event.preventDefault());
 }
 
+// A field may be the last thing on the screen, and its message lies under it.
+function revealProblems() {
+  listen("animationstart", ({ animationName, target }) => {
+    if (animationName === "sv-problem") target.scrollIntoView({ block: "nearest" });
+  });
+}
+
+// The menu and the forms take as long to draw as the picture does, and would hold it up.
+async function firstPicture() {
+  const start = performance.now();
+  const isDue = () => isRunning() || document.querySelector("[data-testid=stSkeleton], .sv-viewer");
+  while (!document.querySelector(".js-plotly-plot") && isDue() && performance.now() - start < LONGEST_ARRIVAL_MS) {
+    await new Promise((resolve) => setTimeout(resolve, 30));
+  }
+}
+
 export default function ({ data, setTriggerValue }) {
   if (!window.seqvizTab) {
     window.seqvizTab = {};
     keepOneEntryForEachAction();
     applyTypedTextFirst();
+    revealProblems();
   }
+  const tab = Object.assign(window.seqvizTab, { joining: !data.answered, setTriggerValue });
+  if (data.answered) return sessionStorage.setItem(STORED, JSON.stringify({ secret: data.secret, work: data.work }));
   const stored = JSON.parse(sessionStorage.getItem(STORED) ?? "{}");
-  const joining = !data.answered && (data.waits || Boolean(stored.secret && stored.secret !== data.secret));
-  window.seqvizTab.joining = joining;
-  if (!joining) sessionStorage.setItem(STORED, JSON.stringify({ secret: data.secret, work: data.work }));
-  else setTriggerValue("earlier", { ...stored, asked: true });
+  const answer = () => tab.joining && tab.setTriggerValue("earlier", { ...stored, asked: true });
+  if (data.waits || stored.work) answer();
+  else firstPicture().then(answer);
 }

@@ -36,6 +36,7 @@ def join_tab() -> Workspace:
         follow_address(space, parameters)
     elif not waits and went_back_or_forward():
         follow_address(space, st.query_params.to_dict(), undoing=True)
+    space.arriving = in_browser and not arrival.answered
     st.components.v2.component("seqviz_tab", js=_SCRIPT)(
         key="tab",
         data={"secret": arrival.secret, "answered": arrival.answered, "waits": waits, "work": space.holds_work},

@@ -19,6 +19,11 @@ class _Tab:
     space: Workspace
     session: str
     closed_at: float | None = None
+    replaced: bool = False  # by the session that a reload began
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.space.holds_work and not self.replaced
 
     @property
     def size(self) -> int:
@@ -45,7 +50,9 @@ class Tabs:
         with self._lock:
             tab = self._tabs.get(secret)
             if tab and not self.is_connected(tab.session):
-                del self._tabs[secret]
+                # It stays a little longer, in case of another reload before the browser has the new secret.
+                tab.replaced, tab.closed_at = True, self.clock()
+                tab.space.forget_results()
             return tab.space.copy() if tab else None
 
     def _drop_oldest(self) -> None:
@@ -60,8 +67,8 @@ class Tabs:
         count = size = 0
         for closed_at, secret in closed:
             tab = self._tabs[secret]
-            if tab.space.holds_work:
+            if tab.is_wanted:
                 count, size = count + 1, size + tab.size
-            is_spare = not tab.space.holds_work or count > MOST_CLOSED_TABS or size > MOST_CLOSED_BYTES
+            is_spare = not tab.is_wanted or count > MOST_CLOSED_TABS or size > MOST_CLOSED_BYTES
             if is_spare and now - closed_at > GRACE_SECONDS:
                 del self._tabs[secret]

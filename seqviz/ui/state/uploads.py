@@ -11,6 +11,7 @@ from seqviz.inputs.opening import Opened, context_in, open_files
 from seqviz.scanning.storage import is_part
 from seqviz.ui.state import sorting
 from seqviz.ui.state.entries import Entry
+from seqviz.ui.state.messages import TOP
 from seqviz.ui.state.workspace import Workspace
 
 TYPED_FACTS = "typed facts"  # in an entry's state: the names of those that the user typed
@@ -55,6 +56,13 @@ def take_files(space: Workspace, files: Sequence[File]) -> None:
     space.messages.refuse(problem for problem in opened.problems if problem not in explained)
     if tables:
         space.inbox["Plan"], space.next_page = tuple(tables), "Plan"
+
+
+def problems_with(files: Sequence[File]) -> tuple[str, ...]:
+    """What a new tab would say of these files."""
+    take_files(space := Workspace(), files)
+    drafts = (problem for draft in reversed(space.unopened.values()) for problem in draft.problems)
+    return (*drafts, *space.messages.of(TOP))
 
 
 def _problems_of(file: File, opened: Opened) -> tuple[str, ...]:

@@ -41,6 +41,7 @@ class Workspace:
     inbox: dict[str, tuple[File, ...]] = field(default_factory=dict)  # uploads that wait for a page, by its title
     page: str = ""  # the title of the one in view
     next_page: str = ""  # where an upload sends the user
+    arriving: bool = False  # until the first picture is on screen; what can wait is not drawn meanwhile
     followed: bool = False  # whether this run began by following an address
     uploaded_bytes: int = 0
     revision: int = 0  # grows when the batch changes; in a widget's key, it resets the widget

@@ -30,6 +30,8 @@ def home_panel(batch: Batch) -> None:
     left, right = st.columns([6, 5], gap="medium")
     with left:
         _glance(batch)
+    if workspace().arriving:
+        return
     with right:
         _openers()
         # One container, so that the editor keeps its place, and its focus, whatever is drawn above it.
@@ -110,6 +112,8 @@ def _editor(batch: Batch) -> None:
 
 
 def gallery_panel() -> None:
+    if workspace().arriving:
+        return
     widgets.heading("Gallery", "each sample says what to look for")
     groups = list(dict.fromkeys(sample.group for sample in samples().values()))
     group = st.pills("Group", groups, default=groups[0], required=True, label_visibility="collapsed")

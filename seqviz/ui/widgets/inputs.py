@@ -34,9 +34,10 @@ def bound(key: str, value: Any, changed: Callable[[Any], object]) -> dict[str, A
 
 def problems_of(*keys: str) -> None:
     """The place for what these widgets' callbacks refused. Without one, it is shown at the top of the page."""
-    messages = workspace().messages
-    with st.container():
-        show_problems([problem for key in keys for problem in messages.of(key)])
+    problems = [problem for key in keys for problem in workspace().messages.of(key)]
+    # By this key, tab.js brings them into view.
+    with st.container(key=f"problems-{keys[0]}" if problems else None):
+        show_problems(problems)
 
 
 def uploader(label: str, name: str, take: Callable[[list[File]], object] | None = None, **options: Any) -> None:
