@@ -15,6 +15,7 @@ from seqviz.ui.state.messages import TOP
 from seqviz.ui.state.workspace import Workspace
 
 TYPED_FACTS = "typed facts"  # in an entry's state: the names of those that the user typed
+MODEL_CONFIG = "model config"  # and the whole of a model's config.json, from which a miniature is built
 
 
 def take_files(space: Workspace, files: Sequence[File]) -> None:
@@ -132,6 +133,8 @@ def add_facts_from(space: Workspace, files: Sequence[File]) -> None:
             typed = {name: value for name, value in typed.items() if value not in (None, "")}
             with at(file.name):
                 space.update(space.batch.with_context(given | typed))
+            if "model_type" in context_in(file):
+                space.batch_state[MODEL_CONFIG] = context_in(file)
             space.say(f"{file.name} gave “{space.batch.name}” its facts.{_overruled(given, typed)}")
 
 

@@ -7,6 +7,7 @@ import streamlit as st
 
 from seqviz.batch import Batch
 from seqviz.compare.changes import Comparison
+from seqviz.compare.intended import intended, is_measured
 from seqviz.compare.switches import OTHER_SYSTEM, switched, switches
 from seqviz.errors import SeqvizError
 from seqviz.figures.views.comparison import SideBySide
@@ -112,6 +113,8 @@ def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
         return lambda _: workspace().batches[name]
 
     makers = {f"Variant: {name}": variant(name) for name in (batch.config.variants if batch.config else ())}
+    if is_measured(a):
+        makers["What the batch intends"] = lambda _: intended(a)
     if len(a.distinct_layers) > 1:
         makers[_LAYER] = lambda _: a
     makers |= {f"Flip: {name}": flip(name) for name in switches(a)}

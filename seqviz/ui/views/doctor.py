@@ -21,6 +21,7 @@ from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
 from seqviz.ui.views.dump_keys import add_context, findings_of
 from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
+from seqviz.ui.views.measure import measure_button
 from seqviz.ui.widgets.viewer import live_chart
 
 _MOST_CARDS = 30
@@ -37,6 +38,7 @@ def doctor_panel(batch: Batch) -> None:
         # In one container, so that what follows keeps its place and stays open as findings come and go.
         with st.container():
             _verdict(batch, findings, different)
+            measure_button(batch)
             _cards(batch, findings)
             _not_run(findings)
         if batch.part(Inputs):
