@@ -23,6 +23,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys((_ANSWER, _ANSWER_2, _ARGUMENT), "assistant"),
     _RESULT: "tool",
 }
+_PROBE_CHARACTERS = 100_000  # far more than any default system prompt
 _ATOM = re.compile(rf"{TAG.pattern}|\w+|.", re.DOTALL)
 _THINKING = re.compile(r"</?think>")
 _OTHER_ROLES: dict[Role, tuple[str, ...]] = {"system": ("system", "developer"), "tool": ("tool", "ipython")}
@@ -40,6 +41,8 @@ def _learnt(template: str, named_tokens: tuple[tuple[str, str], ...]) -> TurnMar
         for in_parts in (False, True):
             jobs = _probes(in_parts)
             results = render_all(template, [dict(named_tokens) | job for job in jobs.values()])
+            if any(len(each.text) > _PROBE_CHARACTERS for each in results):
+                return None
             probes = dict(zip(jobs, results, strict=True))
             if all(probes["plain"].text.count(word) == 1 for word in (_ASK, _ANSWER, _ASK_2, _ANSWER_2)):
                 return _from_probes(probes)
@@ -158,7 +161,8 @@ def _with_tools(markers: TurnMarkers, call: str, tool: str) -> TurnMarkers:
     if not closing:
         closing = _shared(to_result, _after(call, _ARGUMENT))
         last = TAG.findall(closing)[-1:]
-        if last and not TAG.search(to_result.removeprefix(closing).partition(_TOOL)[0]):
+        has_header = TAG.search(to_result.removeprefix(closing).partition(_TOOL)[0])
+        if last and not (has_header and (ends or last[0].startswith("</"))):
             closing = closing[: closing.rindex(last[0])]  # the result's header is what ends the call
         elif ends:
             ends = (*ends, *last)

@@ -5,11 +5,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from seqviz import limits
 from seqviz.batch import Batch
 from seqviz.config.tokenizer import Tokenizer
 from seqviz.layout.table import NO_ID
@@ -21,6 +21,7 @@ _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 TAG = re.compile(r"<<?/?[^<>\s]{1,60}>>?|〈[^〈〉\s]{1,60}〉|\[/?g?[A-Z_]{3,40}\]")
 """What a special token looks like, where no tokenizer says which they are."""
 
+TEXT_BYTES = 256 * 1024**2
 _SIGNS = {"\n": "↵", "\t": "⇥", "\r": "␍"}
 _JOINERS = "\u200c\u200d"  # scripts and emoji need them, and they move nothing
 _QUOTED_CHARACTERS = 60
@@ -91,7 +92,10 @@ class Words:
         """Many tokens at once, for searching."""
         used, which = np.unique(ids, return_inverse=True)
         data = np.array([self._data(each) for each in used.tolist()], dtype=object)
-        return Spelling(b"".join(data[which].tolist()), offsets(ints([len(each) for each in data])[which]))
+        edges = offsets(ints([len(each) for each in data])[which])
+        limits.require_within(int(edges[-1]), TEXT_BYTES, "bytes of text", "Save fewer rows, or shorter token_strings.")
+        blank = np.array([each.isspace() for each in data], dtype=bool)
+        return Spelling(b"".join(data[which].tolist()), edges, blank[which])
 
     def quoted(self, ids: Iterable[int]) -> str:
         """For a message: short, on one line and with no control codes."""
@@ -106,6 +110,7 @@ class Spelling:
 
     data: bytes
     edges: Ints  # each token's first byte, then the length
+    blank: Bools  # the tokens that are nothing but white space
 
     def token_at(self, places: Ints) -> Ints:
         """The tokens that hold these bytes."""
@@ -114,12 +119,6 @@ class Spelling:
     def token_from(self, places: Ints) -> Ints:
         """The first tokens that start at these bytes or later."""
         return ints(np.searchsorted(self.edges, places, side="left"))
-
-    @cached_property
-    def blank(self) -> Bools:
-        """The tokens that are nothing but white space."""
-        ink = np.append(0, np.cumsum(np.frombuffer(self.data, dtype=np.uint8) > 32))
-        return (np.diff(ink[self.edges]) == 0) & (np.diff(self.edges) > 0)
 
 
 def visible(text: str) -> str:

@@ -114,7 +114,9 @@ class Conversation:
     def has_prompt(self) -> Bools:
         """For each document, whether it has loss on some of its text and none on more than a BOS."""
         view = self.view
-        idle = np.bincount(view.document, view.continues & ~self.trained & ~view.idle_tails & ~self.is_stop)
+        idle = np.bincount(
+            view.document, view.continues & view.is_text & ~self.trained & ~view.idle_tails & ~self.is_stop
+        )
         return (idle > 0) & (np.bincount(view.document, self.trained) > 0)
 
     @cached_property
@@ -161,6 +163,22 @@ class Conversation:
     def in_turn(self) -> Bools:
         assert self.turns
         return covered(self.turns.start, self.turns.stop, len(self.ids))
+
+    @cached_property
+    def cuts(self) -> Bools:
+        """The real tokens that read nothing but themselves, on every layer of attention."""
+        length = self.view.length
+        masks = [layer.mask for layer in self.case.batch.distinct_layers if layer.kind == "attention"]
+        cuts = ~self.view.padding & bool(masks)
+        for mask in masks:
+            # Whole and causal blocks settle nearly every token, which leaves few to count.
+            plain = mask.blocks[~mask.blocks.gridded & ~mask.blocks.banded & (mask.blocks.k1 > mask.blocks.k0)]
+            first = np.maximum(plain.q0, plain.k0 + np.maximum(-plain.diagonal, 1))
+            cuts &= ~covered(np.minimum(first, plain.q1), plain.q1, mask.length)[:length]
+            if len(left := np.flatnonzero(cuts)):
+                edges = np.union1d(left, left + 1)
+                cuts[left] = mask.counts(edges, ints([0, mask.length]))[np.searchsorted(edges, left), 0] == 1
+        return cuts
 
     def labels_of(self, tokens: Bools) -> Bools:
         """Where these tokens' labels stand in the batch's own tensors."""

@@ -129,6 +129,7 @@ FAULTS = [
     ("stop-token-untrained", ignoring(GUESSED, 28, 29), 1, [28]),
     ("stop-token-untrained", pre_shifted(ignoring(PADDED, 13, 14)), 1, [12]),
     ("stop-token-untrained", ignoring(FLAT, 44, row=0), 0, [44]),
+    ("stop-token-untrained", changed(NEMO, "loss_mask", (0, 5), 0), 0, [5]),
     ("stop-token-untrained", ignoring(PLAIN, 5), 1, [5]),
     ("stop-token-untrained", changed(GRPO, "completion_mask", (2, 2), 0), 2, [7]),
     ("stop-token-untrained", rows(A, joined(cut(B, 13), cut(B, None, 15))), 1, [12]),

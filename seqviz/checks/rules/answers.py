@@ -124,7 +124,7 @@ def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
     tokens = covered(turns.body[own], turns.stop[own], view.length) & ~_overrun(chat) & ~view.padding
     questions = own & turns.having("user")
     start, stop = turns.body[questions], turns.stop[questions]
-    bare = counts_in(chat.trained & tokens, start, stop) == 0
+    bare = (counts_in(chat.trained & tokens, start, stop) == 0) & (counts_in(view.is_text, start, stop) > 0)
     return tokens, bool((bare & (np.bincount(view.document, chat.trained) > 0)[view.document[start]]).any())
 
 

@@ -90,7 +90,7 @@ def documents_not_separated(case: Case) -> Iterator[Hit]:
     after_answer = before(chat.followed & turns.having("assistant")) & turns.having("system", "user")
     if after_answer.any():
         # Where the mask cuts, they are separated, whatever the positions say.
-        after_answer &= counts_in(_cuts(chat), np.roll(turns.close, 1), np.minimum(turns.start + 1, view.length)) == 0
+        after_answer &= counts_in(chat.cuts, np.roll(turns.close, 1), np.minimum(turns.start + 1, view.length)) == 0
     later = np.flatnonzero(after_answer)
     marked_off = ints([n for n in later.tolist() if _is_marked_off(chat, turns, n)])
     systems = turns.having("system")
@@ -145,16 +145,6 @@ def _is_wrapped(chat: Conversation, turns: Turns) -> bool:
     return bool(ends_inside and stray.any() and not len(view.later_starts))
 
 
-def _cuts(chat: Conversation) -> Bools:
-    """The real tokens that read nothing before them, on any layer of attention."""
-    view = chat.view
-    masks = [layer.mask for layer in chat.case.batch.distinct_layers if layer.kind == "attention"]
-    cuts = ~view.padding & bool(masks)
-    for mask in masks:
-        cuts &= mask.counts(np.arange(view.length + 1), ints([0, mask.length]))[:, 0] == 1
-    return cuts
-
-
 @rule(
     "document-split-by-mask",
     topic="mask",
@@ -167,7 +157,7 @@ def document_split_by_mask(case: Case) -> Iterator[Hit]:
     case.only_with("a mask that is not specified", not case.is_specified)
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns
-    cuts = _cuts(chat) & ~view.idle_tails & ~_after_lone_token(view)
+    cuts = chat.cuts & ~view.idle_tails & ~_after_lone_token(view)
     cuts[view.starts[changes(view.row_of(view.starts))]] = False
     if size := case.facts.attention_chunk_size:
         cuts &= (np.arange(view.length) - np.flatnonzero(view.boundaries)[view.document]) % size > 0

@@ -9,6 +9,7 @@ from seqviz.checks.conversation import Conversation, before, counts_in, runs_of
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
+from seqviz.inputs.dumps.architectures import known_architecture
 from seqviz.inputs.dumps.fields import Field
 from seqviz.inputs.dumps.keys import UNUSED
 from seqviz.layout import Modality
@@ -19,7 +20,6 @@ _PER_TOKEN = (*_TYPES, "loss_mask", "completion_mask", "assistant_masks", "speci
 # In these, `token_type_ids` marks images. Elsewhere it marks sentences, or a prefix.
 _TYPES_MARK_IMAGES = ("gemma3", "gemma4", "shieldgemma2")
 _MOST_LONE_TOKENS = 4  # documents of one token in a row; more are no longer likely
-_STATE_LAYERS = ("linear_attention", "mamba", "conv", "recurrent")
 
 
 def _side_tensors(case: Case) -> dict[str, Field]:
@@ -169,8 +169,8 @@ def empty_segment(case: Case) -> Iterator[Hit]:
         return
     empty = np.flatnonzero((np.diff(given.given) == 0) & (np.diff(given.owner) == 0))
     has_state = any(layer.kind in ("recurrent", "convolution") for layer in case.batch.distinct_layers)
-    if len(empty) and not has_state and not any(each in name for name in facts.layer_types for each in _STATE_LAYERS):
-        if not facts.layer_types and not facts.model_type:
+    if len(empty) and not has_state:
+        if not facts.layer_types and not known_architecture(facts.model_type):
             raise LackingError("layer_types")
     elif len(empty):
         yield Hit(

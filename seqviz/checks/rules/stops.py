@@ -47,6 +47,17 @@ def _hidden_stops(chat: Conversation, opening: Bools) -> Bools:
     return opening if is_masked_by_id else opening & ~shared
 
 
+def _unlearnt_labels(chat: Conversation) -> Ints:
+    """Labels that are already shifted may hold an EOS that the ids do not. These are such labels without loss."""
+    view, labels, last = chat.view, chat.case.roles.get("labels"), chat.ends
+    if not chat.case.traits.pre_shifted or labels is None or labels.size != view.length:
+        return last[:0]
+    is_lost = np.isin(labels.whole.ravel()[last], chat.stop_ids) & ~view.scored[last]
+    # Before padding or another document, the label may be only a copy of the next token.
+    ends_row = np.isin(last + 1, view.row_edges) | (chat.ids[(last + 1) % view.length] != labels.whole.ravel()[last])
+    return last[is_lost & ends_row & chat.trained[last] & ~chat.is_stop[last] & ~chat.is_stop[last - 1]]
+
+
 def _by_padding(chat: Conversation, lost: Bools) -> Bools:
     """Those of the lost stops that masking by the pad's id explains, where the template does not."""
     view, turns, is_pad = chat.view, chat.turns, chat.ids == chat.case.facts.pad_token_id
@@ -81,6 +92,14 @@ def stop_token_untrained(case: Case) -> Iterator[Hit]:
         "The chat template's `{% generation %}` marks leave out the end of the turn: move it inside them."
         if by_template
         else "Give the end of each trained answer its label. In a chat template, put it inside `{% generation %}`.",
+    )
+    yield Hit(
+        _unlearnt_labels(chat),
+        lambda at: (
+            f"An answer has loss, but the EOS that is its last label has none, at {at}{chat.quote_to(at.index)}. The "
+            "model never learns to stop."
+        ),
+        "Keep the loss on each answer's last label. If pad and EOS share an id, mask padding by the lengths.",
     )
     if turns and turns.markers.ends.get("assistant") and not chat.generated:
         last = turns.close[chat.trained_answers & ~turns.ended & chat.followed & before(turns.having("user"), -1)] - 1
@@ -124,6 +143,7 @@ def answer_truncated(case: Case) -> Iterator[Hit]:
     # Labels that are already shifted may hold an EOS that the ids do not.
     stopped = chat.is_stop | before(chat.is_stop) | np.isin(case.targets, chat.stop_ids)
     last = last[trained[last] & ~stopped[last] & ~before(_untrained_stops(chat), -1)[last]]
+    last = np.setdiff1d(last, _unlearnt_labels(chat))
     if chat.generated:
         if len(last) and not len(chat.stop_ids):
             case.need("eos_token_id")
