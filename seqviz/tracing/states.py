@@ -8,7 +8,7 @@ import numpy as np
 
 from seqviz.masks import Blocks, Mask, Reason
 from seqviz.masks.algebra import moved
-from seqviz.runs import Bools, changes, ints, marked
+from seqviz.runs import Bools, Ints, changes, ints, marked
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
 from seqviz.tracing.steps import Step
@@ -28,9 +28,13 @@ class State:
     leak_path: Path  # a recurrent layer may reset its state, and still leak through its convolution
 
 
+def _class_names(step: Step) -> str:
+    return " ".join(type(each).__name__ for each in step.module.modules()) if step.module else ""
+
+
 def hides_attention(step: Step) -> bool:
     """Whether it mixes tokens by an attention kernel that was not seen, as far as its classes' names tell."""
-    names = " ".join(type(each).__name__ for each in step.module.modules()) if step.module else ""
+    names = _class_names(step)
     return bool(_ATTENDS.search(names)) and not (_CARRIES.search(names) or step.scanned or step.convolved or step.fused)
 
 
@@ -39,26 +43,28 @@ def state_of(step: Step, gradients: Gradients, documents: Documents) -> State | 
     starts, stops = documents.spans
     longest, length = int(np.argmax(stops - starts)), len(documents.real)
     first, last = int(starts[longest]), int(stops[longest]) - 1
-    back, ahead = (
-        int(
-            np.abs(
-                np.flatnonzero(gradients.read_within(step, marked(ints([query]), length))[first : last + 1])
-                + first
-                - query
-            ).max(initial=0)
-        )
-        for query in (last, first)
-    )
+    row = documents.view.row_of(ints([first]))[0]
+    in_row = np.arange(*documents.view.row_edges[row : row + 2])
+
+    def read_by(query: int) -> Ints:
+        return in_row[gradients.read_within(step, marked(ints([query]), length))[in_row]] - query
+
+    back, ahead = -int(read_by(last).min(initial=0)), int(read_by(first).max(initial=0))
     if not back and not ahead and last > first:
         return None
     reached, crossed = _crossings(step, gradients, documents, None)
     reach = max(back, ahead)
     if not reach and not crossed.any():
         return None
-    is_short = reach <= step.convolved if step.convolved else 0 < reach <= _SHORT and reach < last - first
-    if is_short and not step.scanned:
-        # A document shorter than the kernel does not show all of it.
-        back = step.convolved if back == last - first and not ahead else back
+    # In a document shorter than the kernel, a state reaches no further than a convolution.
+    is_open = reach >= last - first
+    is_short = (
+        reach <= step.convolved
+        if step.convolved
+        else 0 < reach <= _SHORT and back not in (last - first, last - in_row[0])
+    )
+    if is_short and not step.scanned and not (is_open and _CARRIES.search(_class_names(step))):
+        back = max(back, step.convolved) if is_open and not ahead else back
         return State("convolution", _carried(documents, reached, crossed, back, ahead), "convolution")
     path = _path(step, documents, crossed)
     blocks = _carried(documents, reached, crossed, length * (back > 0 or not ahead), length * (ahead > 0), path)

@@ -29,6 +29,7 @@ _DROPPED = (
 )
 _IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
 _ID_KEYS = ("input_ids", "labels", "shift_labels", "decoder_input_ids")
+_AS_DECODER = {"is_decoder": True, "is_encoder_decoder": False}
 _AUTO_CLASSES = ("CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM")
 # Building and running patch transformers and draw from torch's generator, both of which all threads share.
 _ONE_AT_A_TIME = threading.RLock()
@@ -105,8 +106,8 @@ def planned(config: Any, attn_implementation: str | None = None) -> Plan:
     with _refusing(name), _contained():
         # A config that transformers wrote is whole, and what it leaves out has the class's own default.
         defaults = {} if given.keys() & {"transformers_version", "architectures"} else COMPLETIONS.get(name, {})
-        if given.keys() <= {"model_type"} and hasattr(CONFIG_MAPPING[name], "is_decoder"):
-            defaults = {"is_decoder": name in causal_architectures(), **defaults}
+        if given.keys() <= {"model_type"} and name in causal_architectures():
+            defaults = (_AS_DECODER if hasattr(CONFIG_MAPPING[name], "is_decoder") else {}) | defaults
         values = _cleaned(CONFIG_MAPPING[name](**copy.deepcopy(defaults | _cleaned(given))).to_dict())
         bounds.require_small_config(values)
         model_class, special = _model_class(name, values), special_ids(values)
