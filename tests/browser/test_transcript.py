@@ -21,7 +21,7 @@ def test_hover_click_and_on_to_the_mask(app):
     piece(app, "scatters").hover()
     expect(app.main.locator(".sv-tip")).to_contain_text("predicted at token 30")
     piece(app, "doubles").click()
-    expect(app.main.locator(".sv-verdict")).to_contain_text("can read itself and 7 tokens before it")
+    expect(app.main.locator(".sv-verdict")).to_contain_text("can read itself and 8 tokens before it")
     expect(app.main.locator(".selected")).to_have_text(" doubles")
     assert texts(app, ":not(.unread)") == "<|im_start|>user\nWrite a Python function that doubles"
     token = piece(app, "doubles").get_attribute("data-tokens").split()[0]
