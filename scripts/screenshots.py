@@ -1,6 +1,7 @@
-"""Make the manual's pictures: `python -m scripts.screenshots`, with the test tools installed."""
+"""Make the manual's pictures: `python -m scripts.screenshots [name …]`, with the test tools installed."""
 
 import io
+import sys
 from typing import Any
 
 from PIL import Image
@@ -10,6 +11,7 @@ from tests.browser.driver import ROOT, App, chromium, server
 # File name: page, theme, and the address's parameters.
 _PICTURES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "mask": ("Mask", "light", {"sample": "cosmos-temporal-causal", "query": 3000, "key": 4200}),
+    "segments": ("Mask", "light", {"sample": "cosmos-video-with-sound"}),
     "home": ("", "light", {"sample": "tiny-video-with-actions"}),
     "layout": ("Layout", "light", {"sample": "large-mixed-training-pack"}),
     "positions": ("Positions", "light", {"sample": "cosmos-video-with-sound", "positions": "Clocks"}),
@@ -27,7 +29,8 @@ def main() -> None:
     folder = ROOT / "docs" / "pictures"
     folder.mkdir(exist_ok=True)
     with server() as (url, _), chromium() as browser:
-        for name, (page, theme, parameters) in _PICTURES.items():
+        for name in sys.argv[1:] or _PICTURES:
+            page, theme, parameters = _PICTURES[name]
             app = App(browser, url, theme).open(page, **parameters)
             if page == "Probe":
                 app.main.get_by_role("button", name="Run the test").click()
