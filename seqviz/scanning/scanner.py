@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from seqviz.batch import Batch, PackContext
@@ -13,6 +14,7 @@ from seqviz.inputs.opening import Given, as_batch, make_context, read_context
 from seqviz.inputs.storing import tensor_file
 from seqviz.scanning.frameworks import is_sharded, model_facts, unwrapped
 from seqviz.scanning.measures import measured
+from seqviz.scanning.precedents import Precedents
 from seqviz.scanning.tally import Place, Tally
 
 EXAMPLE_BYTES = 64 * 1024**2
@@ -48,20 +50,32 @@ class Scanner:
     def awaits_trace(self) -> bool:
         return self.model is not None and not self._traced
 
+    @cached_property
+    def _precedents(self) -> Precedents:
+        return Precedents(facts_of(self.setup.facts), self.setup.context.tokenizer is not None)
+
     def check(self, thing: Any, place: Place) -> Findings | None:
         """None for a batch that cannot be read, or the error that stands in its place."""
         try:
             if isinstance(thing, Exception):
                 raise thing
-            batch = as_batch(_named(thing), self.setup.facts, self.setup.context)
-            batch.verified_digest()
-            batch = self._measured(thing, batch, place)
-            findings, measures = examine(batch), measured(batch)
+            thing, batch = _named(thing), None
+            structure = self._precedents.structure(thing)
+            if not (known := None if self.awaits_trace else self._precedents.recall(structure)):
+                batch = self._measured(thing, inferred := self._opened(thing), place)
+                known = examine(batch), measured(batch)
+                if batch is inferred:
+                    self._precedents.learn(structure, *known)
         except Exception as error:  # one batch, however odd, must not cost the result of all the others
             self.tally.add_unreadable(place, problem_of(error))
             return None
-        self.tally.add(place, findings, measures, lambda: _dump(batch))
-        return findings
+        self.tally.add(place, *known, lambda: _dump(batch or self._opened(thing)))
+        return known[0]
+
+    def _opened(self, thing: Any) -> Batch:
+        batch = as_batch(thing, self.setup.facts, self.setup.context)
+        batch.verified_digest()
+        return batch
 
     def _measured(self, thing: Any, batch: Batch, place: Place) -> Batch:
         """A batch of one document to a row cannot show a leak, so a packed one is traced too if one comes."""
@@ -76,7 +90,7 @@ class Scanner:
                 raise SeqvizError("it is sharded over ranks. Trace a copy with `seqviz.trace`.")
             from seqviz.tracing import trace
 
-            return trace(model, _named(thing), self.setup.facts, tokenizer=self.setup.context.tokenizer)
+            return trace(model, thing, self.setup.facts, tokenizer=self.setup.context.tokenizer)
         except Exception as error:  # the model is the user's, and may raise anything
             self.model = None
             self.tally.notes.add(f"The model was not traced on batch {place.step:,}: {problem_of(error)}")

@@ -75,6 +75,14 @@ def files_in(folder: Path) -> list[File]:
     return [File.at_path(folder / name) for name in sorted(os.listdir(folder)) if _OWN.fullmatch(name)]
 
 
+def runs_among(files: Sequence[File]) -> list[list[File]]:
+    """The files of each run, where they lie in several folders."""
+    by_folder: dict[object, list[File]] = {}
+    for file in files:
+        by_folder.setdefault(file.path.parent if file.path else file.name.rpartition("/")[0], []).append(file)
+    return list(by_folder.values())
+
+
 def read_parts(files: Sequence[File]) -> Tally:
     """A part finds its dumps among `files` alone, and opens without them too."""
     by_name = {file.name.rpartition("/")[2]: file for file in files}

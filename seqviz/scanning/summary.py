@@ -42,6 +42,7 @@ def summary_of(tally: Tally) -> Summary:
         "unread": sorted(tally.unread),
         "without_ids": totals["blind"],
         "mask_basis": dict(sorted(tally.bases.items())),
+        "assumed": sorted(tally.assumed),
         "unreadable_batches": [_place(place) | {"problem": problem} for place, problem in tally.unreadable],
         "complete": len(tally.finished) >= tally.world_size,
         "world_size": tally.world_size,

@@ -56,8 +56,9 @@ class Tally:
     bases: dict[str, Total] = field(default_factory=dict)
     needs: dict[str, set[str]] = field(default_factory=dict)  # of the rules that were not run
     unread: set[str] = field(default_factory=set)
+    assumed: set[str] = field(default_factory=set)  # of the masks, in words
     unreadable: list[tuple[Place, str]] = field(default_factory=list)
-    notes: set[str] = field(default_factory=set)  # what was assumed or left out
+    notes: set[str] = field(default_factory=set)  # on what was read, and what was left out
 
     def add(self, place: Place, findings: Findings, measures: Measures, dump: Callable[[], bytes]) -> None:
         """`dump` is called only if the batch is kept."""
@@ -79,7 +80,8 @@ class Tally:
         _count(self.bases, dict.fromkeys(measures.bases, 1))
         for each in findings.not_run:
             self.needs.setdefault(each.rule, set()).update(each.needs)
-        self._pass_over(findings.unread)
+        self.unread = _few(self.unread, findings.unread)
+        self.assumed = _few(self.assumed, findings.assumed)
         self.series.add(place.step, place.rank, sums_of(measures, findings) | {rule_key(rule): 1 for rule in found})
 
     def add_unreadable(self, place: Place, problem: str) -> None:
@@ -101,7 +103,8 @@ class Tally:
         for rule, needs in other.needs.items():
             self.needs.setdefault(rule, set()).update(needs)
         self._stretch(other.length_range)
-        self._pass_over(other.unread)
+        self.unread = _few(self.unread, other.unread)
+        self.assumed = _few(self.assumed, other.assumed)
         self.unreadable = sorted([*self.unreadable, *other.unreadable])[:MOST_NAMED]
 
     def _keep(self, rule: str, examples: Iterable[Example]) -> None:
@@ -111,9 +114,9 @@ class Tally:
         if lengths := [*self.length_range, *lengths]:
             self.length_range = [min(lengths), max(lengths)]
 
-    def _pass_over(self, keys: Iterable[str]) -> None:
-        if not self.unread.issuperset(keys):
-            self.unread = set(sorted(self.unread.union(keys))[:MOST_NAMED])
+
+def _few(texts: set[str], more: Iterable[str]) -> set[str]:
+    return texts if texts.issuperset(more) else set(sorted(texts.union(more))[:MOST_NAMED])
 
 
 def rule_key(rule: str) -> str:

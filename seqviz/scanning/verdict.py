@@ -28,6 +28,7 @@ def headline(run: Summary) -> str:
     scope = [f"{batches(run['batches'])}, {counted(run['tokens'], 'token')}", f"{counted(len(run['ran']), 'rule')} ran"]
     scope[1] += f", {len(run['not_run']):,} not run" * bool(run["not_run"])
     scope[1] += f", {counted(len(run['unread']), 'key')} not read" * bool(run["unread"])
+    scope += [f"masks {' and '.join(run['mask_basis'])}"] * bool(run["mask_basis"])
     return "; ".join([text[0].upper() + text[1:], *scope])
 
 
@@ -77,7 +78,7 @@ def gaps(run: Summary) -> list[str]:
     if run["mask_basis"].keys() & {"assumed", "measured"}:
         bases = ", ".join(f"{basis} in {batches(count)}" for basis, count in run["mask_basis"].items())
         lines.append(f"masks: {bases}" + ". Give the model to measure one" * ("measured" not in run["mask_basis"]))
-    return [*lines, *run["notes"]]
+    return [*lines, *(f"assumed: {each}" for each in run["assumed"][:_MOST_LISTED]), *run["notes"]]
 
 
 def spell_run(run: Summary) -> str:

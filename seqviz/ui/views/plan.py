@@ -17,10 +17,10 @@ from seqviz.planning.plans import Plan
 from seqviz.planning.reading import read_dataset
 from seqviz.planning.settings import Progress, Settings
 from seqviz.planning.trials import compare_strategies, sweep_budgets
-from seqviz.planning.wording import NONE, spell_advice, spell_plan
+from seqviz.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
-from seqviz.ui.views.plan_controls import plan_controls
+from seqviz.ui.views.plan_controls import plan_controls, table_controls
 from seqviz.ui.views.plan_state import PlanState, plan_state, progress_in
 from seqviz.ui.widgets import script_of
 
@@ -41,7 +41,7 @@ def plan_panel() -> None:
     plan_controls(state)
     space.choices = {name: value for name, value in space.choices.items() if not name.startswith("plan_")}
     space.choices |= state.choices()
-    slot = st.empty()
+    chooser, slot = st.container(), st.empty()
     try:
         progress = progress_in(slot)
         dataset, settings = _dataset(state, progress), state.settings
@@ -49,9 +49,13 @@ def plan_panel() -> None:
         plan = state.kept("plan", key, lambda: make_plan(dataset, settings, progress))
     finally:
         messages = slot.container()
+        if state.source == "files":
+            with chooser:
+                table_controls(state)
     with messages:
         widgets.show_problems(state.problems)
-        for note in dataset.notes[:_MOST_NOTES]:
+        columns = spell_columns(dataset) if state.source == "files" else []
+        for note in (*columns, *dataset.notes[:_MOST_NOTES]):
             st.caption(widgets.plain(note))
     left, right = st.columns([4, 7], gap="medium")
     with left:
@@ -66,8 +70,13 @@ def plan_panel() -> None:
 
 def _dataset(state: PlanState, progress: Progress) -> Dataset:
     given, context = state.given(), workspace().context
-    key = (given, state.preset, context.tokenizer)
-    return state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress))
+    own: dict[str, Any] = {"columns": tuple(state.columns), "split": state.split.strip() or None}
+    own = own if state.source == "files" else {}
+    key = (given, state.preset, context.tokenizer, *own.values())
+    dataset = state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress, **own))
+    if own:
+        state.headers = dataset.headers
+    return dataset
 
 
 def _for_all(settings: Settings) -> Settings:
@@ -100,8 +109,11 @@ def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int
 
 
 def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:
-    figures = state.kept("figures", key, lambda: spell_plan(plan.to_dict()))
-    widgets.show_figures({label: text for label, text in figures.items() if text != NONE or label == "Dropped"})
+    figures = state.kept("figures", key, plan.to_dict)
+    spelt = spell_plan(figures)
+    widgets.show_figures({label: text for label, text in spelt.items() if text != NONE or label == "Dropped"})
+    for line in spell_difference(figures):
+        st.caption(widgets.plain(line))
     if not plan.packs:
         st.info("Every sample was dropped. Raise the budget, or truncate or split under More.", icon=":material/info:")
         return

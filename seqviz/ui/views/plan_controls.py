@@ -5,7 +5,6 @@ from typing import Any
 import streamlit as st
 
 from seqviz.config.presets import DEFAULT_PRESET, PRESETS
-from seqviz.inputs.files import File
 from seqviz.planning.dataset import LONGEST_SAMPLE
 from seqviz.planning.settings import COUNTING_STRATEGIES, MOST_LOOKAHEAD, MOST_RANKS, OVERFLOWS, STRATEGIES, Settings
 from seqviz.planning.wording import RULES
@@ -13,9 +12,9 @@ from seqviz.ui import widgets
 from seqviz.ui.views.plan_state import SOURCES, PlanState
 
 _UPLOAD_HELP = (
-    "CSV, JSONL or Parquet with a `length` or `input_ids` column, or with shapes (`frames`, `height`, `width`, "
-    "`text_length`, `action_steps`, `sound_frames`). Or a bare list of lengths, a Cosmos dataset file or a config. "
-    "Several files are read as shards."
+    "CSV, JSON Lines, Parquet, Arrow, .npy or xlsx with a `length` or `input_ids` column, or with shapes "
+    "(`frames`, `height`, `width`, `text_length`, `action_steps`, `sound_frames`). Or a bare list of lengths, a "
+    "Cosmos dataset file or a config. Several files are read as shards."
 )
 
 
@@ -50,6 +49,21 @@ def plan_controls(state: PlanState) -> None:
                 )
 
 
+def table_controls(state: PlanState) -> None:
+    """Drawn even when the table is refused, since other columns may be the remedy."""
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.multiselect(
+            "Columns to read",
+            [header for header in state.headers if header.strip()],
+            accept_new_options=True,
+            placeholder="Told by their names",
+            help="Choose some, or type one with its role, such as `length=n_tokens` or `frames=count`.",
+            **_bound(state, "columns"),
+        )
+        hint = "Such as `test` or `train+test`, or a workbook's sheet."
+        st.text_input("Split", placeholder="train", width=180, help=hint, **_bound(state, "split"))
+
+
 def _bound(state: PlanState, name: str) -> dict[str, Any]:
     """A widget that shows and sets this choice. Streamlit forgets a widget's value when the user leaves the page."""
     key = f"plan-{name}"
@@ -58,8 +72,5 @@ def _bound(state: PlanState, name: str) -> dict[str, Any]:
 
 
 def _uploader(state: PlanState) -> None:
-    def take(files: list[File]) -> None:
-        state.files, state.source, state.problems = tuple(files), "files", ()
-
     with st.container(key="plan-upload", width="stretch"):
-        widgets.uploader("Your table of samples", "plan", take, help=_UPLOAD_HELP)
+        widgets.uploader("Your table of samples", "plan", state.take, help=_UPLOAD_HELP)

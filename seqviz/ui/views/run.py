@@ -1,0 +1,200 @@
+"""The Run page: a scan's verdict, its findings over the steps, and its figures."""
+
+import html
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import streamlit as st
+
+from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, steps_figure
+from seqviz.inputs.files import File
+from seqviz.report.runs import run_report
+from seqviz.scanning import Run
+from seqviz.scanning.sample import SAMPLES, sample_run
+from seqviz.scanning.storage import read_parts, runs_among
+from seqviz.scanning.summary import Summary
+from seqviz.scanning.tally import Example, worst
+from seqviz.scanning.verdict import differences, gaps, headline, spell_extent, spell_figures
+from seqviz.ui import widgets
+from seqviz.ui.state.workspace import workspace
+
+_MOST_RUNS = 8
+_MOST_CARDS = 12
+_STYLE = """<style>
+.st-key-run-files { min-width: 9rem; }
+.st-key-run-files [data-testid="stFileUploaderDropzone"] { min-height: 0; height: 2.5rem; padding: 0; }
+.st-key-run-files [data-testid="stFileUploaderDropzoneInstructions"] { display: none; }
+.st-key-run-links [data-testid="stPageLink"] a { margin: -0.4rem 0; }
+</style>"""
+_UPLOAD_HELP = (
+    "All the files of the folder that `seqviz scan PATH -o FOLDER`, `run.save(folder)` or the trainer's callback wrote."
+)
+
+
+@dataclass
+class RunState:
+    runs: dict[str, Run] = field(default_factory=dict)  # the user's, by name. It is replaced, since tabs share it
+    name: str = next(iter(SAMPLES))
+    other: str | None = None
+    rank: int | None = None
+    opened: tuple[Example, str] | None = None  # the batch that was opened last, and its name
+
+    def run(self, name: str) -> Run:
+        return self.runs[name] if name in self.runs else sample_run(name)
+
+    def take(self, files: Sequence[File]) -> None:
+        """A second run is compared with the first."""
+        for own in runs_among(files):
+            run, before = Run(read_parts(own)), self.name if self.name in self.runs else None
+            name, number = run.name[:80] or "run", 1
+            while name in SAMPLES or (name in self.runs and self.runs[name].tally != run.tally):
+                name = f"{run.name[:80]} ({(number := number + 1)})"
+            runs = {key: each for key, each in self.runs.items() if key != name} | {name: run}
+            if len(runs) > _MOST_RUNS:
+                oldest = next(key for key in runs if key != before)
+                workspace().say(f"“{oldest}” was closed, since {_MOST_RUNS} runs are kept.")
+                del runs[oldest]
+            self.runs, self.rank = runs, None
+            self.name, self.other = (before, name) if before and before != name else (name, None)
+
+    def choose(self, name: str) -> None:
+        self.name, self.other, self.rank = name, self.name if name == self.other else self.other, None
+
+    def open(self, run: Run, example: Example) -> None:
+        space = workspace()
+        with space.trying():
+            space.open(run.opened(example, space.context))
+            self.opened = example, space.batch.name
+
+
+def run_panel() -> None:
+    space = workspace()
+    state = space.page_state("run", RunState)
+    with st.container(), widgets.boundary():
+        if files := space.inbox.pop("Run", ()):
+            state.take(files)
+    st.html(_STYLE)
+    runs = [state.run(name) for name in (state.name, state.other) if name]
+    summaries = [run.to_dict() for run in runs]
+    _controls(state, runs)
+    labels = ["A: ", "B: "] if len(runs) > 1 else [""]
+    st.html("".join(map(_verdict, labels, runs, summaries)))
+    left, right = st.columns([4, 7], gap="medium")
+    with left:
+        if len(runs) > 1:
+            _changes(*summaries)
+        else:
+            _cards(state, runs[0], summaries[0])
+    with right:
+        _timeline(state, runs)
+        if len(runs) == 1:
+            own = (each for each in summaries[0]["ranks"] if each["rank"] == state.rank)
+            widgets.show_figures(spell_figures(next(own, summaries[0])))
+        _gaps(summaries)
+    width = max(run.tally.series.width for run in runs)
+    widgets.heading("Over the steps", f"a point is the mean of up to {width:,} steps" * (width > 1))
+    widgets.chart(steps_figure(runs, state.rank), "run-steps", toolbar=False)
+    if any(len(run.tally.series.ranks) > 1 for run in runs):
+        widgets.heading("By rank", "a step waits for the rank with the most work")
+        widgets.chart(ranks_figure(runs), "run-ranks", toolbar=False)
+
+
+def _controls(state: RunState, runs: Sequence[Run]) -> None:
+    names = [*state.runs, *SAMPLES]
+    others, ranks = [name for name in names if name != state.name], sorted(runs[0].tally.series.ranks)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.selectbox(
+            "Run", names, names.index(state.name), width=190, **widgets.bound("run-a", state.name, state.choose)
+        )
+        st.selectbox(
+            "Compare with",
+            [None, *others],
+            [None, *others].index(state.other),
+            lambda name: name or "Nothing",
+            placeholder="Nothing",
+            width=190,
+            **widgets.bound("run-b", state.other, lambda name: setattr(state, "other", name)),
+        )
+        if len(ranks) > 1:
+            st.selectbox(
+                "Rank",
+                [None, *ranks],
+                [None, *ranks].index(state.rank),
+                lambda rank: "All" if rank is None else str(rank),
+                placeholder="All",
+                width=110,
+                **widgets.bound("run-rank", state.rank, lambda rank: setattr(state, "rank", rank)),
+            )
+        with st.container(key="run-files", width="stretch"):
+            widgets.uploader("A saved run's files", "run", state.take, help=_UPLOAD_HELP)
+        stem = widgets.file_stem(state.name)
+        widgets.download("Report", lambda: run_report(*runs), f"{stem}.html", key="run-report")
+        widgets.download("JSON", lambda: json.dumps(runs[0].to_dict()), f"{stem}.json")
+
+
+def _verdict(label: str, run: Run, summary: Summary) -> str:
+    made_up = " <span>The data is made up.</span>" * (run.name in SAMPLES)
+    look = "sv-yes" if run.passed(strict=True) else "sv-error" if run.is_faulty() else "sv-warning"
+    return f'<p class="sv-verdict {look}"><b>{label}{html.escape(headline(summary))}.</b>{made_up}</p>'
+
+
+def _cards(state: RunState, run: Run, summary: Summary) -> None:
+    for each in summary["findings"][:_MOST_CARDS]:
+        example = worst(run.tally.examples[each["rule"]])
+        fix = f"<br><span><b>Fix:</b> {html.escape(each['fix'].replace('`', ''))}</span>" * bool(each["fix"])
+        with st.container(gap="xsmall"):
+            st.html(
+                f'<p class="sv-finding sv-{each["severity"]}"><b>{each["severity"].title()}</b> '
+                f"<code>{html.escape(each['rule'])}</code><br><b>{html.escape(spell_extent(each, summary))}</b> "
+                f"{html.escape(each['message'])}{fix}</p>"
+            )
+            st.button(
+                "Open the worst batch",
+                f"run-worst-{each['rule']}",
+                icon=":material/center_focus_strong:",
+                on_click=state.open,
+                args=(run, example),
+            )
+    if (more := len(summary["findings"]) - _MOST_CARDS) > 0:
+        st.caption(f"The JSON and the report hold {more:,} more.")
+
+
+def _changes(a: Summary, b: Summary) -> None:
+    lines = differences(a, b) or ["Neither has a finding, and their figures are alike."]
+    st.html(f'<ul class="sv-changes">{"".join(f"<li>{html.escape(line)}</li>" for line in lines)}</ul>')
+
+
+def _gaps(summaries: Sequence[Summary]) -> None:
+    for side, summary in zip("AB", summaries, strict=False):
+        if lines := "".join(f"<br><span>{html.escape(line)}</span>" for line in gaps(summary)):
+            st.html(
+                f'<p class="sv-finding"><b>Not checked, or assumed{f" in {side}" * (len(summaries) > 1)}</b>{lines}</p>'
+            )
+
+
+def _timeline(state: RunState, runs: Sequence[Run]) -> None:
+    space = workspace()
+    opened = state.opened[0] if state.opened and state.opened[1] == space.batch.name else None
+    # A new key clears Plotly's selection, so that the next click is never taken for an unselect.
+    key = f"run-findings-{space.revision}"
+
+    def clicked() -> None:
+        for point in st.session_state[key]["selection"]["points"][:1]:
+            lane = lanes_of(runs)[int(point["y"])]
+            kept = [each for each in lane.examples if each.dump and state.rank in (None, each.place.rank)]
+            if "customdata" in point:
+                state.open(runs[lane.side], lane.examples[int(point["customdata"][1])])
+            elif kept:
+                state.open(runs[lane.side], nearest := min(kept, key=lambda each: abs(each.place.step - point["x"])))
+                space.say(f"Only the diamonds were kept whole. The nearest, of step {nearest.place.step:,}, is open.")
+
+    with st.container(horizontal=True, vertical_alignment="center", key="run-links"):
+        if opened:
+            widgets.heading(f"Batch {opened.place.step:,} is open")
+            for title in ("Doctor", "Layout", "Mask", "Positions"):
+                st.page_link(widgets.script_of(title), label=title, icon=":material/arrow_forward:")
+        else:
+            widgets.heading("Findings", "click a diamond to open that batch on the other pages")
+    figure = findings_figure(runs, state.rank, opened)
+    widgets.chart(figure, key, toolbar=False, on_select=clicked, selection_mode="points")
