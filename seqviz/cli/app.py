@@ -8,10 +8,8 @@ from typing import Annotated
 
 import typer
 
-from seqviz.batch import PackContext
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
-from seqviz.inputs.opening import open_files
 from seqviz.resources import APP_FOLDER, FILES_VARIABLE, FOLDER_VARIABLE
 
 
@@ -27,7 +25,7 @@ def run(
         from seqviz.scanning.storage import files_in
 
         files = [file.path for run_folder in files for file in files_in(run_folder) if file.path]
-    elif problems := open_files([File.at_path(path) for path in files or ()], PackContext()).problems:
+    elif problems := files and _problems(files):
         raise SeqvizError(problems)
     if folder and not folder.is_dir():
         raise SeqvizError(f"{folder}: this is not a folder. Check the path.")
@@ -37,3 +35,10 @@ def run(
     # Streamlit reads .streamlit/config.toml beside the script, whatever the working folder.
     command = [sys.executable, "-m", "streamlit", "run", str(APP_FOLDER / "app.py")]
     os.execv(sys.executable, command + ([f"--server.port={port}"] if port else []))
+
+
+def _problems(paths: list[Path]) -> tuple[str, ...]:
+    # Imported late, because it loads Streamlit, which the other commands do without.
+    from seqviz.ui.state.uploads import problems_with
+
+    return problems_with([File.at_path(path) for path in paths])

@@ -47,18 +47,18 @@ class Bitmaps:
 
     def place(self, q: Ints) -> tuple[Ints, Ints, Ints]:
         """For each query: its tile, how often that has repeated, and its row in it."""
-        own = q & (2**SPAN_BITS - 1)
-        repeats = own // self.height
-        return q >> SPAN_BITS, repeats, own - repeats * self.height
+        return q >> SPAN_BITS, *np.divmod(q & (2**SPAN_BITS - 1), self.height)
 
     def below(self, q: Ints, k: Ints) -> Ints:
         """Allowed pairs with query < q and key < k, from the first query of q's tile. Arguments broadcast."""
-        tile, down, row = self.place(q)
-        across = k // self.width
-        column = k - across * self.width
+        # An edge is taken as the end of the repeat before it, so that a single tile has no repeats.
+        own = q & (2**SPAN_BITS - 1)
+        tile, down, across = q >> SPAN_BITS, np.maximum(own - 1, 0) // self.height, np.maximum(k - 1, 0) // self.width
+        row, column = own - down * self.height, k - across * self.width
         rows, columns = self._margins
-        total = (down * rows[tile, -1] + rows[tile, row]) * across
-        total += self._corners(tile, row, column)
+        total = self._corners(tile, row, column).astype(np.int64)
+        if across.any():
+            total += (down * rows[tile, -1] + rows[tile, row]) * across
         if down.any():
             total += down * columns[tile, column]
         return total
@@ -85,8 +85,9 @@ class Bitmaps:
         if len(self.bits) <= _SUMS_KEPT:
             return self._sums.reshape(-1).take((tile * (self.height + 1) + row) * (self.width + 1) + column)
         tile, row, column = np.broadcast_arrays(tile, row, column)
-        found = np.zeros(tile.shape, dtype=np.uint16)
-        inside = (row > 0) & (column > 0)
+        rows, columns = self._margins
+        found = np.where(row == self.height, columns[tile, column], rows[tile, row] * (column == self.width))
+        inside = (row % self.height > 0) & (column % self.width > 0)
         tile, row, column = tile[inside], row[inside], column[inside]
         values, order = np.empty(len(tile), dtype=np.uint16), np.argsort(tile, kind="stable")
         used, starts = np.unique(tile[order], return_index=True)

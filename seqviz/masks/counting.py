@@ -1,16 +1,18 @@
 """Exact counts of allowed pairs in a raster of cells. Cost follows cells and blocks, never tokens."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from seqviz.masks.blocks import Blocks, sloped_area
-from seqviz.runs import Ints, ints, locate, spread
+from seqviz.runs import Ints, changes, ints, locate, spread
 
 # Bounds the temporaries when many tall blocks each cross many rows of cells.
 _STRIPS_AT_ONCE = 1_000_000
-# Grid blocks over fewer cells than this are counted together, cell by cell.
-_FEW_CELLS = 64
+# Grid blocks over fewer cells than this are counted together.
+_FEW_CELLS, _FEW_CELLS_OF_BITS = 64, 2048
+_CELLS_AT_ONCE = 2**16
 
 
 def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
@@ -81,11 +83,15 @@ def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
         return
     row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
     column, columns = _cell_range(k_edges, blocks.k0, blocks.k1)
-    few = rows * columns < _FEW_CELLS
+    few = rows * columns < np.where(blocks.bitmapped, _FEW_CELLS_OF_BITS, _FEW_CELLS)
 
-    block, place = spread(np.where(few, rows * columns, 0))
-    i, j = row[block] + place // columns[block], column[block] + place % columns[block]
-    np.add.at(counts, (i, j), blocks[block].cut(q_edges[i], q_edges[i + 1], k_edges[j], k_edges[j + 1]).areas)
+    for alike in _alike(np.flatnonzero(few), blocks.grid, rows, columns):
+        own, first = blocks[alike], alike[0]
+        # Blocks lie along the last axis, which is the long one.
+        i, j = row[alike] + np.arange(rows[first] + 1)[:, None], column[alike] + np.arange(columns[first] + 1)[:, None]
+        q, k = np.clip(q_edges[i], own.q0, own.q1) - own.q_origin, np.clip(k_edges[j], own.k0, own.k1) - own.k_origin
+        cells = np.diff(np.diff(own.grids[own.grid[0]].below(q[:, None], k[None]), axis=0), axis=1)
+        np.add.at(counts.reshape(-1), (i[:-1, None] * counts.shape[1] + j[:-1]).ravel(), cells.ravel())
 
     for n in np.flatnonzero(~few):
         top, bottom, left, right = row[n], row[n] + rows[n], column[n], column[n] + columns[n]
@@ -95,3 +101,12 @@ def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
         cells = counts[top:bottom, left:right]
         cells += strips[:, 1:]
         cells -= strips[:, :-1]
+
+
+def _alike(numbers: Ints, grid: Ints, rows: Ints, columns: Ints) -> Iterator[Ints]:
+    """These blocks in groups that share a grid and a shape in cells."""
+    key = ((grid * _FEW_CELLS_OF_BITS + rows) * _FEW_CELLS_OF_BITS + columns)[numbers]
+    order = np.argsort(key, kind="stable")
+    for group in np.split(numbers[order], changes(key[order])[1:]) if len(numbers) else ():
+        step = _CELLS_AT_ONCE // int(rows[group[0]] * columns[group[0]])
+        yield from (group[first : first + step] for first in range(0, len(group), step))
