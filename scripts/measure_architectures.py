@@ -109,6 +109,8 @@ def _shallow(name: str, plan: Plan) -> list[dict[str, Any]]:
     text = plan.values.get("text_config") or plan.values
     if name in _HYBRIDS:
         return [_HYBRIDS[name]]
+    if "decoder_layers" in text:
+        return [{"encoder_layers": 2, "decoder_layers": 2, "is_decoder": True, "is_encoder_decoder": False}, {}]
     if types := list(dict.fromkeys(text.get("layer_types") or ())):
         own = types * 2 if len(types) == 1 else types
         return [{"num_hidden_layers": len(own), "layer_types": own}, {"num_hidden_layers": 8}, {}]
@@ -167,8 +169,10 @@ def measured(name: str) -> Architecture:
         needs_text_row=bool(rows),
         obeys_4d_mask=_separates(eager, bool(states), attention_mask=_MASK, **_run_on(states)),
         states=states,
+        layer_types=tuple(dict.fromkeys(names)) if len(set(names)) > 1 else (),
         attends="attention" in kinds,
-        window_on_every_layer=bool(names) or _holds(lambda: not _reads(small("eager", sliding_window=2))[5, 0]),
+        window_on_every_layer="sliding_attention" in names
+        or _holds(lambda: not _reads(small("eager", sliding_window=2))[5, 0]),
         images_see_themselves=as_decoder
         and "vision_config" in plan.values
         and _holds(lambda: _reads(eager, **types)[1, 3]),

@@ -29,6 +29,7 @@ class Architecture:
     states: tuple[LayerKind, ...] = ()  # the kinds of layer that carry state across documents
     attends: bool = True  # whether it has attention at all
     window_on_every_layer: bool = True  # without `layer_types`
+    layer_types: tuple[str, ...] = ()  # the several that it has by default
     images_see_themselves: bool = False  # by `token_type_ids`
     position_embedding: str | None = None
     counts_padding: bool = True  # without position_ids

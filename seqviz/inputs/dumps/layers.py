@@ -50,7 +50,7 @@ def _kind(facts: Facts, layer_type: str) -> LayerKind:
 def _layer_types(inputs: Inputs, columns: Columns) -> tuple[str, ...]:
     """Where the context does not list them, there is one layer of each type."""
     facts, architecture = inputs.facts, architecture_of(inputs.facts)
-    names = facts.layer_types or tuple(columns.masks_by_type)
+    names = facts.layer_types or tuple(columns.masks_by_type) or architecture.layer_types
     if not names and architecture.attends:
         slides = facts.sliding_window and facts.use_sliding_window is not False and architecture.window_on_every_layer
         names = (_SLIDING if slides else _CHUNKED if facts.attention_chunk_size else "",)
