@@ -13,23 +13,27 @@ from seqviz.saving import replacing, require_other_file
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="A config, or any other file that the app opens.")],
+    file: Annotated[Path, typer.Argument(help="A config, any other file that the app opens, or a run's folder.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")],
     other: Annotated[Path | None, typer.Argument(help="A second file, to compare with the first.")] = None,
     variant: Annotated[str | None, typer.Option(help="Use this variant of the last file.")] = None,
     layer: options.Layer = 0,
     tokenizer: options.Tokenizer = None,
 ) -> None:
-    """Write one offline HTML page on a batch, or on the difference of two."""
+    """Write one offline HTML page on a batch or a run, or on the difference of two."""
     require_other_file(output, [file, other, Path(tokenizer) if tokenizer else None])
     # Plotly is slow to load, and no other command needs it.
     from seqviz.report import batch_report, comparison_report
+    from seqviz.report.runs import run_report
+    from seqviz.scanning import load
 
-    last = pack(other or file, variant=variant, tokenizer=tokenizer)
-    if other:
+    if file.is_dir():
+        page = run_report(load(file), other and load(other))
+    elif other:
+        last = pack(other, variant=variant, tokenizer=tokenizer)
         page = comparison_report(Comparison(pack(file, tokenizer=tokenizer), last, layer, layer))
     else:
-        page = batch_report(last, layer)
+        page = batch_report(pack(file, variant=variant, tokenizer=tokenizer), layer)
     with replacing(output) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
     say(f"Wrote {output}.")
