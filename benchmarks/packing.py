@@ -18,10 +18,10 @@ def run() -> Iterator[Row]:
     for device in devices():
         yield from _clips(device)
 
-    images = _inputs(512, (1, 32, 32), 32, "cpu")
-    for mine, plain in zip(_tensors(_pack(images, "cpu")), _token_by_token(*images), strict=True):
+    images = clip_inputs(512, (1, 32, 32), 32, "cpu")
+    for mine, plain in zip(output_tensors(pack(images, "cpu")), _token_by_token(*images), strict=True):
         assert torch.equal(mine, plain)
-    ours, theirs = alternately(lambda: _pack(images, "cpu"), lambda: _token_by_token(*images), rounds=3)
+    ours, theirs = alternately(lambda: pack(images, "cpu"), lambda: _token_by_token(*images), rounds=3)
     yield faster("Pack 512 images of 256 tokens", "A plain token-by-token packer", ours, theirs, 5)
 
 
@@ -31,14 +31,14 @@ def _clips(device: str) -> list[Row]:
     Results that are kept, as in a loader's queue, take fresh memory. Results that are dropped leave memory that is
     already mapped and in the processor's cache.
     """
-    pack = partial(_pack, _inputs(24, (48, 45, 80), 120, device), device)
-    fill = partial(_fill, _tensors(pack()))
+    packing = partial(pack, clip_inputs(24, (48, 45, 80), 120, device), device)
+    fill = partial(_fill, output_tensors(packing()))
     # Packing runs on one thread, as in a data-loader worker, so its peer gets one too.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    reused = alternately(finished(pack, device), finished(fill, device), rounds=20)
+    reused = alternately(finished(packing, device), finished(fill, device), rounds=20)
     kept: list[object] = []
-    keeping = (finished(lambda each=each: kept.append(each()), device) for each in (pack, fill))  # type: ignore[misc]
+    keeping = (finished(lambda each=each: kept.append(each()), device) for each in (packing, fill))  # type: ignore[misc]
     times = [(best_seconds(ours, 1), best_seconds(theirs, 1)) for ours, theirs in [tuple(keeping)] * 21]
     fresh = (statistics.median(column) for column in zip(*times, strict=True))
     torch.set_num_threads(threads)
@@ -49,7 +49,9 @@ def _clips(device: str) -> list[Row]:
     ]
 
 
-def _inputs(count: int, latent: tuple[int, int, int], caption: int, device: str) -> tuple[Any, ...]:
+def clip_inputs(
+    count: int, latent: tuple[int, int, int], caption: int, device: str, cosmos: Any = cosmos
+) -> tuple[Any, ...]:
     # Packing reads only the latents' shapes, so one channel does.
     latents = [torch.empty(1, 1, *latent, device=device) for _ in range(count)]
     data = cosmos.GenerationDataClean(count, latent[0] == 1, latents, fps_vision=torch.full((count,), 24.0))
@@ -57,7 +59,7 @@ def _inputs(count: int, latent: tuple[int, int, int], caption: int, device: str)
     return [cosmos.SequencePlan(True, True) for _ in range(count)], captions, data, torch.linspace(0, 1, count)
 
 
-def _pack(inputs: tuple[Any, ...], device: str) -> cosmos.PackedSequence:
+def pack(inputs: tuple[Any, ...], device: str, cosmos: Any = cosmos) -> Any:
     plans, captions, data, timesteps = inputs
     return cosmos.pack_input_sequence(
         plans,
@@ -73,7 +75,7 @@ def _pack(inputs: tuple[Any, ...], device: str) -> cosmos.PackedSequence:
     )
 
 
-def _tensors(packed: Any) -> list[torch.Tensor]:
+def output_tensors(packed: Any) -> list[torch.Tensor]:
     text = [packed.text_ids, packed.text_indexes, packed.label_ids, packed.ce_loss_indexes, packed.ce_loss_weights]
     vision = packed.vision
     return [packed.position_ids, *text, vision.sequence_indexes, vision.mse_loss_indexes, vision.timesteps]

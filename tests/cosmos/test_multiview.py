@@ -1,6 +1,7 @@
 """Cameras, LiDAR and controls beyond the vectors: random rigs, refusals, findings, dumps and files."""
 
 import json
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -351,3 +352,18 @@ class TestFiles:
         assert (off.attention.attention_scope, off.options.uniae_chunk_frames) == ("all_views", 16)
         old = opened({}, {"diffusion_expert_config": {"position_embedding_type": "3d_rope"}})
         assert old.config.spec.options.cosmos_release == "original"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("position_embedding_type", ["3d_rope", "unified_3d_mrope"])
+def test_long_runs_from_tensors_equal_those_from_a_config(position_embedding_type):
+    """The vectors are small, and long runs are written in another way."""
+    clips = [{"latent": [3, 50, 60], "fps": 12.5, "condition_frames": [1]}, {"latent": [1, 70, 40]}]
+    samples = [{"text": {"ids": list(range(5000))}, "vision": each, "timestep": 0.25} for each in clips]
+    options = {"position_embedding_type": position_embedding_type, "enable_fps_modulation": True}
+    data = {"options": options | {"include_end_of_generation_token": True}, "samples": samples}
+    ours, theirs = cosmos.pack_input_sequence(**as_tensors(data)), seqviz.pack(data).tensors()
+    for name, expected in theirs.items():
+        value = attrgetter(name)(ours)
+        if isinstance(value, torch.Tensor):
+            assert value.equal(expected) and value.dtype == expected.dtype, name

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqviz.layout import Placement
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
@@ -13,8 +14,7 @@ from seqviz.systems.cosmos.packing.samples import Frames
 from seqviz.systems.cosmos.schema import AUGUST_2026, Options
 
 
-@dataclass(frozen=True)
-class Clocks:
+class Clocks(NamedTuple):
     """The options that decide positions."""
 
     mrope: bool
@@ -50,14 +50,14 @@ class Clocks:
         fractional = self.modulated or self.explicit
         return Placement(clock, offset, 1, fractional, fractional)
 
-    def vision(self, clock: float, stream: Frames, offset: int) -> Placement:
-        return self._grid(clock, offset, stream.fps, self.tcf, self.tcf)
+    def vision(self, clock: float, fps: float | None, offset: int) -> Placement:
+        return self._grid(clock, offset, fps, self.tcf, self.tcf)
 
-    def explicit_frames(self, clock: float, stream: Frames, numbers: Sequence[float]) -> list[Placement]:
+    def explicit_frames(self, clock: float, fps: float | None, numbers: Sequence[float]) -> list[Placement]:
         """One for each frame, with the frame's time as its clock."""
         f32, times = np.float32, np.array(numbers, dtype=np.float32)
-        if self.modulated and stream.fps:
-            times = times * f32(self.tcf) * f32(self.base_fps / self.tcf) / f32(stream.fps)
+        if self.modulated and fps:
+            times = times * f32(self.tcf) * f32(self.base_fps / self.tcf) / f32(fps)
         corner = 0 if self.reset_space else int(clock)
         return [Placement(time, 0, 0, 1, 1, corner, False) for time in (times + f32(clock)).tolist()]
 
@@ -83,11 +83,16 @@ class Clocks:
         return math.ceil(max(last_time(placement, shape[0]), placement.corner + max(shape[1:]) - 1)) + 1
 
 
-@lru_cache(maxsize=1024)
-def last_time(placement: Placement, frames: int) -> float:
-    """`Layout.times` for one frame. The last bit of float32 decides the next clock."""
-    count = frames - 1 + placement.offset
+def frame_times(placement: Placement, first: int, frames: int) -> NDArray[Any]:
+    """`Layout.times` for one segment."""
+    count = np.arange(first, first + frames) * placement.step + placement.offset
     if not placement.rate:
         return count + int(placement.clock)
     f32 = np.float32
-    return float(f32(count) / f32(placement.rate) * f32(placement.base_rate) + f32(placement.clock))
+    return count.astype(f32) / f32(placement.rate) * f32(placement.base_rate) + f32(placement.clock)
+
+
+@lru_cache(maxsize=4096)
+def last_time(placement: Placement, frames: int) -> float:
+    """The last bit of float32 decides the next clock."""
+    return frame_times(placement, frames - 1, 1).item()

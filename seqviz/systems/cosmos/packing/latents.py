@@ -1,5 +1,6 @@
 """Packing real tensors: `pack_input_sequence`."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -84,7 +85,9 @@ def pack_input_sequence(
     for finding in (*dropped_conditions(pack), *over_budget(pack), *sensor_warnings(pack)):
         warnings.warn(f"{finding.message} {finding.fix}", stacklevel=2)
 
-    latents = reader.taken | {Modality.ACTION: _action_rows(pack, reader.taken)}
+    latents = reader.taken | (
+        {Modality.ACTION: _action_rows(pack, reader.taken)} if reader.taken[Modality.ACTION] else {}
+    )
     sequence = packed_sequence(pack, resolve_device(device), bool(gen_data_clean.is_image_batch), latents)
     if action := sequence.action:
         domains, dims = reader.entries["action_domain_id"], reader.entries["raw_action_dim"]
@@ -101,13 +104,14 @@ def pack_input_sequence(
 
 
 def _timestep_rows(timesteps: Tensor, count: int) -> list[list[float]]:
-    rows = torch.as_tensor(timesteps)
-    if rows.dim() not in (1, 2) or len(rows) < count or 0 in rows.shape[1:] or not rows.isfinite().all():
+    given = torch.as_tensor(timesteps)
+    shape = given.shape
+    rows = [[each] for each in given.tolist()] if len(shape) == 1 else given.tolist()
+    if len(shape) not in (1, 2) or shape[0] < count or 0 in shape[1:] or not math.isfinite(sum(map(sum, rows))):
         raise SeqvizError(
-            f"input_timesteps has shape {list(rows.shape)}. Give finite values as [{count}], [{count}, 1] or "
-            f"[{count}, T]."
+            f"input_timesteps has shape {list(shape)}. Give finite values as [{count}], [{count}, 1] or [{count}, T]."
         )
-    return (rows[:, None] if rows.dim() == 1 else rows).tolist()
+    return rows
 
 
 def _action_rows(pack: Pack, taken: dict[Modality, list[Any]]) -> list[Tensor]:

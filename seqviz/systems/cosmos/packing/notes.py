@@ -29,6 +29,8 @@ def pack_findings(pack: Pack) -> Iterator[Finding]:
 
 def dropped_conditions(pack: Pack) -> Iterator[Finding]:
     for number, (sample, case) in enumerate(zip(pack.samples, pack.cases, strict=True)):
+        if not ((sample.vision and sample.vision.clean) or sample.action or sample.sound or sample.lidar):
+            continue
         for name, stream in (
             ("vision", sample.vision),
             ("LiDAR", sample.lidar),
@@ -54,7 +56,7 @@ def _count_hint(sample: Sample) -> str:
 
 
 def over_budget(pack: Pack) -> Iterator[Finding]:
-    budget, length = pack.options.max_num_tokens, pack.layout.length
+    budget, length = pack.options.max_num_tokens, pack.length
     if budget and length > budget:
         yield Finding(
             "over-budget",

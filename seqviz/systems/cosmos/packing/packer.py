@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
+from seqviz import limits
 from seqviz.errors import SeqvizError
-from seqviz.layout import Document, Layout, Mode, Segment, Split, build_layout
+from seqviz.layout import Document, Layout, Mode, Placement, Segment, Split, build_layout
 from seqviz.layout.build import require_within_limits
 from seqviz.runs import Ints, locate, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
@@ -18,15 +20,41 @@ from seqviz.systems.cosmos.packing.segments import CLOSING, media_segments, text
 from seqviz.systems.cosmos.schema import Options, SpecialTokens
 
 
+class SampleParts(NamedTuple):
+    """A sample's text split, as the ids around its caption, and its generation split."""
+
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+    text_length: int  # 0 where text is skipped
+    segments: list[Segment]
+
+
 @dataclass(frozen=True, eq=False)
 class Pack:
-    """A layout with what it was packed from. `samples` and `cases` list a repeated sample once."""
+    """Samples with their places. `samples`, `cases` and `parts` list a repeated sample once."""
 
-    layout: Layout
     options: Options
     samples: Sequence[Sample]
     cases: Sequence[SlotCase | None]  # None for a sample that is not packed as supertokens
+    parts: Sequence[SampleParts]
+    text_placement: Placement
+    length: int
     media: VisionItems
+
+    @cached_property
+    def float_positions(self) -> bool:
+        has_text = bool(self.parts and self.parts[0].text_length)
+        rates = (segment.placement.rate for each in self.parts for segment in each.segments)
+        return bool(has_text and self.text_placement.rate) or any(rates)
+
+    @cached_property
+    def layout(self) -> Layout:
+        documents = []
+        for sample, (before, after, text_length, segments) in zip(self.samples, self.parts, strict=True):
+            text = [text_split(before, sample.caption, after, self.text_placement)] if text_length else []
+            documents.append(Document([*text, Split(Mode.FULL, segments, "generation")], sample.repeat))
+        rows = 3 if self.options.mrope else 1
+        return build_layout(documents, position_rows=rows, float_positions=self.float_positions, next_token_labels=True)
 
     @cached_property
     def first_samples(self) -> Ints:
@@ -46,39 +74,40 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     if clocks.explicit:
         require_explicit_options(options)
     require_weights_on_all(samples)
-    documents, problems = [], []
+    patch, supertokens = options.latent_patch_size, options.video_temporal_causal
+    parts, problems = [], []
     cases: list[SlotCase | None] = []
-    shapes: list[list[Shape]] = []
-    if options.video_temporal_causal:
-        _require_few_supertokens(samples, options.latent_patch_size)
+    shapes: list[Shape] = []
+    count = length = segments = 0
+    if supertokens:
+        _require_few_supertokens(samples, patch)
     for number, sample in enumerate(samples):
         try:
             require_packable(sample, options, clocks.explicit)
-            cases.append(
-                supertoken_case(sample, clocks.tcf) if options.video_temporal_causal and sample.latents else None
-            )
-            shapes.append([token_shape(latent, options.latent_patch_size) for latent in sample.latents])
-            documents.append(_document(sample, shapes[-1], cases[-1], options, special, clocks))
+            cases.append(case := supertoken_case(sample, clocks.tcf) if supertokens and sample.latents else None)
+            own = [token_shape(latent, patch) for latent in sample.latents]
+            parts.append(part := _parts(sample, own, case, options, special, clocks))
         except SeqvizError as error:
             problems += [f"samples[{number}]: {problem}" for problem in error.problems]
+            continue
+        count += sample.repeat
+        length += sample.repeat * (part.text_length + sum([each.length for each in part.segments]))
+        segments += sample.repeat * len(part.segments)
+        if count <= limits.SAMPLES and segments <= limits.SEGMENTS:
+            shapes += own * sample.repeat
     if problems:
         raise SeqvizError(problems)
-    case = _common_case(cases)
-    layout = build_layout(
-        documents,
-        position_rows=3 if clocks.mrope else 1,
-        float_positions=any(s.placement.rate for d in documents for split in d.splits for s in split.segments),
-        next_token_labels=True,
-    )
+    case = _common_case(cases) if supertokens else SlotCase.NO_SLOTS
+    require_within_limits(count, length, segments)
     media = VisionItems(
-        shapes=[shape for sample, own in zip(samples, shapes, strict=True) for shape in own * sample.repeat],
-        temporal_causal=options.video_temporal_causal,
+        shapes=shapes,
+        temporal_causal=supertokens,
         action_slots=0 if case is SlotCase.NO_SLOTS else clocks.tcf,
         null_actions=case.has_null_slots,
-        views=_views(samples) if any(sample.has_cameras for sample in samples) else (),
+        views=_views(samples) if any(each.views and each.has_cameras for each in samples) else (),
         weights=[sample.weights for sample in samples if sample.weights for _ in range(sample.repeat)],
     )
-    return Pack(layout, options, samples, cases, media)
+    return Pack(options, samples, cases, parts, clocks.text(clocks.start), length, media)
 
 
 def _views(samples: Sequence[Sample]) -> list[int]:
@@ -93,24 +122,23 @@ def _require_few_supertokens(samples: Sequence[Sample], patch: int) -> None:
     require_within_limits(len(samples), tokens, segments)
 
 
-def _document(
+def _parts(
     sample: Sample,
     shapes: list[Shape],
     case: SlotCase | None,
     options: Options,
     special: SpecialTokens,
     clocks: Clocks,
-) -> Document:
+) -> SampleParts:
     has_media = bool(sample.vision or sample.lidar or sample.action or sample.sound)
-    splits, start = [], clocks.start
-    if not options.skip_text_tokens:
-        text, length = text_split(sample.caption, has_media, special, clocks)
-        splits.append(text)
-        start = start + length + clocks.margin
+    before = () if special.bos_token_id is None else (special.bos_token_id,)
+    after = (special.eos_token_id, special.start_of_generation) if has_media else (special.eos_token_id,)
+    length = 0 if options.skip_text_tokens else len(before) + len(sample.caption) + len(after)
+    start = clocks.start + length + clocks.margin if length else clocks.start
     segments, clock = media_segments(sample, shapes, options.latent_patch_size, case, start, clocks)
     if has_media and options.include_end_of_generation_token:
         segments.append(Segment(CLOSING, 1, clocks.text(clock), ids=(special.end_of_generation,)))
-    return Document([*splits, Split(Mode.FULL, segments, "generation")], sample.repeat)
+    return SampleParts(before, after, length, segments)
 
 
 def _common_case(cases: Sequence[SlotCase | None]) -> SlotCase:

@@ -12,7 +12,11 @@ from seqviz.layout import Modality
 from seqviz.systems.cosmos.packing.samples import Frames, Sample
 from seqviz.systems.cosmos.schema import MOST_VIEWS, Options
 
-_STREAMS = {each: each.name.lower() for each in (Modality.VISION, Modality.LIDAR, Modality.ACTION, Modality.SOUND)}
+_VISION = Modality.VISION
+_LATENTS = {
+    each: f"x0_tokens_{each.name.lower()}" for each in (_VISION, Modality.LIDAR, Modality.ACTION, Modality.SOUND)
+}
+_COUNTS = {_VISION: "num_vision_items_per_sample", Modality.LIDAR: "num_lidar_items_per_sample"}
 
 
 @dataclass
@@ -83,7 +87,7 @@ class Reader:
         _require_known(data, GenerationDataClean)
         self.options = options
         self.clips = 0  # samples with vision so far
-        self.taken: dict[Modality, list[Any]] = {modality: [] for modality in _STREAMS}
+        self.taken: dict[Modality, list[Any]] = {modality: [] for modality in _LATENTS}
         self.entries: dict[str, list[Any]] = {}
         for name in list(GenerationDataClean.__dataclass_fields__)[2:-1]:
             values = getattr(data, name, None)
@@ -120,7 +124,7 @@ class Reader:
         extras: dict[str, Any] = {}
         if plan.has_vision:
             fps = self._rate("fps_vision", len(self.taken[Modality.VISION]) if supertokens else number)
-            latents = self._items(Modality.VISION, number)
+            latents = self._items(_VISION, number)
             extras = self._cameras_and_controls(plan, latents)
             frames, views = latents[-1][0], extras["views"][-1] if "views" in extras else 1
             clean = _listed(plan.condition_frame_indexes_vision)
@@ -145,17 +149,17 @@ class Reader:
 
     def _items(self, modality: Modality, number: int) -> tuple[Any, ...]:
         """The latent shapes of a sample's vision or LiDAR items."""
-        name = f"num_{_STREAMS[modality]}_items_per_sample"
+        name = _COUNTS[modality]
         counts, shapes = self.entries[name], []
         if counts and (number >= len(counts) or counts[number] < 1):
             raise SeqvizError(f"{name} gives it no {modality.label} item. Give one count per sample.")
         for _ in range(int(counts[number]) if counts else 1):
-            shape = tuple(self._take(modality, 5, "[1, C, T, H, W]").shape)
-            if shape[0] != 1 or 0 in shape[2:]:
+            copies, _, frames, height, width = shape = self._take(modality, 5, "[1, C, T, H, W]").shape
+            if copies != 1 or not (frames and height and width):
                 raise SeqvizError(
                     f"a {modality.label} latent has shape {list(shape)}. Give [1, C, T, H, W], one item each."
                 )
-            shapes.append(shape[2:])
+            shapes.append((frames, height, width))
         return tuple(shapes)
 
     def _cameras_and_controls(self, plan: SequencePlan, latents: Sequence[Any]) -> dict[str, Any]:
@@ -175,8 +179,8 @@ class Reader:
                 raise SeqvizError("temporal_positions_vision does not fit its latents. Give a time for every frame.")
         if (groups := getattr(plan, "vision_temporal_position_groups", None)) is not None:
             found["groups"] = tuple(_listed(groups))
-        if weights := self.entries["control_weights"][self.clips : self.clips + 1]:
-            found["weights"] = _numbers(weights[0], "control_weights")
+        if self.clips < len(weights := self.entries["control_weights"]):
+            found["weights"] = _numbers(weights[self.clips], "control_weights")
         self.clips += 1
         return found
 
@@ -197,7 +201,7 @@ class Reader:
         return len(self._take(Modality.ACTION, 2, "[steps, D]"))
 
     def _take(self, modality: Modality, rank: int, form: str) -> Tensor:
-        name, taken = f"x0_tokens_{_STREAMS[modality]}", self.taken[modality]
+        name, taken = _LATENTS[modality], self.taken[modality]
         given = self.entries[name]
         tensor = given[len(taken)] if len(taken) < len(given) else None
         if not isinstance(tensor, Tensor) or tensor.dim() != rank:

@@ -43,7 +43,7 @@ class Sample(NamedTuple):
     @property
     def is_extended(self) -> bool:
         """Whether it uses anything that Cosmos's first release lacks."""
-        return bool(self.times or self.groups or self.weights or self.lidar or self.has_cameras)
+        return bool(self.times or self.groups or self.weights or self.lidar or (self.views and self.has_cameras))
 
 
 class SlotCase(Enum):

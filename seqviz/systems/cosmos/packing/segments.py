@@ -12,7 +12,6 @@ from seqviz.layout.parts import Ids
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.packing.clocks import Clocks
 from seqviz.systems.cosmos.packing.samples import Frames, Sample, SlotCase, token_shape
-from seqviz.systems.cosmos.schema import SpecialTokens
 
 BOS = Kind(Modality.TEXT, "BOS", role="bos")
 CAPTION = Kind(Modality.TEXT, "caption", "token")
@@ -24,6 +23,7 @@ NULL_SLOT = Kind(Modality.ACTION, "null action", "slot", role="null")
 SOUND = Kind(Modality.SOUND, "sound", "frame")
 
 _CLEAN = math.nan
+_LOSSES = (Loss.MSE, Loss.NONE)  # by whether a run is clean
 
 
 @lru_cache(maxsize=1024)
@@ -35,32 +35,24 @@ def item_kind(modality: Modality, is_video: bool, title: str = "", camera: int |
     return Kind(modality, f"{title} {noun}".lstrip(), "frame" * is_video, True, noun if camera else "")
 
 
-def text_split(caption: Ids, has_media: bool, special: SpecialTokens, clocks: Clocks) -> tuple[Split, int]:
-    """The split and its length."""
-    opening = special.start_of_generation if has_media else None
-    before, placement, after = _around_caption(
-        len(caption), special.bos_token_id, special.eos_token_id, opening, clocks
-    )
-    words = Segment(CAPTION, len(caption), placement, loss=Loss.CROSS_ENTROPY, ids=caption)
-    return Split(Mode.CAUSAL, (*before, words, *after), "text"), len(before) + len(caption) + len(after)
+def text_split(before: Sequence[int], caption: Ids, after: Sequence[int], placement: Placement) -> Split:
+    """`before` is BOS, if there is one; `after` is EOS, and the start of generation if there are media."""
+    first, own, last = _around_caption(before, len(caption), after, placement)
+    words = Segment(CAPTION, len(caption), own, loss=Loss.CROSS_ENTROPY, ids=caption)
+    return Split(Mode.CAUSAL, (*first, words, *last), "text")
 
 
 @lru_cache(maxsize=4096)
 def _around_caption(
-    length: int, bos: int | None, eos: int, opening: int | None, clocks: Clocks
-) -> tuple[tuple[Segment, ...], Placement, tuple[Segment, ...]]:
+    before: Sequence[int], length: int, after: Sequence[int], placement: Placement
+) -> tuple[list[Segment], Placement, list[Segment]]:
     """The special tokens before and after a caption of this length, and where the caption itself is placed."""
-
-    def token(kind: Kind, index: int, token_id: int | None, loss: Loss = Loss.NONE) -> tuple[Segment, ...]:
-        return (
-            ()
-            if token_id is None
-            else (Segment(kind, 1, clocks.text(clocks.start, index), loss=loss, ids=(token_id,)),)
-        )
-
-    before = token(BOS, 0, bos, Loss.CROSS_ENTROPY)
-    end = len(before) + length
-    return before, clocks.text(clocks.start, len(before)), token(EOS, end, eos) + token(OPENING, end + 1, opening)
+    first = [Segment(BOS, 1, placement, loss=Loss.CROSS_ENTROPY, ids=(each,)) for each in before]
+    last = [
+        Segment(kind, 1, placement._replace(offset=len(before) + length + number), ids=(each,))
+        for number, (kind, each) in enumerate(zip((EOS, OPENING), after, strict=False))
+    ]
+    return first, placement._replace(offset=len(before)), last
 
 
 def media_segments(
@@ -96,15 +88,24 @@ def _vision(
     for number, shape in enumerate(shapes):
         leader = _leader(sample, number) if number else 0
         placed.append(clock if leader == number else placed[leader])
-        if sample.times:
-            placements = clocks.explicit_frames(placed[-1], vision, sample.times[number])
-            clock = clocks.after(max(placements), (1, *shape[1:]))
-        else:
-            placements = [clocks.vision(placed[-1], vision, offset)]
-            clock = clocks.after(placements[0], shape)
+        placements, clock = _placed_item(
+            clocks, placed[-1], vision.fps, offset, shape, sample.times[number] if sample.times else ()
+        )
         latest = max(latest, clock)
         segments += _cameras(sample, vision, number, shape, placements, bool(case or sample.times))
     return segments, latest if sample.groups else clock
+
+
+@lru_cache(maxsize=1024)
+def _placed_item(
+    clocks: Clocks, clock: float, fps: float | None, offset: int, shape: Shape, times: tuple[float, ...]
+) -> tuple[Sequence[Placement], float]:
+    """A vision item's one placement, or one for each explicit time; and the clock after it."""
+    if times:
+        placements = clocks.explicit_frames(clock, fps, times)
+        return placements, clocks.after(max(placements), (1, *shape[1:]))
+    placement = clocks.vision(clock, fps, offset)
+    return (placement,), clocks.after(placement, shape)
 
 
 def _leader(sample: Sample, number: int) -> int:
@@ -123,7 +124,7 @@ def _leader(sample: Sample, number: int) -> int:
 
 
 def _cameras(
-    sample: Sample, vision: Frames, number: int, shape: Shape, placements: list[Placement], each_frame: bool
+    sample: Sample, vision: Frames, number: int, shape: Shape, placements: Sequence[Placement], each_frame: bool
 ) -> Iterator[Segment]:
     """One vision item, whose frames count within their camera. It has one placement, or one for each frame."""
     views, is_target = sample.views[number] if sample.views else 1, number == len(sample.latents) - 1
@@ -145,7 +146,7 @@ def _frames(
     kind: Kind, shape: Shape, placement: Placement, item: int, first: int, stop: int, timestep: float
 ) -> Segment:
     _, height, width = shape
-    area, loss = height * width, Loss.NONE if timestep is _CLEAN else Loss.MSE
+    area, loss = height * width, _LOSSES[timestep is _CLEAN]
     return Segment(kind, (stop - first) * area, placement, item, first * area, height, width, loss, timestep)
 
 

@@ -47,7 +47,8 @@ def camera_times(pack: Pack) -> Iterator[Finding]:
 def _overlapping_groups(pack: Pack) -> Iterator[Finding]:
     """A later member of a group sets the clock back, so the next new item lands where another already lies."""
     for number, sample in enumerate(pack.samples):
-        groups = sample.groups
+        if not (groups := sample.groups):
+            continue
         opens = [group is None or group not in groups[:item] for item, group in enumerate(groups)]
         newest = 0
         for item in range(1, len(groups)):

@@ -1,20 +1,20 @@
 """A pack as the tensors that the model is given."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from seqviz.batch import split_fields
 from seqviz.devices import resolve_device
-from seqviz.layout import Loss, Modality
-from seqviz.layout.tensors import Expander
-from seqviz.runs import ints, offsets, spread
+from seqviz.layout import Modality
+from seqviz.runs import ints, spread
 from seqviz.systems.cosmos.packing.packer import Pack
+from seqviz.systems.cosmos.packing.per_token import StreamTokens, expanded, written
 from seqviz.systems.cosmos.packing.samples import SlotCase, token_shape
 
 
@@ -82,27 +82,23 @@ def packed_sequence(
     latents: dict[Modality, list[Tensor]] | None = None,
 ) -> PackedSequence:
     """`latents` holds each item's tensor. Without them, per-item tensors are float32 on `device`."""
-    layout, expand = pack.layout, Expander(pack.layout, device)
-    table = layout.segments
-    text = np.flatnonzero(table.modality == Modality.TEXT)
-    text_ids = expand.ids(text)
-    scored = np.flatnonzero(table.loss == Loss.CROSS_ENTROPY)
-    # A scored token's label is the next text token, which its own split always has.
-    next_in_text = expand.ramps(offsets(table.length[text])[np.searchsorted(text, scored)] + 1, table.length[scored])
-    positions = expand.positions()
+    tokens = written(pack) if latents and device.type == "cpu" else expanded(pack, device)
     vision, action, sound, lidar = (
-        _modality_data(pack, modality, expand, (latents or {}).get(modality))
+        _modality_data(pack, modality, tokens.streams.get(modality), device, (latents or {}).get(modality))
+        if modality in tokens.streams or (latents or {}).get(modality)
+        else None
         for modality in (Modality.VISION, Modality.ACTION, Modality.SOUND, Modality.LIDAR)
     )
+    labels, scored, weights = tokens.scored if tokens.scored[0].numel() else (None, None, None)
     return PackedSequence(
-        **split_fields(layout),
+        **tokens.splits,
         is_image_batch=is_image_batch,
-        text_ids=text_ids,
-        text_indexes=expand.indexes(text),
-        position_ids=positions if len(positions) == 3 else positions[0],
-        label_ids=text_ids.index_select(0, next_in_text) if len(scored) else None,
-        ce_loss_indexes=expand.indexes(scored) if len(scored) else None,
-        ce_loss_weights=expand.floats(table.weight, scored) if len(scored) else None,
+        text_ids=tokens.text_ids,
+        text_indexes=tokens.text_indexes,
+        position_ids=tokens.positions if pack.options.mrope else tokens.positions[0],
+        label_ids=labels,
+        ce_loss_indexes=scored,
+        ce_loss_weights=weights,
         null_action_supertokens=pack.media.null_actions,
         num_action_tokens_per_supertoken=pack.media.action_slots,
         vision=vision,
@@ -120,9 +116,7 @@ def _item_lens(pack: Pack) -> list[list[int]]:
 
 
 def _items(pack: Pack, modality: Modality) -> Iterator[tuple[tuple[int, ...], SlotCase | None]]:
-    """Each item's token shape, and its case if it is the slots of supertokens."""
-    if modality is Modality.VISION:
-        yield from ((shape, None) for shape in pack.media.shapes)
+    """For a stream other than vision: each item's token shape, and its case if it is the slots of supertokens."""
     for sample, case in zip(pack.samples, pack.cases, strict=True):
         if modality is Modality.SOUND and sample.sound:
             yield from [((sample.sound.length, 1, 1), None)] * sample.repeat
@@ -135,38 +129,33 @@ def _items(pack: Pack, modality: Modality) -> Iterator[tuple[tuple[int, ...], Sl
 
 
 def _modality_data(
-    pack: Pack, modality: Modality, expand: Expander, tokens: list[Tensor] | None
-) -> ModalityData | None:
-    items = list(_items(pack, modality))
-    if not items:
-        return None
-    table = pack.layout.segments
-    own = np.flatnonzero(table.modality == modality)
-    is_noisy = table.loss[own] == Loss.MSE
-    noisy = np.repeat(is_noisy, table.length[own] // (table.height[own] * table.width[own]))  # per frame
-    frames = [shape[0] for shape, _ in items]
+    pack: Pack, modality: Modality, stream: StreamTokens | None, device: torch.device, tokens: list[Tensor] | None
+) -> ModalityData:
+    """`stream` is None where every item is empty."""
+    if stream is None:
+        none = torch.zeros(0, dtype=torch.int64, device=device)
+        stream = StreamTokens(none, none.clone(), none.float(), np.zeros(0, dtype=bool))
+    items: list[tuple[tuple[int, ...], SlotCase | None]]
+    items = [(shape, None) for shape in pack.media.shapes] if modality is Modality.VISION else [*_items(pack, modality)]
+    frames, noisy = [shape[0] for shape, _ in items], stream.noisy
     item, frame = spread(ints(frames))
     trailing = (1, 1) if modality in (Modality.VISION, Modality.LIDAR) else (1,)
-    masks = _per_item(torch.from_numpy(~noisy).view(-1, *trailing), frames, tokens, expand.device)
-    noisy_counts = np.bincount(item[noisy], minlength=len(items)).tolist()
-    noisy_frames = _per_item(torch.from_numpy(frame[noisy]), noisy_counts, tokens, expand.device)
+    homes = [(each.device, each.dtype) for each in tokens] if tokens else [(device, torch.float32)] * len(items)
+    noisy_frames = _per_item(frame[noisy], np.bincount(item[noisy], minlength=len(items)).tolist(), homes)
     return ModalityData(
-        sequence_indexes=expand.indexes(own),
-        mse_loss_indexes=expand.indexes(own[is_noisy]),
-        timesteps=expand.floats(table.timestep, own[is_noisy]),
+        *stream[:3],
         token_shapes=[shape for shape, _ in items],
-        condition_mask=masks,
+        condition_mask=_per_item(~noisy.reshape(-1, *trailing), frames, homes),
         noisy_frame_indexes=[each for each, (_, case) in zip(noisy_frames, items, strict=True) if case is None],
         tokens=tokens or [],
     )
 
 
-def _per_item(values: Tensor, counts: list[int], tokens: Sequence[Tensor] | None, device: torch.device) -> list[Tensor]:
+def _per_item(values: NDArray[Any], counts: list[int], homes: list[tuple[torch.device, torch.dtype]]) -> list[Tensor]:
     """Cut into one piece per item, on its latent's device. Flags also take the latent's dtype."""
-    homes = [(each.device, each.dtype) for each in tokens] if tokens else [(device, torch.float32)] * len(counts)
     # One transfer for each device and dtype, instead of one for each item.
     pieces = {
-        home: values.to(home[0], home[1] if values.dtype is torch.bool else None).split_with_sizes(counts)
+        home: torch.from_numpy(values).to(home[0], home[1] if values.dtype == bool else None).split_with_sizes(counts)
         for home in set(homes)
     }
-    return [pieces[home][number] for number, home in enumerate(homes)]
+    return list(pieces[homes[0]]) if len(pieces) == 1 else [pieces[home][number] for number, home in enumerate(homes)]
