@@ -82,7 +82,7 @@ def measured_batch(subject: Subject, batch: Batch, progress: Progress) -> Batch:
             *(each for each in batch.findings if each.rule not in (verdict.LEAK, verdict.FUTURE)),
             *result.findings,
         ),
-        not_observed=(*result.not_observed, *verdict.left_out(recording, result.measured)),
+        not_observed=(*batch.not_observed, *result.not_observed, *verdict.left_out(recording, result.measured)),
         description=f"It called {kernels}.",
     )
 

@@ -45,6 +45,9 @@ _WATCHED = {
     "nonzero",
 }
 _WATCHED |= _SCANS | _LOOKUPS
+# These give no tensor, and are called all the time.
+_QUESTIONS = {"size", "dim", "numel", "stride", "is_floating_point", "__len__"}
+_PROPERTIES = (Tensor.shape, Tensor.dtype, Tensor.device, Tensor.ndim)
 _LEFT_OUT = {
     origins.CROSS_SCORES: "cross-attention",
     origins.DECODER_SCORES: "decoder",
@@ -86,6 +89,8 @@ class Recording(TorchFunctionMode):
         if self._busy:
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
+        if name in _QUESTIONS or (name == "__get__" and func.__self__ in _PROPERTIES):  # type: ignore[attr-defined]
+            return func(*args, **kwargs)
         if name == "embedding" and kwargs.get("max_norm") is not None:
             self._before_write(args[1])
         elif origins.is_write(name) and args and isinstance(args[0], Tensor):
@@ -286,7 +291,8 @@ class Recording(TorchFunctionMode):
             for hook in self._hooks(model):
                 hooks.callback(hook.remove)
             with suppress(_Enough):
-                with watching(self._enter_kernel, self._leave_kernel, self._fused), self:
+                kernels = watching(self._enter_kernel, self._leave_kernel, self._fused)
+                with nullcontext() if self.purpose == "outputs" else kernels, self:
                     output = subject.call(inputs)
                 self.output = self._hidden(output) or self.output
         for step in self.steps:

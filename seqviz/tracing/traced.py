@@ -12,6 +12,7 @@ from seqviz.batch import Batch, PackContext
 from seqviz.batch.facts import stated
 from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps.keys import Inputs
+from seqviz.inputs.dumps.opened import dump_batch
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import Given, as_batch, is_config, make_context, open_file, read_context
 from seqviz.inputs.storing import tensor_file
@@ -20,17 +21,17 @@ from seqviz.tracing.inputs import (
     model_facts,
     stored_inputs,
     subject_of,
-    transformers_inputs,
 )
 from seqviz.tracing.measuring import ForwardError, Progress, measured_batch
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.building import Miniature, built, planned
+from seqviz.tracing.miniature.calling import SharedMasks, miniature_inputs
 from seqviz.tracing.subject import Forward
 from seqviz.tracing.verdict import LEAK
 
+_OTHER_BATCHES = "other batches"
 _NEEDS_FUSED = "can't keep packed sequences apart"  # transformers' words, where a fallback is given boundaries
 _FUSED = "the fused kernels that take `seq_idx` and offsets; the miniature ran the fallback without them"
-_HANDED_OVER = "the trainer's code; its offsets are assumed to be handed over to attention"
 
 
 def trace(
@@ -71,11 +72,17 @@ def _opened(given: Any, own: Mapping[str, Any], context: Mapping[str, Any], pack
     if batch.part(Inputs) is None and batch.config is not None:
         # A config's batch is packed anew whenever it changes, which would lose what is measured.
         batch = replace(open_file(File(batch.name, tensor_file(batch)), batch.context), name=batch.name)
+    if batch.batch_names and (inputs := batch.part(Inputs)):
+        name, others = batch.facts.batch_name, len(batch.batch_names) - 1
+        needs = f"a trace of their own: this is `{name}`, and `batch_name` in the context picks one of {others:,} more"
+        alone = dump_batch(inputs.dump, batch.corrections, batch.context)
+        batch = replace(alone, name=batch.name, not_observed=((_OTHER_BATCHES, needs),))
+    others_left = tuple(each for each in batch.not_observed if each[0] == _OTHER_BATCHES)
     own = {key: value for key, value in own.items() if not key.endswith("_token_id") or batch.facts.lacks(key)}
     if (inputs := batch.part(Inputs)) and "use_cache" in inputs.dump.fields:
         own = {key: value for key, value in own.items() if key != "use_cache"}
     corrections = {key: value for key, value in own.items() if value is not None} | stated(batch.corrections)
-    return replace(batch.corrected(corrections), batch_names=())
+    return replace(batch.corrected(corrections), not_observed=others_left)
 
 
 def _finished(traced: Batch, source: str) -> Batch:
@@ -104,7 +111,7 @@ def _of_model(
                 f"The model's `{name}` has no shape yet, and a trace would give it one. Run it once first."
             )
     batch = _opened(given, model_facts(model), context, packing)
-    is_own = isinstance(given, Mapping) and not is_config(given)
+    is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
     inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
     traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
     return _finished(traced, type(getattr(model, "_orig_mod", model)).__name__)
@@ -132,6 +139,7 @@ def _of_config(
     batch = _opened(batch, {"is_causal": model_facts(small.model).get("is_causal")}, {}, PackContext())
     with (
         small.running(),
+        SharedMasks(),
         bounds.Deadline(bounds.TRACING_SECONDS, "Tracing the miniature"),
         torch.autocast("cpu", enabled=False),
     ):
@@ -140,12 +148,8 @@ def _of_config(
 
 
 def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
-    inputs, handed = transformers_inputs(batch, small.model)
-    cache = False if batch.facts.gradient_checkpointing else batch.facts.use_cache
-    subject = subject_of(
-        small.model, small.inputs({**({} if cache is None else {"use_cache": cache}), **inputs}), batch
-    )
-    gaps = [("trainer", _HANDED_OVER)] * (handed and "flash" in small.attn_implementation)
+    inputs, assumed = miniature_inputs(small, batch)
+    subject, gaps = subject_of(small.model, inputs, batch), [("trainer", assumed)] * bool(assumed)
     try:
         try:
             traced = measured_batch(subject, batch, report)

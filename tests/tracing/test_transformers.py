@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -45,6 +46,31 @@ def test_the_context_picks_the_kernel_and_the_batch_the_cache():
     assert LEAK not in rules(seqviz.trace(LLAMA, batch, {"attn_implementation": "flash_attention_2"}))
     assert LEAK not in rules(seqviz.trace(LLAMA, batch, {"use_cache": False}))
     assert LEAK not in rules(seqviz.trace(LLAMA, FLAT, LLAMA | {"use_cache": True}))
+
+
+@pytest.mark.parametrize("kernel", ["eager", "flash_attention_2"])
+def test_a_trainers_patch_is_assumed_only_where_the_context_names_it(kernel):
+    batch, context = batches()["numbered mask"][0], {"attn_implementation": kernel}
+    batch = {key: value for key, value in batch.items() if key != "position_ids"}
+    assert LEAK in rules(seqviz.trace(LLAMA, batch, context))
+    patched = seqviz.trace(LLAMA, batch, context | {"neat_packing": True})
+    assert torch.equal(patched.mask(0).dense(), WITHIN) and "trainer" in dict(patched.not_observed)
+
+
+def test_a_dump_in_other_words_or_with_other_batches(tmp_path):
+    own = {"tokens": FLAT["input_ids"].tolist(), "cu_seqlens": [0, 7, 11, 17]}
+    (tmp_path / "two.json").write_text(json.dumps({"first": own, "second": own}))
+    traced = seqviz.trace(LLAMA, tmp_path / "two.json", {"attn_implementation": "flash_attention_2"})
+    seqviz.save(traced, tmp_path / "trace.safetensors")
+    again = seqviz.pack(tmp_path / "trace.safetensors")
+    assert (
+        torch.equal(again.mask(0).dense(), WITHIN) and {"trainer", "other batches"} <= dict(again.not_observed).keys()
+    )
+
+
+def test_a_packers_config_is_a_batch_too():
+    traced = seqviz.trace(LLAMA, sample_named("tokens-concatenated-leak").file.path)
+    assert traced.basis(0) == "measured" and "through the attention mask" in traced.findings[-1].message
 
 
 def test_a_fallback_that_refuses_boundaries_proves_nothing():
@@ -184,12 +210,19 @@ def test_the_samples():
     assert gemma.mask(0).allows(11, 26) and gemma.mask(5).allows(70, 0) and not gemma.mask(0).allows(70, 58)
 
 
+def shallow_or_whole(name, batch):
+    """Two layers are quick, but some default configs list every layer."""
+    with suppress(seqviz.SeqvizError):
+        return seqviz.trace({"model_type": name, "num_hidden_layers": 2}, batch)
+    return seqviz.trace({"model_type": name}, batch)
+
+
 @pytest.mark.slow
 def test_most_architectures_run_and_the_rest_are_refused_by_name():
     batch, refused = {key: value[:, :11] if torch.is_tensor(value) else value for key, value in FLAT.items()}, {}
     for name in causal_architectures():
         try:
-            traced = seqviz.trace({"model_type": name}, batch)
+            traced = shallow_or_whole(name, batch)
         except seqviz.SeqvizError as error:
             refused[name] = str(error)
         else:

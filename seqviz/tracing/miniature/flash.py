@@ -22,13 +22,18 @@ def flash_attn_func(
     deterministic: bool = False,
 ) -> Tensor:
     """[rows, tokens, heads, size]. Dropout and the cap on scores change no pair, and are left out."""
-    # flash-attn lines up the last query with the last key.
-    ahead = torch.arange(k.shape[1]) - torch.arange(q.shape[1])[:, None] - (k.shape[1] - q.shape[1])
+    queries, keys = q.shape[1], k.shape[1]
     left, right = window_size[0], 0 if causal else window_size[1]
-    allowed = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
+    allowed = None
+    if left >= 0 or right > 0 or (right == 0 and queries != keys):
+        # flash-attn lines up the last query with the last key.
+        allowed = torch.ones(queries, keys, dtype=torch.bool, device=q.device)
+        allowed = allowed.triu(keys - queries - left) if left >= 0 else allowed
+        allowed = allowed.tril(keys - queries + right) if right >= 0 else allowed
     q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    is_causal = allowed is None and right == 0
     return torch.nn.functional.scaled_dot_product_attention(
-        q, k, v, allowed.to(q.device), scale=softmax_scale, enable_gqa=True
+        q, k, v, attn_mask=allowed, is_causal=is_causal, scale=softmax_scale, enable_gqa=True
     ).transpose(1, 2)
 
 
