@@ -70,10 +70,13 @@ class App:
 
     quiet_seconds = 0.5
 
-    def __init__(self, browser, url, theme="light", size=(1440, 900)):
+    def __init__(self, browser, url, theme="light", size=(1440, 900), context=None):
+        """Tabs that share a `context` share its caches, and so open sooner."""
         self.url = url
-        self.context = browser.new_context(viewport={"width": size[0], "height": size[1]}, color_scheme=theme)
+        self.context = context or browser.new_context()
         self.page = self.context.new_page()
+        self.page.set_viewport_size({"width": size[0], "height": size[1]})
+        self.page.emulate_media(color_scheme=theme)
         self.page.set_default_timeout(PATIENCE_MS)
         self.script_errors, self.outside_requests = [], []
         self.page.on("pageerror", lambda error: self.script_errors.append(str(error)))

@@ -1,6 +1,7 @@
 """A hurried user's work outlasts reloads, other batches, quick clicks and the Back button."""
 
 import json
+from contextlib import closing
 from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
@@ -20,6 +21,22 @@ DUMP = (
     "batch.json",
     json.dumps({"input_ids": [[5, 6, 7, 8]], "labels": [[5, 6, 7, 8]], "ids": [[1, 2, 3, 4]]}).encode(),
 )
+
+
+@pytest.fixture(scope="module")
+def context(browser):
+    with closing(browser.new_context()) as shared:
+        yield shared
+
+
+@pytest.fixture
+def app(browser, url, context):
+    """A fresh tab, on a small screen."""
+    tab = App(browser, url, size=(1280, 720), context=context)
+    yield tab
+    for page in context.pages:
+        page.close()
+    assert (tab.script_errors, tab.outside_requests) == ([], [])
 
 
 def config(tokens, name="config.yaml"):
@@ -76,7 +93,8 @@ def test_text_with_an_error_outlasts_a_reload_and_another_batch(app):
     expect(app.main.get_by_role("alert")).to_contain_text("line 2")
 
 
-def test_a_dump_and_a_table_outlast_a_reload_but_no_link_reaches_them(app, browser, url):
+@pytest.mark.slow
+def test_a_dump_and_a_table_outlast_a_reload_but_no_link_reaches_them(app):
     app.open().upload(DUMP).reload()
     expect(header(app)).to_contain_text("batch.json4 tokens")
     app.upload(TABLE)
@@ -168,6 +186,7 @@ def test_an_edit_after_a_switch_leaves_the_first_batch_and_packs_evict_no_upload
     assert {"Mine", "Mine · left-padded"} < set(open_batches(app.settle()))
 
 
+@pytest.mark.slow
 def test_a_link_opens_the_comparison_that_was_sent(app, browser, url):
     app.open().upload(config(3, "a.yaml"), config(5, "b.yaml")).go("Compare")
     expect(header(app)).to_contain_text("a.yaml")
@@ -175,14 +194,12 @@ def test_a_link_opens_the_comparison_that_was_sent(app, browser, url):
 
     # A link of the first release names no file.
     linked = dict(parse_qsl(urlsplit(app.page.url).query))["config"]
-    reader = App(browser, url).open(config=linked).upload(config(9, "c.yaml")).go("Compare")
+    reader = App(browser, url, context=app.context).open(config=linked).upload(config(9, "c.yaml")).go("Compare")
     expect(reader.choose("B", "linked config").main).to_contain_text("Only A has 6 caption tokens")
-    third = App(browser, url)
+    third = App(browser, url, context=app.context)
     third.page.goto(reader.page.url)
     expect(third.main).to_contain_text("Only A has 6 caption tokens")
     expect(header(third)).to_contain_text("c.yaml")
-    reader.context.close()
-    third.context.close()
 
 
 def test_back_undoes_one_thing_at_a_time(app):
@@ -219,6 +236,7 @@ def test_the_doctor_keeps_its_config_and_typed_facts(app, tmp_path):
     expect(fact(app, "pad_token_id")).to_have_value("77")
 
 
+@pytest.mark.slow
 def test_giving_one_key_its_role_leaves_the_others(app):
     def roles():
         return [row.locator("td").nth(1).inner_text().split()[0] for row in app.main.locator(".sv-keys tr").all()[1:]]
@@ -232,6 +250,7 @@ def test_giving_one_key_its_role_leaves_the_others(app):
     assert roles() == ["input_ids", "position_ids", "unused"]
 
 
+@pytest.mark.slow
 def test_an_edited_height_outlasts_other_rows(app):
     app.open().upload(FILES / "requests.jsonl").choose("Pick one request", "0 · drive").enter("Vision height", 320)
     expect(field(app.choose("Pick one request", "1 · reverse"), "Vision height")).to_have_value("320")
@@ -239,6 +258,7 @@ def test_an_edited_height_outlasts_other_rows(app):
     assert "pixels: [9, 320, 320]" in editor(app).input_value()
 
 
+@pytest.mark.slow
 def test_a_config_json_and_a_wav_go_where_they_belong(app):
     app.open().upload(DUMP).upload(("config.json", b'{"model_type": "llama", "eos_token_id": 8, "vocab_size": 9}'))
     expect(app.page.locator(".sv-notice")).to_contain_text("config.json gave “batch.json” its facts")
@@ -252,6 +272,7 @@ def test_a_config_json_and_a_wav_go_where_they_belong(app):
     expect(app.main.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_uploaded_q_and_k_outlast_another_page_and_a_reload(app):
     app.open("Probe", sample="attention-grid-leak").main.get_by_role("button", name="Your own q and k").click()
     vectors = np.ones((34, 2, 8), dtype=np.float32)
@@ -262,7 +283,7 @@ def test_uploaded_q_and_k_outlast_another_page_and_a_reload(app):
 
 
 @pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.slow)])
-def test_on_a_small_screen_an_error_is_in_view_beside_its_cause(browser, url, theme):
+def test_on_a_small_screen_an_error_is_in_view_beside_its_cause(app, theme):
     def refused(box):
         box.fill("x")
         box.press("Tab")
@@ -271,10 +292,9 @@ def test_on_a_small_screen_an_error_is_in_view_beside_its_cause(browser, url, th
         expect(box).to_be_in_viewport()
         assert 0 < alert.bounding_box()["y"] - box.bounding_box()["y"] < 100
 
-    app = App(browser, url, theme, size=(1280, 720)).open()
-    refused(field(tab(app, "Form"), "Latent"))
+    app.page.emulate_media(color_scheme=theme)
+    refused(field(tab(app.open(), "Form"), "Latent"))
     app.upload(DUMP)
     for cut in (".sv-keys", "[data-testid=stPageLink] a"):
         assert app.main.locator(cut).evaluate("each => each.scrollWidth <= each.clientWidth")
     refused(fact(app.go("Doctor"), "pad_token_id"))
-    app.context.close()

@@ -31,11 +31,11 @@ def follow_address(space: Workspace, parameters: Mapping[str, str], *, undoing: 
             fixing = space.fixing if step.entry.id == space.current and not undoing else ""
             space.return_to(step)
             space.fixing = fixing
-            _restore_view(space, parameters)
+            _restore_view(space, parameters, is_own=True)
         elif "config" in parameters or "sample" in parameters:
             links.read_view(parameters)
-            space.open(_linked_batch(space, parameters))
-            _restore_view(space, parameters)
+            _open_link(space, parameters)
+            _restore_view(space, parameters, is_own=False)
         elif UNLINKED in parameters:
             raise SeqvizError(
                 "That form of the batch is no longer kept."
@@ -61,10 +61,11 @@ def _batch_key(parameters: Mapping[str, str]) -> Hashable:
     return parameters.get(UNLINKED) or tuple(parameters.get(name) for name in _BATCH)
 
 
-def _linked_batch(space: Workspace, parameters: Mapping[str, str]) -> Batch:
-    if "config" not in parameters:
-        return open_file(sample_named(parameters["sample"]).file, space.context)
-    return _decoded(space, parameters["config"], parameters.get("file"), parameters.get("name"))
+def _open_link(space: Workspace, parameters: Mapping[str, str]) -> None:
+    if "config" in parameters:
+        space.open(_decoded(space, parameters["config"], parameters.get("file"), parameters.get("name")))
+    else:
+        space.open_sample(sample_named(parameters["sample"]).key)
 
 
 def _decoded(space: Workspace, config: str, file_name: str | None, name: str | None) -> Batch:
@@ -73,7 +74,8 @@ def _decoded(space: Workspace, config: str, file_name: str | None, name: str | N
     return replace(batch, name=name[:_LONGEST_NAME]) if name else batch
 
 
-def _restore_view(space: Workspace, parameters: Mapping[str, str]) -> None:
+def _restore_view(space: Workspace, parameters: Mapping[str, str], *, is_own: bool) -> None:
+    """`is_own` if this tab wrote the address, so that the names in it are those of its batches."""
     entry, view = space.entry, links.read_view(parameters)
     entry.view = view.fitted(entry.batch)
     entry.choices = {name: value for name, value in parameters.items() if name not in _OWN}
@@ -81,7 +83,8 @@ def _restore_view(space: Workspace, parameters: Mapping[str, str]) -> None:
     if "b_config" in parameters:
         _restore_other(space, parameters["b_config"], parameters.get("b", "").removeprefix("Batch: "))
     elif "b" in parameters:
-        entry.partners.pop("b", None)
+        ids = {f"Batch: {each.batch.name}": each.id for each in space.entries if is_own}
+        entry.partners["b"] = ids.get(parameters["b"], 0)
     if entry.view != view:
         raise SeqvizError("Part of the link's view lies outside its batch, and was left out.")
 

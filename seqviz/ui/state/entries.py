@@ -79,7 +79,9 @@ class Entries:
                 "sidebar, or use another tab."
             )
         spare = [each for each in self if not each.holds_work and each.id not in in_use]
-        for each in spare[: max(0, len(spare) + 1 - MOST_WITHOUT_WORK)]:
+        # Another pack of a plan, or another switch, is likely to have the name of the one before it.
+        namesakes = [each for each in spare if each.batch.name == entry.batch.name]
+        for each in namesakes or spare[: max(0, len(spare) + 1 - MOST_WITHOUT_WORK)]:
             del self.by_id[each.id]
         entry.batch = self.named(entry.batch, entry.id)
         self.by_id[entry.id] = entry

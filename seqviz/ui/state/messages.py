@@ -51,4 +51,4 @@ class Messages:
 
     def leave(self) -> None:
         """For a change of page or batch, after which the widgets are others."""
-        self.problems = {TOP: self.problems.get(TOP, ())}
+        self.problems = {place: self.problems.get(place, ()) for place in (TOP, self.cause)}

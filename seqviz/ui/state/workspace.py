@@ -17,7 +17,7 @@ from seqviz.inputs.gallery import sample_named
 from seqviz.inputs.links import View
 from seqviz.inputs.opening import open_file
 from seqviz.masks.mask import Span
-from seqviz.ui.state.entries import Draft, Entries, Entry
+from seqviz.ui.state.entries import MOST_WITH_WORK, Draft, Entries, Entry
 from seqviz.ui.state.history import History, Step
 from seqviz.ui.state.messages import Messages
 from seqviz.ui.state.session import session_state
@@ -105,30 +105,29 @@ class Workspace:
     def say(self, notice: str) -> None:
         self.messages.notices.append(notice)
 
-    def open(self, batch: Batch) -> None:
+    def open(self, batch: Batch, source: Hashable = None) -> None:
         """Make `batch` the open one. It never takes the place of one that holds work."""
-        self.select(self.keep(batch).id)
+        self.select(self._add(batch, source or source_of(batch), uploaded=False, in_use=set()).id)
 
     def keep(self, batch: Batch, source: Hashable = None, *, uploaded: bool = False) -> Entry:
-        """Add a batch without opening it. If it is open already and unchanged, that entry stands for it."""
-        source = source or source_of(batch)
+        """Add a batch without opening it."""
+        return self._add(batch, source or source_of(batch), uploaded=uploaded, in_use=self._in_use())
+
+    def _add(self, batch: Batch, source: Hashable, *, uploaded: bool, in_use: set[int]) -> Entry:
+        """If the batch is open already and unchanged, that entry stands for it."""
         entry = next((each for each in self.entries if each.source == source and not each.changed), None)
         if entry:
             entry.uploaded |= uploaded
             entry.batch = self.entries.named(batch, entry.id)
         else:
-            # Another pack of a plan, or another switch, is likely to have the name of the one before it.
-            for each in self.entries:
-                if each.batch.name == batch.name and not each.holds_work and each.id not in self._in_use():
-                    del self.entries.by_id[each.id]
-            self.entries.add(entry := Entry(batch, source, uploaded), self._in_use())
+            self.entries.add(entry := Entry(batch, source, uploaded), in_use)
             if entry.batch.name != batch.name:
                 self.say(f"“{batch.name}” is kept as it was, under Open batch. This one is “{entry.batch.name}”.")
         self._memos.clear()
         return entry
 
     def _in_use(self) -> set[int]:
-        return {self.current, *self.entry.partners.values()} if self.current in self.entries.by_id else set()
+        return {self.current, *self.entry.partners.values()} if self.entries else set()
 
     def select(self, entry_id: int) -> None:
         self.current, self.fixing = entry_id, ""
@@ -162,6 +161,9 @@ class Workspace:
             self._put(step.batch)
             if entry.undone is step.batch:
                 entry.undone = None
+            own = step.batch.context
+            if own.tokenizer is not self.context.tokenizer or own.device != self.context.device:
+                self.use(self.context)
 
     def _put(self, batch: Batch) -> None:
         entry = self.entry
@@ -177,7 +179,9 @@ class Workspace:
 
     def open_sample(self, key: str) -> None:
         with self.trying():
-            self.open(open_file(sample_named(key).file, self.context))
+            file = sample_named(key).file
+            batch = open_file(file, self.context)
+            self.open(batch, source_of(batch, [file]))
 
     def editor_file(self) -> File | None:
         """The text that the editor shows, if the open batch has any."""
@@ -221,7 +225,7 @@ class Workspace:
     def keep_for_fixing(self, file: File, problems: tuple[str, ...]) -> bool:
         """Puts an upload that did not open in the editor, if it is text and small enough."""
         with suppress(SeqvizError):
-            if file.size <= EDITOR_BYTES:
+            if file.size <= EDITOR_BYTES and len(self.unopened) < MOST_WITH_WORK:
                 text, name, number = File.of_text(file.name, file.text()), file.name, 1
                 while name in self.unopened and self.unopened[name].file.content != text.content:
                     name = f"{file.name} ({(number := number + 1)})"
