@@ -36,14 +36,14 @@ def page_html(page: Page) -> str:
 
 
 def _section(section: Section, excerpts: Iterable[Excerpt], marks: Mapping[Piece, str]) -> str:
-    prompt = "".join(_excerpt(each, marks) for each in excerpts if each.passage is section.prompt)
-    rest = "".join(_excerpt(each, marks) for each in excerpts if each.passage is not section.prompt)
+    prompt = "".join(excerpt_html(each, marks) for each in excerpts if each.passage is section.prompt)
+    rest = "".join(excerpt_html(each, marks) for each in excerpts if each.passage is not section.prompt)
     title = f"<h4>{escape(section.title)}</h4>" if section.title else ""
     look = "svt-pair" if section.side_by_side else "svt-group" if section.title else "svt-rows"
     return f'<section>{title}{prompt}<div class="{look}">{rest}</div></section>'
 
 
-def _excerpt(excerpt: Excerpt, marks: Mapping[Piece, str]) -> str:
+def excerpt_html(excerpt: Excerpt, marks: Mapping[Piece, str]) -> str:
     passage, badge = excerpt.passage, ""
     if passage.side:
         badge = f'<span class="svt-badge {passage.side}">{passage.side}</span>'

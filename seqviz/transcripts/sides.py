@@ -18,18 +18,26 @@ def have_words(*batches: Batch) -> bool:
 def sides_html(a: Transcript, b: Transcript, samples: range) -> str:
     """It needs `markup.STYLE`."""
 
-    def side(transcript: Transcript, sample: int) -> str:
-        start, stop = transcript.batch.layout.sample_span(sample)
-        if start == stop:
-            return f'<p class="svt-remark">It has no sample {sample:,}.</p>'
-        return markup.page_html(transcript.opening_of(f"Sample {sample:,}", start, stop, _MOST_TOKENS))
-
     heads = "".join(
         f"<h4>{name}: {escape(each.batch.name)} <span>{each.summary()}</span></h4>"
         for name, each in (("A", a), ("B", b))
     )
-    rows = "".join(side(each, sample) for sample in samples for each in (a, b))
+    rows = "".join(_sample_html((a, b), sample) for sample in samples)
     return (
-        f'<div class="svt">{markup.LEGEND}<div class="svt-pair">{heads}</div>'
-        f'<div class="svt-scroll"><div class="svt-pair">{rows}</div></div></div>'
+        f'<div class="svt">{markup.LEGEND}<div class="svt-pair">{heads}</div><div class="svt-scroll">{rows}</div></div>'
     )
+
+
+def _sample_html(both: tuple[Transcript, Transcript], sample: int) -> str:
+    """Each turn stands level with the other side's."""
+    sides, turns = [], 0
+    for transcript in both:
+        start, stop = transcript.batch.layout.sample_span(sample)
+        if start == stop:
+            sides.append(f'<p class="svt-remark">It has no sample {sample:,}.</p>')
+            continue
+        page = transcript.opening_of(f"Sample {sample:,}", start, stop, _MOST_TOKENS)
+        (excerpt,) = page.excerpts
+        sides.append(markup.excerpt_html(excerpt, page.marks))
+        turns = max(turns, len(excerpt.turns))
+    return f'<div class="svt-pair svt-level" style="--rows: {turns + 1}">{"".join(sides)}</div>'
