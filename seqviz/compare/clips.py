@@ -68,13 +68,12 @@ def _tokens(batch: Batch, clip: Item) -> str:
 
 def _mask(batch: Batch, clip: Item) -> str:
     table, mask = batch.layout.segments, batch.mask()
-    edges = np.stack([clip.starts, table.stop[clip.segments]], axis=1).ravel()
-    edges = edges[: 2 * _MOST_RUNS]
+    edges = np.stack([clip.starts, table.stop[clip.segments]], axis=1)[:_MOST_RUNS].ravel()
     size = int(np.diff(edges)[::2].sum())
     own = int(mask.counts(edges, edges)[::2, ::2].sum())
     kind = "both ways" if own == size**2 else "causal" if own == size * (size + 1) // 2 else "in part"
-    texts = np.flatnonzero((table.sample == clip.sample) & (table.modality == Modality.TEXT) & (table.length > 0))
-    texts = [each for each in texts.tolist() if not batch.layout.kinds[table.kind[each]].role]
+    own_text = np.flatnonzero((table.sample == clip.sample) & (table.modality == Modality.TEXT))
+    texts = [each for each in own_text.tolist() if not batch.layout.kinds[table.kind[each]].role]
     is_read = bool(texts) and bool(mask.sees(int(table.stop[texts[-1]]) - 1, ints([clip.starts[0]]))[0])
     return (
         f"attention within it is {kind} ({percent(own, size**2)} of its pairs), and "

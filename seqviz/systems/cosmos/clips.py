@@ -18,8 +18,10 @@ def clips_of(batch: CosmosBatch) -> list[ClipSample]:
     for sample, packed in zip(spec.samples, batch.pack.samples, strict=True):
         items: list[Clip | Ids] = [] if spec.options.skip_text_tokens else [packed.caption]
         for each in (*sample.vision.context, sample.vision) if sample.vision else ():
-            pixels = each.pixels or ((each.latent[0] - 1) * tcf + 1, each.latent[1] * cell, each.latent[2] * cell)
-            items += [Clip(*pixels, sample.vision.fps or spec.options.base_fps)] * sample.vision.views
+            frames, height, width = each.pixels or each.latent
+            if each.latent:
+                frames, height, width = (frames - 1) * tcf + 1, height * cell, width * cell
+            items += [Clip(frames, height, width, sample.vision.fps or spec.options.base_fps)] * sample.vision.views
         samples.append(ClipSample(items, sample.repeat))
     return samples
 

@@ -13,7 +13,7 @@ from seqviz.layout.view import Media, TokenView
 from seqviz.runs import Bools, Ints, changes, locate
 
 _MODELS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5")
-_CAUSES = (COUNT, "mrope-flat-positions", "low-precision-positions", "video-time-truncated")
+_CAUSES = (COUNT, "mrope-flat-positions", "low-precision-positions", "video-time-truncated", "positions-do-not-advance")
 
 
 @rule("mrope-positions-wrong", topic="positions", unless=_CAUSES)

@@ -55,7 +55,8 @@ class Clocks(NamedTuple):
 
     def explicit_frames(self, clock: float, fps: float | None, numbers: Sequence[float]) -> list[Placement]:
         """One for each frame, with the frame's time as its clock."""
-        f32, times = np.float32, np.array(numbers, dtype=np.float32)
+        f32 = np.float32
+        times: NDArray[Any] = np.array(numbers, dtype=f32)
         if self.modulated and fps:
             times = times * f32(self.tcf) * f32(self.base_fps / self.tcf) / f32(fps)
         corner = 0 if self.reset_space else int(clock)
