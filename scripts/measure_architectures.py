@@ -41,6 +41,8 @@ _HYBRIDS: dict[str, dict[str, Any]] = {
     "lfm2_moe": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "granitemoehybrid": {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]},
     "jamba": {"num_hidden_layers": 2, "attn_layer_period": 2, "attn_layer_offset": 1},
+    "zamba": {"num_hidden_layers": 4, "layers_block_type": ["mamba", "hybrid"] * 2},
+    "zamba2": {"num_hidden_layers": 2, "layers_block_type": ["mamba", "hybrid"]},
     "recurrent_gemma": {"num_hidden_layers": 3},
     **{name: {"num_hidden_layers": 2} for name in ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "rwkv", "xlstm")},
 }
@@ -171,8 +173,7 @@ def measured(name: str) -> Architecture:
         states=states,
         layer_types=tuple(dict.fromkeys(names)) if len(set(names)) > 1 else (),
         attends="attention" in kinds,
-        window_on_every_layer="sliding_attention" in names
-        or _holds(lambda: not _reads(small("eager", sliding_window=2))[5, 0]),
+        window_on_every_layer=bool(names) or _holds(lambda: not _reads(small("eager", sliding_window=2))[5, 0]),
         images_see_themselves=as_decoder
         and "vision_config" in plan.values
         and _holds(lambda: _reads(eager, **types)[1, 3]),
