@@ -58,8 +58,8 @@ class Completions:
             yield replace(finding, message=finding.message.replace(row, f"{row} ({side})", 1)) if named else finding
 
 
-def shared_prefix(one: Ints, other: Ints) -> int:
-    """How many ids the two open with alike."""
+def shared_prefix(one: Ints | Bools, other: Ints | Bools) -> int:
+    """How many values the two open with alike."""
     length = min(len(one), len(other))
     differing = np.flatnonzero(one[:length] != other[:length])
     return int(differing[0]) if len(differing) else length

@@ -16,7 +16,6 @@ from seqviz.figures.views.clocks import clocks_figure
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.tracks import tracks_picture
-from seqviz.figures.views.words import spell_of
 from seqviz.layout.naming import counted
 from seqviz.layout.summary import sample_table
 from seqviz.registry import every
@@ -35,7 +34,7 @@ _BY_SEGMENT = " Short segments are widened, so that each can be seen."
 
 
 def batch_report(batch: Batch, layer: int = 0) -> str:
-    layout, findings, spells = batch.layout, check(batch), [spell_of(batch)]
+    layout, findings = batch.layout, check(batch)
     whole, by_segment = (0, layout.length), bool(thin_modalities(layout))
     sections = []
     if have_words(batch):
@@ -43,8 +42,8 @@ def batch_report(batch: Batch, layer: int = 0) -> str:
         sections.append(
             Section("Transcript", _WORDS_HINT, html=words.html("`seqviz show` prints all.", findings=False))
         )
-    tracks = tracks_picture([layout], whole, _WIDTH, by_segment=by_segment, spells=spells)
-    positions = sequence_picture([Positions.of(batch)], whole, _WIDTH, by_segment=by_segment, spells=spells)
+    tracks = tracks_picture([layout], whole, _WIDTH, by_segment=by_segment)
+    positions = sequence_picture([Positions.of(batch)], whole, _WIDTH, by_segment=by_segment)
     sections += [
         *layer_sections(batch, layer, by_segment),
         Section("Layout", _LAYOUT_HINT + _BY_SEGMENT * by_segment, tracks),

@@ -40,4 +40,4 @@ class Page:
 
 
 def advantage_text(value: float) -> str:
-    return f"advantage {value + 0:+.3g}".replace("-", "−")
+    return f"advantage {value + 0:+.3g}".replace("-", "−").replace("+nan", "NaN")

@@ -106,7 +106,7 @@ class Pages:
         """On the scale of reading, for tokens that are shown."""
         own, segment = self._holding(tokens), locate(self._token_edges[:-1], tokens)
         room = np.where(self._folded[segment], self._room_edges[segment + 1] - 1, self._before(tokens))
-        return self._place[own] + _TITLE + room - np.rint(self._before(self._start[own]))
+        return np.add(room - np.rint(self._before(self._start[own])), self._place[own] + _TITLE)
 
     def page_of(self, token: int) -> int:
         place = self.places(ints([self.shown_as(token)]))[0]

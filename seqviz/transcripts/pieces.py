@@ -55,8 +55,8 @@ class Speller:
     def words(self) -> Words:
         """Without any, the special ids still have their names."""
         facts, words = self.batch.facts, Words.of(self.batch) or Words({})
-        named = {facts.pad_token_id: "pad", facts.bos_token_id: "bos", **dict.fromkeys(facts.eos_token_id, "eos")}
-        names = {n: f"⟨{name} {n}⟩" for n, name in named.items() if n is not None and not words.knows(n)}
+        named = [(facts.pad_token_id, "pad"), (facts.bos_token_id, "bos"), *((n, "eos") for n in facts.eos_token_id)]
+        names = {n: f"⟨{name} {n}⟩" for n, name in named if n is not None and not words.knows(n)}
         return Words({**words.strings, **names}, words.tokenizer, words.special_ids | {*names}, words.guesses_special)
 
     @cached_property
@@ -99,7 +99,7 @@ class Speller:
     def pieces(self, start: int, stop: int) -> Iterator[Piece]:
         """For tokens of one row."""
         table = self.batch.layout.segments
-        own = np.arange(locate(table.start, start), locate(table.start, stop - 1) + 1)
+        own = np.arange(int(locate(table.start, start)), int(locate(table.start, stop - 1)) + 1)
         folded = self.folded[own]
         first = changes(folded, table.kind[own] * folded, table.item[own] * folded)
         for segments in np.split(own, first[1:]):

@@ -120,7 +120,7 @@ class Renderer:
         edges, parts = _parts(spans)
         part = locate(edges, np.maximum(stops - 1, starts))
         cuts = [*changes(part, trained).tolist(), len(ids)]
-        return [Run(*parts[part[a]], ints(ids[a:b]), bool(trained[a])) for a, b in pairwise(cuts)]
+        return [Run(*parts[int(part[a])], ints(ids[a:b]), bool(trained[a])) for a, b in pairwise(cuts)]
 
     def _trained(self, rendered: Rendered, spans: Sequence[Span], starts: Ints, stops: Ints) -> Bools:
         """A template's generation marks decide, as they do in TRL. Without any, each answer does, with its end."""
@@ -136,7 +136,8 @@ class Renderer:
         marked = list(rendered.marked) or [(span.body, span.stop) for span in answers]
         if choice == "last_assistant":
             marked = [each for each in marked if each[1] > answers[-1].body] if answers else marked[-1:]
-        before = np.append(0, np.cumsum(covered(*ints(marked).reshape(-1, 2).T, len(rendered.text) + 1)))
+        first, last = ints(marked).reshape(-1, 2).T
+        before = np.append(0, np.cumsum(covered(first, last, len(rendered.text) + 1)))
         return before[np.maximum(stops, starts + 1)] > before[starts]
 
 
