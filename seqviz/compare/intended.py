@@ -5,10 +5,16 @@ from dataclasses import replace
 from seqviz.batch import Batch
 from seqviz.inputs.dumps.columns import Columns
 from seqviz.inputs.dumps.layout import layout_of
+from seqviz.masks.leaks import leaks
 
 
 def is_measured(batch: Batch) -> bool:
     return any(layer.basis == "measured" for layer in batch.distinct_layers)
+
+
+def first_leaking_layer(batch: Batch) -> int:
+    """0 if there is none."""
+    return next((n for layer, n in batch.distinct_layers.items() if leaks(layer.mask, batch.layout).count()), 0)
 
 
 def intended(batch: Batch) -> Batch:

@@ -149,6 +149,10 @@ class Recording(TorchFunctionMode):
             kind = origins.OWN_SCORES
         if not kind or scores.ndim < 2:
             return 0
+        # Each token may also weigh a few things of its own, such as the outputs of earlier layers.
+        is_short = isinstance(axis, int) and scores.shape[axis] < self.rows.width
+        if kind & origins.OWN_SCORES and is_short and {self.rows.width, self.rows.total} & set(scores.shape):
+            return 0
         read = self._kernels.softmax if axis in (-1, scores.ndim - 1) else lambda _: None
         return self._attended("eager", read, {"input": scores}, kind & -kind)
 

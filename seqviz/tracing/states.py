@@ -98,12 +98,11 @@ def _path(step: Step, documents: Documents, crossed: Bools) -> Path:
     tokens = np.flatnonzero(crossed)
     own = documents.order[tokens]
     depth = int((stops[own] - tokens).max(initial=0))
-    could_be_deeper = depth < (stops - starts)[own].max(initial=0)
-    return (
-        "convolution"
-        if 0 < depth <= (step.convolved or _SHORT * (not step.scanned)) and could_be_deeper
-        else "recurrent"
-    )
+    if not 0 < depth <= (step.convolved or _SHORT * (not step.scanned)):
+        return "recurrent"
+    # If whole documents are that short, the reach does not tell.
+    is_plain = step.convolved and not step.scanned and not _CARRIES.search(_class_names(step))
+    return "convolution" if is_plain or depth < (stops - starts)[own].max() else "recurrent"
 
 
 def _carried(

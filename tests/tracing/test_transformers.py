@@ -126,6 +126,7 @@ def test_gemma_3_with_an_image_in_a_packed_row():
     batch |= {"input_ids": FLAT["input_ids"].masked_fill(image, 262_144), "pixel_values": torch.ones(1, 3, 28, 28)}
     traced = seqviz.trace(small.values, batch)
     assert np.array_equal(traced.mask(0).dense(), reads) and reads[1, 4]
+    assert ("attention-to-future" in rules(traced)) == np.triu(reads[7:, 7:], 1).any()
 
 
 def test_an_encoder_decoder_is_traced_as_far_as_its_encoder():

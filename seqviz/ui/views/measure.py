@@ -8,7 +8,7 @@ import streamlit as st
 
 from seqviz import tracing
 from seqviz.batch import Batch
-from seqviz.compare.intended import is_measured
+from seqviz.compare.intended import first_leaking_layer, is_measured
 from seqviz.config.fields import word
 from seqviz.inputs.dumps.keys import Inputs
 from seqviz.tracing import availability
@@ -71,5 +71,6 @@ def _measure(batch: Batch, config: Mapping[str, Any]) -> None:
         else:
             space.select(space.keep(replace(traced, name=name), (_KEY, source), uploaded=True).id)
             space.batch_state[uploads.MODEL_CONFIG] = uploaded
+        space.look(layer=first_leaking_layer(traced))
         st.rerun()
     bar.empty()
