@@ -97,6 +97,24 @@ def test_reach_draws_text_and_gives_padding_no_sample():
     assert "belongs to no sample" in text and "Of its sample" not in text and "Along the sequence" in text
 
 
+@pytest.mark.parametrize("page", ["Mask", "Positions", "Reach", "Compare"])
+def test_a_layer_is_named_with_its_kind(page):
+    layers = start(sample="trace-hybrid-leak").session_state["workspace"].batch.layers
+    number = next(n for n, layer in enumerate(layers) if layer.kind == "recurrent")
+    app = start(sample="trace-hybrid-leak", layer=str(number), layers=str(number + 1))
+    app.switch_page(f"pages/{page}.py").run()
+    said = shown(app) + " ".join(caption.value for caption in app.caption).replace("\\", "")
+    assert f"layer {number}: " in said and "recurrent" in said and not app.error
+
+
+def test_the_controls_move_the_view():
+    app = start(sample="attention-strided-dilated").switch_page("pages/Mask.py").run()
+    app.number_input("layer").set_value(2).run().toggle("tiles").set_value(True).run()
+    app.switch_page("pages/Reach.py").run().number_input("-frame").set_value(2).run()
+    view = app.session_state["workspace"].view
+    assert (view.layer, view.tiles) == (2, True) and "video frame 2" in shown(app)
+
+
 def test_the_margin_toggle_travels_in_the_address():
     app = start(sample="cosmos-policy").switch_page("pages/Positions.py").run()
     address = dict(app.toggle("choice-less_margin").set_value(False).run().query_params)

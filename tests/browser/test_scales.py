@@ -7,14 +7,16 @@ from playwright.sync_api import expect
 
 import seqviz
 from seqviz.layout.naming import describe
+from tests.browser.driver import PATIENCE_MS
 from tests.support import SAMPLES
 
 CLIP = "cosmos-video-with-sound"
+LAPTOP = {"width": 1280, "height": 720}
 
 
 @pytest.fixture
 def app(app):
-    app.page.set_viewport_size({"width": 1280, "height": 720})
+    app.page.set_viewport_size(LAPTOP)
     return app
 
 
@@ -24,12 +26,12 @@ def hovered(app, across, down):
 
 
 def reopened(app):
-    """The address alone, without the tab's store."""
+    """The address alone, in a tab that has no work of its own."""
     address = app.page.url
-    app.context.clear_cookies()
     app.page.close()
     app.page = app.context.new_page()
-    app.page.set_viewport_size({"width": 1280, "height": 720})
+    app.page.set_default_timeout(PATIENCE_MS)
+    app.page.set_viewport_size(LAPTOP)
     app.page.goto(address)
     app.page.locator(".sv-header").wait_for()
     return app.settle()
@@ -53,7 +55,7 @@ def test_a_real_clip_opens_by_segment_where_gestures_and_links_work(app):
     assert 44_172 < q0 < query < q1 and k1 <= 12
     assert reopened(app).drawn() == view
 
-    app.main.get_by_role("button", name="Show all").click()
+    app.main.get_by_test_id("stButton").get_by_role("button", name="Show all").click()
     app.settle().main.get_by_text("By segment", exact=True).click()
     assert "video frame 4" in hovered(app.settle(), 0.5, 0.9)
     expect(reopened(app).go("Layout").main).not_to_contain_text("Not to scale")

@@ -55,8 +55,8 @@ def lanes_of(runs: Sequence[Run]) -> list[Lane]:
         ]
         own += [("not readable", UNREADABLE, style.FAULT, [])] * bool(tally.unreadable)
         own += [(f"{name} batch", "", style.SLATE, [each]) for name, each in sorted(tally.extremes.items())]
-        for title, *rest in own:
-            lanes.setdefault(title, []).append(Lane(prefix + title, side, *rest))
+        for title, key, colour, examples in own:
+            lanes.setdefault(title, []).append(Lane(prefix + title, side, key, colour, examples))
     return sorted((lane for alike in lanes.values() for lane in alike), key=lambda lane: not lane.key)
 
 

@@ -5,6 +5,7 @@ import streamlit as st
 from seqviz.batch import Batch
 from seqviz.figures.views.layers import layer_name, layer_strip
 from seqviz.ui import widgets
+from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace
 
 
@@ -23,7 +24,7 @@ def layers_panel(batch: Batch) -> None:
     widgets.heading("Density by layer", layer_name(batch, space.view.layer))
 
     def choose() -> None:
-        for point in st.session_state["layer-strip"]["selection"]["points"]:
+        for point in session_state()["layer-strip"]["selection"]["points"]:
             space.look(layer=int(point["x"]), declared=False)
 
     figure = layer_strip(batch, space.view.layer)

@@ -76,19 +76,19 @@ def mask_panel(batch: Batch) -> None:
 def _controls(batch: Batch) -> bool:
     """Returns whether zeroed values are marked."""
     space = workspace()
-    st.session_state["which-mask"] = "Declared" if space.view.declared else "Applied"
+    which = "Declared" if space.view.declared else "Applied"
     st.segmented_control(
         "Mask",
         ["Applied", "Declared"],
-        key="which-mask",
+        default=which,
         required=True,
-        on_change=lambda: space.look(declared=st.session_state["which-mask"] == "Declared"),
         help="Declared is what the splits say. Applied is what the layer's kernel does.",
+        **widgets.bound("which-mask", which, lambda chosen: space.look(declared=chosen == "Declared")),
     )
     if len(batch.layers) > 1:
         layer_picker(batch, disabled=space.view.declared)
-    st.session_state["tiles"] = space.view.tiles
-    st.toggle("128-token tiles", key="tiles", on_change=lambda: space.look(tiles=st.session_state["tiles"]))
+    tiles = space.view.tiles
+    st.toggle("128-token tiles", tiles, **widgets.bound("tiles", tiles, lambda on: space.look(tiles=on)))
     return bool(len(batch.zeroed[0]) and choices.toggle("Zeroed values", "zeroed", True))
 
 

@@ -6,6 +6,7 @@ from seqviz.batch import Batch
 from seqviz.figures.views.row_grid import RowGrid, padding_overview, rows_figure
 from seqviz.layout.naming import percent
 from seqviz.ui import widgets
+from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices, script_of
 
@@ -28,7 +29,7 @@ def rows_panel(batch: Batch) -> None:
         space.jump(rows.span(row))
 
     def clicked(key: str, field: str) -> None:
-        for point in st.session_state[key]["selection"]["points"]:
+        for point in session_state()[key]["selection"]["points"]:
             if field in point:
                 show(int(point[field]))
 

@@ -6,6 +6,7 @@ from seqviz.layout import Layout
 from seqviz.layout.items import Item, grids_of
 from seqviz.masks.mask import Span
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets.inputs import wired
 
 _AROUND_A_TOKEN = 16
 
@@ -24,12 +25,12 @@ def jump_controls(layout: Layout) -> None:
     what = st.selectbox("Jump to", [name for name, count in counts.items() if count], key="jump-what", width=120)
     key = f"jump-{what}-{space.jumps}-{counts[what]}"
 
-    def go() -> None:
-        if (number := st.session_state[key]) is not None:
+    def go(number: int | None) -> None:
+        if number is not None:
             space.jump(_span(layout, what, number, clip))
 
     last = counts[what] - 1
-    st.number_input("Number", 0, last, None, placeholder=f"0–{last:,}", key=key, on_change=go, width=130)
+    st.number_input("Number", 0, last, None, placeholder=f"0–{last:,}", width=130, **wired(key, go))
     st.button("Show all", on_click=space.jump, args=(None,), icon=":material/fit_screen:")
 
 

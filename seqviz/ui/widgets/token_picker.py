@@ -1,12 +1,14 @@
 """Choosing a token by its sample, part, frame, row and column."""
 
 from collections.abc import Callable
+from typing import Any
 
 import streamlit as st
 
 from seqviz.layout import Layout
 from seqviz.layout.items import Item, items_of
 from seqviz.runs import ints
+from seqviz.ui.widgets.inputs import bound
 
 _MOST_PARTS = 200
 
@@ -28,16 +30,13 @@ def token_picker(layout: Layout, token: int, name: str, choose: Callable[[int], 
     items = items_of(layout, sample)[:_MOST_PARTS]
     part = next((n for n, item in enumerate(items) if at.segment[0] in item.segments), None)
 
-    def wired(what: str, value: int, target: Callable[[int], int]) -> dict[str, object]:
-        key = f"{name}-{what}"
-        st.session_state[key] = value
-        return {"key": key, "on_change": lambda: choose(target(st.session_state[key]))}
+    def wired(what: str, value: int, target: Callable[[int], int]) -> dict[str, Any]:
+        return bound(f"{name}-{what}", value, lambda new: choose(target(new)))
 
     def box(what: str, count: int, value: int, target: Callable[[int], int]) -> None:
         if count > 1:
-            st.number_input(
-                f"{name} {what}".strip().capitalize(), 0, count - 1, width=120, **wired(what, value, target)
-            )  # type: ignore[call-overload]
+            label = f"{name} {what}".strip().capitalize()
+            st.number_input(label, 0, count - 1, value, width=120, **wired(what, value, target))
 
     box("index", layout.length, token, int)
     if sample < 0 or part is None:
@@ -48,10 +47,11 @@ def token_picker(layout: Layout, token: int, name: str, choose: Callable[[int], 
         st.selectbox(
             f"{name} part".strip().capitalize(),
             range(len(items)),
+            part,
             format_func=lambda n: items[n].kind.label,
             width=170,
             **options,
-        )  # type: ignore[call-overload]
+        )
     item = items[part]
     place = item.place_of(token) or 0
 

@@ -13,6 +13,7 @@ from streamlit.components.v1 import declare_component
 
 from seqviz.figures.kit.picture import Picture
 from seqviz.masks.mask import Span
+from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import CHART_CONFIG
 
@@ -37,16 +38,16 @@ def live_chart(
     sizes = st.session_state.setdefault("chart-sizes", {})
 
     def moved() -> None:
-        report = st.session_state[key]["view"]
+        report = session_state()[key]["view"]
         sizes[key] = tuple(map(int, report["size"]))
         # A report that set out before a jump describes a view that is gone.
         if report["jumps"] == space.jumps and report["columns"]:
             rows, columns = _span(report["rows"]), _span(report["columns"])
-            st.session_state["last-moved"] = key
+            session_state()["last-moved"] = key
             space.look(q=rows or columns, k=columns)
 
     def clicked() -> None:
-        if on_click and (click := st.session_state[key]["click"]):
+        if on_click and (click := session_state()[key]["click"]):
             on_click(click["row"], click["column"], click["panel"])
 
     size = sizes.get(key, (width, 900))
