@@ -30,7 +30,10 @@ def supertokens_panel(batch: CosmosBatch) -> None:
             "This batch is packed in the standard way: all of a sample's video, then its actions.",
             icon=":material/info:",
         )
-        st.button("Show it as supertokens", type="primary", on_click=_switch, args=(batch,))
+        if "supertokens" in switches(batch):
+            st.button("Show it as supertokens", type="primary", on_click=_switch, args=(batch,))
+        else:
+            st.caption("Supertokens have no rule for its cameras, LiDAR, weights, groups or explicit times.")
         _cases(None)
 
 
