@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,13 @@ from seqviz.runs import Ints, spread
 
 MOST_PAIRS = 2**40
 # Compiling takes about as long as running this many pairs without it.
-_COMPILED_FROM = 2**32
+_COMPILED_FROM = 2**29
 _PAIRS_AT_ONCE = 2**20
 _COMPILED_PAIRS_AT_ONCE = 2**24
 _RECTANGLES_AT_ONCE = 2**14
 
 
-@dataclass(frozen=True)
+@dataclass
 class Function:
     """A mask_mod at one batch row and head."""
 
@@ -39,14 +40,26 @@ class Function:
     batch: int
     head: int
     device: torch.device
+    compiled: Any = None
 
-    def bits(self, q: Ints, k: Ints, run: Any = None) -> Bits:
+    def expect(self, pairs: int) -> None:
+        """Compiles it, if that pays for so many pairs. Each shape of arguments is then compiled anew."""
+        if pairs >= _COMPILED_FROM:
+            # A copy of the code, since torch compiles one code object only a few times. The C++ compiler's own
+            # vectors are several times faster than Inductor's on integer division.
+            copy = FunctionType(_tiles.__code__.replace(), globals())
+            self.compiled = torch.compile(copy, dynamic=False, options={"cpp.simdlen": 1})
+
+    def bits(self, q: Ints, k: Ints) -> Bits:
         """For queries [tiles, height] and keys [tiles, width]."""
         arguments = (torch.as_tensor(each, device=self.device) for each in (self.batch, self.head, q, k))
         try:
             with torch.no_grad():
-                allowed = (run or _tiles)(self.mask_mod, *arguments)
+                allowed = (self.compiled or _tiles)(self.mask_mod, *arguments)
         except Exception as error:  # the user's own code can raise anything
+            if self.compiled:  # there may be no C++ compiler; an error of the function's own will come again
+                self.compiled = None
+                return self.bits(q, k)
             cause = str(error).strip().partition("\n")[0][:300]
             raise SeqvizError(
                 f"The mask_mod failed for batch row {self.batch} and head {self.head}, among queries {q.min():,} to "
@@ -166,24 +179,20 @@ def _listed(block_mask: BlockMask, name: str, batch: int, head: int) -> Ints:
 def _evaluate(function: Function, rectangles: Blocks, tiler: Tiler, progress: Progress) -> None:
     total = int(rectangles.areas.sum())
     limits.require_within(total, MOST_PAIRS, "pairs to evaluate", "Give a BlockMask, or a shorter length.")
-    run: Any = torch.compile(_tiles, dynamic=False) if total >= _COMPILED_FROM else None
+    function.expect(total)
     done, area = 0, tiler.height * tiler.width
     for pieces in _pieces(rectangles, tiler):
         numbers, first = np.empty(len(pieces), dtype=np.int64), 0
         while first < len(pieces):
-            count = (_COMPILED_PAIRS_AT_ONCE if run else _PAIRS_AT_ONCE) // area
+            count = (_COMPILED_PAIRS_AT_ONCE if function.compiled else _PAIRS_AT_ONCE) // area
             own = slice(first, min(first + count, len(pieces)))
             # Compiled code has one shape. Short tiles repeat their last row and column, and so stay empty or full.
-            tiles = np.minimum(np.arange(first, first + count if run else own.stop), own.stop - 1)[:, None]
+            tiles = np.minimum(np.arange(first, first + count if function.compiled else own.stop), own.stop - 1)[
+                :, None
+            ]
             q = np.minimum(pieces.q0[tiles] + np.arange(tiler.height), pieces.q1[tiles] - 1)
             k = np.minimum(pieces.k0[tiles] + np.arange(tiler.width), pieces.k1[tiles] - 1)
-            try:
-                numbers[own] = tiler.numbers(function.bits(q, k, run)[: own.stop - first])
-            except SeqvizError:
-                if run is None:
-                    raise
-                run = None  # there may be no C++ compiler; an error of the function's own will come again
-                continue
+            numbers[own] = tiler.numbers(function.bits(q, k)[: own.stop - first])
             first, done = own.stop, done + int(pieces.areas[own].sum())
             progress(done / total)
         tiler.add(pieces.q0, pieces.q1, pieces.k0, pieces.k1, numbers)

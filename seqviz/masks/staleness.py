@@ -59,6 +59,7 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
         if block_mask.q_indices is not None:
             found += faults(row, Fault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
         function = Function(block_mask.mask_mod, row, head, block_mask.kv_indices.device)
+        function.expect(len(q) * len(k) * has_function)
         for top in range(0, len(states) * has_function, step):
             edges, own = q_edges[top : top + step + 1], states[top : top + step]
             allowed = unpacked(function.bits(q[None, edges[0] : edges[-1]], k[None])[0], len(k))
