@@ -137,8 +137,10 @@ class App:
         holder = self.page.get_by_test_id("stFileUploader").filter(has_text=into) if into else self.main
         pairs = [file if isinstance(file, tuple) else (Path(file).name, Path(file).read_bytes()) for file in files]
         given = [{"name": name, "mimeType": "application/octet-stream", "buffer": data} for name, data in pairs]
-        with self.page.expect_response(lambda response: "upload_file" in response.url):
-            holder.locator("input[type=file]").first.set_input_files(given)
+        field = holder.locator("input[type=file]").first.element_handle()
+        field.set_input_files(given)
+        # An uploader is replaced by an empty one once the app has taken its files.
+        self.page.wait_for_function("field => !field.isConnected", arg=field)
         return self.settle()
 
     def choose(self, label, option):

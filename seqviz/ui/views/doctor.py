@@ -8,6 +8,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.batch import Batch
 from seqviz.checks import Findings
+from seqviz.compare.intended import first_leaking_layer
 from seqviz.errors import noting
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
@@ -20,6 +21,7 @@ from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
 from seqviz.ui.views.dump_keys import add_context, findings_of
+from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
 from seqviz.ui.views.measure import measure_button
 from seqviz.ui.widgets.viewer import live_chart
@@ -76,7 +78,7 @@ def _examples() -> None:
         None,
         format_func=lambda name: samples()[name].name,
         placeholder="Open a faulty batch",
-        **widgets.bound("fault-sample", None, lambda key: key and workspace().open_sample(key)),
+        **widgets.bound("fault-sample", None, lambda key: workspace().open_sample(key) if key else None),
     )
 
 
@@ -107,6 +109,8 @@ def _show(batch: Batch, finding: Finding, number: int) -> None:
         span = int(batch.layout.row_offsets[finding.row]), space.view.spans(batch.layout.length)[0][1]
         space.jump(span)
         space.look(query=tokens[0], key=None, declared=False)
+    if finding.rule == "cross-document-leak":
+        space.look(layer=first_leaking_layer(batch))
 
 
 def _cards(batch: Batch, findings: Findings) -> None:
@@ -184,6 +188,8 @@ def _pictures(batch: Batch, finding: Finding | None) -> None:
     layout, space = batch.layout, workspace()
     marked = _flat(batch, finding) if finding else []
     if finding and finding.topic == "mask":
+        if len(batch.distinct_layers) > 1:
+            layer_picker(batch)
         mask_map(batch, "doctor-mask", width=_WIDTH, above=300)
         if space.view.query is not None:
             st.html(verdict_html(layout, viewed_mask(batch), space.view.query, space.view.key))

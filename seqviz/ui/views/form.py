@@ -69,7 +69,7 @@ class Form:
         kinds = [annotation] if get_origin(annotation) in (None, Literal, tuple) else get_args(annotation)
         label, path = _PREFIX.sub("", name).replace("_", " ").capitalize(), (*path, name)
         if isinstance(value, bool):
-            st.toggle(label, value, **self.wire(path, value, lambda on: {path: on} | _needed_by(name, on, section)))
+            st.toggle(label, value, **self.wire(path, value, lambda on: {path: on, **_needed_by(name, on, section)}))
         elif get_origin(kinds[0]) is Literal:
             choices = [*get_args(kinds[0]), *[_AUTOMATIC] * (len(kinds) > 1)]
             chosen = _AUTOMATIC if value is None else value

@@ -62,7 +62,7 @@ def _openers() -> None:
         None,
         format_func=lambda name: f"{samples()[name].group} · {samples()[name].name}",
         placeholder=f"Search {len(samples())} samples, or browse the gallery below",
-        **widgets.bound("quick-sample", None, lambda key: key and space.open_sample(key)),
+        **widgets.bound("quick-sample", None, lambda key: space.open_sample(key) if key else None),
     )
     with st.container(key="any-upload", gap="xsmall"):
         widgets.uploader("Or drop in any file: a config, dump, table, config.json, tokenizer or WAV", "home")

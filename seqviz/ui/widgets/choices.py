@@ -30,10 +30,10 @@ def choice(
 ) -> str:
     """One of `options`, the first by default. `widget` is a select box, a radio, pills or a segmented control."""
     stored = workspace().choices.get(name)
-    value = stored if stored in options else options[0]
+    value = stored if stored is not None and stored in options else options[0]
     default = {"index": list(options).index(value)} if "index" in signature(widget).parameters else {"default": value}
     widget(label, options, **default, **_bound(name, value, then), **look)
-    return str(value)
+    return value
 
 
 def toggle(label: str, name: str, default: bool = False, **look: Any) -> bool:
