@@ -1,6 +1,5 @@
 """What a tokenizer knows of a batch, as facts, so that a saved dump reads the same without it."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,6 @@ from seqviz.chat.words import Words
 from seqviz.config.tokenizer import Tokenizer
 from seqviz.layout.table import Layout, Slices, as_array
 from seqviz.runs import Ints, ints
-
-
-def with_tokenizer(batch: Batch, tokenizer: Tokenizer | None) -> Batch:
-    """The batch with this tokenizer and its facts. What the batch or its context states wins."""
-    if tokenizer is None:
-        return batch
-    batch = replace(batch, context=replace(batch.context, tokenizer=tokenizer))
-    return batch.with_context(facts_from(batch))
 
 
 def facts_from(batch: Batch) -> dict[str, Any]:

@@ -125,14 +125,16 @@ def _found(view: TokenView, spelling: Spelling, markers: TurnMarkers, assumption
         spans += finder.find(spelling.data, start, stop)
     if not spans:
         return None
+    role = ints([ROLES.index(span.role) for span in spans])
     start_at, body_at, words_at, close_at, stop_at = ints([span[1:] for span in spans]).T
-    # A token that straddles two parts goes with the words, and otherwise with neither marker.
+    # A token that straddles two parts goes with an answer's words, and otherwise with neither part.
     start = spelling.token_at(start_at)
     start += spelling.edges[start] < start_at
     close, stop = spelling.token_from(close_at), spelling.token_from(stop_at)
+    close -= (role != ROLES.index("assistant")) & (stop_at == close_at) & (spelling.edges[close] > close_at)
     body, words = (np.clip(spelling.token_at(each), start, close) for each in (body_at, words_at))
     return Turns(
-        role=ints([ROLES.index(span.role) for span in spans]),
+        role=role,
         start=np.minimum(start, close),
         body=body,
         words=words,

@@ -13,7 +13,7 @@ from seqviz.config.tokenizer import Tokenizer
 from tests.chat.support import TEMPLATES, alarms, said, smollm2
 
 TWINS = [name.removesuffix("_training") for name in TEMPLATES if name.endswith("_training")]
-QUICK = {"smollm2", "qwen3", "llama3_1", "gemma4", "glm4moe", "gptoss", "mistral", "deepseekv3", "smolvlm", "laguna"}
+QUICK = {"smollm2", "qwen3", "llama3_1", "glm4moe", "gptoss", "mistral"}
 EVERY = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in TWINS]
 ANSWERS = ("Paris is the capital.", "Oui, 巴黎 it is, User: yes.")
 TALK = said("What is the capital of France?", ANSWERS[0], "Are you sure of that?", ANSWERS[1])
@@ -67,7 +67,8 @@ def test_turns_agree_with_the_marks_and_raise_no_alarm(name, whole_tags):
     for template in (name, f"{name}_training"):
         batch = opened(own, template, ids, mask)
         turns, findings = Turns.of(batch), seqviz.check(batch)
-        answers, questions = turns.having("assistant"), turns.having("user")
+        # One template always ends with the header of a next answer.
+        answers, questions = turns.having("assistant") & (turns.close > turns.words), turns.having("user")
         assert not turns.assumption and set(findings.ran) >= RULES and not alarms(findings)
         for words, close, answer in zip(turns.words[answers], turns.close[answers], ANSWERS, strict=True):
             assert mask[words:close].all() and answer in own.decode(ids[words:close])
@@ -87,8 +88,8 @@ def test_planted_faults_are_found(name):
     own = tokenizer(True)
     ids, mask = marked(own, name, TALK)
     text = [own.decode(each) for each in ids]
-    first = next(n for n, each in enumerate(text) if "Paris" in each or each == "Par")
-    last, sure = text.index(".", first), text.index(" sure")
+    first = next(n for n, each in enumerate(text) if "Paris" in each and mask[n])
+    last, sure = text.index(".", first), text.index(" sure", first)
     places = np.arange(len(ids))
     first_answer = np.cumsum(~mask) == np.cumsum(~mask)[first]
     faults = {

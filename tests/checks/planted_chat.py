@@ -190,5 +190,16 @@ FAULTS = [
     ("image-attends-later-image", PICTURES | {"attention_mask": CAUSAL | ALL_IMAGES}, 1, [1, 2]),
     ("positions-do-not-advance", changed(PACKED, "position_ids", (1, slice(6, None)), 0), 1, [6, 13]),
     ("positions-do-not-advance", changed(BY_POSITIONS, "position_ids", (0, slice(9, None)), 8), 0, [8, 13]),
+    ("positions-do-not-advance", changed(BY_POSITIONS, "position_ids", 0, 0), 0, [0, 13]),
+    ("positions-do-not-advance", {"input_ids": [[5, 6, 7, 8, 9]], "position_ids": [[0, 1, 2, 2, 2]]}, 0, [2, 4]),
+    ("side-tensor-misaligned", PADDED | {"labels": PADDED["labels"][:1]}, 1, [0, 29]),
+    ("document-split-by-mask", flattened(cut(B, 7), cut(B, 14, 7), cut(B, None, 14)), 0, [7, 13]),
+    (
+        "padding-has-loss",
+        {key: [[PAD, PAD, PAD, BOS, 11, EOS]] for key in ("input_ids", "labels")}
+        | {"attention_mask": [[1] * 6], "context": IDS},
+        0,
+        [1, 2],
+    ),
     ("empty-segment", without(HYBRID, "cu_seq_lens_k") | {"cu_seq_lens_q": int32([0, 6, 12, 12])}, 1, [5]),
 ]

@@ -33,7 +33,7 @@ def bos_inside_document(case: Case) -> Iterator[Hit]:
     case.only_with("a BOS that is no EOS or pad", bos not in (*facts.eos_token_id, facts.pad_token_id))
     is_bos = (chat.ids == bos) & ~view.padding
     # Those that open a document are at worst doubled.
-    text = np.cumsum(~is_bos & ~view.padding)
+    text = np.cumsum(~is_bos & ~view.padding & (chat.ids != facts.pad_token_id))
     inside = is_bos & (text > np.append(0, text)[np.flatnonzero(view.boundaries)][view.document])
     inside &= ~_after_lone_token(view)
     if chat.generated:

@@ -12,6 +12,7 @@ from seqviz.layout.parts import IGNORE
 from seqviz.runs import Bools, offsets
 
 _MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch")
+_FALSE_BOUNDARIES = ("positions-do-not-advance", "document-split-by-mask")
 
 
 def _shifted_by(case: Case, shift: int) -> Bools:
@@ -56,7 +57,7 @@ def labels_not_shifted(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("label-crosses-boundary", topic="layout", unless=_MISALIGNED)
+@rule("label-crosses-boundary", topic="layout", unless=(*_MISALIGNED, *_FALSE_BOUNDARIES))
 def label_crosses_boundary(case: Case) -> Iterator[Hit]:
     require_causal(case)
     view, targets = case.view, case.targets

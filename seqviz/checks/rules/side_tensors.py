@@ -34,8 +34,12 @@ def _side_tensors(case: Case) -> dict[str, Field]:
 @rule("side-tensor-misaligned", topic="layout", unless=("mask-inverted",), about=("input_ids",))
 def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
     view, tensors = case.view, _side_tensors(case)
-    case.only_with("other tensors with a value for each token", tensors and not view.splits)
     lens, labels = np.diff(view.row_edges), case.roles.get("labels")
+    # A decoder's labels have a length of their own, but as many rows.
+    shape = labels.values.shape if labels and view.targets is None else ()
+    if labels and len(shape) == 2 and shape[0] != len(lens) and labels.size != len(lens):
+        tensors |= {"labels": labels}
+    case.only_with("other tensors with a value for each token", tensors and not view.splits)
     for name, field in tensors.items():
         shape = field.values.shape
         own = field.lens if field.lens is not None else np.full(int(np.prod(shape[:-1])), shape[-1] if shape else 1)
@@ -43,7 +47,9 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
         if np.array_equal(own, lens) or is_flat or ("row_offsets" in case.roles and field.values.size == view.length):
             yield from _misplaced_types(case, name, field) if name in _TYPES else ()
         # A mask may also go with a decoder's labels, or have one value for each row.
-        elif name in _TYPES or not (field.values.size == len(lens) or (labels and labels.size == field.size)):
+        elif name in (*_TYPES, "labels") or not (
+            field.values.size == len(lens) or (labels and labels.size == field.size)
+        ):
             row, column = spread(lens)
             missing = (column >= np.append(own, np.zeros(len(lens)))[row]) & ~view.padding
             given = f"is {list(shape)}" if field.lens is None else "has rows of other lengths"
@@ -140,9 +146,10 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
     for rows in [positions.values] + ([] if positions.text is None else [positions.text[None]]):
         start, stop = runs_of(follows & (rows == np.roll(rows, 1, axis=1)).all(axis=0))
         # Placeholders of one image may share a position, and unmarked padding may too.
-        own = counts_in(differs & view.is_text & ~view.idle_tails, start, stop) > (1 if view.ids is not None else 3)
+        own = counts_in(differs & view.is_text, start, stop) > (1 if view.ids is not None else 3)
         # Documents of one token share their first position, but have no label.
-        own &= (counts_in(before(view.scored), start, stop) > 0) | (stop - start > _MOST_LONE_TOKENS)
+        lone = view.boundaries[start - 1] & (stop - start <= _MOST_LONE_TOKENS) & (case.key_mask is None)
+        own &= ~lone | (counts_in(before(view.scored), start, stop) > 0)
         if case.full_masks:
             # The branches of a tree of drafts share one too, but do not read each other.
             own[own] = [case.batch.mask().allows(last, last - 1) for last in (stop[own] - 1).tolist()]
