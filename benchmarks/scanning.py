@@ -83,15 +83,9 @@ def _speed() -> Iterator[Row]:
 def _memory() -> Row:
     few, many = (_measured(_PEAK.format(count=count)) for count in (500, 5000))
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    peaks = (f"{each / unit:.0f} MB" for each in (many, few))
-    return Row(
-        "Peak memory of a scan of 5,000 rows",
-        "500 rows",
-        *peaks,
-        f"{many / few:.3f}×",
-        "within 1.02×",
-        many < 1.02 * few,
-    )  # type: ignore[call-arg]
+    ours, theirs = (f"{each / unit:.0f} MB" for each in (many, few))
+    work = "Peak memory of a scan of 5,000 rows"
+    return Row(work, "500 rows", ours, theirs, f"{many / few:.3f}×", "within 1.02×", many < 1.02 * few)
 
 
 def _training() -> Iterator[Row]:

@@ -59,14 +59,16 @@ def batch_cost(batch: Batch) -> Cost | None:
     masks = applied_masks(batch)
     pairs = [mask.count() for mask in masks]
     total = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True))
+    # A state or a convolution computes no scores, and keeps no keys.
+    attending = Counter(batch.mask(layer) for layer in range(layers) if batch.layer(layer).kind == "attention")
     return Cost(
         layers,
         min(pairs),
         max(pairs),
         total / layers,
-        attention_flops(total, model),
+        attention_flops(sum(mask.count() * uses for mask, uses in attending.items()), model),
         layers * linear_flops(tokens, model),
-        layers * kv_bytes(tokens, model),
+        attending.total() * kv_bytes(tokens, model),
     )
 
 

@@ -51,7 +51,7 @@ class ScanCallback(TrainerCallback):
 
     @property
     def run(self) -> Run | None:
-        return self._watcher and self._watcher.run
+        return self._watcher.run if self._watcher else None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._detach()

@@ -30,11 +30,9 @@ class Measures:
 def measured(batch: Batch) -> Measures:
     """The batches of a file of several count as one."""
     parts = [_measured(each) for each in (batch.siblings() if batch.batch_names else [batch])]
-    return Measures(
-        np.concatenate([each.lengths for each in parts]),
-        *(sum(getattr(each, name) for each in parts) for name in ("slots", "loss", "pairs", "flops")),  # type: ignore[call-arg]
-        bases=frozenset(basis for each in parts for basis in each.bases),
-    )
+    slots, loss, pairs, flops = map(sum, zip(*((e.slots, e.loss, e.pairs, e.flops) for e in parts), strict=True))
+    bases = frozenset(basis for each in parts for basis in each.bases)
+    return Measures(np.concatenate([each.lengths for each in parts]), slots, loss, pairs, flops, bases)
 
 
 def _measured(batch: Batch) -> Measures:

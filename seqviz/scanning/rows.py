@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -29,6 +29,7 @@ Row = Mapping[str, Any] | SeqvizError
 PACKED_LENGTHS = "seq_lengths"  # of the documents in a row that TRL has packed
 _ROWS_AT_ONCE = 64
 _LOSS_MASKS = ("loss_mask", "completion_mask", "assistant_masks")
+_PER_TOKEN = ("input_ids", "labels", "attention_mask", "position_ids")
 _NO_IDS = "no column holds token ids. Tokenize the dataset first, or scan its dataloader."
 # Records whose ids are flat lists, or pandas' columns. A dump has neither.
 _JSON_TABLE = re.compile(r'\s*(\[\s*\{.*?"input_ids"\s*:\s*\[\s*\d|\{.*?"input_ids"\s*:\s*\{\s*"\d|\{"columns":)', re.S)
@@ -104,11 +105,17 @@ def _raw_rows(file: File) -> Iterator[Any]:
         if (array := containers.array_in(file)).ndim != 2:
             raise SeqvizError("this array has no rows. Save ids as [rows, tokens]; lengths are for `seqviz plan`.")
         yield from ({"input_ids": row} for row in array)
-    elif suffix_of(file.name) in (".jsonl", ".ndjson") or is_json_lines(containers.gunzipped_start(file)):
+    elif _is_in_lines(file):
         with _lines(file) as lines:
             yield from ((number, line) for number, line in enumerate(lines, 1) if not is_comment(line))
     else:
         yield from _whole_table(containers.gunzipped(file))
+
+
+def _is_in_lines(file: File) -> bool:
+    head = containers.gunzipped_start(file)
+    is_named = suffix_of(file.name) in (".jsonl", ".ndjson")
+    return is_json_lines(head) or (is_named and not re.match(r"\s*\[\s*\{", head))
 
 
 @contextmanager
@@ -164,6 +171,9 @@ def tensors_of(row: Row) -> dict[str, Any]:
     }
     if not tensors or ("input_ids" in row and "input_ids" not in tensors):
         raise SeqvizError("this row has no token ids." if "input_ids" in row else _NO_IDS)
+    for name in tensors.keys() & _PER_TOKEN:
+        with suppress(ValueError):  # what is wrong with uneven lists is told when they are read
+            tensors[name] = array if (array := np.asarray(tensors[name])).dtype.kind == "i" else tensors[name]
     if PACKED_LENGTHS in tensors and "input_ids" in tensors:
         lengths = list_of(tensors.pop(PACKED_LENGTHS)).astype(np.int64)
         if lengths.min() < 0 or lengths.sum() != len(tensors["input_ids"]):
@@ -177,7 +187,7 @@ def tensors_of(row: Row) -> dict[str, Any]:
 
 def _is_list(name: str, text: str) -> bool:
     """Prose may start like a list. Ids and labels that do are refused, if they are cut short."""
-    return name in ("input_ids", "labels", "attention_mask") or not re.search(r"[^\d\s,\[\]()-]", text)
+    return name in _PER_TOKEN or not re.search(r"[^\d\s,\[\]()-]", text)
 
 
 def batch_of(rows: Sequence[Row]) -> dict[str, Any]:

@@ -64,7 +64,8 @@ class Scanner:
             if not (known := None if self.awaits_trace else self._precedents.recall(structure)):
                 batch = self._measured(thing, inferred := self._opened(thing), place)
                 known = examine(batch), measured(batch)
-                if batch is inferred:
+                # Labels that are read as shifted are held against their neighbours' ids, which a structure leaves out.
+                if batch is inferred and not batch.traits.pre_shifted:
                     self._precedents.learn(structure, *known)
         except Exception as error:  # one batch, however odd, must not cost the result of all the others
             self.tally.add_unreadable(place, problem_of(error))

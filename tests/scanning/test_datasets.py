@@ -25,6 +25,7 @@ WRITERS = {
     "a.jsonl.gz": lambda path: path.write_bytes(gzip.compress(LINES.encode())),
     "a.json.gz": lambda path: path.write_bytes(gzip.compress(LINES.encode())),
     "records.json": lambda path: FRAME.to_json(path, orient="records"),
+    "array.jsonl": lambda path: FRAME.to_json(path, orient="records", indent=1),
     "a.json": FRAME.to_json,
     "a.csv": FRAME.to_csv,
     "a.xlsx": FRAME.to_excel,

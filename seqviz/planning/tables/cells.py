@@ -55,12 +55,13 @@ def fraction_in(text: str) -> float | None:
 def holds_counts(values: Sequence[Any]) -> bool:
     """Whether a column starts with a whole number, and is mostly such. A bad value is then refused with its row."""
     numbers = [_number(each.strip().lower()) if isinstance(each, str) else each for each in values]
-    whole = [
-        isinstance(each, int | float | np.number) and not isinstance(each, bool) and each >= 0 and each % 1 == 0
-        for each in numbers
-        if each is not None
-    ]
-    return bool(whole) and bool(whole[0]) and 2 * sum(whole) > len(whole)
+    whole = [_is_count(each) for each in numbers if each is not None]
+    return bool(whole) and whole[0] and 2 * sum(whole) > len(whole)
+
+
+def _is_count(value: Any) -> bool:
+    is_numeric = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    return is_numeric and bool(value >= 0 and value % 1 == 0)
 
 
 def holds_lists(values: Sequence[Any]) -> bool:
@@ -69,8 +70,10 @@ def holds_lists(values: Sequence[Any]) -> bool:
     if isinstance(first, str):
         return bool(re.match(r"\s*[\[({]\s*-?\d|\s*-?\d+(\s+-?\d+){3}", first))
     while isinstance(first, list | tuple | np.ndarray) and len(first):
-        if isinstance(first := first[0], int | float | np.number | np.bool_):
+        # A damaged first value must not hide the list.
+        if any(isinstance(each, int | float | np.number | np.bool_) for each in first[:8]):
             return True
+        first = first[0]
     return False
 
 

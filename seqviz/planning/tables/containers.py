@@ -160,7 +160,7 @@ def sheets_of(file: File, wanted: str | None) -> tuple[list[File], list[str]]:
 
 def _as_text(sheet: Any) -> str:
     sheet.reset_dimensions()  # the size that a sheet declares may be wrong
-    rows = []
+    rows: list[list[str]] = []
     for row in sheet.iter_rows(values_only=True):
         limits.require_within(len(rows), _SHEET_ROWS, "rows in a sheet", "Save the table as CSV or Parquet.")
         rows.append(list(map(_spelt, row)))
