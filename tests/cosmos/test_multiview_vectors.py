@@ -71,6 +71,7 @@ def test_a_dump_has_the_mask_and_the_names_of_its_config(case):
     assert sensors[0] == sensors[1]
 
 
+@pytest.mark.slow
 @vectors("multiview")
 def test_a_saved_batch_opens_unchanged(case, tmp_path):
     batch = seqviz.pack(case["input"])
