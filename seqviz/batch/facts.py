@@ -30,6 +30,7 @@ _OTHER_NAMES = {
     "num_key_value_heads": "num_kv_heads",
     "answer_only_loss": "assistant_only_loss",
     "layers_block_type": "layer_types",
+    "conv_l_cache": "conv_width",
     "n_embd": "hidden_size",
     "intermediate_size": "mlp_size",
 }
@@ -70,6 +71,7 @@ class Facts(Model):
     natten_parameter_list: Any | None = None
     sliding_window: Size | None = None
     attention_chunk_size: Size | None = None
+    conv_width: Size | None = None
     use_sliding_window: Flag | None = None
     is_decoder: Flag | None = None
     is_encoder_decoder: Flag | None = None

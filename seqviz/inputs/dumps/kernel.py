@@ -52,9 +52,9 @@ def _megatron(inputs: Inputs, columns: Columns, rows: Bools) -> KernelSegments:
 
 
 def uses_cache(inputs: Inputs) -> bool | None:
-    """The batch's own value wins over the config's. TRL and gradient checkpointing both turn it off."""
+    """The batch's own value wins over the config's. TRL and checkpointing turn it off; an encoder has none."""
     facts = inputs.facts
-    if facts.gradient_checkpointing:
+    if facts.gradient_checkpointing or facts.is_causal is False:
         return False
     if (own := inputs.dump.fields.get("use_cache")) is not None:
         return bool(own.values.all())

@@ -75,6 +75,12 @@ def _layer(inputs: Inputs, columns: Columns, layout: Layout, name: str) -> Layer
     if columns.kernel is None:
         return layer
     facts, make = inputs.facts, layer.make_mask
+    if (
+        architecture_of(facts).images_see_themselves
+        and (types := inputs.flat("token_type_ids")) is not None
+        and len(types) == layout.length
+    ):
+        make = _then(make, partial(_with_whole_images, (types == 1) & ~columns.padding, columns.kernel.boundaries))
     if name == _SLIDING and facts.sliding_window:
         make = _then(
             make,
@@ -87,12 +93,6 @@ def _layer(inputs: Inputs, columns: Columns, layout: Layout, name: str) -> Layer
                 in_chunks, size=facts.attention_chunk_size, starts=_chunk_starts(columns, facts.attention_chunk_size)
             ),
         )
-    if (
-        architecture_of(facts).images_see_themselves
-        and (types := inputs.flat("token_type_ids")) is not None
-        and len(types) == layout.length
-    ):
-        make = _then(make, partial(_with_whole_images, (types == 1) & ~columns.padding, columns.kernel.boundaries))
     sizes = {_SLIDING: "sliding_window", _CHUNKED: "attention_chunk_size"}
     unknown = f"; with no `{sizes[name]}`, it is not narrowed" if name in sizes and facts.lacks(sizes[name]) else ""
     return replace(layer, make_mask=make, assumption=layer.assumption + unknown)
@@ -167,6 +167,8 @@ def _state(inputs: Inputs, columns: Columns, layout: Layout, kind: LayerKind) ->
     # A trainer that has offsets of its own hands them to its own kernels.
     fused = "cu_seqlens" in inputs and ("seq_idx" in inputs or not inputs["cu_seqlens"].key.endswith("cu_seq_lens_q"))
     layer = _inferred(inputs, columns, layout, KernelSegments(_rows(columns), "fused" if fused else kind))
+    if kind == "convolution" and (width := inputs.facts.conv_width):
+        layer = replace(layer, make_mask=_then(layer.make_mask, partial(in_window, window=width)))
     assumption = f"{_model(inputs)} carries state along each row"
     return replace(layer, kind=kind, assumption=assumption, leak_severity="note" if fused else "error")
 
