@@ -101,7 +101,8 @@ def modality_track(pieces: BandPieces) -> Track:
         colour, (noun, _, number) = style.MODALITY_COLOURS[own.modality], own.label.rpartition(" ")
         if own.grid and noun.endswith("camera"):  # a rig has many, side by side, and its controls are paler
             alpha = (1 if noun == "camera" else 0.5) * (0.75 if own.label[-1] in "13579" else 1)
-            return style.translucent(colour, alpha), [own.label, f"camera {number}", number]
+            tint = style.hex_colour(round(255 - alpha * (255 - channel)) for channel in style.rgb(colour))
+            return tint, [own.label, f"camera {number}", number]
         return colour, [own.label, own.modality.label]
 
     return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)

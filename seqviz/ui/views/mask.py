@@ -125,7 +125,9 @@ def show_selection(batch: Batch, mask: Mask) -> None:
             if any(drawn) and item.sample == layout.segments.sample[layout.tokens(view.query).segment[0]]:
                 continue
             widgets.heading(f"What it sees of sample {item.sample}'s {item.kind.label}")
-            widgets.chart(seen_figure(layout, mask, item, view.query, view.key), toolbar=False)
+            widgets.chart(
+                seen_figure(layout, mask, item, view.query, view.key), f"seen-{item.starts[0]}", toolbar=False
+            )
 
 
 def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell: Spell | None = None) -> str:

@@ -63,7 +63,8 @@ def _pictures(batch: Batch, found: Reach, layers: int, reached: Ints) -> None:
     for item in items[:_MOST_ITEMS]:
         with below if item.place_of(found.token) is None else above:
             widgets.heading(f"Sample {item.sample}'s {item.kind.label}", "by the layers that it takes to get here")
-            widgets.chart(reach_frames_figure(found, item, layers, space.view.key), toolbar=False)
+            key = f"reach-item-{item.starts[0]}"
+            widgets.chart(reach_frames_figure(found, item, layers, space.view.key), key, toolbar=False)
     if len(items) > _MOST_ITEMS:
         below.caption(f"{_MOST_ITEMS} of {len(items)} images and clips are drawn. The sequence covers them all.")
     with sequence:
