@@ -42,7 +42,7 @@ def test_a_dump_is_held_against_a_config(app, tmp_path):
     seqviz.save(make.changed(seqviz.pack(config).tensors(), "position_ids", (1, 20), 9), tmp_path / "mine.json")
     app.open(sample="tiny-noise-mask").upload(tmp_path / "mine.json").go("Doctor")
     app.main.get_by_text("Compare with our packer").click()
-    app.settle().upload(config)
+    app.settle().upload(config, into="drop in the config")
     expect(app.main.get_by_text("height position first differs at token 20")).to_be_visible()
 
 

@@ -28,7 +28,7 @@ def test_rows_and_assumptions_are_changed_in_place(app):
     expect(app.main.get_by_test_id("stAlert")).to_contain_text("less than one latent cell")
     expect(app.page.get_by_label("Vision width", exact=True)).to_have_value("640")
     app.enter("Or pack together", "1-7")
-    expect(app.main.get_by_test_id("stAlert")).to_contain_text("there is no request 3")
+    expect(app.main.get_by_test_id("stAlert").first).to_contain_text("there is no request 3")
     app.enter("Or pack together", "1-2")
     expect(header(app)).to_contain_text("2 samples")
 

@@ -61,7 +61,7 @@ def context_form(batch: Batch, findings: Findings) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         # Leaving a field applies it, so pressing this is enough.
         st.button("Check again", type="primary")
-        st.caption(f"Now: {findings.summary().lower()}.")
+        st.caption(f"Findings above: {len(findings):,}. Rules that did not run: {len(findings.not_run):,}.")
 
 
 def _typed(name: str, text: str | None) -> None:
