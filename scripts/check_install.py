@@ -15,6 +15,34 @@ from playwright.sync_api import Browser
 from tests.browser.driver import ROOT, App, chromium, server
 
 _PAGES = ["", *sorted(path.stem for path in (ROOT / "pages").glob("*.py"))]
+_WITHOUT_TRANSFORMERS = """
+import importlib.util, torch, seqviz
+from seqviz.resources import SAMPLES_FOLDER
+
+assert importlib.util.find_spec("transformers") is None
+batch = {"input_ids": torch.tensor([[1, 5, 2, 1, 6, 2]]), "position_ids": torch.tensor([[0, 1, 2] * 2])}
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.mix = torch.nn.Embedding(8, 4), torch.nn.GRU(4, 4, batch_first=True)
+
+    def forward(self, input_ids, position_ids):
+        return self.mix(self.embed(input_ids))[0]
+
+
+for findings in (seqviz.check(batch, model=Recurrent()), seqviz.check(batch, {"model_type": "mamba"})):
+    assert "cross-document-leak" in {each.rule for each in findings}, findings
+assert seqviz.scan([batch] * 3, progress=False).to_dict()["batches"] == 3
+assert "assistant" in str(seqviz.transcript(SAMPLES_FOLDER / "chat-fine-tuning.yaml"))
+try:
+    seqviz.trace({"model_type": "llama"}, batch)
+except seqviz.SeqvizError as error:
+    assert "pip install" in str(error)
+else:
+    raise AssertionError("a miniature was built without transformers")
+"""
 
 
 def main() -> None:
@@ -26,6 +54,7 @@ def main() -> None:
             programs = folder / name / "bin"
             _run(programs / "pip", "install", "--quiet", "--no-compile", "torch==2.13.0")
             _run(programs / "pip", "install", "--quiet", "--no-compile", source)
+            _run(programs / "python", "-I", "-c", _WITHOUT_TRANSFORMERS)
             _visit(browser, programs / "seqviz", folder)
             print(f"Installed from {name}: {len(_PAGES)} pages served.")
 

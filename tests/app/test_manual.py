@@ -38,3 +38,13 @@ def test_examples_with_their_own_imports_run(code, tmp_path, monkeypatch):
 def test_example_configs_pack(text, tmp_path):
     (tmp_path / "example.yaml").write_text(text)
     assert seqviz.pack(tmp_path / "example.yaml").mask().count() > 0
+
+
+def test_the_readmes_config_and_its_variant_raise_no_warning(tmp_path):
+    (tmp_path / "a.yaml").write_text(blocks("yaml")[0].values[0])
+    for variant in (None, *seqviz.read_config(tmp_path / "a.yaml").variants):
+        assert seqviz.check(seqviz.pack(tmp_path / "a.yaml", variant=variant)).passed(strict=True)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
