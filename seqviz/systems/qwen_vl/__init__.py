@@ -11,7 +11,7 @@ SYSTEM = System(
             f"{__name__}.configured:pack",
             TRAITS,
             f"{__name__}.switches:qwen_switches",
-            f"{__name__}.form:qwen_sample",
+            f"{__name__}.page:qwen_sample",
             clips_of=f"{__name__}.clips:clips_of",
             config_of_clips=f"{__name__}.clips:config_of_clips",
         )
