@@ -22,7 +22,7 @@ _HANDED_TO_AN_EMBEDDING, _LOOKED_UP, _TURNED, _HANDED_ON = range(4)
 
 
 @cache
-def _parameters(kind: type[nn.Module]) -> tuple[str, ...]:
+def _parameters(kind: Any) -> tuple[str, ...]:
     return tuple(inspect.signature(kind.forward).parameters)[1:]
 
 
@@ -44,7 +44,8 @@ class Positions:
         """A module is called. One that is no embedding may well ignore positions, unless the model made them for it."""
         rank = _HANDED_TO_AN_EMBEDDING if embeds_positions(name, module) else _HANDED_ON
         if rank not in self._seen and not (rank == _HANDED_ON and self.given):
-            named = dict(zip(_parameters(type(module)), args, strict=False)) | dict(kwargs)
+            kind: Any = type(module)
+            named = dict(zip(_parameters(kind), args, strict=False)) | dict(kwargs)
             self._offer(rank, next((named[key] for key in _NAMES if isinstance(named.get(key), Tensor)), None))
 
     def looked_up(self, module: nn.Module, index: Tensor) -> None:

@@ -57,8 +57,9 @@ class Swaps:
         after = _outputs(replace(self.subject, inputs=inputs))
         if after is None or after.values.shape != before.values.shape:
             return None
-        share = (after.values - before.values).abs().amax(1).float() / before.values.abs().amax(1).clamp(min=1e-6)
-        moved, share = (share != 0).cpu().numpy(), share.cpu().numpy()
+        ratio = (after.values - before.values).abs().amax(1).float() / before.values.abs().amax(1).clamp(min=1e-6)
+        share = ratio.cpu().numpy()
+        moved = share != 0
         # In half precision, rounding can send a token to another expert, which changes it beyond any bound.
         sure = (np.inf if before.routes else _SURE_IN_HALF_PRECISION) if self._is_half(before) else _SURE
         none = np.zeros(len(tokens), dtype=bool)

@@ -29,7 +29,7 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
     shape = len(batch.layout.row_lens), int(batch.layout.row_lens[0])
     taken = {*inspect.signature(small.model.forward).parameters, *_OFFSET_KEYS, "use_cache"}
     cache = False if batch.facts.gradient_checkpointing else batch.facts.use_cache
-    found = {} if cache is None else {"use_cache": cache}
+    found: dict[str, Any] = {} if cache is None else {"use_cache": cache}
     found |= {key: stored[key] for key in stored.keys() & taken - {"inputs_embeds", "logits_to_keep"}}
     for key in _SAME_NAME:
         if key in inputs and isinstance(value := value_of(inputs[key]), Tensor):

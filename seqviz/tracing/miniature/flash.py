@@ -74,8 +74,9 @@ def flash_stand_ins() -> Iterator[None]:
 
     # transformers keeps the kernels that it has loaded in these globals, which are put back afterwards.
     loaded = [name for name in vars(dispatch) if name.startswith("_") and name.endswith(("_fn", "_implementation"))]
+    replaced: dict[str, Any] = dict.fromkeys(loaded) | {"_lazy_imports": _kernels}
     with (
-        patch.multiple(dispatch, _lazy_imports=_kernels, **dict.fromkeys(loaded)),
+        patch.multiple(dispatch, **replaced),
         # The real kernels need half precision, and these do not.
         patch("transformers.integrations.flash_attention.get_target_dtype", lambda *_: None),
     ):
