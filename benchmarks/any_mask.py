@@ -24,7 +24,8 @@ _VIEWS = (2**20, 2**17, 2**15, 2**13, 2**11, 2**9)
 
 def run() -> Iterator[Row]:
     checks = (partial(_check, form) for form in ("striped", "random", "expanded over 32 heads"))
-    for measure in (_documents, _dilated, *checks, _supertokens):
+    measures: list[Callable[[], list[Row]]] = [_documents, _dilated, *checks, _supertokens]
+    for measure in measures:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             yield from pool.submit(measure).result()
 
@@ -50,9 +51,8 @@ def _zoom(name: str, mask: Mask) -> Row:
     """Views on the diagonal, from the whole mask down to single pairs."""
     causal, middle = Mask.from_splits([mask.length], [mask.length], ["causal"]), mask.length // 2
     spans = [(middle - size // 2, middle + size // 2) for size in _VIEWS if size <= mask.length]
-    times = [
-        alternately(*(partial(each.tile, span, span, (1000, 1000)) for each in (mask, causal)), 1) for span in spans
-    ]
+    views = [(span, span, (1000, 1000)) for span in spans]
+    times = [alternately(partial(mask.tile, *view), partial(causal.tile, *view), 1) for view in views]
     ours, theirs = max(times, key=lambda pair: pair[0] / pair[1])
     return within(f"The worst of {len(spans)} zooms of {name}", "The same view of a causal mask", ours, theirs, 3)
 

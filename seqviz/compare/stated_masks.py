@@ -7,7 +7,7 @@ from seqviz.compare.switches import Overrides, Switch
 from seqviz.config.stated_mask import FULL, StatedMask
 from seqviz.errors import SeqvizError
 
-_NO_PATTERN = {"layer_types": [], "sliding_window_pattern": None, "max_window_layers": None}
+_NO_PATTERN: Overrides = {"layer_types": [], "sliding_window_pattern": None, "max_window_layers": None}
 _NO_WINDOW = {"sliding_window": None, "num_sink_tokens": 0}
 
 

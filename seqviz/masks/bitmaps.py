@@ -47,7 +47,8 @@ class Bitmaps:
 
     def place(self, q: Ints) -> tuple[Ints, Ints, Ints]:
         """For each query: its tile, how often that has repeated, and its row in it."""
-        return q >> SPAN_BITS, *np.divmod(q & (2**SPAN_BITS - 1), self.height)
+        repeats, row = np.divmod(q & (2**SPAN_BITS - 1), self.height)
+        return q >> SPAN_BITS, repeats, row
 
     def below(self, q: Ints, k: Ints) -> Ints:
         """Allowed pairs with query < q and key < k, from the first query of q's tile. Arguments broadcast."""
