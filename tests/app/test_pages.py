@@ -3,7 +3,9 @@
 import pytest
 from streamlit.testing.v1 import AppTest
 
+from seqviz.inputs.files import File
 from seqviz.inputs.gallery import samples
+from seqviz.ui.state.uploads import take_files
 from tests.support import ROOT, SAMPLES
 
 PAGES = sorted(f"pages/{path.name}" for path in (ROOT / "pages").glob("*.py"))
@@ -113,6 +115,15 @@ def test_the_controls_move_the_view():
     app.switch_page("pages/Reach.py").run().number_input("-frame").set_value(2).run()
     view = app.session_state["workspace"].view
     assert (view.layer, view.tiles) == (2, True) and "video frame 2" in shown(app)
+
+
+def test_positions_that_nobody_gave_are_drawn_only_on_request():
+    app = start()
+    take_files(app.session_state["workspace"], [File("ids.json", b'{"input_ids": [[5, 6, 7, 8]]}')])
+    app.switch_page("pages/Positions.py").run()
+    assert "positions are not known" in app.warning[0].value
+    assert [toggle.key for toggle in app.toggle] == ["choice-assumed"]
+    assert app.toggle("choice-assumed").set_value(True).run().toggle("choice-by_segment") and not app.exception
 
 
 def test_the_margin_toggle_travels_in_the_address():

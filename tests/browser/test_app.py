@@ -173,11 +173,11 @@ def test_the_form_and_the_text_stay_in_step(app):
 
 def test_two_uploads_are_compared_with_each_other(app):
     app.open().upload(("a.yaml", b"samples: [{text: 3}]"), ("b.json", b'{"samples": [{"text": 5}]}')).go("Compare")
-    expect(app.main).to_contain_text("Only A has 2 caption tokens")
+    expect(app.main).to_contain_text("Only B has 2 caption tokens")
     address = app.page.url
     app.open()
     app.page.goto(address)
-    expect(app.main).to_contain_text("Only A has 2 caption tokens")
+    expect(app.main).to_contain_text("Only B has 2 caption tokens")
 
 
 def test_the_address_opens_the_same_view_on_a_fresh_server(app, browser):
