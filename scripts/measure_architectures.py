@@ -19,6 +19,7 @@ import transformers
 
 from scripts.architectures_page import write_page
 from seqviz import SeqvizError
+from seqviz.batch.layers import LayerKind
 from seqviz.inputs.dumps.architectures import KERNELS, TABLE, Architecture
 from seqviz.masks.leaks import leaks
 from seqviz.tracing import trace
@@ -46,7 +47,7 @@ _HYBRIDS: dict[str, dict[str, Any]] = {
     "recurrent_gemma": {"num_hidden_layers": 3},
     **{name: {"num_hidden_layers": 2} for name in ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "rwkv", "xlstm")},
 }
-_STATES = ("recurrent", "convolution")
+_STATES: tuple[LayerKind, ...] = ("recurrent", "convolution")
 
 
 def _reads(small: Miniature, **inputs: Any) -> Any:

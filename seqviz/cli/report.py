@@ -28,7 +28,7 @@ def run(
     from seqviz.scanning import load
 
     if file.is_dir():
-        page = run_report(load(file), other and load(other))
+        page = run_report(load(file), load(other) if other else None)
     elif other:
         last = pack(other, variant=variant, tokenizer=tokenizer)
         page = comparison_report(Comparison(pack(file, tokenizer=tokenizer), last, layer, layer))

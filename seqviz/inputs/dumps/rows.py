@@ -87,10 +87,10 @@ def _require_few_changes(inputs: Inputs, length: int) -> None:
     role = "shift_labels" if "shift_labels" in own else "labels"
     scored = [own[name] >= least for name, least in ((role, 0), ("loss_mask", 1e-30)) if name in own]
     for flags in (np.all(scored, axis=0) if scored else None, own.get("attention_mask"), own.get("mm_token_type_ids")):
-        count = 0 if flags is None else np.count_nonzero(flags[1:] != flags[:-1])
+        count = 0 if flags is None else int(np.count_nonzero(flags[1:] != flags[:-1]))
         limits.require_within(count, limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
     if "position_ids" in own and "cu_seqlens" not in inputs and "seq_idx" not in own:
-        falls = np.count_nonzero(own["position_ids"][1:] < own["position_ids"][:-1])
+        falls = int(np.count_nonzero(own["position_ids"][1:] < own["position_ids"][:-1]))
         # Padding may restart the positions too, once for each sample.
         limits.require_within(falls // 2, limits.SAMPLES, "samples or more", "Save fewer rows.")
 
