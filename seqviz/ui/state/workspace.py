@@ -127,7 +127,7 @@ class Workspace:
         return entry
 
     def _in_use(self) -> set[int]:
-        return {self.current, *self.entry.partners.values()} if self.entries else set()
+        return {self.current, *self.entry.partners.values()} if self.current in self.entries.by_id else set()
 
     def select(self, entry_id: int) -> None:
         self.current, self.fixing = entry_id, ""
