@@ -89,9 +89,10 @@ class Viewer {
     this.component = component;
     this.Plotly = await loadPlotly(component.data.library);
     if (this.component !== component) return;
-    const { panels, jumps, follows } = (this.data = component.data);
+    const { panels, jumps, follows, heard } = (this.data = component.data);
     // The browser's view wins, unless Python jumped or another chart on the page was moved since.
-    if (jumps !== this.jumps || (follows && !this.moving)) {
+    // A picture that was drawn before our last move arrived knows nothing of that move.
+    if (jumps !== this.jumps || (follows && !this.moving && heard >= (this.movedAt ?? 0))) {
       this.jumps = jumps;
       this.view = { columns: panels[0].columns.slice(0, 2), rows: panels[0].rows?.slice(0, 2) };
     }
@@ -210,8 +211,10 @@ class Viewer {
       const whole = (span) => (span ? [Math.floor(span[0] + 1e-6), Math.ceil(span[1] - 1e-6)] : null);
       const [columns, rows] = [whole(this.view.columns), whole(this.view.rows)];
       const view = { columns: this.moving ? columns : null, rows, size: this.size(), jumps: this.jumps };
+      const sent = Date.now();
+      if (this.moving) this.movedAt = sent;
       this.moving = false;
-      this.component.setStateValue("view", { ...view, sent: Date.now() });
+      this.component.setStateValue("view", { ...view, sent });
     }, REPORT_DELAY_MS);
   }
 

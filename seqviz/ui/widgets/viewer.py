@@ -35,11 +35,11 @@ def live_chart(
     A gesture moves the workspace's view. `on_click` gets the row, the column and the panel's number.
     """
     space = workspace()
-    sizes = st.session_state.setdefault("chart-sizes", {})
+    sizes, heard = (st.session_state.setdefault(name, {}) for name in ("chart-sizes", "chart-reports"))
 
     def moved() -> None:
         report = session_state()[key]["view"]
-        sizes[key] = tuple(map(int, report["size"]))
+        sizes[key], heard[key] = tuple(map(int, report["size"])), report["sent"]
         # A report that set out before a jump describes a view that is gone.
         if report["jumps"] == space.jumps and report["columns"]:
             rows, columns = _span(report["rows"]), _span(report["columns"])
@@ -63,6 +63,7 @@ def live_chart(
             "config": CHART_CONFIG,
             "jumps": space.jumps,
             "follows": st.session_state.get("last-moved", key) != key,
+            "heard": heard.get(key, 0),
             "size": size,
             "library": f"component/{served.name}/plotly.min.js",
         },
