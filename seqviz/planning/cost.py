@@ -48,6 +48,11 @@ def applied_masks(batch: Batch) -> Counter[Mask]:
     return Counter(batch.mask(layer) for layer in range(batch.num_layers))
 
 
+def attention_masks(batch: Batch) -> Counter[Mask]:
+    """Only those of attention layers. A state or a convolution computes no scores, and keeps no keys."""
+    return Counter(batch.mask(n) for n in range(batch.num_layers) if batch.layer(n).kind == "attention")
+
+
 def batch_cost(batch: Batch) -> Cost | None:
     """Padding has no allowed pairs, but it passes through the linear layers and takes KV memory.
 
@@ -59,8 +64,7 @@ def batch_cost(batch: Batch) -> Cost | None:
     masks = applied_masks(batch)
     pairs = [mask.count() for mask in masks]
     total = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True))
-    # A state or a convolution computes no scores, and keeps no keys.
-    attending = Counter(batch.mask(layer) for layer in range(layers) if batch.layer(layer).kind == "attention")
+    attending = attention_masks(batch)
     return Cost(
         layers,
         min(pairs),

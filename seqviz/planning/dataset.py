@@ -10,7 +10,7 @@ import numpy as np
 from seqviz.batch import Batch, PackContext
 from seqviz.config.model import Dimensions
 from seqviz.errors import SeqvizError
-from seqviz.planning.cost import applied_masks
+from seqviz.planning.cost import attention_masks
 from seqviz.planning.prices import Prices
 from seqviz.planning.settings import DEFAULT_BUDGET
 from seqviz.runs import Ints, ints, locate, offsets
@@ -93,7 +93,7 @@ def of_batch(batch: Batch, model: Dimensions) -> Dataset:
     return Dataset(
         batch.name,
         np.arange(count),
-        Prices.of_layout(batch.layout, applied_masks(batch)),
+        Prices.of_layout(batch.layout, attention_masks(batch), batch.num_layers),
         model,
         batch.facts.max_num_tokens or DEFAULT_BUDGET,
         (ESTIMATED,) if batch.estimated else (),

@@ -35,8 +35,8 @@ class Prices:
         return cls(lengths, lengths, pairs, loss, none, modalities, none, loss)
 
     @classmethod
-    def of_layout(cls, layout: Layout, masks: Mapping[Mask, int]) -> "Prices":
-        """Each sample of a pack. `masks` gives the number of layers that apply each."""
+    def of_layout(cls, layout: Layout, masks: Mapping[Mask, int], layers: int = 1) -> "Prices":
+        """Each sample of a pack. `masks` gives how many of the `layers` attend under each."""
         table, count = layout.segments, layout.sample_count
         own = table.sample != NO_SAMPLE
         causal, has_loss = layout.splits.mode[table.split] == Mode.CAUSAL, table.loss != Loss.NONE
@@ -46,11 +46,12 @@ class Prices:
 
         edges, sample = layout.sample_runs
         every_key = ints([0, layout.length])
-        pairs = sum(mask.counts(edges, every_key)[:, 0] * float(layers) for mask, layers in masks.items())
+        counts = (mask.counts(edges, every_key)[:, 0] * float(uses) for mask, uses in masks.items())
+        pairs = sum(counts, np.zeros(len(sample)))
         return cls(
             total(True),
             total(causal),
-            np.bincount(sample + 1, pairs, count + 1)[1:] / sum(masks.values()),
+            np.bincount(sample + 1, pairs, count + 1)[1:] / layers,
             total(causal & has_loss),
             total(~causal & has_loss),
             np.stack([total(table.modality == modality) for modality in Modality], axis=1),
