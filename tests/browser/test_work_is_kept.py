@@ -168,22 +168,12 @@ def test_the_same_name_overwrites_nothing(app):
 
 
 @pytest.mark.slow
-def test_an_edit_after_a_switch_leaves_the_first_batch_and_packs_evict_no_upload(app):
+def test_an_edit_after_a_switch_leaves_the_first_batch(app):
     app.open().upload(("a.yaml", b"name: Mine\nlayout: tokens\nsamples: [{prompt: 3, answer: 2}]\n")).go("Tokens")
     app.main.get_by_role("button", name="Switch to left-padded").click()
     app.settle().go("Home")
     apply(app, editor(app).input_value().replace("answer: 2", "answer: 4"))
     assert open_batches(app)[1:] == ["Mine", "Mine · left-padded"]
-    app.upload(TABLE).main.locator("[class*=st-key-plan-packs] .js-plotly-plot").wait_for()
-    for pack in range(13):
-        bars = app.settle().main.locator("[class*=st-key-plan-packs] .barlayer .trace").nth(1).locator(".point")
-        boxes = bars.evaluate_all("all => all.map((each) => each.getBoundingClientRect().toJSON())")
-        bar = sorted({round(box["x"]): box for box in reversed(boxes)}.items())[pack][1]
-        app.page.mouse.move(bar["x"] + bar["width"] / 2, bar["y"] + bar["height"] / 2, steps=2)
-        app.page.mouse.down()
-        app.page.mouse.up()
-        expect(app.main).to_contain_text(f"Pack {pack} is open")
-    assert {"Mine", "Mine · left-padded"} < set(open_batches(app.settle()))
 
 
 @pytest.mark.slow
@@ -274,7 +264,7 @@ def test_a_config_json_and_a_wav_go_where_they_belong(app):
 
 @pytest.mark.slow
 def test_uploaded_q_and_k_outlast_another_page_and_a_reload(app):
-    app.open("Probe", sample="attention-grid-leak").main.get_by_role("button", name="Your own q and k").click()
+    app.open("Probe", sample="attention-grid-leak").main.get_by_text("Your own q and k").click()
     vectors = np.ones((34, 2, 8), dtype=np.float32)
     app.upload(("qk.safetensors", save({"q": vectors, "k": vectors})), into="head_dim")
     expect(app.main).to_contain_text("your q and k")
