@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,8 +13,11 @@ Ref = Any
 """A thing, or its name as "module:name". A name is imported at its first use, since torch and Plotly load slowly."""
 
 
+_named = cache(resolve_name)
+
+
 def resolved(ref: Ref) -> Any:
-    return resolve_name(ref) if isinstance(ref, str) else ref
+    return _named(ref) if isinstance(ref, str) else ref
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,6 @@ class Page:
     otherwise: str  # said where it does not apply
     sample: str  # and the sample that is offered then
     instead: Ref = None  # (), drawn under the offer
-    group: str = "Other systems"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 import io
 
 import pandas as pd
+import pytest
 from playwright.sync_api import expect
 
 import seqviz
@@ -62,3 +63,13 @@ def test_the_open_batch_stays_the_dataset_when_one_of_its_packs_is_opened(app):
     click_middle(app, chart(app, "packs").locator(".barlayer .trace").nth(1).locator(".point").first)
     expect(app.main.locator(".sv-batch")).to_contain_text("Pack 0 of Mixed training pack")
     expect(app.settle().main.get_by_text("9 samples, 74,000 tokens")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_opening_pack_after_pack_evicts_no_upload(app):
+    app.open().upload(("a.yaml", b"name: Mine\nlayout: tokens\nsamples: [{prompt: 3, answer: 2}]\n"))
+    app.upload(("mine.csv", b"length\n" + b"44000\n" * 20))
+    for pack in range(13):
+        click_middle(app, chart(app.settle(), "packs").locator(".barlayer .point").nth(pack))
+        expect(app.main).to_contain_text(f"Pack {pack} is open")
+    expect(app.settle().choose("Open batch", "Mine").main.locator(".sv-batch")).to_contain_text("Mine")

@@ -44,7 +44,6 @@ SYSTEM = System(
             applies=lambda batch: batch.system == "cosmos" and Modality.VISION in batch.layout.modality_counts,
             otherwise="Supertokens are made of a Cosmos batch's video, and this one has none.",
             sample="supertokens-training",
-            group="",
         ),
     ),
     conventions=(f"{__name__}.dump:COSMOS", f"{__name__}.dump:SPLITS"),
