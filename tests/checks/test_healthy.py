@@ -156,7 +156,7 @@ def test_the_collators_of_trl(pad, multiple, options):
 CONFIGS = [
     key
     for key in samples()
-    if not key.startswith(("faults/", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
+    if not key.startswith(("faults/", "trace-", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
 ]
 
 
@@ -168,6 +168,9 @@ def test_a_sample_and_its_own_tensors(key):
     if not own:
         assert alarms(batch) == []
     plain = {name: json.loads(text) for name, text in batch.metadata().items()}
+    # Sinks and a bidirectional prompt reach a model only as a 4D mask, which the collator does not make.
+    if key in ("tokens-sliding-and-full", "tokens-prefix-lm"):
+        plain["attention_mask"] = batch.mask().dense()[None, None]
     dump = seqviz.pack(plain | batch.tensors() | {"context": batch.facts.model_dump(exclude_defaults=True)})
     found = {rule for rule, _ in alarms(dump)}
     if key == "attention-grid-leak":
