@@ -97,7 +97,7 @@ def fully_masked_rows(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("attention-to-future", topic="mask", unless=BROKEN_MASK)
+@rule("attention-to-future", topic="mask", unless=(*BROKEN_MASK, "loss-on-placeholders"))
 def attention_to_future(case: Case) -> Iterator[Hit]:
     """Seeing ahead is sound inside an image, in a prefix with no loss, and in a model that predicts no next token."""
     view = case.view
