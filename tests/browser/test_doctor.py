@@ -13,7 +13,7 @@ def test_one_click_shows_a_findings_tokens(app):
     app.open().upload(("batch.json", json.dumps(lists).encode()))
     expect(app.main.get_by_text("Recognised as")).to_be_visible()
     app.main.get_by_role("link", name="1 error").click()
-    expect(app.main.get_by_text("label-crosses-boundary")).to_be_visible()
+    expect(app.main.locator(".sv-error").get_by_text("label-crosses-boundary")).to_be_visible()
     app.settle().main.get_by_role("button", name="Show its tokens").click()
     expect(app.main.get_by_role("button", name="Show all")).to_be_visible()
     assert app.settle().drawn()[1] == [492, 509]
