@@ -103,6 +103,11 @@ class App:
         link = menu.locator("a").filter(has=self.page.get_by_text(title, exact=True))
         if not link.is_visible():
             menu.get_by_text("Pages for other batches").click()
+            # The links move while the fold slides open.
+            link.wait_for()
+            self.page.wait_for_function(
+                "!document.querySelector('[data-testid=stSidebar] details').getAnimations().length"
+            )
         link.click()
         expect(self.page.locator(".sv-header h1")).to_have_text(title)
         return self.settle()
