@@ -1,21 +1,16 @@
-"""`pack_input_sequence` against itself in the first release, which is taken from git."""
+"""`pack_input_sequence` against itself in the first release."""
 
-import io
-import subprocess
 import sys
-import tarfile
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 
 from benchmarks.harness import Row, alternately, faster
 from benchmarks.packing import clip_inputs, output_tensors, pack
+from benchmarks.release import RELEASE, released_package
 from seqviz import cosmos
 
-RELEASE = "9b64d77"
 WORKS = {"one 720p clip": (1, (48, 45, 80), 120), "512 images of 256 tokens": (512, (1, 32, 32), 32)}
 
 
@@ -33,14 +28,12 @@ def released_cosmos() -> ModuleType:
     def set_aside() -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "seqviz"}
 
-    archive = subprocess.check_output(["git", "archive", RELEASE, "seqviz"], cwd=Path(__file__).parent.parent)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    with released_package() as folder:
         today = set_aside()
-        sys.path.insert(0, folder)
+        sys.path.insert(0, str(folder))
         try:
             return import_module("seqviz.cosmos")
         finally:
-            sys.path.remove(folder)
+            sys.path.remove(str(folder))
             set_aside()
             sys.modules.update(today)

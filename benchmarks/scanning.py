@@ -1,18 +1,15 @@
 """A scan's speed and memory, and what watching adds to a training step."""
 
-import io
 import subprocess
 import sys
-import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.harness import Row, duration
+from benchmarks.release import RELEASE, ROOT, released_package
 
-ROOT = Path(__file__).parent.parent
-RELEASE = "9b64d77"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _BATCHES = 300
 
@@ -60,13 +57,13 @@ def _measured(code: str, folder: Path = ROOT) -> float:
 
 
 def _speed() -> Iterator[Row]:
-    archive = subprocess.run(["git", "archive", RELEASE, "seqviz"], cwd=ROOT, capture_output=True, check=False)
-    if archive.returncode:
-        print(f"Release {RELEASE} is not in this checkout, so a scan's speed is not compared.", file=sys.stderr)
-        return
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-        theirs = _measured(_TIMED.format(work=_CHECK, count=_BATCHES, faulty=100), Path(folder))
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(released_package())
+        except subprocess.CalledProcessError:
+            print(f"Release {RELEASE} is not in this checkout, so a scan's speed is not compared.", file=sys.stderr)
+            return
+        theirs = _measured(_TIMED.format(work=_CHECK, count=_BATCHES, faulty=100), folder)
     for which, faulty, count, goal in (("1 in 100", 100, _BATCHES, 3), ("all", 1, 60, 0)):
         ours = _measured(_TIMED.format(work=_SCAN, count=count, faulty=faulty))
         yield Row(
