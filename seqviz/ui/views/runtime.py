@@ -86,6 +86,8 @@ def _verdict(totals: dict[str, Total], ranks: int, layers: int) -> str:
     text += f"{totals[name].imbalance:.2f}× the mean's pairs, against {others}."
     if totals[name].imbalance > min(total.imbalance for total in totals.values()):
         text += " That is about level, and it moves fewer keys."
+    if layers > 1:
+        text += " The pictures and tables are of the chosen layer alone."
     return f"<b>{name.capitalize()} is best for this batch on {ranks} ranks.</b> {html.escape(text)}"
 
 
