@@ -21,12 +21,12 @@ if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
 fi
 
 [ "$extras" = "[dev]" ] || exit 0
-for browser in "${SEQVIZ_CHROMIUM:-chromium}" chromium-browser google-chrome; do
+for browser in "${SEQVIZ_CHROMIUM:-chromium}" chromium-headless-shell chromium-browser google-chrome; do
   command -v "$browser" >/dev/null && exit 0
 done
 if [ "$(id -u)" = 0 ] && grep -qsx 'ID=debian' /etc/os-release; then
   apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium-headless-shell fonts-dejavu-core >/dev/null
 else
   .venv/bin/python -m playwright install chromium
 fi

@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bash scripts/setup.sh dev
-# Each worker has a core to itself.
+# One worker more than there are cores, since a test in the browser spends a third of its time waiting.
+workers=$(($(getconf _NPROCESSORS_ONLN) + 1))
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
-exec .venv/bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal "$@"
+exec .venv/bin/python -m pytest --numprocesses "$workers" --maxprocesses 5 --dist worksteal "$@"

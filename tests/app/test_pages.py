@@ -1,5 +1,7 @@
 """The pages' Python side, without a browser."""
 
+import re
+
 import pytest
 from streamlit.testing.v1 import AppTest
 
@@ -9,6 +11,8 @@ from seqviz.ui.state.uploads import take_files
 from tests.support import ROOT, SAMPLES
 
 PAGES = sorted(f"pages/{path.name}" for path in (ROOT / "pages").glob("*.py"))
+# One sample of each family. The slow tests open the rest.
+QUICK = set({re.split("[-/]", key)[0]: key for key in reversed(samples())}.values())
 
 
 def start(**parameters):
@@ -28,7 +32,9 @@ def test_the_gallery_lists_every_sample_file():
     assert len({sample.name for sample in samples().values()}) == len(files)
 
 
-@pytest.mark.parametrize("key", samples())
+@pytest.mark.parametrize(
+    "key", [pytest.param(key, marks=() if key in QUICK else pytest.mark.slow) for key in samples()]
+)
 def test_every_sample_opens_on_every_page(key):
     app = start(sample=key)
     batch = app.session_state["workspace"].batch

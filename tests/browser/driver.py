@@ -55,7 +55,14 @@ def _answers(url):
 @contextmanager
 def chromium():
     """The browser in SEQVIZ_CHROMIUM, else one on the PATH, else Playwright's own."""
-    names = (os.environ.get("SEQVIZ_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    # The headless shell is the same engine without the browser's window, and takes less time.
+    names = (
+        os.environ.get("SEQVIZ_CHROMIUM", ""),
+        "chromium-headless-shell",
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+    )
     path = next(filter(None, map(shutil.which, names)), None)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_QUIET)

@@ -192,7 +192,7 @@ def test_the_address_opens_the_same_view_on_a_fresh_server(app, browser):
         other.context.close()
 
 
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.slow)])
 def test_every_page_keeps_the_batch_and_fits_the_window(browser, url, theme):
     app = App(browser, url, theme).open(sample="cosmos-temporal-causal")
     for title in TITLES:

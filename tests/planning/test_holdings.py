@@ -158,7 +158,7 @@ def test_a_sample_is_not_taken_for_a_summary(tmp_path, text, note):
         ("a.jsonl", b'{"id": 7, "text": "a"}\n{"id": 9, "text": "b"}\n', "no column gives a length"),
         ("a.jsonl", b'{"input_ids": [1, 2], "attention_mask": [1]}\n', "attention_mask: there are 1 values for 2"),
         ("a.jsonl", b'{"input_ids": [1, 2], "attention_mask": [null, 1]}\n', "line 1: attention_mask"),
-        ("a.gz", gzip.compress(LINES.encode())[:-9], "gzip file is damaged"),
+        ("a.gz", gzip.compress(LINES.encode(), mtime=0)[:-9], "gzip file is damaged"),
         ("a.arrow", b"ARROW1\0\0 cut short", "Arrow file is damaged"),
         ("a.npy", b"\x93NUMPY cut short", "array is damaged"),
     ],
