@@ -2,10 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given
 from torch.nn.attention.flex_attention import create_mask
 
 import seqviz
 from seqviz import SeqvizError, cosmos
+from tests import strategies
+from tests.cosmos.tensors import as_tensors
 from tests.support import DEVICES, as_strings, needs_cuda, vectors
 
 SPECIAL = {"eos_token_id": 151645, "start_of_generation": 151652, "end_of_generation": 151653}
@@ -180,3 +183,23 @@ def test_plans_from_a_data_batch():
     for batch in ({}, {"video": []}, {"video": [1], "sound": [1]}):
         with pytest.raises(SeqvizError):
             plans(batch)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("device", DEVICES)
+@given(strategies.configs())
+def test_remembered_shapes_keep_each_samples_own_ids_and_timestep(device, config):
+    """Against the config's packer, which remembers nothing."""
+    for timestep, first in ((0.25, 7), (0.75, 90)):
+        samples = [
+            sample | {"timestep": timestep + n / 64, "text": {"ids": [first + n, first]}, "repeat": 1}
+            for n, sample in enumerate(config["samples"] * 2)
+        ]
+        own = config | {"samples": samples}
+        packed, wanted = cosmos.pack_input_sequence(**as_tensors(own, device)), seqviz.pack(own, device).tensors()
+        for name in ("text_ids", "text_indexes", "position_ids", "label_ids", "ce_loss_indexes"):
+            assert name not in wanted or torch.equal(getattr(packed, name), wanted[name]), name
+        for stream, _, name in (key.partition(".") for key in wanted if key.endswith(("timesteps", "e_indexes"))):
+            assert name in ("", "noisy_frame_indexes") or torch.equal(
+                getattr(getattr(packed, stream), name), wanted[f"{stream}.{name}"]
+            )

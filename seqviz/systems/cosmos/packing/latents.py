@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from seqviz.errors import SeqvizError
 from seqviz.layout import Modality
 from seqviz.systems.cosmos.packing.notes import dropped_conditions, over_budget
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
-from seqviz.systems.cosmos.packing.records import Reader, SequencePlan
+from seqviz.systems.cosmos.packing.records import Reader, SequencePlan, Timesteps
 from seqviz.systems.cosmos.packing.samples import SlotCase
 from seqviz.systems.cosmos.packing.sensor_notes import sensor_warnings
 from seqviz.systems.cosmos.packing.sequence import PackedSequence, packed_sequence
@@ -32,7 +33,9 @@ _PASSED_THROUGH = (
     "num_lidar_items_per_sample",
     "control_weights",
 )
-_UNCHOSEN = ("uniae_chunk_frames", "uniae_pad_frames")  # they serve only to work out times from pixels
+# UniAE's options serve only to work out times from pixels.
+_OPTIONS = [name for name in Options.model_fields if not name.startswith("uniae_")]
+_SPECIAL = list(SpecialTokens.model_fields)
 
 
 def pack_input_sequence(
@@ -67,21 +70,17 @@ def pack_input_sequence(
     or [B, T]. Indexes and positions are made on `device`; per-item tensors stay with their latents.
     """
     arguments = locals()
-    given = {name: arguments[name] for name in Options.model_fields if name not in _UNCHOSEN}
+    given = {name: arguments[name] for name in _OPTIONS}
     options = validated(Options, {name: value for name, value in given.items() if value is not _ONE_ROW})
-    special = validated(SpecialTokens, {k: v for k, v in special_tokens.items() if k in SpecialTokens.model_fields})
+    special = validated(SpecialTokens, {key: special_tokens[key] for key in _SPECIAL if key in special_tokens})
     reader = Reader(gen_data_clean, options)
     timesteps = _timestep_rows(input_timesteps, len(sequence_plans))
     if not skip_text_tokens and len(input_text_indexes) < len(sequence_plans):
         raise SeqvizError(
             f"There are {len(input_text_indexes)} captions for {len(sequence_plans)} plans. Give one list of ids each."
         )
-    samples = [
-        reader.sample(number, plan, () if skip_text_tokens else input_text_indexes[number], timesteps[number])
-        for number, plan in enumerate(sequence_plans)
-    ]
-    reader.require_all_read()
-    pack = pack_samples(samples, options, special)
+    samples = reader.samples(sequence_plans, repeat(()) if skip_text_tokens else input_text_indexes, timesteps)
+    pack = pack_samples(samples, options, special, loader=True)
     for finding in (*dropped_conditions(pack), *over_budget(pack), *sensor_warnings(pack)):
         warnings.warn(f"{finding.message} {finding.fix}", stacklevel=2)
 
@@ -103,15 +102,15 @@ def pack_input_sequence(
     return sequence
 
 
-def _timestep_rows(timesteps: Tensor, count: int) -> list[list[float]]:
+def _timestep_rows(timesteps: Tensor, count: int) -> list[Timesteps]:
     given = torch.as_tensor(timesteps)
     shape = given.shape
-    rows = [[each] for each in given.tolist()] if len(shape) == 1 else given.tolist()
-    if len(shape) not in (1, 2) or shape[0] < count or 0 in shape[1:] or not math.isfinite(sum(map(sum, rows))):
+    values = given.flatten().tolist()
+    if len(shape) not in (1, 2) or shape[0] < count or 0 in shape[1:] or not math.isfinite(sum(values)):
         raise SeqvizError(
             f"input_timesteps has shape {list(shape)}. Give finite values as [{count}], [{count}, 1] or [{count}, T]."
         )
-    return rows
+    return list(zip(*[iter(values)] * math.prod(shape[1:]), strict=True))
 
 
 def _action_rows(pack: Pack, taken: dict[Modality, list[Any]]) -> list[Tensor]:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
 
 from seqviz import limits
 from seqviz.errors import SeqvizError
-from seqviz.layout import Document, Layout, Mode, Placement, Segment, Split, build_layout
+from seqviz.layout import Document, Layout, Loss, Mode, Placement, Segment, Split, build_layout
 from seqviz.layout.build import require_within_limits
 from seqviz.runs import Ints, locate, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
@@ -19,14 +20,25 @@ from seqviz.systems.cosmos.packing.samples import Sample, SlotCase, supertoken_c
 from seqviz.systems.cosmos.packing.segments import CLOSING, media_segments, text_split
 from seqviz.systems.cosmos.schema import Options, SpecialTokens
 
+_REMEMBERED = 8192  # caption lengths × sizes; about a kilobyte each
+_STREAMS = slice(Sample._fields.index("latents"), Sample._fields.index("timesteps"))
+_EXTRAS = slice(Sample._fields.index("repeat"), None)
+_NO_EXTRAS = Sample()[_EXTRAS]
+
 
 class SampleParts(NamedTuple):
-    """A sample's text split, as the ids around its caption, and its generation split."""
+    """A sample's text split, as the ids around its caption, and its generation split.
+
+    Samples of one shape may share these, so where a sample has one timestep, that overrules its segments'.
+    """
 
     before: tuple[int, ...]
     after: tuple[int, ...]
     text_length: int  # 0 where text is skipped
     segments: list[Segment]
+    length: int
+    shapes: list[Shape]  # of its vision items, in tokens
+    case: SlotCase | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +62,9 @@ class Pack:
     @cached_property
     def layout(self) -> Layout:
         documents = []
-        for sample, (before, after, text_length, segments) in zip(self.samples, self.parts, strict=True):
+        for sample, (before, after, text_length, segments, *_) in zip(self.samples, self.parts, strict=True):
             text = [text_split(before, sample.caption, after, self.text_placement)] if text_length else []
-            documents.append(Document([*text, Split(Mode.FULL, segments, "generation")], sample.repeat))
+            documents.append(Document([*text, Split(Mode.FULL, _timed(segments, sample), "generation")], sample.repeat))
         rows = 3 if self.options.mrope else 1
         return build_layout(documents, position_rows=rows, float_positions=self.float_positions, next_token_labels=True)
 
@@ -69,34 +81,46 @@ class Pack:
         return next((int(self.first_samples[n]) for n, sample in enumerate(self.samples) if test(sample)), None)
 
 
-def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTokens) -> Pack:
+def _timed(segments: list[Segment], sample: Sample) -> list[Segment]:
+    timestep, *others = sample.timesteps
+    if others:
+        return segments
+    return [
+        each._replace(timestep=timestep) if each.loss is Loss.MSE and each.timestep != timestep else each
+        for each in segments
+    ]
+
+
+def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTokens, loader: bool = False) -> Pack:
+    """A `loader` meets the same shapes in batch after batch, so their parts are remembered."""
     clocks = Clocks.of(options, any(sample.latents for sample in samples))
     if clocks.explicit:
         require_explicit_options(options)
     require_weights_on_all(samples)
-    patch, supertokens = options.latent_patch_size, options.video_temporal_causal
+    if supertokens := options.video_temporal_causal:
+        _require_few_supertokens(samples, options.latent_patch_size)
+    recall = _memory(options, special, clocks) if loader and not supertokens else None
     parts, problems = [], []
-    cases: list[SlotCase | None] = []
     shapes: list[Shape] = []
     count = length = segments = 0
-    if supertokens:
-        _require_few_supertokens(samples, patch)
-    for number, sample in enumerate(samples):
+    for sample in samples:
         try:
-            require_packable(sample, options, clocks.explicit)
-            cases.append(case := supertoken_case(sample, clocks.tcf) if supertokens and sample.latents else None)
-            own = [token_shape(latent, patch) for latent in sample.latents]
-            parts.append(part := _parts(sample, own, case, options, special, clocks))
+            if recall and len(sample.timesteps) == 1 and sample[_EXTRAS] == _NO_EXTRAS:
+                part = recall(len(sample.caption), sample[_STREAMS])
+            else:
+                part = _parts(sample, options, special, clocks)
         except SeqvizError as error:
-            problems += [f"samples[{number}]: {problem}" for problem in error.problems]
+            problems.append([f"samples[{len(parts) + len(problems)}]: {problem}" for problem in error.problems])
             continue
-        count += sample.repeat
-        length += sample.repeat * (part.text_length + sum([each.length for each in part.segments]))
-        segments += sample.repeat * len(part.segments)
+        parts.append(part)
+        count += (repeat := sample.repeat)
+        length += repeat * part.length
+        segments += repeat * len(part.segments)
         if count <= limits.SAMPLES and segments <= limits.SEGMENTS:
-            shapes += own * sample.repeat
+            shapes += part.shapes * repeat
     if problems:
-        raise SeqvizError(problems)
+        raise SeqvizError(chain.from_iterable(problems))
+    cases = [part.case for part in parts]
     case = _common_case(cases) if supertokens else SlotCase.NO_SLOTS
     require_within_limits(count, length, segments)
     media = VisionItems(
@@ -104,10 +128,34 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
         temporal_causal=supertokens,
         action_slots=0 if case is SlotCase.NO_SLOTS else clocks.tcf,
         null_actions=case.has_null_slots,
-        views=_views(samples) if any(each.views and each.has_cameras for each in samples) else (),
+        views=_views(samples) if any(each.has_cameras for each in samples if each.views) else (),
         weights=[sample.weights for sample in samples if sample.weights for _ in range(sample.repeat)],
     )
     return Pack(options, samples, cases, parts, clocks.text(clocks.start), length, media)
+
+
+@lru_cache(maxsize=2)
+def _memory(options: Options, special: SpecialTokens, clocks: Clocks) -> Callable[[int, Any], SampleParts]:
+    @lru_cache(maxsize=_REMEMBERED)
+    def recall(caption: int, streams: Any) -> SampleParts:
+        return _parts(Sample(range(caption), *streams), options, special, clocks)
+
+    return recall
+
+
+def _parts(sample: Sample, options: Options, special: SpecialTokens, clocks: Clocks) -> SampleParts:
+    require_packable(sample, options, clocks.explicit)
+    case = supertoken_case(sample, clocks.tcf) if options.video_temporal_causal and sample.latents else None
+    shapes = [token_shape(latent, options.latent_patch_size) for latent in sample.latents]
+    has_media = bool(sample.vision or sample.lidar or sample.action or sample.sound)
+    before = () if special.bos_token_id is None else (special.bos_token_id,)
+    after = (special.eos_token_id, special.start_of_generation) if has_media else (special.eos_token_id,)
+    length = 0 if options.skip_text_tokens else len(before) + len(sample.caption) + len(after)
+    start = clocks.start + length + clocks.margin if length else clocks.start
+    segments, clock = media_segments(sample, shapes, options.latent_patch_size, case, start, clocks)
+    if has_media and options.include_end_of_generation_token:
+        segments.append(Segment(CLOSING, 1, clocks.text(clock), ids=(special.end_of_generation,)))
+    return SampleParts(before, after, length, segments, length + sum([each.length for each in segments]), shapes, case)
 
 
 def _views(samples: Sequence[Sample]) -> list[int]:
@@ -120,25 +168,6 @@ def _require_few_supertokens(samples: Sequence[Sample], patch: int) -> None:
     tokens = sum(sample.repeat * math.prod(shape) for sample, shape in clips)
     segments = sum(sample.repeat * shape[0] * (2 if sample.action else 1) for sample, shape in clips)
     require_within_limits(len(samples), tokens, segments)
-
-
-def _parts(
-    sample: Sample,
-    shapes: list[Shape],
-    case: SlotCase | None,
-    options: Options,
-    special: SpecialTokens,
-    clocks: Clocks,
-) -> SampleParts:
-    has_media = bool(sample.vision or sample.lidar or sample.action or sample.sound)
-    before = () if special.bos_token_id is None else (special.bos_token_id,)
-    after = (special.eos_token_id, special.start_of_generation) if has_media else (special.eos_token_id,)
-    length = 0 if options.skip_text_tokens else len(before) + len(sample.caption) + len(after)
-    start = clocks.start + length + clocks.margin if length else clocks.start
-    segments, clock = media_segments(sample, shapes, options.latent_patch_size, case, start, clocks)
-    if has_media and options.include_end_of_generation_token:
-        segments.append(Segment(CLOSING, 1, clocks.text(clock), ids=(special.end_of_generation,)))
-    return SampleParts(before, after, length, segments)
 
 
 def _common_case(cases: Sequence[SlotCase | None]) -> SlotCase:

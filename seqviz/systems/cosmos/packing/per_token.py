@@ -5,8 +5,8 @@ and never builds the layout. That is several times as fast for a data loader's b
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +17,13 @@ from torch import Tensor
 from seqviz.batch import split_fields
 from seqviz.layout import Loss, Modality, Placement
 from seqviz.layout.tensors import Expander
-from seqviz.runs import Bools, Ints, offsets
+from seqviz.runs import Bools, Ints, ints, offsets
 from seqviz.systems.cosmos.packing.clocks import frame_times, last_time
 from seqviz.systems.cosmos.packing.packer import Pack
 
 _LONG_RUN = 2048
-_MOST_COUNTED = 2**21
+_COUNT = np.arange(2**18)
+_Run = tuple[int, int, int, bool, float]  # its start, tokens and frames, whether it is noisy, and its timestep
 
 
 class StreamTokens(NamedTuple):
@@ -62,116 +63,125 @@ def expanded(pack: Pack, device: torch.device) -> PerToken:
     return PerToken(split_fields(layout), ids, expand.indexes(text), expand.positions(), losses, streams)
 
 
-@dataclass
-class _Stream:
-    runs: list[tuple[int, int]] = field(default_factory=list)
-    noisy_runs: list[tuple[int, int]] = field(default_factory=list)
-    timesteps: list[float] = field(default_factory=list)
-    noisy: list[bool] = field(default_factory=list)
-
-
 def written(pack: Pack) -> PerToken:
     """For samples that are not repeated."""
-    dtype = np.float32 if pack.float_positions else np.int64
-    rows, longest = 3 if pack.options.mrope else 1, max((each.text_length for each in pack.parts), default=0)
-    positions = _empty((rows, pack.length), dtype)
-    text_times = frame_times(pack.text_placement, 0, longest).astype(dtype)
+    parts = pack.parts
+    text_lens, sample_lens = [each.text_length for each in parts], [each.length for each in parts]
+    positions, streams = _positions_and_streams(pack, max(text_lens, default=0))
     ids: list[int] = []
-    text, scored, labels, sample_lens, split_lens = [], [], [], [], []
-    streams: dict[Modality, _Stream] = defaultdict(_Stream)
-    stop, mse = 0, Loss.MSE
-    for sample, (before, after, text_length, segments) in zip(pack.samples, pack.parts, strict=True):
-        opening, stop = stop, stop + text_length
-        if text_length:
-            positions[:, opening:stop] = text_times[:text_length]
-            text.append((opening, stop))
-            scored.append((opening, stop - len(after)))
-            labels.append((len(ids) + 1, len(ids) + 1 + text_length - len(after)))
-            ids += before
+    for sample, part in zip(pack.samples, parts, strict=True):
+        if part.text_length:
+            ids += part.before
             ids += sample.caption
-            ids += after
-            split_lens.append(text_length)
-        for kind, length, placement, _, first, height, width, loss, timestep, _, own_ids, _ in segments:
+            ids += part.after
+        if part.segments and (closing := part.segments[-1].ids):
+            ids += closing
+    text_ids = np.fromiter(ids, np.int64, len(ids))
+
+    # Each sample has two runs of text: its text split, and the token that closes it, if there is one.
+    edges, text = offsets(sample_lens), np.zeros((2, len(parts), 2), np.int64)
+    text[0, :, 0], text[0, :, 1], text[1, :, 0] = edges[:-1], edges[1:] - 1, text_lens
+    if pack.options.include_end_of_generation_token:
+        text[1, :, 1] = [bool(each.segments and each.segments[-1].ids) for each in parts]
+    scored = ints([each.text_length and each.text_length - len(each.after) for each in parts])
+    labels = text_ids[_ramps(offsets(text[1].ravel())[:-1:2] + 1, scored)]
+    weights = np.ones(len(labels), np.float32)
+    split_lens = [each for pair in zip(text_lens, map(sub, sample_lens, text_lens), strict=True) for each in pair]
+    skips_text = pack.options.skip_text_tokens
+    return PerToken(
+        {
+            "sequence_length": pack.length,
+            "sample_lens": sample_lens,
+            "split_lens": split_lens[1::2] if skips_text else split_lens,
+            "attn_modes": (["full"] if skips_text else ["causal", "full"]) * len(parts),
+        },
+        torch.from_numpy(text_ids),
+        torch.from_numpy(_ramps(text[0].ravel(), text[1].ravel())),
+        torch.from_numpy(positions),
+        (
+            torch.from_numpy(labels),
+            torch.from_numpy(_ramps(edges[:-1], scored)),
+            torch.from_numpy(weights),
+        ),
+        {modality: _stream_tokens(runs) for modality, runs in streams.items()},
+    )
+
+
+def _positions_and_streams(pack: Pack, longest_text: int) -> tuple[NDArray[Any], dict[Modality, list[_Run]]]:
+    dtype, rows = np.float32 if pack.float_positions else np.int64, 3 if pack.options.mrope else 1
+    positions = _empty((rows, pack.length), dtype)
+    text_times = frame_times(pack.text_placement, 0, longest_text).astype(dtype)
+    streams: dict[Modality, list[_Run]] = defaultdict(list)
+    stop, mse = 0, Loss.MSE
+    for sample, part in zip(pack.samples, pack.parts, strict=True):
+        start, stop, timesteps = stop, stop + part.text_length, sample.timesteps
+        positions[:, start:stop] = text_times[: stop - start]
+        for kind, length, placement, _, first, height, width, loss, timestep, _, ids, _ in part.segments:
             start, stop, area = stop, stop + length, height * width
-            frame, frames = first // area, length // area
-            if frames == 1 and area <= _LONG_RUN:
-                positions[:, start:stop] = _frame_positions(placement, frame, height, width, dtype)[:rows]
+            if length == area <= _LONG_RUN:
+                positions[:, start:stop] = _frame_positions(placement, first // area, height, width, rows, dtype)
             else:
-                block = positions[:, start:stop].reshape(rows, frames, area)
-                block[0] = frame_times(placement, frame, frames)[:, None]
+                block = positions[:, start:stop].reshape(rows, length // area, area)
+                block[0] = _clip_times(placement, first // area, length // area)
                 if rows == 3:
                     block[1:] = _frame_space(height, width, placement.corner, dtype)
-            if own_ids is not None:
-                text.append((start, stop))
-                ids += own_ids
-                continue
-            stream, is_noisy = streams[kind.modality], loss is mse
-            stream.runs.append((start, stop))
-            stream.noisy += [is_noisy] * frames
-            if is_noisy:
-                stream.noisy_runs.append((start, stop))
-                stream.timesteps.append(timestep)
-        sample_lens.append(stop - opening)
-        split_lens.append(stop - opening - text_length)
-    modes = ["full"] if pack.options.skip_text_tokens else ["causal", "full"]
-    splits = {"sequence_length": stop, "sample_lens": sample_lens, "split_lens": split_lens}
-    text_ids = np.fromiter(ids, np.int64, len(ids))
-    label_ids = np.concatenate([text_ids[:0], *[text_ids[a:b] for a, b in labels]])
-    return PerToken(
-        splits | {"attn_modes": modes * len(sample_lens)},
-        torch.from_numpy(text_ids),
-        _indexes(text),
-        torch.from_numpy(positions),
-        (torch.from_numpy(label_ids), _indexes(scored), torch.from_numpy(np.ones(len(label_ids), np.float32))),
-        {
-            modality: StreamTokens(_indexes(own.runs), _indexes(own.noisy_runs), _timesteps(own), np.array(own.noisy))
-            for modality, own in streams.items()
-            if own.noisy
-        },
+            if ids is None and length:
+                timestep = timesteps[0] if len(timesteps) == 1 else timestep
+                streams[kind.modality].append((start, length, length // area, loss is mse, timestep))
+    return positions, streams
+
+
+def _stream_tokens(runs: list[_Run]) -> StreamTokens:
+    *columns, timesteps = zip(*runs, strict=True)
+    starts, lengths, frames, noisy = np.array(columns, np.int64)
+    noisy = noisy.astype(bool)
+    return StreamTokens(
+        torch.from_numpy(_ramps(starts, lengths)),
+        torch.from_numpy(_ramps(starts[noisy], lengths[noisy])),
+        torch.from_numpy(np.array(timesteps, np.float32)[noisy].repeat(lengths[noisy])),
+        noisy.repeat(frames),
     )
+
+
+def _ramps(starts: Ints, lengths: Ints) -> Ints:
+    """Runs that count up from each start. Long ones are written in one pass, and short ones without a loop."""
+    if len(starts) == 1:
+        return _counting(int(lengths[0])) + starts[0]
+    stops = lengths.cumsum()
+    if not len(stops) or stops[-1] < _LONG_RUN * len(stops):
+        result = (starts - stops + lengths).repeat(lengths)
+        result += _counting(len(result))
+        return result
+    result, count = _empty((stops[-1],), np.int64), _counting(int(lengths.max()))
+    for start, length, stop in zip(starts.tolist(), lengths.tolist(), stops.tolist(), strict=True):
+        np.add(count[:length], start, out=result[stop - length : stop])
+    return result
+
+
+def _counting(length: int) -> Ints:
+    """Adding to a kept count takes a third of the time of `np.arange`."""
+    return _COUNT[:length] if length <= len(_COUNT) else np.arange(length)
 
 
 def _empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     return torch.empty(shape, dtype=torch.int64 if dtype is np.int64 else torch.float32).numpy()
 
 
+@lru_cache(maxsize=1024)
+def _clip_times(placement: Placement, first: int, frames: int) -> NDArray[Any]:
+    return frame_times(placement, first, frames)[:, None]
+
+
 @lru_cache(maxsize=512)
-def _frame_positions(placement: Placement, frame: int, height: int, width: int, dtype: Any) -> NDArray[Any]:
-    """[3, height · width]. Images come in few sizes, and their captions in few lengths."""
+def _frame_positions(placement: Placement, frame: int, height: int, width: int, rows: int, dtype: Any) -> NDArray[Any]:
+    """[rows, height · width]. Images come in few sizes, and their captions in few lengths."""
     result = np.full((3, height * width), last_time(placement, frame + 1), dtype)
     if not placement.diagonal:
         result[1:] = _frame_space(height, width, placement.corner, dtype)[:, 0]
-    return result
+    return result[:rows]
 
 
 @lru_cache(maxsize=64)
 def _frame_space(height: int, width: int, corner: int, dtype: Any) -> NDArray[Any]:
     """[2, 1, height · width]: the rows and columns of one frame."""
     return (np.indices((height, width)).reshape(2, 1, -1) + corner).astype(dtype)
-
-
-@lru_cache(maxsize=2)
-def _counting(stop: int) -> Ints:
-    return np.arange(stop, dtype=np.int64)
-
-
-def _indexes(runs: list[tuple[int, int]]) -> Tensor:
-    if len(runs) < 2:
-        return torch.from_numpy(np.arange(*runs[0] if runs else (0,), dtype=np.int64))
-    lengths = [stop - start for start, stop in runs]
-    total = sum(lengths)
-    if total < _LONG_RUN * len(runs) and runs[-1][1] < _MOST_COUNTED:
-        count = _counting(1 << runs[-1][1].bit_length())
-        return torch.from_numpy(np.concatenate([count[start:stop] for start, stop in runs]))
-    result, count, at = _empty((total,), np.int64), np.arange(max(lengths)), 0
-    for (start, _), length in zip(runs, lengths, strict=True):
-        np.add(count[:length], start, out=result[at : (at := at + length)])
-    return torch.from_numpy(result)
-
-
-def _timesteps(stream: _Stream) -> Tensor:
-    lengths = [stop - start for start, stop in stream.noisy_runs]
-    result, at = _empty((sum(lengths),), np.float32), 0
-    for timestep, length in zip(stream.timesteps, lengths, strict=True):
-        result[at : (at := at + length)] = timestep
-    return torch.from_numpy(result)

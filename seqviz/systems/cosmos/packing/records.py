@@ -1,7 +1,7 @@
 """The records that `pack_input_sequence` takes, and how they are read into samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from seqviz.layout import Modality
 from seqviz.systems.cosmos.packing.samples import Frames, Sample
 from seqviz.systems.cosmos.schema import MOST_VIEWS, Options
 
+Timesteps = tuple[float, ...]
 _VISION = Modality.VISION
 _LATENTS = {
     each: f"x0_tokens_{each.name.lower()}" for each in (_VISION, Modality.LIDAR, Modality.ACTION, Modality.SOUND)
@@ -64,6 +65,10 @@ class GenerationDataClean:
     action_valid_mask: Any = None
 
 
+_LISTS = list(GenerationDataClean.__dataclass_fields__)[2:-1]
+_EXTRAS = ("num_views_per_vision_item", "temporal_positions_vision", "control_weights")
+
+
 def _require_known(record: Any, kind: Any) -> None:
     """Later releases of Cosmos add fields that change the pack. Pixels and waveforms never do."""
     if type(record) is kind and len(vars(record)) == len(kind.__dataclass_fields__):
@@ -88,20 +93,28 @@ class Reader:
         self.options = options
         self.clips = 0  # samples with vision so far
         self.taken: dict[Modality, list[Any]] = {modality: [] for modality in _LATENTS}
-        self.entries: dict[str, list[Any]] = {}
-        for name in list(GenerationDataClean.__dataclass_fields__)[2:-1]:
-            values = getattr(data, name, None)
+        self.entries: dict[str, list[Any]] = {name: [] for name in _LISTS}
+        for name in _LISTS:
+            if (values := getattr(data, name, None)) is None:
+                continue
             # One transfer for a tensor of rates, instead of one for each sample.
             is_numbers = isinstance(values, Tensor) and name.startswith(("fps", "num"))
-            self.entries[name] = [] if values is None else values.flatten().tolist() if is_numbers else list(values)
+            self.entries[name] = values.flatten().tolist() if is_numbers else list(values)
+        self._has_extras = any(self.entries[name] for name in _EXTRAS)
 
-    def sample(self, number: int, plan: SequencePlan, caption: Any, timesteps: list[float]) -> Sample:
+    def samples(
+        self, plans: Sequence[SequencePlan], captions: Iterable[Any], timesteps: Sequence[Timesteps]
+    ) -> list[Sample]:
+        samples: list[Sample] = []
         try:
-            return self._sample(number, plan, caption, timesteps)
+            for number, (plan, caption, own) in enumerate(zip(plans, captions, timesteps, strict=False)):
+                samples.append(self._sample(number, plan, caption, own))
         except SeqvizError as error:
-            raise SeqvizError(f"samples[{number}]: {error}") from None
+            raise SeqvizError(f"samples[{len(samples)}]: {error}") from None
+        self._require_all_read()
+        return samples
 
-    def require_all_read(self) -> None:
+    def _require_all_read(self) -> None:
         items = len(self.taken[Modality.VISION])
         for name, used in (
             ("x0_tokens_lidar", len(self.taken[Modality.LIDAR])),
@@ -114,7 +127,7 @@ class Reader:
                     f"{name} has {len(self.entries[name])} entries, but the plans use {used}. Make the two agree."
                 )
 
-    def _sample(self, number: int, plan: SequencePlan, caption: Any, timesteps: list[float]) -> Sample:
+    def _sample(self, number: int, plan: SequencePlan, caption: Any, timesteps: Timesteps) -> Sample:
         _require_known(plan, SequencePlan)
         supertokens = self.options.video_temporal_causal and plan.has_vision
         if not plan.has_text and not self.options.skip_text_tokens:
@@ -123,44 +136,52 @@ class Reader:
         vision = action = sound = None
         extras: dict[str, Any] = {}
         if plan.has_vision:
-            fps = self._rate("fps_vision", len(self.taken[Modality.VISION]) if supertokens else number)
+            fps = self._rate("fps_vision", len(self.taken[_VISION]) if supertokens else number)
             latents = self._items(_VISION, number)
-            extras = self._cameras_and_controls(plan, latents)
-            frames, views = latents[-1][0], extras["views"][-1] if "views" in extras else 1
-            clean = _listed(plan.condition_frame_indexes_vision)
-            vision = Frames(frames // views, fps, _of_one_camera(clean, frames, views) if views > 1 else clean)
-            if 1 < len(timesteps) < frames:
-                raise SeqvizError(f"there are {len(timesteps)} timesteps for {frames} latent frames. Give one each.")
-            timesteps = timesteps[:frames]
+            frames, clean = latents[-1][0], _clean(plan.condition_frame_indexes_vision)
+            vision = Frames(frames, fps, clean)
+            if self._has_extras or getattr(plan, "vision_temporal_position_groups", None) is not None:
+                extras = self._cameras_and_controls(plan, latents)
+                if (views := extras.get("views", (1,))[-1]) > 1:
+                    vision = Frames(frames // views, fps, _of_one_camera(clean, frames, views))
+            self.clips += 1
+            if len(timesteps) > 1:
+                if len(timesteps) < frames:
+                    raise SeqvizError(
+                        f"there are {len(timesteps)} timesteps for {frames} latent frames. Give one each."
+                    )
+                timesteps = timesteps[:frames]
         if getattr(plan, "has_lidar", False):
             extras["lidar_latents"] = sweeps = self._items(Modality.LIDAR, number)
-            clean = _listed(getattr(plan, "condition_frame_indexes_lidar", ()))
+            clean = _clean(getattr(plan, "condition_frame_indexes_lidar", ()))
             extras["lidar"] = Frames(sweeps[-1][0], self._rate("fps_lidar", number), clean)
         if plan.has_action:
             fps = self._rate("fps_action", len(self.taken[Modality.ACTION]))
-            clean = _listed(plan.condition_frame_indexes_action)
+            clean = _clean(plan.condition_frame_indexes_action)
             action = Frames(self._action_steps(supertokens), fps, clean, plan.action_start_frame_offset)
         if plan.has_sound:
             fps = self._rate("fps_sound", len(self.taken[Modality.SOUND]))
-            frames = self._take(Modality.SOUND, 2, "[C, frames]").shape[1]
-            sound = Frames(frames, fps, _listed(plan.condition_frame_indexes_sound))
+            frames = self._take(Modality.SOUND, 2, "[C, frames]")[1]
+            sound = Frames(frames, fps, _clean(plan.condition_frame_indexes_sound))
         shared = plan.share_vision_temporal_positions
-        return Sample(_listed(caption), latents, vision, shared, action, sound, tuple(timesteps), **extras)
+        sample = Sample(_listed(caption), latents, vision, shared, action, sound, timesteps)
+        return sample._replace(**extras) if extras else sample
 
     def _items(self, modality: Modality, number: int) -> tuple[Any, ...]:
         """The latent shapes of a sample's vision or LiDAR items."""
-        name = _COUNTS[modality]
-        counts, shapes = self.entries[name], []
-        if counts and (number >= len(counts) or counts[number] < 1):
+        if not (counts := self.entries[name := _COUNTS[modality]]):
+            return (self._item(modality),)
+        if number >= len(counts) or counts[number] < 1:
             raise SeqvizError(f"{name} gives it no {modality.label} item. Give one count per sample.")
-        for _ in range(int(counts[number]) if counts else 1):
-            copies, _, frames, height, width = shape = self._take(modality, 5, "[1, C, T, H, W]").shape
-            if copies != 1 or not (frames and height and width):
-                raise SeqvizError(
-                    f"a {modality.label} latent has shape {list(shape)}. Give [1, C, T, H, W], one item each."
-                )
-            shapes.append((frames, height, width))
-        return tuple(shapes)
+        return tuple([self._item(modality) for _ in range(int(counts[number]))])
+
+    def _item(self, modality: Modality) -> tuple[int, int, int]:
+        copies, _, frames, height, width = shape = self._take(modality, 5, "[1, C, T, H, W]")
+        if copies != 1 or not (frames and height and width):
+            raise SeqvizError(
+                f"a {modality.label} latent has shape {list(shape)}. Give [1, C, T, H, W], one item each."
+            )
+        return frames, height, width
 
     def _cameras_and_controls(self, plan: SequencePlan, latents: Sequence[Any]) -> dict[str, Any]:
         """By their names in `Sample`, for the vision items that were just taken."""
@@ -181,7 +202,6 @@ class Reader:
             found["groups"] = tuple(_listed(groups))
         if self.clips < len(weights := self.entries["control_weights"]):
             found["weights"] = _numbers(weights[self.clips], "control_weights")
-        self.clips += 1
         return found
 
     def _per_item(self, name: str, count: int) -> list[Any]:
@@ -198,17 +218,18 @@ class Reader:
             return 0
         if supertokens and isinstance(steps, Tensor) and steps.dim() == 3 and len(steps) == 1:
             given[len(taken)] = steps[0]
-        return len(self._take(Modality.ACTION, 2, "[steps, D]"))
+        return self._take(Modality.ACTION, 2, "[steps, D]")[0]
 
-    def _take(self, modality: Modality, rank: int, form: str) -> Tensor:
+    def _take(self, modality: Modality, rank: int, form: str) -> Sequence[int]:
+        """The next latent's shape."""
         name, taken = _LATENTS[modality], self.taken[modality]
-        given = self.entries[name]
-        tensor = given[len(taken)] if len(taken) < len(given) else None
-        if not isinstance(tensor, Tensor) or tensor.dim() != rank:
-            found = f"has shape {list(tensor.shape)}" if isinstance(tensor, Tensor) else "is missing"
-            raise SeqvizError(f"{name}[{len(taken)}] {found}. Give a tensor {form}.")
+        given, number = self.entries[name], len(taken)
+        if not (number < len(given) and isinstance(tensor := given[number], Tensor)):
+            raise SeqvizError(f"{name}[{number}] is missing. Give a tensor {form}.")
+        if len(shape := tensor.shape) != rank:
+            raise SeqvizError(f"{name}[{number}] has shape {list(shape)}. Give a tensor {form}.")
         taken.append(tensor)
-        return tensor
+        return shape
 
     def _rate(self, name: str, index: int) -> float | None:
         rates = self.entries[name]
@@ -220,11 +241,11 @@ class Reader:
         return fps
 
 
-def _of_one_camera(clean: list[int], frames: int, views: int) -> list[int]:
+def _of_one_camera(clean: tuple[int, ...], frames: int, views: int) -> tuple[int, ...]:
     """A plan may also list its condition frames for every camera in turn, which means the same."""
     own = sorted({frame for frame in clean if 0 <= frame < frames // views})
     repeated = {before + frame for before in range(0, frames, frames // views) for frame in own}
-    return own if repeated == set(clean) else clean
+    return tuple(own) if repeated == set(clean) else clean
 
 
 def _numbers(values: Any, name: str) -> tuple[float, ...]:
@@ -235,6 +256,10 @@ def _numbers(values: Any, name: str) -> tuple[float, ...]:
     if not all(map(math.isfinite, numbers)):
         raise SeqvizError(f"an entry of {name} is no flat list of finite numbers. Give one.")
     return numbers
+
+
+def _clean(indexes: Any) -> tuple[int, ...]:
+    return tuple(indexes if type(indexes) is list else _listed(indexes))
 
 
 def _listed(values: Any) -> list[int]:
