@@ -1,7 +1,9 @@
 """Running the rules."""
 
 import pkgutil
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
 from typing import Any
@@ -37,12 +39,16 @@ def check(batch: Any, context: Given = None, *, model: Any = None, tokenizer: An
 
 def all_rules() -> dict[str, Rule]:
     """The common ones, then each system's."""
-    modules = [import_module(f"{rules.__name__}.{each.name}") for each in pkgutil.iter_modules(rules.__path__)]
-    found = (
-        each
-        for holder in (*modules, *every("rules"))
-        for each in ([holder] if isinstance(holder, Rule) else vars(holder).values())
-    )
+    return _common_rules() | _rules_in(every("rules"))
+
+
+@cache
+def _common_rules() -> dict[str, Rule]:
+    return _rules_in(import_module(f"{rules.__name__}.{each.name}") for each in pkgutil.iter_modules(rules.__path__))
+
+
+def _rules_in(holders: Iterable[Any]) -> dict[str, Rule]:
+    found = (each for holder in holders for each in ([holder] if isinstance(holder, Rule) else vars(holder).values()))
     return {each.name: each for each in found if isinstance(each, Rule)}
 
 

@@ -100,7 +100,8 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     if supertokens := options.video_temporal_causal:
         _require_few_supertokens(samples, options.latent_patch_size)
     recall = _memory(options, special, clocks) if loader and not supertokens else None
-    parts, problems = [], []
+    parts: list[SampleParts] = []
+    problems: list[list[str]] = []  # by sample
     shapes: list[Shape] = []
     count = length = segments = 0
     for sample in samples:
