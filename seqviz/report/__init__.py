@@ -10,6 +10,7 @@ from seqviz.batch import Batch
 from seqviz.checks import Findings, check
 from seqviz.compare.changes import Comparison
 from seqviz.config.writing import config_text
+from seqviz.display import prose
 from seqviz.figures.basis import mask_basis, position_basis
 from seqviz.figures.kit.scale import thin_modalities
 from seqviz.figures.views.clocks import clocks_figure
@@ -98,6 +99,7 @@ def _render(
 
 def rendered(template: str, **values: object) -> str:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment.filters["prose"] = prose
     return environment.get_template(template).render(
         counted=counted, plotly=get_plotlyjs(), words_css=markup.CSS, **values
     )

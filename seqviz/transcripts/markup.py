@@ -1,11 +1,11 @@
 """A page as HTML. Users' text is only ever escaped text, so markup in it reads as it was written."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from pathlib import Path
 
 from seqviz.chat.words import visible
+from seqviz.display import prose
 from seqviz.layout import Finding
 from seqviz.transcripts.page import Excerpt, Page, Turn, advantage_text
 from seqviz.transcripts.pieces import Piece
@@ -20,7 +20,6 @@ LEGEND = (
     '<span><b class="w error">finding</b></span></div>'
 )
 _BLANKS = {" ": '<i class="sp"> </i>', "\n": '<i class="nl"></i>\n', "\t": '<i class="tb">\t</i>'}
-_CODE = re.compile(r"`([^`\n]+)`")
 
 
 def standalone(page: Page, remarks: Iterable[str], findings: Iterable[Finding], last: Iterable[str]) -> str:
@@ -90,4 +89,4 @@ def _finding(finding: Finding) -> str:
 
 
 def _prose(text: str) -> str:
-    return _CODE.sub(r"<code>\1</code>", escape(visible(text)))
+    return prose(visible(text))

@@ -9,6 +9,7 @@ from streamlit.delta_generator import DeltaGenerator
 from seqviz.batch import Batch
 from seqviz.checks import Findings
 from seqviz.compare.intended import first_leaking_layer
+from seqviz.display import prose
 from seqviz.errors import noting
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
@@ -134,12 +135,8 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
     with st.container(gap="xsmall"):
         st.html(
             f'<p class="sv-finding sv-{finding.severity}"><b>{finding.severity.title()}</b> '
-            f"<code>{html.escape(finding.rule)}</code><br>{html.escape(finding.message)}"
-            + (
-                f"<br><span><b>Fix:</b> {html.escape(finding.fix.replace('`', ''))}</span></p>"
-                if finding.fix
-                else "</p>"
-            )
+            f"<code>{html.escape(finding.rule)}</code><br>{prose(finding.message)}"
+            + (f"<br><span><b>Fix:</b> {prose(finding.fix)}</span></p>" if finding.fix else "</p>")
         )
         if not finding.tokens:
             return
@@ -165,7 +162,7 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
 
 def _not_run(findings: Findings) -> None:
     lines = [
-        f"<code>{html.escape(each.rule)}</code> <span>needs {html.escape(' and '.join(each.needs))}</span>"
+        f"<code>{html.escape(each.rule)}</code> <span>needs {prose(' and '.join(each.needs))}</span>"
         for each in findings.not_run
     ]
     if lines:
@@ -175,7 +172,7 @@ def _not_run(findings: Findings) -> None:
         st.html(f'<p class="sv-finding"><b>Not read:</b> {keys}. <span>Home can give a key its role.</span></p>')
     with st.expander("Which rules ran, and which do not apply"):
         absent = (
-            f"<code>{html.escape(each.rule)}</code> <span>is about {html.escape(each.needs[0])}</span>"
+            f"<code>{html.escape(each.rule)}</code> <span>is about {prose(each.needs[0])}</span>"
             for each in findings.not_applicable
         )
         st.html(

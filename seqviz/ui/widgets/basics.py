@@ -11,6 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
+from seqviz.display import prose
 from seqviz.errors import SeqvizError
 from seqviz.inputs.gallery import sample_named
 from seqviz.layout import Finding
@@ -77,8 +78,8 @@ def show_findings(findings: Iterable[Finding], *topics: str) -> None:
     if chosen:
         st.html(
             "".join(
-                f'<p class="sv-finding sv-{f.severity}"><b>{f.severity.title()}</b> {html.escape(f.message)} '
-                f"<span>{html.escape(f.fix)}</span></p>"
+                f'<p class="sv-finding sv-{f.severity}"><b>{f.severity.title()}</b> {prose(f.message)} '
+                f"<span>{prose(f.fix)}</span></p>"
                 for f in chosen
             )
         )
