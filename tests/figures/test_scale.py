@@ -144,3 +144,9 @@ def test_an_action_has_a_step_and_no_frame():
     actions = table["modality"] == "action"
     assert list(table)[:4] == ["index", "id", "label", "loss"]
     assert set(table["frame"][actions]) == {None} and table["step"][actions].tolist()[:3] == [0, 1, 2]
+
+
+def test_a_rigs_mask_names_its_cameras_however_narrow_they_are():
+    figure = seqviz.figures.mask_figure(SAMPLES / "multiview-driving-rig.yaml", size=480)
+    labels = {label for trace in figure.data if trace.type == "bar" for label in trace.text or ()}
+    assert {"control 0: cameras 0–10", "target: cameras 0–10"} <= labels

@@ -1,6 +1,7 @@
 """Labelled bands along the token axis: the tracks of the Layout page and the edges of a mask."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,13 +13,14 @@ from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Json
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.ticks import Spell
-from seqviz.layout import Layout, Loss, Modality, Mode, Tokens
+from seqviz.layout import Kind, Layout, Loss, Modality, Mode, Tokens
 from seqviz.layout.naming import counted
 from seqviz.layout.parts import UNFRAMED
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks.mask import Span
-from seqviz.runs import Bools, Floats, Ints, changes, locate, spread
+from seqviz.runs import Bools, Floats, Ints, changes, ints, locate, spread
 
+_CAMERA = re.compile(r"(.*)camera (\d{1,4})")
 _EXACT_PIECES = 300
 _PIXELS_A_CHARACTER = 6.2
 _THINNEST = 2
@@ -98,14 +100,38 @@ def modality_track(pieces: BandPieces) -> Track:
 
     def look(n: int) -> tuple[str, list[str]]:
         own = pieces.layout.kinds[kind[n]]
-        colour, (noun, _, number) = style.MODALITY_COLOURS[own.modality], own.label.rpartition(" ")
-        if own.grid and noun.endswith("camera"):  # a rig has many, side by side, and its controls are paler
-            alpha = (1 if noun == "camera" else 0.5) * (0.75 if own.label[-1] in "13579" else 1)
+        colour = style.MODALITY_COLOURS[own.modality]
+        if camera := camera_of(own):  # a rig has many, side by side, and its controls are paler
+            title, number = camera
+            alpha = (0.5 if title else 1) * (0.75 if number % 2 else 1)
             tint = style.hex_colour(round(255 - alpha * (255 - channel)) for channel in style.rgb(colour))
-            return tint, [own.label, f"camera {number}", number]
+            return tint, [own.label, f"camera {number}", str(number)]
         return colour, [own.label, own.modality.label]
 
     return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)
+
+
+def camera_of(kind: Kind) -> tuple[str, int] | None:
+    """The title of its context item, which a target lacks, and its number."""
+    found = kind.grid and _CAMERA.fullmatch(kind.label)
+    return (found[1].strip(), int(found[2])) if found else None
+
+
+def rig_track(pieces: BandPieces) -> Track:
+    """A name over each item's cameras, whose own bands may have room only for a number."""
+    kind, item, sample = map(pieces.column, ("kind", "item", "sample"))
+    cameras = [camera_of(each) for each in pieces.layout.kinds]
+    numbers = ints([each[1] if each else -1 for each in cameras])[kind]
+
+    def look(n: int) -> tuple[str | None, list[str]]:
+        if not (camera := cameras[kind[n]]):
+            return None, []
+        title, first = camera[0] or "target", camera[1]
+        last = numbers[(item == item[n]) & (sample == sample[n])].max()
+        own = f"cameras {first}–{last}" if last > first else f"camera {first}"
+        return style.FAINT, [f"{title}: {own}", f"{title} cameras", title]
+
+    return Track("item", [sample, item, numbers >= 0], look)
 
 
 def count_track(pieces: BandPieces) -> Track:
