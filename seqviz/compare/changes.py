@@ -12,12 +12,18 @@ from seqviz.compare.differences import Difference, difference_from
 from seqviz.compare.masks import MaskDifference
 from seqviz.compare.matching import Matching, match
 from seqviz.compare.values import id_changes, loss_changes, position_changes
+from seqviz.inputs.dumps.keys import Inputs
 from seqviz.layout import Layout
 from seqviz.layout.naming import counted, describe, percent
 from seqviz.runs import ints
 
 if TYPE_CHECKING:
     import torch
+
+_NOT_COMPARED = {
+    "positions": "Positions were not compared: those of {} are not known.",
+    "loss": "The loss was not compared: there is only a mask in {}.",
+}
 
 
 @dataclass(frozen=True)
@@ -50,9 +56,14 @@ class Comparison:
         found = (runs.find(ints([query, key])) for runs in (self.matching.union.in_a, self.matching.union.in_b))
         return [(int(own[0]), int(own[1])) if has.all() else None for own, has in found]
 
-    @property
-    def knows_positions(self) -> bool:
-        return "assumed" not in (self.a.position_basis, self.b.position_basis)
+    @cached_property
+    def unknown(self) -> dict[str, list[str]]:
+        """The sides that say nothing of their positions, and those that say nothing of their loss."""
+        sides = {"A": self.a, "B": self.b}.items()
+        return {
+            "positions": [side for side, batch in sides if batch.position_basis == "assumed"],
+            "loss": [side for side, batch in sides if _is_bare_mask(batch)],
+        }
 
     @cached_property
     def changes(self) -> tuple[Change, ...]:
@@ -62,8 +73,8 @@ class Comparison:
             "order": _order(self.matching),
             "splits": _splits(self.a.layout, self.b.layout),
             "mask": self._mask(),
-            "positions": position_changes(self.matching) if self.knows_positions else (),
-            "loss": loss_changes(self.matching),
+            "positions": () if self.unknown["positions"] else position_changes(self.matching),
+            "loss": () if self.unknown["loss"] else loss_changes(self.matching),
             "ids": id_changes(self.matching),
             "runtime": _runtime(self.a, self.b),
         }
@@ -80,9 +91,9 @@ class Comparison:
         listed = [f"{key.rpartition('.')[2]} {_spelt(a)} → {_spelt(b)}" for key, (a, b) in self.settings.items()]
         more = f", and {len(listed) - 4} more" if len(listed) > 4 else ""
         settings = [f"Settings: {', '.join(listed[:4])}{more}."] if listed else []
-        same = f"The two batches have the same tokens, order, masks{', positions' * self.knows_positions} and loss."
-        guessed = [side for side, batch in (("A", self.a), ("B", self.b)) if batch.position_basis == "assumed"]
-        left_out = [f"Positions were not compared: those of {' and '.join(guessed)} are not known."] * bool(guessed)
+        *compared, last = ["tokens", "order", "masks", *(name for name, sides in self.unknown.items() if not sides)]
+        same = f"The two batches have the same {', '.join(compared)} and {last}."
+        left_out = [_NOT_COMPARED[name].format(" and ".join(sides)) for name, sides in self.unknown.items() if sides]
         return settings + ([change.sentence for change in self.changes] or [same]) + left_out
 
     def to_dict(self) -> dict[str, Any]:
@@ -212,3 +223,8 @@ def _other_outputs(a: Batch, b: Batch) -> Iterator[str]:
 
 def _equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
     return (a.shape, a.dtype) == (b.shape, b.dtype) and bool(a.cpu().isclose(b.cpu(), 0, 0, equal_nan=True).all())
+
+
+def _is_bare_mask(batch: Batch) -> bool:
+    inputs = batch.part(Inputs)
+    return inputs is not None and inputs.roles.keys() == {"attention_mask"}

@@ -10,7 +10,8 @@ def describe(layout: Layout, index: int) -> str:
     kind = layout.kinds[layout.segments.kind[segment]]
     sample = layout.segments.sample[segment]
     parts = [] if sample == NO_SAMPLE else [f"sample {sample}"]
-    parts.append(f"{kind.label} {kind.unit} {token.frame[0]}" if kind.unit else kind.label)
+    name = kind.unit if kind.label == f"{kind.unit}s" else f"{kind.label} {kind.unit}"  # not "tokens token 3"
+    parts.append(f"{name} {token.frame[0]}" if kind.unit else kind.label)
     if kind.grid:
         parts.append(f"row {token.row[0]}, column {token.column[0]}")
     return " · ".join(parts)

@@ -60,6 +60,11 @@ class Function:
             if self.compiled:  # there may be no C++ compiler; an error of the function's own will come again
                 self.compiled = None
                 return self.bits(q, k)
+            if "data-dependent control flow" in str(error):
+                raise SeqvizError(
+                    "The mask_mod branches on an index, which FlexAttention cannot run either. Write `&`, `|` and `~` "
+                    "for `and`, `or` and `not`, and torch.where for `if`."
+                ) from error
             cause = str(error).strip().partition("\n")[0][:300]
             raise SeqvizError(
                 f"The mask_mod failed for batch row {self.batch} and head {self.head}, among queries {q.min():,} to "

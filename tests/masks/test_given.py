@@ -7,6 +7,7 @@ from torch.nn.attention.flex_attention import BlockMask, create_block_mask, crea
 
 import seqviz
 from seqviz import Mask, SeqvizError, figures
+from seqviz.compare.changes import Comparison
 from seqviz.masks import staleness
 from tests.checks import builders as make
 from tests.checks.planted_masks import FAULTS, diffusion, tree
@@ -139,3 +140,15 @@ def test_a_mask_expanded_over_heads_is_read_once(dtype):
     given = dense if dtype == torch.bool else torch.where(dense, 0, -torch.inf).to(dtype)
     batch = seqviz.pack({"input_ids": IDS, "attention_mask": given.expand(2, 100_000, N, N)})
     assert torch.equal(batch.mask().dense(), torch.block_diag(dense[0, 0], dense[0, 0]))
+
+
+def test_a_bare_mask_is_compared_by_its_pairs_alone():
+    meant = seqviz.pack({"layout": "tokens", "attention": {"sliding_window": 4}, "samples": [{"answer": 16}]})
+    mine = seqviz.pack(seqviz.Mask.from_mask_mod(lambda b, h, q, k: (k <= q) & (q - k < 4), 16))
+    same = Comparison(mine, meant)
+    assert not same.changes and "The loss was not compared: there is only a mask in A." in same.sentences()
+
+
+def test_a_mask_mod_that_branches_is_told_what_to_write():
+    with pytest.raises(seqviz.SeqvizError, match="Write `&`"):
+        seqviz.Mask.from_mask_mod(lambda b, h, q, k: k <= q and q - k < 4, 16)
