@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import seqviz
@@ -24,6 +24,7 @@ from seqviz.inputs.files import File
 from seqviz.inputs.gallery import samples
 from seqviz.inputs.opening import is_config, open_file
 from tests.checks import builders as make
+from tests.fuzzing import damaged, examples, mutated
 from tests.support import DEVICES, ROOT
 
 SUFFIXES = [".safetensors", ".pt", ".npz", ".json"]
@@ -223,36 +224,17 @@ def saved(tmp_path_factory):
     return [path.read_bytes() for path in paths]
 
 
-@settings(max_examples=300)
+@examples(300)
 @given(st.data())
 def test_damaged_bytes(saved, data):
-    content = bytearray(data.draw(st.sampled_from(saved)))
-    places = st.integers(0, len(content) - 1)
-    for place, byte in data.draw(st.lists(st.tuples(places, st.integers(0, 255)), max_size=4)):
-        content[place] = byte
-    use(bytes(content[: data.draw(st.none() | places)]))
+    use(damaged(data, data.draw(st.sampled_from(saved))))
 
 
-NUMBERS = st.integers(-2, 24) | st.sampled_from([-100, 2**31, 2**70, 0.5, float("nan"), float("inf"), True, "x", None])
-VALUES = st.recursive(NUMBERS, lambda inner: st.lists(inner, max_size=4), max_leaves=8)
 SEEDS = [sample.file.source.data for sample in FAULTS.values()]
 SEEDS.append(seqviz.pack(samples()["supertokens-training"].file.path).to_dict())
 
 
-def mutated(data, value):
-    """One value somewhere inside is replaced or dropped."""
-    if not (isinstance(value, list | dict) and value and data.draw(st.integers(0, 4))):
-        return data.draw(VALUES)
-    value = copy.copy(value)
-    key = data.draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
-    if data.draw(st.integers(0, 4)):
-        value[key] = mutated(data, value[key])
-    else:
-        del value[key]
-    return value
-
-
-@settings(max_examples=400)
+@examples(400)
 @given(st.data())
 def test_damaged_values(data):
     dump = data.draw(st.sampled_from(SEEDS))

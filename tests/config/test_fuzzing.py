@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from seqviz import SeqvizError
@@ -13,6 +13,7 @@ from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_files
 from seqviz.systems.cosmos.importers.explaining import origin_lines, origin_notes
 from tests.config.support import CLEAN
+from tests.fuzzing import examples
 from tests.importing.support import FILES, opened
 
 EVERYTHING = """\
@@ -88,24 +89,24 @@ def changed_values(draw):
 
 
 @given(st.binary(max_size=64) | st.lists(PIECES, max_size=12).map(b"".join))
-@settings(max_examples=300)
+@examples(300)
 def test_any_bytes(data):
     survives(data)
 
 
 @given(damaged_bytes())
-@settings(max_examples=200)
+@examples(200)
 def test_damaged_files(data):
     survives(data)
 
 
 @given(changed_values())
-@settings(max_examples=200)
+@examples(200)
 def test_changed_values(data):
     survives(data)
 
 
 @given(st.lists(changed_values() | st.sampled_from(TEXTS).map(str.encode), min_size=2, max_size=3))
-@settings(max_examples=50)
+@examples(50)
 def test_files_opened_together(contents):
     survives(*contents)

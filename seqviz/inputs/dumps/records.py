@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from seqviz import limits
 from seqviz.inputs.dumps import bounds
+from seqviz.inputs.dumps.typed import typed
 from seqviz.layout import Kind, Layout, Modality
 from seqviz.layout.parts import Ids
 from seqviz.layout.table import Segments, Slices, Splits, as_array
@@ -100,7 +101,7 @@ def read(value: Any, arrays: Mapping[str, Array]) -> Any:
             own = {key: read(each, arrays) for key, each in own.items()}
             if name == "Blocks" and "floor" not in own:  # older files have none
                 own["floor"] = -own["q1"]
-            return _RECORDS[name](**own)
+            return typed(_RECORDS[name], **own)
         case list():
             return tuple(read(each, arrays) for each in value)
     return value

@@ -15,9 +15,11 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps import bounds, records
 from seqviz.inputs.dumps.fields import Array, Dump
 from seqviz.inputs.dumps.records import require, require_sound_mask, within, written
+from seqviz.inputs.dumps.typed import typed
 from seqviz.layout import Finding, Layout, Loss, Modality, Mode
+from seqviz.layout.table import Slices
 from seqviz.masks import Mask
-from seqviz.runs import offsets
+from seqviz.runs import ints, offsets
 
 VERSION = 1
 _PLAIN = ("position_basis", "estimated", "time_margin")
@@ -70,18 +72,24 @@ def _batch(saved: Mapping[str, Any], read: Any) -> Batch:
         own: dict[str, Any] = {
             key: tuple(value) if key == "needs" else value for key, value in each.items() if key != "mask"
         }
-        layers.append(Layer(partial(_itself, mask), **own))
+        layers.append(typed(Layer, make_mask=partial(_itself, mask), **own))
     require(0 < len(saved["layer_order"]) <= limits.LAYERS)
-    return Batch(
+    batch = typed(
+        Batch,
         layout=layout,
         layers=tuple(layers[number] for number in saved["layer_order"]),
         zeroed=read(saved["zeroed"]),
         other_loss=read(saved["other_loss"]),
         not_observed=tuple((str(name), str(needs)) for name, needs in saved.get("not_observed", ())),
-        traits=Traits(**saved["traits"]),
-        findings=tuple(Finding(**each | {"tokens": tuple(each["tokens"])}) for each in saved["findings"]),
+        traits=typed(Traits, **saved["traits"]),
+        findings=tuple(typed(Finding, **each | {"tokens": tuple(each["tokens"])}) for each in saved["findings"]),
         **{name: saved[name] for name in _PLAIN},
     )
+    rows = len(layout.row_lens)
+    require(batch.other_loss is None or batch.other_loss.shape == (rows,))
+    require(all(0 <= each.row < rows for each in batch.findings))
+    require(batch.traits.splits or not batch.traits.image_shares_position)
+    return batch
 
 
 def _itself(mask: Mask) -> Mask:
@@ -98,7 +106,8 @@ def _digest(dump: Dump) -> str:
 def _require_sound(layout: Layout) -> None:
     table, splits = layout.segments, layout.splits
     bounds.require_tokens(layout.length)
-    require(len({len(getattr(table, each.name)) for each in fields(table)}) == 1)
+    for own in (table, splits):
+        require(all(getattr(own, each.name).shape == (len(own),) for each in fields(own)))
     require(min(table.length.min(), table.height.min(), table.width.min()) > 0)
     require(np.array_equal(offsets(table.length), np.append(table.start, layout.length)))
     require(np.array_equal(offsets(splits.length), np.append(splits.start, layout.length)))
@@ -108,3 +117,10 @@ def _require_sound(layout: Layout) -> None:
     require(all(within(getattr(table, name), count) for name, count in counts.items()))
     require(within(splits.mode, len(Mode)) and within(splits.document, len(layout.document_lens)))
     require(layout.given_positions is None or layout.given_positions.shape == (layout.position_rows, layout.length))
+    require(layout.text_positions is None or layout.text_positions.shape == (layout.length,))
+    for contents in (layout.ids, layout.labels):
+        if isinstance(contents, Slices):
+            require(contents.values is None or contents.values.shape == (layout.length,))
+        elif contents is not None:
+            sizes = ints([-1 if each is None else len(each) for each in contents])[table.content]
+            require(((sizes < 0) | (sizes >= table.length)).all())
