@@ -187,10 +187,13 @@ def _read(path: Path) -> bytes:
 
 
 def _settings(text: str) -> Mapping[str, Any]:
-    with suppress(ValueError, RecursionError):
+    try:
         if isinstance(settings := json.loads(text), Mapping):
             return settings
-    raise SeqvizError("this is not a JSON object. Use the file from the model's folder.")
+        cause = "it holds no map"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise SeqvizError(f"this is not a JSON object ({cause}). Use the file from the model's folder.")
 
 
 def _token_text(value: Any) -> str:

@@ -31,8 +31,12 @@ def is_part(file: File) -> bool:
     return bool(re.match(rf'\s*\{{\s*"{VERSION_KEY}"\s*:', file.start(1024)))
 
 
+def _is_named_as_part(name: str) -> bool:
+    return name.endswith(".json") and bool(_OWN.fullmatch(name))
+
+
 def is_run_folder(folder: Path) -> bool:
-    return os.path.isdir(folder) and any(_OWN.fullmatch(path.name) for path in folder.glob("part-*.json"))
+    return os.path.isdir(folder) and any(_is_named_as_part(path.name) for path in folder.glob("part-*.json"))
 
 
 def write_part(tally: Tally, folder: Path, rank: int | None, first_step: int = 0) -> None:
@@ -86,7 +90,8 @@ def runs_among(files: Sequence[File]) -> list[list[File]]:
 def read_parts(files: Sequence[File]) -> Tally:
     """A part finds its dumps among `files` alone, and opens without them too."""
     by_name = {file.name.rpartition("/")[2]: file for file in files}
-    parts = [file for file in files if is_part(file)]
+    # One that is empty or damaged must not be passed over, since it may hold the run's only error.
+    parts = [file for file in files if is_part(file) or _is_named_as_part(file.name.rpartition("/")[2])]
     if not parts:
         raise SeqvizError("There is no run among these files. Give all the files of the folder that a scan saved.")
     if len({part.name.rpartition("/")[2] for part in parts}) < len(parts):

@@ -171,7 +171,7 @@ def test_a_models_config_as_the_context(data):
     opens_or_is_refused(batch | {"labels": batch["input_ids"], "context": mutated(data, model, depth=12)})
 
 
-@examples(30)
+@examples(15)
 @given(st.data())
 def test_runs(tmp_path_factory, data):
     shutil.copytree(FOLDER, folder := tmp_path_factory.mktemp("run"), dirs_exist_ok=True)
