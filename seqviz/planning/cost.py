@@ -35,9 +35,6 @@ class Cost:
     """One forward pass through all layers."""
 
     layers: int
-    fewest_pairs: int  # in any one layer
-    most_pairs: int
-    mean_pairs: float
     attention_flops: int
     linear_flops: int
     kv_bytes: int
@@ -61,15 +58,9 @@ def batch_cost(batch: Batch) -> Cost | None:
     model, layers, tokens = batch.facts.dimensions, batch.num_layers, batch.layout.length
     if model is None or model.num_layers != layers:
         return None
-    masks = applied_masks(batch)
-    pairs = [mask.count() for mask in masks]
-    total = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True))
     attending = attention_masks(batch)
     return Cost(
         layers,
-        min(pairs),
-        max(pairs),
-        total / layers,
         attention_flops(sum(mask.count() * uses for mask, uses in attending.items()), model),
         layers * linear_flops(tokens, model),
         attending.total() * kv_bytes(tokens, model),

@@ -44,7 +44,6 @@ def test_a_batch_costs_what_each_layer_applies():
     attention = {"natten_parameter_list": [None, {"window_size": [2, 2, 2]}, None]}
     batch = seqviz.pack({"attention": attention, "samples": [{"text": 3, "vision": {"latent": [4, 4, 4]}}]})
     pairs, cost = [int(batch.mask(layer).dense().sum()) for layer in range(3)], batch_cost(batch)
-    assert (cost.fewest_pairs, cost.most_pairs) == (pairs[1], pairs[0])
     assert pairs[1] < pairs[0]
     assert cost.attention_flops == 4 * sum(pairs) * 32 * 128
     assert cost.kv_bytes == 3 * 69 * 2 * 8 * 128 * 2
