@@ -1,3 +1,6 @@
+import gc
+
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -10,6 +13,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """torch and transformers bring a million objects that never die. Each full collection would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

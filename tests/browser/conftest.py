@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from playwright.sync_api import Error
@@ -28,11 +28,23 @@ def url(browser):
         yield address
 
 
+@pytest.fixture(scope="session")
+def context(browser):
+    """Its caches spare each tab most of the scripts' download and compiling."""
+    with closing(browser.new_context()) as shared:
+        yield shared
+
+
 @pytest.fixture
-def app(browser, url):
+def size():
+    return 1440, 900
+
+
+@pytest.fixture
+def app(browser, url, context, size):
     """A fresh tab. Any script error, or any request that leaves the machine, fails the test."""
-    tab = App(browser, url)
+    tab = App(browser, url, size=size, context=context)
     yield tab
-    tab.context.close()
-    assert tab.script_errors == []
-    assert tab.outside_requests == []
+    for page in context.pages:
+        page.close()
+    assert (tab.script_errors, tab.outside_requests) == ([], [])

@@ -180,6 +180,7 @@ def test_two_uploads_are_compared_with_each_other(app):
     expect(app.main).to_contain_text("Only B has 2 caption tokens")
 
 
+@pytest.mark.slow
 def test_the_address_opens_the_same_view_on_a_fresh_server(app, browser):
     app.open().upload(SAMPLES / "attention-strided-dilated.yaml").go("Mask").enter("Layer", 2)
     app.wheel(app.point(0.4, 0.4), 8).page.mouse.click(*app.point(0.5, 0.3))
@@ -192,7 +193,8 @@ def test_the_address_opens_the_same_view_on_a_fresh_server(app, browser):
         other.context.close()
 
 
-@pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("theme", ["light", "dark"])
 def test_every_page_keeps_the_batch_and_fits_the_window(browser, url, theme):
     app = App(browser, url, theme).open(sample="cosmos-temporal-causal")
     for title in TITLES:
@@ -205,6 +207,7 @@ def test_every_page_keeps_the_batch_and_fits_the_window(browser, url, theme):
     app.context.close()
 
 
+@pytest.mark.slow
 def test_tabs_never_see_each_others_uploads(browser, url):
     tabs = [App(browser, url).open() for _ in range(3)]
     for number, tab in enumerate(tabs):

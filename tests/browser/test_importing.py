@@ -63,6 +63,7 @@ def test_markup_in_an_imported_file_or_a_message_stays_text(app, content):
     stays_text(app)
 
 
+@pytest.mark.slow
 def test_markup_in_a_config_stays_text_on_each_page_and_in_csv(app):
     splits = [{"length": 6, "mode": "causal", "name": MARKUP}, {"length": 6, "mode": "full", "name": "=1+1"}]
     config = {"layout": "splits", "name": MARKUP, "description": MARKUP, "samples": [{"splits": splits}]}

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 pytest.importorskip("transformers")
 
 
+@pytest.mark.slow
 def test_a_config_is_measured_and_compared_with_what_was_intended(app):
     config = {
         "model_type": "lfm2",

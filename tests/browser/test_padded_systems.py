@@ -1,5 +1,6 @@
 """The Interleaved, Tokens and Speculative pages, and the rows of a padded batch."""
 
+import pytest
 from playwright.sync_api import expect
 
 
@@ -49,6 +50,7 @@ def test_deriving_the_offsets_closes_the_holes(app):
     assert "offsets=derived" in app.page.url
 
 
+@pytest.mark.slow
 def test_each_page_offers_a_sample_that_suits_it(app):
     app.open("Speculative", sample="tiny-noise-mask")
     for page, words in (("Speculative", "Flat stream"), ("Tokens", "leaked pairs"), ("Interleaved", "Extrapolated")):

@@ -22,6 +22,7 @@ def chart(app, name):
     return app.main.locator(f'[class*="st-key-plan-{name}"]')
 
 
+@pytest.mark.slow
 def test_a_clicked_pack_opens_in_the_other_pages(app):
     plan = seqviz.plan(MIX, 45_056, "cosmos", ranks=8)
     app.open("Plan")

@@ -1,3 +1,4 @@
+import pytest
 from playwright.sync_api import expect
 
 import seqviz
@@ -14,6 +15,7 @@ def diamonds(app):
     return app.main.locator('[class*="st-key-run-findings"] .scatterlayer .trace').last.locator(".point")
 
 
+@pytest.mark.slow
 def test_a_click_opens_a_kept_batch_and_two_runs_compare(app, tmp_path):
     app.open().upload(*saved(tmp_path / "before", {3: CROSSING, 9: DOUBLE_BOS}))
     expect(app.main.locator(".sv-header h1")).to_have_text("Run")

@@ -37,6 +37,7 @@ def reopened(app):
     return app.settle()
 
 
+@pytest.mark.slow
 def test_a_real_clip_opens_by_segment_where_gestures_and_links_work(app):
     layout = seqviz.pack(SAMPLES / f"{CLIP}.yaml").layout
     app.open("Mask", sample=CLIP)

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 import torch
 from playwright.sync_api import expect
 from torch.nn.attention.flex_attention import create_block_mask
@@ -12,6 +13,7 @@ from tests.browser.driver import App
 from tests.checks import builders as make
 
 
+@pytest.mark.slow
 def test_a_shown_block_mask_opens_on_every_page(browser, capsys):
     built = create_block_mask(lambda b, h, q, k: (k <= q) & ((q - k) % 3 == 0), None, None, 600, 600, "cpu")
     config = {"name": "Meant", "layout": "tokens", "samples": [{"prompt": 100, "answer": 500}]}

@@ -1,6 +1,7 @@
 import sys
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from seqviz.token_rows import save_rows
@@ -9,6 +10,7 @@ from tests.browser.driver import App, server
 from tests.token_rows.files import even_rows, flip, place_of
 
 
+@pytest.mark.slow
 def test_a_large_file_shows_any_row_and_verifying_names_the_changed_one(browser, tmp_path):
     path = tmp_path / "large.safetensors"
     save_rows(even_rows(rows=50_000, width=100), path)

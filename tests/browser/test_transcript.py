@@ -1,6 +1,7 @@
 """The Transcript page, as a person uses it."""
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 import seqviz
@@ -56,6 +57,7 @@ def test_an_upload_reads_as_text_and_its_findings_are_marked_in_place(app, tmp_p
     expect(app.main.locator(".svt-finding")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_search_and_paging_in_a_million_tokens(app, tmp_path):
     ids = np.random.default_rng(0).integers(3, 50, (256, 4096), dtype=np.int32)
     ids[100, 4000:4002] = ids[255, 7:9] = 60, 61

@@ -1,7 +1,6 @@
 """A hurried user's work outlasts reloads, other batches, quick clicks and the Back button."""
 
 import json
-from contextlib import closing
 from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
@@ -23,20 +22,9 @@ DUMP = (
 )
 
 
-@pytest.fixture(scope="module")
-def context(browser):
-    with closing(browser.new_context()) as shared:
-        yield shared
-
-
 @pytest.fixture
-def app(browser, url, context):
-    """A fresh tab, on a small screen."""
-    tab = App(browser, url, size=(1280, 720), context=context)
-    yield tab
-    for page in context.pages:
-        page.close()
-    assert (tab.script_errors, tab.outside_requests) == ([], [])
+def size():
+    return 1280, 720
 
 
 def config(tokens, name="config.yaml"):
@@ -205,6 +193,7 @@ def test_back_undoes_one_thing_at_a_time(app):
     expect(editor(app)).to_have_value("samples: [{text: 5}]\n")
 
 
+@pytest.mark.slow
 def test_the_doctor_keeps_its_config_and_typed_facts(app, tmp_path):
     request, model = FILES / "request.json", FILES / "model.yaml"
     seqviz.save(seqviz.pack(request, model=model).tensors(), dump := tmp_path / "mine.json")

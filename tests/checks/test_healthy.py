@@ -32,6 +32,7 @@ def assert_healthy(batch):
 
 @few
 @given(ROWS, st.integers(0, 5))
+@pytest.mark.slow
 def test_packed_rows(rows, spare):
     width = max(map(sum, rows)) + spare
     masked, megatron = make.masked(rows, width), make.megatron(rows, width)
@@ -49,6 +50,7 @@ def test_packed_rows(rows, spare):
 
 @few
 @given(LENS, st.sampled_from(["left", "right"]), st.sampled_from([PAD, EOS, make.BOS]))
+@pytest.mark.slow
 def test_padded_rows(lens, side, pad):
     batch = told(make.padded(lens, side, pad), position_embedding="absolute")
     kept, width = batch["attention_mask"].bool(), max(lens)

@@ -27,6 +27,7 @@ def allowed(config):
 
 @settings(max_examples=150)
 @given(pairs())
+@pytest.mark.slow
 def test_the_difference_is_that_of_the_pairs_by_meaning(configs):
     a, b = map(allowed, configs)
     comparison = Comparison(*map(seqviz.pack, configs))
