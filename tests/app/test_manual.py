@@ -40,8 +40,9 @@ def test_example_configs_pack(text, tmp_path):
     assert seqviz.pack(tmp_path / "example.yaml").mask().count() > 0
 
 
-def test_the_readmes_config_and_its_variant_raise_no_warning(tmp_path):
-    (tmp_path / "a.yaml").write_text(blocks("yaml")[0].values[0])
+@pytest.mark.parametrize("text", [each for each in blocks("yaml") if each.id.startswith("README")])
+def test_the_readmes_configs_and_their_variants_raise_no_warning(text, tmp_path):
+    (tmp_path / "a.yaml").write_text(text)
     for variant in (None, *seqviz.read_config(tmp_path / "a.yaml").variants):
         assert seqviz.check(seqviz.pack(tmp_path / "a.yaml", variant=variant)).passed(strict=True)
 
