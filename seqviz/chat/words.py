@@ -90,7 +90,7 @@ class Words:
 
     def spelt(self, ids: Ints) -> "Spelling":
         """Many tokens at once, for searching."""
-        used, which = np.unique(ids, return_inverse=True)
+        used, which = _distinct(ids)
         data = np.array([self._data(each) for each in used.tolist()], dtype=object)
         edges = offsets(ints([len(each) for each in data])[which])
         limits.require_within(int(edges[-1]), TEXT_BYTES, "bytes of text", "Save fewer rows, or shorter token_strings.")
@@ -119,6 +119,14 @@ class Spelling:
     def token_from(self, places: Ints) -> Ints:
         """The first tokens that start at these bytes or later."""
         return ints(np.searchsorted(self.edges, places, side="left"))
+
+
+def _distinct(ids: Ints) -> tuple[Ints, Ints]:
+    """`np.unique` with its inverse. Where tokens outnumber the vocabulary, a table is quicker than sorting."""
+    if not len(ids) or int(ids.max()) - int(least := ids.min()) > len(ids):
+        return np.unique(ids, return_inverse=True)
+    present = np.bincount(places := ids - least) > 0
+    return np.flatnonzero(present) + least, (np.cumsum(present) - 1)[places]
 
 
 def visible(text: str) -> str:
