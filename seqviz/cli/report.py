@@ -24,10 +24,11 @@ def run(
     require_other_file(output, [file, other, Path(tokenizer) if tokenizer else None])
     # Plotly is slow to load, and no other command needs it.
     from seqviz.report import batch_report, comparison_report
-    from seqviz.report.runs import run_report
-    from seqviz.scanning import load
 
     if file.is_dir():
+        from seqviz.report.runs import run_report
+        from seqviz.scanning import load
+
         page = run_report(load(file), load(other) if other else None)
     elif other:
         last = pack(other, variant=variant, tokenizer=tokenizer)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.batch import Batch
-from seqviz.compare.differences import Difference, difference_from
+from seqviz.compare.differences import Difference, difference_from, pair_from
 from seqviz.compare.masks import MaskDifference
 from seqviz.compare.matching import Matching, match
 from seqviz.compare.values import id_changes, loss_changes, position_changes
@@ -117,17 +117,18 @@ class Comparison:
                 for side, only, mask in (("A", masks.only_a, masks.a), ("B", masks.only_b, masks.b))
             ]
             yield f"The masks share {counted(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
-            if first := self.first_difference:
-                yield self._first_pair(first)
+            if first := pair_from(masks):
+                yield self._first_pair(*first)
         elif self.a_layer == self.b_layer:
             yield from self._other_layers()
 
-    def _first_pair(self, first: Difference) -> str:
-        side = "AB".index(first.side)
-        layout = (self.a, self.b)[side].layout
-        query, key = self.pair_in_sides(first.query, first.key)[side] or (first.query, first.key)
+    def _first_pair(self, query: int, key: int) -> str:
+        in_a, in_b = self.pair_in_sides(query, key)
+        side = "A" if in_a and self.masks.a.allows(*in_a) else "B"
+        layout = (self.a if side == "A" else self.b).layout
+        query, key = (in_a if side == "A" else in_b) or (query, key)
         pair = f"query {query:,} ({describe(layout, query)}) and key {key:,} ({describe(layout, key)})"
-        return f"The first pair that differs is {pair}, which only {first.side} allows."
+        return f"The first pair that differs is {pair}, which only {side} allows."
 
     def _other_layers(self) -> Iterator[str]:
         seen = {(self.masks.a, self.masks.b)}

@@ -11,7 +11,7 @@ import numpy as np
 from seqviz.compare.masks import MaskDifference
 from seqviz.runs import Bools, Ints, ints, pixel_edges
 
-_PARTS = 256
+_PARTS = 1024
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,21 @@ class Difference:
     side: str  # "A" or "B": the one that allows these pairs
 
 
-def difference_from(masks: MaskDifference, query: int = 0, key: int = 0) -> Difference | None:
-    """The one that holds this pair, or else the next."""
+def pair_from(masks: MaskDifference, query: int = 0, key: int = 0) -> tuple[int, int] | None:
+    """This pair if the masks differ on it, or else the next on which they do."""
     length = masks.matching.union.layout.length
     if query >= length:
         return None
-    found = _search(_in_row(masks, query), key, length)
-    if found is None:
-        row = _search(_rows(masks), query + 1, length)
-        return None if row is None else difference_from(masks, row)
-    return _around(masks, query, found)
+    if (found := _search(_in_row(masks, query), key, length)) is not None:
+        return query, found
+    row = _search(_rows(masks), query + 1, length)
+    return None if row is None else pair_from(masks, row)
+
+
+def difference_from(masks: MaskDifference, query: int = 0, key: int = 0) -> Difference | None:
+    """The one that holds this pair, or else the next."""
+    pair = pair_from(masks, query, key)
+    return None if pair is None else _around(masks, *pair)
 
 
 def difference_after(masks: MaskDifference, query: int, key: int) -> Difference | None:

@@ -45,15 +45,15 @@ class MaskDifference:
 
     def counts(self, q_edges: Ints, k_edges: Ints) -> tuple[Ints, Ints, Ints]:
         """Pairs only in A, only in B and in both, between edges on the union's axis."""
+
+        def of(mask: Mask, runs: Runs) -> Ints:
+            return mask.counts(kept_before(runs.a, runs.length, q_edges), kept_before(runs.a, runs.length, k_edges))
+
         union = self.matching.union
-        a, b, both = (
-            mask.counts(kept_before(runs.a, runs.length, q_edges), kept_before(runs.a, runs.length, k_edges))
-            for mask, runs in (
-                (self.a, union.in_a),
-                (self._b_in_union_order, union.in_b),
-                (self._common, union.in_both),
-            )
-        )
+        both = of(self._common, union.in_both)
+        # One mask often lies within the other, and then need not be counted.
+        a = of(self.a, union.in_a) if self.only_a else both
+        b = of(self._b_in_union_order, union.in_b) if self.only_b else both
         return a - both, b - both, both
 
 

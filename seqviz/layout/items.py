@@ -1,6 +1,7 @@
 """A sample's items (clips, images, action and sound streams), gathered from their segments."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqviz.layout.parts import Kind
 from seqviz.layout.table import Layout
-from seqviz.runs import Ints, locate
+from seqviz.runs import Ints, ints, locate, offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +62,18 @@ def items_of(layout: Layout, sample: int) -> list[Item]:
     groups: dict[tuple[int, int], list[int]] = {}
     for segment, kind, number in zip(own.tolist(), table.kind[own].tolist(), table.item[own].tolist(), strict=True):
         groups.setdefault((kind, number), []).append(segment)
-    items = []
-    for (kind, number), members in groups.items():
-        segments = np.array(members)
-        height, width = int(table.height[members[0]]), int(table.width[members[0]])
-        frames = int((table.first[segments] + table.length[segments]).max()) // (height * width)
-        firsts, starts = table.first[segments], table.start[segments]
-        items.append(Item(sample, number, layout.kinds[kind], frames, height, width, segments, firsts, starts))
-    return items
+    if not groups:
+        return []
+    segments = ints([segment for members in groups.values() for segment in members])
+    edges = offsets([len(members) for members in groups.values()])
+    firsts, starts, heads = table.first[segments], table.start[segments], segments[edges[:-1]]
+    heights, widths = table.height[heads], table.width[heads]
+    frames = np.maximum.reduceat(firsts + table.length[segments], edges[:-1]) // (heights * widths)
+    shapes = zip(frames.tolist(), heights.tolist(), widths.tolist(), strict=True)
+    return [
+        Item(sample, number, layout.kinds[kind], *shape, segments[a:b], firsts[a:b], starts[a:b])
+        for (kind, number), shape, (a, b) in zip(groups, shapes, pairwise(edges.tolist()), strict=True)
+    ]
 
 
 def grids_of(layout: Layout, sample: int) -> list[Item]:

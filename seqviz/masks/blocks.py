@@ -99,7 +99,7 @@ class Blocks:
         return len(self.q0)
 
     def __getitem__(self, which: Ints | Bools | slice) -> "Blocks":
-        return replace(self, **{name: getattr(self, name)[which] for name in _COLUMNS})
+        return Blocks(**{name: getattr(self, name)[which] for name in _COLUMNS}, grids=self.grids)
 
     @property
     def gridded(self) -> Bools:

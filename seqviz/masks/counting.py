@@ -20,9 +20,12 @@ def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
     counts = np.zeros((len(q_edges) - 1, len(k_edges) - 1), dtype=np.int64)
     row, column = locate(q_edges[:-1], blocks.q0), locate(k_edges[:-1], blocks.k0)
     small = (row >= 0) & (column >= 0) & (blocks.q1 <= q_edges[row + 1]) & (blocks.k1 <= k_edges[column + 1])
-    large = blocks[np.flatnonzero(~small)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
-    _count_plain(counts, large[~large.gridded], q_edges, k_edges)
-    _count_grids(counts, large[large.gridded], q_edges, k_edges)
+    in_rows = (blocks.q0 < q_edges[-1]) & (blocks.q1 > q_edges[0])
+    large = blocks[np.flatnonzero(in_rows & ~small)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
+    gridded = large.gridded
+    _count_plain(counts, large[~gridded] if gridded.any() else large, q_edges, k_edges)
+    if gridded.any():
+        _count_grids(counts, large[gridded], q_edges, k_edges)
     np.add.at(counts.reshape(-1), (row * counts.shape[1] + column)[small], blocks.areas[small])
     return counts
 
@@ -79,8 +82,6 @@ def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
 
 
 def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
-    if not len(blocks):
-        return
     row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
     column, columns = _cell_range(k_edges, blocks.k0, blocks.k1)
     few = rows * columns < np.where(blocks.bitmapped, _FEW_CELLS_OF_BITS, _FEW_CELLS)

@@ -1,6 +1,6 @@
 """The two masks that narrow a generation split: `multiview`, and the one for several controls."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from seqviz import limits
 from seqviz.errors import SeqvizError
 from seqviz.layout import Layout, Loss, Modality, Mode
 from seqviz.masks import Blocks, Reason
-from seqviz.runs import Ints, changes, ints, spread
+from seqviz.runs import Bools, Ints, changes, ints, locate, spread
 from seqviz.systems.cosmos.schema import Scope
 
 LIDAR_VIEW = -1
@@ -33,7 +33,7 @@ class ViewFrames:
     def of(cls, layout: Layout, views: Ints) -> Self:
         """`views` has a count for each vision item, or is empty for one camera each."""
         table = layout.segments
-        own = np.flatnonzero(np.isin(table.modality, (Modality.VISION, Modality.LIDAR)))
+        own = np.flatnonzero((table.modality == Modality.VISION) | (table.modality == Modality.LIDAR))
         first = changes(table.sample[own], table.modality[own], table.item[own])
         head = own[first]
         area = table.height[head] * table.width[head]
@@ -46,13 +46,13 @@ class ViewFrames:
         item, place = spread(frames)
         start = table.start[head][item] + place * area[item]
         view, frame = np.divmod(place, (frames // cameras)[item])
-        noisy = table.loss[layout.tokens(start).segment] == Loss.MSE
+        noisy = table.loss[locate(table.start, start)] == Loss.MSE
         state = np.where(is_control[item], CONTROL, np.where(noisy, NOISY, CLEAN))
         view = np.where(is_lidar[item], LIDAR_VIEW, view)
         return cls(start, start + area[item], table.sample[head][item], item, view, frame, state)
 
     def __getitem__(self, which: np.ndarray) -> Self:
-        return type(self)(*(getattr(self, each.name)[which] for each in fields(self)))
+        return type(self)(*[column[which] for column in vars(self).values()])
 
     def joined(self, *columns: Ints) -> Self:
         """Touching runs of one sample that agree in these columns, as one."""
@@ -66,7 +66,7 @@ class ViewFrames:
 def multiview_blocks(frames: ViewFrames, scope: Scope) -> Blocks:
     """What generation tokens see of each other."""
     by_view, controls = frames.joined(frames.view), frames[frames.state == CONTROL]
-    parts = [_blocks(*_pairs(by_view, controls.joined(controls.view), "view"), Reason.CONTROL_OF_VIEW)]
+    parts = [_columns(*_pairs(by_view, controls.joined(controls.view), "view"), Reason.CONTROL_OF_VIEW)]
     target = frames[frames.state != CONTROL]
     if scope == "all_views":
         runs = target.joined(target.state)
@@ -76,9 +76,8 @@ def multiview_blocks(frames: ViewFrames, scope: Scope) -> Blocks:
         parts.append(_no_noisier(*_pairs(runs, runs, "view"), Reason.SAME_VIEW))
     if scope == "same_view_or_frame":
         queries, keys = _pairs(target, target, "frame")
-        apart = queries.view != keys.view
-        parts.append(_no_noisier(queries[apart], keys[apart], Reason.SAME_FRAME))
-    return Blocks.join(*parts)
+        parts.append(_no_noisier(queries, keys, Reason.SAME_FRAME, queries.view != keys.view))
+    return Blocks.of(*np.concatenate(parts, axis=1))
 
 
 def control_blocks(frames: ViewFrames, weights: tuple[float, ...]) -> Blocks:
@@ -102,13 +101,13 @@ def _pairs(queries: ViewFrames, keys: ViewFrames, column: str) -> tuple[ViewFram
     return queries[query], keys[order[first[query] + place]]
 
 
-def _no_noisier(queries: ViewFrames, keys: ViewFrames, reason: Reason) -> Blocks:
-    kept = keys.state <= queries.state
-    return _blocks(queries[kept], keys[kept], reason)
+def _no_noisier(queries: ViewFrames, keys: ViewFrames, reason: Reason, among: Bools | bool = True) -> Ints:
+    return _columns(queries, keys, reason)[:, (keys.state <= queries.state) & among]
 
 
-def _blocks(queries: ViewFrames, keys: ViewFrames, reason: Reason) -> Blocks:
-    return Blocks.of(queries.start, queries.stop, keys.start, keys.stop, reason)
+def _columns(queries: ViewFrames, keys: ViewFrames, reason: Reason) -> Ints:
+    """The arguments of `Blocks.of`."""
+    return ints([queries.start, queries.stop, keys.start, keys.stop, np.full(len(keys.start), reason)])
 
 
 def require_multiview(layout: Layout, frames: ViewFrames, scope: Scope) -> None:
@@ -126,7 +125,7 @@ def require_multiview(layout: Layout, frames: ViewFrames, scope: Scope) -> None:
         )
     ends = frames[np.append(changes(frames.item)[1:], len(frames.item)) - 1]
     streams = changes(ends.sample, ends.view == LIDAR_VIEW)
-    if len(odd := np.setdiff1d(changes(ends.sample, ends.view, ends.frame), streams)):
+    if odd := sorted({*changes(ends.sample, ends.view, ends.frame).tolist()} - {*streams.tolist()}):
         unlike = (
             "LiDAR items differ in frames"
             if ends.view[odd[0]] == LIDAR_VIEW

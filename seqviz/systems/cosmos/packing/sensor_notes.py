@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from seqviz.layout import Finding, Modality
-from seqviz.layout.items import grids_of
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.schema import EXPLICIT_TIMES
 
@@ -29,9 +26,9 @@ def camera_times(pack: Pack) -> Iterator[Finding]:
             )
             yield Finding("cameras-share-positions", "note", message, topic="positions")
         return
-    cameras = [item for item in grids_of(pack.layout, number) if item.kind.modality is Modality.VISION]
-    first, last = cameras[-sample.views[-1]], cameras[-1]
-    starts = np.array([first.starts[0], last.starts[0]])
+    table = pack.layout.segments
+    openings = table.start[(table.sample == number) & (table.modality == Modality.VISION) & (table.first == 0)]
+    starts = openings[[-sample.views[-1], -1]]
     early, late = pack.layout.positions(pack.layout.tokens(starts))[0]
     yield Finding(
         "cameras-differ-in-time",
