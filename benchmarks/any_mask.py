@@ -3,7 +3,6 @@
 Each measurement runs in a fresh process, so that its peak of memory is its own.
 """
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import seqviz
-from benchmarks.harness import Row, alternately, best_seconds, duration, within
+from benchmarks.harness import Row, alternately, best_seconds, duration, status_bytes, within
 from seqviz import Mask
 
 _MB = 10**6
@@ -30,17 +29,11 @@ def run() -> Iterator[Row]:
             yield from pool.submit(measure).result()
 
 
-def _status(name: str) -> int:
-    found = re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())
-    assert found
-    return 1024 * int(found[1])
-
-
 def _measured(work: Callable[[], Any]) -> tuple[Any, float, int]:
     """The result, the seconds, and the process's peak of resident bytes meanwhile."""
     Path("/proc/self/clear_refs").write_text("5")
     start = time.perf_counter()
-    return work(), time.perf_counter() - start, _status("VmHWM")
+    return work(), time.perf_counter() - start, status_bytes("VmHWM")
 
 
 def _memory(work: str, seconds: float, peak: int, goal: int, goal_words: str) -> Row:
@@ -106,7 +99,7 @@ def _check(form: str) -> list[Row]:
     ids = token.long()[None]
     seqviz.check({"input_ids": ids[:, :8], "attention_mask": allowed[None, None, :8, :8]})
     batch = {"input_ids": ids, "labels": ids, "attention_mask": allowed.expand(1, 32 if "32" in form else 1, -1, -1)}
-    before, own = _status("VmRSS"), allowed.untyped_storage().nbytes()
+    before, own = status_bytes("VmRSS"), allowed.untyped_storage().nbytes()
     _, seconds, peak = _measured(lambda: seqviz.check(batch))
     work = f"`check` with a {own / _MB:.0f} MB 4D mask of 8,192 tokens, {form}: the mask and all that is added"
     return [_memory(work, seconds, peak - before + own, 2 * own + 200 * _MB, "2× the mask + 200 MB")]

@@ -12,7 +12,7 @@ import psutil
 from playwright.sync_api import Browser
 
 import seqviz
-from benchmarks.harness import Row, within
+from benchmarks.harness import Row, status_bytes, within
 from seqviz.inputs.links import encode_batch
 from tests.browser.driver import PATIENCE_MS, App, chromium, server
 
@@ -91,7 +91,7 @@ def _first_pictures(browser: Browser) -> Iterator[Row]:
         with server() as (url, _), server(lambda port: [*command, f"--server.port={port}"], folder) as (peer, _):
             addresses = {"peer": peer, "Home": f"{url}/", "Mask of a 720p clip": f"{url}/Mask?config={link}"}
             # The first round warms the servers.
-            rounds = [{name: _first_picture(browser, each) for name, each in addresses.items()} for _ in range(4)][1:]
+            rounds = [{name: _first_picture(browser, each) for name, each in addresses.items()} for _ in range(7)][1:]
     best = {name: min(each[name] for each in rounds) for name in addresses}
     peer_seconds = best.pop("peer")
     for name, seconds in best.items():
@@ -151,7 +151,7 @@ def _pages(browser: Browser) -> Iterator[Row]:
                 app.context.close()
             mode = "supertokens" if supertokens else "standard"
             ratios += [(times[1][t] / times[0][t], f"{t}, {mode}", times[1][t], times[0][t]) for t in titles]
-        peak = _peak_memory(process.pid)
+        peak = status_bytes(process=process.pid)
     _, worst, large, small = max(ratios)
     yield within(
         f"The worst of {len(titles)} pages at 10M tokens ({worst})", "The same page at 10,000", large, small, 3
@@ -165,15 +165,6 @@ def _pages(browser: Browser) -> Iterator[Row]:
         "under 1.5 GB",
         peak < 1500 * _MB,
     )
-
-
-def _peak_memory(pid: int) -> int:
-    """Linux records the peak; elsewhere, what is held now has to do."""
-    try:
-        with open(f"/proc/{pid}/status") as status:
-            return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
-    except OSError:
-        return int(psutil.Process(pid).memory_info().rss)
 
 
 def _soak(browser: Browser) -> Row:

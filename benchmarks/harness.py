@@ -1,8 +1,10 @@
 """Timing, and the rows of the results table."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,10 @@ def finished(function: Callable[[], object], device: str) -> Callable[[], object
         torch.cuda.synchronize()
 
     return function if device == "cpu" else waiting
+
+
+def status_bytes(field: str = "VmHWM", process: int | str = "self") -> int:
+    """From Linux's /proc; by default the peak of resident memory. `ru_maxrss` would start from the parent's peak."""
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    assert found
+    return 1024 * int(found[1])

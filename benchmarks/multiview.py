@@ -35,7 +35,7 @@ def run() -> Iterator[Row]:
         "Export a BlockMask of": tuple(each.to_block_mask for each in masks),
     }
     for name, (ours, theirs) in works.items():
-        yield within(f"{name} the driving rig", "One clip of as many tokens", *alternately(ours, theirs, rounds=3), 2)
+        yield within(f"{name} the driving rig", "One clip of as many tokens", *alternately(ours, theirs, rounds=10), 2)
 
 
 def _count(config: dict[str, Any]) -> int:

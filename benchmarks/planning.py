@@ -18,19 +18,13 @@ from seqviz.runs import Ints, offsets
 
 _BUDGET = 2_048
 _MILLION = 1_000_000
-# A fresh process, whose high-water mark is that of `seqviz plan` alone. Linux passes ru_maxrss on to a child.
+# A fresh process, whose high-water mark is that of `seqviz plan` alone.
 _PEAK = """
-import atexit, re, resource, sys
-from pathlib import Path
+import atexit, sys
+from benchmarks.harness import status_bytes
 from seqviz.cli import main
 
-def peak():
-    status = Path("/proc/self/status")
-    if status.exists():
-        return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-atexit.register(lambda: print(peak()))
+atexit.register(lambda: print(status_bytes()))
 main(sys.argv[1:])
 """
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.harness import Row, duration
+from benchmarks.harness import Row, devices, duration, finished
 from benchmarks.release import RELEASE, ROOT, released_package
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _BATCHES = 300
 
 # Each runs in a process of its own, on the seqviz in its working folder.
 _ROWS = """
-import resource, sys, time
+import time
 import numpy as np, torch, seqviz
 
 CONTEXT = dict(pad_token_id=0, bos_token_id=1, eos_token_id=2)
@@ -47,7 +46,8 @@ _CHECK = "[seqviz.check(each, CONTEXT) for each in rows]"
 _SCAN = "assert seqviz.scan(rows, CONTEXT, progress=False).to_dict()['tokens'] == 8192 * len(rows)"
 _PEAK = """
 seqviz.scan((row(seed, seed % 100 == 0) for seed in range({count})), CONTEXT, progress=False)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+from benchmarks.harness import status_bytes
+print(status_bytes())
 """
 
 
@@ -79,26 +79,23 @@ def _speed() -> Iterator[Row]:
 
 def _memory() -> Row:
     few, many = (_measured(_PEAK.format(count=count)) for count in (500, 5000))
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    ours, theirs = (f"{each / unit:.0f} MB" for each in (many, few))
+    ours, theirs = (f"{each / 2**20:.0f} MB" for each in (many, few))
     work = "Peak memory of a scan of 5,000 rows"
     return Row(work, "500 rows", ours, theirs, f"{many / few:.3f}×", "within 1.02×", many < 1.02 * few)
 
 
-def _training() -> Iterator[Row]:
+def _training(device: str) -> Iterator[Row]:
     """Steps vary by far more than 1%, so the time inside the watcher is set against the time in the steps."""
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoTokenizer
 
     import seqviz
+    from benchmarks.smol import NAME, smol
 
     try:
-        model, tokenizer = (
-            AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32),
-            AutoTokenizer.from_pretrained(MODEL),
-        )
+        model, tokenizer = smol(device), AutoTokenizer.from_pretrained(NAME)
     except OSError:
-        print(f"{MODEL} cannot be loaded, so no training step is timed.", file=sys.stderr)
+        print(f"{NAME} cannot be loaded, so no training step is timed.", file=sys.stderr)
         return
 
     def batch(step: int) -> dict[str, torch.Tensor]:
@@ -109,9 +106,9 @@ def _training() -> Iterator[Row]:
         ids = torch.tensor(tokenizer.apply_chat_template(turns, return_dict=True)["input_ids"])
         positions = torch.arange(len(ids)).repeat(4)[None]
         return {
-            "input_ids": ids.repeat(4)[None],
-            "labels": ids.repeat(4).where(positions > 0, -100),
-            "position_ids": positions,
+            "input_ids": ids.repeat(4)[None].to(device),
+            "labels": ids.repeat(4).where(positions > 0, -100).to(device),
+            "position_ids": positions.to(device),
         }
 
     optimizer, batches = torch.optim.SGD(model.train().parameters(), 1e-6), [batch(step) for step in range(4)]
@@ -123,13 +120,13 @@ def _training() -> Iterator[Row]:
         checks.append((checked := time.perf_counter()) - start)
         model(**inputs, use_cache=False).loss.backward()
         optimizer.step()
-        optimizer.zero_grad()
+        finished(optimizer.zero_grad, device)()
         steps.append(time.perf_counter() - checked)
     ours, step = sum(checks[1:]) / len(checks[1:]), min(steps)
     for name, seconds, goal in (("every 10th step, the default", ours / 10, "under 1%"), ("every step", ours, "")):
         yield Row(
             f"Watch {name}, with the tokenizer, after the first",
-            f"A SmolLM2-135M step on {batches[0]['input_ids'].numel()} tokens, on the CPU",
+            f"A SmolLM2-135M step on {batches[0]['input_ids'].numel()} tokens ({device})",
             duration(seconds),
             duration(step),
             f"{seconds / step:.2%}",
@@ -141,4 +138,5 @@ def _training() -> Iterator[Row]:
 def run() -> Iterator[Row]:
     yield from _speed()
     yield _memory()
-    yield from _training()
+    for device in devices():
+        yield from _training(device)

@@ -71,6 +71,6 @@ def run() -> Iterator[Row]:
                 partial(_command, "report", config, "-o", Path(folder, "a.html")),
                 partial(_command, "pack", config),
             )
-            times = [(best_seconds(report, 1), best_seconds(pack, 1)) for _ in range(4)]
+            times = [(best_seconds(report, 1), best_seconds(pack, 1)) for _ in range(8)]
             ours, theirs = map(min, zip(*times, strict=True))
             yield within(f"`seqviz report` on `{config.name}`", "`seqviz pack`", ours, theirs, 2)

@@ -95,3 +95,15 @@ class Model(nn.Module):
             else:
                 x = checkpoint(block, x, position_ids, use_reentrant=self.reentrant)
         return self.head(self.after(x, input_ids))
+
+
+def varlen_attention(module, query, key, value, mask, *, cu_seq_lens_q, max_length_q, sliding_window=None, **_):
+    """For transformers' `AttentionInterface`: torch's own flash kernel, which needs a GPU."""
+    from torch.nn.attention.varlen import varlen_attn
+
+    key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value))
+    q, k, v = (each[0].transpose(0, 1).contiguous() for each in (query, key, value))
+    window = (sliding_window - 1 if sliding_window else -1, 0)
+    return varlen_attn(q, k, v, cu_seq_lens_q, cu_seq_lens_q, max_length_q, max_length_q, window_size=window)[
+        None
+    ], None
