@@ -174,11 +174,12 @@ def _soak(browser: Browser) -> Row:
         for turn in range(1200):
             number, cycle = turn % 8, turn // 8
             tab, clips = tabs[number], 20 + number + cycle // 30
+            name = f"Tab {number} upload {cycle // 30}"
             if cycle % 30 == 0:
                 sample = f"{{vision: {{latent: [48, 46, 80]}}, repeat: {clips}}}"
-                tab.upload(("mine.yaml", f"name: Tab {number}\npreset: cosmos3-nano\nsamples: [{sample}]".encode()))
+                tab.upload(("mine.yaml", f"name: {name}\npreset: cosmos3-nano\nsamples: [{sample}]".encode()))
             tab.page.evaluate(_GESTURE, [*tab.point(0.4, 0.4), -120 if cycle % 10 < 5 else 120])
-            assert f"Tab {number}{clips * 44_162:,} tokens" in (tab.page.locator(".sv-batch").text_content() or "")
+            assert f"{name}{clips * 44_162:,} tokens" in (tab.page.locator(".sv-batch").text_content() or "")
             if turn in (199, 1199):
                 memory.append(psutil.Process(process.pid).memory_info().rss)
         for tab in tabs:
