@@ -10,6 +10,7 @@ import seqviz
 from seqviz import scanning
 from seqviz.scanning.scanner import Scanner
 from tests.scanning.support import CROSSING, DOUBLE_BOS, FACTS, batches, found, packed
+from tests.support import DEVICES
 
 transformers, trl, datasets = map(pytest.importorskip, ("transformers", "trl", "datasets"))
 tokenizers = pytest.importorskip("tokenizers")
@@ -49,12 +50,12 @@ def settings(folder, **more):
     return {"output_dir": folder, "max_steps": 4, "learning_rate": 0.01, **quiet, **more}
 
 
-def sft(folder, callbacks=()):
+def sft(folder, callbacks=(), device="cpu"):
     ids = [packed(seed, lengths=[6 + seed % 7])["input_ids"][0].tolist() for seed in range(48)]
-    options = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 2, "bf16": False}
+    options = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 2, "bf16": device == "cuda"}
     return trl.SFTTrainer(
         tiny_model(),
-        trl.SFTConfig(**settings(folder, padding_free=True, max_length=None, **options)),
+        trl.SFTConfig(**settings(folder, padding_free=True, max_length=None, use_cpu=device == "cpu", **options)),
         train_dataset=datasets.Dataset.from_dict({"input_ids": ids}),
         processing_class=tiny_tokenizer(),
         callbacks=list(callbacks),
@@ -78,12 +79,13 @@ def losses(trainer):
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
 
-def test_an_sft_run_is_the_same_with_and_without_the_callback(tmp_path):
-    without = sft(tmp_path / "a")
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_sft_run_is_the_same_with_and_without_the_callback(tmp_path, device):
+    without = sft(tmp_path / "a", device=device)
     wanted, state = losses(without), torch.get_rng_state()
-    watched = sft(tmp_path / "b", [callback := scanning.ScanCallback(every=2)])
+    watched = sft(tmp_path / "b", [callback := scanning.ScanCallback(every=2)], device)
     assert losses(watched) == wanted and len(wanted) == 4
-    assert torch.get_rng_state().equal(state)
+    assert torch.get_rng_state().equal(state) and watched.model.device.type == device
     assert all(a.equal(b) for a, b in zip(watched.model.parameters(), without.model.parameters(), strict=True))
 
     summary = scanning.load(tmp_path / "b" / "seqviz").to_dict()
