@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.batch import Batch
-from seqviz.compare.differences import Difference, difference_from, pair_from
+from seqviz.compare.differences import Difference, difference_at, pair_from
 from seqviz.compare.masks import MaskDifference
 from seqviz.compare.matching import Matching, match
 from seqviz.compare.values import id_changes, loss_changes, position_changes
@@ -48,8 +48,12 @@ class Comparison:
         return MaskDifference(self.matching, self.a.mask(self.a_layer), self.b.mask(self.b_layer))
 
     @cached_property
+    def first_pair(self) -> tuple[int, int] | None:
+        return pair_from(self.masks) if self.masks.only_a or self.masks.only_b else None
+
+    @cached_property
     def first_difference(self) -> Difference | None:
-        return difference_from(self.masks) if self.masks.only_a or self.masks.only_b else None
+        return difference_at(self.masks, *self.first_pair) if self.first_pair else None
 
     def pair_in_sides(self, query: int, key: int) -> list[tuple[int, int] | None]:
         """A pair of the union's tokens as A's and as B's; None for a side that lacks either token."""
@@ -117,12 +121,12 @@ class Comparison:
                 for side, only, mask in (("A", masks.only_a, masks.a), ("B", masks.only_b, masks.b))
             ]
             yield f"The masks share {counted(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
-            if first := pair_from(masks):
-                yield self._first_pair(*first)
+            if self.first_pair:
+                yield self._spell_first_pair(*self.first_pair)
         elif self.a_layer == self.b_layer:
             yield from self._other_layers()
 
-    def _first_pair(self, query: int, key: int) -> str:
+    def _spell_first_pair(self, query: int, key: int) -> str:
         in_a, in_b = self.pair_in_sides(query, key)
         side = "A" if in_a and self.masks.a.allows(*in_a) else "B"
         layout = (self.a if side == "A" else self.b).layout

@@ -38,7 +38,7 @@ def pair_from(masks: MaskDifference, query: int = 0, key: int = 0) -> tuple[int,
 def difference_from(masks: MaskDifference, query: int = 0, key: int = 0) -> Difference | None:
     """The one that holds this pair, or else the next."""
     pair = pair_from(masks, query, key)
-    return None if pair is None else _around(masks, *pair)
+    return None if pair is None else difference_at(masks, *pair)
 
 
 def difference_after(masks: MaskDifference, query: int, key: int) -> Difference | None:
@@ -54,10 +54,10 @@ def difference_before(masks: MaskDifference, query: int, key: int) -> Difference
     if found is None:
         row = _search(_rows(masks), 0, query, last=True)
         return None if row is None else difference_before(masks, row, masks.matching.union.layout.length)
-    return _around(masks, query, found)
+    return difference_at(masks, query, found)
 
 
-def _around(masks: MaskDifference, query: int, key: int) -> Difference:
+def difference_at(masks: MaskDifference, query: int, key: int) -> Difference:
     row, length = ints([query, query + 1]), masks.matching.union.layout.length
     side = int(masks.counts(row, ints([key, key + 1]))[1].any())
 
