@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
 from typing import Any, NamedTuple
 
 from seqviz import limits
@@ -100,18 +99,17 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     if supertokens := options.video_temporal_causal:
         _require_few_supertokens(samples, options.latent_patch_size)
     recall = _memory(options, special, clocks) if loader and not supertokens else None
-    parts: list[SampleParts] = []
-    problems: list[list[str]] = []  # by sample
+    parts, problems = [], []
     shapes: list[Shape] = []
     count = length = segments = 0
-    for sample in samples:
+    for number, sample in enumerate(samples):
         try:
             if recall and len(sample.timesteps) == 1 and sample[_EXTRAS] == _NO_EXTRAS:
                 part = recall(len(sample.caption), sample[_STREAMS])
             else:
                 part = _parts(sample, options, special, clocks)
         except SeqvizError as error:
-            problems.append([f"samples[{len(parts) + len(problems)}]: {problem}" for problem in error.problems])
+            problems += [f"samples[{number}]: {problem}" for problem in error.problems]
             continue
         parts.append(part)
         count += (repeat := sample.repeat)
@@ -120,7 +118,7 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
         if count <= limits.SAMPLES and segments <= limits.SEGMENTS:
             shapes += part.shapes * repeat
     if problems:
-        raise SeqvizError(chain.from_iterable(problems))
+        raise SeqvizError(problems)
     cases = [part.case for part in parts]
     case = _common_case(cases) if supertokens else SlotCase.NO_SLOTS
     require_within_limits(count, length, segments)

@@ -159,7 +159,7 @@ def _ramps(starts: Ints, lengths: Ints) -> Ints:
 
 
 def _counting(length: int) -> Ints:
-    """Adding to a kept count takes a third of the time of `np.arange`."""
+    """Adding to a kept count is quicker than `np.arange`."""
     return _COUNT[:length] if length <= len(_COUNT) else np.arange(length)
 
 
