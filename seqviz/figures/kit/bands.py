@@ -129,7 +129,7 @@ def rig_track(pieces: BandPieces) -> Track:
         title, first = camera[0] or "target", camera[1]
         last = numbers[(item == item[n]) & (sample == sample[n])].max()
         own = f"cameras {first}–{last}" if last > first else f"camera {first}"
-        return style.FAINT, [f"{title}: {own}", f"{title} cameras", title]
+        return style.FAINT, [f"{title}: {own}", f"{title}: cameras", title]
 
     return Track("item", [sample, item, numbers >= 0], look)
 
