@@ -11,6 +11,7 @@ from seqviz.config.fields import Flag, Section, Size
 from seqviz.config.validation import validated
 from seqviz.errors import SeqvizError
 from seqviz.inputs.opening import Given, PathLike
+from seqviz.random_state import random_state_kept
 from seqviz.scanning import frameworks
 from seqviz.scanning.progress import Progress, every, shown_progress
 from seqviz.scanning.run import Run
@@ -54,7 +55,7 @@ def scan(
     """
     asked = validated(_Settings, {"limit": limit, "batch_size": batch_size, "workers": workers, "share": share})
     rank, ranks = frameworks.process_rank()
-    with frameworks.random_state_kept():
+    with random_state_kept():
         defaults, name = {}, ""
         if frameworks.is_trainer(trainer := batches):
             defaults, name = frameworks.trainer_facts(trainer), type(trainer).__name__

@@ -1,14 +1,10 @@
-"""What torch and the trainers can tell a scan, and leaving their state as it was."""
+"""What torch and the trainers can tell a scan."""
 
 import os
-import random
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
-
-import numpy as np
 
 from seqviz.batch.facts import stated
 
@@ -52,20 +48,6 @@ def from_all_ranks(value: Any) -> list[Any]:
         return values
     finally:
         distributed.destroy_process_group()
-
-
-@contextmanager
-def random_state_kept() -> Iterator[None]:
-    """A dataloader draws its order from the global generators, and so may a collator."""
-    import torch
-
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 def is_trainer(thing: Any) -> bool:

@@ -11,6 +11,7 @@ from seqviz.config.validation import validated
 from seqviz.errors import SeqvizError
 from seqviz.inputs.opening import Given, PathLike
 from seqviz.layout import Finding
+from seqviz.random_state import random_state_kept
 from seqviz.scanning import frameworks, progress, storage
 from seqviz.scanning.driving import SAVE_SECONDS
 from seqviz.scanning.run import Run
@@ -50,7 +51,7 @@ class Watcher:
 
     def check(self, batch: Any, step: int, name: str = "") -> Finding | None:
         """Gives the batch's first error, if it has one."""
-        with self.guarded(), frameworks.random_state_kept():
+        with self.guarded(), random_state_kept():
             tally = self.scanner.tally
             notes, is_first = set(tally.notes), not tally.series.ranks
             findings = self.scanner.check(batch, Place(step, self.rank, name))
