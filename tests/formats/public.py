@@ -9,12 +9,16 @@ import seqviz
 from seqviz.cli import COMMANDS
 from tests.support import ROOT
 
+TOP_LEVEL = (
+    *("pack", "read_config", "check", "save", "plan", "trace", "transcript", "show"),
+    *("scan", "watch", "ScanCallback", "Finding", "SeqvizError"),
+)
 MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "token_rows")
 MEMBERS = {
     "Batch": ("to_dict", "tensors", "mask", "declared_mask"),
     "Config": ("variant",),
     "Mask": (
-        *("from_splits", "count", "allows", "tile", "dense"),
+        *("from_splits", "from_mask_mod", "from_block_mask", "from_dense", "count", "allows", "tile", "dense"),
         *("to_block_mask", "block_mask_tensors", "mask_mod_source"),
     ),
 }
@@ -35,8 +39,8 @@ def flags(command):
 
 
 def described():
-    calls = {name: getattr(seqviz, name) for name in ("pack", "read_config", "check", "save", "plan", "Finding")}
-    calls["SeqvizError"] = seqviz.SeqvizError
+    calls = {name: getattr(seqviz, name) for name in TOP_LEVEL}
+    calls |= {f"scanning.{name}": getattr(seqviz.scanning, name) for name in ("load", "merge")}
     for owner, names in MEMBERS.items():
         calls |= {f"{owner}.{name}": getattr(getattr(seqviz, owner), name) for name in names}
     for owner in MODULES:

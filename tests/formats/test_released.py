@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import seqviz
 from seqviz import token_rows
 from tests.formats import public
 
 FOLDER = Path(__file__).parent
-RELEASED = json.loads((FOLDER / "public-1.json").read_text())
+RELEASES = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in sorted(FOLDER.glob("public-*.json"))}
 
 
 @pytest.fixture(scope="module")
@@ -18,18 +19,19 @@ def now():
     return public.described()
 
 
-@pytest.mark.parametrize("name", RELEASED["calls"])
-def test_a_released_call_takes_what_it_took(name, now):
-    before, after = RELEASED["calls"][name], now["calls"][name]
+@pytest.mark.parametrize(("release", "name"), [(key, name) for key in RELEASES for name in RELEASES[key]["calls"]])
+def test_a_released_call_takes_what_it_took(release, name, now):
+    before, after = RELEASES[release]["calls"][name], now["calls"][name]
     positional = [each for each in before if each[1] != "KEYWORD_ONLY"]
     assert after[: len(positional)] == positional
     assert [each for each in before if each not in after] == []
     assert [each for each in after if each not in before and each[2] is None] == []
 
 
-def test_released_flags_and_pages_remain(now):
-    assert set(RELEASED["pages"]) <= set(now["pages"])
-    for command, flags in RELEASED["commands"].items():
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_flags_and_pages_remain(release, now):
+    assert set(RELEASES[release]["pages"]) <= set(now["pages"])
+    for command, flags in RELEASES[release]["commands"].items():
         assert set(flags) <= set(now["commands"][command])
 
 
@@ -60,3 +62,32 @@ def test_a_version_1_token_row_file_opens_as_a_batch():
     file = token_rows.open_rows(path)
     file.verify()
     assert seqviz.pack(path).tensors()["token_ids"].equal(file.rows().token_ids)
+
+
+@pytest.mark.parametrize("name", ["supertokens", "windows", "rig"])
+def test_a_version_1_snapshot_equals_the_config_that_it_was_saved_from(name):
+    stored = seqviz.pack(FOLDER / f"snapshot-1-of-{name}.safetensors")
+    config = seqviz.pack(FOLDER / f"snapshot-1-of-{name}.yaml")
+    assert stored.num_layers == config.num_layers
+    for layer in range(min(config.num_layers, 6)):
+        assert stored.basis(layer) == "specified"
+        assert stored.mask(layer).dense().equal(config.mask(layer).dense())
+    for key, tensor in config.tensors().items():
+        assert stored.tensors()[key].equal(tensor), key
+    assert {finding.rule for finding in seqviz.check(stored)} == {finding.rule for finding in seqviz.check(config)}
+
+
+def test_a_version_1_snapshot_of_a_trace():
+    """Documents of 5, 3 and 4 tokens in a hybrid: its Mamba layer carries its state on, and its attention does not."""
+    trace = seqviz.pack(FOLDER / "snapshot-1-of-trace.safetensors")
+    causal_documents = torch.block_diag(*[torch.ones(length, length).tril() for length in (5, 3, 4)]).bool()
+    assert [trace.basis(layer) for layer in range(trace.num_layers)] == ["measured", "measured"]
+    assert trace.mask(0).dense().equal(torch.ones(12, 12).tril().bool())
+    assert trace.mask(1).dense().equal(causal_documents)
+    assert "cross-document-leak" in {finding.rule for finding in seqviz.check(trace)}
+
+
+@pytest.mark.parametrize("name", ["mask-text-1.json", "mask-text-1-alone.safetensors"])
+def test_a_version_1_saved_mask(name):
+    query, key = torch.arange(300)[:, None], torch.arange(300)
+    assert seqviz.pack(FOLDER / name).mask().dense().equal((key <= query) & ((query - key) % 3 == 0))
