@@ -10,7 +10,9 @@ import torch
 
 from benchmarks.harness import print_rows
 
-GROUPS = [path.stem for path in sorted(Path(__file__).parent.glob("*.py")) if "\ndef run(" in path.read_text()]
+GROUPS = [
+    path.stem for path in sorted(Path(__file__).parent.glob("*.py")) if "\ndef run(" in path.read_text(encoding="utf-8")
+]
 
 
 def main() -> None:

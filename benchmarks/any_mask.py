@@ -31,7 +31,7 @@ def run() -> Iterator[Row]:
 
 def _measured(work: Callable[[], Any]) -> tuple[Any, float, int]:
     """The result, the seconds, and the process's peak of resident bytes meanwhile."""
-    Path("/proc/self/clear_refs").write_text("5")
+    Path("/proc/self/clear_refs").write_text("5", encoding="utf-8")
     start = time.perf_counter()
     return work(), time.perf_counter() - start, status_bytes("VmHWM")
 

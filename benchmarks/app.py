@@ -85,7 +85,7 @@ def _first_picture(browser: Browser, url: str) -> float:
 def _first_pictures(browser: Browser) -> Iterator[Row]:
     link = _link(_config(1, [48, 46, 80]))
     with tempfile.TemporaryDirectory() as folder:
-        (script := Path(folder, "peer.py")).write_text(_PEER)
+        (script := Path(folder, "peer.py")).write_text(_PEER, encoding="utf-8")
         flags = ["--server.headless=true", "--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
         command = [sys.executable, "-m", "streamlit", "run", str(script), *flags]
         with server() as (url, _), server(lambda port: [*command, f"--server.port={port}"], folder) as (peer, _):

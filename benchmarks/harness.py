@@ -74,6 +74,6 @@ def finished(function: Callable[[], object], device: str) -> Callable[[], object
 
 def status_bytes(field: str = "VmHWM", process: int | str = "self") -> int:
     """From Linux's /proc; by default the peak of resident memory. `ru_maxrss` would start from the parent's peak."""
-    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text(encoding="utf-8"))
     assert found
     return 1024 * int(found[1])

@@ -48,4 +48,4 @@ def page() -> str:
 
 def write_page() -> None:
     table.cache_clear()
-    PAGE.write_text(page())
+    PAGE.write_text(page(), encoding="utf-8")

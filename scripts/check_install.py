@@ -64,7 +64,9 @@ def _run(*command: object) -> None:
 
 
 def _visit(browser: Browser, program: Path, folder: Path) -> None:
-    (folder / "mine.yaml").write_text("name: Mine\npreset: cosmos3-nano\nsamples: [{vision: {latent: [2, 4, 4]}}]")
+    (folder / "mine.yaml").write_text(
+        "name: Mine\npreset: cosmos3-nano\nsamples: [{vision: {latent: [2, 4, 4]}}]", encoding="utf-8"
+    )
     with server(lambda port: [program, "app", "mine.yaml", "--port", str(port)], cwd=folder) as (url, process):
         sockets = psutil.Process(process.pid).net_connections()
         assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

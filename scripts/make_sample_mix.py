@@ -26,4 +26,4 @@ def mix(count: int = SAMPLES, seed: int = 0) -> str:
 
 
 if __name__ == "__main__":
-    (Path(__file__).parent.parent / "samples" / "datasets" / "video-mix.csv").write_text(mix())
+    (Path(__file__).parent.parent / "samples" / "datasets" / "video-mix.csv").write_text(mix(), encoding="utf-8")

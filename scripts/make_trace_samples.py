@@ -28,7 +28,7 @@ def write(key: str, name: str, description: str, config: dict[str, Any], batch: 
     path = SAMPLES / f"{key}.json"
     seqviz.save(seqviz.trace(config, batch, context | {"attn_implementation": "sdpa"}), path)
     own = {"name": name, "description": description}
-    path.write_text(json.dumps(own | json.loads(path.read_text()) | own) + "\n")
+    path.write_text(json.dumps(own | json.loads(path.read_text(encoding="utf-8")) | own) + "\n", encoding="utf-8")
 
 
 def main() -> None:

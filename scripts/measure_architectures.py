@@ -193,7 +193,7 @@ def _run_on(states: tuple[str, ...]) -> dict[str, Any]:
 
 
 def main() -> None:
-    table = json.loads(TABLE.read_text()) if sys.argv[1:] else {"architectures": {}}
+    table = json.loads(TABLE.read_text(encoding="utf-8")) if sys.argv[1:] else {"architectures": {}}
     refused, usual = set(table.get("refused", ())), asdict(Architecture())
     for name in sys.argv[1:] or sorted({*causal_architectures(), *_OTHERS}):
         refused.discard(name)
@@ -209,7 +209,7 @@ def main() -> None:
         f"  {json.dumps(name)}: {json.dumps(own)}" for name, own in sorted(table["architectures"].items())
     )
     head = json.dumps({"transformers": transformers.__version__, "refused": sorted(refused)})[:-1]
-    TABLE.write_text(f'{head}, "architectures": {{\n{entries}\n}}}}\n')
+    TABLE.write_text(f'{head}, "architectures": {{\n{entries}\n}}}}\n', encoding="utf-8")
     write_page()
 
 

@@ -108,7 +108,7 @@ def _started(files: list[Path], folder: Path, port: int) -> Shown:
             with suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
                 return Shown(f"http://{_HOST}:{port}", process, folder)
             time.sleep(0.05)
-        said = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
+        said = log.read_text(errors="replace", encoding="utf-8").strip().rpartition("\n")[2] if log.exists() else ""
         raise SeqvizError(f"The app did not start. {said} Save the batch, and open it with `seqviz app`.")
     except BaseException:
         process.kill()

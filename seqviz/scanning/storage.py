@@ -52,7 +52,7 @@ def write_part(tally: Tally, folder: Path, rank: int | None, first_step: int = 0
                 with replacing(folder / str(name)) as temporary:
                     temporary.write_bytes(example.dump)
         with replacing(folder / f"{part}.json") as temporary:
-            temporary.write_text(json.dumps(data, separators=(",", ":")))
+            temporary.write_text(json.dumps(data, separators=(",", ":")), encoding="utf-8")
         for own in filter(None, map(_OWN.fullmatch, os.listdir(folder))):
             number = int(own["rank"])
             earlier = rank is None or number == rank or (rank == 0 and number >= tally.world_size)

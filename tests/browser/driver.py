@@ -29,7 +29,7 @@ def server(command=None, cwd=ROOT, port=None):
         port = port or probe.getsockname()[1]
     default = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}"]
     url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
         process = subprocess.Popen(command(port) if command else default, cwd=cwd, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + PATIENCE_MS / 1000

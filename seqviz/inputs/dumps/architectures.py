@@ -38,7 +38,7 @@ class Architecture:
 
 @cache
 def table() -> dict[str, Any]:
-    return json.loads(TABLE.read_text())
+    return json.loads(TABLE.read_text(encoding="utf-8"))
 
 
 def known_architecture(model_type: str) -> Architecture | None:

@@ -18,7 +18,7 @@ from seqviz.ui.state.address import write_address
 from seqviz.ui.state.messages import TOP
 from seqviz.ui.state.workspace import Workspace
 
-_STYLE = f"<style>{Path(__file__).with_name('style.css').read_text()}</style>"
+_STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
 
 
 @contextmanager

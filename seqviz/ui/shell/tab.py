@@ -11,7 +11,7 @@ from seqviz.ui.state.session import is_connected, session_id, session_state, wen
 from seqviz.ui.state.tabs import MOST_CLOSED_TABS, Tabs
 from seqviz.ui.state.workspace import Workspace, workspace
 
-_SCRIPT = Path(__file__).with_name("tab.js").read_text()
+_SCRIPT = Path(__file__).with_name("tab.js").read_text(encoding="utf-8")
 _TABS = Tabs(is_connected)
 _GONE = (
     "This tab's uploads and edits are gone, but for what its address holds. The server was restarted, or the tab "

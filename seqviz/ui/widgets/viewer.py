@@ -17,7 +17,7 @@ from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import CHART_CONFIG
 
-_SCRIPT = Path(__file__).with_name("viewer.js").read_text()
+_SCRIPT = Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
 _PLOTLY_FOLDER = Path(plotly.__file__).parent / "package_data"
 _SMALLEST, _LARGEST = 240, 4096
 
