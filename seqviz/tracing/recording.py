@@ -95,7 +95,11 @@ class Recording(TorchFunctionMode):
             self._before_write(args[1])
         elif origins.is_write(name) and args and isinstance(args[0], Tensor):
             self._before_write(args[0])
-        result, extra = func(*args, **kwargs), 0
+        return self._note_call(func, name, args, kwargs, func(*args, **kwargs))
+
+    def _note_call(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
+        """Record a torch function that has returned. The result is replaced only when the purpose is "gradients"."""
+        extra = 0
         self.routes |= name in ("topk", "argmax", "argsort")
         if self._in_kernel is None and (
             name in _WATCHED or "flash_attn" in getattr(func, "_qualified_op_name", getattr(func, "_name", ""))
