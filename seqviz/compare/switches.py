@@ -27,6 +27,11 @@ class Switch:
     default: str = ""
     hint: str = ""
 
+    @property
+    def first_value(self) -> str:
+        """The value that the switch has until the user picks or types another."""
+        return self.choices[0] if self.choices else self.default
+
     @classmethod
     def to(cls, overrides: Overrides) -> "Switch":
         return cls(lambda _: overrides)

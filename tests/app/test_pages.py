@@ -3,27 +3,15 @@
 import re
 
 import pytest
-from streamlit.testing.v1 import AppTest
 
 from seqviz.inputs.files import File
 from seqviz.inputs.gallery import samples
 from seqviz.ui.state.uploads import take_files
-from tests.support import ROOT, SAMPLES
+from tests.app.support import PAGES, shown, start
+from tests.support import SAMPLES
 
-PAGES = sorted(f"pages/{path.name}" for path in (ROOT / "pages").glob("*.py"))
 # One sample of each family. The slow tests open the rest.
 QUICK = set({re.split("[-/]", key)[0]: key for key in reversed(samples())}.values())
-
-
-def start(**parameters):
-    app = AppTest.from_file(str(ROOT / "app.py"), default_timeout=120)
-    app.query_params.update(parameters)
-    return app.run()
-
-
-def shown(app):
-    assert not app.exception
-    return " ".join(element.proto.body for element in app.get("html"))
 
 
 def test_the_gallery_lists_every_sample_file():

@@ -15,7 +15,7 @@ def switches(batch: Batch) -> dict[str, Switch]:
 
     def one_of(name: str, label: str, choices: Sequence[str], own: str) -> dict[str, Switch]:
         others = tuple(each for each in choices if each != own)
-        return {name: Switch(lambda value: {"options": {name: value}}, label, name, others, others[0])}
+        return {name: Switch(lambda value: {"options": {name: value}}, label, name, others)}
 
     options, found = spec.options, dict[str, Switch]()
     if any(sample.messages for sample in spec.samples):

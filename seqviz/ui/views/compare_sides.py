@@ -43,15 +43,19 @@ def choose_sides(batch: Batch) -> SideBySide | None:
             layer_picker(batch)
         makers = _other_sides(batch, a)
 
-        def side_b(name: str, setting: str = "") -> Batch:
+        def side_b(name: str, setting: str) -> Batch:
             return space.latest("side b", (first, name, setting), lambda: makers[name](setting))
+
+        def side_b_as_first_shown(name: str) -> Batch:
+            switch = switches(a).get(name.removeprefix("Flip: "))
+            return side_b(name, switch.first_value if switch else "")
 
         second = (
             choices.choice(
                 st.selectbox,
                 "B",
                 "b",
-                space.memo(("sides", first), lambda: _usable_first(list(makers), side_b)),
+                space.memo(("sides", first), lambda: _usable_first(list(makers), side_b_as_first_shown)),
                 then=_chose_b,
                 width=320,
             )
