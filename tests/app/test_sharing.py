@@ -19,6 +19,7 @@ from seqviz.inputs import links
 from seqviz.inputs.opening import open_file
 from seqviz.runs import pixel_edges
 from tests import strategies
+from tests.app.test_pages import PAGES, start
 from tests.support import ROOT, SAMPLES
 
 
@@ -105,3 +106,14 @@ def test_a_batch_and_a_mask_show_themselves_in_jupyter():
     batch = seqviz.pack({"name": "<script>x</script>", "samples": [{"text": 2}]})
     assert "<script>" not in batch._repr_html_() and "&lt;script&gt;" in batch._repr_html_()
     assert "data:image/png" in batch.mask()._repr_html_() and "6 allowed pairs" in batch.mask()._repr_html_()
+
+
+def test_no_page_links_to_what_was_typed_on_another():
+    typed = {"find": "Transcript", "b": "Compare", "b_config": "Compare", "plan_budget": "Plan", "seed": "Probe"}
+    other = links.encode_batch(seqviz.pack({"samples": [{"text": 5}]}))
+    app = start(sample="chat-fine-tuning", find="words", b="Batch: B", b_config=other, plan_budget="50000", seed="7")
+    # Twice, so that each page also comes after all the others.
+    for script in ["app.py", *PAGES] * 2:
+        linked = app.switch_page(script).run().query_params.keys() & typed.keys()
+        assert not app.exception
+        assert linked == {name for name, title in typed.items() if script == f"pages/{title}.py"}, script

@@ -26,7 +26,7 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     """Draws the shell and gives the open batch. Bad input inside becomes a message."""
     st.set_page_config(f"{title} · seqviz", str(Path(__file__).with_name("icon.svg")), "wide", 230)
     st.html(_STYLE)
-    space = join_tab()
+    space = join_tab(title)
     _turn_to(space, title)
     with st.sidebar:
         st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')

@@ -21,21 +21,26 @@ _GONE = (
 
 @dataclass
 class _Arrival:
-    parameters: dict[str, str]  # of the address that the session began with
+    page: str  # the title of the page that the session began on
+    parameters: dict[str, str]  # of the address that it began with
     secret: str = field(default_factory=lambda: secrets.token_urlsafe(24))
     answered: bool = False  # whether the browser has said which tab it is
 
 
-def join_tab() -> Workspace:
-    """An address that holds its batch is drawn at once, and a reloaded tab's other work joins it a moment later."""
-    arrival = st.session_state.setdefault("arrival", _Arrival(st.query_params.to_dict()))
+def join_tab(page: str) -> Workspace:
+    """An address that holds its batch is drawn at once, and a reloaded tab's other work joins it a moment later.
+
+    Args:
+        page: The title of the page that is being drawn.
+    """
+    arrival = st.session_state.setdefault("arrival", _Arrival(page, st.query_params.to_dict()))
     space, parameters = workspace(), arrival.parameters
     in_browser = st.context.url is not None
     waits = in_browser and not arrival.answered and UNLINKED in (*parameters, *parameters.values())
     if not waits and not space.entries:
-        follow_address(space, parameters)
+        follow_address(space, arrival.page, parameters)
     elif not waits and went_back_or_forward():
-        follow_address(space, st.query_params.to_dict(), undoing=True)
+        follow_address(space, page, st.query_params.to_dict(), undoing=True)
     space.arriving = in_browser and not arrival.answered
     st.components.v2.component("seqviz_tab", js=_SCRIPT)(
         key="tab",
@@ -57,6 +62,6 @@ def _answered(arrival: _Arrival) -> None:
     if space := _TABS.take(str(earlier.get("secret"))):
         space.jumps = max(space.jumps, workspace().jumps) + 1
         state["workspace"] = space
-        follow_address(space, arrival.parameters)
+        follow_address(space, arrival.page, arrival.parameters)
     elif earlier.get("work"):
         workspace().say(_GONE)

@@ -23,19 +23,26 @@ _OWN = {"v", "sample", UNLINKED, *_BATCH, *vars(links.View())}
 _LONGEST_NAME = 200
 
 
-def follow_address(space: Workspace, parameters: Mapping[str, str], *, undoing: bool = False) -> None:
-    """Opens what the address names. Only Back and Forward, which are `undoing`, ever change a batch."""
+def follow_address(space: Workspace, page: str, parameters: Mapping[str, str], *, undoing: bool = False) -> None:
+    """Open what an address names.
+
+    Args:
+        space: The tab's work.
+        page: The title of the page that the address leads to.
+        parameters: The address's query string.
+        undoing: True for Back and Forward, which alone ever change a batch.
+    """
     with space.trying():
         step = space.history.steps.get(_batch_key(parameters))
         if step and (undoing or any(entry.batch is step.batch for entry in space.entries)):
             fixing = space.fixing if step.entry.id == space.current and not undoing else ""
             space.return_to(step)
             space.fixing = fixing
-            _restore_view(space, parameters, is_own=True)
+            _restore_view(space, page, parameters, is_own=True)
         elif "config" in parameters or "sample" in parameters:
             links.read_view(parameters)
             _open_link(space, parameters)
-            _restore_view(space, parameters, is_own=False)
+            _restore_view(space, page, parameters, is_own=False)
         elif UNLINKED in parameters:
             raise SeqvizError(
                 "That form of the batch is no longer kept."
@@ -74,11 +81,17 @@ def _decoded(space: Workspace, config: str, file_name: str | None, name: str | N
     return replace(batch, name=name[:_LONGEST_NAME]) if name else batch
 
 
-def _restore_view(space: Workspace, parameters: Mapping[str, str], *, is_own: bool) -> None:
+def _restore_view(space: Workspace, page: str, parameters: Mapping[str, str], *, is_own: bool) -> None:
     """`is_own` if this tab wrote the address, so that the names in it are those of its batches."""
     entry, view = space.entry, links.read_view(parameters)
     entry.view = view.fitted(entry.batch)
-    entry.choices = {name: value for name, value in parameters.items() if name not in _OWN}
+    linked = {name: value for name, value in parameters.items() if name not in _OWN}
+    if is_own:
+        # The address speaks only for its own page, so a reload or Back leaves the other pages' settings alone.
+        used_here = entry.choices_used.get(page, set())
+        entry.choices = {name: value for name, value in entry.choices.items() if name not in used_here} | linked
+    else:
+        entry.choices = linked
     space.jumps, space.followed = space.jumps + 1, True
     if "b_config" in parameters:
         _restore_other(space, parameters["b_config"], parameters.get("b", "").removeprefix("Batch: "))
@@ -104,12 +117,13 @@ def encoded_batch(space: Workspace, batch: Batch) -> str | SeqvizError:
             return SeqvizError(error.problems)
 
     return space.memo(("link", batch), encode)
+    """Put the open batch, the view and the settings of the page in view in the browser's address."""
 
 
 def write_address(space: Workspace) -> None:
     batch = space.batch
     config = encoded_batch(space, batch)
-    parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices}
+    parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices.for_link()}
     if isinstance(config, str):
         parameters |= {**_names(batch), "config": config}
     else:

@@ -35,7 +35,8 @@ class Entry:
     undone: Batch | None = None  # as it was before the browser's Back undid an edit
     view: View = field(default_factory=View)
     marked: tuple[int, ...] = ()  # tokens that a finding points at
-    choices: dict[str, str] = field(default_factory=dict)  # the pages' own settings, kept in the address
+    choices: dict[str, str] = field(default_factory=dict)  # the settings of all the pages, by name
+    choices_used: dict[str, set[str]] = field(default_factory=dict)  # the names that each page uses, by its title
     partners: dict[str, int] = field(default_factory=dict)  # the ids of the entries that it is set against, by role
     state: dict[str, Any] = field(default_factory=dict)  # what pages keep for it that no address can hold
     id: int = field(default_factory=lambda: next(_IDS))
@@ -50,7 +51,13 @@ class Entry:
         return self.uploaded or self.changed or bool(self.state)
 
     def copy(self) -> "Entry":
-        return replace(self, choices=dict(self.choices), partners=dict(self.partners), state=dict(self.state))
+        return replace(
+            self,
+            choices=dict(self.choices),
+            choices_used={page: set(names) for page, names in self.choices_used.items()},
+            partners=dict(self.partners),
+            state=dict(self.state),
+        )
 
 
 @dataclass

@@ -17,6 +17,7 @@ from seqviz.inputs.gallery import sample_named
 from seqviz.inputs.links import View
 from seqviz.inputs.opening import open_file
 from seqviz.masks.mask import Span
+from seqviz.ui.state.choices import PageChoices
 from seqviz.ui.state.entries import MOST_WITH_WORK, Draft, Entries, Entry
 from seqviz.ui.state.history import History, Step
 from seqviz.ui.state.messages import Messages
@@ -71,13 +72,9 @@ class Workspace:
         return self.entry.marked
 
     @property
-    def choices(self) -> dict[str, str]:
-        """The pages' own settings for the open batch. They travel in a link."""
-        return self.entry.choices
-
-    @choices.setter
-    def choices(self, choices: dict[str, str]) -> None:
-        self.entry.choices = choices
+    def choices(self) -> PageChoices:
+        """The pages' settings for the open batch. Those that the page in view uses travel in its link."""
+        return PageChoices(self.entry.choices, self.entry.choices_used.setdefault(self.page, set()))
 
     @property
     def batch_state(self) -> dict[str, Any]:

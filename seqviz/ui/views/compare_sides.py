@@ -27,6 +27,8 @@ _LAYER = "Flip: layer"
 
 def choose_sides(batch: Batch) -> SideBySide | None:
     space = workspace()
+    # Dropped first, so that the link does not keep an earlier B when this one fails to open.
+    space.choices.pop("b_config", None)
     if other := space.partner("b"):
         space.choices["b"] = f"Batch: {other.batch.name}"
     elif (lost := space.choices.get("b", "")).startswith("Batch: "):
@@ -176,7 +178,6 @@ def _chose_b(name: str) -> None:
 def _link_other(b: Batch | None) -> None:
     """A link to a comparison of two files carries the second as well, if it fits."""
     space = workspace()
-    space.choices.pop("b_config", None)
     if b is None:
         return
     space.choices["b"] = f"Batch: {b.name}"

@@ -29,7 +29,7 @@ def add_context(changes: Mapping[str, Any]) -> None:
     """To the open batch, whose findings are then others."""
     space = workspace()
     space.update(space.batch.with_context(changes))
-    space.choices.pop("finding", None)
+    space.entry.choices.pop("finding", None)
 
 
 def keys_panel(batch: Batch) -> None:

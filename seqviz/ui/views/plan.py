@@ -39,8 +39,10 @@ def plan_panel() -> None:
     state, space = plan_state(), workspace()
     st.html(_STYLE)
     plan_controls(state)
-    space.choices = {name: value for name, value in space.choices.items() if not name.startswith("plan_")}
-    space.choices |= state.choices()
+    for name in space.choices:
+        if name.startswith("plan_"):
+            del space.choices[name]
+    space.choices.update(state.choices())
     chooser, slot = st.container(), st.empty()
     try:
         progress = progress_in(slot)

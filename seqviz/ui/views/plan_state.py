@@ -96,9 +96,9 @@ class PlanState:
 
 def plan_state() -> PlanState:
     space = workspace()
-    state = space.page_state("plan", lambda: PlanState().following(space.choices))
+    state = space.page_state("plan", lambda: PlanState().following(space.entry.choices))
     if space.followed:
-        state.following(space.choices)
+        state.following(space.entry.choices)
     if tables := space.inbox.pop("Plan", ()):
         state.take(tables)
     return state

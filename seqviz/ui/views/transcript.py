@@ -130,7 +130,7 @@ def _search(transcript: Transcript) -> Ints:
                 _go_to(transcript, int(found[number, 0]))
 
     def typed() -> None:
-        space.choices |= {"find": st.session_state["find"], "match": "0"}
+        space.choices.update(find=st.session_state["find"], match="0")
         step(0)
 
     st.session_state["find"] = space.choices.get("find", "")
