@@ -5,7 +5,3 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent
 APP_FOLDER = _PACKAGE / "_app" if (_PACKAGE / "_app").is_dir() else _PACKAGE.parent
 SAMPLES_FOLDER = APP_FOLDER / "samples"
-
-# How `seqviz app` tells the server what the user named on the command line.
-FILES_VARIABLE = "SEQVIZ_FILES"
-FOLDER_VARIABLE = "SEQVIZ_FOLDER"

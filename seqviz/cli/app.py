@@ -1,8 +1,5 @@
 """`seqviz app`."""
 
-import json
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +7,6 @@ import typer
 
 from seqviz.errors import SeqvizError
 from seqviz.inputs.files import File
-from seqviz.resources import APP_FOLDER, FILES_VARIABLE, FOLDER_VARIABLE
 
 
 def run(
@@ -20,25 +16,22 @@ def run(
         int | None, typer.Option(min=1, max=65535, help="By default, the first free one from 8501.")
     ] = None,
 ) -> None:
-    """Start the app on this machine's loopback address."""
+    """Start the app on this machine's loopback address. With files or a folder, its address holds a token."""
+    # Imported late, because they load Streamlit, which the other commands do without.
+    from seqviz.ui.serving import serve
+    from seqviz.ui.state.uploads import problems_with
+
     if files and all(path.is_dir() for path in files):
         from seqviz.scanning.storage import files_in
 
         files = [file.path for run_folder in files for file in files_in(run_folder) if file.path]
-    elif problems := files and _problems(files):
+    elif problems := files and problems_with([File.at_path(path) for path in files]):
         raise SeqvizError(problems)
     if folder and not folder.is_dir():
         raise SeqvizError(f"{folder}: this is not a folder. Check the path.")
-    os.environ[FILES_VARIABLE] = json.dumps([str(path.absolute()) for path in files or ()])
-    if folder:
-        os.environ[FOLDER_VARIABLE] = str(folder.absolute())
-    # Streamlit reads .streamlit/config.toml beside the script, whatever the working folder.
-    command = [sys.executable, "-m", "streamlit", "run", str(APP_FOLDER / "app.py")]
-    os.execv(sys.executable, command + ([f"--server.port={port}"] if port else []))
+    # The server runs in this process, so whatever ends the command ends the server.
+    serve([path.absolute() for path in files or ()], folder.absolute() if folder else None, port, _print_address)
 
 
-def _problems(paths: list[Path]) -> tuple[str, ...]:
-    # Imported late, because it loads Streamlit, which the other commands do without.
-    from seqviz.ui.state.uploads import problems_with
-
-    return problems_with([File.at_path(path) for path in paths])
+def _print_address(address: str) -> None:
+    print(f"seqviz is at {address} (Ctrl-C stops it)", flush=True)

@@ -27,7 +27,7 @@ def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tok
     """
     facts, suffix = read_context(context), Path(path).suffix.lower()
     if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch) or tokenizer is not None:
-        content = _batch_bytes(as_batch(batch, facts, make_context(tokenizer=tokenizer)), suffix)
+        content = batch_bytes(as_batch(batch, facts, make_context(tokenizer=tokenizer)), suffix)
     else:
         # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.
         dump = dump_of(batch)
@@ -46,7 +46,8 @@ def tensor_file(batch: Batch) -> bytes:
     return safetensors_bytes(tensors, metadata)
 
 
-def _batch_bytes(batch: Batch, suffix: str) -> bytes:
+def batch_bytes(batch: Batch, suffix: str) -> bytes:
+    """What `save` writes for `batch` to a file whose name ends in `suffix`."""
     if VERSION_KEY not in (metadata := batch.metadata()):
         return tensor_file(batch)
     tensors, plain = parts_of(dump_of(_plain(batch, metadata) | batch.tensors(), batch.name), batch.facts)

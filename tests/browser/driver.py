@@ -2,16 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -23,33 +23,27 @@ expect.set_options(timeout=PATIENCE_MS)
 
 @contextmanager
 def server(command=None, cwd=ROOT, port=None):
-    """Yields the address and the process. `command` is given the port, and defaults to `streamlit run app.py`."""
+    """Yields the address that the server printed, and its process.
+
+    `command` is given the port, and defaults to `streamlit run app.py`.
+    """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = port or probe.getsockname()[1]
     default = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}"]
-    url = f"http://127.0.0.1:{port}"
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as log:
-        process = subprocess.Popen(command(port) if command else default, cwd=cwd, stdout=log, stderr=log)
+    address = re.compile(rf"(http://127\.0\.0\.1:{port}\S*)\s")
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as stream:
+        process = subprocess.Popen(command(port) if command else default, cwd=cwd, stdout=stream, stderr=stream)
         try:
             deadline = time.monotonic() + PATIENCE_MS / 1000
-            while not _answers(url):
+            while not (printed := address.search(output := log.read_text("utf-8", errors="replace"))):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise RuntimeError(f"The app did not start:\n{log.read()}")
+                    raise RuntimeError(f"The app did not start:\n{output}")
                 time.sleep(0.1)
-            yield url, process
+            yield printed[1], process
         finally:
             process.kill()
             process.wait()
-
-
-def _answers(url):
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/_stcore/health", timeout=2):
-            return True
-    except OSError:
-        return False
 
 
 @contextmanager
@@ -78,8 +72,9 @@ class App:
     quiet_seconds = 0.5
 
     def __init__(self, browser, url, theme="light", size=(1440, 900), context=None):
-        """Tabs that share a `context` share its caches, and so open sooner."""
-        self.url = url
+        """`url` may hold a token. Tabs that share a `context` share its caches, and so open sooner."""
+        self.url, _, query = url.partition("/?")
+        self._token = dict(parse_qsl(query))
         self.context = context or browser.new_context()
         self.page = self.context.new_page()
         self.page.set_viewport_size({"width": size[0], "height": size[1]})
@@ -95,7 +90,8 @@ class App:
 
     def open(self, page="", **parameters):
         """For example `open("Mask", sample="tiny-noise-mask")`."""
-        self.page.goto(f"{self.url}/{page}?{urlencode(parameters)}")
+        self.page.goto(f"{self.url}/{page}?{urlencode(parameters | self._token)}")
+        self._token = {}  # a user gives it only once
         self.page.locator(".sv-header").wait_for()
         return self.settle()
 

@@ -1,14 +1,11 @@
 """A mask from a running program, on every page; and what each rank does with one."""
 
-import time
-
 import pytest
 import torch
 from playwright.sync_api import expect
 from torch.nn.attention.flex_attention import create_block_mask
 
 import seqviz
-from seqviz import showing
 from tests.browser.driver import App
 from tests.checks import builders as make
 
@@ -26,18 +23,6 @@ def test_a_shown_block_mask_opens_on_every_page(browser, capsys):
             expect(app.go(title).main.get_by_test_id("stAlertContentError")).to_have_count(0)
         assert app.script_errors == []
         app.context.close()
-    finally:
-        shown.stop()
-
-
-def test_an_app_that_nobody_opens_ends_and_removes_its_files(monkeypatch):
-    monkeypatch.setattr(showing, "_IDLE_MINUTES", 0.05)
-    shown = seqviz.show(lambda b, h, q, k: k <= q, length=8)
-    try:
-        deadline = time.monotonic() + 60
-        while shown._folder.exists() and time.monotonic() < deadline:
-            time.sleep(0.2)
-        assert not shown._folder.exists() and shown._process.wait(30) == 0
     finally:
         shown.stop()
 

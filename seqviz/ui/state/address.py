@@ -1,7 +1,5 @@
 """Keeping the browser's address and the workspace in step."""
 
-import json
-import os
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
@@ -10,10 +8,9 @@ import streamlit as st
 from seqviz.batch import Batch
 from seqviz.errors import SeqvizError
 from seqviz.inputs import links
-from seqviz.inputs.files import File
 from seqviz.inputs.gallery import FIRST_SAMPLE, sample_named
 from seqviz.inputs.opening import open_file
-from seqviz.resources import FILES_VARIABLE
+from seqviz.ui.state.served import SERVED
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import Workspace
 
@@ -54,10 +51,10 @@ def follow_address(space: Workspace, page: str, parameters: Mapping[str, str], *
 
 
 def _open_first_batch(space: Workspace, *, with_files: bool) -> None:
-    """The files from the command line; else a sample."""
+    """The files that the server was started with; else a sample."""
     with space.trying():
-        if with_files and (paths := json.loads(os.environ.get(FILES_VARIABLE, "[]"))):
-            take_files(space, [File.at_path(path) for path in paths])
+        if with_files and SERVED.files:
+            take_files(space, SERVED.read_files())
     if not space.entries:
         fixing = space.fixing
         space.open_sample(FIRST_SAMPLE)
@@ -117,10 +114,10 @@ def encoded_batch(space: Workspace, batch: Batch) -> str | SeqvizError:
             return SeqvizError(error.problems)
 
     return space.memo(("link", batch), encode)
-    """Put the open batch, the view and the settings of the page in view in the browser's address."""
 
 
 def write_address(space: Workspace) -> None:
+    """Put the open batch, the view and the settings of the page in view in the browser's address."""
     batch = space.batch
     config = encoded_batch(space, batch)
     parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices.for_link()}

@@ -1,7 +1,6 @@
 """The Home page: the open batch at a glance, and every way to open or change one."""
 
 import html
-import os
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from seqviz.inputs.files import File
 from seqviz.inputs.gallery import samples
 from seqviz.inputs.opening import open_file
 from seqviz.registry import every
-from seqviz.resources import FOLDER_VARIABLE
 from seqviz.ui import widgets
+from seqviz.ui.state.served import SERVED
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import EDITOR_BYTES, workspace
 from seqviz.ui.views.dump_keys import keys_panel
@@ -66,8 +65,8 @@ def _openers() -> None:
     )
     with st.container(key="any-upload", gap="xsmall"):
         widgets.uploader("Or drop in any file: a config, dump, table, config.json, tokenizer or WAV", "home")
-    if folder := os.environ.get(FOLDER_VARIABLE):
-        _folder_picker(Path(folder))
+    if SERVED.folder:
+        _folder_picker(SERVED.folder)
 
 
 def _folder_picker(folder: Path) -> None:
