@@ -31,8 +31,9 @@ def run(
     batch_size: Annotated[int, typer.Option(help="A dataset's rows to check as one batch.")] = 1,
     workers: Annotated[int | None, typer.Option(help="Divide the work among this many local processes.")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Or on this Dask scheduler's workers.")] = None,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="Of a saved run, take only this job.")] = None,
 ) -> None:
-    """Check every batch of a run. Exits with 1 on an error, and otherwise with 2 if a batch cannot be read."""
+    """Check every batch of a run. Exits with 1 on an error, and otherwise with 2 if something was not checked."""
     # Scanning loads pyarrow, which the other commands should not wait for.
     from seqviz import scanning
     from seqviz.scanning import frameworks
@@ -41,9 +42,13 @@ def run(
     if output and any(output.resolve().is_relative_to(path.resolve()) for path in paths):
         raise SeqvizError(f"{output}: this is what is scanned, or in its folder. Choose another folder for the run.")
     if saved := all(map(is_run_folder, paths)):
-        result = scanning.merge(paths)
+        result = scanning.load(paths[0]) if len(paths) == 1 else scanning.merge(paths)
+        if job:
+            result = result.job(job)
         if output:
             result.save(output)
+    elif job:
+        raise SeqvizError("--job chooses among the jobs of a saved run, and this is none. Leave it out.")
     elif len(paths) > 1:
         raise SeqvizError("Only saved runs can be given together. Put dumps or shards in one folder, and give that.")
     else:
@@ -79,10 +84,15 @@ def run(
 def _exit_code(result: "Run", strict: bool, saved: bool) -> int:
     if result.passed(strict):
         return 0
-    return 1 if result.is_faulty(strict) else 2 if saved or result.to_dict()["unreadable"] else _INTERRUPTED
+    if result.is_faulty(strict):
+        return 1
+    summary = result.to_dict()
+    was_interrupted = not saved and summary["unfinished_ranks"] and not summary["unreadable"]
+    return _INTERRUPTED if was_interrupted else 2
 
 
 def _summarise(result: "Run", output: Path | None) -> None:
+    from seqviz.scanning.storage import holds_other_jobs
     from seqviz.scanning.verdict import figures_line, gaps, headline, spell_extent
 
     summary = result.to_dict()
@@ -96,3 +106,5 @@ def _summarise(result: "Run", output: Path | None) -> None:
         say(line, "dim")
     if output:
         say(f"Saved to {output}. Open it with `seqviz app {output}`.")
+        if holds_other_jobs(output, [part.origin.job for part in (*result.parts, *result.superseded)]):
+            say(f"That folder also holds earlier jobs. `seqviz scan {output}` gives the verdict on the whole folder.")

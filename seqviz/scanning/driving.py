@@ -14,7 +14,7 @@ from seqviz.inputs.opening import Given, PathLike
 from seqviz.random_state import random_state_kept
 from seqviz.scanning import frameworks
 from seqviz.scanning.progress import Progress, every, shown_progress
-from seqviz.scanning.run import Run
+from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, setup_of
 from seqviz.scanning.sources import Source, SourceFailedError, Stretch, source_of
 from seqviz.scanning.tally import Place, Tally
@@ -69,8 +69,14 @@ def scan(
             raise SeqvizError("Only a path or a dataset of known size can be divided. Scan these in one process.")
         if share and ranks > 1:
             source = _share_of(source, rank, ranks)
-        scanner = Scanner(setup, Tally({name or source.name}, ranks, notes=set(source.notes)), model)
-        run, is_due = Run(scanner.tally, rank if ranks > 1 else None), every(SAVE_SECONDS)
+        scans_one_path = isinstance(batches, str | os.PathLike) and (share or ranks == 1)
+        run = start_run(
+            name or source.name,
+            notes=source.notes,
+            source=f"{Path(batches).resolve()} {split or 'train'}" if scans_one_path else None,
+            limit=asked.limit * asked.batch_size if asked.limit else None,
+        )
+        scanner, is_due = Scanner(setup, run.tally, model), every(SAVE_SECONDS)
         done = 0
 
         def save() -> None:
@@ -92,6 +98,11 @@ def scan(
                 if not done and ranks == 1:
                     raise SeqvizError(f"{source.name}: there are no batches in it. Give at least one.")
                 scanner.finish(rank)
+        except SeqvizError:
+            if output is not None and not done:
+                run.discard(output)
+                output = None
+            raise
         finally:
             save()
     return run

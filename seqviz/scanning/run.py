@@ -1,8 +1,12 @@
-"""The result of a scan."""
+"""The result of a scan: starting one, saving it, loading it, and merging several."""
 
 import os
-from collections.abc import Sequence
+import secrets
+import time
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,9 @@ from seqviz.inputs.files import File
 from seqviz.inputs.opening import PathLike, open_file
 from seqviz.layout.findings import SEVERITIES
 from seqviz.scanning import storage
+from seqviz.scanning.frameworks import process_rank
+from seqviz.scanning.jobs import Origin, Part, distinct, id_of, jobs_of, total_of
+from seqviz.scanning.launch import launch_name
 from seqviz.scanning.summary import Summary, summary_of
 from seqviz.scanning.tally import Example, Tally, worst
 from seqviz.scanning.verdict import headline, spell_run
@@ -20,10 +27,12 @@ from seqviz.scanning.verdict import headline, spell_run
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """Printing it gives the verdict."""
+    """What one or more jobs found. Printing it gives the verdict."""
 
-    tally: Tally
-    rank: int | None = None  # if it is one rank's part of a run
+    parts: tuple[Part, ...]
+    superseded: tuple[Part, ...] = ()  # earlier scans of a path that was scanned again; they are not counted
+    rank: int | None = None  # if it is one rank's part of a job
+    is_copy: bool = True  # whether it was loaded or merged; if not, it is the one part that a scan fills
 
     def __str__(self) -> str:
         return spell_run(self.to_dict())
@@ -34,31 +43,73 @@ class Run:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
+    @cached_property
+    def tally(self) -> Tally:
+        """The sum of all parts. For a single part it is that part's own tally, which a scan adds to."""
+        return self.parts[0].tally if len(self.parts) == 1 else total_of(self.parts)
+
     @property
     def name(self) -> str:
         return ", ".join(sorted(self.tally.names))
 
     def to_dict(self) -> Summary:
         """What `seqviz scan --json` prints."""
-        return summary_of(self.tally)
+        return summary_of(self.tally, jobs_of(self.parts), jobs_of(self.superseded))
 
     def passed(self, strict: bool = False) -> bool:
-        """Whether every batch was read and none has an error; if `strict`, no warning either, and ids were found."""
-        run = self.to_dict()
-        finished = run["complete"] if self.rank is None else self.rank in self.tally.finished
-        return finished and not run["unreadable"] and not self.is_faulty(strict)
+        """Whether every job finished, nothing was skipped, every batch was read, and none has an error.
+
+        One rank's own result answers for that rank alone. Load the folder to judge the whole job.
+
+        Args:
+            strict: Also fail on a warning, and on a batch whose token ids were not found.
+        """
+        summary = self.to_dict()
+        if self.rank is None:
+            is_complete = summary["complete"]
+        else:
+            is_complete = self.rank in self.tally.finished and not self.tally.skipped
+        return is_complete and not summary["unreadable"] and not self.is_faulty(strict)
 
     def is_faulty(self, strict: bool = False) -> bool:
-        grave = any(worst(each).severity in SEVERITIES[: 1 + strict] for each in self.tally.examples.values())
-        return grave or (strict and self.tally.series.totals()["blind"] > 0)
+        failing = SEVERITIES[:2] if strict else SEVERITIES[:1]
+        if any(worst(examples).severity in failing for examples in self.tally.examples.values()):
+            return True
+        return strict and self.tally.series.totals()["blind"] > 0
 
     def save(self, folder: PathLike) -> None:
-        """Under `torchrun`, every rank gives the same folder and writes its own part of it."""
-        storage.write_part(self.tally, Path(folder), self.rank)
+        """Add this run to a folder, or bring it up to date there. What the folder holds already stays as it is.
+
+        Args:
+            folder: It is made if need be. Under `torchrun`, every rank gives the same one.
+        """
+        write = storage.copy_part if self.is_copy else storage.write_part
+        for part in (*self.parts, *self.superseded):
+            write(part, Path(folder))
+
+    def discard(self, folder: PathLike) -> None:
+        """Take back what `save` wrote. A scan that is refused before its first batch must leave no unfinished job."""
+        for part in self.parts:
+            storage.remove_part(part, Path(folder))
+
+    def reach(self, step: int) -> None:
+        """Record that training has made all steps before `step`, so that a job resumed there leaves no gap."""
+        self.parts[0].origin.reached = step
+
+    def job(self, job: str) -> "Run":
+        """One job of this run alone, also one that was superseded.
+
+        Args:
+            job: The job's id, as the verdict prints it.
+        """
+        jobs = {found.id: found for found in jobs_of((*self.superseded, *self.parts))}
+        if job not in jobs:
+            raise SeqvizError(f"This run has no job {shown(job)}. It has: {', '.join(jobs)}.")
+        return Run(tuple(jobs[job].parts))
 
     def worst(self, rule: str | None = None) -> Batch:
         """The worst batch with this rule's fault, or of all. `emptiest` and `costliest` give those batches."""
-        kept = self.tally.examples | {name: [each] for name, each in self.tally.extremes.items()}
+        kept = self.tally.examples | {name: [example] for name, example in self.tally.extremes.items()}
         if rule is None and not self.tally.examples:
             raise SeqvizError("This run has no findings. Ask for its `costliest` or `emptiest` batch.")
         if rule is not None and rule not in kept:
@@ -67,21 +118,89 @@ class Run:
 
     def opened(self, example: Example, context: PackContext | None = None) -> Batch:
         place = example.place
-        name = f"Batch {place.step:,}{f' on rank {place.rank}' * (self.tally.world_size > 1)} of {self.name}"
+        on_rank = f" on rank {place.rank}" if self.tally.world_size > 1 else ""
+        name = f"Batch {place.step:,}{on_rank} of {self.name}"
         if not example.dump:
             raise SeqvizError(f"{name} was too large to keep, or its file was not given with the run.")
         return replace(open_file(File(name, example.dump), context or PackContext()), name=name)
 
 
+def start_run(
+    name: str,
+    *,
+    notes: Iterable[str] = (),
+    skipped: Iterable[str] = (),
+    source: str | None = None,
+    limit: int | None = None,
+    training: str | None = None,
+    first_step: int = 0,
+) -> Run:
+    """This process's part of a new job, for a `Scanner` to fill through its `tally`. It waits for no other rank.
+
+    Args:
+        name: What the verdict calls the run.
+        notes: Sentences on what was read. They do not change the verdict.
+        skipped: Sentences on what should have been checked and will not be. They make the run incomplete.
+        source: The path and split that the job scans, if all its ranks scan the same. In a folder, a finished scan
+            supersedes earlier ones of the same source.
+        limit: How many rows or dumps of `source` are scanned, if not all.
+        training: A name that a training run shares with its resumptions, such as its `output_dir`.
+        first_step: The step at which training was resumed.
+    """
+    rank, world_size = process_rank()
+    part_id = id_of(secrets.token_hex(16))
+    origin = Origin(
+        id=part_id,
+        job=part_id if world_size == 1 else id_of(launch_name(), world_size, source, limit, first_step),
+        rank=rank,
+        started=time.time(),
+        # Paths are stored as hashes, since a run may be passed on.
+        source=id_of(source) if source else None,
+        limit=limit if source else None,
+        training=id_of(training) if training else None,
+        first_step=first_step,
+        reached=first_step,
+    )
+    tally = Tally({name}, world_size, notes=set(notes))
+    for sentence in skipped:
+        tally.skip(sentence)
+    return Run((Part(origin, tally),), rank=rank if world_size > 1 else None, is_copy=False)
+
+
 def merge(*runs: Run | PathLike | Sequence[Run | PathLike]) -> Run:
-    """Several runs, or saved ones, as one. The order does not matter."""
-    whole = Tally()
-    for given in runs:
-        for each in given if isinstance(given, list | tuple) else [given]:
-            whole.absorb((load(each) if isinstance(each, str | os.PathLike) else each).tally)  # type: ignore[union-attr]
-    return Run(whole)
+    """Several runs as one. The order does not matter, and a part that is given twice counts once.
+
+    Args:
+        runs: Runs, the folders of saved runs, or lists of these.
+    """
+    parts: list[Part] = []
+    for argument in runs:
+        for given in argument if isinstance(argument, list | tuple) else [argument]:
+            # A run that is still being filled must not change the merged one.
+            parts += load(given).parts if isinstance(given, str | os.PathLike) else deepcopy(given.parts)  # type: ignore[union-attr]
+    if not parts:
+        raise SeqvizError("There is nothing to merge. Give at least one run.")
+    for part in parts:
+        # The user asked for their sum, so none may supersede another once the merged run is saved and opened.
+        part.origin.source = None
+    return Run(distinct(parts))
 
 
 def load(folder: PathLike) -> Run:
-    """A saved run, with the parts of all its ranks merged."""
-    return Run(storage.read_parts(storage.files_in(Path(folder))))
+    """A saved run: the sum of the jobs in its folder, without the scans that a later one superseded.
+
+    Args:
+        folder: The folder that was given to `save`, or as `output`.
+    """
+    return run_of_files(storage.files_in(Path(folder)))
+
+
+def run_of_files(files: Sequence[File]) -> Run:
+    """The run that these files of one folder hold."""
+    parts = storage.read_parts(files)
+    jobs = jobs_of(parts)
+    superseded = {job.id for job in jobs if any(later.supersedes(job) for later in jobs)}
+    return Run(
+        parts=tuple(part for part in parts if part.origin.job not in superseded),
+        superseded=tuple(part for part in parts if part.origin.job in superseded),
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from seqviz.runs import offsets, spread
+from seqviz.scanning.jobs import Origin, Part, id_of
 from seqviz.scanning.run import Run
 from seqviz.scanning.scanner import Scanner, setup_of
 from seqviz.scanning.tally import Place, Tally
@@ -26,7 +27,7 @@ def sample_run(name: str) -> Run:
         for step in range(_STEPS):
             scanner.check(_batch(place := Place(step, rank), SAMPLES[name]), place)
         scanner.finish(rank)
-    return Run(scanner.tally)
+    return Run((Part(Origin(id=id_of(name), job=id_of(name)), scanner.tally),))
 
 
 def _batch(place: Place, faulty: bool) -> dict[str, Any]:

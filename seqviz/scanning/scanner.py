@@ -94,7 +94,7 @@ class Scanner:
             return trace(model, thing, self.setup.facts, tokenizer=self.setup.context.tokenizer)
         except Exception as error:  # the model is the user's, and may raise anything
             self.model = None
-            self.tally.notes.add(f"The model was not traced on batch {place.step:,}: {problem_of(error)}")
+            self.tally.skip(f"The model was not traced on batch {place.step:,}: {problem_of(error)}")
             return batch
 
     def finish(self, rank: int) -> None:

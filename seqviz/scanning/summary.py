@@ -1,9 +1,11 @@
 """A tally as plain data: what `seqviz scan --json` prints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from seqviz.layout.findings import SEVERITIES
+from seqviz.scanning.jobs import Job
 from seqviz.scanning.tally import UNREADABLE, Example, Place, Tally, rule_key, worst
 
 VERSION = 1
@@ -17,10 +19,15 @@ RATIOS = {
 }
 
 
-def summary_of(tally: Tally) -> Summary:
+def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> Summary:
+    """`tally` is the sum of `jobs`. The `superseded` jobs are only listed."""
     totals, ranks = tally.series.totals(), sorted(tally.series.ranks)
     findings = [_finding(rule, examples, totals[rule_key(rule)]) for rule, examples in tally.examples.items()]
     shortest, longest = min(tally.length_range, default=None), max(tally.length_range, default=None)
+    unfinished_ranks = sorted({rank for job in jobs for rank in job.unfinished_ranks})
+    skipped = sorted(tally.skipped)
+    if not totals["batches"] and not unfinished_ranks:
+        skipped.append("No batch was checked.")
     return {
         "version": VERSION,
         "name": ", ".join(sorted(tally.names)),
@@ -44,11 +51,29 @@ def summary_of(tally: Tally) -> Summary:
         "mask_basis": dict(sorted(tally.bases.items())),
         "assumed": sorted(tally.assumed),
         "unreadable_batches": [_place(place) | {"problem": problem} for place, problem in tally.unreadable],
-        "complete": len(tally.finished) >= tally.world_size,
+        "complete": not unfinished_ranks and not skipped,
         "world_size": tally.world_size,
-        "unfinished_ranks": [rank for rank in range(tally.world_size) if rank not in tally.finished],
+        "unfinished_ranks": unfinished_ranks,
+        "skipped": skipped,
+        # One job needs no telling apart. Without its id and time, two scans of the same data give the same summary.
+        "jobs": [_job(job) for job in jobs] if len(jobs) > 1 else [],
+        "superseded": [_job(job) for job in superseded],
         "ranks": [{"rank": rank, **_figures(own := tally.series.totals(rank)), "rules": _rules(own)} for rank in ranks],
         "notes": sorted(tally.notes),
+    }
+
+
+def _job(job: Job) -> dict[str, Any]:
+    tallies = [part.tally for part in job.parts]
+    findings = [(rule, worst(examples)) for tally in tallies for rule, examples in tally.examples.items()]
+    return {
+        "id": job.id,
+        "name": ", ".join(sorted({name for tally in tallies for name in tally.names})),
+        "started": datetime.fromtimestamp(job.started, UTC).isoformat(timespec="seconds") if job.started else None,
+        "batches": sum(tally.series.totals()["batches"] for tally in tallies),
+        "errors": sorted({rule for rule, example in findings if example.severity == "error"}),
+        "world_size": job.world_size,
+        "unfinished_ranks": list(job.unfinished_ranks),
     }
 
 

@@ -17,7 +17,7 @@ from seqviz.scanning.measures import Measures, sums_of
 from seqviz.scanning.series import Number, Series, Total
 
 FIRST_EXAMPLES = 2  # of each rule, beside its worst
-MOST_NAMED = 50  # batches that could not be read, and keys that were not
+MOST_NAMED = 50  # batches that could not be read, keys that were not, and things that were skipped
 UNREADABLE = "unreadable"
 # Four to each doubling.
 LENGTH_EDGES = ints(np.unique(np.ceil(2 ** (np.arange(4 * 32) / 4))))
@@ -45,7 +45,7 @@ class Example:
 class Tally:
     names: set[str] = field(default_factory=set)
     world_size: Annotated[int, Field(ge=1, le=2**20)] = 1
-    finished: set[Number] = field(default_factory=set)  # the ranks that came to their end
+    finished: set[Number] = field(default_factory=set)  # in one part: the ranks that came to their end. See `Job`
     series: Series = field(default_factory=Series)
     examples: dict[str, Annotated[list[Example], Field(min_length=1)]] = field(default_factory=dict)  # by rule
     extremes: dict[Extreme, Example] = field(default_factory=dict)
@@ -58,7 +58,8 @@ class Tally:
     unread: set[str] = field(default_factory=set)
     assumed: set[str] = field(default_factory=set)  # of the masks, in words
     unreadable: list[tuple[Place, str]] = field(default_factory=list)
-    notes: set[str] = field(default_factory=set)  # on what was read, and what was left out
+    notes: set[str] = field(default_factory=set)  # on what was read, and what the user chose to leave out
+    skipped: set[str] = field(default_factory=set)  # what should have been checked and was not; see `skip`
 
     def add(self, place: Place, findings: Findings, measures: Measures, dump: Callable[[], bytes]) -> None:
         """`dump` is called only if the batch is kept."""
@@ -88,11 +89,20 @@ class Tally:
         self.unreadable = sorted([*self.unreadable, (place, problem[:500])])[:MOST_NAMED]
         self.series.add(place.step, place.rank, {"batches": 1, UNREADABLE: 1})
 
+    def skip(self, sentence: str) -> None:
+        """Record that something which should have been checked was not, so that the run is incomplete.
+
+        Args:
+            sentence: What was skipped and why, with the remedy if there is one.
+        """
+        self.skipped = _few(self.skipped, [sentence])
+
     def absorb(self, other: "Tally") -> None:
+        """Add the other's batches. `finished` is not added, since one part's end says nothing of another's."""
         self.series.absorb(other.series)
         self.names |= other.names
-        self.finished |= other.finished
         self.notes |= other.notes
+        self.skipped = _few(self.skipped, other.skipped)
         self.world_size = max(self.world_size, other.world_size)
         for rule, examples in other.examples.items():
             self._keep(rule, examples)

@@ -20,7 +20,9 @@ def batches(count: int) -> str:
 def headline(run: Summary) -> str:
     """Never "No findings" alone: what stands in the way of an all-clear comes first."""
     counts = Counter(each["severity"] for each in run["findings"])
-    found = ["Unfinished"] * (not run["complete"])
+    found = []
+    if not run["complete"]:
+        found.append("Unfinished" if run["unfinished_ranks"] else "Incomplete")
     found += [f"{batches(run['unreadable'])} could not be read"] * bool(run["unreadable"])
     found += [f"the token ids were not found in {batches(run['without_ids'])}"] * bool(run["without_ids"])
     found += [counted(counts[each], each) for each in SEVERITIES if counts[each]]
@@ -62,11 +64,7 @@ def spell_figures(figures: Mapping[str, Any]) -> dict[str, str]:
 
 def gaps(run: Summary) -> list[str]:
     """A line for each thing that was not checked, or was assumed."""
-    lines = []
-    if ranks := run["unfinished_ranks"]:
-        listed = ", ".join(map(str, ranks[:20])) + ", …" * (len(ranks) > 20)
-        whose = f"of {run['world_size']:,} ranks, no finished part is here from {listed}"
-        lines.append(f"unfinished: {whose if run['world_size'] > 1 else 'later batches were not checked'}")
+    lines = [*_unfinished(run), *(f"skipped: {sentence}" for sentence in run["skipped"])]
     named = run["unreadable_batches"][:_MOST_LISTED]
     lines += [f"not readable: {spell_place(each, run)}: {each['problem']}" for each in named]
     lines += [f"not readable: {run['unreadable'] - len(named):,} more"] * (run["unreadable"] > len(named))
@@ -78,7 +76,47 @@ def gaps(run: Summary) -> list[str]:
     if run["mask_basis"].keys() & {"assumed", "measured"}:
         bases = ", ".join(f"{basis} in {batches(count)}" for basis, count in run["mask_basis"].items())
         lines.append(f"masks: {bases}" + ". Give the model to measure one" * ("measured" not in run["mask_basis"]))
-    return [*lines, *(f"assumed: {each}" for each in run["assumed"][:_MOST_LISTED]), *run["notes"]]
+    return [*lines, *(f"assumed: {each}" for each in run["assumed"][:_MOST_LISTED]), *run["notes"], *_other_jobs(run)]
+
+
+def _unfinished(run: Summary) -> list[str]:
+    if not run["jobs"]:
+        return [f"unfinished: {_what_is_missing(run)}"] if run["unfinished_ranks"] else []
+    jobs = [job for job in run["jobs"] if job["unfinished_ranks"]]
+    return _latest([f"unfinished: {spell_job(job)}: {_what_is_missing(job)}" for job in jobs], "unfinished")
+
+
+def _what_is_missing(job: Mapping[str, Any]) -> str:
+    if job["world_size"] == 1:
+        return "later batches were not checked"
+    ranks = job["unfinished_ranks"]
+    listed = ", ".join(map(str, ranks[:20])) + (", …" if len(ranks) > 20 else "")
+    return f"of {job['world_size']:,} ranks, no finished part is here from {listed}"
+
+
+def _other_jobs(run: Summary) -> list[str]:
+    """Which jobs a run of several is the sum of, and which of its folder it leaves out."""
+    lines = []
+    for label, jobs in (("added up", run["jobs"]), ("superseded by a later scan", run["superseded"])):
+        described = [
+            f"{label}: {spell_job(job)}: {batches(job['batches'])}, {counted(len(job['errors']), 'error')}"
+            for job in jobs
+        ]
+        lines += _latest(described, label)
+    return lines
+
+
+def _latest(lines: list[str], label: str) -> list[str]:
+    """The last few lines on jobs, after a count of the others."""
+    if len(lines) <= _MOST_LISTED:
+        return lines
+    return [f"{label}: {counted(len(lines) - _MOST_LISTED, 'earlier job')}", *lines[-_MOST_LISTED:]]
+
+
+def spell_job(job: Mapping[str, Any]) -> str:
+    """Such as "job 3fa9c2d107be (dumps, 2026-03-01 14:05 UTC)"."""
+    started = f", {job['started'][:16].replace('T', ' ')} UTC" if job["started"] else ""
+    return f"job {job['id']} ({job['name']}{started})"
 
 
 def spell_run(run: Summary) -> str:
@@ -107,4 +145,6 @@ def differences(a: Summary, b: Summary) -> list[str]:
 def _share(rule: str, found: Mapping[str, Any], run: Summary) -> str:
     if rule in found:
         return f"{batches(found[rule]['batches'])} ({percent(found[rule]['batches'], max(run['batches'], 1))})"
-    return "none" if rule in run["ran"] else NOT_CHECKED
+    if rule not in run["ran"]:
+        return NOT_CHECKED
+    return "none" if run["complete"] and not run["unreadable"] else "none among the checked batches"

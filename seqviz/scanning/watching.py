@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from seqviz.config.fields import Section, Size
@@ -12,12 +11,12 @@ from seqviz.errors import SeqvizError
 from seqviz.inputs.opening import Given, PathLike
 from seqviz.layout import Finding
 from seqviz.random_state import random_state_kept
-from seqviz.scanning import frameworks, progress, storage
+from seqviz.scanning import frameworks, progress
 from seqviz.scanning.driving import SAVE_SECONDS
-from seqviz.scanning.run import Run
+from seqviz.scanning.run import start_run
 from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of
 from seqviz.scanning.summary import RATIOS
-from seqviz.scanning.tally import UNREADABLE, Place, Tally, worst
+from seqviz.scanning.tally import UNREADABLE, Place, worst
 
 T = TypeVar("T")
 EVERY = 10
@@ -37,10 +36,10 @@ class Watcher:
     def __init__(
         self, name: str, setup: Setup, model: Any, every: int, output: PathLike | None, logger: logging.Logger
     ) -> None:
-        self.rank, ranks = frameworks.process_rank()
+        self.rank, _ = frameworks.process_rank()
         notes = {f"Only one step in {every:,} was checked."} if every > 1 else set()
-        self.scanner = Scanner(setup, Tally({name}, ranks, notes=notes), model, fewest_documents=1)
-        self.run = Run(self.scanner.tally, self.rank if ranks > 1 else None)
+        self.run = start_run(name, notes=notes)
+        self.scanner = Scanner(setup, self.run.tally, model, fewest_documents=1)
         self.every, self.output, self.logger = every, output, logger
         self.first_step = 0
         self._warned: set[str] = set()
@@ -53,9 +52,9 @@ class Watcher:
         """Gives the batch's first error, if it has one."""
         with self.guarded(), random_state_kept():
             tally = self.scanner.tally
-            notes, is_first = set(tally.notes), not tally.series.ranks
+            notes, is_first = tally.notes | tally.skipped, not tally.series.ranks
             findings = self.scanner.check(batch, Place(step, self.rank, name))
-            for note in tally.notes - notes:
+            for note in (tally.notes | tally.skipped) - notes:
                 self.warn(note, note)
             if findings is None:
                 self.warn(UNREADABLE, f"the batch of step {step:,} cannot be read: {tally.unreadable[-1][1]}")
@@ -96,7 +95,7 @@ class Watcher:
     def save(self) -> None:
         with self.guarded():
             if self.output is not None:
-                storage.write_part(self.scanner.tally, Path(self.output), self.run.rank, self.first_step)
+                self.run.save(self.output)
 
     def finish(self, complete: bool) -> None:
         if complete:

@@ -9,6 +9,7 @@ import pytest
 import seqviz
 from seqviz import scanning
 from seqviz.report.runs import run_report
+from tests.scanning.support import FACTS, batches
 
 FOLDER = Path(__file__).parent / "run-1"
 
@@ -35,3 +36,40 @@ def test_no_part_is_passed_over(tmp_path):
     part.with_name("part-00001-from-9.json").touch()
     with pytest.raises(seqviz.SeqvizError, match=r"from-9\.json: this part of a run is damaged"):
         scanning.load(part.parent)
+
+
+def test_saving_to_a_version_1_folder_keeps_its_run(tmp_path):
+    folder = shutil.copytree(FOLDER, tmp_path / "run")
+    scanning.load(folder).save(folder)
+    assert scanning.load(folder).to_dict() == scanning.load(FOLDER).to_dict()
+    seqviz.scan(batches(2), FACTS, output=folder)
+    assert scanning.load(folder).to_dict()["batches"] == 6 + 2
+    assert all((folder / path.name).read_bytes() == path.read_bytes() for path in FOLDER.iterdir())
+
+
+def test_a_version_1_run_is_saved_whole_as_version_2(tmp_path):
+    old = scanning.load(FOLDER)
+    old.save(tmp_path)
+    assert [json.loads(path.read_text())["seqviz_run"] for path in tmp_path.glob("*.json")] == [2, 2]
+    new = scanning.load(tmp_path)
+    assert new.to_dict() == old.to_dict() and new.worst().tensors()["labels"].equal(old.worst().tensors()["labels"])
+
+
+@pytest.mark.parametrize(
+    ("parts", "complete"),
+    [
+        ({"part-00000.json": {}}, True),
+        ({"part-00000.json": {"notes": ["The model was not traced on batch 0: TypeError"]}}, False),
+        ({"part-00000.json": {}, "part-00000-from-3.json": {"finished": []}}, False),
+        ({"part-00000.json": {"finished": []}, "part-00000-from-2.json": {}}, True),
+        ({"part-00000.json": {"finished": []}, "part-00000-from-9.json": {}}, False),
+        ({"part-00000.json": {"world_size": 2}}, False),
+        ({"part-00000.json": {"world_size": 2, "finished": [0, 1]}}, True),  # as a merge was saved
+    ],
+)
+def test_version_1_jobs_are_judged_one_by_one(tmp_path, parts, complete):
+    """The stored part of rank 0 has the steps 0 to 2."""
+    stored = json.loads((FOLDER / "part-00000.json").read_text())
+    for name, changes in parts.items():
+        (tmp_path / name).write_text(json.dumps(stored | {"tally": stored["tally"] | {"world_size": 1} | changes}))
+    assert scanning.load(tmp_path).to_dict()["complete"] == complete

@@ -70,7 +70,7 @@ def test_under_torchrun_each_rank_writes_its_own_part(tmp_path):
     )
     done = torchrun(script, tmp_path / "run")
     assert done.returncode == 0, done.stderr
-    assert sorted(path.name for path in (tmp_path / "run").glob("*.json")) == ["part-00000.json", "part-00001.json"]
+    assert sorted(path.name[:10] for path in (tmp_path / "run").glob("*.json")) == ["part-00000", "part-00001"]
     summary = scanning.load(tmp_path / "run").to_dict()
     assert (summary["batches"], summary["complete"], found(summary)) == (12, True, {CROSSING: (1, 4)})
     assert [each["rules"].get(CROSSING) for each in summary["ranks"]] == [None, 1]
@@ -92,7 +92,7 @@ def test_a_terminated_command_keeps_what_it_had(tmp_path, workers):
     (tmp_path / "a.jsonl").write_text(f"{json.dumps(rows(1, {0: DOUBLE_BOS})[0])}\n" * 100_000)
     arguments = ["scan", tmp_path / "a.jsonl", "-o", tmp_path / "run", f"--workers={workers}"]
     with subprocess.Popen([sys.executable, "-m", "seqviz", *arguments], env=ENVIRONMENT) as process:
-        while process.poll() is None and not (tmp_path / "run" / "part-00000.json").exists():
+        while process.poll() is None and not any((tmp_path / "run").glob("part-*.json")):
             time.sleep(0.1)
         time.sleep(3)
         process.send_signal(signal.SIGTERM)

@@ -170,43 +170,29 @@ def test_runs_merge_in_any_order(run):
     assert [each.to_dict() for each in runs] == before
 
 
-def test_a_saved_run_opens_whole_and_replaces_only_its_own_files(run, tmp_path):
-    (tmp_path / "notes.json").write_text("mine")
+def test_a_saved_run_opens_whole(run, tmp_path):
     run.save(tmp_path)
     loaded = scanning.load(tmp_path)
     assert loaded.to_dict() == run.to_dict()
     assert loaded.worst(DOUBLE_BOS).tensors()["input_ids"].equal(packed(5, DOUBLE_BOS)["input_ids"])
-    seqviz.scan(batches(1), FACTS).save(tmp_path)
-    assert len(list(tmp_path.iterdir())) == 3 and (tmp_path / "notes.json").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda text: text[:200], "damaged"),
-        (lambda text: text.replace('"seqviz_run":1', '"seqviz_run":2'), "Upgrade"),
+        (lambda text: "", "damaged"),
+        (lambda text: text.replace('"seqviz_run":2', '"seqviz_run":3'), "Upgrade"),
         (lambda text: text.replace('"scale":0', '"scale":-1'), "damaged"),
+        (lambda text: text.replace('"id":"', '"id":"../'), "damaged"),
     ],
 )
 def test_a_damaged_part_is_named(run, tmp_path, change, message):
     run.save(tmp_path)
-    (part := tmp_path / "part-00000.json").write_text(change(part.read_text()))
-    with pytest.raises(seqviz.SeqvizError, match=f"part-00000.json: .*{message}"):
+    (part,) = tmp_path.glob("*.json")
+    part.write_text(change(part.read_text()))
+    with pytest.raises(seqviz.SeqvizError, match=f"{part.name}: .*{message}"):
         scanning.load(tmp_path)
-
-
-def test_ranks_write_their_own_parts_and_a_missing_one_is_told(tmp_path, monkeypatch):
-    def on_rank(rank, ranks):
-        monkeypatch.setenv("RANK", str(rank))
-        monkeypatch.setenv("WORLD_SIZE", str(ranks))
-        seqviz.scan(batches(3, {2: CROSSING} if rank == 2 else {}), FACTS).save(tmp_path)
-        return scanning.load(tmp_path)
-
-    on_rank(0, 3)
-    assert "no finished part is here from 1" in str(on_rank(2, 3))
-    assert "first in batch 2 on rank 2" in str(run := on_rank(1, 3)) and run.to_dict()["complete"]
-    on_rank(1, 2)
-    assert on_rank(0, 2).passed()
 
 
 def test_the_command_exits_as_check_does(capsys, tmp_path):

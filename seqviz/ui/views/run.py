@@ -11,12 +11,12 @@ from seqviz.display import prose
 from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, steps_figure
 from seqviz.inputs.files import File
 from seqviz.report.runs import run_report
-from seqviz.scanning import Run
+from seqviz.scanning.run import Run, run_of_files
 from seqviz.scanning.sample import SAMPLES, sample_run
-from seqviz.scanning.storage import read_parts, runs_among
+from seqviz.scanning.storage import runs_among
 from seqviz.scanning.summary import Summary
 from seqviz.scanning.tally import Example, worst
-from seqviz.scanning.verdict import differences, gaps, headline, spell_extent, spell_figures
+from seqviz.scanning.verdict import differences, gaps, headline, spell_extent, spell_figures, spell_job
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 
@@ -36,27 +36,28 @@ _UPLOAD_HELP = (
 @dataclass
 class RunState:
     runs: dict[str, Run] = field(default_factory=dict)  # the user's, by name. It is replaced, since tabs share it
+    choices: dict[str, Run] = field(default_factory=dict)  # those runs, and each job of a run that holds several
     name: str = next(iter(SAMPLES))
     other: str | None = None
     rank: int | None = None
     opened: tuple[Example, str] | None = None  # the batch that was opened last, and its name
 
     def run(self, name: str) -> Run:
-        return self.runs[name] if name in self.runs else sample_run(name)
+        return sample_run(name) if name in SAMPLES else self.choices[name]
 
     def take(self, files: Sequence[File]) -> None:
         """A second run is compared with the first."""
         for own in runs_among(files):
-            run, before = Run(read_parts(own)), self.name if self.name in self.runs else None
+            run, before = run_of_files(own), self.name if self.name in self.runs else None
             name, number = run.name[:80] or "run", 1
-            while name in SAMPLES or (name in self.runs and self.runs[name].tally != run.tally):
+            while name in SAMPLES or (name in self.runs and self.runs[name].parts != run.parts):
                 name = f"{run.name[:80]} ({(number := number + 1)})"
             runs = {key: each for key, each in self.runs.items() if key != name} | {name: run}
             if len(runs) > _MOST_RUNS:
                 oldest = next(key for key in runs if key != before)
                 workspace().say(f"“{oldest}” was closed, since {_MOST_RUNS} runs are kept.")
                 del runs[oldest]
-            self.runs, self.rank = runs, None
+            self.runs, self.choices, self.rank = runs, _with_single_jobs(runs), None
             self.name, self.other = (before, name) if before and before != name else (name, None)
 
     def choose(self, name: str) -> None:
@@ -67,6 +68,16 @@ class RunState:
         with space.trying():
             space.open(run.opened(example, space.context))
             self.opened = example, space.batch.name
+
+
+def _with_single_jobs(runs: dict[str, Run]) -> dict[str, Run]:
+    """So that a scan can be compared with the one that it superseded, or one epoch with another."""
+    choices = dict(runs)
+    for run in runs.values():
+        summary = run.to_dict()
+        for job in (*summary["jobs"], *summary["superseded"]):
+            choices[spell_job(job)] = run.job(job["id"])
+    return choices
 
 
 def run_panel() -> None:
@@ -102,7 +113,7 @@ def run_panel() -> None:
 
 
 def _controls(state: RunState, runs: Sequence[Run]) -> None:
-    names = [*state.runs, *SAMPLES]
+    names = [*state.choices, *SAMPLES]
     others, ranks = [name for name in names if name != state.name], sorted(runs[0].tally.series.ranks)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.selectbox(
