@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, Literal
 from unittest.mock import patch
@@ -20,10 +20,10 @@ from seqviz.masks.algebra import moved
 from seqviz.runs import Ints, changes, offsets
 from seqviz.tracing import origins
 from seqviz.tracing.frames import watching
+from seqviz.tracing.isolation import isolated
 from seqviz.tracing.kernels import Kernels, Pairs
 from seqviz.tracing.origins import Origins
 from seqviz.tracing.positions import Positions, embeds_positions
-from seqviz.tracing.preserving import preserved
 from seqviz.tracing.rows import Axes, tensors_in
 from seqviz.tracing.steps import Port, Step, step_modules
 from seqviz.tracing.subject import Subject
@@ -62,7 +62,7 @@ class _Enough(BaseException):
 
 
 class Recording(TorchFunctionMode):
-    def __init__(self, subject: Subject, purpose: Purpose, before_write: Callable[[Tensor], None]) -> None:
+    def __init__(self, subject: Subject, purpose: Purpose) -> None:
         super().__init__()
         self.rows, self.purpose = subject.rows, purpose
         self.steps: list[Step] = []
@@ -75,7 +75,7 @@ class Recording(TorchFunctionMode):
         self.reads_given_positions = False
         self.routes = False  # whether it picks experts, so that one token's rounding depends on the others
         self.origins = Origins()
-        self.subject, self._before_write = subject, before_write
+        self.subject = subject
         self._kernels, self._step_modules = Kernels(self.rows), step_modules(subject.model)
         self._stack: list[tuple[str, nn.Module]] = []
         self._step: Step | None = None
@@ -91,10 +91,6 @@ class Recording(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in _QUESTIONS or (name == "__get__" and func.__self__ in _PROPERTIES):  # type: ignore[attr-defined]
             return func(*args, **kwargs)
-        if name == "embedding" and kwargs.get("max_norm") is not None:
-            self._before_write(args[1])
-        elif origins.is_write(name) and args and isinstance(args[0], Tensor):
-            self._before_write(args[0])
         return self._note_call(func, name, args, kwargs, func(*args, **kwargs))
 
     def _note_call(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
@@ -334,10 +330,20 @@ def _padded_again(blocks: Blocks, kept: Ints) -> Blocks:
 
 
 def _not_reentrant(function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
-    """The reentrant form builds no graph in the forward pass, and refuses `torch.autograd.grad`."""
-    return torch.utils.checkpoint.checkpoint(
-        function, *args, use_reentrant=False, preserve_rng_state=preserve_rng_state
-    )
+    """The reentrant form builds no graph in the forward pass, and refuses `torch.autograd.grad`.
+
+    This does what `checkpoint(use_reentrant=False)` does, without calling it: libraries such as unsloth replace that
+    function with one that is always reentrant, and would lead back here.
+    """
+    around_forward = torch.utils.checkpoint._checkpoint_without_reentrant_generator
+    # Its options come before the function's arguments, and their number depends on the version of torch.
+    parameters = list(inspect.signature(around_forward).parameters.values())[2:]
+    options = [parameter.default for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    with closing(around_forward(function, preserve_rng_state, *options, *args)) as stages:
+        next(stages)
+        output = function(*args)
+        next(stages, None)
+    return output
 
 
 def _dropped(_: Any) -> Any:
@@ -355,8 +361,8 @@ def recorded(subject: Subject, purpose: Purpose = "masks") -> Iterator[Recording
         warnings.catch_warnings(action="ignore"),
         torch.compiler.set_stance("force_eager"),
         patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", _not_reentrant),
-        preserved(subject.model) as before_write,
+        isolated(subject.model, subject.forward),
     ):
-        recording = Recording(subject, purpose, before_write)
+        recording = Recording(subject, purpose)
         recording.run()
         yield recording

@@ -22,6 +22,7 @@ from seqviz.tracing.inputs import (
     stored_inputs,
     subject_of,
 )
+from seqviz.tracing.isolation import require_isolable
 from seqviz.tracing.measuring import ForwardError, Progress, measured_batch
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.building import Miniature, built, planned
@@ -45,7 +46,8 @@ def trace(
 ) -> Batch:
     """What a model really does with a batch: a `Batch` whose masks and positions are measured.
 
-    `model` is any `nn.Module`, and is called as `model(**batch)`, or else by `forward(batch)`. It is left as it was.
+    `model` is any `nn.Module`, and is called as `model(**batch)`, or else by `forward(batch)`. It is left as it was,
+    even after a failure. A model for which that cannot be ensured, such as a sharded one, is refused.
     In its place, a transformers config, its dict or its file has a miniature built and traced, under the context's
     `attn_implementation`. `progress` is called with the share that is done and with what is going on.
     """
@@ -102,14 +104,10 @@ def _of_model(
     forward: Forward | None,
     report: Progress,
 ) -> Batch:
+    require_isolable(model)
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        # The wrapper would wait for other ranks, or run the model in other threads.
+        # Layers and findings are named after the model itself.
         model = model.module
-    for name, weight in model.named_parameters():
-        if nn.parameter.is_lazy(weight):
-            raise SeqvizError(
-                f"The model's `{name}` has no shape yet, and a trace would give it one. Run it once first."
-            )
     batch = _opened(given, model_facts(model), context, packing)
     is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
     inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
