@@ -2,16 +2,19 @@
 
 import inspect
 import logging
+import os
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
 from seqviz.errors import SeqvizError
 from seqviz.inputs.opening import Given, PathLike, read_context
 from seqviz.scanning import frameworks
-from seqviz.scanning.run import Run
+from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import problem_of, setup_of
+from seqviz.scanning.storage import is_run_folder
+from seqviz.scanning.tally import Place
 from seqviz.scanning.verdict import headline
 from seqviz.scanning.watching import EVERY, Watcher, interval
 
@@ -24,12 +27,24 @@ except ImportError:
 _LOGGER = logging.getLogger("transformers.seqviz")
 
 
-class ScanCallback(TrainerCallback):
-    """Checks the batches of every `every`th step, and traces the model on the first.
+# `Trainer.push_to_hub` uploads all of `output_dir` but checkpoints and names that start with an underscore.
+FOLDER = "_seqviz"
 
-    Each rule warns once, and the figures join the trainer's logs as `seqviz/…`. With `stop_on_error`, training ends
-    after the step that had one. The result is `run`, and is saved to `output`: by default, `seqviz` in the trainer's
-    `output_dir`. `context` and `tokenizer` win over the model's config and the trainer's tokenizer.
+
+class ScanCallback(TrainerCallback):
+    """Checks the batches of every `every`th step, and observes the model's masks and positions on the first.
+
+    It never calls the model, so training gives the same weights with it as without. Each rule warns once, and the
+    figures join the trainer's logs as `seqviz/…`. The result so far is `run`.
+
+    Args:
+        context: Overrides of the model's config, as a dict or a file.
+        tokenizer: Used in place of the trainer's.
+        every: Every micro-batch of each nth optimizer step is checked.
+        stop_on_error: End training after the step that had an error.
+        trace: Whether to observe the trainer's forward pass. Without that, all masks are assumed.
+        output: The folder that the result is saved to. It holds training data. The default is `_seqviz` in the
+            trainer's `output_dir`, which `push_to_hub` leaves out.
     """
 
     def __init__(
@@ -55,45 +70,58 @@ class ScanCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._detach()
-        self._watcher, self._faulty, self._first_step = None, False, state.global_step
+        self._faulty, self._first_step, self._step = False, state.global_step, None
+        output_dir = Path(args.output_dir)
+        output = output_dir / FOLDER if self.output is None else Path(self.output)
+        training = os.path.realpath(output_dir)
+        run = start_run(args.run_name or output_dir.name, training=training, first_step=state.global_step)
         try:
-            self._attach(_calling_trainer(), args)
+            trainer = _calling_trainer()
+            tokenizer = frameworks.trainer_tokenizer(trainer) if self.tokenizer is None else self.tokenizer
+            setup = setup_of(self.context, tokenizer, trainer.model, frameworks.trainer_facts(trainer))
+            self._watcher = Watcher(run, setup, trainer.model if self.trace else None, self.every, output, _LOGGER)
+            self._attach(trainer, args, self._watcher)
         except Exception as error:  # the run matters more than its watcher
-            _LOGGER.warning("seqviz: no batch will be checked, and training goes on. %s", problem_of(error))
+            # The job is saved all the same. Otherwise an earlier job in the folder would seem to answer for it.
+            self._watcher = Watcher(run, setup_of(None, None), None, 1, output, _LOGGER)
+            self._watcher.skip(f"No batch is checked, and training goes on. {problem_of(error)}")
+        self._watcher.begin()
+        with self._watcher.reporting():
+            _warn_of_uploads(self._watcher, output_dir, output)
 
-    def _attach(self, trainer: Any, args: Any) -> None:
+    def _attach(self, trainer: Any, args: Any, watcher: Watcher) -> None:
         """A callback is shown neither the batches nor the logs before they are sent, so two methods are wrapped."""
-        tokenizer = frameworks.trainer_tokenizer(trainer) if self.tokenizer is None else self.tokenizer
-        setup = setup_of(self.context, tokenizer, trainer.model, frameworks.trainer_facts(trainer))
-        output = Path(args.output_dir) / "seqviz" if self.output is None else self.output
-        name, model = args.run_name or Path(args.output_dir).name, trainer.model if self.trace else None
-        self._watcher = watcher = Watcher(name, setup, model, self.every, output, _LOGGER)
-        watcher.first_step = self._first_step
+        compute_loss, log = trainer.compute_loss, trainer.log
 
-        def before_loss(model: Any, inputs: Any, *_: Any, **__: Any) -> None:
-            if self._step is not None:
-                name = f"micro-batch {self._micro_batch}" * (args.gradient_accumulation_steps > 1)
-                self._faulty |= watcher.check(inputs, self._step, name) is not None
-                self._micro_batch += 1
+        @wraps(compute_loss)
+        def checked_compute_loss(*arguments: Any, **keywords: Any) -> Any:
+            if self._step is None:
+                return compute_loss(*arguments, **keywords)
+            name = f"micro-batch {self._micro_batch}" if args.gradient_accumulation_steps > 1 else ""
+            self._micro_batch += 1
+            inputs = arguments[1] if len(arguments) > 1 else keywords.get("inputs")
+            self._faulty |= watcher.before_step(inputs, Place(self._step, watcher.rank, name)) is not None
+            try:
+                return compute_loss(*arguments, **keywords)
+            finally:
+                self._faulty |= watcher.after_step() is not None
 
-        def before_log(logs: dict[str, float], *_: Any, **__: Any) -> None:
-            if "loss" in logs or "train_loss" in logs:
-                logs.update(watcher.metrics())
+        @wraps(log)
+        def log_with_figures(logs: dict[str, float], *arguments: Any, **keywords: Any) -> Any:
+            with watcher.reporting():
+                if "loss" in logs or "train_loss" in logs:
+                    logs.update(watcher.metrics())
+            return log(logs, *arguments, **keywords)
 
-        self._wrap(trainer, "compute_loss", before_loss, watcher)
-        self._wrap(trainer, "log", before_log, watcher)
+        self._replace(trainer, "compute_loss", checked_compute_loss)
+        self._replace(trainer, "log", log_with_figures)
 
-    def _wrap(self, trainer: Any, name: str, before: Callable[..., None], watcher: Watcher) -> None:
-        method, is_own = getattr(trainer, name), name in vars(trainer)
-
-        @wraps(method)
-        def wrapped(*arguments: Any, **keywords: Any) -> Any:
-            with watcher.guarded():
-                before(*arguments, **keywords)
-            return method(*arguments, **keywords)
-
-        setattr(trainer, name, wrapped)
-        self._undo.append(lambda: setattr(trainer, name, method) if is_own else vars(trainer).pop(name, None))
+    def _replace(self, trainer: Any, name: str, replacement: Callable[..., Any]) -> None:
+        if name in vars(trainer):
+            self._undo.append(partial(setattr, trainer, name, getattr(trainer, name)))
+        else:
+            self._undo.append(partial(vars(trainer).pop, name, None))
+        setattr(trainer, name, replacement)
 
     def _detach(self) -> None:
         while self._undo:
@@ -109,8 +137,8 @@ class ScanCallback(TrainerCallback):
         step, self._step = self._step, None
         if step is None:
             return
-        if self._watcher and not self._micro_batch:
-            self._watcher.warn("unseen", "this trainer never calls `compute_loss`, so no batch is checked.")
+        if self._watcher and self._undo and not self._micro_batch:
+            self._watcher.skip("This trainer never calls `compute_loss`, so no batch is checked.")
         # A rank that stopped alone would leave the others waiting for it.
         if self.stop_on_error and frameworks.on_any_rank(self._faulty, args.device):
             control.should_training_stop = True
@@ -118,13 +146,30 @@ class ScanCallback(TrainerCallback):
                 self._watcher.scanner.tally.notes.add(f"Training was stopped at step {step:,}, on an error.")
                 self._watcher.warn("stop", f"training stops at step {step:,}, on an error.")
 
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """A job that is resumed from this checkpoint leaves no gap after this one, even if this one crashes."""
+        if self._watcher:
+            self._watcher.run.reach(state.global_step)
+            self._watcher.save()
+
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._detach()
         if watcher := self._watcher:
-            with watcher.guarded():
-                watcher.finish(complete=bool(watcher.scanner.tally.series.ranks))
-                if watcher.run.rank is None:
+            watcher.finish()
+            if watcher.run.rank is None:
+                with watcher.reporting():
                     _LOGGER.warning("seqviz: %s. The run is in %s.", headline(watcher.run.to_dict()), watcher.output)
+
+
+def _warn_of_uploads(watcher: Watcher, output_dir: Path, output: Path) -> None:
+    """Of runs that `push_to_hub` would upload: one that the user put there, or one under the folder's former name."""
+    former = output_dir / "seqviz"
+    for folder in [output, former] if is_run_folder(former) else [output]:
+        if not folder.resolve().is_relative_to(output_dir.resolve()):
+            continue
+        if not str(folder.resolve().relative_to(output_dir.resolve())).startswith("_"):
+            remedy = f"Keep the run in {output_dir / FOLDER}, or outside {output_dir}."
+            watcher.warn(f"upload {folder}", f"{folder} holds training data, and `push_to_hub` uploads it. {remedy}")
 
 
 def _calling_trainer() -> Any:

@@ -43,7 +43,6 @@ class Scanner:
     setup: Setup
     tally: Tally = field(default_factory=Tally)
     model: Any = None  # until it has been traced on a row of several documents
-    fewest_documents: int = 2  # in a batch that is worth a trace
     _traced: bool = False
 
     @property
@@ -59,7 +58,7 @@ class Scanner:
         try:
             if isinstance(thing, Exception):
                 raise thing
-            thing, batch = _named(thing), None
+            thing, batch = with_named_ids(thing), None
             structure = self._precedents.structure(thing)
             if not (known := None if self.awaits_trace else self._precedents.recall(structure)):
                 batch = self._measured(thing, inferred := self._opened(thing), place)
@@ -80,7 +79,7 @@ class Scanner:
 
     def _measured(self, thing: Any, batch: Batch, place: Place) -> Batch:
         """A batch of one document to a row cannot show a leak, so a packed one is traced too if one comes."""
-        if self.model is None or batch.layout.sample_count < self.fewest_documents:
+        if self.model is None or batch.layout.sample_count < 2:
             return batch
         model, is_packed = unwrapped(self.model), len(batch.view.later_starts) > 0
         if self._traced and not is_packed:
@@ -110,7 +109,7 @@ def problem_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"[:500]
 
 
-def _named(thing: Any) -> Any:
+def with_named_ids(thing: Any) -> Any:
     """A bare tensor is taken for the ids."""
     return {"input_ids": thing} if hasattr(thing, "dtype") and hasattr(thing, "shape") else thing
 

@@ -3,23 +3,35 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from seqviz.checks.doctor import examine
 from seqviz.config.fields import Section, Size
 from seqviz.config.validation import validated
 from seqviz.errors import SeqvizError
-from seqviz.inputs.opening import Given, PathLike
+from seqviz.inputs.opening import Given, PathLike, as_batch
 from seqviz.layout import Finding
 from seqviz.random_state import random_state_kept
 from seqviz.scanning import frameworks, progress
 from seqviz.scanning.driving import SAVE_SECONDS
-from seqviz.scanning.run import start_run
-from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of
+from seqviz.scanning.run import Run, start_run
+from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of, with_named_ids
 from seqviz.scanning.summary import RATIOS
 from seqviz.scanning.tally import UNREADABLE, Place, worst
 
+if TYPE_CHECKING:
+    from seqviz.tracing.observing import Observation
+
 T = TypeVar("T")
 EVERY = 10
+_LEFT_EARLY = (
+    "The loop ended before its batches did. If that was a `break` and no crash, write "
+    "`with seqviz.watch(...) as batches:`, and the run will count as finished."
+)
+_INSTEAD_OF_OBSERVING = (
+    "Its masks are assumed. Measure it with `seqviz.trace` before training, and then give the callback `trace=False`, "
+    "or give `watch` the model's config as its context in place of the model."
+)
 
 
 class _Settings(Section):
@@ -31,42 +43,104 @@ def interval(every: int) -> int:
 
 
 class Watcher:
-    """What a trainer's callback and a loop's wrapper share. None of its methods raises."""
+    """What a trainer's callback and a loop's wrapper share. None of its methods raises.
+
+    For each batch that is due, call `before_step`, let the model train on it, and call `after_step`.
+    """
 
     def __init__(
-        self, name: str, setup: Setup, model: Any, every: int, output: PathLike | None, logger: logging.Logger
+        self, run: Run, setup: Setup, model: Any, every: int, output: PathLike | None, logger: logging.Logger
     ) -> None:
-        self.rank, _ = frameworks.process_rank()
-        notes = {f"Only one step in {every:,} was checked."} if every > 1 else set()
-        self.run = start_run(name, notes=notes)
-        self.scanner = Scanner(setup, self.run.tally, model, fewest_documents=1)
-        self.every, self.output, self.logger = every, output, logger
-        self.first_step = 0
+        self.run, self.every, self.output, self.logger = run, every, output, logger
+        self.rank = run.rank or 0
+        self.scanner = Scanner(setup, run.tally)
+        if every > 1:
+            run.tally.notes.add(f"Only one step in {every:,} was checked.")
+        self._model = frameworks.unwrapped(model)  # None once there is nothing more to observe
+        self._has_observed = False
+        self._observing: tuple[Observation, Place] | None = None
         self._warned: set[str] = set()
         self._save_is_due = progress.every(SAVE_SECONDS)
 
-    def is_due(self, step: int) -> bool:
-        return (step - self.first_step) % self.every == 0
+    @property
+    def is_observing(self) -> bool:
+        return self._observing is not None
 
-    def check(self, batch: Any, step: int, name: str = "") -> Finding | None:
-        """Gives the batch's first error, if it has one."""
-        with self.guarded(), random_state_kept():
-            tally = self.scanner.tally
-            notes, is_first = tally.notes | tally.skipped, not tally.series.ranks
-            findings = self.scanner.check(batch, Place(step, self.rank, name))
-            for note in (tally.notes | tally.skipped) - notes:
-                self.warn(note, note)
-            if findings is None:
-                self.warn(UNREADABLE, f"the batch of step {step:,} cannot be read: {tally.unreadable[-1][1]}")
-            new = [each for each in findings or () if each.severity != "note" and each.rule not in self._warned]
-            for each in new:
-                self.warn(each.rule, f"{each.severity} [{each.rule}] at step {step:,}: {each.message} {each.fix}")
-            if findings is not None and findings.blind:
-                self.warn("blind", f"the token ids were not found at step {step:,}, so few rules ran.")
-            if new or is_first or self._save_is_due():
-                self.save()
-            return next((each for each in findings or () if each.severity == "error"), None)
+    def before_step(self, batch: Any, place: Place, stop_on_error: bool = False) -> Finding | None:
+        """Check the batch, and give its first error.
+
+        If the model is to be observed on this batch, the check waits for `after_step`. With `stop_on_error` it does
+        not wait when the tensors alone show an error, since the model will then never get them.
+        """
+        with self._checking():
+            if self._is_worth_observing(batch):
+                self._start_observing(batch, place, stop_on_error)
+            if not self.is_observing:
+                return self._check(batch, place)
         return None
+
+    def after_step(self) -> Finding | None:
+        """Check the batch that the model was observed on, if any, and give its first error."""
+        if self._observing is None:
+            return None
+        (observation, place), self._observing = self._observing, None
+        with self._checking():
+            observation.stop()
+            batch = observation.batch
+            try:
+                batch = observation.result()
+            except Exception as error:  # the batch is still checked, with assumed masks
+                self._give_up_observing(place, error)
+            self._has_observed = True
+            if len(batch.view.later_starts):
+                self._model = None
+            return self._check(batch, place)
+        return None
+
+    def _is_worth_observing(self, batch: Any) -> bool:
+        """The first batch is. One document to a row cannot show a leak, so the first packed batch is too."""
+        if self._model is None:
+            return False
+        try:
+            opened = as_batch(with_named_ids(batch), self.scanner.setup.facts, self.scanner.setup.context)
+            return not self._has_observed or len(opened.view.later_starts) > 0
+        except Exception:  # the check says why it cannot be read
+            return False
+
+    def _start_observing(self, batch: Any, place: Place, stop_on_error: bool) -> None:
+        try:
+            from seqviz.tracing.observing import Observation
+
+            observation = Observation(
+                self._model, with_named_ids(batch), self.scanner.setup.facts, self.scanner.setup.context
+            )
+            if stop_on_error and _first_error(examine(observation.batch)):
+                return
+            observation.start()
+            self._observing = observation, place
+        except Exception as error:  # the model is the user's, and may raise anything
+            self._give_up_observing(place, error)
+
+    def _give_up_observing(self, place: Place, error: Exception) -> None:
+        self._model = None
+        self.skip(f"The model was not observed at step {place.step:,}: {problem_of(error)} {_INSTEAD_OF_OBSERVING}")
+
+    def _check(self, batch: Any, place: Place) -> Finding | None:
+        tally, step = self.scanner.tally, place.step
+        is_first, warnings_before = not tally.series.ranks, len(self._warned)
+        findings = self.scanner.check(batch, place)
+        if findings is None:
+            self.warn(UNREADABLE, f"the batch of step {step:,} cannot be read: {tally.unreadable[-1][1]}")
+        else:
+            for finding in findings:
+                if finding.severity != "note":
+                    text = f"{finding.severity} [{finding.rule}] at step {step:,}: {finding.message} {finding.fix}"
+                    self.warn(finding.rule, text)
+            if findings.blind:
+                self.warn("blind", f"the token ids were not found at step {step:,}, so few rules ran.")
+        if is_first or len(self._warned) > warnings_before or self._save_is_due():
+            self.save()
+        return _first_error(findings or ())
 
     def warn(self, subject: str, text: str) -> None:
         """Once for each subject."""
@@ -74,12 +148,29 @@ class Watcher:
             self._warned.add(subject)
             self.logger.warning("seqviz%s: %s", f" on rank {self.rank}" * (self.run.rank is not None), text.rstrip())
 
+    def skip(self, sentence: str, subject: str = "") -> None:
+        """Say that something goes unchecked, which makes the run incomplete. Once for each subject."""
+        subject = f"skipped {subject or sentence}"
+        if subject not in self._warned:
+            self.run.tally.skip(sentence)
+            self.warn(subject, sentence)
+            self.save()
+
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def _checking(self) -> Iterator[None]:
+        try:
+            with random_state_kept():
+                yield
+        except Exception as error:  # the run matters more than its watcher
+            self.skip(f"A check failed, and training goes on. {problem_of(error)}", type(error).__name__)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """For saving and logging, whose failure leaves no batch unchecked."""
         try:
             yield
         except Exception as error:  # the run matters more than its watcher
-            self.warn(type(error).__name__, f"a check failed, and training goes on. {problem_of(error)}")
+            self.warn(type(error).__name__, f"a result was not reported, and training goes on. {problem_of(error)}")
 
     def metrics(self) -> dict[str, float]:
         """Over this rank's checked batches so far."""
@@ -93,18 +184,30 @@ class Watcher:
         return {f"seqviz/{name}": value for name, value in figures.items()}
 
     def save(self) -> None:
-        with self.guarded():
-            if self.output is not None:
+        if self.output is not None:
+            with self.reporting():
                 self.run.save(self.output)
 
-    def finish(self, complete: bool) -> None:
-        if complete:
-            self.scanner.finish(self.rank)
+    def begin(self) -> None:
+        """Save the run as unfinished, which is how a crash from now on leaves it."""
+        self.run.tally.finished.clear()
+        self.save()
+
+    def finish(self) -> None:
+        self.scanner.finish(self.rank)
         self.save()
 
 
+def _first_error(findings: Iterable[Finding]) -> Finding | None:
+    return next((finding for finding in findings if finding.severity == "error"), None)
+
+
 class Watched(Generic[T]):
-    """The same batches. Steps count on from one epoch to the next, and `run` is the result so far."""
+    """The same batches. Steps count on from one epoch to the next, and `run` is the result so far.
+
+    Python does not tell an iterator whether its loop was left by `break` or by an exception, so the run is finished
+    only when the batches run out. A `with` block does learn of an exception, so within one, its end decides.
+    """
 
     def __init__(
         self,
@@ -115,7 +218,22 @@ class Watched(Generic[T]):
     ) -> None:
         self._batches, self._watcher, self._stop_on_error, self._log = batches, watcher, stop_on_error, log
         self._step = 0
+        self._is_in_block = False
         self.run = watcher.run
+
+    def __enter__(self) -> Self:
+        self._is_in_block = True
+        self._watcher.begin()
+        return self
+
+    def __exit__(self, exception_type: type[BaseException] | None, *_: object) -> None:
+        self._is_in_block = False
+        self._watcher.after_step()
+        self.run.tally.notes.discard(_LEFT_EARLY)
+        if exception_type is None:
+            self._watcher.finish()
+        else:
+            self._watcher.save()
 
     def __len__(self) -> int:
         return len(self._batches)  # type: ignore[arg-type]
@@ -127,25 +245,41 @@ class Watched(Generic[T]):
         return getattr(self._batches, name)
 
     def __iter__(self) -> Iterator[T]:
-        watcher, complete = self._watcher, False
-        watcher.scanner.tally.finished.clear()
+        watcher = self._watcher
+        watcher.after_step()  # of an earlier iterator that was dropped in the middle
+        self.run.tally.notes.discard(_LEFT_EARLY)
+        watcher.begin()
         try:
-            for batch in self._batches:
-                step, self._step = self._step, self._step + 1
-                if watcher.is_due(step):
-                    self._check(batch, step)
-                yield batch
-            complete = True
-        except GeneratorExit:  # the loop has had enough
-            complete = True
+            yield from self._checked_batches()
+        except BaseException as error:
+            watcher.after_step()
+            if isinstance(error, GeneratorExit) and not self._is_in_block and not self.run.tally.finished:
+                self.run.tally.notes.add(_LEFT_EARLY)
+            watcher.save()
             raise
-        finally:
-            watcher.finish(complete)
+        if self._is_in_block:
+            watcher.save()
+        else:
+            watcher.finish()
 
-    def _check(self, batch: T, step: int) -> None:
-        error = self._watcher.check(batch, step)
+    def _checked_batches(self) -> Iterator[T]:
+        watcher = self._watcher
+        for batch in self._batches:
+            step, self._step = self._step, self._step + 1
+            if step % watcher.every:
+                yield batch
+                continue
+            error = watcher.before_step(batch, Place(step, watcher.rank), self._stop_on_error)
+            if watcher.is_observing:
+                yield batch
+                self._report(watcher.after_step(), step)
+            else:
+                self._report(error, step)
+                yield batch
+
+    def _report(self, error: Finding | None, step: int) -> None:
         if self._log:
-            with self._watcher.guarded():
+            with self._watcher.reporting():
                 self._log(self._watcher.metrics())
         if error and self._stop_on_error:
             raise SeqvizError(f"Step {step:,}: [{error.rule}] {error.message} {error.fix}".rstrip(), code=error.rule)
@@ -164,9 +298,20 @@ def watch(
 ) -> Watched[T]:
     """Wrap a training loop's batches: `for batch in seqviz.watch(loader, model=model)`.
 
-    Every `every`th batch is checked before the loop gets it, and each rule warns once, through the logger `seqviz`.
-    With `stop_on_error`, a batch with an error raises `SeqvizError` instead. `log`, such as `wandb.log`, is given
-    the figures after each check. `output` is a folder that the result is saved to as the loop goes.
+    Each rule warns once, through the logger `seqviz`. The run is finished when the batches run out. For a loop that
+    ends with `break`, write `with seqviz.watch(loader) as batches:`, which can tell that from a crash.
+
+    Args:
+        batches: A dataloader or any iterable. The loop gets its items as they are.
+        context: Overrides of the model's config, as a dict or a file.
+        tokenizer: Supplies the special ids, the words and the chat template.
+        model: Its masks and positions are observed when the loop calls it on the first batch. seqviz never calls it.
+        every: Each nth batch is checked.
+        stop_on_error: Raise `SeqvizError` before the loop gets a batch with an error. An error that only the model's
+            forward pass shows is raised before the next batch.
+        output: A folder that the result is saved to as the loop goes. It holds training data.
+        log: A function such as `wandb.log`, which is given the figures after each check.
     """
-    setup, logger = setup_of(context, tokenizer, model), logging.getLogger("seqviz")
-    return Watched(batches, Watcher("training", setup, model, interval(every), output, logger), stop_on_error, log)
+    setup, every = setup_of(context, tokenizer, model), interval(every)
+    watcher = Watcher(start_run("training"), setup, model, every, output, logging.getLogger("seqviz"))
+    return Watched(batches, watcher, stop_on_error, log)

@@ -35,6 +35,39 @@ def _arguments(frame: FrameType) -> dict[str, Any]:
     return given | {"query": floats[0], "key": floats[:2][-1]} if floats else {}
 
 
+def kernel_call(frame: FrameType) -> tuple[str, dict[str, Any]] | None:
+    """The kind and the arguments of the attention kernel that starts in this frame, or None for any other function."""
+    kind = _kind(frame.f_code)
+    is_dispatched = frame.f_back is not None and frame.f_back.f_code.co_name == _DISPATCH
+    if kind == "fused" or not (kind or is_dispatched):
+        return None
+    given = _arguments(frame)
+    if given and (kind or "causal" in given):
+        return kind or "flash", given
+    return None
+
+
+def fused_package(frame: FrameType) -> str | None:
+    """The package of fused recurrent or convolution kernels that this frame's function belongs to, if any."""
+    if _kind(frame.f_code) != "fused":
+        return None
+    return _FUSED.findall(frame.f_code.co_filename)[0]
+
+
+def starts_compiled_code(frame: FrameType) -> bool:
+    """Whether this frame is the wrapper that `torch.compile` puts around a function or a module."""
+    return frame.f_code.co_qualname.startswith("_TorchDynamoContext.__call__.<locals>.") and "args" in frame.f_locals
+
+
+def compiled_kernel_call(frame: FrameType) -> tuple[str, dict[str, Any]] | None:
+    """As `kernel_call`, for the wrapper of `torch.compile(flex_attention)`, which is how FlexAttention is used."""
+    values = frame.f_locals
+    function = inspect.unwrap(values["fn"])
+    if not inspect.isfunction(function) or _kind(function.__code__) != "flex":
+        return None
+    return "flex", dict(inspect.signature(function).bind(*values["args"], **values["kwargs"]).arguments)
+
+
 @contextmanager
 def watching(
     enter: Callable[[str, dict[str, Any]], None], leave: Callable[[Any], None], fused: Callable[[str], None]
@@ -48,14 +81,11 @@ def watching(
                 inside.clear()
                 leave(result)
         elif event == "call":
-            kind = _kind(frame.f_code)
-            if kind == "fused":
-                fused(_FUSED.findall(frame.f_code.co_filename)[0])
-            elif kind or (frame.f_back and frame.f_back.f_code.co_name == _DISPATCH):
-                given = _arguments(frame)
-                if given and (kind or "causal" in given):
-                    inside.append(frame)
-                    enter(kind or "flash", given)
+            if package := fused_package(frame):
+                fused(package)
+            elif kernel := kernel_call(frame):
+                inside.append(frame)
+                enter(*kernel)
 
     before: Any = sys.getprofile()
     sys.setprofile(profile)

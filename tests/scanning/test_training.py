@@ -88,7 +88,7 @@ def test_an_sft_run_is_the_same_with_and_without_the_callback(tmp_path, device):
     assert torch.get_rng_state().equal(state) and watched.model.device.type == device
     assert all(a.equal(b) for a, b in zip(watched.model.parameters(), without.model.parameters(), strict=True))
 
-    summary = scanning.load(tmp_path / "b" / "seqviz").to_dict()
+    summary = scanning.load(tmp_path / "b" / "_seqviz").to_dict()
     assert summary == callback.run.to_dict() and callback.run.passed(), callback.run
     assert (summary["batches"], summary["documents"], summary["mask_basis"]) == (4, 12, {"assumed": 3, "measured": 1})
     assert [entry["seqviz/batches"] for entry in watched.state.log_history[:4]] == [2, 2, 4, 4]
@@ -153,7 +153,7 @@ def test_a_resumed_run_keeps_its_earlier_part(tmp_path):
 
     trainer(2).train()
     trainer(4).train(resume_from_checkpoint=True)
-    summary = scanning.load(tmp_path / "seqviz").to_dict()
+    summary = scanning.load(tmp_path / "_seqviz").to_dict()
     assert (summary["batches"], found(summary)) == (4, {CROSSING: (2, 1)})
 
 
