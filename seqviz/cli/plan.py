@@ -41,6 +41,10 @@ def run(
         str | None, typer.Option(help="The columns to read, such as frames,height,width or length=n.")
     ] = None,
     split: Annotated[str | None, typer.Option(help="The split or sheet, such as test; train by default.")] = None,
+    summary_rows: Annotated[
+        str,
+        typer.Option(help="For rows that may be totals: drop them, keep every row, or auto, which asks if unclear."),
+    ] = "auto",
 ) -> None:
     """Pack a dataset: how full the packs are, what is dropped, and how long ranks wait."""
     # Planning loads pyarrow, which the other commands should not wait for.
@@ -55,6 +59,7 @@ def run(
             f"{output}: this is the dataset itself, or in its folder. Choose another path for the assignment."
         )
     choices: dict[str, Any] = {"strategy": strategy, "overflow": overflow, "lookahead": lookahead, "shuffle": shuffle}
+    choices["summary_rows"] = summary_rows
     with _progress_bar() as progress:
         plan = planning.plan(
             file,

@@ -9,6 +9,7 @@ from seqviz.planning.plans import Plan
 from seqviz.planning.reading import read_dataset
 from seqviz.planning.settings import Overflow, Progress, Settings, Strategy, quiet
 from seqviz.planning.tables.columns import Columns
+from seqviz.planning.tables.summaries import SummaryRows
 
 __all__ = ["Plan", "plan"]
 
@@ -29,6 +30,7 @@ def plan(
     progress: Progress | None = None,
     columns: Columns = None,
     split: str | None = None,
+    summary_rows: SummaryRows = "auto",
 ) -> Plan:
     """Choose the samples of every pack.
 
@@ -36,9 +38,12 @@ def plan(
     or a batch. `overflow` says what becomes of a sample over the budget. `max_samples` is the batch size of
     `padded` and the cap of `cosmos`. `progress` is called with the name of the work and the share that is done.
     `columns` names those to read, as in `"frames,height,width"` or `{"length": "n"}`. `split` is `train` by default.
+    `summary_rows` settles a file's rows that may be totals: `"drop"` leaves them out, and `"keep"` counts every row.
     """
     arguments = locals()
     settings = validated(Settings, {name: arguments[name] for name in Settings.model_fields})
     context = make_context(tokenizer=tokenizer)
-    dataset = read_dataset(source, preset, context, progress or quiet, columns=columns, split=split)
+    dataset = read_dataset(
+        source, preset, context, progress or quiet, columns=columns, split=split, summary_rows=summary_rows
+    )
     return make_plan(dataset, settings, progress or quiet)

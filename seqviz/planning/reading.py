@@ -1,11 +1,10 @@
 """From whatever the user has to a dataset: files, a folder of shards, values in memory, or a batch."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,14 +16,15 @@ from seqviz.errors import SeqvizError, at
 from seqviz.inputs.configs import config_of, pack_config
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import open_file
+from seqviz.inputs.tables import open_table, table_in_memory
+from seqviz.inputs.tables.cells import holds_lists
+from seqviz.inputs.tables.streams import GZIP, read_bytes
+from seqviz.inputs.tables.workbooks import default_sheet, is_workbook, sheets_of
 from seqviz.layout.naming import counted
 from seqviz.planning.dataset import Dataset, of_batch, of_lengths, of_lengths_and_loss
 from seqviz.planning.settings import Progress, preset_dimensions, quiet
-from seqviz.planning.tables import containers
-from seqviz.planning.tables.columnar import read_array, read_columnar, read_columns, read_hugging_face
-from seqviz.planning.tables.columns import Columns, Request, column_name, headers_by_role
-from seqviz.planning.tables.delimited import find_header, guess_header, read_bare_list, read_delimited
-from seqviz.planning.tables.records import has_columns, read_json_table, read_records
+from seqviz.planning.tables.columns import Columns, Request, column_name, headers_by_role, needed_columns
+from seqviz.planning.tables.gathering import gather
 from seqviz.planning.tables.shards import (
     BOOKKEEPING,
     TABLE_SUFFIXES,
@@ -35,14 +35,15 @@ from seqviz.planning.tables.shards import (
     natural,
     suffix_of,
 )
-from seqviz.planning.tables.summaries import without_summaries
-from seqviz.planning.tables.table import BLANK, LOSS_COLUMNS, SHAPE_COLUMNS, Table, joined, require_few_enough
+from seqviz.planning.tables.summaries import SummaryRows
+from seqviz.planning.tables.table import BLANK, LOSS_COLUMNS, SHAPE_COLUMNS, WINDOWS, Table, joined, require_few_enough
 from seqviz.registry import every
 
 # A folder's shards are its files of the first of these groups that it has any of.
 _SHARD_SUFFIXES = (TABLE_SUFFIXES, (".json",), (".txt",))
-_CONFIG_KEY = re.compile(r"""^(?:\[*\s*samples\s*\]|["']?(?:samples|layout|preset)["']?\s*[:=])""", re.MULTILINE)
-_STARTS_AS_JSON = re.compile(r"(?:\s|(?:#|//|```).*\n)*+[\[{]")
+# Keys of configs, inference requests and batch dumps, which hold a batch and not a table. Some never occur in a row.
+_NO_ROW_KEYS = frozenset(("samples", "model_mode", "sample_lens"))
+_BATCH_KEYS = _NO_ROW_KEYS | {"layout", "model", "position_ids"}
 _IN_MEMORY = "the table"
 _BORROWED = (
     f"This batch states no model, so FLOPs and memory are those of {DEFAULT_PRESET}. Pick a preset, or state one."
@@ -57,10 +58,14 @@ def read_dataset(
     *,
     columns: Columns = None,
     split: str | None = None,
+    summary_rows: SummaryRows = "auto",
 ) -> Dataset:
     """A batch keeps its own model unless `preset` names one."""
     model = preset_dimensions(preset)
-    found = _read(source, Request(context.tokenizer, headers_by_role(columns)), split, context, progress)
+    if summary_rows not in get_args(SummaryRows):
+        raise SeqvizError(f"summary_rows: there is no choice {shown(summary_rows)}. Use auto, keep or drop.")
+    request = Request(context.tokenizer, headers_by_role(columns), summary_rows)
+    found = _read(source, request, split, context, progress)
     if isinstance(found, Batch):
         own = None if preset else found.facts.dimensions
         dataset = of_batch(found, own or model)
@@ -89,7 +94,7 @@ def _read(source: Any, request: Request, split: str | None, context: PackContext
     if is_dataset_dict(source):
         names, notes = chosen_splits(map(str, source), split)
         return _noted(joined("+".join(names), [_in_memory(name, source[name], request) for name in names]), notes)
-    if isinstance(source, Mapping) and not has_columns(source, request):
+    if isinstance(source, Mapping) and not _has_columns(source, request):
         return pack_config(config_of(source), context)
     if isinstance(source, str | os.PathLike):
         name, files, notes = _files_at(Path(source), split)
@@ -107,20 +112,9 @@ def _noted(table: Table, notes: Sequence[str]) -> Table:
 
 
 def _in_memory(name: str, source: Any, request: Request) -> Table:
+    """Every row that a program passes is a sample."""
     with at(name):
-        if hasattr(source, "with_format"):
-            return read_hugging_face(name, source, request)
-        if isinstance(source, Mapping) or hasattr(source, "columns") or hasattr(source, "column_names"):
-            return read_columns(name, source, request)
-        if hasattr(source, "detach"):  # a tensor, on any device
-            source = source.detach().cpu().numpy()
-        if isinstance(source, bytes) or not hasattr(source, "__len__") or getattr(source, "ndim", 1) != 1:
-            raise SeqvizError(
-                f"{shown(source)} cannot be planned. Give a path, a flat list of lengths, a table or a config."
-            )
-        if isinstance(source, Sequence) and source and isinstance(source[0], Mapping | list | tuple | np.ndarray):
-            return read_records(name, source, request)
-        return replace(read_columns(name, {"length": source}, request), headers=(), read={})
+        return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), lambda share: None)
 
 
 def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]]:
@@ -137,9 +131,12 @@ def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]
 
 def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File], list[str]]:
     files = sorted([each for each in files if each.name not in BOOKKEEPING] or files, key=lambda f: natural(f.name))
-    if len(files) == 1 and containers.is_workbook(files[0]):
+    if len(files) == 1 and is_workbook(files[0]):
         with at(files[0].name):
-            return files[0].name, *containers.sheets_of(files[0], split)
+            sheets = sheets_of(files[0])
+            titles, notes = chosen_splits(sheets, split or default_sheet(sheets))
+        notes = [note.replace("The split", "The sheet", 1) for note in notes]
+        return files[0].name, [sheets[title] for title in titles], notes
     names, notes = in_split([file.name for file in files], split)
     files = [file for file in files if file.name in names]
     return files[0].name if len(files) == 1 else counted(len(files), "shard"), files, notes
@@ -152,39 +149,60 @@ def _read_files(
     for number, file in enumerate(files):
         progress(f"Reading {file.name}", number / len(files))
         with at(file.name):
-            table = _table_in(containers.gunzipped(file), request, progress if len(files) == 1 else quiet)
+            table = _table_in(file, request, progress if len(files) == 1 else quiet)
             if table is None and len(files) > 1:
                 raise SeqvizError("this is not a table of samples, so it cannot be a shard. Plan it by itself.")
         if table is None:
-            return open_file(file, context)
+            is_zipped = file.head.startswith(GZIP)
+            return open_file(File(file.name, read_bytes(file)) if is_zipped else file, context)
         shards.append(table)
         require_few_enough(rows := rows + len(table))
     return joined(name, shards)
 
 
 def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
-    """The format is told from the content. None for a file that may hold a batch."""
-    if containers.is_columnar(file):
-        return without_summaries(read_columnar(file, request, progress))
-    if file.head.startswith(containers.NPY):
-        return read_array(file)
-    if containers.is_workbook(file):
-        (sheet,), notes = containers.sheets_of(file, None)
-        return (table := _table_in(sheet, request, progress)) and _noted(table, notes)
-    if file.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) and not file.name.endswith((".pt", ".npz")):
-        raise SeqvizError("this is an archive, or an old or damaged workbook. Save the table as CSV, xlsx or Parquet.")
-    head = file.start()
-    if (file.size and not head) or _CONFIG_KEY.search(head):
+    """None for a file that may hold a batch."""
+    reader = open_table(
+        file,
+        lambda headers: needed_columns(headers, request.columns).values(),
+        lambda data: _rows_in_object(data, request),
+    )
+    if reader is None or (reader.has_records and reader.unit == "line" and _NO_ROW_KEYS & set(reader.headers)):
         return None
-    if _STARTS_AS_JSON.match(head):
-        return (table := read_json_table(file, request, progress)) and without_summaries(table)
-    if header := find_header(head, request):
-        return read_delimited(file, header, progress)
-    if file.name.lower().endswith((".yaml", ".yml", ".toml")):
+    if reader.types and not reader.headers:  # nobody adds a total to an array
+        request = replace(request, summary_rows="keep")
+    return gather(file.name, reader, request, lambda share: progress(f"Reading {file.name}", share))
+
+
+def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:
+    """A JSON object is one sample, or whole columns, or else no table."""
+    values = list(data.values())
+    needed = {role: values[place] for role, place in needed_columns(data, request.columns).items() if role != WINDOWS}
+    if ids := needed.get("input_ids"):
+        is_row = not isinstance(ids, Mapping) and not (isinstance(ids, list) and isinstance(ids[0], list))
+    else:
+        is_row = bool(needed) and not any(isinstance(value, list | Mapping) for value in needed.values())
+    if is_row and _NO_ROW_KEYS.isdisjoint(data):
+        return [data]
+    if not _has_columns(data, request):
         return None
-    if not request.columns and (header := guess_header(head)):
-        return read_delimited(file, header, progress)
-    return read_bare_list(file, request, progress)
+    # Keys of another size describe the table, such as its name, and are no columns.
+    size = next((len(value) for value in needed.values() if isinstance(value, list)), None)
+    return {
+        key: value
+        for key, value in data.items()
+        if size is None
+        or any(value is column for column in needed.values())
+        or (isinstance(value, list) and len(value) == size)
+    }
+
+
+def _has_columns(data: Mapping[str, Any], request: Request) -> bool:
+    if not _BATCH_KEYS.isdisjoint(data):
+        return False
+    if needed := needed_columns(data, request.columns):
+        return "input_ids" not in needed or "context" not in data
+    return bool(data) and all(isinstance(column, list) and not holds_lists(column) for column in data.values())
 
 
 def _passed_over(table: Table, chosen: bool) -> list[str]:

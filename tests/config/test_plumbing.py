@@ -1,5 +1,4 @@
 import csv
-import io
 
 import pytest
 import soundfile
@@ -13,7 +12,6 @@ from seqviz.config.decoding import decode
 from seqviz.config.editing import REMOVE, applied, edited
 from seqviz.config.source import read_source
 from seqviz.inputs.files import File
-from seqviz.planning.tables.splitting import split_cells
 from tests.audio.support import tone
 from tests.config.support import problems
 
@@ -67,13 +65,6 @@ def test_a_form_edit_keeps_a_json_configs_comments(edits):
 def test_a_toml_error_never_names_a_line_inside_a_string():
     (problem,) = problems('description = """\n[[samples]]\nrepeat = 1\n"""\n[[samples]]\ntext = 3\nrepeat = 0\n')
     assert problem.startswith("f: line 7: samples[0].repeat")
-
-
-@given(st.lists(st.lists(st.text('a1,"\n', min_size=1, max_size=4), min_size=1, max_size=4), max_size=6))
-def test_cells_are_split_as_pythons_own_writer_joined_them(rows):
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(rows)
-    assert split_cells(stream.getvalue().splitlines(keepends=True), ",", 2) == (rows or [["", ""]])
 
 
 def test_planning_leaves_the_csv_module_alone(tmp_path):

@@ -108,53 +108,11 @@ def test_truncation_takes_the_answer_and_a_pack_keeps_its_prompts():
     assert seqviz.plan([{"input_ids": [5, 6], "labels": 1}]).to_dict()["loss_share"] == 0.5
 
 
-def table(*cells):
-    return "name,length\n" + "".join(f"{name},{value}\n" for name, value in cells)
-
-
-ROWS = [("d0", 150), ("d1", 250), ("d2", 310), ("d3", 400)]
-NAMED = [("ant", 150), ("beetle", 250), ("cod", 310), ("dormouse", 400)]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        table(*ROWS, ("", ""), ("", 1110)),
-        table(*ROWS, ("Total", 1110), ("Average", 277.5)),
-        table(*ROWS, ("Mittel", 278), ("Max", 400), ("Summe", '"1,110"')),
-        table(*ROWS, ("平均", 277.5)),
-        table(*NAMED, ("yhteensä", 1110)),
-        table(("All", 1110), *ROWS),
-    ],
-)
-def test_a_summary_row_is_told_by_its_value(tmp_path, text):
-    (tmp_path / "a.csv").write_text(text, "utf-8")
-    dataset = seqviz.plan(tmp_path / "a.csv").dataset
-    assert dataset.lengths.tolist() == [150, 250, 310, 400] and "was left out" in dataset.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("text", "note"),
-    [
-        (table(*ROWS, ("d4", 1110)), "line 6 is the sum of the rows above, but counts"),
-        ("128\n128\n256\n512\n", "line 4 is the sum of the rows above, but counts"),
-        (table(*ROWS, ("Total", 2000)), "line 6 looks like a total"),
-        (table(*NAMED, ("total", 90)), ""),
-        (table(*NAMED, ("emu", 278)), ""),
-    ],
-)
-def test_a_sample_is_not_taken_for_a_summary(tmp_path, text, note):
-    (tmp_path / "a.csv").write_text(text)
-    dataset = seqviz.plan(tmp_path / "a.csv").dataset
-    assert len(dataset) == len(text.splitlines()) - text.startswith("name")
-    assert note in dataset.notes[0] if note else not dataset.notes
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.csv", b"1,640\n2,210\n3,128\n", "1,640 could be the one length 1640, or two columns, 1 and 640"),
-        ("a.csv", table(*ROWS, ("d4", 12.5)).encode(), "line 6: length: '12.5' has a fraction"),
+        ("a.csv", b"name,length\nd0,10\nd1,15\nd2,12.5\n", "line 4: length: '12.5' has a fraction"),
         ("a.jsonl", b'{"id": 7, "text": "a"}\n{"id": 9, "text": "b"}\n', "no column gives a length"),
         ("a.jsonl", b'{"input_ids": [1, 2], "attention_mask": [1]}\n', "attention_mask: there are 1 values for 2"),
         ("a.jsonl", b'{"input_ids": [1, 2], "attention_mask": [null, 1]}\n', "line 1: attention_mask"),

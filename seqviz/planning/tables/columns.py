@@ -3,14 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
 from seqviz.config.fields import shown
 from seqviz.config.text import Tokenizer
 from seqviz.errors import SeqvizError
-from seqviz.planning.tables.cells import holds_counts, holds_lists
+from seqviz.inputs.tables import UNNAMED, TableReader, cells_of
+from seqviz.inputs.tables.cells import holds_lists, number_in
+from seqviz.planning.tables.summaries import SummaryRows
 from seqviz.planning.tables.table import SHAPE_COLUMNS, TOKEN_COLUMNS, WINDOWS
 
 FIRST_ROWS = 20  # that are looked at to tell what a column holds
@@ -31,20 +33,27 @@ class Request:
 
     tokenizer: Tokenizer | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # headers by role; empty to go by their names
-
-
-BY_NAME = Request()
+    summary_rows: SummaryRows = "auto"
 
 
 @dataclass(frozen=True)
 class Selection:
-    headers: tuple[str, ...]
-    places: Mapping[str, int]  # by role
-    guessed: bool = False
+    """The columns that are read."""
 
-    @property
-    def named(self) -> dict[str, str]:
-        return {role: self.headers[place] for role, place in self.places.items()}
+    read: Mapping[str, str]  # headers by role
+    notes: Sequence[str] = ()
+    follows_keys: bool = False  # whether later records may spell these keys otherwise, or add others of their form
+
+    def role_of(self, header: str) -> str | None:
+        for selected_role, selected in self.read.items():
+            if header == selected:
+                return selected_role
+        name = column_name(header) if self.follows_keys else None
+        role = "length" if name == "num_tokens" else name
+        if "input_ids" in self.read:
+            return role if role in ("input_ids", *TOKEN_COLUMNS) else None
+        is_more_shape = role in SHAPE_COLUMNS and self.read.keys() <= set(SHAPE_COLUMNS)
+        return role if role in self.read or is_more_shape else None
 
 
 @lru_cache(maxsize=1024)
@@ -95,19 +104,43 @@ def needed_columns(headers: Iterable[object], wanted: Mapping[str, str] | None =
     return {}
 
 
-def select(headers: Iterable[object], request: Request, first: Callable[[int], Sequence[Any]]) -> Selection:
-    """`first` gives the first values of the column at a place."""
-    names = tuple(map(str, headers))
-    places = needed_columns(names, request.columns)
+def select(reader: TableReader, request: Request) -> Selection:
+    """Choose columns as the user asks, or else by their names, or else by what their first rows hold."""
+    headers = reader.headers
+
+    @cache
+    def first(place: int) -> list[Any]:
+        header = headers[place] if headers else UNNAMED
+        chunks = reader.chunks(lambda name: name == header, 0, FIRST_ROWS)
+        return [cell for chunk in chunks for column in chunk.columns.columns[:1] for cell in cells_of(column)]
+
+    if not headers and not request.columns:
+        return _select_unnamed(reader, holds_lists(first(0)))
+    places = needed_columns(headers, request.columns)
     if request.columns and "length" in places and holds_lists(first(places["length"])):
         places = {"input_ids": places["length"]}
     if places:
         # A class's label is no label for each token.
-        kept = {role: n for role, n in places.items() if role not in TOKEN_COLUMNS or holds_lists(first(n))}
-        return Selection(names, kept)
-    if request.columns or not (places := _only_column(names, first)):
-        raise no_known_column(names, request.columns)
-    return Selection(names, places, guessed=True)
+        read = {role: headers[n] for role, n in places.items() if role not in TOKEN_COLUMNS or holds_lists(first(n))}
+        return Selection(read, follows_keys=reader.has_records and not request.columns)
+    if request.columns or not (places := _only_column(headers, first)):
+        raise no_known_column(headers, request.columns)
+    read = {role: headers[place] for role, place in places.items()}
+    role, header = next(iter(read.items()))
+    kind = "counts" if role == "length" else "lists"
+    return Selection(read, [f"`{header[:60]}` is the only column of {kind}, so it is read as {role}."])
+
+
+def _select_unnamed(reader: TableReader, has_lists: bool) -> Selection:
+    read = {"input_ids" if has_lists else "length": UNNAMED}
+    if not (array_type := reader.types.get(UNNAMED)):
+        return Selection(read)
+    if not has_lists:
+        return Selection(read, ["The array's numbers are read as lengths."])
+    size = array_type.list_size
+    return Selection(
+        read, [f"The array's rows are read as ids, so every sample has {size:,} tokens, any padding included."]
+    )
 
 
 def _only_column(headers: Sequence[str], first: Callable[[int], Sequence[Any]]) -> dict[str, int]:
@@ -118,11 +151,18 @@ def _only_column(headers: Sequence[str], first: Callable[[int], Sequence[Any]]) 
         for place, header in enumerate(headers)
         if not _NO_COUNT.fullmatch(header.strip()) and place not in beside_ids.values()
     }
-    counts = [place for place, values in columns.items() if holds_counts(values) and not _is_running(values)]
+    counts = [place for place, values in columns.items() if _holds_counts(values) and not _is_running(values)]
     lists = [place for place, values in columns.items() if holds_lists(values)]
     if len(lists) == 1 and not counts:
         return {"input_ids": lists[0]} | {role: n for role, n in beside_ids.items() if holds_lists(first(n))}
     return {"length": counts[0]} if len(counts) == 1 else {}
+
+
+def _holds_counts(values: Sequence[Any]) -> bool:
+    """Whether a column starts with a whole number, and is mostly such. A bad value is then refused with its row."""
+    numbers = [number for number in map(number_in, values) if number is not None]
+    whole = [type(number) in (int, float) and number >= 0 and number % 1 == 0 for number in numbers]
+    return bool(whole) and whole[0] and 2 * sum(whole) > len(whole)
 
 
 def _is_running(values: Sequence[Any]) -> bool:

@@ -28,8 +28,6 @@ class Table:
     notes: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()  # of all its columns
     read: Mapping[str, str] = field(default_factory=dict)  # the headers of those that were read, by role
-    labels: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the other cells of its first and last rows
-    after_gap: frozenset[int] = frozenset()  # those of them that follow an empty row
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))

@@ -4,9 +4,49 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqviz.runs import Ints, changes, locate, offsets
+from seqviz.config.fields import shown
+from seqviz.errors import SeqvizError
+from seqviz.inputs.tables import cells_of
+from seqviz.inputs.tables.cells import is_number, list_in
+from seqviz.planning.tables.table import BLANK
+from seqviz.runs import Ints, changes, ints, locate, offsets
+
+
+def lists_in(role: str, column: Any, problems: dict[int, str]) -> tuple[Ints, NDArray[Any]]:
+    """Read a column of ids, masks or labels.
+
+    Args:
+        role: The column's role. Ids must be whole numbers, and a class's label is passed over.
+        column: Lists, or the text of lists.
+        problems: Gets the problem of each bad row.
+
+    Returns:
+        Each row's length, which is BLANK where it has no list, and all their values end to end.
+    """
+    is_ids = role == "input_ids"
+    is_valid = pa.types.is_integer if is_ids else pa.types.is_primitive
+    if pa.types.is_nested(column.type) and is_valid(getattr(column.type, "value_type", pa.string())):
+        values = pc.list_flatten(column)
+        if not values.null_count:
+            return ints(pc.list_value_length(column).fill_null(BLANK)), values.to_numpy(zero_copy_only=False)
+    lengths, lists = np.full(len(column), BLANK), [ints([])]
+    for row, cell in enumerate(cells_of(column)):
+        if cell is None or cell == "" or (not is_ids and is_number(cell)):
+            continue
+        try:
+            values = list_in(cell)
+            if is_ids and (values.dtype.kind == "b" or (values % 1).any()):
+                raise SeqvizError(f"{shown(cell)} is not a whole, flat list of ids. Give one such as [5, 6, 7].")
+        except SeqvizError as error:
+            problems.setdefault(row, f"{role}: {error}")
+        else:
+            lengths[row] = len(values)
+            lists.append(values)
+    return lengths, np.concatenate(lists)
 
 
 def token_counts(lens: Ints, lists: Mapping[str, NDArray[Any]]) -> dict[str, Ints]:

@@ -73,6 +73,7 @@ def plan_panel() -> None:
 def _dataset(state: PlanState, progress: Progress) -> Dataset:
     given, context = state.given(), workspace().context
     own: dict[str, Any] = {"columns": tuple(state.columns), "split": state.split.strip() or None}
+    own["summary_rows"] = state.summary_rows
     own = own if state.source == "files" else {}
     key = (given, state.preset, context.tokenizer, *own.values())
     dataset = state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress, **own))

@@ -62,6 +62,10 @@ def table_controls(state: PlanState) -> None:
         )
         hint = "Such as `test` or `train+test`, or a workbook's sheet."
         st.text_input("Split", placeholder="train", width=180, help=hint, **_bound(state, "split"))
+        hint = (
+            "For rows that may be totals: `drop` leaves them out, `keep` counts every row, and `auto` asks if unclear."
+        )
+        st.selectbox("Summary rows", ("auto", "keep", "drop"), width=130, help=hint, **_bound(state, "summary_rows"))
 
 
 def _bound(state: PlanState, name: str) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class PlanState:
     files: tuple[File, ...] = ()
     columns: Sequence[str] = field(default_factory=list)  # of `files`, as the user chose them
     split: str = ""
+    summary_rows: str = "auto"
     headers: tuple[str, ...] = ()  # to choose from
     batch: Batch | None = None  # the open batch, as it was before any of its packs was opened
     opened: Batch | None = None  # the pack that was opened last
@@ -53,7 +54,7 @@ class PlanState:
 
     def take(self, files: Sequence[File]) -> None:
         self.files, self.source, self.problems = tuple(files), "files", ()
-        self.columns, self.split, self.headers = [], "", ()
+        self.columns, self.split, self.summary_rows, self.headers = [], "", "auto", ()
 
     def given(self) -> Any:
         """What `read_dataset` takes."""
