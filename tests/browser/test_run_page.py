@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 import seqviz
 from tests.browser.test_plan_page import click_middle
 from tests.scanning.support import CROSSING, DOUBLE_BOS, FACTS, batches
+from tests.scanning.test_jobs import interrupted
 
 
 def saved(folder, faults):
@@ -41,6 +42,17 @@ def test_a_click_opens_a_kept_batch_and_two_runs_compare(app, tmp_path):
     app.page.set_content(report.read_text("utf-8"))
     expect(app.page.locator(".js-plotly-plot")).to_have_count(5)
     expect(app.page.locator(".finding.error")).to_have_count(3)
+
+
+@pytest.mark.slow
+def test_a_folder_shows_its_unfinished_job_and_each_job_alone(app, tmp_path):
+    seqviz.scan(interrupted(batches(2)), FACTS, output=tmp_path)
+    app.open().upload(*saved(tmp_path, {}))
+    expect(app.main.locator(".sv-verdict.sv-warning")).to_contain_text("Unfinished; 14 batches")
+    expect(app.main.get_by_text("unfinished: job")).to_contain_text("later batches were not checked")
+    app.settle().main.get_by_test_id("stSelectbox").first.locator("input").click()
+    app.page.get_by_role("option").filter(has_text="(list, ").click()
+    expect(app.main.locator(".sv-verdict")).to_contain_text("No findings; 12 batches")
 
 
 def test_plan_says_which_columns_it_read_and_takes_others(app):

@@ -1,4 +1,4 @@
-"""A run's folder of version 1, with the parts of two ranks. Its files are never changed."""
+"""A stored run's folder of each version. Their files are never changed."""
 
 import json
 import shutil
@@ -73,3 +73,15 @@ def test_version_1_jobs_are_judged_one_by_one(tmp_path, parts, complete):
     for name, changes in parts.items():
         (tmp_path / name).write_text(json.dumps(stored | {"tally": stored["tally"] | {"world_size": 1} | changes}))
     assert scanning.load(tmp_path).to_dict()["complete"] == complete
+
+
+def test_a_version_2_run_opens_whole():
+    """It holds a faulty scan of a path, the scan that superseded it, and rank 0 of 2, whose trace failed."""
+    run = scanning.load(FOLDER.with_name("run-2"))
+    summary = run.to_dict()
+    assert [(job["batches"], job["unfinished_ranks"]) for job in summary["jobs"]] == [(2, []), (1, [1])]
+    assert (summary["batches"], summary["complete"], summary["findings"]) == (3, False, [])
+    assert [sentence[:35] for sentence in summary["skipped"]] == ["The model was not traced on batch 0"]
+    (earlier,) = summary["superseded"]
+    findings = seqviz.check(run.job(earlier["id"]).worst())
+    assert [finding.tokens for finding in findings if finding.rule == "label-crosses-boundary"] == [(8,)]
