@@ -13,7 +13,7 @@ from typing import Annotated
 from pydantic import Field
 
 from seqviz.scanning.series import Number
-from seqviz.scanning.tally import Tally
+from seqviz.scanning.tally import Tally, worst
 
 ID_LENGTH = 12
 # Ids become file names, so a stored one must be nothing but hexadecimal digits.
@@ -33,7 +33,7 @@ class Origin:
     job: Id
     rank: Number = 0
     started: Annotated[float, Field(ge=0, le=2**34)] = 0  # in seconds since 1970; 0 if it is not known
-    source: Id | None = None  # of the path and the split, in a scan of a path
+    source: Id | None = None  # of the machine, the path and the split, in a scan of a path
     limit: Number | None = None  # how many rows or dumps of that source were asked for, if not all
     training: Id | None = None  # shared by a training run and its resumptions
     first_step: Number = 0  # the step that training was resumed at
@@ -80,13 +80,30 @@ class Job:
     def started(self) -> float:
         return min(part.origin.started for part in self.parts)
 
+    @property
+    def errors(self) -> set[str]:
+        """The rules that found an error."""
+        kept = (item for part in self.parts for item in part.tally.examples.items())
+        return {rule for rule, examples in kept if worst(examples).severity == "error"}
+
+    @property
+    def traced_a_model(self) -> bool:
+        return any("measured" in part.tally.bases for part in self.parts)
+
     def supersedes(self, earlier: "Job") -> bool:
-        """Whether this job scanned the path of `earlier` again, at least as far, and came to its end."""
-        new, old = self.parts[0].origin, earlier.parts[0].origin
-        if new.source is None or new.source != old.source:
+        """Whether this job scanned the path of `earlier` again to its end, and would have found the same errors."""
+        sources = {part.origin.source for part in self.parts}
+        if None in sources or any(part.origin.source not in sources for part in earlier.parts):
             return False
-        goes_as_far = new.limit is None or (old.limit is not None and new.limit >= old.limit)
-        return goes_as_far and self.started > earlier.started and not self.unfinished_ranks
+        if self.started <= earlier.started or self.unfinished_ranks:
+            return False
+        limit, earlier_limit = self.parts[0].origin.limit, earlier.parts[0].origin.limit
+        if limit is not None and (earlier_limit is None or limit < earlier_limit):
+            return False
+        # A scan without the tokenizer, the context or the model says nothing of an error that needed them.
+        if earlier.errors and earlier.traced_a_model and not self.traced_a_model:
+            return False
+        return earlier.errors.isdisjoint(rule for part in self.parts for rule in part.tally.not_run)
 
 
 def distinct(parts: Iterable[Part]) -> tuple[Part, ...]:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import time
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -154,8 +155,8 @@ def start_run(
         job=part_id if world_size == 1 else id_of(launch_name(), world_size, source, limit, first_step),
         rank=rank,
         started=time.time(),
-        # Paths are stored as hashes, since a run may be passed on.
-        source=id_of(source) if source else None,
+        # Paths are stored as hashes, since a run may be passed on. On another machine, a path may hold other data.
+        source=id_of(socket.gethostname(), source) if source else None,
         limit=limit if source else None,
         training=id_of(training) if training else None,
         first_step=first_step,

@@ -65,13 +65,12 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> 
 
 def _job(job: Job) -> dict[str, Any]:
     tallies = [part.tally for part in job.parts]
-    findings = [(rule, worst(examples)) for tally in tallies for rule, examples in tally.examples.items()]
     return {
         "id": job.id,
         "name": ", ".join(sorted({name for tally in tallies for name in tally.names})),
         "started": datetime.fromtimestamp(job.started, UTC).isoformat(timespec="seconds") if job.started else None,
         "batches": sum(tally.series.totals()["batches"] for tally in tallies),
-        "errors": sorted({rule for rule, example in findings if example.severity == "error"}),
+        "errors": sorted(job.errors),
         "world_size": job.world_size,
         "unfinished_ranks": list(job.unfinished_ranks),
     }

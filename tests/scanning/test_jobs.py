@@ -169,13 +169,16 @@ def test_scanning_fixed_data_again_supersedes_the_earlier_scan(tmp_path, capsys)
     assert [command(capsys, "scan", folder, *flags)[0] for flags in ([], ["--job", earlier["id"]])] == [0, 1]
 
 
-@pytest.mark.parametrize("difference", ["path", "limit", "interrupted", "merged"])
+@pytest.mark.parametrize("difference", ["path", "machine", "limit", "interrupted", "merged"])
 def test_a_scan_that_covers_less_hides_no_earlier_error(tmp_path, difference):
     data, folder = write_rows(tmp_path / "data.jsonl", 4, {3: CROSSING}), tmp_path / "run"
     first = scan(data, None if difference == "merged" else folder)
     if difference == "path":
         (tmp_path / "other").mkdir()
         scan(write_rows(tmp_path / "other" / "data.jsonl", 4), folder)
+    elif difference == "machine":
+        with mock.patch("socket.gethostname", return_value="another-node"):
+            scan(write_rows(data, 4), folder)
     elif difference == "limit":
         scan(data, folder, limit=2)
     elif difference == "interrupted":
@@ -183,6 +186,29 @@ def test_a_scan_that_covers_less_hides_no_earlier_error(tmp_path, difference):
     else:
         scanning.merge(first, scan(write_rows(data, 4))).save(folder)
     assert found(scanning.load(folder)) == {CROSSING: (1, 3)}
+
+
+def test_a_scan_that_cannot_run_a_rule_hides_no_error_of_that_rule(tmp_path):
+    data, folder = write_rows(tmp_path / "data.jsonl", 3, {1: DOUBLE_BOS}), tmp_path / "run"
+    scan(data, folder)
+    assert seqviz.scan(data, output=folder, progress=False).passed()
+    assert found(scanning.load(folder)) == {DOUBLE_BOS: (1, 1)}
+
+
+def test_a_scan_without_the_model_hides_no_error_of_the_model(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes))
+    # The model is not told of the boundaries, which no batch can show.
+    model.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, {"input_ids": kwargs["input_ids"]}), with_kwargs=True
+    )
+    (dumps := tmp_path / "dumps").mkdir()
+    torch.save(packed(0), dumps / "0.pt")
+    context = FACTS | {"model_type": "llama"}
+    assert "cross-document-leak" in found(seqviz.scan(dumps, context, model=model, output=tmp_path / "run"))
+    assert "cross-document-leak" in seqviz.scan(dumps, context, output=tmp_path / "run").to_dict()["ran"]
+    assert "cross-document-leak" in found(scanning.load(tmp_path / "run"))
 
 
 def test_a_whole_scan_supersedes_a_trial_and_an_interrupted_one(tmp_path):

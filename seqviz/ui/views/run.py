@@ -22,6 +22,7 @@ from seqviz.ui.state.workspace import workspace
 
 _MOST_RUNS = 8
 _MOST_CARDS = 12
+_RUN_WIDTH = 270  # pixels, for a job's id and name
 _STYLE = """<style>
 .st-key-run-files { min-width: 9rem; }
 .st-key-run-files [data-testid="stFileUploaderDropzone"] { min-height: 0; height: 2.5rem; padding: 0; }
@@ -117,7 +118,7 @@ def _controls(state: RunState, runs: Sequence[Run]) -> None:
     others, ranks = [name for name in names if name != state.name], sorted(runs[0].tally.series.ranks)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.selectbox(
-            "Run", names, names.index(state.name), width=190, **widgets.bound("run-a", state.name, state.choose)
+            "Run", names, names.index(state.name), width=_RUN_WIDTH, **widgets.bound("run-a", state.name, state.choose)
         )
         st.selectbox(
             "Compare with",
@@ -125,7 +126,7 @@ def _controls(state: RunState, runs: Sequence[Run]) -> None:
             [None, *others].index(state.other),
             lambda name: name or "Nothing",
             placeholder="Nothing",
-            width=190,
+            width=_RUN_WIDTH,
             **widgets.bound("run-b", state.other, lambda name: setattr(state, "other", name)),
         )
         if len(ranks) > 1:
