@@ -1,15 +1,47 @@
 """A layout as plain tables: its samples, its splits and its tokens. Each is a dict of equal columns."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from seqviz.layout.naming import percent
 from seqviz.layout.parts import IGNORE, UNFRAMED, Loss, Modality, Mode
 from seqviz.layout.rotary import AXES
 from seqviz.layout.table import NO_ID, NO_SAMPLE, Layout
 from seqviz.runs import Bools, Ints, ints, locate
 
 Table = dict[str, Any]
+
+
+def segments_with_loss(layout: Layout) -> Bools:
+    """Which segments count as "With loss", wherever that figure is shown: those that have loss and are not padding.
+
+    Loss on padding is a fault, which the rule `padding-has-loss` reports. It teaches the model nothing about the data,
+    so it is left out here, just as padding is left out of the tokens that the figure is a share of.
+    """
+    segments = layout.segments
+    return (segments.loss != Loss.NONE) & (segments.sample != NO_SAMPLE)
+
+
+@dataclass(frozen=True)
+class LossShare:
+    """The figure "With loss". Neither count includes padding."""
+
+    with_loss: int
+    tokens: int
+
+    @classmethod
+    def of(cls, layout: Layout) -> "LossShare":
+        segments = layout.segments
+        with_loss = segments.length[segments_with_loss(layout)].sum()
+        return cls(int(with_loss), int(segments.length[segments.sample != NO_SAMPLE].sum()))
+
+    def __float__(self) -> float:
+        return self.with_loss / self.tokens if self.tokens else 0.0
+
+    def __str__(self) -> str:
+        return percent(self.with_loss, self.tokens)
 
 
 def sample_table(layout: Layout, most: int) -> Table:
@@ -30,7 +62,7 @@ def sample_table(layout: Layout, most: int) -> Table:
     for modality in layout.modality_counts:
         if modality not in (Modality.PADDING, Modality.TOKENS):
             columns[modality.label] = total(table.modality == modality)
-    return columns | {"with loss": total(table.loss != Loss.NONE)}
+    return columns | {"with loss": total(segments_with_loss(layout))}
 
 
 def split_table(layout: Layout, chosen: Ints) -> Table:

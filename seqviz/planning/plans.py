@@ -9,6 +9,7 @@ import numpy as np
 from seqviz.batch import Batch
 from seqviz.errors import SeqvizError
 from seqviz.layout.naming import counted
+from seqviz.layout.summary import LossShare
 from seqviz.planning.cost import attention_flops, kv_bytes, linear_flops
 from seqviz.planning.dataset import Dataset
 from seqviz.planning.export import assignment_table, pack_batch
@@ -97,6 +98,7 @@ class Plan:
         """The figures that `seqviz plan --json` prints."""
         dataset, packed = self.dataset, int(self.pack_tokens.sum())
         largest = int((self.pack_tokens + self.pack_padding).max(initial=0))
+        with_loss = int(self.pieces.priced(dataset, lambda prices: prices.loss).sum())
         figures = {
             "version": FORMAT_VERSION,
             "strategy": self.settings.strategy,
@@ -109,7 +111,7 @@ class Plan:
             "lower_bound": -(-packed // self.budget),
             "fill": self.fill,
             **self._losses(),
-            "loss_share": _share(self.pieces.priced(self.dataset, lambda prices: prices.loss).sum(), packed),
+            "loss_share": float(LossShare(with_loss, packed)),
             "attention_flops": float(self._attention_flops.sum()),
             "linear_flops": float(self._linear_flops.sum()),
             "flops": float(self.pack_flops.sum()),

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.layout import Layout, Loss, Modality, Mode
+from seqviz.layout import Layout, Modality, Mode
+from seqviz.layout.summary import segments_with_loss
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.masks import Mask
 from seqviz.runs import Floats, Ints, ints
@@ -39,7 +40,7 @@ class Prices:
         """Each sample of a pack. `masks` gives how many of the `layers` attend under each."""
         table, count = layout.segments, layout.sample_count
         own = table.sample != NO_SAMPLE
-        causal, has_loss = layout.splits.mode[table.split] == Mode.CAUSAL, table.loss != Loss.NONE
+        causal, has_loss = layout.splits.mode[table.split] == Mode.CAUSAL, segments_with_loss(layout)
 
         def total(chosen: Any) -> Ints:
             return ints(np.bincount(table.sample[own], (table.length * chosen)[own], count))

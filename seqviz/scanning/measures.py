@@ -6,6 +6,7 @@ import numpy as np
 
 from seqviz.batch import Batch
 from seqviz.checks import Findings
+from seqviz.layout.summary import LossShare
 from seqviz.layout.table import NO_SAMPLE
 from seqviz.planning.cost import attention_flops
 from seqviz.runs import Ints, ints
@@ -17,7 +18,7 @@ TRUNCATION_RULE = "answer-truncated"
 class Measures:
     lengths: Ints  # of its documents, without padding
     slots: int  # its tokens and padding, or its budget if that is more
-    loss: int  # tokens with loss
+    loss: int  # tokens with loss, without padding
     pairs: int  # allowed pairs, as the mean over the layers
     flops: int  # of attention in one forward pass; 0 if the model is not stated
     bases: frozenset[str]  # of its masks
@@ -46,7 +47,7 @@ def _measured(batch: Batch) -> Measures:
     return Measures(
         lengths[lengths > 0],
         max(layout.length, batch.facts.max_num_tokens or 0),
-        layout.loss_count,
+        LossShare.of(layout).with_loss,
         pairs,
         model.num_layers * attention_flops(pairs, model) if model else 0,
         frozenset(layer.basis for layer in batch.distinct_layers),

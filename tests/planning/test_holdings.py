@@ -90,8 +90,10 @@ def tokenized(draw):
 @settings(max_examples=25)
 @given(tokenized())
 def test_masks_and_labels_are_honoured(tmp_path_factory, rows):
-    kept = [[label for label, real in zip(row["labels"], row["attention_mask"], strict=True) if real] for row in rows]
-    tokens, loss = sum(map(len, kept)), sum(label >= 0 for labels in kept for label in labels[1:])
+    tokens = sum(sum(row["attention_mask"]) for row in rows)
+    # A real token has loss if the next one has a label.
+    pairs = [pair for row in rows for pair in zip(row["attention_mask"], row["labels"][1:], strict=False)]
+    loss = sum(real and label >= 0 for real, label in pairs)
     folder = tmp_path_factory.mktemp("rows")
     pq.write_table(pa.Table.from_pylist(rows), folder / "a.parquet")
     pd.DataFrame(rows).to_csv(folder / "a.csv")

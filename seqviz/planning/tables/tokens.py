@@ -58,11 +58,13 @@ def token_counts(lens: Ints, lists: Mapping[str, NDArray[Any]]) -> dict[str, Int
     rules = [each >= 0 if name == "labels" else each > 0 for name, each in lists.items() if name != "attention_mask"]
     if not rules:
         return counts
-    labelled = np.flatnonzero(np.logical_and.reduce([real, *rules]))
-    row = locate(edges[:-1], labelled)
-    # The loss falls on the token before each label, so a sample's first label has none.
-    place = before[labelled] - before[edges[row]] - 1
-    row, place = row[place >= 0], place[place >= 0]
+    # The loss falls on the token before each label, and counts unless that token is padding, as in
+    # `segments_with_loss`. No token of a row comes before the row's first label.
+    labelled = np.logical_and.reduce(rules)
+    labelled[edges[:-1][lens > 0]] = False
+    with_loss = np.flatnonzero(real[:-1] & labelled[1:])
+    row = locate(edges[:-1], with_loss)
+    place = before[with_loss] - before[edges[row]]
     first, start, stop = changes(row), np.zeros_like(lens), np.zeros_like(lens)
     start[row[first]] = place[first]
     np.maximum.at(stop, row, place + 1)

@@ -7,7 +7,8 @@ import streamlit as st
 from seqviz.errors import SeqvizError
 from seqviz.figures.kit.picture import Picture
 from seqviz.inputs.storing import tensor_file
-from seqviz.layout.naming import counted, percent
+from seqviz.layout.naming import counted
+from seqviz.layout.summary import LossShare
 from seqviz.masks.mask import Span
 from seqviz.systems.token_rows.figure import rows_picture
 from seqviz.systems.token_rows.file import TokenRowFile, refuse_changes, require_same_table
@@ -58,7 +59,7 @@ def _controls(batch: TokenRowsBatch) -> None:
     if rows > len(batch.window):
         figures["Rows read"] = f"{batch.window[0]:,}–{batch.window[-1]:,}"
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        widgets.show_figures(figures | {"With a target": percent(layout.loss_count, layout.length)})
+        widgets.show_figures(figures | {"With a target": str(LossShare.of(layout))})
         st.session_state["token-row"] = _chosen(batch)
         st.number_input(
             "Row",

@@ -5,6 +5,7 @@ import streamlit as st
 from seqviz.batch import Batch
 from seqviz.config.model import COST_FIGURES
 from seqviz.layout.naming import percent
+from seqviz.layout.summary import LossShare
 from seqviz.planning.cost import Cost, applied_masks, batch_cost, spell_bytes, spell_flops
 from seqviz.registry import every
 from seqviz.ui import widgets
@@ -57,6 +58,5 @@ def _figures(batch: Batch, cost: Cost | None) -> dict[str, tuple[str, float]]:
             "Both": (spell_flops(total), total),
             "KV memory, bfloat16": (spell_bytes(cost.kv_bytes), cost.kv_bytes),
         }
-    return figures | {
-        "Tokens with loss": (percent(layout.loss_count, layout.length), layout.loss_count / layout.length)
-    }
+    loss_share = LossShare.of(layout)
+    return figures | {"Tokens with loss": (str(loss_share), float(loss_share))}

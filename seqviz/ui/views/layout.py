@@ -11,8 +11,8 @@ from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.words import spell_of, word_of
 from seqviz.inputs.storing import tensor_file
 from seqviz.layout import Layout
-from seqviz.layout.naming import counted, percent
-from seqviz.layout.summary import split_table, token_table
+from seqviz.layout.naming import counted
+from seqviz.layout.summary import LossShare, split_table, token_table
 from seqviz.masks.mask import Span
 from seqviz.runs import offsets
 from seqviz.ui import widgets
@@ -30,7 +30,7 @@ def token_figures(layout: Layout) -> dict[str, str]:
         modality.label[0].upper() + modality.label[1:]: f"{count:,}"
         for modality, count in layout.modality_counts.items()
     }
-    return figures | {"With loss": percent(layout.loss_count, layout.length)}
+    return figures | {"With loss": str(LossShare.of(layout))}
 
 
 @widgets.panel
