@@ -5,10 +5,10 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from multiprocessing import get_context
-from signal import SIG_IGN, SIGINT, signal
 from typing import Any
 
 from seqviz.errors import SeqvizError
+from seqviz.scanning.processes import follow_parent
 from seqviz.scanning.scanner import Scanner, Setup
 from seqviz.scanning.sources import Stretch
 from seqviz.scanning.tally import Place, Tally
@@ -28,8 +28,8 @@ def pool_of(workers: int | None, cluster: Any) -> Iterator[tuple[Executor, int]]
     """With the number of stretches that it scans at once."""
     with ExitStack() as stack:
         if cluster is None:
-            # A forked process would inherit the locks of torch's and Arrow's threads. Ctrl-C is the parent's to handle.
-            pool = ProcessPoolExecutor(workers, get_context("spawn"), signal, (SIGINT, SIG_IGN))
+            # A forked process would inherit the locks of torch's and Arrow's threads.
+            pool = ProcessPoolExecutor(workers, get_context("spawn"), initializer=follow_parent)
             stack.callback(_stop, pool)
             yield pool, workers or 1
         else:
@@ -42,7 +42,7 @@ def _stop(pool: ProcessPoolExecutor) -> None:
     processes = list(pool._processes.values())
     pool.shutdown(wait=False, cancel_futures=True)
     for process in processes:
-        process.terminate()
+        process.kill()
 
 
 def _client(cluster: Any) -> Any:

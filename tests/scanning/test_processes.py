@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -99,3 +100,61 @@ def test_a_terminated_command_keeps_what_it_had(tmp_path, workers):
         assert process.wait(60) == 130
     summary = scanning.load(tmp_path / "run").to_dict()
     assert not summary["complete"] and (workers > 1 or summary["batches"] > 0)
+
+
+SLOW_SCAN = """
+import os, sys, time
+from pathlib import Path
+from seqviz.scanning.workers import pool_of
+
+def work(folder):
+    Path(folder, str(os.getpid())).touch()
+    time.sleep(600)
+
+if __name__ == "__main__":
+    with pool_of(2, None) as (pool, _):
+        list(pool.map(work, [sys.argv[1]] * 2))
+"""
+
+
+def assert_no_child_outlives(process, ending):
+    children = psutil.Process(process.pid).children(recursive=True)
+    assert len(children) >= 2
+    process.send_signal(getattr(signal, ending))
+    process.wait(60)
+
+    def is_running(child):
+        try:
+            return child.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 60
+    while any(map(is_running, children)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    survivors = list(filter(is_running, children))
+    for child in survivors:
+        child.kill()
+    assert not survivors
+
+
+def test_busy_workers_end_when_their_parent_is_killed(tmp_path):
+    (script := tmp_path / "scan.py").write_text(SLOW_SCAN)
+    (started := tmp_path / "started").mkdir()
+    with subprocess.Popen([sys.executable, script, started], env=ENVIRONMENT) as process:
+        while process.poll() is None and len(list(started.iterdir())) < 2:
+            time.sleep(0.1)
+        assert_no_child_outlives(process, "SIGKILL")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM", "SIGHUP"])
+def test_the_workers_of_the_command_end_with_it(tmp_path, ending):
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(rows(1, {0: DOUBLE_BOS})[0])}\n" * 100_000)
+    arguments = [sys.executable, "-m", "seqviz", "scan", tmp_path / "a.jsonl", "--workers=2"]
+    with subprocess.Popen(arguments, env=ENVIRONMENT) as process:
+        # The third child is multiprocessing's resource tracker.
+        while process.poll() is None and len(psutil.Process(process.pid).children()) < 3:
+            time.sleep(0.1)
+        time.sleep(3)
+        assert_no_child_outlives(process, ending)
