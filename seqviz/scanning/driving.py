@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from seqviz.scanning import frameworks
 from seqviz.scanning.progress import Progress, every, shown_progress
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, setup_of
-from seqviz.scanning.sources import Source, SourceFailedError, Stretch, source_of
+from seqviz.scanning.sources import Source, SourceFailedError, Stretch, refuse_dataset_options, source_of
 from seqviz.scanning.tally import Place, Tally
+from seqviz.scanning.trainers import trainer_source
 from seqviz.scanning.workers import STRETCHES_PER_WORKER, pool_of, scan_in
 
 SAVE_SECONDS = 30
@@ -50,20 +51,28 @@ def scan(
     `context` and `tokenizer` are those of `check`. `model` is traced on the first batch that holds several documents.
     `output` is a folder that the result is saved to as the scan goes. Ctrl-C ends the scan, and keeps its result.
 
+    A Trainer is read in a copy of this process, up to its `max_steps`, so it then trains as if it had not been scanned.
+    Any other iterable is read directly, and a generator is used up.
+
     For a dataset or a path: `batch_size` rows make a batch; `workers` local processes, or a Dask `cluster` (a client
     or an address), divide the work; and with `share` the ranks of `torchrun` do.
     """
     asked = validated(_Settings, {"limit": limit, "batch_size": batch_size, "workers": workers, "share": share})
     rank, ranks = frameworks.process_rank()
-    with random_state_kept():
-        defaults, name = {}, ""
-        if frameworks.is_trainer(trainer := batches):
-            defaults, name = frameworks.trainer_facts(trainer), type(trainer).__name__
+    with random_state_kept(), ExitStack() as stack:
+        defaults = {}
+        trainer = batches if frameworks.is_trainer(batches) else None
+        if trainer is not None:
+            defaults = frameworks.trainer_facts(trainer)
             tokenizer = frameworks.trainer_tokenizer(trainer) if tokenizer is None else tokenizer
-            model, batches = trainer.model if model is None else model, trainer.get_train_dataloader()
+            model = trainer.model if model is None else model
         setup = setup_of(context, tokenizer, model, defaults)
-        own_files = [Path(each) for each in (context, tokenizer) if isinstance(each, str | os.PathLike)]
-        source = source_of(batches, asked.limit, asked.batch_size, split, own_files)
+        if trainer is not None:
+            refuse_dataset_options(split, asked.batch_size)
+            source = stack.enter_context(trainer_source(trainer, asked.limit))
+        else:
+            own_files = [Path(given) for given in (context, tokenizer) if isinstance(given, str | os.PathLike)]
+            source = source_of(batches, asked.limit, asked.batch_size, split, own_files)
         is_parallel = (asked.workers or 1) > 1 or cluster is not None
         if (is_parallel or share) and not source.divisible:
             raise SeqvizError("Only a path or a dataset of known size can be divided. Scan these in one process.")
@@ -71,7 +80,7 @@ def scan(
             source = _share_of(source, rank, ranks)
         scans_one_path = isinstance(batches, str | os.PathLike) and (share or ranks == 1)
         run = start_run(
-            name or source.name,
+            source.name,
             notes=source.notes,
             source=f"{Path(batches).resolve()} {split or 'train'}" if scans_one_path else None,
             limit=asked.limit * asked.batch_size if asked.limit else None,

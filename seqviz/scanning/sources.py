@@ -60,29 +60,36 @@ def source_of(given: Any, limit: int | None, batch_size: int, split: str | None,
         splits = given if is_dataset_dict(given) else {"unnamed": given}
         names, notes = chosen_splits(map(str, splits), split)
         return _of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
-    if split or batch_size > 1:
-        raise SeqvizError("`split` and `batch_size` are for datasets, and these are batches already. Leave them out.")
+    refuse_dataset_options(split, batch_size)
     batches = [given] if isinstance(given, Mapping | Batch) else given
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise SeqvizError(f"{shown(given)} cannot be scanned. Give a dataloader, an iterable, a dataset or a path.")
-    size = _size(batches)
+    size = size_of(batches)
     total = limit if size is None else min(size, limit or size)
-    stretch = Stretch(partial(_iterated, batches, size), limit)
-    return Source(type(given).__name__, [stretch], total, _limited(limit, size), divisible=False)
+    stretch = Stretch(partial(iterated, batches, size), limit)
+    return Source(type(given).__name__, [stretch], total, limit_notes(limit, size), divisible=False)
 
 
-def _size(batches: Any) -> int | None:
+def refuse_dataset_options(split: str | None, batch_size: int) -> None:
+    """For a source that gives whole batches."""
+    if split or batch_size > 1:
+        raise SeqvizError("`split` and `batch_size` are for datasets, and these are batches already. Leave them out.")
+
+
+def size_of(batches: Any) -> int | None:
+    """The number of batches or rows, or None for a stream."""
     try:
         return len(batches)
     except TypeError:  # a dataloader has `__len__`, even over a stream
         return None
 
 
-def _limited(limit: int | None, size: int | None) -> list[str]:
+def limit_notes(limit: int | None, size: int | None) -> list[str]:
+    """A note if `limit` may leave out some of `size` batches."""
     return [f"Only the first {limit:,} batches were scanned."] if limit and (size is None or size > limit) else []
 
 
-def _iterated(batches: Any, size: int | None, start: int, stop: int | None) -> Iterator[Named]:
+def iterated(batches: Any, size: int | None, start: int, stop: int | None) -> Iterator[Named]:
     """A dataloader goes on after a batch that fails. A generator does not, which must not pass for its end."""
     iterator, failures = iter(batches), 0
     for number in islice(count(), stop):
@@ -105,7 +112,7 @@ def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int
         size = shard.stop or 0
         if limit and total + size > limit:
             stretches.append(replace(shard, origin=total, stop=limit - total))
-            return Source(name, stretches, limit, [*notes, *_limited(limit, None)])
+            return Source(name, stretches, limit, [*notes, *limit_notes(limit, None)])
         stretches.append(replace(shard, origin=total))
         total += size
     return Source(name, stretches, total, notes)
@@ -114,12 +121,12 @@ def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int
 def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None, batch_size: int) -> Source:
     shards, title = [], "+".join(splits).replace("unnamed", "dataset")
     for name, dataset in splits.items():
-        rows, size = partial(rows_of_dataset, dataset), _size(dataset)
+        rows, size = partial(rows_of_dataset, dataset), size_of(dataset)
         read = partial(_of_rows, rows, name * (len(splits) > 1), batch_size)
         if size is None:
             if len(splits) > 1:
                 raise SeqvizError("Streams are scanned one split at a time. Choose one.")
-            return Source(title, [Stretch(read, limit)], limit, [*notes, *_limited(limit, None)], divisible=False)
+            return Source(title, [Stretch(read, limit)], limit, [*notes, *limit_notes(limit, None)], divisible=False)
         with at(title):
             notes += _looked_at(rows) if size else []
         shards.append(Stretch(read, -(-size // batch_size)))
