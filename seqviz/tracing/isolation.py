@@ -13,7 +13,7 @@ A model that cannot be rolled back is refused before it runs.
 import io
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -37,12 +37,13 @@ _DISTRIBUTED_PACKAGES = (
 
 
 @contextmanager
-def isolated(model: nn.Module, forward: Any = None) -> Iterator[None]:
+def isolated(model: nn.Module, forward: Any = None, is_miniature: bool = False) -> Iterator[None]:
     """Undo all that forward and backward passes inside this block do to a model, even after an exception.
 
     Args:
         model: The model that will run. Any other module that is called inside is isolated when it is first called.
         forward: The function that will call the model, if there is one. What it refers to is restored too.
+        is_miniature: Whether seqviz built the model. It only has to start each pass in the same state.
 
     Raises:
         SeqvizError: If the model cannot be isolated. It is then unchanged.
@@ -57,7 +58,8 @@ def isolated(model: nn.Module, forward: Any = None) -> Iterator[None]:
         if id(module) not in known_modules and threading.get_ident() == thread:
             require_isolable(module)
             known_modules.update({id(inner): inner for inner in module.modules()})
-            guard.protect(snapshot.save(module))
+            with torch._C.DisableTorchFunction():
+                guard.protect(snapshot.save(module))
 
     def before_optimizer_steps(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
         if any(id(parameter) in parameter_ids for group in optimizer.param_groups for parameter in group["params"]):
@@ -66,22 +68,30 @@ def isolated(model: nn.Module, forward: Any = None) -> Iterator[None]:
                 "Give a `forward` that only computes the output or the loss."
             )
 
-    with ExitStack() as restore:
-        snapshot, guard = Snapshot(restore), TensorGuard(restore)
-        restore.enter_context(random_state_kept(tensor.device for tensor in (*model.parameters(), *model.buffers())))
-        # Casts of the stand-ins would otherwise fill memory until the caller's autocast block ends.
-        restore.callback(torch.clear_autocast_cache)
-        guard.protect(snapshot.save(model, forward))
-        _use_stand_ins(model, trainable)
+    restore = ExitStack()
+    snapshot, guard = Snapshot(restore), TensorGuard(restore)
+    try:
+        # Saving and restoring are hidden from torch function modes, which could otherwise interrupt them.
+        with torch._C.DisableTorchFunction():
+            devices = {tensor.device for tensor in (*model.parameters(), *model.buffers())}
+            restore.enter_context(random_state_kept(devices))
+            # Casts of the stand-ins would otherwise fill memory until the caller's autocast block ends.
+            restore.callback(torch.clear_autocast_cache)
+            guard.protect(snapshot.save(model, forward))
+            _use_stand_ins(model, trainable)
         with (
             register_module_forward_pre_hook(before_module_runs),
             register_optimizer_step_pre_hook(before_optimizer_steps),
             # The first would wait for other ranks and arm its reducer. The second would run the model in other threads.
             patch.object(nn.parallel.DistributedDataParallel, "forward", _call_wrapped_module),
             patch.object(nn.DataParallel, "forward", _call_wrapped_module),
-            guard,
+            # Seeing every operator would take most of a miniature's time.
+            nullcontext() if is_miniature and guard.has_copied_all else guard,
         ):
             yield
+    finally:
+        with torch._C.DisableTorchFunction():
+            restore.close()
 
 
 def require_isolable(model: nn.Module) -> None:

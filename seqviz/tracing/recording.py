@@ -361,7 +361,7 @@ def recorded(subject: Subject, purpose: Purpose = "masks") -> Iterator[Recording
         warnings.catch_warnings(action="ignore"),
         torch.compiler.set_stance("force_eager"),
         patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", _not_reentrant),
-        isolated(subject.model, subject.forward),
+        isolated(subject.model, subject.forward, subject.is_miniature),
     ):
         recording = Recording(subject, purpose)
         recording.run()

@@ -59,6 +59,13 @@ class Snapshot:
         self._restore = restore
         self._saved: dict[int, Any] = {}  # by id. The objects are kept alive, so that no id is used twice
         self._references = 0
+        # Each module has a dozen empty tables of hooks. One step for all of them keeps a snapshot cheap.
+        self._empty_dicts: list[dict[Any, Any]] = []
+        restore.callback(self._clear_empty_dicts)
+
+    def _clear_empty_dicts(self) -> None:
+        for mapping in self._empty_dicts:
+            mapping.clear()
 
     def save(self, *roots: Any) -> list[Tensor]:
         """Save what is not saved yet. Returns the tensors that were found, whose values the caller has to save."""
@@ -68,6 +75,9 @@ class Snapshot:
             if id(value) in self._saved or not _is_model_state(value):
                 continue
             self._saved[id(value)] = value
+            if type(value) in (dict, OrderedDict) and not value:
+                self._empty_dicts.append(value)
+                continue
             if issubclass(type(value), Tensor):
                 tensors.append(value)
             for restore in _restorers(value):
@@ -121,7 +131,8 @@ def _script_globals(function: types.FunctionType) -> list[str]:
     """The globals that a function of a script or a notebook names. They serve it as a closure would."""
     if function.__globals__.get("__name__") != "__main__":
         return []
-    names, codes = [], [function.__code__]
+    names: list[str] = []
+    codes = [function.__code__]
     for code in codes:
         names += code.co_names
         codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
@@ -130,7 +141,7 @@ def _script_globals(function: types.FunctionType) -> list[str]:
 
 def _restorers(value: Any) -> Iterator[Callable[[], Any]]:
     """Functions that put back what the object itself holds now. Those it refers to get their own."""
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, dict):
         # The methods of the built-in class are used, since a subclass may forbid a change or act on it.
         base = OrderedDict if issubclass(kind, OrderedDict) else dict

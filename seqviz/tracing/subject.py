@@ -26,6 +26,7 @@ class Subject:
     forward: Forward | None = None
     with_gradients: bool = True  # false for a model that runs only without them
     state_severity: Severity = "error"  # of a state that crosses documents; less where only a fallback was seen to
+    is_miniature: bool = False  # whether seqviz built the model from a config
 
     def fresh_inputs(self) -> dict[str, Any]:
         """Copies, since a model may write to its inputs or fill the cache among them."""

@@ -39,6 +39,11 @@ class TensorGuard(TorchDispatchMode):
         self._not_copied: set[Address] = set()
         self._protected: set[Address] = set()
 
+    @property
+    def has_copied_all(self) -> bool:
+        """Whether all protected memory is saved already, so that no write to it has to be seen."""
+        return not self._not_copied
+
     def protect(self, tensors: Iterable[Tensor]) -> None:
         """Save the tensors and their gradients, and freeze them.
 

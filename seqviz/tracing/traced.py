@@ -147,7 +147,8 @@ def _of_config(
 
 def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
     inputs, assumed = miniature_inputs(small, batch)
-    subject, gaps = subject_of(small.model, inputs, batch), [("trainer", assumed)] * bool(assumed)
+    subject = replace(subject_of(small.model, inputs, batch), is_miniature=True)
+    gaps = [("trainer", assumed)] if assumed else []
     try:
         try:
             traced = measured_batch(subject, batch, report)
