@@ -59,14 +59,6 @@ def unwrapped(model: Any) -> Any:
     return model.module if type(model).__name__ in ("DistributedDataParallel", "DataParallel") else model
 
 
-def is_sharded(model: Any) -> bool:
-    """Whether its forward pass needs all ranks, as under FSDP, DeepSpeed or tensor parallelism."""
-    wrappers = ("FullyShardedDataParallel", "DeepSpeedEngine")
-    return any(type(each).__name__ in wrappers for each in model.modules()) or any(
-        hasattr(each, "device_mesh") or hasattr(each, "ds_id") for each in model.parameters()
-    )
-
-
 def model_facts(model: Any) -> dict[str, Any]:
     config = getattr(unwrapped(model), "config", None)
     if config is None or not hasattr(config, "to_dict"):

@@ -12,7 +12,7 @@ from seqviz.checks.doctor import examine
 from seqviz.errors import SeqvizError
 from seqviz.inputs.opening import Given, as_batch, make_context, read_context
 from seqviz.inputs.storing import tensor_file
-from seqviz.scanning.frameworks import is_sharded, model_facts, unwrapped
+from seqviz.scanning.frameworks import model_facts, unwrapped
 from seqviz.scanning.measures import measured
 from seqviz.scanning.precedents import Precedents
 from seqviz.scanning.tally import Place, Tally
@@ -86,8 +86,6 @@ class Scanner:
             return batch
         self._traced, self.model = True, None if is_packed else model
         try:
-            if is_sharded(model):
-                raise SeqvizError("it is sharded over ranks. Trace a copy with `seqviz.trace`.")
             from seqviz.tracing import trace
 
             return trace(model, thing, self.setup.facts, tokenizer=self.setup.context.tokenizer)
