@@ -3,6 +3,7 @@
 import json
 from urllib.parse import parse_qsl, urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.driver import ROOT
@@ -15,6 +16,7 @@ def link(app):
     return dict(parse_qsl(urlsplit(app.page.url).query))
 
 
+@pytest.mark.slow
 def test_a_link_to_mask_forgets_compare_but_the_tab_does_not(app):
     app.open().upload(MINE, THEIRS).go("Compare").main.get_by_text("Cost", exact=True).click()
     compared = link(app.settle())
