@@ -116,13 +116,10 @@ def save_rows(rows: TokenRows, path: str | os.PathLike[str]) -> None:
     """Write a token-row file. A failure leaves whatever was at `path` as it was."""
     arrays = stored.all_arrays(rows)
     with replacing(path) as temporary:
-        mode = temporary.stat().st_mode
         try:
             save_file(arrays, temporary, stored.METADATA)
         except SafetensorError as error:
             raise OSError(0, str(error)) from None
-        # The library may put a file of its own in the temporary one's place, readable only by its owner.
-        temporary.chmod(mode)
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
 
