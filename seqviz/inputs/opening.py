@@ -173,22 +173,29 @@ def _given(thing: Any, as_dump: bool = False) -> _Content:
     if isinstance(thing, Config):
         return thing
     if isinstance(thing, Batch):
-        return partial(_as_it_is, thing)
+        return partial(_in_context, thing)
     if not isinstance(thing, Mapping):
         return dump_of(thing)
     return _parsed(Source("batch" if readers.is_dump(thing) else "dict", "", "json", thing), None, as_dump)
 
 
-def _as_it_is(batch: Batch, context: PackContext) -> Batch:
-    if context.device == "cpu" and context.tokenizer is None:
+def _in_context(batch: Batch, context: PackContext) -> Batch:
+    """The batch on the context's device. It keeps its attachments, and its tokenizer unless another is given."""
+    if context.tokenizer is not None:
+        return repacked(batch, replace(context, attachments=batch.context.attachments))
+    if context.device == batch.context.device:
         return batch
-    return repacked(batch, replace(context, attachments=batch.context.attachments))
+    # A batch makes its tensors only when asked, so there is nothing to pack again.
+    return replace(batch, context=replace(batch.context, device=context.device))
 
 
 @_without_collections()
 def as_batch(thing: Any, facts: Mapping[str, Any] | None = None, context: PackContext | None = None) -> Batch:
     """A `Batch`, a config, tensors by name or a path. Some dumps open only with facts that name their keys."""
     facts, context = facts or {}, context or PackContext()
+    if isinstance(thing, Batch):
+        # Only `pack` moves a batch to another device.
+        context = replace(context, device=thing.context.device)
     named = bool(facts.keys() & {"keys", "convention"})
     content = _given(thing, named)
     if isinstance(content, Dump):
