@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from seqviz import limits
 from seqviz.config.decoding import decode
 from seqviz.config.fields import shown
+from seqviz.config.panics import refusing_failures, without_panic_report
 from seqviz.errors import SeqvizError, at
 
 MAIN_FILE = "tokenizer.json"
@@ -28,6 +29,7 @@ _PRINTED = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTES = {chr(byte): byte for byte in _PRINTED} | {
     chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_PRINTED)))
 }
+_PICK_ANOTHER = "Pick another tokenizer."
 _COPIES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
@@ -57,7 +59,9 @@ class Tokenizer:
     @classmethod
     def from_json(cls, name: str, data: bytes) -> "Tokenizer":
         with at(name):
-            return cls(name, _backend(decode(data)))
+            text = decode(data)
+            with without_panic_report():
+                return cls(name, _backend(text))
 
     @classmethod
     def from_hub(cls, name: str) -> "Tokenizer":
@@ -91,7 +95,9 @@ class Tokenizer:
         # A copy, since the user's may truncate or pad. Copying takes a second, and checks run in training loops.
         copy = _COPIES.get(inner) if inner is not backend else None
         if copy is None or copy.get_added_tokens_decoder() != backend.get_added_tokens_decoder():
-            copy = _backend(backend.to_str())
+            with refusing_failures("tokenizer: this one cannot be copied", "Give its folder or its tokenizer.json."):
+                text = backend.to_str()
+            copy = _backend(text)
             if inner is not backend:
                 _COPIES[inner] = copy
         tokenizer = cls(getattr(inner, "name_or_path", "") or type(source).__name__, copy)
@@ -131,15 +137,16 @@ class Tokenizer:
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """The ids, and the characters that each stands for. No special token is added."""
-        try:
+        with refusing_failures(f"{self.name} cannot encode a caption", _PICK_ANOTHER):
             encoding = self.backend.encode(text, add_special_tokens=False)
-        except Exception as error:  # the library raises nothing narrower
-            raise SeqvizError(f"{self.name} cannot encode a caption ({error}). Pick another tokenizer.") from None
-        return encoding.ids, encoding.offsets
+            return encoding.ids, encoding.offsets
 
     def id_of(self, name: str) -> int | None:
         """Of a named token, such as `pad_token`."""
-        return self.backend.token_to_id(self.named_tokens[name]) if name in self.named_tokens else None
+        if name not in self.named_tokens:
+            return None
+        with refusing_failures(f"{self.name} cannot look up its `{name}`", _PICK_ANOTHER):
+            return self.backend.token_to_id(self.named_tokens[name])
 
     @cached_property
     def added_tokens(self) -> dict[int, str]:
@@ -156,22 +163,25 @@ class Tokenizer:
             return bytes(_BYTES[each] for each in token)
         if byte := _BYTE_TOKEN.fullmatch(token):
             return bytes.fromhex(byte[1])
-        decoder = self.backend.decoder
-        # Decoders drop the space before a text's first word, so another token goes first.
-        return (decoder.decode(["a", token])[1:] if decoder else f" {token}").encode()
+        return self._decoded(token).encode()
+
+    def _decoded(self, token: str) -> str:
+        if (decoder := self.backend.decoder) is None:
+            return f" {token}"
+        with refusing_failures(f"{self.name} cannot decode the token {shown(token)}", _PICK_ANOTHER):
+            # Decoders drop the space before a text's first word, so another token goes first.
+            return decoder.decode(["a", token])[1:]
 
     @cached_property
     def _is_byte_level(self) -> bool:
-        return self.backend.decoder is not None and self.backend.decoder.decode(["a", "Ċ"]) == "a\n"
+        return self._decoded("Ċ") == "\n"
 
 
 def _backend(text: str) -> Any:
     import tokenizers
 
-    try:
+    with refusing_failures("this is not a tokenizer.json", "Use the file from the model's folder."):
         backend = tokenizers.Tokenizer.from_str(text)
-    except Exception as error:  # the library raises nothing narrower
-        raise SeqvizError(f"this is not a tokenizer.json ({error}). Use the file from the model's folder.") from None
     backend.no_truncation()
     backend.no_padding()
     return backend
