@@ -18,6 +18,7 @@ from seqviz.tracing.availability import HOW_TO_INSTALL, can_build
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.defaults import COMPLETIONS
 from seqviz.tracing.miniature.flash import flash_stand_ins
+from seqviz.tracing.miniature.offline import offline
 from seqviz.tracing.miniature.shrinking import folded, shrunk, special_ids
 
 _FLASH = "flash_attention_2"
@@ -198,24 +199,20 @@ def _as_asked(model: Any, attn_implementation: str | None, *_: Any, **__: Any) -
     return attn_implementation if attn_implementation and has.get(attn_implementation) else "eager"
 
 
-def _no_hub(name: str, *_: Any, **__: Any) -> None:
-    raise FileNotFoundError(f"a miniature loads no kernel from a hub, so not {name}")
-
-
 @contextmanager
 def _contained() -> Iterator[None]:
     import transformers
-    from transformers.integrations import hub_kernels
 
     with (
         _ONE_AT_A_TIME,
         warnings.catch_warnings(action="ignore"),
+        offline(),
         flash_stand_ins(),
         patch.object(transformers.PreTrainedModel, "_check_and_adjust_attn_implementation", _as_asked),
-        patch.object(hub_kernels, "get_kernel_hub", _no_hub, create=True),
     ):
         verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
+        # Its log lines quote the config's values as they are, control characters included.
+        transformers.logging.set_verbosity(transformers.logging.CRITICAL)
         try:
             yield
         finally:
@@ -233,4 +230,4 @@ def _refusing(name: str) -> Iterator[None]:
         raise SeqvizError(
             f"No miniature of `{name}` could be built ({type(error).__name__}: {cause}). "
             "Load the model yourself, and call seqviz.trace(model, batch)."
-        ) from error
+        ) from None

@@ -75,6 +75,14 @@ def flash_stand_ins() -> Iterator[None]:
     # transformers keeps the kernels that it has loaded in these globals, which are put back afterwards.
     loaded = [name for name in vars(dispatch) if name.startswith("_") and name.endswith(("_fn", "_implementation"))]
     replaced: dict[str, Any] = dict.fromkeys(loaded) | {"_lazy_imports": _kernels}
+    is_installed = dispatch.is_flash_attn_available
+
+    def is_flash_attn_available(kernels_fallback_ok: bool = False) -> bool:
+        # GPT-Neo and a few others ask this as they are imported, and transformers would fetch a kernel to find out.
+        # On a yes they only import the dispatch, which a real model of their kind may need later too.
+        return kernels_fallback_ok or is_installed()
+
+    replaced["is_flash_attn_available"] = is_flash_attn_available
     with (
         patch.multiple(dispatch, **replaced),
         # The real kernels need half precision, and these do not.

@@ -1,0 +1,72 @@
+"""Building and running a miniature opens no connection."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import ROOT
+
+pytest.importorskip("transformers")
+
+# In a process of its own, since transformers asks the hub as it first imports an architecture.
+SCRIPT = """
+import json, socket, sys
+
+attempts = []
+
+def refuse(*arguments, **keywords):
+    attempts.append([name, repr(arguments)])
+    raise OSError("this test refuses every connection")
+
+socket.socket.connect = socket.socket.connect_ex = socket.getaddrinfo = refuse
+name, traced = "importing", []
+
+import seqviz
+from seqviz.tracing.miniature import causal_architectures
+
+batch = {"input_ids": [[1, 5, 2, 1, 6, 2]], "position_ids": [[0, 1, 2, 0, 1, 2]]}
+for name in sys.argv[1:] or causal_architectures():
+    model_type, _, kernel = name.partition(":")
+    try:
+        seqviz.trace({"model_type": model_type}, batch, {"attn_implementation": kernel})
+        traced.append(name)
+    except seqviz.SeqvizError:
+        pass
+print(json.dumps({"attempts": attempts, "traced": traced}))
+"""
+
+
+def traced_with_mock_sockets(*names):
+    environment = {key: value for key, value in os.environ.items() if not key.endswith("_OFFLINE")}
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, *names], cwd=ROOT, env=environment, capture_output=True, check=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def test_architectures_that_would_ask_the_hub():
+    """GPT-Neo asks for flash attention's kernels, and EdgeTAM's config fetches that of its backbone."""
+    models = ["gpt_neo", "gpt_neo:flash_attention_2"]
+    assert traced_with_mock_sockets(*models, "edgetam") == {"attempts": [], "traced": models}
+
+
+@pytest.mark.slow
+def test_every_causal_architecture():
+    result = traced_with_mock_sockets()
+    assert result["attempts"] == [] and len(result["traced"]) > 100
+
+
+def test_other_threads_and_later_work_stay_online(monkeypatch):
+    from huggingface_hub import constants
+
+    from seqviz.tracing.miniature.offline import offline
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    with offline(), ThreadPoolExecutor(1) as pool:
+        kept = constants.is_offline_mode
+        assert (kept(), pool.submit(kept).result()) == (True, False)
+    assert (kept(), constants.is_offline_mode()) == (False, False)
