@@ -90,6 +90,10 @@ class Batch(Displayed):
         """With this context on top of the user's earlier one."""
         return self.corrected({**self.corrections, **context}) if context else self
 
+    def to_check(self) -> "Batch":
+        """What the rules are run on."""
+        return self
+
     def siblings(self) -> Iterator["Batch"]:
         """All the batches of its file in order, itself included."""
         yield self

@@ -55,7 +55,7 @@ def _rules_in(holders: Iterable[Any]) -> dict[str, Rule]:
 def examine(batch: Batch) -> Findings:
     """In a file of several batches, all are examined."""
     if not batch.batch_names:
-        return _examined(batch)
+        return _examined(batch.to_check())
     return Findings.joined([_named(_examined(each), each.facts.batch_name) for each in batch.siblings()])
 
 

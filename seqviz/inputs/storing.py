@@ -11,10 +11,10 @@ from seqviz.batch.facts import facts_of
 from seqviz.config.config import Config
 from seqviz.errors import at
 from seqviz.inputs.dumps import bounds
-from seqviz.inputs.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, dump_of
-from seqviz.inputs.dumps.opened import facts_in
+from seqviz.inputs.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
+from seqviz.inputs.dumps.opened import dump_batch, facts_in
 from seqviz.inputs.dumps.snapshot import snapshot_of
-from seqviz.inputs.dumps.writing import as_metadata, dump_bytes, parts_of
+from seqviz.inputs.dumps.writing import as_metadata, context_to_save, dump_bytes, parts_of
 from seqviz.inputs.opening import Given, as_batch, is_config, make_context, read_context
 from seqviz.saving import replacing, safetensors_bytes
 
@@ -30,9 +30,7 @@ def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tok
         content = batch_bytes(as_batch(batch, facts, make_context(tokenizer=tokenizer)), suffix)
     else:
         # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.
-        dump = dump_of(batch)
-        with at(dump.name):
-            content = dump_bytes(*parts_of(dump, facts_of(facts_in(dump), facts)), suffix)
+        content = _tensors_bytes(dump_of(batch), facts, suffix)
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
@@ -46,17 +44,27 @@ def tensor_file(batch: Batch) -> bytes:
     return safetensors_bytes(tensors, metadata)
 
 
+def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes:
+    if dump.snapshot is not None:
+        return batch_bytes(dump_batch(dump, context), suffix)
+    with at(dump.name):
+        facts = facts_of(facts_in(dump), context)
+        return dump_bytes(*parts_of(dump, facts, context_to_save(facts, dump.context, context)), suffix)
+
+
 def batch_bytes(batch: Batch, suffix: str) -> bytes:
     """What `save` writes for `batch` to a file whose name ends in `suffix`."""
     if VERSION_KEY not in (metadata := batch.metadata()):
         return tensor_file(batch)
-    tensors, plain = parts_of(dump_of(_plain(batch, metadata) | batch.tensors(), batch.name), batch.facts)
+    dump = dump_of(_plain(batch, metadata) | batch.tensors(), batch.name)
+    tensors, plain = parts_of(dump, batch.facts, dump.context)
     return dump_bytes(tensors, _with_snapshot(batch, tensors, plain), suffix)
 
 
 def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:
-    context = batch.facts.model_dump(exclude_defaults=True)
-    return {key: json.loads(text) for key, text in metadata.items()} | {"context": context}
+    """A dump's metadata has a context of its own."""
+    context = context_to_save(batch.facts)
+    return {"context": context} | {key: json.loads(text) for key, text in metadata.items()}
 
 
 def _with_snapshot(batch: Batch, tensors: Mapping[str, Any], plain: dict[str, Any]) -> dict[str, Any]:

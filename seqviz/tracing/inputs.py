@@ -17,7 +17,7 @@ from seqviz.inputs.dumps.keys import Inputs
 from seqviz.tracing.rows import Rows
 from seqviz.tracing.subject import Forward, Subject, prompt_length
 
-_NO_INPUTS = ("context", "name", "description", "dtypes", "seqviz_format")
+_NO_INPUTS = ("context", "name", "description", "dtypes", "seqviz_format", "seqviz_keys", "seqviz_snapshot")
 
 
 def inputs_of(batch: Batch) -> Inputs:

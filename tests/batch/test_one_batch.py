@@ -55,7 +55,7 @@ def test_tensors_that_were_changed_since_are_believed(tmp_path):
     assert [each.rule for each in seqviz.check(path)] == ["all-labels-ignored", "snapshot-stale"]
 
 
-@pytest.mark.parametrize(("key", "value"), [("arrays", "AAAA"), ("layer_order", [7]), ("layout", None), ("version", 2)])
+@pytest.mark.parametrize(("key", "value"), [("arrays", "AAAA"), ("layer_order", [7]), ("layout", None), ("version", 3)])
 def test_a_damaged_snapshot_is_refused(key, value, tmp_path):
     def damage(_, metadata):
         metadata["seqviz_snapshot"] = json.dumps(json.loads(metadata["seqviz_snapshot"]) | {key: value})

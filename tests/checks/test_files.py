@@ -69,7 +69,7 @@ def test_a_saved_batch_has_the_same_findings(suffix, device, tmp_path):
     misnamed = (tmp_path / f"batch{suffix}").rename(tmp_path / "batch.txt")
     assert {each.rule for each in seqviz.check(batch)} == {"low-precision-positions", "cu-seqlens-not-int32"}
     assert seqviz.check(misnamed).to_dict() == seqviz.check(batch).to_dict()
-    assert "pixel_values" not in seqviz.pack(misnamed).dump.fields
+    assert "pixel_values" not in seqviz.pack(misnamed).tensors()
     assert all(batch[key].equal(value) for key, value in before.items() if torch.is_tensor(value))
 
 
@@ -160,7 +160,7 @@ HUGE_HEADER = written(
         (torch_bytes({"input_ids": doubled(50)}), "over the limit"),
         (b'{"sample_lens": [4000000000000]}', "over the limit"),
         (b'{"cu_seqlens": [0, 4000000000000]}', "over the limit"),
-        (b'{"input_ids": [[1]], "seqviz_format": 2}', "version 2"),
+        (b'{"input_ids": [[1]], "seqviz_format": 3}', "version 3"),
         (b'{"input_ids": [[1, 2.5]]}', "input_ids: 2.5 is no whole number"),
         (b'{"input_ids": [[1, 2]], "position_ids": [[0]]}', r"position_ids: its shape is \[1, 1\]"),
         (b'{"input_ids": [[1, 2]], "context": {"use_cache": "maybe"}}', "context: use_cache"),

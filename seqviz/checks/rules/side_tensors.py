@@ -11,12 +11,10 @@ from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.inputs.dumps.architectures import known_architecture
 from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import UNUSED
+from seqviz.inputs.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
 from seqviz.layout import Modality
 from seqviz.runs import Bools, Ints, changes, covered, ints, offsets, spread
 
-_TYPES = ("token_type_ids", "mm_token_type_ids")
-_PER_TOKEN = (*_TYPES, "loss_mask", "completion_mask", "assistant_masks", "special_tokens_mask", "loss_weights")
 # In these, `token_type_ids` marks images. Elsewhere it marks sentences, or a prefix.
 _TYPES_MARK_IMAGES = ("gemma3", "gemma4", "shieldgemma2")
 _MOST_LONE_TOKENS = 4  # documents of one token in a row; more are no longer likely
@@ -27,7 +25,7 @@ def _side_tensors(case: Case) -> dict[str, Field]:
     fields, ids = case.inputs.dump.fields, case.roles.get("input_ids")
     if ids is None or ids.key not in fields or "response_mask" in case.roles:
         return {}
-    keys = {name: ids.key[: ids.key.rfind(".") + 1] + name for name in _PER_TOKEN}
+    keys = {name: ids.key[: ids.key.rfind(".") + 1] + name for name in SIDE_KEYS}
     return {name: fields[key] for name, key in keys.items() if key in fields and case.facts.keys.get(key) != UNUSED}
 
 
@@ -45,9 +43,9 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
         own = field.lens if field.lens is not None else np.full(int(np.prod(shape[:-1])), shape[-1] if shape else 1)
         is_flat = field.values.size == view.length and 1 in (len(own), len(lens))
         if np.array_equal(own, lens) or is_flat or ("row_offsets" in case.roles and field.values.size == view.length):
-            yield from _misplaced_types(case, name, field) if name in _TYPES else ()
+            yield from _misplaced_types(case, name, field) if name in TOKEN_TYPE_KEYS else ()
         # A mask may also go with a decoder's labels, or have one value for each row.
-        elif name in (*_TYPES, "labels") or not (
+        elif name in (*TOKEN_TYPE_KEYS, "labels") or not (
             field.values.size == len(lens) or (labels and labels.size == field.size)
         ):
             row, column = spread(lens)

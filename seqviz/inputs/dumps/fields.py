@@ -19,14 +19,17 @@ from seqviz.inputs.dumps import bounds
 from seqviz.inputs.dumps.given_masks import GivenMask, along_the_diagonal, given_mask, is_mask
 from seqviz.runs import Ints, ints, rounded
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY = "seqviz_format"
 PLAIN_KEY = "seqviz_json"
 SNAPSHOT_KEY = "seqviz_snapshot"
+CONTENTS_KEY = "seqviz_keys"
 ID_KEYS = ("input_ids", "tokens", "token_ids", "input_tokens")
 Array = NDArray[Any]
 
-_OWN = ("context", "dtypes", "name", "description", VERSION_KEY, SNAPSHOT_KEY)
+_OWN = ("context", "dtypes", "name", "description", VERSION_KEY, SNAPSHOT_KEY, CONTENTS_KEY)
+_READABLE_VERSIONS = ("1", "2")  # version 1 has no list of contents
+_MOST_AXES = 64
 _MAP = object()
 _DTYPE_NAMES = {
     "bf16": "bfloat16",
@@ -52,6 +55,20 @@ class Stored:
 
 
 @dataclass(frozen=True, eq=False)
+class LeftOut(Stored):
+    """A value that `save` did not write, such as pixels. Its key still counts, since rules ask which keys there are."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        super().__init__(shape, dtype, _refuse_left_out)
+
+
+def _refuse_left_out() -> Array:
+    raise SeqvizError(
+        "this was left out when the batch was saved. Save it again, with its role under `keys` in the context."
+    )
+
+
+@dataclass(frozen=True, eq=False)
 class Field:
     key: str
     raw: Any  # a tensor, an array, a `Stored`, a `GivenMask`, a number, a string, or nested lists of these
@@ -65,6 +82,11 @@ class Field:
     def dtype(self) -> str:
         """Empty for plain lists, which have none."""
         return self.named_dtype or (str(self.raw.dtype).removeprefix("torch.") if self.is_tensor else "")
+
+    @property
+    def has_common_dtype(self) -> bool:
+        """Whether it has one that every format can name."""
+        return self.dtype in _DTYPES
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -141,8 +163,20 @@ class Field:
         """The same in every format that holds these values."""
         if isinstance(self.raw, GivenMask):
             return self.raw.text.encode()
+        if isinstance(self.raw, LeftOut):
+            return b""
         values = self._loaded[0]
         return (self.values.astype(np.float64) if values.dtype.kind in "biuf" else values).tobytes()
+
+    def form(self) -> str:
+        """Its dtype and shape, which the fingerprint leaves out. This too is the same in every format."""
+        if isinstance(self.raw, GivenMask | LeftOut):
+            return ""
+        values = self._loaded[0]
+        # JSON has no shape for a tensor without values, and saves a rare dtype as float32.
+        shape = values.shape if values.size else ()
+        dtype = self.dtype if self.has_common_dtype else "float32" if self.dtype.startswith("float") else ""
+        return f"{dtype} {list(shape)}"
 
     def plain(self) -> Any:
         """As Python's own numbers, strings and lists."""
@@ -172,9 +206,11 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
         if (members := _members(batch) if not _holds_maps(batch) else dict(enumerate(batch))) is None:
             raise SeqvizError(f"this is a {type(batch).__name__}, not a batch. Give a dict of tensors by name.")
         own = {key: _decoded(key, members[key]) for key in _OWN if members.get(key) is not None}
-        if str(version := own.get(VERSION_KEY, VERSION)) not in (str(VERSION), f"{VERSION}.0"):
-            raise SeqvizError(f"this dump has version {shown(version)}, but this seqviz reads {VERSION}. Upgrade it.")
-        for key in ("context", "dtypes"):
+        if str(version := own.get(VERSION_KEY, VERSION)).removesuffix(".0") not in _READABLE_VERSIONS:
+            raise SeqvizError(
+                f"this dump has version {shown(version)}, but this seqviz reads up to {VERSION}. Upgrade it."
+            )
+        for key in ("context", "dtypes", CONTENTS_KEY):
             if not isinstance(own.setdefault(key, {}) or {}, Mapping):
                 raise SeqvizError(f"{key}: {shown(own[key])} will not do. Give a map of keys and values.")
         fields: dict[str, Field] = {}
@@ -191,8 +227,34 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
         for key, dtype in (own["dtypes"] or {}).items():
             if key in fields and dtype:
                 fields[key] = replace(fields[key], named_dtype=_dtype_named(key, dtype))
+        fields = _as_listed(fields, own[CONTENTS_KEY] or {})
     title, description = (text if isinstance(text := own.get(key), str) else "" for key in ("name", "description"))
     return Dump(name, fields, own["context"] or {}, title, description, own.get(SNAPSHOT_KEY), tuple(null_masks))
+
+
+def _as_listed(fields: Mapping[str, Field], contents: Mapping[Any, Any]) -> dict[str, Field]:
+    """The fields in the order that they had when they were saved, with a stand-in for each that was left out.
+
+    `contents` maps each key to None, or to the dtype and shape of a value that was left out. Order matters because it
+    is the order of a file's batches and of their findings, and no format keeps it by itself.
+    """
+    limits.require_within(len(contents), bounds.KEYS + 1, "keys", "Save the batch alone.")
+    listed = {}
+    for key, left_out in contents.items():
+        match left_out:
+            case _ if key in fields:
+                listed[key] = fields[key]
+            case None:
+                pass  # it was removed from the file later
+            case {"dtype": str(dtype), "shape": list(shape)} if isinstance(key, str) and _is_shape(shape):
+                listed[key] = Field(key, LeftOut(tuple(shape), dtype))
+            case _:
+                raise SeqvizError(f"{CONTENTS_KEY}: the entry for {shown(key)} is damaged. Save the batch again.")
+    return listed | dict(fields)
+
+
+def _is_shape(sides: list[Any]) -> bool:
+    return len(sides) <= _MOST_AXES and all(type(side) is int and 0 <= side < 2**63 for side in sides)
 
 
 def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
@@ -271,7 +333,7 @@ def _decoded(key: str, value: Any) -> Any:
     """Formats that hold only tensors carry maps as JSON text."""
     if hasattr(value, "dtype"):
         value = Field(key, value).plain()
-    if isinstance(value, str) and key in ("context", "dtypes"):
+    if isinstance(value, str) and key in ("context", "dtypes", CONTENTS_KEY):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value

@@ -14,6 +14,9 @@ from seqviz.registry import every
 from seqviz.runs import Ints
 
 UNUSED = "unused"
+TOKEN_TYPE_KEYS = ("token_type_ids", "mm_token_type_ids")
+SIDE_KEYS = (*TOKEN_TYPE_KEYS, "loss_mask", "completion_mask", "assistant_masks", "special_tokens_mask", "loss_weights")
+"""The tensors beside the ids that hold a value for each token. Rules read them even where they fill no role."""
 
 Roles = Mapping[str, tuple[str, ...]]
 """Each role with the other keys that fill it. The role's own name comes first, unless it is listed later."""
@@ -111,7 +114,8 @@ class Inputs:
             for key, each in self.dump.fields.items()
             if key not in read
             and self.facts.keys.get(key) != UNUSED
-            and not isinstance(each.raw, int | float | str)
+            # In JSON, only its dtype tells a tensor of one value from a number.
+            and (each.has_common_dtype or not isinstance(each.raw, int | float | str))
             and not (key.startswith("context.") or stated({key: None}))
         ]
 

@@ -20,10 +20,10 @@ from seqviz.inputs.dumps.fields import Dump
 from seqviz.inputs.dumps.keys import Inputs, read_keys
 from seqviz.inputs.dumps.layers import layers_of
 from seqviz.inputs.dumps.layout import layout_of
-from seqviz.inputs.dumps.nesting import batches_in
+from seqviz.inputs.dumps.nesting import TOP, batches_in
 from seqviz.inputs.dumps.rows import guessed_ids
-from seqviz.inputs.dumps.snapshot import restored
-from seqviz.inputs.dumps.writing import as_metadata, parts_of
+from seqviz.inputs.dumps.snapshot import holds_packer_output, restored
+from seqviz.inputs.dumps.writing import as_metadata, context_to_save, parts_of
 from seqviz.layout import Finding
 from seqviz.layout.view import TokenView, view_of
 from seqviz.runs import Ints, changes, ints, locate
@@ -44,6 +44,13 @@ class DumpBatch(Batch):
 
     dump: Dump  # the whole file
     text_length: int | None = None  # where more rows follow, which are only drawn
+    holds_packer_output: bool = False  # whether seqviz made its tensors, and they are unchanged
+
+    def to_check(self) -> Batch:
+        """The file of a batch that seqviz packed is checked as that batch is, unless it has been traced since."""
+        if self.holds_packer_output and all(layer.basis == "specified" for layer in self.distinct_layers):
+            return replace(self, parts=tuple(part for part in self.parts if not isinstance(part, Inputs | Columns)))
+        return self
 
     def corrected(self, corrections: Mapping[str, Any]) -> Batch:
         """Read again, since facts such as the pad's id change the layout."""
@@ -77,7 +84,34 @@ class DumpBatch(Batch):
         return as_metadata(self._saved()[1])
 
     def _saved(self) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
-        return parts_of(self.dump, self.facts)
+        shared, own = _facts_of_several(self) if self.batch_names else (self.facts, {})
+        tensors, plain = parts_of(self.dump, self.facts, context_to_save(shared, self.dump.context, self.corrections))
+        return tensors, plain | own
+
+
+def _facts_of_several(batch: DumpBatch) -> tuple[Facts, dict[str, Any]]:
+    """For a file of several batches: the facts of its context, and as keys those that not every batch has.
+
+    The context wins over a batch's own keys, so what holds for only one batch must stay out of it.
+    """
+    facts = {sibling.facts.batch_name: sibling.facts.model_dump(exclude_defaults=True) for sibling in batch.siblings()}
+    shared = {
+        name: value
+        for name, value in facts[batch.facts.batch_name].items()
+        if all(other.get(name) == value for other in facts.values())
+    }
+    # A tokenizer gives each batch the words of its own ids.
+    shared["token_strings"] = {}
+    for stated_facts in facts.values():
+        shared["token_strings"] |= stated_facts.get("token_strings", {})
+    shared["batch_name"] = batch.facts.batch_name
+    own = {
+        f"{batch_name}.context.{name}".removeprefix(f"{TOP}."): value
+        for batch_name, stated_facts in facts.items()
+        for name, value in stated_facts.items()
+        if name not in shared and not isinstance(value, Mapping)
+    }
+    return facts_of(shared), own
 
 
 def dump_batch(
@@ -178,6 +212,7 @@ def _with_snapshot(dump: Dump, saved: Batch, corrections: Mapping[str, Any], con
         context=context,
         parts=parts,
         dump=dump,
+        holds_packer_output=holds_packer_output(dump),
     )
 
 

@@ -14,6 +14,7 @@ from seqviz.batch import Batch, Layer, Traits
 from seqviz.errors import SeqvizError
 from seqviz.inputs.dumps import bounds, records
 from seqviz.inputs.dumps.fields import Array, Dump
+from seqviz.inputs.dumps.keys import Inputs
 from seqviz.inputs.dumps.records import require, require_sound_mask, within, written
 from seqviz.inputs.dumps.typed import typed
 from seqviz.layout import Finding, Layout, Loss, Modality, Mode
@@ -21,7 +22,8 @@ from seqviz.layout.table import Slices
 from seqviz.masks import Mask
 from seqviz.runs import ints, offsets
 
-VERSION = 1
+VERSION = 2
+_READABLE_VERSIONS = (1, 2)
 _PLAIN = ("position_basis", "estimated", "time_margin")
 
 
@@ -38,28 +40,34 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
         "layer_order": [layers.index(layer) for layer in batch.layers] or [0],
         "zeroed": written(batch.zeroed, arrays),
         "other_loss": written(batch.other_loss, arrays),
+        "packer_output": batch.to_check().part(Inputs) is None,
         "not_observed": batch.not_observed,
         "traits": asdict(batch.traits),
         "findings": [asdict(finding) for finding in batch.findings],
         **{name: getattr(batch, name) for name in _PLAIN},
     }
     plain = json.loads(json.dumps(parts))
-    return {"version": VERSION, "tensors_sha256": _digest(dump), "arrays": records.packed(arrays), **plain}
+    return {"version": VERSION, "tensors_sha256": _digest(dump, VERSION), "arrays": records.packed(arrays), **plain}
 
 
 def restored(dump: Dump) -> Batch | None:
     """None if the tensors are no longer those that it was saved with."""
     saved = dump.snapshot
     try:
-        if saved["version"] != VERSION:
-            raise SeqvizError(f"its saved layout has another version than {VERSION}. Upgrade seqviz.")
-        if saved["tensors_sha256"] != _digest(dump):
+        if saved["version"] not in _READABLE_VERSIONS:
+            raise SeqvizError(f"its saved layout has a version that is not 1 to {VERSION}. Upgrade seqviz.")
+        if saved["tensors_sha256"] != _digest(dump, saved["version"]):
             return None
         return _batch(saved, partial(records.read, arrays=records.unpacked(saved["arrays"])))
     except SeqvizError:
         raise
     except Exception:  # damage can lie anywhere in it
         raise SeqvizError("its saved layout is damaged. Save the batch again.") from None
+
+
+def holds_packer_output(dump: Dump) -> bool:
+    """For a dump whose snapshot has been restored: whether seqviz made its tensors. Version 1 does not say."""
+    return dump.snapshot.get("packer_output") is True
 
 
 def _batch(saved: Mapping[str, Any], read: Any) -> Batch:
@@ -96,10 +104,12 @@ def _itself(mask: Mask) -> Mask:
     return mask
 
 
-def _digest(dump: Dump) -> str:
+def _digest(dump: Dump, version: int) -> str:
     digest = hashlib.sha256()
     for key in sorted(dump.fields):
         digest.update(key.encode(errors="replace") + hashlib.sha256(dump.fields[key].fingerprint()).digest())
+        if version > 1:
+            digest.update(dump.fields[key].form().encode())
     return digest.hexdigest()
 
 
