@@ -3,14 +3,20 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from seqviz.escaping import visible
+
 
 class SeqvizError(ValueError):
-    """Input that cannot be read or packed. Each problem names its place and its remedy."""
+    """Input that cannot be read or packed. Each problem names its place and its remedy, on one printable line."""
 
     def __init__(self, problems: str | Iterable[str], *, code: str | None = None) -> None:
-        self.problems = (problems,) if isinstance(problems, str) else tuple(problems)
+        self.problems = tuple(map(visible, [problems] if isinstance(problems, str) else problems))
         self.code = code
         super().__init__("\n".join(self.problems))
+
+    def __str__(self) -> str:
+        # Unpickling passes the joined text to `__init__`, which takes it for one line, and then restores `problems`.
+        return "\n".join(self.problems)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -12,6 +11,7 @@ import numpy as np
 from seqviz import limits
 from seqviz.batch import Batch
 from seqviz.config.tokenizer import Tokenizer
+from seqviz.escaping import visible
 from seqviz.layout.table import NO_ID
 from seqviz.runs import Bools, Ints, ints, offsets
 
@@ -22,8 +22,6 @@ TAG = re.compile(r"<<?/?[^<>\s]{1,60}>>?|〈[^〈〉\s]{1,60}〉|\[/?g?[A-Z_]{3,
 """What a special token looks like, where no tokenizer says which they are."""
 
 TEXT_BYTES = 256 * 1024**2
-_SIGNS = {"\n": "↵", "\t": "⇥", "\r": "␍"}
-_JOINERS = "\u200c\u200d"  # scripts and emoji need them, and they move nothing
 _QUOTED_CHARACTERS = 60
 _OF_BATCH: WeakKeyDictionary[Batch, "Words | None"] = WeakKeyDictionary()
 
@@ -127,14 +125,3 @@ def _distinct(ids: Ints) -> tuple[Ints, Ints]:
         return np.unique(ids, return_inverse=True)
     present = np.bincount(places := ids - least) > 0
     return np.flatnonzero(present) + least, (np.cumsum(present) - 1)[places]
-
-
-def visible(text: str) -> str:
-    """Newlines and tabs as signs. Control codes, and marks that turn the direction of text, as escapes."""
-    return text if text.isprintable() else "".join(map(_visible, text))
-
-
-def _visible(character: str) -> str:
-    if character in _JOINERS or unicodedata.category(character) not in ("Cc", "Cf", "Cs", "Zl", "Zp"):
-        return character
-    return _SIGNS.get(character) or character.encode("unicode_escape").decode()

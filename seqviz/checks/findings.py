@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from seqviz.escaping import visible
 from seqviz.layout import Finding
 from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted
@@ -20,7 +21,7 @@ class NotRun:
     needs: tuple[str, ...]  # facts of the context, or keys of the dump
 
     def __str__(self) -> str:
-        return f"not run [{self.rule}] needs {' and '.join(self.needs)}"
+        return visible(f"not run [{self.rule}] needs {' and '.join(self.needs)}")
 
 
 class Findings(list[Finding]):
@@ -90,7 +91,9 @@ class Findings(list[Finding]):
         lines += [f"assumed: {each}" for each in self.assumed]
         lines += [_MEASURE] * ("assumed" in self.basis)
         more = f", and {len(self.unread) - _MOST_NAMED:,} more" * (len(self.unread) > _MOST_NAMED)
-        return lines + [f"not read: {', '.join(self.unread[:_MOST_NAMED])}{more}"] * bool(self.unread)
+        if self.unread:
+            lines.append(f"not read: {', '.join(self.unread[:_MOST_NAMED])}{more}")
+        return [visible(line) for line in lines]
 
     def to_dict(self) -> dict[str, Any]:
         """What `seqviz check --json` prints."""

@@ -28,6 +28,8 @@ def run(
         print_json(comparison.to_dict())
     else:
         sentences = comparison.sentences()
-        say(f"A: {comparison.a.name}\nB: {comparison.b.name}", "bold")
-        say("\n".join(sentences))
+        say(f"A: {comparison.a.name}", "bold")
+        say(f"B: {comparison.b.name}", "bold")
+        for sentence in sentences:
+            say(sentence)
     raise typer.Exit(1 if comparison.changes else 0)

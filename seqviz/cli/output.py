@@ -1,7 +1,6 @@
 """Printing. Users' text stays text: no markup is read, and no control character reaches the terminal."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,18 +10,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from seqviz.escaping import visible
 from seqviz.layout import Finding
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 
 def printable(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
-    return _CONTROL.sub("\ufffd", text).encode(encoding, errors="replace").decode(encoding)
+    return visible(text).encode(encoding, errors="replace").decode(encoding)
 
 
 def say(text: str, style: str = "") -> None:
+    """Print one line. A newline inside it is shown as a sign, so that a user's text cannot forge another."""
     Console(soft_wrap=True).print(Text(printable(text), style))
 
 
@@ -36,7 +36,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, header in enumerate(headers):
         numeric = bool(rows) and isinstance(rows[0][number], int | float)
-        table.add_column(Text(header), justify="right" if numeric else "left", overflow="fold")
+        table.add_column(Text(printable(header)), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 160).print(table)

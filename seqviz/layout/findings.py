@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from seqviz.escaping import visible
+
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # gravest first
 
@@ -17,6 +19,11 @@ class Finding:
     tokens: tuple[int, ...] = ()  # indexes in the row; long runs are cut short
     topic: str = ""  # the view that shows it: layout, mask, positions, supertokens or runtime
     batch: str = ""  # which one, in a file of several
+
+    def __post_init__(self) -> None:
+        # These quote a user's keys and names, and a saved file can hold whole findings.
+        for name in ("rule", "message", "fix"):
+            object.__setattr__(self, name, visible(getattr(self, name)))
 
 
 MAX_TOKENS = 256

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from pathlib import Path
 
-from seqviz.chat.words import visible
 from seqviz.display import prose
+from seqviz.escaping import visible
 from seqviz.layout import Finding
 from seqviz.transcripts.page import Excerpt, Page, Turn, advantage_text
 from seqviz.transcripts.pieces import Piece

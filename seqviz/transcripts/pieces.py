@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from seqviz.batch import Batch
-from seqviz.chat.words import Words, visible
+from seqviz.chat.words import Words
+from seqviz.escaping import visible
 from seqviz.layout import Layout, Loss, Modality
 from seqviz.layout.naming import counted
 from seqviz.layout.parts import IGNORE

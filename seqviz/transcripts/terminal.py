@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
-from seqviz.chat.words import visible
+from seqviz.escaping import visible
 from seqviz.layout import Finding
 from seqviz.transcripts.page import Excerpt, Page, Turn, advantage_text
 from seqviz.transcripts.pieces import Piece
@@ -22,12 +22,14 @@ _GUTTER = 10
 
 
 def _painted(text: str, look: str, colour: bool) -> str:
+    """The only control characters in the result are those of the colour."""
+    text = visible(text)
     return f"\x1b[{_COLOURS[look]}m{text}\x1b[0m" if colour and look and text else text
 
 
 def heading(name: str, summary: str, remarks: Iterable[str], colour: bool) -> Iterator[str]:
-    yield _painted(f"{visible(name)}: {summary}.", "bold", colour)
-    yield from (_painted(visible(line), "dim", colour) for line in (_LEGEND, *remarks))
+    yield _painted(f"{name}: {summary}.", "bold", colour)
+    yield from (_painted(line, "dim", colour) for line in (_LEGEND, *remarks))
 
 
 def page_lines(page: Page, colour: bool) -> Iterator[str]:

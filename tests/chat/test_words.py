@@ -12,8 +12,9 @@ from tokenizers import decoders, models, pre_tokenizers
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.chat.words import Words, visible
+from seqviz.chat.words import Words
 from seqviz.config.tokenizer import Tokenizer
+from seqviz.escaping import visible
 from tests.chat.support import smollm2
 
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}"

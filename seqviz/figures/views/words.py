@@ -3,8 +3,9 @@
 import numpy as np
 
 from seqviz.batch import Batch
-from seqviz.chat.words import Words, visible
+from seqviz.chat.words import Words
 from seqviz.compare.matching import Union
+from seqviz.escaping import visible
 from seqviz.figures.kit.ticks import Spell
 from seqviz.layout.table import NO_ID
 from seqviz.runs import Ints

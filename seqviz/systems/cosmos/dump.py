@@ -127,7 +127,7 @@ def _with_runtime(batch: Batch) -> Batch:
         return with_attention(batch, items, attention, model, assumption, facts.cosmos_release or "original")
     except SeqvizError as error:
         message = "Cosmos's attention would refuse or misread this pack, so the declared mask is drawn."
-        refusal = Finding("attention-refuses", "error", message, str(error), topic="mask")
+        refusal = Finding("attention-refuses", "error", message, " ".join(error.problems), topic="mask")
         return replace(batch, findings=(*batch.findings, refusal))
 
 

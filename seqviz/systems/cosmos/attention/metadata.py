@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from seqviz.errors import SeqvizError
+from seqviz.escaping import visible
 from seqviz.systems.cosmos.attention.natten import Schedule, read_schedule
 from seqviz.systems.cosmos.attention.neighbourhoods import (
     Shape,
@@ -62,7 +63,7 @@ def generate_temporal_causal_natten_metadata(
 def _schedule(parameter_list: Any, num_layers: int) -> Schedule:
     schedule = read_schedule(parameter_list, num_layers)
     if schedule.ignored:
-        warnings.warn(f"These keys have no effect: {', '.join(schedule.ignored)}.", stacklevel=3)
+        warnings.warn(visible(f"These keys have no effect: {', '.join(schedule.ignored)}."), stacklevel=3)
     return schedule
 
 

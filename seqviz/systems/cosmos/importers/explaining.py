@@ -146,7 +146,9 @@ def _notes(origin: Origin, batch: Batch) -> Iterator[str]:
 def summary_lines(batch: Batch) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it is a heading."""
     if lines := origin_lines(batch):
-        yield f"\n{batch.description}".rstrip(), False
+        yield "", False
+        if batch.description:
+            yield batch.description.rstrip(), False
         yield "Where the values came from:", True
     for (provenance, source), group in by_source(lines).items():
         yield f"  {provenance} {source}".rstrip(), True
