@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` once the block succeeds.
 
     Nobody can read the new content who could not read the old, not even while it is being written. A new file gets
     the permissions that `open` would give it. A symbolic link stays, and the file that it points to is replaced.
+
+    Args:
+        path: The file to write.
+        private: Whether only its owner may read it, whatever the umask or the old file allows.
     """
     try:
         replaced = _status_of(path)
@@ -30,11 +34,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             raise OSError(errno.EINVAL, "it is a folder, a device or a pipe")
         target = Path(os.path.realpath(path))
         temporary = target.parent / f".seqviz-{secrets.token_hex(8)}.part"
-        temporary.touch(0o666 if replaced is None else 0o600, exist_ok=False)
+        temporary.touch(0o600 if private or replaced is not None else 0o666, exist_ok=False)
         try:
             created = temporary.stat()
             yield temporary
-            if replaced is not None:
+            if replaced is not None and not private:
                 _copy_access(target, replaced, temporary)
             elif temporary.stat().st_mode != created.st_mode:
                 # safetensors puts a private file of its own in the temporary one's place.

@@ -14,6 +14,7 @@ from typing import Any
 from seqviz.batch import Batch, PackContext
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError
+from seqviz.escaping import visible
 from seqviz.inputs.files import File
 from seqviz.inputs.opening import PathLike, open_file
 from seqviz.layout.findings import SEVERITIES
@@ -39,7 +40,7 @@ class Run:
         return spell_run(self.to_dict())
 
     def __repr__(self) -> str:
-        return f"<Run {self.name!r}: {headline(self.to_dict())}>"
+        return visible(f"<Run {self.name!r}: {headline(self.to_dict())}>")
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -10,6 +10,7 @@ from seqviz.batch.facts import facts_of, misspelt, stated
 from seqviz.checks import Findings
 from seqviz.checks.doctor import examine
 from seqviz.errors import SeqvizError
+from seqviz.escaping import visible
 from seqviz.inputs.opening import Given, as_batch, make_context, read_context
 from seqviz.inputs.storing import tensor_file
 from seqviz.scanning.frameworks import model_facts, unwrapped
@@ -104,7 +105,7 @@ def problem_of(error: BaseException) -> str:
     if isinstance(error, SeqvizError):
         return " ".join(problem.removeprefix("batch: ") for problem in error.problems[:3])
     # A dataloader's worker sends its whole traceback.
-    return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"[:500]
+    return visible(f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"[:500])
 
 
 def with_named_ids(thing: Any) -> Any:

@@ -86,8 +86,7 @@ def _changing(folder: Path) -> Iterator[None]:
 
 def _write_privately(path: Path, content: bytes) -> None:
     """Dumps hold training data, and a part's messages may quote it."""
-    with replacing(path) as temporary:
-        temporary.chmod(0o600)
+    with replacing(path, private=True) as temporary:
         temporary.write_bytes(content)
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from seqviz.escaping import visible
 from seqviz.layout.findings import SEVERITIES
 from seqviz.layout.naming import counted, percent
 from seqviz.planning.cost import spell_flops
@@ -123,7 +124,7 @@ def spell_run(run: Summary) -> str:
     lines = [f"{run['name']}: {headline(run)}."]
     for each in run["findings"]:
         lines.append(f"{each['severity']} [{each['rule']}] {spell_extent(each, run)} {each['message']} {each['fix']}")
-    return "\n".join(line.rstrip() for line in (*lines, figures_line(run), *gaps(run)))
+    return "\n".join(visible(line.rstrip()) for line in (*lines, figures_line(run), *gaps(run)))
 
 
 def figures_line(run: Summary) -> str:

@@ -9,6 +9,7 @@ from seqviz.checks.doctor import examine
 from seqviz.config.fields import Section, Size
 from seqviz.config.validation import validated
 from seqviz.errors import SeqvizError
+from seqviz.escaping import visible
 from seqviz.inputs.opening import Given, PathLike, as_batch
 from seqviz.layout import Finding
 from seqviz.random_state import random_state_kept
@@ -146,7 +147,8 @@ class Watcher:
         """Once for each subject."""
         if subject not in self._warned:
             self._warned.add(subject)
-            self.logger.warning("seqviz%s: %s", f" on rank {self.rank}" * (self.run.rank is not None), text.rstrip())
+            place = "" if self.run.rank is None else f" on rank {self.rank}"
+            self.logger.warning("seqviz%s: %s", place, visible(text.rstrip()))
 
     def skip(self, sentence: str, subject: str = "") -> None:
         """Say that something goes unchecked, which makes the run incomplete. Once for each subject."""

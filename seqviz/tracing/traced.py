@@ -163,5 +163,5 @@ def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
         raise SeqvizError(
             f"A miniature of `{small.values['model_type']}` could not run this batch ({error.cause}). Check that the "
             "config is this batch's, or trace the model itself."
-        ) from error.__cause__
+        ) from None
     return replace(traced, not_observed=(*gaps, *traced.not_observed))

@@ -65,7 +65,8 @@ def torch_bytes(value):
 def test_a_saved_batch_has_the_same_findings(suffix, device, tmp_path):
     batch = {key: value.to(device) if torch.is_tensor(value) else value for key, value in faulty().items()}
     before = copy.deepcopy(batch)
-    seqviz.save(batch | {"pixel_values": torch.zeros(400, 400), "cache": object()}, tmp_path / f"batch{suffix}")
+    batch |= {"pixel_values": torch.zeros(400, 400), "cache": object()}
+    seqviz.save(batch, tmp_path / f"batch{suffix}")
     misnamed = (tmp_path / f"batch{suffix}").rename(tmp_path / "batch.txt")
     assert {each.rule for each in seqviz.check(batch)} == {"low-precision-positions", "cu-seqlens-not-int32"}
     assert seqviz.check(misnamed).to_dict() == seqviz.check(batch).to_dict()

@@ -85,6 +85,13 @@ def test_the_temporary_file_is_private_from_the_start(tmp_path):
         assert mode_of(temporary) == 0o600
 
 
+def test_a_file_that_is_asked_to_be_private(tmp_path):
+    for path in (tmp_path / "new", old_file(tmp_path / "old", 0o644)):
+        with replacing(path, private=True) as temporary:
+            assert mode_of(temporary) == 0o600
+        assert mode_of(path) == 0o600
+
+
 def test_the_owner_and_the_group_stay_or_the_group_loses_its_rights(tmp_path, monkeypatch):
     path = old_file(tmp_path / "a", 0o640)
     groups = [4321] if os.geteuid() == 0 else [group for group in os.getgroups() if group != path.stat().st_gid]

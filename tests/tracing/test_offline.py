@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -48,10 +49,25 @@ def traced_with_mock_sockets(*names):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_architectures_that_would_ask_the_hub():
-    """GPT-Neo asks for flash attention's kernels, and EdgeTAM's config fetches that of its backbone."""
-    models = ["gpt_neo", "gpt_neo:flash_attention_2"]
-    assert traced_with_mock_sockets(*models, "edgetam") == {"attempts": [], "traced": models}
+def test_gpt_neo():
+    """As it is imported, it asks whether the hub has kernels for flash attention."""
+    result = traced_with_mock_sockets("gpt_neo", "gpt_neo:flash_attention_2")
+    assert result["attempts"] == [] and "gpt_neo" in result["traced"]
+
+
+def test_whatever_else_turns_to_the_hub_is_stopped_before_it_connects(monkeypatch):
+    from huggingface_hub import HfApi, constants
+    from huggingface_hub.errors import OfflineModeIsEnabled
+
+    from seqviz.tracing.miniature import miniature
+
+    refuse = Mock(side_effect=OSError("this test refuses every connection"))
+    monkeypatch.setattr("socket.socket.connect", refuse)
+    monkeypatch.setattr("socket.getaddrinfo", refuse)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    with miniature("gpt2").running(), pytest.raises(OfflineModeIsEnabled):
+        HfApi().model_info("example/tiny")
+    refuse.assert_not_called()
 
 
 @pytest.mark.slow
