@@ -91,3 +91,16 @@ def test_a_version_1_snapshot_of_a_trace():
 def test_a_version_1_saved_mask(name):
     query, key = torch.arange(300)[:, None], torch.arange(300)
     assert seqviz.pack(FOLDER / name).mask().dense().equal((key <= query) & ((query - key) % 3 == 0))
+
+
+def test_a_version_2_dump_knows_its_order_and_what_was_left_out():
+    batch = seqviz.pack(FOLDER / "dump-2.safetensors")
+    assert batch.batch_names == ("train", "eval")
+    assert batch.dump.fields["train.pixel_values"].shape == (2, 3, 112, 112)
+    assert seqviz.check(batch).unread == ("train.pixel_values",)
+
+
+def test_a_version_2_snapshot_gets_the_verdict_of_its_config():
+    stored, config = FOLDER / "snapshot-2-of-config.safetensors", FOLDER / "config-1.yaml"
+    assert seqviz.pack(stored).mask(1).dense().equal(seqviz.pack(config).mask(1).dense())
+    assert seqviz.check(stored).to_dict() == seqviz.check(config).to_dict()
