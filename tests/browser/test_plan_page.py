@@ -74,3 +74,10 @@ def test_opening_pack_after_pack_evicts_no_upload(app):
         click_middle(app, chart(app.settle(), "packs").locator(".barlayer .point").nth(pack))
         expect(app.main).to_contain_text(f"Pack {pack} is open")
     expect(app.settle().choose("Open batch", "Mine").main.locator(".sv-batch")).to_contain_text("Mine")
+
+
+def test_a_row_that_may_be_a_total_is_settled_on_the_page(app):
+    app.open("Plan").upload(("mine.csv", b"name,length\na,10\nb,20\nc,40\n,70\n"))
+    expect(app.main.get_by_test_id("stAlert")).to_contain_text("line 5 is the sum")
+    app.choose("Summary rows", "drop")
+    expect(app.main.get_by_text("3 samples, 70 tokens")).to_be_visible()

@@ -97,6 +97,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form):
         ("frames,height,width\n1,64,64\n2000000,20000,20000\n", "line 3: this sample is over the limit"),
         (b"PAR1 cut short", "damaged or cut short"),
         (b"PK\x03\x04", "workbook"),
+        (b"id,length\na\0b,12\nc,5\n\n", "not a text file, or a damaged one"),
     ],
 )
 def test_a_bad_value_is_reported_with_its_row(read, content, message):

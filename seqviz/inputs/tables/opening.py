@@ -70,6 +70,9 @@ def open_table(
         return None
     if not header and file.name.lower().endswith((".yaml", ".yml", ".toml")):
         return None
+    # One zero byte makes narrow text decode as UTF-16, into characters among which no digit is left.
+    if not header and b"\0" in head.head and not re.search("[0-9]", text) and is_named_as_table:
+        raise SeqvizError("this has zero bytes, so it is not a text file, or a damaged one. Save it as UTF-8.")
     header = header or guess_header(text)
     return DelimitedReader(file, header) if header else BareListReader(file)
 

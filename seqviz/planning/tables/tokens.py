@@ -39,7 +39,7 @@ def lists_in(role: str, column: Any, problems: dict[int, str]) -> tuple[Ints, ND
             continue
         try:
             values = list_in(cell)
-            if is_ids and (values.dtype.kind == "b" or (values % 1).any()):
+            if is_ids and (values.dtype.kind == "b" or (values != np.round(values)).any()):
                 raise SeqvizError(f"{shown(cell)} is not a whole, flat list of ids. Give one such as [5, 6, 7].")
         except SeqvizError as error:
             problems.setdefault(row, f"{role}: {error}")
