@@ -39,10 +39,12 @@ def pool_of(workers: int | None, cluster: Any) -> Iterator[tuple[Executor, int]]
 
 def _stop(pool: ProcessPoolExecutor) -> None:
     """Without waiting for the stretches in hand, which may be long."""
-    processes = list(pool._processes.values())
+    processes, results = list(pool._processes.values()), pool._result_queue
     pool.shutdown(wait=False, cancel_futures=True)
     for process in processes:
         process.kill()
+    # If one was killed while it sent a result, the pool would wait for the rest until the last writer is closed.
+    results._writer.close()  # type: ignore[attr-defined]
 
 
 def _client(cluster: Any) -> Any:
@@ -73,5 +75,8 @@ def scan_in(
             'A worker process died. In a script, call `scan` under `if __name__ == "__main__":`; or use fewer workers.'
         ) from None
     finally:
-        for future in running:
-            future.cancel()
+        # A local pool cancels its own as it stops. In Python 3.11, one that finds a future cancelled by someone else
+        # when its workers die fails to clean up, and the interpreter then hangs at exit.
+        if not isinstance(pool, ProcessPoolExecutor):
+            for future in running:
+                future.cancel()

@@ -121,7 +121,10 @@ def assert_no_child_outlives(process, ending):
     children = psutil.Process(process.pid).children(recursive=True)
     assert len(children) >= 2
     process.send_signal(getattr(signal, ending))
-    process.wait(60)
+    try:
+        process.wait(60)
+    finally:
+        process.kill()
 
     def is_running(child):
         try:
