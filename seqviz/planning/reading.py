@@ -24,6 +24,7 @@ from seqviz.layout.naming import counted
 from seqviz.planning.dataset import Dataset, of_batch, of_lengths, of_lengths_and_loss
 from seqviz.planning.settings import Progress, preset_dimensions, quiet
 from seqviz.planning.tables.columns import Columns, Request, column_name, headers_by_role, needed_columns
+from seqviz.planning.tables.folders import list_folder, may_hold_data, some_of
 from seqviz.planning.tables.gathering import gather
 from seqviz.planning.tables.shards import (
     BOOKKEEPING,
@@ -31,7 +32,6 @@ from seqviz.planning.tables.shards import (
     chosen_splits,
     in_split,
     is_dataset_dict,
-    names_in,
     natural,
     suffix_of,
 )
@@ -120,11 +120,20 @@ def _in_memory(name: str, source: Any, request: Request) -> Table:
 def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]]:
     if not os.path.isdir(path):
         return _uploaded([File.at_path(path)], split)
-    names = names_in(path)
+    listing = list_folder(path)
+    if listing.unreadable:
+        raise SeqvizError(
+            f"{path / name}: this cannot be read ({cause}). Repair it, or move it out of the folder."
+            for name, cause in list(listing.unreadable.items())[:20]
+        )
     for suffixes in _SHARD_SUFFIXES:
-        if shards := [name for name in names if suffix_of(name) in suffixes]:
+        if shards := [name for name in listing.names if suffix_of(name) in suffixes]:
+            others = {*listing.names, *listing.set_aside} - set(shards)
             with at(str(path)):
                 shards, notes = in_split(shards, split, path)
+            if left_out := [name for name in others if may_hold_data(path / name)]:
+                notes.append(f"These files were not read, so any samples in them are left out: {some_of(left_out)}.")
+            notes += listing.notes
             return path.resolve().name, [replace(File.at_path(path / name), name=name) for name in shards], notes
     raise SeqvizError(f"{path}: there is no Parquet, Arrow, JSONL or CSV file in this folder. Check the path.")
 

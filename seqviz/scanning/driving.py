@@ -82,6 +82,7 @@ def scan(
         run = start_run(
             source.name,
             notes=source.notes,
+            skipped=source.skipped,
             source=f"{Path(batches).resolve()} {split or 'train'}" if scans_one_path else None,
             limit=asked.limit * asked.batch_size if asked.limit else None,
         )

@@ -12,13 +12,13 @@ from seqviz.batch import Batch
 from seqviz.config.fields import shown
 from seqviz.errors import SeqvizError, at
 from seqviz.inputs.files import File
-from seqviz.planning.tables.shards import TABLE_SUFFIXES, chosen_splits, in_split, is_dataset_dict, names_in, suffix_of
+from seqviz.planning.tables.shards import chosen_splits, in_split, is_dataset_dict, suffix_of
+from seqviz.scanning.files import ChosenFiles, choose_files
 from seqviz.scanning.rows import PACKED_LENGTHS, Row, batch_of, count_rows, holds_rows, rows_of_dataset, rows_of_file
 
 Named = tuple[str, Any]
 """A batch with its name. An exception stands in for one that could not be had."""
 
-_DUMP_SUFFIXES = (".pt", ".pth", ".bin", ".pkl", ".safetensors", ".npz", ".json", ".yaml", ".yml", ".toml")
 _MOST_FAILURES = 100  # in a row, after which an iterator is given up
 
 
@@ -50,12 +50,13 @@ class Source:
     total: int | None
     notes: Sequence[str] = ()
     divisible: bool = True  # whether other processes can read it
+    skipped: Sequence[str] = ()  # sentences on what could hold batches and is not read
 
 
-def source_of(given: Any, limit: int | None, batch_size: int, split: str | None, skipped: Collection[Path]) -> Source:
-    """`skipped` are the files in a folder that are the scan's own context or tokenizer."""
+def source_of(given: Any, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]) -> Source:
+    """`own_files` are the files in a folder that are the scan's own context or tokenizer."""
     if isinstance(given, str | os.PathLike):
-        return _in_order(*_stored(Path(given), limit, batch_size, split, skipped), limit)
+        return _stored(Path(given), limit, batch_size, split, own_files)
     if is_dataset_dict(given) or hasattr(given, "column_names") or hasattr(given, "iloc"):
         splits = given if is_dataset_dict(given) else {"unnamed": given}
         names, notes = chosen_splits(map(str, splits), split)
@@ -133,20 +134,17 @@ def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None,
     return _in_order(title, shards, notes, limit)
 
 
-def _stored(
-    path: Path, limit: int | None, batch_size: int, split: str | None, skipped: Collection[Path]
-) -> tuple[str, Iterator[Stretch], list[str]]:
+def _stored(path: Path, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]) -> Source:
     is_folder, path = os.path.isdir(path), path.absolute()
     if is_folder:
-        own = {each.resolve() for each in skipped}
-        names = [name for name in names_in(path) if not own or (path / name).resolve() not in own]
-        folder, (names, notes) = path, _scannable(names, path, split)
+        folder, chosen = path, choose_files(path, split, own_files)
     else:
         File.at_path(path)
-        folder, (names, notes) = path.parent, in_split([path.name], split)
+        folder, chosen = path.parent, ChosenFiles(*in_split([path.name], split), skipped=[])
+    notes = list(chosen.notes)
 
     def shards() -> Iterator[Stretch]:
-        for name in names:
+        for name in chosen.names:
             file = File(name, path=folder / name)
             try:
                 is_dump = suffix_of(name) in (".pt", ".safetensors", ".npz") or not holds_rows(file)
@@ -164,23 +162,7 @@ def _stored(
             else:
                 yield Stretch(partial(_of_rows, rows, name, batch_size), -(-size // batch_size))
 
-    return path.resolve().name, shards(), notes
-
-
-def _scannable(names: Sequence[str], folder: Path, split: str | None) -> tuple[list[str], list[str]]:
-    """A dataset's shards of one split, or else every dump."""
-    tables = [name for name in names if suffix_of(name) in TABLE_SUFFIXES]
-    dumps = [name for name in names if suffix_of(name) in _DUMP_SUFFIXES]
-    # Text files beside shards describe them, and a table beside dumps is a log.
-    has_tensors = any(suffix_of(name) in (".pt", ".pth", ".safetensors", ".npz") for name in dumps)
-    found = dumps if has_tensors or not tables else tables
-    if not found:
-        raise SeqvizError(f"{folder}: there is no dump and no dataset in this folder. Check the path.")
-    with at(str(folder)):
-        chosen, notes = in_split(found, split, folder) if found is tables or split else (found, [])
-    others = sorted(set(names) - set(found))
-    more = f" and {len(others) - 5:,} more" * (len(others) > 5)
-    return chosen, notes + [f"Files that were not scanned: {', '.join(others[:5])}{more}."] * bool(others)
+    return replace(_in_order(path.resolve().name, shards(), notes, limit), skipped=chosen.skipped)
 
 
 def _looked_at(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:

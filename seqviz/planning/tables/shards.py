@@ -1,9 +1,7 @@
 """A dataset's files: the shards of a folder, and its splits."""
 
-import json
-import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,35 +23,18 @@ def natural(name: str) -> list[Any]:
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def names_in(folder: Path) -> list[str]:
-    """In subfolders too, as partitioned datasets have them. Names that start with `.` or `_` are bookkeeping."""
-    names = []
-    for place, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        inner = Path(place).relative_to(folder)
-        if {"state.json", "dataset_info.json"} <= set(files):
-            files = _saved_shards(Path(place), files)
-        names += [(inner / name).as_posix() for name in files if not name.startswith((".", "_", "~$"))]
-    return sorted((name for name in names if name.rpartition("/")[2] not in BOOKKEEPING), key=natural)
-
-
-def _saved_shards(folder: Path, files: Collection[str]) -> list[str]:
-    """`map` leaves its caches beside the shards, so only the folder's own list tells them apart."""
-    try:
-        listed = [str(each["filename"]) for each in json.loads((folder / "state.json").read_bytes())["_data_files"]]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise SeqvizError(f"{folder / 'state.json'}: this is damaged. Save the dataset again.") from None
-    if missing := [name for name in listed if name not in files]:
-        raise SeqvizError(f"{folder}: the shard {shown(missing[0])} is missing. Save the dataset again.")
-    return listed
-
-
 def in_split(names: Sequence[str], wanted: str | None, folder: Path | None = None) -> tuple[list[str], list[str]]:
     """The shards of the wanted split, and a note if there are others."""
-    by_folder = folder is not None and (folder / "dataset_dict.json").is_file()
-    splits = [name.partition("/")[0] if by_folder else _split_of(name) for name in names]
+    splits = splits_of(names, folder)
     chosen, notes = chosen_splits(splits, wanted)
     return [name for name, split in zip(names, splits, strict=True) if split in chosen], notes
+
+
+def splits_of(names: Sequence[str], folder: Path | None = None) -> list[str]:
+    """The split of each file in a folder, or "unnamed". A saved `DatasetDict` has a subfolder for each split."""
+    if folder is not None and (folder / "dataset_dict.json").is_file():
+        return [name.partition("/")[0] if "/" in name else "unnamed" for name in names]
+    return [_split_of(name) for name in names]
 
 
 def _split_of(name: str) -> str:
