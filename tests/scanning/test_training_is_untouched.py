@@ -150,10 +150,11 @@ def test_a_compiled_trainer_is_the_same_and_says_that_it_was_not_observed(tmp_pa
 def test_two_ranks_train_unchanged_and_are_observed(tmp_path):
     done = torchrun("-m", "tests.scanning.two_ranks", tmp_path)
     assert done.returncode == 0, done.stderr
-    for wrapper in ("ddp", "fsdp2", "fsdp2 on one rank"):
+    for wrapper in ("ddp", "fsdp2", "fsdp2 on one rank", "split"):
         for rank in range(2):
             without, watched = json.loads((tmp_path / f"{wrapper} {rank}.json").read_text(encoding="utf-8"))
             assert without == watched
+    assert "activations are split over ranks" in str(scanning.load(tmp_path / "split"))
     for wrapper in ("ddp", "fsdp2"):
         summary = scanning.load(tmp_path / wrapper).to_dict()
         assert summary["complete"] and summary["mask_basis"]["measured"] == 2 and found(summary) == {LEAK: (2, 0)}

@@ -8,6 +8,7 @@ import torch
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor
 
 import seqviz
 from tests.scanning.support import packed
@@ -40,6 +41,21 @@ def under_fsdp2(folder, is_watched):
     return norms, [weight.full_tensor().tolist() for weight in model.parameters()]
 
 
+def with_split_activations(folder, is_watched):
+    """Each rank has one head of these scores, so reading them would need the other rank."""
+    model, mesh = tiny_model().train(), init_device_mesh("cpu", (2,))
+    scores = distribute_tensor(torch.ones(1, 2, 9, 9), mesh, [Shard(1)])
+
+    def attend(*_):
+        scores.softmax(-1)
+
+    model.model.layers[0].register_forward_pre_hook(attend)
+    loader = [packed(0, lengths=[4, 5])]
+    for batch in seqviz.watch(loader, model=model, output=folder) if is_watched else loader:
+        loss = model(**batch).loss
+    return loss.item()
+
+
 def main(folder):
     distributed.init_process_group("gloo")
     rank = distributed.get_rank()
@@ -47,6 +63,7 @@ def main(folder):
         ("ddp", under_ddp, True),
         ("fsdp2", under_fsdp2, True),
         ("fsdp2 on one rank", under_fsdp2, rank == 0),
+        ("split", with_split_activations, rank == 0),
     ]:
         results = [train(folder / name, False), train(folder / name, is_watched)]
         (folder / f"{name} {rank}.json").write_text(json.dumps(results), encoding="utf-8")
