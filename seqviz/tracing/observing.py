@@ -25,7 +25,7 @@ from seqviz.tracing import frames
 from seqviz.tracing.inputs import given_inputs, model_facts, subject_of
 from seqviz.tracing.passive import PassiveRecording, unnoticed
 from seqviz.tracing.rows import tensors_in
-from seqviz.tracing.traced import _finished, _opened
+from seqviz.tracing.traced import marked_as_measured, opened_for_model
 
 _MODULE_CALL = nn.Module._call_impl.__code__
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__
@@ -61,7 +61,7 @@ class Observation:
         if any(isinstance(module, OptimizedModule) or module._compiled_call_impl for module in model.modules()):
             raise SeqvizError(_COMPILED)
         copied = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), dict(batch))
-        self.batch = _opened(copied, model_facts(model), facts, context)
+        self.batch = opened_for_model(copied, model_facts(model), facts, context)
         self._subject = subject_of(model, given_inputs(copied, self.batch), self.batch)
         self._names = {module: name for name, module in model.named_modules()}
         self._is_on = False
@@ -94,7 +94,9 @@ class Observation:
         """The batch with the observed masks and positions. Raises `SeqvizError` with the reason if there are none."""
         if self._recorded is None:
             raise SeqvizError(self._problem)
-        return _finished(self._recorded.applied_to(self.batch), f"{type(self._subject.model).__name__}, as it trained")
+        return marked_as_measured(
+            self._recorded.applied_to(self.batch), f"{type(self._subject.model).__name__}, as it trained"
+        )
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
         """The profile function. What it raises would come out of the model's own code."""

@@ -15,7 +15,7 @@ from seqviz.tracing import origins, verdict
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.layers import batch_layers, measured_layers
 from seqviz.tracing.positions import with_positions
-from seqviz.tracing.recording import _WATCHED, Recording
+from seqviz.tracing.recording import WATCHED, Recording
 from seqviz.tracing.rows import tensors_in
 from seqviz.tracing.steps import Step
 from seqviz.tracing.subject import Subject
@@ -72,7 +72,7 @@ class PassiveRecording(Recording):
         if not self._busy and not self.is_over:
             name = getattr(func, "__name__", "")
             with self.own_work():
-                if name not in _WATCHED or self._are_local((args, kwargs)):
+                if name not in WATCHED or self._are_local((args, kwargs)):
                     self._note_call(func, name, args, kwargs, result)
         return result
 

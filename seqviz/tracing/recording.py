@@ -35,7 +35,7 @@ _SDPA = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _MULTI_HEAD = tuple(inspect.signature(nn.functional.multi_head_attention_forward).parameters)
 _SCANS = {"cumsum", "cumprod", "logcumsumexp", "lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"}
 _LOOKUPS = {"embedding", "__getitem__"}
-_WATCHED = {
+WATCHED = {
     "scaled_dot_product_attention",
     "softmax",
     "multi_head_attention_forward",
@@ -44,7 +44,7 @@ _WATCHED = {
     "polar",
     "nonzero",
 }
-_WATCHED |= _SCANS | _LOOKUPS
+WATCHED |= _SCANS | _LOOKUPS
 # These give no tensor, and are called all the time.
 _QUESTIONS = {"size", "dim", "numel", "stride", "is_floating_point", "__len__"}
 _PROPERTIES = (Tensor.shape, Tensor.dtype, Tensor.device, Tensor.ndim)
@@ -98,7 +98,7 @@ class Recording(TorchFunctionMode):
         extra = 0
         self.routes |= name in ("topk", "argmax", "argsort")
         if self._in_kernel is None and (
-            name in _WATCHED or "flash_attn" in getattr(func, "_qualified_op_name", getattr(func, "_name", ""))
+            name in WATCHED or "flash_attn" in getattr(func, "_qualified_op_name", getattr(func, "_name", ""))
         ):
             if name in _LOOKUPS:
                 result = self._looked_up(result, *(args[:2] if name == "embedding" else args[1::-1]))
@@ -118,7 +118,7 @@ class Recording(TorchFunctionMode):
             return self._attended("MultiheadAttention", self._kernels.multi_head, given)
         if name == "softmax":
             return self._softmax(first, args[1] if len(args) > 1 else kwargs.get("dim"))
-        if name not in _WATCHED:
+        if name not in WATCHED:
             schema = getattr(func, "default", func)._schema
             given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
             if "q" in given and "k" in given:

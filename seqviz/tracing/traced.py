@@ -65,7 +65,7 @@ def trace(
     )
 
 
-def _opened(given: Any, own: Mapping[str, Any], context: Mapping[str, Any], packing: PackContext) -> Batch:
+def opened_for_model(given: Any, own: Mapping[str, Any], context: Mapping[str, Any], packing: PackContext) -> Batch:
     """The model's `own` facts win over the batch's, but for special ids, which a tokenizer knows better.
 
     The context wins over both.
@@ -87,7 +87,7 @@ def _opened(given: Any, own: Mapping[str, Any], context: Mapping[str, Any], pack
     return replace(batch.corrected(corrections), not_observed=others_left)
 
 
-def _finished(traced: Batch, source: str) -> Batch:
+def marked_as_measured(traced: Batch, source: str) -> Batch:
     """Its facts are kept as its own, so that a later context adds to them. The count of layers is the measured one."""
     counted = {key: traced.source_facts[key] for key in ("num_layers",) if key in traced.source_facts}
     facts = {**traced.source_facts, **stated(traced.corrections), **counted}
@@ -108,11 +108,11 @@ def _of_model(
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         # Layers and findings are named after the model itself.
         model = model.module
-    batch = _opened(given, model_facts(model), context, packing)
+    batch = opened_for_model(given, model_facts(model), context, packing)
     is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
     inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
     traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
-    return _finished(traced, type(getattr(model, "_orig_mod", model)).__name__)
+    return marked_as_measured(traced, type(getattr(model, "_orig_mod", model)).__name__)
 
 
 def _of_config(
@@ -124,17 +124,17 @@ def _of_config(
     report: Progress,
 ) -> Batch:
     report(0.0, "Building the miniature")
-    wanted = _opened(given, stated(config) | dict(kernel), context, packing).facts
+    wanted = opened_for_model(given, stated(config) | dict(kernel), context, packing).facts
     plan = planned(config, wanted.attn_implementation or None)
     # What the batch itself states of the cache wins over the config's default.
     own = stated(plan.values) | {"attn_implementation": plan.attn_implementation}
-    if (cache := _opened(given, {}, context, packing).facts.use_cache) is not None:
+    if (cache := opened_for_model(given, {}, context, packing).facts.use_cache) is not None:
         own["use_cache"] = cache
-    batch = _opened(given, own, context, packing)
+    batch = opened_for_model(given, own, context, packing)
     rows, dense = batch.layout.row_lens, plan.attn_implementation in ("eager", "flex_attention")
     bounds.require_small_batch(len(rows), int(rows.max()), batch.facts.num_layers or 1, dense)
     small = built(plan)
-    batch = _opened(batch, {"is_causal": model_facts(small.model).get("is_causal")}, {}, PackContext())
+    batch = opened_for_model(batch, {"is_causal": model_facts(small.model).get("is_causal")}, {}, PackContext())
     with (
         small.running(),
         SharedMasks(),
@@ -142,7 +142,7 @@ def _of_config(
         torch.autocast("cpu", enabled=False),
     ):
         traced = _of_miniature(small, batch, report)
-    return _finished(traced, f"a miniature of {plan.values['model_type']}, with random weights, on a CPU")
+    return marked_as_measured(traced, f"a miniature of {plan.values['model_type']}, with random weights, on a CPU")
 
 
 def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
