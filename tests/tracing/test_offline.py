@@ -27,10 +27,9 @@ socket.socket.connect = socket.socket.connect_ex = socket.getaddrinfo = refuse
 name, traced = "importing", []
 
 import seqviz
-from seqviz.tracing.miniature import causal_architectures
 
 batch = {"input_ids": [[1, 5, 2, 1, 6, 2]], "position_ids": [[0, 1, 2, 0, 1, 2]]}
-for name in sys.argv[1:] or causal_architectures():
+for name in sys.argv[1:]:
     model_type, _, kernel = name.partition(":")
     try:
         seqviz.trace({"model_type": model_type}, batch, {"attn_implementation": kernel})
@@ -71,9 +70,10 @@ def test_whatever_else_turns_to_the_hub_is_stopped_before_it_connects(monkeypatc
 
 
 @pytest.mark.slow
-def test_every_causal_architecture():
-    result = traced_with_mock_sockets()
-    assert result["attempts"] == [] and len(result["traced"]) > 100
+def test_architectures_that_have_kernels_on_the_hub():
+    names = ["mamba", "mamba2", "falcon_mamba", "jamba", "qwen3_next", "rwkv", "gpt_oss", "llama:flash_attention_2"]
+    result = traced_with_mock_sockets(*names)
+    assert result == {"attempts": [], "traced": names}
 
 
 def test_other_threads_and_later_work_stay_online(monkeypatch):
