@@ -53,7 +53,7 @@ def _zoom(name: str, mask: Mask) -> Row:
 def _documents() -> list[Row]:
     import torch
 
-    from seqviz.masks.narrowing import in_window
+    from seqviz.core.masks.narrowing import in_window
 
     lens = np.diff(np.sort(np.random.default_rng(0).integers(0, 2**20, 255)), prepend=0, append=2**20).tolist()
     meant = in_window(Mask.from_splits(lens, lens, ["causal"] * len(lens)), 1024)

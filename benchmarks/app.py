@@ -13,8 +13,8 @@ from playwright.sync_api import Browser
 
 import seqviz
 from benchmarks.harness import Row, status_bytes, within
-from seqviz.inputs.links import encode_batch
-from tests.browser.driver import PATIENCE_MS, App, chromium, server
+from seqviz.formats.links import encode_batch
+from tests.ui.browser.driver import PATIENCE_MS, App, chromium, server
 
 _PAGES = (
     "Home",

@@ -7,7 +7,7 @@ import numpy as np
 
 import seqviz
 from benchmarks.harness import Row, best_seconds, within
-from seqviz.chat.turns import Turns
+from seqviz.formats.chat.turns import Turns
 from tests.checks.planted_chat import CHAT, conversation
 
 _TOKENS = 2**20

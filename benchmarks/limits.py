@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks.harness import Row, duration
 from seqviz import SeqvizError
-from seqviz.batch import PackContext
 from seqviz.checks import check
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import open_file
-from tests.config.oversized import PAST_A_LIMIT
+from seqviz.core.batch import PackContext
+from seqviz.formats.files import File
+from seqviz.formats.opening import open_file
+from tests.formats.config.oversized import PAST_A_LIMIT
 
 
 def _seconds(text: str, *expected: type[Exception]) -> float:

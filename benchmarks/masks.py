@@ -13,8 +13,8 @@ from torch.nn.attention.flex_attention import create_block_mask
 import seqviz
 from benchmarks.harness import Row, best_seconds, devices, faster, finished, within
 from seqviz import Mask, figures
-from seqviz.masks.mask_mod import MaskMod
-from seqviz.resources import SAMPLES_FOLDER
+from seqviz.core.masks.mask_mod import MaskMod
+from seqviz.ui.resources import SAMPLES_FOLDER
 
 
 def run() -> Iterator[Row]:

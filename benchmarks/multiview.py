@@ -6,7 +6,7 @@ from typing import Any
 
 import seqviz
 from benchmarks.harness import Row, alternately, within
-from seqviz.compare.changes import Comparison
+from seqviz.analysis.compare.changes import Comparison
 
 _FRAME = [720, 1280]
 _CLIP = {"pixels": [701, *_FRAME], "fps": 30, "condition_frames": [0]}  # 176 latent frames, as in the rig

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from benchmarks.harness import Row, best_seconds, faster, within
-from seqviz.planning import plan
-from seqviz.resources import SAMPLES_FOLDER
-from seqviz.runs import Ints, offsets
+from seqviz.analysis.planning import plan
+from seqviz.core.run_lengths import Ints, offsets
+from seqviz.ui.resources import SAMPLES_FOLDER
 
 _BUDGET = 2_048
 _MILLION = 1_000_000

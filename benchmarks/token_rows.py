@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 from safetensors.numpy import load
 
 from benchmarks.harness import Row, best_seconds, faster, within
-from seqviz.batch import PackContext
+from seqviz.core.batch import PackContext
 from seqviz.systems.token_rows.window import window_batch
 from seqviz.token_rows import open_rows, save_rows
-from tests.token_rows.files import even_rows
+from tests.systems.token_rows.files import even_rows
 
 
 def run() -> Iterator[Row]:

@@ -8,7 +8,7 @@ import torch
 import seqviz
 from benchmarks.harness import Row, best_seconds, devices, finished, within
 from benchmarks.smol import smol
-from seqviz.inputs.opening import as_batch
+from seqviz.formats.opening import as_batch
 from seqviz.tracing.availability import can_build
 from seqviz.tracing.inputs import subject_of
 from seqviz.tracing.recording import recorded

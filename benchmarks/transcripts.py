@@ -12,8 +12,8 @@ import numpy as np
 
 import seqviz
 from benchmarks.harness import Row, best_seconds, within
-from seqviz.resources import SAMPLES_FOLDER
-from seqviz.transcripts import Transcript, markup, search
+from seqviz.figures.transcripts import Transcript, markup, search
+from seqviz.ui.resources import SAMPLES_FOLDER
 
 _MARKERS = ["<pad>", "<|im_start|>", "<|im_end|>", "\n", "user", "assistant"]
 _WORDS, _WIDTH = 5000, 4096

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from seqviz.inputs.dumps.architectures import Architecture, known_architecture, table
+from seqviz.formats.dumps.architectures import Architecture, known_architecture, table
 
 PAGE = Path(__file__).parent.parent / "docs" / "architectures.md"
 _HEAD = """\

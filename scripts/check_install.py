@@ -12,12 +12,12 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Browser
 
-from tests.browser.driver import ROOT, App, chromium, server
+from tests.ui.browser.driver import ROOT, App, chromium, server
 
 _PAGES = ["", *sorted(path.stem for path in (ROOT / "pages").glob("*.py"))]
 _WITHOUT_TRANSFORMERS = """
 import importlib.util, torch, seqviz
-from seqviz.resources import SAMPLES_FOLDER
+from seqviz.ui.resources import SAMPLES_FOLDER
 
 assert importlib.util.find_spec("transformers") is None
 batch = {"input_ids": torch.tensor([[1, 5, 2, 1, 6, 2]]), "position_ids": torch.tensor([[0, 1, 2] * 2])}

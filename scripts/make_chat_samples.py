@@ -5,8 +5,8 @@ import re
 from statistics import mean, stdev
 from typing import Any
 
-from seqviz.chat.well_known import FORMATS
-from seqviz.resources import SAMPLES_FOLDER
+from seqviz.formats.chat.well_known import FORMATS
+from seqviz.ui.resources import SAMPLES_FOLDER
 
 PAD, END = "<|endoftext|>", "<|im_end|>"
 PAIRS = [

@@ -19,9 +19,9 @@ import transformers
 
 from scripts.architectures_page import write_page
 from seqviz import SeqvizError
-from seqviz.batch.layers import LayerKind
-from seqviz.inputs.dumps.architectures import KERNELS, TABLE, Architecture
-from seqviz.masks.leaks import leaks
+from seqviz.core.batch.layers import LayerKind
+from seqviz.core.masks.leaks import leaks
+from seqviz.formats.dumps.architectures import KERNELS, TABLE, Architecture
 from seqviz.tracing import trace
 from seqviz.tracing.miniature import Miniature, causal_architectures, miniature
 from seqviz.tracing.miniature.building import Plan, planned

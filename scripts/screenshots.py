@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from tests.browser.driver import ROOT, App, chromium, server
+from tests.ui.browser.driver import ROOT, App, chromium, server
 
 # File name: page, theme, and the address's parameters.
 _PICTURES: dict[str, tuple[str, str, dict[str, Any]]] = {

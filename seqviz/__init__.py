@@ -3,15 +3,15 @@
 from importlib import import_module
 from typing import Any
 
-from seqviz.batch import Batch
-from seqviz.config.config import Config
-from seqviz.display import RENDERERS
-from seqviz.errors import SeqvizError
-from seqviz.inputs.opening import pack, read_config
-from seqviz.inputs.storing import save
-from seqviz.layout import Finding
-from seqviz.masks import Mask
-from seqviz.registry import resolved
+from seqviz.core.batch import Batch
+from seqviz.core.display import RENDERERS
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
+from seqviz.core.masks import Mask
+from seqviz.core.registry import resolved
+from seqviz.formats.config.config import Config
+from seqviz.formats.opening import pack, read_config
+from seqviz.formats.storing import save
 from seqviz.systems import register_built_in
 
 __all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_config", "save"]
@@ -20,17 +20,17 @@ __all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_co
 _LATE_MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "scanning", "token_rows")
 _LATE_FUNCTIONS = {
     "check": "checks",
-    "plan": "planning",
+    "plan": "analysis.planning",
     "scan": "scanning",
     "ScanCallback": "scanning",
-    "show": "showing",
+    "show": "ui.showing",
     "trace": "tracing",
-    "transcript": "transcripts",
+    "transcript": "figures.transcripts",
     "watch": "scanning",
 }
 
 register_built_in()
-RENDERERS[Batch] = lambda batch: resolved("seqviz.transcripts.notebook:batch_html")(batch)
+RENDERERS[Batch] = lambda batch: resolved("seqviz.figures.transcripts.notebook:batch_html")(batch)
 RENDERERS[Mask] = lambda mask: resolved("seqviz.figures.notebook:mask_html")(mask)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import torch
 
-from seqviz.arguments import common_device
-from seqviz.batch import Batch
-from seqviz.errors import at
-from seqviz.inputs.files import File
+from seqviz.core.arguments import common_device
+from seqviz.core.batch import Batch
+from seqviz.core.errors import at
+from seqviz.formats.files import File
 from seqviz.systems.audio.collation import plan_batch
 from seqviz.systems.audio.features import Extractor
 from seqviz.systems.audio.laid_out import batch_of

@@ -1,6 +1,6 @@
 """Adding and removing padding. See docs/tokens.md and docs/speculative.md."""
 
-from seqviz.attention.grouped import repeat_kv
+from seqviz.analysis.attention.grouped import repeat_kv
 from seqviz.systems.speculative.removal import PaddingOffsets, Unpadded, padding_offsets, remove_padding
 from seqviz.systems.text.collating import Collated, collate
 from seqviz.systems.text.stacking import left_pad_stack

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Batch
-from seqviz.compare.matching import match
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps import bounds
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.fields import Array
-from seqviz.layout import Finding, Layout, Loss, Modality, Mode, Tokens
-from seqviz.layout.naming import describe
-from seqviz.layout.parts import IGNORE
-from seqviz.layout.rotary import AXES
-from seqviz.layout.table import NO_ID, NO_SAMPLE
-from seqviz.layout.view import stand_ins
-from seqviz.runs import Bools, Ints, changes, ints, locate, marked, spread
+from seqviz.analysis.compare.matching import match
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode, Tokens
+from seqviz.core.layout.naming import describe
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.table import NO_ID, NO_SAMPLE
+from seqviz.core.layout.view import stand_ins
+from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, marked, spread
+from seqviz.formats.dumps import bounds
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.fields import Array
 
 RULE = "differs-from-config"
 

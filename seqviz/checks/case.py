@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Batch, Facts, Traits
-from seqviz.inputs.dumps.attention_mask import FullMask, KeyMask
-from seqviz.inputs.dumps.boundaries import Offsets
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.layout.view import Media, PositionIds, TokenView
-from seqviz.runs import Bools, Ints
+from seqviz.core.batch import Batch, Facts, Traits
+from seqviz.core.layout.view import Media, PositionIds, TokenView
+from seqviz.core.run_lengths import Bools, Ints
+from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
+from seqviz.formats.dumps.boundaries import Offsets
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.keys import Inputs
 
 # Past this, a config is not spelt out token by token.
 CONFIG_TOKENS = 2**21

@@ -6,16 +6,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from seqviz.batch import Batch
-from seqviz.chat.turns import Turns, own_markers
-from seqviz.chat.words import Words
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Spot
-from seqviz.layout import Finding
-from seqviz.layout.completions import Completions
-from seqviz.layout.table import NO_ID
-from seqviz.layout.view import TokenView
-from seqviz.runs import Bools, Ints, changes, covered, ints, offsets
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Finding
+from seqviz.core.layout.completions import Completions
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.layout.view import TokenView
+from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, offsets
+from seqviz.formats.chat.turns import Turns, own_markers
+from seqviz.formats.chat.words import Words
 
 MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch", "mask-inverted")
 """The faults after which no label can be matched with its token."""

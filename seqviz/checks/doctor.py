@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Batch
 from seqviz.checks import rules
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.conversation import assumptions
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule, by_row, findings_of
-from seqviz.errors import at
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.inputs.opening import Given, as_batch, make_context, read_context
-from seqviz.layout.completions import Completions
-from seqviz.registry import every
+from seqviz.core.batch import Batch
+from seqviz.core.errors import at
+from seqviz.core.layout.completions import Completions
+from seqviz.core.registry import every
+from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.opening import Given, as_batch, make_context, read_context
 
 
 def check(batch: Any, context: Given = None, *, model: Any = None, tokenizer: Any = None) -> Findings:

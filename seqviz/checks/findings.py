@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from seqviz.escaping import visible
-from seqviz.layout import Finding
-from seqviz.layout.findings import SEVERITIES
-from seqviz.layout.naming import counted
+from seqviz.core.escaping import visible
+from seqviz.core.layout import Finding
+from seqviz.core.layout.findings import SEVERITIES
+from seqviz.core.layout.naming import counted
 
 _MOST_NAMED = 20
 _MEASURE = "to measure it: seqviz.check(batch, model=model), or seqviz check FILE --context config.json --measure"

@@ -3,9 +3,9 @@
 import numpy as np
 
 from seqviz.checks.case import Case
-from seqviz.masks import Mask
-from seqviz.masks.shapes import diffusion_copies, prefixes
-from seqviz.runs import Bools, marked
+from seqviz.core.masks import Mask
+from seqviz.core.masks.shapes import diffusion_copies, prefixes
+from seqviz.core.run_lengths import Bools, marked
 
 
 def foreseen(case: Case) -> Bools:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.checks.case import Case
-from seqviz.layout import Finding, Layout, Severity
-from seqviz.layout.findings import MAX_TOKENS
-from seqviz.runs import Bools, Ints, changes, ints, locate
+from seqviz.core.layout import Finding, Layout, Severity
+from seqviz.core.layout.findings import MAX_TOKENS
+from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate
 
 MOST_ROWS = 64
 

@@ -8,7 +8,7 @@ from importlib import import_module
 import typer
 
 from seqviz.cli.output import printable
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 
 _HELPERS = ("options", "output")
 COMMANDS = tuple(each.name for each in pkgutil.iter_modules(__path__) if each.name not in _HELPERS)

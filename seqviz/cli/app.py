@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from seqviz.errors import SeqvizError
-from seqviz.inputs.files import File
+from seqviz.core.errors import SeqvizError
+from seqviz.formats.files import File
 
 
 def run(

@@ -8,9 +8,9 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, say
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.inputs.opening import as_batch, make_context, pack, read_context
+from seqviz.core.errors import SeqvizError
+from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.opening import as_batch, make_context, pack, read_context
 
 
 def run(

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from seqviz.analysis.compare.changes import Comparison
 from seqviz.cli import options
 from seqviz.cli.output import print_json, say
-from seqviz.compare.changes import Comparison
-from seqviz.inputs.opening import pack
+from seqviz.formats.opening import pack
 
 
 def run(

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from seqviz.escaping import visible
-from seqviz.layout import Finding
+from seqviz.core.escaping import visible
+from seqviz.core.layout import Finding
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 

@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from seqviz import limits
-from seqviz.batch import Batch
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, print_table, say
-from seqviz.inputs.numbers import read_numbers
-from seqviz.inputs.opening import pack
-from seqviz.inputs.storing import tensor_file
-from seqviz.layout.naming import counted, percent
-from seqviz.layout.summary import sample_table
-from seqviz.registry import every
-from seqviz.saving import replacing, require_other_file
+from seqviz.core import limits
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.summary import sample_table
+from seqviz.core.registry import every
+from seqviz.formats.numbers import read_numbers
+from seqviz.formats.opening import pack
+from seqviz.formats.safe_writing import replacing, require_other_file
+from seqviz.formats.storing import tensor_file
 
 _MOST_ROWS = 40
 

@@ -10,12 +10,12 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_json, print_table, printable, say
-from seqviz.errors import SeqvizError
-from seqviz.layout.naming import counted
-from seqviz.saving import replacing
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.naming import counted
+from seqviz.formats.safe_writing import replacing
 
 if TYPE_CHECKING:
-    from seqviz.planning import Plan
+    from seqviz.analysis.planning import Plan
 
 _FORMS: dict[str, Any] = {".csv": "csv", ".parquet": "parquet"}
 
@@ -48,9 +48,9 @@ def run(
 ) -> None:
     """Pack a dataset: how full the packs are, what is dropped, and how long ranks wait."""
     # Planning loads pyarrow, which the other commands should not wait for.
-    from seqviz import planning
-    from seqviz.planning.export import table_bytes
-    from seqviz.planning.trials import compare_strategies
+    from seqviz.analysis import planning
+    from seqviz.analysis.planning.export import table_bytes
+    from seqviz.analysis.planning.trials import compare_strategies
 
     if output and output.suffix.lower() not in _FORMS:
         raise SeqvizError(f"{output}: the assignment is written as CSV or Parquet. End the name in .csv or .parquet.")
@@ -85,7 +85,7 @@ def run(
 
 
 def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
-    from seqviz.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
+    from seqviz.analysis.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
 
     dataset, ranks = plan.dataset, f" on {counted(plan.ranks, 'rank')}" if plan.settings.ranks else ""
     say(f"{dataset.name}: {counted(len(dataset), 'sample')}, {counted(dataset.tokens, 'token')}", "bold")

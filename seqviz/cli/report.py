@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from seqviz.analysis.compare.changes import Comparison
 from seqviz.cli import options
 from seqviz.cli.output import say
-from seqviz.compare.changes import Comparison
-from seqviz.inputs.opening import pack
-from seqviz.saving import replacing, require_other_file
+from seqviz.formats.opening import pack
+from seqviz.formats.safe_writing import replacing, require_other_file
 
 
 def run(
@@ -23,10 +23,10 @@ def run(
     """Write one offline HTML page on a batch or a run, or on the difference of two."""
     require_other_file(output, [file, other, Path(tokenizer) if tokenizer else None])
     # Plotly is slow to load, and no other command needs it.
-    from seqviz.report import batch_report, comparison_report
+    from seqviz.figures.report import batch_report, comparison_report
 
     if file.is_dir():
-        from seqviz.report.runs import run_report
+        from seqviz.figures.report.runs import run_report
         from seqviz.scanning import load
 
         page = run_report(load(file), load(other) if other else None)

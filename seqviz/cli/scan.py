@@ -8,8 +8,8 @@ import typer
 
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, say
-from seqviz.errors import SeqvizError
-from seqviz.layout import Finding
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
 
 if TYPE_CHECKING:
     from seqviz.scanning import Run

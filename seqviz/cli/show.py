@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seqviz.cli import options
-from seqviz.inputs.numbers import read_numbers
+from seqviz.formats.numbers import read_numbers
 
 
 def run(
@@ -19,8 +19,8 @@ def run(
     color: Annotated[bool | None, typer.Option(help="By default, only in a terminal and without NO_COLOR.")] = None,
 ) -> None:
     """Print a batch as text, with its trained tokens and findings marked."""
-    from seqviz.transcripts import transcript
-    from seqviz.transcripts.terminal import ASCII_SIGNS
+    from seqviz.figures.transcripts import transcript
+    from seqviz.figures.transcripts.terminal import ASCII_SIGNS
 
     if color is None:
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -1,6 +1,6 @@
 """How a mask or positions are known, as a sentence beside a picture that stands alone."""
 
-from seqviz.batch import Batch, Layer
+from seqviz.core.batch import Batch, Layer
 
 _SOURCES = {"specified": "by the config", "given": "in the dump", "measured": "on the model"}
 

@@ -3,14 +3,14 @@
 import base64
 import html
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import counted, percent
+from seqviz.core.masks import Mask
 from seqviz.figures.basis import mask_basis
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.picture import edges_for
 from seqviz.figures.public import mask_png
 from seqviz.figures.views.panes import mask_pane
-from seqviz.layout.naming import counted, percent
-from seqviz.masks import Mask
 
 _SIDE = 320
 

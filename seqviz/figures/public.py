@@ -5,8 +5,12 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz.batch import Batch, Layer
-from seqviz.compare.changes import Comparison
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.core.batch import Batch, Layer
+from seqviz.core.layout import Document, Kind, Modality, Mode, Segment, Split, build_layout
+from seqviz.core.masks import Mask
+from seqviz.core.masks.choosing import is_block_mask
+from seqviz.core.masks.mask import Span, checked_span
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.picture import edges_for
 from seqviz.figures.views.comparison import SideBySide
@@ -14,11 +18,7 @@ from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.tracks import tracks_picture
-from seqviz.inputs.opening import as_batch
-from seqviz.layout import Document, Kind, Modality, Mode, Segment, Split, build_layout
-from seqviz.masks import Mask
-from seqviz.masks.choosing import is_block_mask
-from seqviz.masks.mask import Span, checked_span
+from seqviz.formats.opening import as_batch
 
 
 def mask_figure(

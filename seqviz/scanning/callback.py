@@ -8,8 +8,8 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
-from seqviz.errors import SeqvizError
-from seqviz.inputs.opening import Given, PathLike, read_context
+from seqviz.core.errors import SeqvizError
+from seqviz.formats.opening import Given, PathLike, read_context
 from seqviz.scanning import frameworks
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import problem_of, setup_of

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seqviz.config.fields import Flag, Section, Size
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.inputs.opening import Given, PathLike
-from seqviz.random_state import random_state_kept
+from seqviz.core.errors import SeqvizError
+from seqviz.core.random_state import random_state_kept
+from seqviz.core.validation.fields import Flag, Section, Size
+from seqviz.core.validation.messages import validated
+from seqviz.formats.opening import Given, PathLike
 from seqviz.scanning import frameworks
 from seqviz.scanning.progress import Progress, every, shown_progress
 from seqviz.scanning.run import Run, start_run

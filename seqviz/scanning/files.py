@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqviz import limits
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.files import File
-from seqviz.planning.tables.folders import list_folder, may_hold_data, some_of
-from seqviz.planning.tables.shards import TABLE_SUFFIXES, in_split, splits_of, suffix_of
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError, at
+from seqviz.formats.files import File
+from seqviz.formats.tables.folders import list_folder, may_hold_data, some_of
+from seqviz.formats.tables.shards import TABLE_SUFFIXES, in_split, splits_of, suffix_of
 from seqviz.scanning.rows import count_rows, holds_rows, rows_of_file, tensors_of
 
 _TENSOR_SUFFIXES = (".pt", ".pth", ".safetensors", ".npz")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from seqviz.batch.facts import stated
+from seqviz.core.model.config import stated
 
 
 def process_rank() -> tuple[int, int]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqviz.batch import Batch
+from seqviz.analysis.cost import attention_flops
 from seqviz.checks import Findings
-from seqviz.layout.summary import LossShare
-from seqviz.layout.table import NO_SAMPLE
-from seqviz.planning.cost import attention_flops
-from seqviz.runs import Ints, ints
+from seqviz.core.batch import Batch
+from seqviz.core.layout.summary import LossShare
+from seqviz.core.layout.table import NO_SAMPLE
+from seqviz.core.run_lengths import Ints, ints
 
 TRUNCATION_RULE = "answer-truncated"
 

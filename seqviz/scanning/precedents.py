@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from seqviz.batch import Facts
+from seqviz.analysis.cost import attention_flops
 from seqviz.checks import Findings
-from seqviz.planning.cost import attention_flops
+from seqviz.core.batch import Facts
 from seqviz.scanning.measures import Measures
 from seqviz.scanning.structure import STRUCTURAL_RULES, Structure, special_ids, structure_of
 

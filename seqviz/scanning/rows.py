@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqviz.config.json_reader import is_json_lines
-from seqviz.errors import SeqvizError
-from seqviz.inputs.files import File
-from seqviz.inputs.tables import UNNAMED, Chunk, TableReader, cells_of, open_table, table_in_memory
-from seqviz.inputs.tables.bare_lists import BareListReader
-from seqviz.inputs.tables.cells import holds_lists, list_in
-from seqviz.inputs.tables.opening import COLUMNAR
-from seqviz.inputs.tables.streams import GZIP
-from seqviz.layout.parts import IGNORE
-from seqviz.planning.tables.shards import TABLE_SUFFIXES, suffix_of
-from seqviz.runs import spread
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import spread
+from seqviz.formats.config.json_reader import is_json_lines
+from seqviz.formats.files import File
+from seqviz.formats.tables import UNNAMED, Chunk, TableReader, cells_of, open_table, table_in_memory
+from seqviz.formats.tables.bare_lists import BareListReader
+from seqviz.formats.tables.cells import holds_lists, list_in
+from seqviz.formats.tables.opening import COLUMNAR
+from seqviz.formats.tables.shards import TABLE_SUFFIXES, suffix_of
+from seqviz.formats.tables.streams import GZIP
 
 Row = Mapping[str, Any] | SeqvizError
 PACKED_LENGTHS = "seq_lengths"  # of the documents in a row that TRL has packed

@@ -11,13 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from seqviz.batch import Batch, PackContext
-from seqviz.config.fields import shown
-from seqviz.errors import SeqvizError
-from seqviz.escaping import visible
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import PathLike, open_file
-from seqviz.layout.findings import SEVERITIES
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.escaping import visible
+from seqviz.core.layout.findings import SEVERITIES
+from seqviz.core.validation.fields import shown
+from seqviz.formats.files import File
+from seqviz.formats.opening import PathLike, open_file
 from seqviz.scanning import storage
 from seqviz.scanning.frameworks import process_rank
 from seqviz.scanning.jobs import Origin, Part, distinct, id_of, jobs_of, total_of

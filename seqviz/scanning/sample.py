@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.runs import offsets, spread
+from seqviz.core.run_lengths import offsets, spread
 from seqviz.scanning.jobs import Origin, Part, id_of
 from seqviz.scanning.run import Run
 from seqviz.scanning.scanner import Scanner, setup_of

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from seqviz.batch import Batch, PackContext
-from seqviz.batch.facts import facts_of, misspelt, stated
 from seqviz.checks import Findings
 from seqviz.checks.doctor import examine
-from seqviz.errors import SeqvizError
-from seqviz.escaping import visible
-from seqviz.inputs.opening import Given, as_batch, make_context, read_context
-from seqviz.inputs.storing import tensor_file
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.escaping import visible
+from seqviz.core.model.config import facts_of, misspelt, stated
+from seqviz.formats.opening import Given, as_batch, make_context, read_context
+from seqviz.formats.storing import tensor_file
 from seqviz.scanning.frameworks import model_facts, unwrapped
 from seqviz.scanning.measures import measured
 from seqviz.scanning.precedents import Precedents

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from seqviz.runs import Floats
+from seqviz.core.run_lengths import Floats
 
 BINS = 512
 Total = Annotated[int, Field(ge=0, le=2**120)]

@@ -8,11 +8,11 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from seqviz.batch import Batch
-from seqviz.config.fields import shown
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.files import File
-from seqviz.planning.tables.shards import chosen_splits, in_split, is_dataset_dict, suffix_of
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.validation.fields import shown
+from seqviz.formats.files import File
+from seqviz.formats.tables.shards import chosen_splits, in_split, is_dataset_dict, suffix_of
 from seqviz.scanning.files import ChosenFiles, choose_files
 from seqviz.scanning.rows import PACKED_LENGTHS, Row, batch_of, count_rows, holds_rows, rows_of_dataset, rows_of_file
 

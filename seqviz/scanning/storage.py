@@ -16,11 +16,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from seqviz.config.decoding import decode
-from seqviz.config.fields import shown
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.files import File
-from seqviz.saving import replacing
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.validation.fields import shown
+from seqviz.formats.config.decoding import decode
+from seqviz.formats.files import File
+from seqviz.formats.safe_writing import replacing
 from seqviz.scanning.jobs import ID_LENGTH, Origin, Part, distinct, id_of, jobs_of, total_of
 from seqviz.scanning.tally import Example, Tally
 

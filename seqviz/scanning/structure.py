@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Facts
-from seqviz.chat.well_known import VOCABULARIES
-from seqviz.layout.parts import IGNORE
-from seqviz.runs import Ints, changes, ints
+from seqviz.core.batch import Facts
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import Ints, changes, ints
+from seqviz.formats.chat.well_known import VOCABULARIES
 
 # The rules that are known to see no more than the structure. Where any other applies, every batch is laid out.
 STRUCTURAL_RULES = frozenset(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from seqviz.layout.findings import SEVERITIES
+from seqviz.core.layout.findings import SEVERITIES
 from seqviz.scanning.jobs import Job
 from seqviz.scanning.tally import UNREADABLE, Example, Place, Tally, rule_key, worst
 

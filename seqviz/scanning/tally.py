@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from seqviz.checks import Findings
-from seqviz.layout import Finding, Severity
-from seqviz.layout.findings import SEVERITIES
-from seqviz.runs import ints, locate
+from seqviz.core.layout import Finding, Severity
+from seqviz.core.layout.findings import SEVERITIES
+from seqviz.core.run_lengths import ints, locate
 from seqviz.scanning.measures import Measures, sums_of
 from seqviz.scanning.series import Number, Series, Total
 

@@ -16,7 +16,7 @@ from itertools import islice
 from multiprocessing.connection import Connection
 from typing import Any
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.scanning import isolation
 from seqviz.scanning.processes import follow_parent
 from seqviz.scanning.scanner import problem_of

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from seqviz.escaping import visible
-from seqviz.layout.findings import SEVERITIES
-from seqviz.layout.naming import counted, percent
-from seqviz.planning.cost import spell_flops
+from seqviz.analysis.cost import spell_flops
+from seqviz.core.escaping import visible
+from seqviz.core.layout.findings import SEVERITIES
+from seqviz.core.layout.naming import counted, percent
 from seqviz.scanning.summary import Summary
 
 NOT_CHECKED = "not checked"

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from seqviz.checks.doctor import examine
-from seqviz.config.fields import Section, Size
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.escaping import visible
-from seqviz.inputs.opening import Given, PathLike, as_batch
-from seqviz.layout import Finding
-from seqviz.random_state import random_state_kept
+from seqviz.core.errors import SeqvizError
+from seqviz.core.escaping import visible
+from seqviz.core.layout import Finding
+from seqviz.core.random_state import random_state_kept
+from seqviz.core.validation.fields import Section, Size
+from seqviz.core.validation.messages import validated
+from seqviz.formats.opening import Given, PathLike, as_batch
 from seqviz.scanning import frameworks, progress
 from seqviz.scanning.driving import SAVE_SECONDS
 from seqviz.scanning.run import Run, start_run

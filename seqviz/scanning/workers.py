@@ -7,7 +7,7 @@ from itertools import islice
 from multiprocessing import get_context
 from typing import Any
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.scanning.processes import follow_parent
 from seqviz.scanning.scanner import Scanner, Setup
 from seqviz.scanning.sources import Stretch

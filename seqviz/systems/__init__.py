@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from seqviz.registry import register
+from seqviz.core.registry import register
 
 BUILT_IN = (
     "cosmos",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seqviz.registry import resolved
+from seqviz.core.registry import resolved
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from seqviz.runs import Bools
+from seqviz.core.run_lengths import Bools
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
 from seqviz.tracing.steps import Step

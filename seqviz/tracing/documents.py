@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from seqviz.batch import Batch
-from seqviz.layout.table import NO_SAMPLE
-from seqviz.layout.view import TokenView
-from seqviz.runs import Bools, Ints, changes, locate
+from seqviz.core.batch import Batch
+from seqviz.core.layout.table import NO_SAMPLE
+from seqviz.core.layout.view import TokenView
+from seqviz.core.run_lengths import Bools, Ints, changes, locate
 
 # Each cut costs a backward pass, so a small batch can afford more.
 _SMALL_BATCH, _CUTS_IF_SMALL, _CUTS = 512, 12, 4

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from seqviz.runs import Bools
+from seqviz.core.run_lengths import Bools
 from seqviz.tracing.recording import Recording
 from seqviz.tracing.steps import Port, Step
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqviz.batch import Batch
-from seqviz.batch.facts import stated
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.given_masks import GivenMask
-from seqviz.inputs.dumps.keys import Inputs
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.config import stated
+from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.given_masks import GivenMask
+from seqviz.formats.dumps.keys import Inputs
 from seqviz.tracing.rows import Rows
 from seqviz.tracing.subject import Forward, Subject, prompt_length
 

@@ -22,8 +22,8 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from seqviz.errors import SeqvizError
-from seqviz.random_state import random_state_kept
+from seqviz.core.errors import SeqvizError
+from seqviz.core.random_state import random_state_kept
 from seqviz.tracing.snapshot import Snapshot
 from seqviz.tracing.tensor_guard import TensorGuard
 

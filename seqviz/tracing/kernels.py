@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.masks import Blocks, Mask, Reason
-from seqviz.masks.dense import BLOCKS_AT, dense_blocks, strip_blocks
-from seqviz.masks.narrowing import in_chunks
-from seqviz.runs import Ints, ints
+from seqviz.core.masks import Blocks, Mask, Reason
+from seqviz.core.masks.dense import BLOCKS_AT, dense_blocks, strip_blocks
+from seqviz.core.masks.narrowing import in_chunks
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.tracing.rows import Rows
 
 Arguments = Mapping[str, Any]

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from seqviz.batch import Layer
-from seqviz.batch.layers import LayerKind, declared_mask
-from seqviz.layout import Layout, Severity
-from seqviz.masks import Blocks, Mask
-from seqviz.runs import ints
+from seqviz.core.batch import Layer
+from seqviz.core.batch.layers import LayerKind, declared_mask
+from seqviz.core.layout import Layout, Severity
+from seqviz.core.masks import Blocks, Mask
+from seqviz.core.run_lengths import ints
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
 from seqviz.tracing.kernels import banded, union

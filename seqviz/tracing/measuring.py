@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
-from seqviz.batch import Batch, Layer
-from seqviz.errors import SeqvizError
-from seqviz.layout import Finding
+from seqviz.core.batch import Batch, Layer
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
 from seqviz.tracing import verdict
 from seqviz.tracing.dependence import between, by_gradients, by_swaps, narrowed, neighbours
 from seqviz.tracing.documents import Documents

@@ -19,8 +19,8 @@ from torch._dynamo.eval_frame import OptimizedModule, skip_code
 from torch.overrides import _get_current_function_mode_stack, _pop_mode, _push_mode
 from torch.utils._pytree import tree_map_only
 
-from seqviz.batch import Batch, PackContext
-from seqviz.errors import SeqvizError
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
 from seqviz.tracing import frames
 from seqviz.tracing.inputs import given_inputs, model_facts, subject_of
 from seqviz.tracing.passive import PassiveRecording, unnoticed

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
-from seqviz.batch import Batch
-from seqviz.layout.naming import counted
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import counted
 from seqviz.tracing import origins, verdict
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.layers import batch_layers, measured_layers

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqviz.inputs.dumps.fields import Array
-from seqviz.layout import Layout
+from seqviz.core.layout import Layout
+from seqviz.formats.dumps.fields import Array
 from seqviz.tracing.rows import Rows
 
 _EMBEDS_POSITIONS = re.compile(r"rotary|rope|pos(?!t)|wpe", re.IGNORECASE)

@@ -15,9 +15,9 @@ import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from seqviz.masks import Blocks
-from seqviz.masks.algebra import moved
-from seqviz.runs import Ints, changes, offsets
+from seqviz.core.masks import Blocks
+from seqviz.core.masks.algebra import moved
+from seqviz.core.run_lengths import Ints, changes, offsets
 from seqviz.tracing import origins
 from seqviz.tracing.frames import watching
 from seqviz.tracing.isolation import isolated

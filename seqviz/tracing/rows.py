@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.runs import Bools
+from seqviz.core.run_lengths import Bools
 
 Axes = tuple[int, ...]
 """Of rows and of tokens; or the one axis on which the rows lie end to end."""

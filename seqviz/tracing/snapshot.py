@@ -25,7 +25,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 
 MOST_REFERENCES = 20_000_000
 

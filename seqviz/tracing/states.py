@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from seqviz.masks import Blocks, Mask, Reason
-from seqviz.masks.algebra import moved
-from seqviz.runs import Bools, Ints, changes, ints, marked
+from seqviz.core.masks import Blocks, Mask, Reason
+from seqviz.core.masks.algebra import moved
+from seqviz.core.run_lengths import Bools, Ints, changes, ints, marked
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
 from seqviz.tracing.steps import Step

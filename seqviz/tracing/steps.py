@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
-from seqviz.masks import Blocks
+from seqviz.core.masks import Blocks
 from seqviz.tracing.kernels import Pairs
 from seqviz.tracing.rows import Axes
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqviz.layout import Severity
-from seqviz.runs import Bools
+from seqviz.core.layout import Severity
+from seqviz.core.run_lengths import Bools
 from seqviz.tracing.rows import Rows
 
 Forward = Callable[..., Any]

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.batch import Facts
-from seqviz.runs import Bools, ints
+from seqviz.core.batch import Facts
+from seqviz.core.run_lengths import Bools, ints
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.recording import recorded
 from seqviz.tracing.subject import Subject

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.tracing.rows import tensors_in
 
 # Some kernels write without declaring it, as batch norm does to its statistics. So memory up to this many bytes is

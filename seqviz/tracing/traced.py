@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from seqviz.batch import Batch, PackContext
-from seqviz.batch.facts import stated
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.inputs.dumps.opened import dump_batch
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import Given, as_batch, is_config, make_context, open_file, read_context
-from seqviz.inputs.storing import tensor_file
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.config import stated
+from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.opened import dump_batch
+from seqviz.formats.files import File
+from seqviz.formats.opening import Given, as_batch, is_config, make_context, open_file, read_context
+from seqviz.formats.storing import tensor_file
 from seqviz.tracing.inputs import (
     given_inputs,
     model_facts,

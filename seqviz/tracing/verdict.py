@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.batch import Batch, Layer
-from seqviz.layout import Finding, Layout
-from seqviz.layout.findings import MAX_TOKENS, SEVERITIES
-from seqviz.layout.naming import counted
-from seqviz.masks import Mask
-from seqviz.masks.leaks import leaks
-from seqviz.runs import Bools, Ints, changes, ints, locate, marked
+from seqviz.core.batch import Batch, Layer
+from seqviz.core.layout import Finding, Layout
+from seqviz.core.layout.findings import MAX_TOKENS, SEVERITIES
+from seqviz.core.layout.naming import counted
+from seqviz.core.masks import Mask
+from seqviz.core.masks.leaks import leaks
+from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, marked
 from seqviz.tracing.dependence import Breach
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.layers import Measured

@@ -13,9 +13,9 @@ import streamlit as st
 from starlette.middleware import Middleware
 from streamlit import runtime
 
-from seqviz.inputs.files import File
-from seqviz.resources import APP_FOLDER
+from seqviz.formats.files import File
 from seqviz.ui.access import TOKEN_PARAMETER, RequireToken, new_token
+from seqviz.ui.resources import APP_FOLDER
 from seqviz.ui.state.served import SERVED
 
 _HOST = "127.0.0.1"

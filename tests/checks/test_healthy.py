@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz.checks.against import differences
-from seqviz.inputs.dumps.fields import dump_of
-from seqviz.inputs.dumps.opened import dump_batch
-from seqviz.inputs.gallery import samples
+from seqviz.formats.dumps.fields import dump_of
+from seqviz.formats.dumps.opened import dump_batch
+from seqviz.ui.gallery import samples
 from tests.checks import builders as make
 from tests.checks.builders import EOS, IDS, PAD, told, without
 

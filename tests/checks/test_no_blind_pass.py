@@ -9,7 +9,7 @@ import torch
 import seqviz
 from seqviz import SeqvizError
 from seqviz.checks.doctor import all_rules
-from seqviz.inputs.gallery import samples
+from seqviz.ui.gallery import samples
 from tests.checks import builders as make
 
 HEALTHY = make.without(make.by_positions([[6, 4, 5]]), "context")

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import seqviz
-from seqviz.compare.changes import Comparison
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.core.layout.summary import token_table
 from seqviz.figures.kit import style
 from seqviz.figures.kit.scale import scale_of, thin_modalities
 from seqviz.figures.views.comparison import SideBySide
@@ -20,8 +21,7 @@ from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.readers import with_readers
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.words import spell_of
-from seqviz.inputs.opening import as_batch
-from seqviz.layout.summary import token_table
+from seqviz.formats.opening import as_batch
 from tests import strategies
 from tests.support import SAMPLES
 

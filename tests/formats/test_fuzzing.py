@@ -14,20 +14,20 @@ from torch.nn.attention.flex_attention import create_block_mask
 
 import seqviz
 from seqviz import SeqvizError, scanning
-from seqviz.batch import PackContext
-from seqviz.config.tokenizer import MAIN_FILE, Tokenizer
+from seqviz.core.batch import PackContext
+from seqviz.figures.report.runs import run_report
 from seqviz.figures.views.panes import mask_pane
-from seqviz.inputs.dumps import records
-from seqviz.inputs.dumps.fields import SNAPSHOT_KEY
-from seqviz.inputs.files import File
-from seqviz.inputs.gallery import samples
-from seqviz.inputs.opening import open_file, open_files
-from seqviz.report.runs import run_report
-from tests.formats.test_run_folder import FOLDER
+from seqviz.formats.dumps import records
+from seqviz.formats.dumps.fields import SNAPSHOT_KEY
+from seqviz.formats.files import File
+from seqviz.formats.opening import open_file, open_files
+from seqviz.formats.tokenizer import MAIN_FILE, Tokenizer
+from seqviz.ui.gallery import samples
+from tests.analysis.planning.test_holdings import WRITERS
+from tests.figures.transcripts.support import CHATML, collated, talk, tokenizer
+from tests.formats.released.test_run_folder import FOLDER
 from tests.fuzzing import damaged, examples, mutated
-from tests.importing.support import FILES
-from tests.planning.test_holdings import WRITERS
-from tests.transcripts.support import CHATML, collated, talk, tokenizer
+from tests.systems.cosmos.importers.support import FILES
 
 FAMILIES = ("multiview-tiny", "multiview-two", "multiview-camera", "multiview-edit", "qwen", "chat")
 CONFIGS = [

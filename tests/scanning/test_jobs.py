@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz import scanning
-from seqviz.report.runs import run_report
+from seqviz.figures.report.runs import run_report
 from seqviz.scanning.run import start_run
 from seqviz.scanning.scanner import Scanner, setup_of
 from seqviz.scanning.tally import Place

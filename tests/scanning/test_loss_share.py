@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seqviz
-from seqviz.inputs.opening import as_batch, make_context
-from seqviz.layout.naming import percent
-from seqviz.layout.summary import sample_table
+from seqviz.core.layout.naming import percent
+from seqviz.core.layout.summary import sample_table
+from seqviz.formats.opening import as_batch, make_context
 from seqviz.ui.views.layout import token_figures
 
 

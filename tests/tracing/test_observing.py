@@ -14,7 +14,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import seqviz
-from seqviz.batch import PackContext
+from seqviz.core.batch import PackContext
 from seqviz.tracing.kernels import Kernels
 from seqviz.tracing.observing import Observation
 from seqviz.tracing.passive import OUTSIDE_ATTENTION, PassiveRecording

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import seqviz
-from seqviz.batch import PackContext
+from seqviz.core.batch import PackContext
 from seqviz.tracing.observing import Observation
 from tests.tracing import truth
 from tests.tracing.cases import batches, small_model

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import seqviz
-from seqviz.compare.intended import intended
+from seqviz.analysis.compare.intended import intended
 from seqviz.tracing.miniature.flash import flash_attn_func, flash_attn_varlen_func
 from tests.support import DEVICES, needs_cuda
 from tests.tracing import truth

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import seqviz
-from seqviz.inputs.gallery import sample_named
-from seqviz.planning.cost import batch_cost
+from seqviz.analysis.cost import batch_cost
 from seqviz.tracing.miniature import bounds, building, causal_architectures, miniature
+from seqviz.ui.gallery import sample_named
 from tests.tracing import truth
 from tests.tracing.cases import batches
 

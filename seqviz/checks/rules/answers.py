@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.chat.turns import ROLES, Turns
-from seqviz.chat.well_known import PLACEHOLDERS
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import require_placeholders
-from seqviz.runs import Bools, Ints, covered, ints, locate, marked
+from seqviz.core.run_lengths import Bools, Ints, covered, ints, locate, marked
+from seqviz.formats.chat.turns import ROLES, Turns
+from seqviz.formats.chat.well_known import PLACEHOLDERS
 
 _SHIFT_FIX = (
     "Mask exactly the answer and its end. Measure the prompt as the template renders it, with its generation prompt, "

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.chat.turns import Turns
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
-from seqviz.layout.view import TokenView
-from seqviz.runs import Bools, changes, covered, ints, marked
+from seqviz.core.layout.view import TokenView
+from seqviz.core.run_lengths import Bools, changes, covered, ints, marked
+from seqviz.formats.chat.turns import Turns
 
 _UNDIVIDED = ("mask-inverted", *BROKEN_OFFSETS, "cu-seqlens-disagree")  # where the documents themselves are in doubt
 _SEPARATE = "Pack whole conversations, as TRL's `bfd` does, and restart position_ids at each."

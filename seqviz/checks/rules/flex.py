@@ -6,9 +6,9 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.layout.naming import counted
-from seqviz.masks.staleness import MOST_PAIRS, Fault
-from seqviz.runs import Ints, covered
+from seqviz.core.layout.naming import counted
+from seqviz.core.masks.staleness import MOST_PAIRS, Fault
+from seqviz.core.run_lengths import Ints, covered
 
 _BUILD_AGAIN = (
     "Build the BlockMask again whenever a tensor that its mask_mod reads changes. If the function depends on the batch "

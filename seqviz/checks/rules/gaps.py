@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, require_causal, runs_of
 from seqviz.checks.rule import Hit, rule
-from seqviz.runs import Bools, Ints, covered, marked
+from seqviz.core.run_lengths import Bools, Ints, covered, marked
 
 
 @rule("padding-has-loss", "warning", topic="layout", unless=MISALIGNED)

@@ -7,9 +7,9 @@ import numpy as np
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import require_causal
 from seqviz.checks.rule import Hit, rule
-from seqviz.layout import Mode
-from seqviz.layout.parts import IGNORE
-from seqviz.runs import Bools, offsets
+from seqviz.core.layout import Mode
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import Bools, offsets
 
 _MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch")
 _FALSE_BOUNDARIES = ("positions-do-not-advance", "document-split-by-mask")

@@ -7,12 +7,12 @@ import numpy as np
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.foreseen import foreseen
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.layout.findings import SEVERITIES
-from seqviz.layout.naming import counted
-from seqviz.layout.table import NO_ID
-from seqviz.masks import Blocks, Mask
-from seqviz.masks.leaks import leaks
-from seqviz.runs import Bools, changes, covered, ints, overlaps, spread
+from seqviz.core.layout.findings import SEVERITIES
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.masks import Blocks, Mask
+from seqviz.core.masks.leaks import leaks
+from seqviz.core.run_lengths import Bools, changes, covered, ints, overlaps, spread
 
 BROKEN_MASK = ("float-mask-not-additive", "mask-inverted")
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
-from seqviz.inputs.dumps.boundaries import Offsets, read_offsets
-from seqviz.layout.naming import counted
-from seqviz.runs import Ints, covered, locate, marked
+from seqviz.core.layout.naming import counted
+from seqviz.core.run_lengths import Ints, covered, locate, marked
+from seqviz.formats.dumps.boundaries import Offsets, read_offsets
 
 BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
 _ROLES = ("cu_seqlens", "cu_seqlens_k")

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.checks.rule import Hit, rule
-from seqviz.runs import ints, offsets
+from seqviz.core.run_lengths import ints, offsets
 
 _PLACES = ("text_indexes", "_token_indexes", ".sequence_indexes")
 # Values, and the indexes of the tokens that they belong to.

@@ -7,10 +7,10 @@ import numpy as np
 from seqviz.checks.case import Case
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
-from seqviz.inputs.dumps.fields import Array
-from seqviz.layout import Mode
-from seqviz.layout.view import TokenView
-from seqviz.runs import Bools, changes, covered, rounded
+from seqviz.core.layout import Mode
+from seqviz.core.layout.view import TokenView
+from seqviz.core.run_lengths import Bools, changes, covered, rounded
+from seqviz.formats.dumps.fields import Array
 
 # The last whole number up to which each dtype holds them all.
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}

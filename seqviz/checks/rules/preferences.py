@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.chat.turns import ROLES, Turns
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.layout.completions import Completions, shared_prefix
-from seqviz.runs import Ints, ints, locate
+from seqviz.core.layout.completions import Completions, shared_prefix
+from seqviz.core.run_lengths import Ints, ints, locate
+from seqviz.formats.chat.turns import ROLES, Turns
 
 _UNREADABLE = ("mask-inverted",)
 

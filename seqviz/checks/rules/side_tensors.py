@@ -9,11 +9,11 @@ from seqviz.checks.conversation import Conversation, before, counts_in, runs_of
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
-from seqviz.inputs.dumps.architectures import known_architecture
-from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
-from seqviz.layout import Modality
-from seqviz.runs import Bools, Ints, changes, covered, ints, offsets, spread
+from seqviz.core.layout import Modality
+from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, offsets, spread
+from seqviz.formats.dumps.architectures import known_architecture
+from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
 
 # In these, `token_type_ids` marks images. Elsewhere it marks sentences, or a prefix.
 _TYPES_MARK_IMAGES = ("gemma3", "gemma4", "shieldgemma2")

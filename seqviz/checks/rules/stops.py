@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, runs_of
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.runs import Bools, Ints, covered, marked
+from seqviz.core.run_lengths import Bools, Ints, covered, marked
 
 _CAUSES = (*MISALIGNED, "loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, rule
-from seqviz.inputs.dumps.columns import IMAGE, VIDEO
-from seqviz.layout import Modality
-from seqviz.layout.naming import counted
-from seqviz.layout.view import Media
-from seqviz.runs import Ints, offsets
+from seqviz.core.layout import Modality
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.view import Media
+from seqviz.core.run_lengths import Ints, offsets
+from seqviz.formats.dumps.columns import IMAGE, VIDEO
 
 COUNT = "image-token-count-mismatch"
 # Models that take grids of patches, but one row of positions.

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqviz.core.layout import Kind, Layout, Loss, Modality, Mode, Tokens
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.parts import UNFRAMED
+from seqviz.core.layout.table import NO_SAMPLE
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Bools, Floats, Ints, changes, ints, locate, spread
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Json
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.ticks import Spell
-from seqviz.layout import Kind, Layout, Loss, Modality, Mode, Tokens
-from seqviz.layout.naming import counted
-from seqviz.layout.parts import UNFRAMED
-from seqviz.layout.table import NO_SAMPLE
-from seqviz.masks.mask import Span
-from seqviz.runs import Bools, Floats, Ints, changes, ints, locate, spread
 
 _CAMERA = re.compile(r"(.*)camera (\d{1,4})")
 _EXACT_PIECES = 300

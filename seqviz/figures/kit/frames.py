@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import Item
+from seqviz.core.masks import Mask
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
-from seqviz.layout import Layout
-from seqviz.layout.items import Item
-from seqviz.masks import Mask
-from seqviz.runs import Ints
 
 _MOST_FRAMES = 96
 _MOST_PATCHES = 1_000_000

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Layout
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, locate
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.style import LINE
 from seqviz.figures.kit.ticks import Spell, segment_ticks
-from seqviz.layout import Layout
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, locate
 
 Json = dict[str, Any]
 

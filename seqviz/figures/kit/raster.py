@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.style import rgb
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints
 
 Codes = NDArray[np.uint8]
 Colour = tuple[int, int, int, int]

@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from seqviz.layout import Layout, Modality
-from seqviz.masks.mask import Span
-from seqviz.runs import Floats, Ints, changes, ints, pixel_edges
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Floats, Ints, changes, ints, pixel_edges
 
 # Every bend is sent to the browser. Past this many, neighbouring segments share one slope.
 _MOST_BENDS = 2048

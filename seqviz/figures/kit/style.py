@@ -10,7 +10,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from seqviz.layout import Loss, Modality, Mode
+from seqviz.core.layout import Loss, Modality, Mode
 
 BLUE, AMBER, GREEN, PINK, SKY = "#2b83c6", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"
 VIOLET, SLATE, SILVER = "#7b68c8", "#6b7a90", "#b8bec8"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.scale import Scale
 from seqviz.figures.kit.style import plain
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, ints
 
 Spell = Callable[[Ints], Sequence[str]]
 """Gives the words of these tokens, and an empty one for a token that has none."""

@@ -7,12 +7,12 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.layout.rotary import AXES, Rotary
+from seqviz.core.layout.timeline import Timeline
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import style
-from seqviz.layout import Layout, Modality
-from seqviz.layout.rotary import AXES, Rotary
-from seqviz.layout.timeline import Timeline
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints
 
 _SYMBOLS = {Modality.VISION: "square", Modality.ACTION: "circle", Modality.SOUND: "diamond"}
 _ROW_COLOURS = (style.VIOLET, style.SAMPLE_COLOURS[0], style.SILVER)

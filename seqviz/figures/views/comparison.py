@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from seqviz.compare.changes import Comparison
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, changes, ints
 from seqviz.figures.kit.picture import Picture, follow
 from seqviz.figures.kit.scale import scale_of
 from seqviz.figures.kit.ticks import Spell
@@ -14,8 +16,6 @@ from seqviz.figures.views.panes import Pane, difference_pane, mask_pane
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.words import spell_of, union_spell
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, changes, ints
 
 _MOST_KNOTS = 256
 _LONGEST_TITLE = 38

@@ -7,13 +7,13 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from seqviz.analysis.cost import spell_flops
+from seqviz.analysis.planning.dataset import Dataset
+from seqviz.analysis.planning.settings import Strategy
+from seqviz.analysis.planning.trials import Figures, Sweep, lost_share
+from seqviz.analysis.planning.wording import spell_per_step
+from seqviz.core.layout.naming import percent
 from seqviz.figures.kit import style
-from seqviz.layout.naming import percent
-from seqviz.planning.cost import spell_flops
-from seqviz.planning.dataset import Dataset
-from seqviz.planning.settings import Strategy
-from seqviz.planning.trials import Figures, Sweep, lost_share
-from seqviz.planning.wording import spell_per_step
 
 _BINS = 48
 # Hues mean modalities everywhere else, so strategies differ by line and marker.

@@ -2,9 +2,9 @@
 
 import plotly.graph_objects as go
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import percent
 from seqviz.figures.kit import style
-from seqviz.layout.naming import percent
 
 _HATCHES = {"recurrent": "/", "convolution": "."}
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from seqviz.core.masks import Mask
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit import bands, raster, style
 from seqviz.figures.kit.picture import (
     Json,
@@ -21,9 +24,6 @@ from seqviz.figures.kit.scale import Scale, scale_of
 from seqviz.figures.kit.ticks import word_ticks
 from seqviz.figures.views.panes import Pane
 from seqviz.figures.views.tracks import heading
-from seqviz.masks import Mask
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, ints
 
 _BAND, _GAP, _TICKS, _TITLE, _RIGHT, _TOP, _AXIS, _LEGEND = 18, 3, 58, 16, 22, 28, 42, 44
 _FOR_WORDS = 30

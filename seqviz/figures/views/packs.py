@@ -3,12 +3,12 @@
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.analysis.cost import spell_flops
+from seqviz.analysis.planning.plans import Plan
+from seqviz.core.layout import Modality
+from seqviz.core.layout.naming import percent
+from seqviz.core.run_lengths import Ints, changes, offsets
 from seqviz.figures.kit import style
-from seqviz.layout import Modality
-from seqviz.layout.naming import percent
-from seqviz.planning.cost import spell_flops
-from seqviz.planning.plans import Plan
-from seqviz.runs import Ints, changes, offsets
 
 _HEIGHT = 290
 MOST_BARS = 48

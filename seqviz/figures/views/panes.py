@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seqviz.compare.masks import MaskDifference
+from seqviz.analysis.compare.masks import MaskDifference
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.masks import Mask
+from seqviz.core.masks.leaks import leaks
+from seqviz.core.run_lengths import Ints, ints, locate
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.scale import Scale, scale_of, thin_modalities
 from seqviz.figures.kit.ticks import Spell
-from seqviz.layout import Layout, Modality
-from seqviz.masks import Mask
-from seqviz.masks.leaks import leaks
-from seqviz.runs import Ints, ints, locate
 
 _MASK_PALETTE = raster.shades([*(style.MODALITY_COLOURS[modality] for modality in Modality), style.FAULT])
 _DIFFERENCE_PALETTE = [

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Layout, Modality, Mode, Tokens
+from seqviz.core.layout.rotary import AXES
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, changes, ints, locate
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import (
     Json,
@@ -23,10 +27,6 @@ from seqviz.figures.kit.picture import (
 from seqviz.figures.kit.scale import Scale, scale_of
 from seqviz.figures.kit.ticks import Spell
 from seqviz.figures.views.tracks import LEFT, RIGHT, heading, index_title
-from seqviz.layout import Layout, Modality, Mode, Tokens
-from seqviz.layout.rotary import AXES
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, changes, ints, locate
 
 _TOP, _AXIS, _LEGEND, _GAP, _BANDS = 30, 44, 30, 12, 44
 _MOST_SEGMENTS = 20_000

@@ -4,18 +4,18 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.colors import sample_colorscale, unlabel_rgb
 
-from seqviz.attention.reach import NEVER, Reach
+from seqviz.analysis.attention.reach import NEVER, Reach
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import Item
+from seqviz.core.layout.naming import counted
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit import bands, raster, style
 from seqviz.figures.kit.frames import UNSEEN, frames_figure
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries, panel, token_axis
 from seqviz.figures.kit.scale import scale_of
 from seqviz.figures.kit.ticks import Spell
 from seqviz.figures.views.tracks import index_title
-from seqviz.layout import Layout
-from seqviz.layout.items import Item
-from seqviz.layout.naming import counted
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, ints
 
 _MOST_STEPS = 8
 _NOT_YET = "#d9cff5"

@@ -4,11 +4,11 @@ from itertools import product
 
 import numpy as np
 
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.masks import Mask
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.mask import overlaid, view_of
-from seqviz.layout import Layout, Modality
-from seqviz.masks import Mask
 
 _MOST_SEGMENTS = 24
 _CHARACTER, _LINE = 6, 14

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Layout, Loss, Modality
+from seqviz.core.layout.naming import counted, percent
+from seqviz.core.run_lengths import Ints, kept_before, offsets
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import Json, Picture, edges_for, fixed_legend, legend_entries, token_axis
-from seqviz.layout import Layout, Loss, Modality
-from seqviz.layout.naming import counted, percent
-from seqviz.runs import Ints, kept_before, offsets
 
 PADDING_FILL = style.translucent(style.MODALITY_COLOURS[Modality.PADDING], 0.2)
 HATCH = {

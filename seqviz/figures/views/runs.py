@@ -7,8 +7,8 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from seqviz.core.run_lengths import Floats
 from seqviz.figures.kit import style
-from seqviz.runs import Floats
 from seqviz.scanning import Run
 from seqviz.scanning.series import Series
 from seqviz.scanning.summary import RATIOS

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from seqviz.attention.sharding import Load
+from seqviz.analysis.attention.sharding import Load
+from seqviz.core.layout import Layout
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.views.panes import Pane
-from seqviz.layout import Layout
-from seqviz.runs import Ints
 
 RANK_COLOURS = (style.BLUE, style.AMBER, style.GREEN, style.PINK, style.VIOLET, style.SKY, "#8c6d31", style.SLATE)
 _REMOTE = 0.45

@@ -3,14 +3,14 @@
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.layout.items import Item
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import ints, locate
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import axis_id, axis_key
 from seqviz.figures.views.positions import Positions
 from seqviz.figures.views.tracks import heading
-from seqviz.layout import Layout, Modality
-from seqviz.layout.items import Item
-from seqviz.masks.mask import Span
-from seqviz.runs import ints, locate
 
 _MOST_POINTS = 6_000
 _MOST_CELLS = 128

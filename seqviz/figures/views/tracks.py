@@ -2,6 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from seqviz.core.layout import Layout, Loss, Mode
+from seqviz.core.layout.parts import UNFRAMED
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import (
     Json,
@@ -16,10 +20,6 @@ from seqviz.figures.kit.picture import (
 )
 from seqviz.figures.kit.scale import BY_TOKEN, Scale, scale_of
 from seqviz.figures.kit.ticks import Spell
-from seqviz.layout import Layout, Loss, Mode
-from seqviz.layout.parts import UNFRAMED
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, ints
 
 LEFT, RIGHT = 104, 28
 _TOP, _AXIS = 30, 46

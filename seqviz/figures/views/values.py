@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Layout
+from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.summary import token_table
+from seqviz.core.run_lengths import locate
 from seqviz.figures.kit import style
 from seqviz.figures.views.tracks import LEFT, RIGHT
-from seqviz.layout import Layout
-from seqviz.layout.rotary import AXES
-from seqviz.layout.summary import token_table
-from seqviz.runs import locate
 
 _NAMES = {"sample": "sample", "id": "id", "label": "must predict", "position": "position", **{a: a for a in AXES}}
 _CHARACTERS_ACROSS = 80

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from seqviz.core.layout import Layout
+from seqviz.core.run_lengths import Ints, locate
 from seqviz.figures.kit import raster, style
 from seqviz.figures.views.panes import Pane
-from seqviz.layout import Layout
-from seqviz.runs import Ints, locate
 
 if TYPE_CHECKING:
-    from seqviz.attention.probe import Weights
+    from seqviz.analysis.attention.probe import Weights
 
 # Viridis, a decade to a stop, from a millionth to one.
 _STOPS = np.array([style.rgb(c) for c in ("#440154", "#443983", "#31688e", "#21918c", "#35b779", "#90d743", "#fde725")])

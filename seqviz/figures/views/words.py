@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from seqviz.batch import Batch
-from seqviz.chat.words import Words
-from seqviz.compare.matching import Union
-from seqviz.escaping import visible
+from seqviz.analysis.compare.matching import Union
+from seqviz.core.batch import Batch
+from seqviz.core.escaping import visible
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit.ticks import Spell
-from seqviz.layout.table import NO_ID
-from seqviz.runs import Ints
+from seqviz.formats.chat.words import Words
 
 
 def spell_of(batch: Batch) -> Spell | None:

@@ -1,6 +1,6 @@
 """The batch collator of Boson AI's Higgs-Audio."""
 
-from seqviz.registry import Packer, Page, System
+from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="audio",

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.runs import Ints, ints, spread
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Ints, ints, spread
 from seqviz.systems.audio.options import Options
 from seqviz.systems.audio.samples import Waveform, integers_of
 

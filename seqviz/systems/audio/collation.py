@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.layout.naming import counted
-from seqviz.layout.parts import IGNORE
-from seqviz.runs import Ints, ints, locate, offsets
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import Ints, ints, locate, offsets
 from seqviz.systems.audio import streams
 from seqviz.systems.audio.chunks import FEWER_CHUNKS, MOST_CHUNKS, chunks_of, cuts_of, repeated_text
 from seqviz.systems.audio.features import require_long_enough

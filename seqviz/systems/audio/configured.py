@@ -6,11 +6,11 @@ from pathlib import PureWindowsPath
 
 import torch
 
-from seqviz import limits
-from seqviz.batch import PackContext
-from seqviz.config.fields import shown
-from seqviz.errors import SeqvizError, at
-from seqviz.layout import Finding
+from seqviz.core import limits
+from seqviz.core.batch import PackContext
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Finding
+from seqviz.core.validation.fields import shown
 from seqviz.systems.audio.collation import plan_batch
 from seqviz.systems.audio.laid_out import AudioBatch, batch_of
 from seqviz.systems.audio.options import Options, check_options

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Traits
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps import bounds
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.keys import Convention, Inputs, Roles
-from seqviz.inputs.dumps.rows import ROW_ROLES, read_rows
-from seqviz.layout import Kind, Modality
-from seqviz.layout.parts import IGNORE
-from seqviz.layout.table import NO_ID
-from seqviz.layout.view import Media
-from seqviz.runs import Ints, ints, marked
+from seqviz.core.batch import Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Kind, Modality
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.layout.view import Media
+from seqviz.core.run_lengths import Ints, ints, marked
+from seqviz.formats.dumps import bounds
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.keys import Convention, Inputs, Roles
+from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 
 _STREAMS = ("audio_out_ids", "audio_in_ids")
 _ROLES: Roles = dict.fromkeys(

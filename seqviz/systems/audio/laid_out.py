@@ -8,10 +8,22 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from seqviz.batch import Batch
-from seqviz.layout import Document, Finding, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.parts import IGNORE, PADDING
-from seqviz.runs import changes
+from seqviz.core.batch import Batch
+from seqviz.core.layout import (
+    Document,
+    Finding,
+    Kind,
+    Layout,
+    Loss,
+    Modality,
+    Mode,
+    Placement,
+    Segment,
+    Split,
+    build_layout,
+)
+from seqviz.core.layout.parts import IGNORE, PADDING
+from seqviz.core.run_lengths import changes
 from seqviz.systems.audio.collation import Collation, Row
 from seqviz.systems.audio.outputs import outputs_of
 from seqviz.systems.audio.recording import Recording

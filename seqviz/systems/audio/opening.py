@@ -4,12 +4,12 @@ import json
 import re
 from dataclasses import replace
 
-from seqviz.batch import Batch, PackContext
-from seqviz.errors import at
-from seqviz.inputs.configs import config_of, pack_config
-from seqviz.inputs.files import File
-from seqviz.inputs.formats import FileFormat
-from seqviz.layout.naming import counted
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import at
+from seqviz.core.layout.naming import counted
+from seqviz.formats.configs import config_of, pack_config
+from seqviz.formats.extensions import FileFormat
+from seqviz.formats.files import File
 
 _CONFIG = """\
 version: 1

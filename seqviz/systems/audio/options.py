@@ -3,9 +3,9 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from seqviz.config.fields import Count, Flag, Real, Section, Size, Whole, Word, shown
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
+from seqviz.core.validation.fields import Count, Flag, Real, Section, Size, Whole, Word, shown
+from seqviz.core.validation.messages import validated
 
 RATES = {"whisper": 16_000, "xcodec": 24_000}
 _LONGEST_CHUNK_SECONDS = 30

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.layout.parts import IGNORE
-from seqviz.runs import Ints, ints, offsets
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import Ints, ints, offsets
 from seqviz.systems.audio.chunks import FEWER_CHUNKS
 from seqviz.systems.audio.collation import Collation
 from seqviz.systems.audio.features import Extractor, extract, feature_shape, frame_mask

@@ -3,7 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-from seqviz.layout.naming import percent
+from seqviz.core.layout.naming import percent
 from seqviz.systems.audio.collation import Collation, Row
 from seqviz.systems.audio.features import encoder_samples, feature_shape
 from seqviz.systems.audio.figures import STREAMS_SHOWN, WAVEFORMS_SHOWN, audio_figure

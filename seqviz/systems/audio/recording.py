@@ -8,8 +8,8 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
 
 _EXPORT = "Export it again as WAV, FLAC or MP3."
 # Recorders that write to a pipe cannot go back to fill in the size, and leave 0 or a number near the largest.

@@ -6,8 +6,8 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.checks.rule import Hit, rule
-from seqviz.layout.naming import counted
-from seqviz.runs import Bools, Ints, spread
+from seqviz.core.layout.naming import counted
+from seqviz.core.run_lengths import Bools, Ints, spread
 from seqviz.systems.audio.dump import audio_codes, clip_starts
 
 

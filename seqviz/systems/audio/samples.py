@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqviz.arguments import integers
-from seqviz.errors import SeqvizError
-from seqviz.runs import Ints, ints
+from seqviz.core.arguments import integers
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Ints, ints
 
 Array = Tensor | NDArray[Any] | Sequence[Any]
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from seqviz.config.fields import Count, Flag, Real, Section, Size, Whole, Word
-from seqviz.config.schema import Spec
+from seqviz.core.validation.fields import Count, Flag, Real, Section, Size, Whole, Word
+from seqviz.formats.config.schema import Spec
 from seqviz.systems.audio.options import Options
 
 

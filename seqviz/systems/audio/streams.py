@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from seqviz.errors import SeqvizError
-from seqviz.layout.parts import IGNORE
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.parts import IGNORE
 from seqviz.systems.audio.options import Options
 
 

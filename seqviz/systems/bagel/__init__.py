@@ -1,6 +1,6 @@
 """ByteDance's BAGEL: text, images and video in any order."""
 
-from seqviz.registry import Packer, Page, System
+from seqviz.core.registry import Packer, Page, System
 from seqviz.systems.bagel.presets import PRESETS, TRAITS
 
 SYSTEM = System(

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqviz.batch import Batch, PackContext, Traits, split_fields
-from seqviz.errors import at
-from seqviz.layout.table import NO_ID
-from seqviz.runs import Ints
+from seqviz.core.batch import Batch, PackContext, Traits, split_fields
+from seqviz.core.errors import at
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.run_lengths import Ints
 from seqviz.systems.bagel.documents import PATCHES, Item, Sample, interleaved_layout
 from seqviz.systems.bagel.notes import interleaved_findings
 from seqviz.systems.bagel.presets import PATCH_ID, TRAITS
@@ -27,7 +27,7 @@ class InterleavedBatch(Batch):
 
     def index_tensors(self) -> dict[str, "torch.Tensor"]:
         """Every output that has an entry for each token of some kind."""
-        from seqviz.devices import resolve_device
+        from seqviz.core.devices import resolve_device
         from seqviz.systems.bagel.tensors import index_tensors
 
         return index_tensors(self.layout, self.options, resolve_device(self.context.device))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.parts import Ids
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout.parts import Ids
 from seqviz.systems.bagel.schema import Markers, Options
 
 BOS = Kind(Modality.TEXT, "BOS", role="bos")

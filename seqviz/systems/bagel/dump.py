@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.inputs.dumps.columns import IMAGE, Columns
-from seqviz.inputs.dumps.keys import Clues, Convention, Inputs, Roles
-from seqviz.inputs.dumps.media import read_shapes
-from seqviz.inputs.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack, scattered
-from seqviz.layout import Kind, Modality
-from seqviz.layout.table import NO_ID
-from seqviz.layout.view import Media
-from seqviz.runs import Ints, locate, offsets
+from seqviz.core.layout import Kind, Modality
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.layout.view import Media
+from seqviz.core.run_lengths import Ints, locate, offsets
+from seqviz.formats.dumps.columns import IMAGE, Columns
+from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.media import read_shapes
+from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack, scattered
 from seqviz.systems.bagel.presets import PATCH_ID, TRAITS
 
 _ROLES: Roles = {

@@ -7,11 +7,11 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.colors import sample_colorscale, unlabel_rgb
 
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.frames import UNSEEN
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import Json, Picture, axis_id, axis_key, fixed_legend, legend_entries, token_axis
-from seqviz.runs import Ints
 from seqviz.systems.bagel.flat_ids import IdGrid
 
 _SHADES = 254

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.config.fields import Section, Size
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.runs import Ints
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Ints
+from seqviz.core.validation.fields import Section, Size
+from seqviz.core.validation.messages import validated
 
 if TYPE_CHECKING:
     import torch

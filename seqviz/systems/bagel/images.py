@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.arguments import Integers, common_device, integers
-from seqviz.batch import Batch, PackContext, split_fields
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError, at
+from seqviz.core.arguments import Integers, common_device, integers
+from seqviz.core.batch import Batch, PackContext, split_fields
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.validation.messages import validated
 from seqviz.systems.bagel.configured import interleaved_batch
 from seqviz.systems.bagel.documents import Item, Sample
 from seqviz.systems.bagel.schema import Markers, Options

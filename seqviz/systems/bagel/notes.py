@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.layout import Finding, Layout, Loss, Modality, Mode
-from seqviz.layout.findings import span_tokens
+from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode
+from seqviz.core.layout.findings import span_tokens
 from seqviz.systems.bagel.documents import table_side
 from seqviz.systems.bagel.flat_ids import IdGrid
 from seqviz.systems.bagel.schema import Options

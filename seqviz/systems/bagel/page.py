@@ -3,9 +3,9 @@
 import numpy as np
 import streamlit as st
 
-from seqviz.layout import Layout, Modality, Mode
-from seqviz.layout.items import Item, grids_of
-from seqviz.layout.naming import counted
+from seqviz.core.layout import Layout, Modality, Mode
+from seqviz.core.layout.items import Item, grids_of
+from seqviz.core.layout.naming import counted
 from seqviz.systems.bagel.configured import InterleavedBatch
 from seqviz.systems.bagel.documents import patch_size, table_side
 from seqviz.systems.bagel.figure import flat_ids_figure

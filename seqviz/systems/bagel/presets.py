@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seqviz.batch import Traits
+from seqviz.core.batch import Traits
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bagel": {

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.checks.rule import Hit, rule
-from seqviz.layout import Modality, Mode
+from seqviz.core.layout import Modality, Mode
 
 
 @rule("bagel-image-positions-advance", topic="positions")

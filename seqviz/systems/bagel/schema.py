@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from seqviz.config.fields import Count, Flag, Section, Size
-from seqviz.config.schema import Spec
-from seqviz.config.text import Text
+from seqviz.core.validation.fields import Count, Flag, Section, Size
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.text import Text
 
 FORMS = ("text", "vit_image", "vae_image", "vae_video")
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.layout import Layout, Loss, Modality
-from seqviz.layout.tensors import Expander
-from seqviz.runs import Ints, offsets
+from seqviz.core.layout import Layout, Loss, Modality
+from seqviz.core.layout.tensors import Expander
+from seqviz.core.run_lengths import Ints, offsets
 from seqviz.systems.bagel.documents import table_side
 from seqviz.systems.bagel.flat_ids import flat_ids
 from seqviz.systems.bagel.schema import Options

@@ -1,8 +1,8 @@
 """NVIDIA Cosmos: its sequence packer, its attention and its files. `splits` is its mask, written by hand."""
 
-from seqviz.batch import Traits
-from seqviz.layout import Modality
-from seqviz.registry import Packer, Page, System
+from seqviz.core.batch import Traits
+from seqviz.core.layout import Modality
+from seqviz.core.registry import Packer, Page, System
 from seqviz.systems.cosmos.presets import PRESETS, TRAITS
 
 SYSTEM = System(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from seqviz.compare.clips import Clip, ClipSample, as_text
-from seqviz.layout.parts import Ids
+from seqviz.analysis.compare.clips import Clip, ClipSample, as_text
+from seqviz.core.layout.parts import Ids
 from seqviz.systems.cosmos.configured import CosmosBatch
 from seqviz.systems.cosmos.schema import CosmosModel
 

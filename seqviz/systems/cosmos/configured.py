@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from seqviz import limits
-from seqviz.batch import Batch, PackContext
-from seqviz.errors import SeqvizError, at
-from seqviz.layout import Finding
-from seqviz.layout.timeline import Timeline
+from seqviz.core import limits
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Finding
+from seqviz.core.layout.timeline import Timeline
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.packing.explicit_times import uniae_times
@@ -44,7 +44,7 @@ class CosmosBatch(Batch):
 
     def sequence(self) -> "PackedSequence":
         """What `pack_input_sequence` gives for latents of these shapes, without the latents."""
-        from seqviz.devices import resolve_device
+        from seqviz.core.devices import resolve_device
         from seqviz.systems.cosmos.packing.sequence import packed_sequence
 
         sequence = packed_sequence(self.pack, resolve_device(self.context.device), self.is_image_batch)

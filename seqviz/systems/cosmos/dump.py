@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.batch import Batch, Traits
-from seqviz.config.model import Model
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.columns import IMAGE, Columns
-from seqviz.inputs.dumps.keys import Convention, Inputs, Roles
-from seqviz.inputs.dumps.layout import has_grids
-from seqviz.inputs.dumps.media import read_shapes
-from seqviz.inputs.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack
-from seqviz.layout import Finding, Kind, Layout, Modality, Mode
-from seqviz.layout.view import Media
-from seqviz.runs import Ints, locate, offsets
+from seqviz.core.batch import Batch, Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding, Kind, Layout, Modality, Mode
+from seqviz.core.layout.view import Media
+from seqviz.core.model.shape import Model
+from seqviz.core.run_lengths import Ints, locate, offsets
+from seqviz.formats.dumps.columns import IMAGE, Columns
+from seqviz.formats.dumps.keys import Convention, Inputs, Roles
+from seqviz.formats.dumps.layout import has_grids
+from seqviz.formats.dumps.media import read_shapes
+from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, VisionItems
 from seqviz.systems.cosmos.dump_sensors import (

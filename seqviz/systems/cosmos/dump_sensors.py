@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.inputs.dumps.columns import IMAGE, Columns
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.inputs.dumps.layout import has_grids
-from seqviz.layout import Finding, Kind, Modality
-from seqviz.layout.view import Media
-from seqviz.runs import Ints, offsets, spread
+from seqviz.core.layout import Finding, Kind, Modality
+from seqviz.core.layout.view import Media
+from seqviz.core.run_lengths import Ints, offsets, spread
+from seqviz.formats.dumps.columns import IMAGE, Columns
+from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.layout import has_grids
 from seqviz.systems.cosmos.packing import segments
 from seqviz.systems.cosmos.schema import MOST_VIEWS
 

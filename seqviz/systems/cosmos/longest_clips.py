@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
 from seqviz.systems.cosmos.configured import latent_shape
 from seqviz.systems.cosmos.importers.sizes import TIERS, WIDE, bucket
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seqviz.batch import Traits
+from seqviz.core.batch import Traits
 
 _COSMOS3_OPTIONS = {
     "position_embedding_type": "unified_3d_mrope",

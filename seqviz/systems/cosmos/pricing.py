@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.batch import Batch
-from seqviz.config.presets import DEFAULT_PRESET, PRESETS
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.planning.dataset import Dataset
-from seqviz.planning.prices import Prices
-from seqviz.planning.settings import Progress, preset_dimensions
-from seqviz.planning.tables.table import BLANK, MOST_PROBLEMS, SHAPE_COLUMNS, Table
-from seqviz.runs import Ints, changes
+from seqviz.analysis.planning.dataset import Dataset
+from seqviz.analysis.planning.prices import Prices
+from seqviz.analysis.planning.settings import Progress, preset_dimensions
+from seqviz.analysis.planning.tables.table import BLANK, MOST_PROBLEMS, SHAPE_COLUMNS, Table
+from seqviz.core import limits
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
+from seqviz.core.run_lengths import Ints, changes
+from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.configured import latent_shape
 from seqviz.systems.cosmos.packing.packer import pack_samples
 from seqviz.systems.cosmos.packing.samples import Frames, Sample

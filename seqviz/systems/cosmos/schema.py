@@ -5,11 +5,11 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from seqviz.config.fields import Count, Flag, Rate, Real, Section, Size, Whole, Word, number, word
-from seqviz.config.model import HeadCount, HeadDim, LayerCount, Model, Theta
-from seqviz.config.schema import Spec
-from seqviz.config.text import Text
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.shape import HeadCount, HeadDim, LayerCount, Model, Theta
+from seqviz.core.validation.fields import Count, Flag, Rate, Real, Section, Size, Whole, Word, number, word
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.text import Text
 
 Implementation = Literal["flex", "two_way", "three_way", "multiview"]
 Scope = Literal["all_views", "same_view", "same_view_or_frame"]

@@ -5,15 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from seqviz.batch import Batch, PackContext
-from seqviz.compare.stated_masks import mask_switches
-from seqviz.compare.switches import Switch
-from seqviz.config.fields import Count, Section, Size, Word
-from seqviz.config.schema import Spec
-from seqviz.config.stated_mask import StatedMask
-from seqviz.errors import SeqvizError
-from seqviz.inputs.stated_masks import with_stated_mask
-from seqviz.layout import Document, Kind, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.analysis.compare.stated_masks import mask_switches
+from seqviz.analysis.compare.switches import Switch
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Document, Kind, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.validation.fields import Count, Section, Size, Word
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.stated_mask import StatedMask
+from seqviz.formats.stated_masks import with_stated_mask
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.schema import Attention

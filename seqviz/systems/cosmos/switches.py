@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from seqviz.batch import Batch
-from seqviz.compare.switches import Overrides, Switch
-from seqviz.errors import SeqvizError
-from seqviz.layout import Modality, Mode
+from seqviz.analysis.compare.switches import Overrides, Switch
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Modality, Mode
 from seqviz.systems.cosmos.attention.neighbourhoods import rank_of
 from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, Runtime
 from seqviz.systems.cosmos.configured import CosmosBatch

@@ -1,6 +1,6 @@
 """Qwen-VL: text with images and videos, on three rows of positions."""
 
-from seqviz.registry import Packer, System
+from seqviz.core.registry import Packer, System
 from seqviz.systems.qwen_vl.presets import PRESETS, TRAITS
 
 SYSTEM = System(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from seqviz.compare.clips import Clip, ClipSample, as_text
-from seqviz.layout.parts import Ids
+from seqviz.analysis.compare.clips import Clip, ClipSample, as_text
+from seqviz.core.layout.parts import Ids
 from seqviz.systems.qwen_vl.configured import QwenBatch
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, ItemSpec
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqviz.batch import Batch, PackContext, split_fields
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.columns import IMAGE, VIDEO
-from seqviz.layout import Document, Finding, Layout, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.build import require_within_limits
-from seqviz.layout.items import grids_of
-from seqviz.layout.parts import IGNORE, PADDING
-from seqviz.layout.timeline import Timeline
-from seqviz.runs import locate, offsets, spread
+from seqviz.core.batch import Batch, PackContext, split_fields
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Document, Finding, Layout, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout.build import require_within_limits
+from seqviz.core.layout.items import grids_of
+from seqviz.core.layout.parts import IGNORE, PADDING
+from seqviz.core.layout.timeline import Timeline
+from seqviz.core.run_lengths import locate, offsets, spread
+from seqviz.formats.dumps.columns import IMAGE, VIDEO
 from seqviz.systems.qwen_vl.documents import SampleWriter, Visual, step_times
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, Schema
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.config.text import Tokenizer
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.dumps.columns import IMAGE, VIDEO
-from seqviz.layout import Kind, Loss, Modality, Placement, Segment
-from seqviz.layout.parts import Ids
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Kind, Loss, Modality, Placement, Segment
+from seqviz.core.layout.parts import Ids
+from seqviz.formats.config.text import Tokenizer
+from seqviz.formats.dumps.columns import IMAGE, VIDEO
 from seqviz.systems.qwen_vl.grids import Grid, image_grid, video_grid
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, ItemSpec, Options, SpecialTokens
 

@@ -1,8 +1,8 @@
 """Qwen-VL's dumps: rows, with grids of patches and three or four rows of positions."""
 
-from seqviz.inputs.dumps.keys import Clues, Convention
-from seqviz.inputs.dumps.positions import is_like_ids
-from seqviz.inputs.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
+from seqviz.formats.dumps.keys import Clues, Convention
+from seqviz.formats.dumps.positions import is_like_ids
+from seqviz.formats.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
 from seqviz.systems.qwen_vl.presets import TRAITS
 
 

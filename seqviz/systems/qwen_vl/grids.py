@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.systems.qwen_vl.schema import Options
 
 _MOST_OBLONG = 200

@@ -8,9 +8,9 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import COUNT, require_placeholders
-from seqviz.inputs.dumps.fields import Array
-from seqviz.layout.view import Media, TokenView
-from seqviz.runs import Bools, Ints, changes, locate
+from seqviz.core.layout.view import Media, TokenView
+from seqviz.core.run_lengths import Bools, Ints, changes, locate
+from seqviz.formats.dumps.fields import Array
 
 _MODELS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5")
 _CAUSES = (COUNT, "mrope-flat-positions", "low-precision-positions", "video-time-truncated", "positions-do-not-advance")

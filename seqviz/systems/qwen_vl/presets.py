@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seqviz.batch import Traits
+from seqviz.core.batch import Traits
 
 _QWEN2_PROCESSOR = {
     "patch_size": 14,

@@ -7,10 +7,10 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.vision import COUNT, require_placeholders
-from seqviz.inputs.dumps.columns import VIDEO, Columns
-from seqviz.inputs.dumps.fields import Array
-from seqviz.masks.leaks import leaks
-from seqviz.runs import Ints, locate
+from seqviz.core.masks.leaks import leaks
+from seqviz.core.run_lengths import Ints, locate
+from seqviz.formats.dumps.columns import VIDEO, Columns
+from seqviz.formats.dumps.fields import Array
 
 
 @rule("mrope-missing-text-row", topic="mask")

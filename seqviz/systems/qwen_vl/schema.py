@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from seqviz.config.fields import Count, Flag, Rate, Section, Size, Word, word
-from seqviz.config.schema import Spec
-from seqviz.config.text import Text
+from seqviz.core.validation.fields import Count, Flag, Rate, Section, Size, Word, word
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.text import Text
 from seqviz.systems.qwen_vl.presets import PROCESSORS
 
 FORMS = ("text", "image", "video")

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from seqviz.compare.switches import Overrides, Switch
+from seqviz.analysis.compare.switches import Overrides, Switch
 from seqviz.systems.qwen_vl.configured import QwenBatch
 from seqviz.systems.qwen_vl.presets import PRESETS, PROCESSORS
 from seqviz.systems.qwen_vl.schema import Options

@@ -1,7 +1,7 @@
 """Padding removal for a step of speculative decoding, after PaddlePaddle's FastDeploy."""
 
-from seqviz.batch import Traits
-from seqviz.registry import Packer, Page, System
+from seqviz.core.batch import Traits
+from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="speculative",

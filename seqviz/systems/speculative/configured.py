@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.batch import Batch, PackContext, Traits, split_fields
-from seqviz.errors import SeqvizError, at
-from seqviz.layout import Document, Finding, Kind, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.findings import span_tokens
-from seqviz.layout.naming import counted
-from seqviz.layout.parts import Ids
-from seqviz.runs import Bools, ints
+from seqviz.core import limits
+from seqviz.core.batch import Batch, PackContext, Traits, split_fields
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Document, Finding, Kind, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout.findings import span_tokens
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.parts import Ids
+from seqviz.core.run_lengths import Bools, ints
 from seqviz.systems.speculative.offsets import FlatOffsets
 from seqviz.systems.speculative.schema import Options, Schema, Supplied
 
@@ -51,8 +51,8 @@ class SpeculativeBatch(Batch):
     def tensors(self) -> dict[str, "torch.Tensor"]:
         import torch
 
-        from seqviz.devices import resolve_device
-        from seqviz.layout.tensors import Expander
+        from seqviz.core.devices import resolve_device
+        from seqviz.core.layout.tensors import Expander
         from seqviz.systems.speculative.tensors import offset_tensors
 
         device = resolve_device(self.context.device)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from seqviz.batch import Traits
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.keys import Clues, Convention, Inputs, Roles
-from seqviz.inputs.dumps.packed import lengths
-from seqviz.inputs.dumps.positions import read_positions
-from seqviz.layout.table import NO_ID
-from seqviz.runs import Bools, Ints, ints, marked, offsets, spread
+from seqviz.core.batch import Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.table import NO_ID
+from seqviz.core.run_lengths import Bools, Ints, ints, marked, offsets, spread
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.packed import lengths
+from seqviz.formats.dumps.positions import read_positions
 
 
 def read_requests(inputs: Inputs) -> Columns:

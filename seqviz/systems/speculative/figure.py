@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout.naming import counted
+from seqviz.core.run_lengths import locate
 from seqviz.figures.kit import style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.outlines import outline_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
 from seqviz.figures.views.row_grid import HATCH, PADDING_FILL, padding_key, pale
-from seqviz.layout.naming import counted
-from seqviz.runs import locate
 from seqviz.systems.speculative.configured import SpeculativeBatch
 from seqviz.systems.speculative.offsets import HOLE, FlatOffsets
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqviz.runs import Ints, changes, ints, locate, offsets
+from seqviz.core.run_lengths import Ints, changes, ints, locate, offsets
 
 HOLE = -1
 

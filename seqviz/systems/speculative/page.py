@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from seqviz.layout.naming import percent
+from seqviz.core.layout.naming import percent
 from seqviz.systems.speculative.configured import SpeculativeBatch
 from seqviz.systems.speculative.figure import ribbons_figure
 from seqviz.systems.speculative.offsets import FlatOffsets

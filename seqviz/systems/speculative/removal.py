@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz import limits
-from seqviz.arguments import Integers, common_device, integers
-from seqviz.batch import Batch, PackContext
-from seqviz.config.fields import Count, Section
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.runs import Bools, Ints, ints
+from seqviz.core import limits
+from seqviz.core.arguments import Integers, common_device, integers
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Bools, Ints, ints
+from seqviz.core.validation.fields import Count, Section
+from seqviz.core.validation.messages import validated
 from seqviz.systems.speculative.configured import Request, require_int32, speculative_batch
 from seqviz.systems.speculative.offsets import FlatOffsets
 from seqviz.systems.speculative.tensors import PaddingOffsets, offset_tensors

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
-from seqviz.runs import Ints, ints, locate, offsets, spread
+from seqviz.core.run_lengths import Ints, ints, locate, offsets, spread
 from seqviz.systems.speculative.dump import decodes, row_widths
 from seqviz.systems.speculative.offsets import FlatOffsets
 

@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from seqviz.config.fields import Count, Flag, Section, Size
-from seqviz.config.schema import Spec
-from seqviz.config.text import Text
+from seqviz.core.validation.fields import Count, Flag, Section, Size
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.text import Text
 
 
 class Options(Section):

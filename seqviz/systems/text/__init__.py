@@ -1,6 +1,6 @@
 """Prompts and answers as padded, padding-free or concatenated rows; the dumps of text trainers."""
 
-from seqviz.registry import Packer, Page, System
+from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="text",

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.arguments import Integers, common_device, integers
-from seqviz.batch import Batch, PackContext
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.runs import Ints, ints, offsets
+from seqviz.core.arguments import Integers, common_device, integers
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Ints, ints, offsets
+from seqviz.core.validation.messages import validated
 from seqviz.systems.text.configured import require_filled, tokens_batch
 from seqviz.systems.text.documents import Example
 from seqviz.systems.text.schema import Batching, Options

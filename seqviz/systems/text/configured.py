@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.batch import Batch, PackContext, split_fields
-from seqviz.config.text import Text
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.stated_masks import with_stated_mask
-from seqviz.layout import Finding, Modality
-from seqviz.layout.findings import span_tokens
-from seqviz.layout.naming import counted
-from seqviz.layout.parts import Ids
-from seqviz.runs import Ints, ints, offsets
+from seqviz.core import limits
+from seqviz.core.batch import Batch, PackContext, split_fields
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Finding, Modality
+from seqviz.core.layout.findings import span_tokens
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.parts import Ids
+from seqviz.core.run_lengths import Ints, ints, offsets
+from seqviz.formats.config.text import Text
+from seqviz.formats.stated_masks import with_stated_mask
 from seqviz.systems.text.conversations import Renderer
 from seqviz.systems.text.documents import Example, tokens_layout
 from seqviz.systems.text.schema import Options, Schema
@@ -45,8 +45,8 @@ class TokensBatch(Batch):
         """What `collate` gives for these ids."""
         import torch
 
-        from seqviz.devices import resolve_device
-        from seqviz.layout.tensors import Expander
+        from seqviz.core.devices import resolve_device
+        from seqviz.core.layout.tensors import Expander
         from seqviz.systems.text.tensors import collated_outputs
 
         text = np.flatnonzero(self.layout.segments.modality == Modality.TEXT)

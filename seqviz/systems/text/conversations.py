@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.chat.markers import markers_of
-from seqviz.chat.spans import Span, find_spans
-from seqviz.chat.templates import Rendered, render_all
-from seqviz.config.tokenizer import Tokenizer
-from seqviz.config.turn_markers import TurnMarkers
-from seqviz.errors import SeqvizError, at
-from seqviz.layout import Finding, Kind, Modality
-from seqviz.runs import Bools, Ints, changes, covered, ints, locate
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Finding, Kind, Modality
+from seqviz.core.model.turn_markers import TurnMarkers
+from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, locate
+from seqviz.formats.chat.markers import markers_of
+from seqviz.formats.chat.spans import Span, find_spans
+from seqviz.formats.chat.templates import Rendered, render_all
+from seqviz.formats.tokenizer import Tokenizer
 from seqviz.systems.text.documents import Run
 from seqviz.systems.text.estimating import Estimator
 from seqviz.systems.text.schema import TEMPLATES, Options, SampleSpec

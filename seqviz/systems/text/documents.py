@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqviz.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.parts import PADDING, Ids
-from seqviz.runs import changes, ints
+from seqviz.core.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout.parts import PADDING, Ids
+from seqviz.core.run_lengths import changes, ints
 from seqviz.systems.text.schema import Options
 
 PROMPT = Kind(Modality.TEXT, "prompt", "token", role="prompt")

@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from seqviz.chat.words import TAG
+from seqviz.formats.chat.words import TAG
 
 # As byte-pair tokenizers roughly do: a common word with the space before it, digits one by one.
 _PIECE = re.compile(

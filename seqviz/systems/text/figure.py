@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz import limits
-from seqviz.batch import Batch
+from seqviz.core import limits
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import percent
+from seqviz.core.run_lengths import locate, offsets
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import (
@@ -21,8 +23,6 @@ from seqviz.figures.kit.picture import (
 )
 from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.row_grid import RowGrid, row_legend, row_traces
-from seqviz.layout.naming import percent
-from seqviz.runs import locate, offsets
 from seqviz.systems.text.configured import TokensBatch
 from seqviz.systems.text.documents import tokens_layout
 from seqviz.systems.text.schema import MODES, Batching, Options

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import streamlit as st
 
-from seqviz.compare.switches import switched
-from seqviz.runs import Ints, offsets
+from seqviz.analysis.compare.switches import switched
+from seqviz.core.run_lengths import Ints, offsets
 from seqviz.systems.text.configured import TokensBatch
 from seqviz.systems.text.figure import TITLES, modes_figure, samples_at_once
 from seqviz.systems.text.schema import Batching

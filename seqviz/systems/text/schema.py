@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from seqviz.config.fields import Count, Flag, Section, Size, Word, shown, word
-from seqviz.config.schema import Spec
-from seqviz.config.stated_mask import StatedMask
-from seqviz.config.text import Text
+from seqviz.core.validation.fields import Count, Flag, Section, Size, Word, shown, word
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.stated_mask import StatedMask
+from seqviz.formats.config.text import Text
 
 Batching = Literal["right_padded", "left_padded", "padding_free", "concatenated"]
 MODES: tuple[Batching, ...] = get_args(Batching)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from seqviz import limits
-from seqviz.runs import Ints
+from seqviz.core import limits
+from seqviz.core.run_lengths import Ints
 from seqviz.systems.text.schema import Options
 
 

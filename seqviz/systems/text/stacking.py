@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 
 
 def left_pad_stack(tensors: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from seqviz.batch import Batch
-from seqviz.compare.stated_masks import mask_switches
-from seqviz.compare.switches import Switch, flag_switches
+from seqviz.analysis.compare.stated_masks import mask_switches
+from seqviz.analysis.compare.switches import Switch, flag_switches
+from seqviz.core.batch import Batch
 from seqviz.systems.text.schema import MODES, TEMPLATES, Schema, TrainOn
 
 

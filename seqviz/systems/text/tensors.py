@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.layout.parts import IGNORE
-from seqviz.runs import Ints, offsets
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import Ints, offsets
 from seqviz.systems.text.schema import Options
 from seqviz.systems.text.sizes import checked_sizes
 

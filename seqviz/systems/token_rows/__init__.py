@@ -1,6 +1,6 @@
 """Rows of a prompt and its answer in one flat array, and their file. They are laid out as the text system's are."""
 
-from seqviz.registry import Packer, Page, System
+from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="token_rows",

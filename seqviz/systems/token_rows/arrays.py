@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.layout.parts import Ids
-from seqviz.layout.table import as_array
-from seqviz.runs import offsets
+from seqviz.core.layout.parts import Ids
+from seqviz.core.layout.table import as_array
+from seqviz.core.run_lengths import offsets
 from seqviz.systems.token_rows import validation as rules
 from seqviz.systems.token_rows.hashing import digest_tensor
 from seqviz.systems.token_rows.validation import DIGEST_BYTES, require, require_each, require_tensor

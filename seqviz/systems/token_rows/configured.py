@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqviz import limits
-from seqviz.batch import PackContext
-from seqviz.config.text import Text
-from seqviz.errors import SeqvizError
-from seqviz.layout.parts import Ids
-from seqviz.runs import ints, locate, offsets
+from seqviz.core import limits
+from seqviz.core.batch import PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.parts import Ids
+from seqviz.core.run_lengths import ints, locate, offsets
+from seqviz.formats.config.text import Text
 from seqviz.systems.text.documents import Example
 from seqviz.systems.token_rows import stored
 from seqviz.systems.token_rows.arrays import TokenRows

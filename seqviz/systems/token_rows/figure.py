@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from seqviz.core.layout import Layout, Loss, Modality
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Bools, Ints, ints, kept_before, locate
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import Json, Picture, edges_for, fixed_legend, legend_entries, panel, token_axis
 from seqviz.figures.views.tracks import LEFT, RIGHT
-from seqviz.layout import Layout, Loss, Modality
-from seqviz.layout.parts import IGNORE
-from seqviz.masks.mask import Span
-from seqviz.runs import Bools, Ints, ints, kept_before, locate
 from seqviz.systems.text.documents import ANSWER
 from seqviz.systems.token_rows.window import TokenRowsBatch
 

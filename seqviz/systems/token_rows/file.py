@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from seqviz.errors import SeqvizError, at
-from seqviz.saving import replacing
+from seqviz.core.errors import SeqvizError, at
+from seqviz.formats.safe_writing import replacing
 from seqviz.systems.token_rows import stored
 from seqviz.systems.token_rows.arrays import TokenRows
 from seqviz.systems.token_rows.stored import AGAIN, Arrays

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from seqviz.batch import Batch, PackContext
-from seqviz.inputs.files import File
-from seqviz.inputs.formats import FileFormat
+from seqviz.core.batch import Batch, PackContext
+from seqviz.formats.extensions import FileFormat
+from seqviz.formats.files import File
 
 if TYPE_CHECKING:
     from seqviz.systems.token_rows.file import TokenRowFile

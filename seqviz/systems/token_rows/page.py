@@ -4,12 +4,12 @@ import html
 
 import streamlit as st
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.summary import LossShare
+from seqviz.core.masks.mask import Span
 from seqviz.figures.kit.picture import Picture
-from seqviz.inputs.storing import tensor_file
-from seqviz.layout.naming import counted
-from seqviz.layout.summary import LossShare
-from seqviz.masks.mask import Span
+from seqviz.formats.storing import tensor_file
 from seqviz.systems.token_rows.figure import rows_picture
 from seqviz.systems.token_rows.file import TokenRowFile, refuse_changes, require_same_table
 from seqviz.systems.token_rows.window import TokenRowsBatch, window_batch

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from seqviz.config.fields import Flag, Real, Section, Size, number
-from seqviz.config.schema import Spec
-from seqviz.config.text import Text
+from seqviz.core.validation.fields import Flag, Real, Section, Size, number
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.text import Text
 from seqviz.systems.token_rows.sources import HEX_DIGEST
 
 

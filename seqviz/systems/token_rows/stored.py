@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.systems.token_rows.arrays import TokenRows
 from seqviz.systems.token_rows.validation import DIGEST_BYTES
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.layout.parts import IGNORE, Ids
+from seqviz.core.layout.parts import IGNORE, Ids
 from seqviz.systems.token_rows.arrays import TokenRows, int32_ids
 from seqviz.systems.token_rows.validation import require, require_row
 

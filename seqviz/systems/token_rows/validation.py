@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 
 DIGEST_BYTES = 32
 

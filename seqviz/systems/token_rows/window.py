@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from seqviz.batch import Batch, PackContext
-from seqviz.errors import SeqvizError
-from seqviz.layout import Finding, Layout
-from seqviz.layout.findings import span_tokens
-from seqviz.layout.parts import Ids
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding, Layout
+from seqviz.core.layout.findings import span_tokens
+from seqviz.core.layout.parts import Ids
 from seqviz.systems.text.documents import Example, tokens_layout
 from seqviz.systems.text.schema import Options
 from seqviz.systems.token_rows import stored

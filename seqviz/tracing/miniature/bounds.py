@@ -6,8 +6,8 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
 
 LAYERS = 256
 CONFIG_VALUES = 100_000

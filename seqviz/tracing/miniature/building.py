@@ -12,8 +12,8 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from seqviz.config.fields import shown
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
+from seqviz.core.validation.fields import shown
 from seqviz.tracing.availability import HOW_TO_INSTALL, can_build
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.defaults import COMPLETIONS

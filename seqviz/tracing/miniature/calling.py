@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from seqviz.batch import Batch
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.columns import Columns
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.formats.dumps.columns import Columns
 from seqviz.tracing.inputs import additive, inputs_of, stored_inputs, value_of
 from seqviz.tracing.miniature.building import Miniature
 

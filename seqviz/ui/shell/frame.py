@@ -7,8 +7,8 @@ from pathlib import Path
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.registry import every, resolved
+from seqviz.core.batch import Batch
+from seqviz.core.registry import every, resolved
 from seqviz.ui import widgets
 from seqviz.ui.shell import sidebar
 from seqviz.ui.shell.heading import heading

@@ -4,8 +4,8 @@ from html import escape
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.layout.naming import counted
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import counted
 
 _MEANINGS = {
     "specified": "Computed from the config.",

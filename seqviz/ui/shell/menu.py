@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.registry import every
-from seqviz.resources import APP_FOLDER
+from seqviz.core.batch import Batch
+from seqviz.core.registry import every
 from seqviz.ui import widgets
+from seqviz.ui.resources import APP_FOLDER
 
 
 @dataclass(frozen=True)

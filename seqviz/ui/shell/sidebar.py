@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import streamlit as st
 
-from seqviz.config.text import Tokenizer
-from seqviz.devices import available_devices
-from seqviz.errors import SeqvizError
-from seqviz.inputs.files import File
+from seqviz.core.devices import available_devices
+from seqviz.core.errors import SeqvizError
+from seqviz.formats.config.text import Tokenizer
+from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.state.address import encoded_batch
 from seqviz.ui.state.workspace import Workspace

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.errors import SeqvizError
-from seqviz.inputs import links
-from seqviz.inputs.gallery import FIRST_SAMPLE, sample_named
-from seqviz.inputs.opening import open_file
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.formats import links
+from seqviz.formats.opening import open_file
+from seqviz.ui.gallery import FIRST_SAMPLE, sample_named
 from seqviz.ui.state.served import SERVED
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import Workspace

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from seqviz.batch import Batch
-from seqviz.errors import SeqvizError
-from seqviz.inputs.files import File
-from seqviz.inputs.links import View
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.formats.files import File
+from seqviz.formats.links import View
 
 MOST_WITH_WORK = 64
 MOST_WITHOUT_WORK = 12

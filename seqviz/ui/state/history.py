@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
 from seqviz.ui.state.entries import Entries, Entry
 
 MOST_STEPS = 50

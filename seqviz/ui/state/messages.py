@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 
 TOP = ""
 

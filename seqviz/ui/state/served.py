@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from seqviz.inputs.files import File
+from seqviz.formats.files import File
 
 
 @dataclass

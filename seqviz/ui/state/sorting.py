@@ -5,15 +5,15 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PureWindowsPath
 
-from seqviz.batch import Batch
-from seqviz.batch.facts import stated
-from seqviz.config.json_reader import is_json_lines
-from seqviz.config.writing import config_text
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps import readers
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import is_config
-from seqviz.registry import every
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.config import stated
+from seqviz.core.registry import every
+from seqviz.formats.config.json_reader import is_json_lines
+from seqviz.formats.config.writing import config_text
+from seqviz.formats.dumps import readers
+from seqviz.formats.files import File
+from seqviz.formats.opening import is_config
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq", ".arrow", ".feather", ".xlsx", ".xls", ".gz", ".npy")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqviz.batch import Batch
-from seqviz.batch.facts import facts_of, stated
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import Opened, context_in, open_files
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.model.config import facts_of, stated
+from seqviz.formats.files import File
+from seqviz.formats.opening import Opened, context_in, open_files
 from seqviz.scanning.storage import is_part
 from seqviz.ui.state import sorting
 from seqviz.ui.state.entries import Entry

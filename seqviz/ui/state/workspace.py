@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
-from seqviz.batch import Batch, PackContext
-from seqviz.config.writing import config_text
-from seqviz.errors import SeqvizError, noting
-from seqviz.inputs.configs import repacked, with_origin
-from seqviz.inputs.files import File
-from seqviz.inputs.gallery import sample_named
-from seqviz.inputs.links import View
-from seqviz.inputs.opening import open_file
-from seqviz.masks.mask import Span
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError, noting
+from seqviz.core.masks.mask import Span
+from seqviz.formats.config.writing import config_text
+from seqviz.formats.configs import repacked, with_origin
+from seqviz.formats.files import File
+from seqviz.formats.links import View
+from seqviz.formats.opening import open_file
+from seqviz.ui.gallery import sample_named
 from seqviz.ui.state.choices import PageChoices
 from seqviz.ui.state.entries import MOST_WITH_WORK, Draft, Entries, Entry
 from seqviz.ui.state.history import History, Step

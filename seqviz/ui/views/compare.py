@@ -5,16 +5,16 @@ import re
 
 import streamlit as st
 
-from seqviz.attention.explain import explain
-from seqviz.batch import Batch
-from seqviz.compare.changes import Comparison
-from seqviz.compare.differences import Difference, difference_after, difference_before, difference_from
+from seqviz.analysis.attention.explain import explain
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.analysis.compare.differences import Difference, difference_after, difference_before, difference_from
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import counted, describe
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import ints, locate
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.layers import layer_name
-from seqviz.layout.naming import counted, describe
-from seqviz.masks.mask import Span
-from seqviz.runs import ints, locate
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.compare_sides import choose_sides

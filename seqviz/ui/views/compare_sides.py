@@ -5,15 +5,15 @@ from contextlib import suppress
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.compare.changes import Comparison
-from seqviz.compare.intended import intended, is_measured
-from seqviz.compare.switches import OTHER_SYSTEM, switched, switches
-from seqviz.errors import SeqvizError
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.analysis.compare.intended import intended, is_measured
+from seqviz.analysis.compare.switches import OTHER_SYSTEM, switched, switches
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
 from seqviz.figures.views.comparison import SideBySide
-from seqviz.inputs.configs import pack_variant
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import open_files
+from seqviz.formats.configs import pack_variant
+from seqviz.formats.files import File
+from seqviz.formats.opening import open_files
 from seqviz.ui import widgets
 from seqviz.ui.state.address import encoded_batch
 from seqviz.ui.state.sorting import source_of

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from seqviz.batch import Batch
 from seqviz.checks import check
-from seqviz.transcripts import Transcript, markup
-from seqviz.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
+from seqviz.core.batch import Batch
+from seqviz.figures.transcripts import Transcript, markup
+from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices
 

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.config.model import COST_FIGURES
-from seqviz.layout.naming import percent
-from seqviz.layout.summary import LossShare
-from seqviz.planning.cost import Cost, applied_masks, batch_cost, spell_bytes, spell_flops
-from seqviz.registry import every
+from seqviz.analysis.cost import Cost, applied_masks, batch_cost, spell_bytes, spell_flops
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import percent
+from seqviz.core.layout.summary import LossShare
+from seqviz.core.model.shape import COST_FIGURES
+from seqviz.core.registry import every
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 

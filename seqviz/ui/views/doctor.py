@@ -6,19 +6,19 @@ import json
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from seqviz.batch import Batch
+from seqviz.analysis.compare.intended import first_leaking_layer
 from seqviz.checks import Findings
-from seqviz.compare.intended import first_leaking_layer
-from seqviz.display import prose
-from seqviz.errors import noting
+from seqviz.core.batch import Batch
+from seqviz.core.display import prose
+from seqviz.core.errors import noting
+from seqviz.core.layout import Finding
+from seqviz.core.layout.naming import counted
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.values import values_figure
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.inputs.gallery import samples
-from seqviz.layout import Finding
-from seqviz.layout.naming import counted
+from seqviz.formats.dumps.keys import Inputs
 from seqviz.ui import widgets
+from seqviz.ui.gallery import samples
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
 from seqviz.ui.views.dump_keys import add_context, findings_of

@@ -5,13 +5,13 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.batch.facts import Facts
 from seqviz.checks import Findings
 from seqviz.checks.against import differences
-from seqviz.inputs.files import File
-from seqviz.inputs.opening import open_files
-from seqviz.layout import Finding
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Finding
+from seqviz.core.model.config import Facts
+from seqviz.formats.files import File
+from seqviz.formats.opening import open_files
 from seqviz.ui import widgets
 from seqviz.ui.state.uploads import TYPED_FACTS, add_facts_from
 from seqviz.ui.state.workspace import workspace

@@ -7,12 +7,12 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.batch.facts import stated
 from seqviz.checks import Findings, check
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import UNUSED, Inputs, conventions, read_keys
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.config import stated
+from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.keys import UNUSED, Inputs, conventions, read_keys
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import script_of

@@ -7,14 +7,14 @@ from typing import Any, Literal, cast, get_args, get_origin
 
 import streamlit as st
 
-from seqviz.config.editing import REMOVE, Edits, edited
-from seqviz.config.fields import Section
-from seqviz.config.presets import PRESETS
-from seqviz.config.yaml_reader import Path, read_yaml
-from seqviz.errors import SeqvizError
-from seqviz.inputs.configs import config_of
-from seqviz.inputs.files import File
-from seqviz.registry import Packer, packers, resolved
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.presets import PRESETS
+from seqviz.core.registry import Packer, packers, resolved
+from seqviz.core.validation.fields import Section
+from seqviz.formats.config.editing import REMOVE, Edits, edited
+from seqviz.formats.config.yaml_reader import Path, read_yaml
+from seqviz.formats.configs import config_of
+from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import streamlit as st
 
-from seqviz.batch import Batch, PackContext
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.registry import every
 from seqviz.figures.views.panes import mask_pane
-from seqviz.inputs.files import File
-from seqviz.inputs.gallery import samples
-from seqviz.inputs.opening import open_file
-from seqviz.registry import every
+from seqviz.formats.files import File
+from seqviz.formats.opening import open_file
 from seqviz.ui import widgets
+from seqviz.ui.gallery import samples
 from seqviz.ui.state.served import SERVED
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import EDITOR_BYTES, workspace

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
 from seqviz.figures.views.layers import layer_name, layer_strip
 from seqviz.ui import widgets
 from seqviz.ui.state.session import session_state

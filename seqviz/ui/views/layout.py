@@ -4,17 +4,17 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.chat.words import Words
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Layout
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.summary import LossShare, split_table, token_table
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import offsets
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.words import spell_of, word_of
-from seqviz.inputs.storing import tensor_file
-from seqviz.layout import Layout
-from seqviz.layout.naming import counted
-from seqviz.layout.summary import LossShare, split_table, token_table
-from seqviz.masks.mask import Span
-from seqviz.runs import offsets
+from seqviz.formats.chat.words import Words
+from seqviz.formats.storing import tensor_file
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets.navigation import jump_controls

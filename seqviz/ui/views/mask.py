@@ -4,8 +4,15 @@ import html
 
 import streamlit as st
 
-from seqviz.attention.explain import explain
-from seqviz.batch import Batch
+from seqviz.analysis.attention.explain import explain
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import Item, grids_of
+from seqviz.core.layout.naming import counted, describe, percent
+from seqviz.core.masks import Mask
+from seqviz.core.masks.tiles import count_tiles
+from seqviz.core.registry import every
+from seqviz.core.run_lengths import ints
 from seqviz.figures.kit.frames import seen_figure
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.kit.ticks import Spell
@@ -13,13 +20,6 @@ from seqviz.figures.views.mask import mask_picture, with_selection, with_tiles, 
 from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.readers import with_readers
 from seqviz.figures.views.words import spell_of
-from seqviz.layout import Layout
-from seqviz.layout.items import Item, grids_of
-from seqviz.layout.naming import counted, describe, percent
-from seqviz.masks import Mask
-from seqviz.masks.tiles import count_tiles
-from seqviz.registry import every
-from seqviz.runs import ints
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker, layers_panel

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from seqviz import limits
-from seqviz.batch import Batch
-from seqviz.masks import Mask
-from seqviz.saving import safetensors_bytes
+from seqviz.core import limits
+from seqviz.core.batch import Batch
+from seqviz.core.masks import Mask
+from seqviz.formats.safe_writing import safetensors_bytes
 from seqviz.ui import widgets
 
 

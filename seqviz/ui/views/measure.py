@@ -7,10 +7,10 @@ from typing import Any
 import streamlit as st
 
 from seqviz import tracing
-from seqviz.batch import Batch
-from seqviz.compare.intended import first_leaking_layer, is_measured
-from seqviz.config.fields import word
-from seqviz.inputs.dumps.keys import Inputs
+from seqviz.analysis.compare.intended import first_leaking_layer, is_measured
+from seqviz.core.batch import Batch
+from seqviz.core.validation.fields import word
+from seqviz.formats.dumps.keys import Inputs
 from seqviz.tracing import availability
 from seqviz.ui import widgets
 from seqviz.ui.state import uploads

@@ -6,18 +6,18 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from seqviz.errors import SeqvizError
+from seqviz.analysis.planning.dataset import Dataset
+from seqviz.analysis.planning.export import table_bytes
+from seqviz.analysis.planning.planner import make_plan
+from seqviz.analysis.planning.plans import Plan
+from seqviz.analysis.planning.reading import read_dataset
+from seqviz.analysis.planning.settings import Progress, Settings
+from seqviz.analysis.planning.trials import compare_strategies, sweep_budgets
+from seqviz.analysis.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.naming import counted
 from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
 from seqviz.figures.views.packs import MOST_BARS, load_figure, packs_figure
-from seqviz.layout.naming import counted
-from seqviz.planning.dataset import Dataset
-from seqviz.planning.export import table_bytes
-from seqviz.planning.planner import make_plan
-from seqviz.planning.plans import Plan
-from seqviz.planning.reading import read_dataset
-from seqviz.planning.settings import Progress, Settings
-from seqviz.planning.trials import compare_strategies, sweep_budgets
-from seqviz.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.plan_controls import plan_controls, table_controls

@@ -4,10 +4,17 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.config.presets import DEFAULT_PRESET, PRESETS
-from seqviz.planning.dataset import LONGEST_SAMPLE
-from seqviz.planning.settings import COUNTING_STRATEGIES, MOST_LOOKAHEAD, MOST_RANKS, OVERFLOWS, STRATEGIES, Settings
-from seqviz.planning.wording import RULES
+from seqviz.analysis.planning.dataset import LONGEST_SAMPLE
+from seqviz.analysis.planning.settings import (
+    COUNTING_STRATEGIES,
+    MOST_LOOKAHEAD,
+    MOST_RANKS,
+    OVERFLOWS,
+    STRATEGIES,
+    Settings,
+)
+from seqviz.analysis.planning.wording import RULES
+from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
 from seqviz.ui import widgets
 from seqviz.ui.views.plan_state import SOURCES, PlanState
 

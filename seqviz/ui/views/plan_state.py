@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from streamlit.delta_generator import DeltaGenerator
 
-from seqviz.batch import Batch
-from seqviz.config.presets import PRESETS
-from seqviz.config.validation import validated
-from seqviz.errors import SeqvizError
-from seqviz.inputs.files import File
-from seqviz.planning.settings import Progress, Settings
-from seqviz.resources import SAMPLES_FOLDER
+from seqviz.analysis.planning.settings import Progress, Settings
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.presets import PRESETS
+from seqviz.core.validation.messages import validated
+from seqviz.formats.files import File
 from seqviz.ui import widgets
+from seqviz.ui.resources import SAMPLES_FOLDER
 from seqviz.ui.state.address import UNLINKED
 from seqviz.ui.state.workspace import workspace
 

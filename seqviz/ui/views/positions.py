@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import streamlit as st
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Modality
+from seqviz.core.layout.items import grids_of
+from seqviz.core.layout.naming import counted, describe
+from seqviz.core.layout.timeline import drift
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.clocks import clocks_figure, rotary_figure, rotary_tokens
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.space import grid_figure, space_figure
 from seqviz.figures.views.words import spell_of
-from seqviz.layout import Modality
-from seqviz.layout.items import grids_of
-from seqviz.layout.naming import counted, describe
-from seqviz.layout.timeline import drift
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker

@@ -6,19 +6,19 @@ import numpy as np
 import streamlit as st
 import torch
 
-from seqviz.attention.heads import Head, checked_vectors, given_head, kv_head_of, random_head
-from seqviz.attention.probe import Probe, Weights, affordable, allowed_pairs
-from seqviz.batch import Batch
-from seqviz.devices import resolve_device
-from seqviz.errors import at
+from seqviz.analysis.attention.heads import Head, checked_vectors, given_head, kv_head_of, random_head
+from seqviz.analysis.attention.probe import Probe, Weights, affordable, allowed_pairs
+from seqviz.core.batch import Batch
+from seqviz.core.devices import resolve_device
+from seqviz.core.errors import at
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.weights import weights_pane
 from seqviz.figures.views.words import spell_of
-from seqviz.inputs.dumps.readers import read_dump
-from seqviz.inputs.files import File
-from seqviz.runs import Ints, ints
+from seqviz.formats.dumps.readers import read_dump
+from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker

@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from seqviz import limits
-from seqviz.attention.heads import Head
-from seqviz.attention.leak_sweep import Sweep, sweep
-from seqviz.attention.probe import LeakTest, Probe, Progress
-from seqviz.batch import Batch
+from seqviz.analysis.attention.heads import Head
+from seqviz.analysis.attention.leak_sweep import Sweep, sweep
+from seqviz.analysis.attention.probe import LeakTest, Probe, Progress
+from seqviz.core import limits
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import Item, grids_of
+from seqviz.core.layout.naming import counted, describe
+from seqviz.core.layout.table import NO_SAMPLE
+from seqviz.core.masks.mask import Span
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.frames import UNSEEN, frames_figure
 from seqviz.figures.views.layers import layer_name
-from seqviz.layout import Layout
-from seqviz.layout.items import Item, grids_of
-from seqviz.layout.naming import counted, describe
-from seqviz.layout.table import NO_SAMPLE
-from seqviz.masks.mask import Span
-from seqviz.runs import Ints, ints
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices

@@ -5,17 +5,17 @@ import html
 import numpy as np
 import streamlit as st
 
-from seqviz.attention.reach import NEVER, Reach, Sources, reach, sources
-from seqviz.batch import Batch
+from seqviz.analysis.attention.reach import NEVER, Reach, Sources, reach, sources
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import grids_of
+from seqviz.core.layout.naming import counted, describe, percent
+from seqviz.core.layout.table import NO_SAMPLE
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.reach import growth_figure, reach_frames_figure, reach_picture
 from seqviz.figures.views.words import spell_of
-from seqviz.layout import Layout
-from seqviz.layout.items import grids_of
-from seqviz.layout.naming import counted, describe, percent
-from seqviz.layout.table import NO_SAMPLE
-from seqviz.runs import Ints, ints
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from seqviz.batch import Batch
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import percent
 from seqviz.figures.views.row_grid import RowGrid, padding_overview, rows_figure
-from seqviz.layout.naming import percent
 from seqviz.ui import widgets
 from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace

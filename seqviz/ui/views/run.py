@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
-from seqviz.display import prose
+from seqviz.core.display import prose
+from seqviz.figures.report.runs import run_report
 from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, steps_figure
-from seqviz.inputs.files import File
-from seqviz.report.runs import run_report
+from seqviz.formats.files import File
 from seqviz.scanning.run import Run, run_of_files
 from seqviz.scanning.sample import SAMPLES, sample_run
 from seqviz.scanning.storage import runs_among

@@ -7,13 +7,13 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from seqviz.attention.sharding import MOST_RANKS, MOST_TOKENS_TIMES_RANKS, SCHEMES, Load, Total, best, shards
-from seqviz.batch import Batch, Layer
+from seqviz.analysis.attention.sharding import MOST_RANKS, MOST_TOKENS_TIMES_RANKS, SCHEMES, Load, Total, best, shards
+from seqviz.core.batch import Batch, Layer
+from seqviz.core.layout.naming import counted
+from seqviz.core.registry import every
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.shards import shard_pane
-from seqviz.layout.naming import counted
-from seqviz.registry import every
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker

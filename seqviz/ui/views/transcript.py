@@ -5,12 +5,12 @@ import html
 import numpy as np
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.layout.naming import describe
-from seqviz.runs import Ints, ints, locate
-from seqviz.transcripts import Transcript, markup, search
-from seqviz.transcripts.page import Page
-from seqviz.transcripts.query import Query
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import describe
+from seqviz.core.run_lengths import Ints, ints, locate
+from seqviz.figures.transcripts import Transcript, markup, search
+from seqviz.figures.transcripts.page import Page
+from seqviz.figures.transcripts.query import Query
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.dump_keys import findings_of

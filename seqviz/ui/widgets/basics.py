@@ -11,12 +11,12 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
-from seqviz.display import prose
-from seqviz.errors import SeqvizError
-from seqviz.inputs.gallery import sample_named
-from seqviz.layout import Finding
-from seqviz.layout.findings import SEVERITIES
-from seqviz.runs import Ints
+from seqviz.core.display import prose
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
+from seqviz.core.layout.findings import SEVERITIES
+from seqviz.core.run_lengths import Ints
+from seqviz.ui.gallery import sample_named
 from seqviz.ui.state.address import write_address
 from seqviz.ui.state.workspace import workspace
 

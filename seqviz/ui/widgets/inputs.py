@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.inputs.files import File
+from seqviz.formats.files import File
 from seqviz.ui.state.session import session_state
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import workspace

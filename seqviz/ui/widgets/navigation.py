@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from seqviz.layout import Layout
-from seqviz.layout.items import Item, grids_of
-from seqviz.masks.mask import Span
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import Item, grids_of
+from seqviz.core.masks.mask import Span
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets.inputs import wired
 

@@ -1,8 +1,8 @@
 """The buttons that download a report."""
 
-from seqviz.batch import Batch
-from seqviz.compare.changes import Comparison
-from seqviz.report import batch_report, comparison_report
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.core.batch import Batch
+from seqviz.figures.report import batch_report, comparison_report
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 

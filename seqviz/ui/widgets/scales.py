@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from seqviz.core.layout import Layout
 from seqviz.figures.kit.scale import thin_modalities
-from seqviz.layout import Layout
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices
 

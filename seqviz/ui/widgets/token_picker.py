@@ -5,9 +5,9 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.layout import Layout
-from seqviz.layout.items import Item, items_of
-from seqviz.runs import ints
+from seqviz.core.layout import Layout
+from seqviz.core.layout.items import Item, items_of
+from seqviz.core.run_lengths import ints
 from seqviz.ui.widgets.inputs import bound
 
 _MOST_PARTS = 200

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from seqviz.transcripts import markup
+from seqviz.figures.transcripts import markup
 
 _SCRIPT = Path(__file__).with_name("transcript.js").read_text(encoding="utf-8")
 _CSS = markup.CSS + Path(__file__).with_name("transcript.css").read_text(encoding="utf-8")

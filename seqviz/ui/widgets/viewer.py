@@ -11,8 +11,8 @@ import plotly
 import streamlit as st
 from streamlit.components.v1 import declare_component
 
+from seqviz.core.masks.mask import Span
 from seqviz.figures.kit.picture import Picture
-from seqviz.masks.mask import Span
 from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import CHART_CONFIG

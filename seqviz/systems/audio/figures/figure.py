@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout.naming import counted
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, ribbons_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
-from seqviz.layout.naming import counted
 from seqviz.systems.audio.collation import Clip
 from seqviz.systems.audio.figures import marks, staircase, text, waves
 from seqviz.systems.audio.figures.marks import GAP, SOUND, WIDTH, Box, note

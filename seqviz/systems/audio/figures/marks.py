@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqviz.core.layout import Modality
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range
 from seqviz.figures.kit.picture import Json
-from seqviz.layout import Modality
 
 WIDTH = 1040
 GAP = 28  # between clips that stand side by side

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from seqviz.core.layout.naming import counted
+from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range
-from seqviz.layout.naming import counted
-from seqviz.runs import Ints
 from seqviz.systems.audio.collation import Clip
 from seqviz.systems.audio.figures.marks import LOSS, Box
 from seqviz.systems.audio.options import Options

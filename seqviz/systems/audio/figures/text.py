@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seqviz.core.layout import Modality
+from seqviz.core.layout.parts import IGNORE
+from seqviz.core.run_lengths import Floats, Ints, changes, covered, ints, offsets
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range
-from seqviz.layout import Modality
-from seqviz.layout.parts import IGNORE
-from seqviz.runs import Floats, Ints, changes, covered, ints, offsets
 from seqviz.systems.audio.collation import Collation, Row
 from seqviz.systems.audio.figures.marks import LOSS, NO_LOSS, SOUND, WIDTH, Box
 

@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor, as_tensor
 
+from seqviz.core.run_lengths import Floats, Ints, covered, locate
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, outline_trace
 from seqviz.figures.kit.picture import Json, edges_for
-from seqviz.runs import Floats, Ints, covered, locate
 from seqviz.systems.audio.collation import Clip
 from seqviz.systems.audio.figures.marks import SOUND, Box
 from seqviz.systems.audio.recording import Recording

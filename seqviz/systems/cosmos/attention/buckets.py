@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import get_args
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.systems.cosmos.schema import AUGUST_2026, Release
 
 Pair = tuple[int, int]

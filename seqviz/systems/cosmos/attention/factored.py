@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from seqviz.errors import SeqvizError
-from seqviz.layout import Mode
-from seqviz.masks import Blocks, Reason
-from seqviz.masks.algebra import moved
-from seqviz.runs import Ints, ints, offsets, spread
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Mode
+from seqviz.core.masks import Blocks, Reason
+from seqviz.core.masks.algebra import moved
+from seqviz.core.run_lengths import Ints, ints, offsets, spread
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.layout import Finding, Modality
-from seqviz.layout.findings import span_tokens
-from seqviz.layout.naming import counted
-from seqviz.masks.leaks import leaks
-from seqviz.runs import locate, offsets
+from seqviz.core.layout import Finding, Modality
+from seqviz.core.layout.findings import span_tokens
+from seqviz.core.layout.naming import counted
+from seqviz.core.masks.leaks import leaks
+from seqviz.core.run_lengths import locate, offsets
 from seqviz.systems.cosmos.attention.factored import Streams
 from seqviz.systems.cosmos.attention.neighbourhoods import dropped_axes_warning
 from seqviz.systems.cosmos.attention.runtime import Runtime, closing_tokens

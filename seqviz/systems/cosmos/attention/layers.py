@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from seqviz.batch import Basis, Batch, Layer
-from seqviz.config.model import Model
-from seqviz.errors import SeqvizError
+from seqviz.core.batch import Basis, Batch, Layer
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.shape import Model
 from seqviz.systems.cosmos.attention.faults import runtime_findings
 from seqviz.systems.cosmos.attention.runtime import Runtime, VisionItems, plan_runtime
 from seqviz.systems.cosmos.schema import AUGUST_2026, Attention, Release

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from seqviz.errors import SeqvizError
-from seqviz.escaping import visible
+from seqviz.core.errors import SeqvizError
+from seqviz.core.escaping import visible
 from seqviz.systems.cosmos.attention.natten import Schedule, read_schedule
 from seqviz.systems.cosmos.attention.neighbourhoods import (
     Shape,

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.layout import Layout, Loss, Modality, Mode
-from seqviz.masks import Blocks, Reason
-from seqviz.runs import Bools, Ints, changes, ints, locate, spread
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Layout, Loss, Modality, Mode
+from seqviz.core.masks import Blocks, Reason
+from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, spread
 from seqviz.systems.cosmos.schema import Scope
 
 LIDAR_VIEW = -1

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqviz.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, at
 
 _PROFILES = {"1d": 1, "2d": 2, "3d": 3}
 _INTEGER_KEYS = ("window_size", "stride", "dilation")

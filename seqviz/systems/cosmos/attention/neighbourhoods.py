@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqviz.errors import SeqvizError, at
-from seqviz.layout.rotary import AXES
-from seqviz.masks.windows import Grid, neighbourhood
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout.rotary import AXES
+from seqviz.core.masks.windows import Grid, neighbourhood
 from seqviz.systems.cosmos.attention.natten import ParameterSet, Schedule, layer_place
 
 Shape = tuple[int, int, int]

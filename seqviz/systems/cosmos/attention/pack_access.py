@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.systems.cosmos.attention.packs import STREAMS, SequencePack, zero_padded
 
 _UND, _GEN = "packed_und_token_indexes", "packed_gen_token_indexes"

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.errors import SeqvizError
-from seqviz.layout import Mode
-from seqviz.masks.splits import checked_splits
-from seqviz.runs import Ints, offsets
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Mode
+from seqviz.core.masks.splits import checked_splits
+from seqviz.core.run_lengths import Ints, offsets
 from seqviz.systems.cosmos.attention.buckets import HighWaterMarks, padded_lengths, stream_blocks
 from seqviz.systems.cosmos.attention.factored import Streams
 

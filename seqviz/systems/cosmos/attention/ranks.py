@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqviz.runs import Ints
+from seqviz.core.run_lengths import Ints
 from seqviz.systems.cosmos.attention.buckets import Pair, padded_lengths, stream_blocks
 from seqviz.systems.cosmos.attention.factored import Stream
 from seqviz.systems.cosmos.attention.runtime import Runtime

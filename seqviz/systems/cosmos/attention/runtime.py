@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 import numpy as np
 
-from seqviz.errors import SeqvizError, at
-from seqviz.layout import Layout, Modality, Mode
-from seqviz.masks import Blocks, Mask, Reason
-from seqviz.masks.splits import split_blocks
-from seqviz.runs import Ints, changes, ints, offsets
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout import Layout, Modality, Mode
+from seqviz.core.masks import Blocks, Mask, Reason
+from seqviz.core.masks.splits import split_blocks
+from seqviz.core.run_lengths import Ints, changes, ints, offsets
 from seqviz.systems.cosmos.attention.factored import Streams, frame_causal_blocks, window_blocks
 from seqviz.systems.cosmos.attention.multiview import (
     ViewFrames,

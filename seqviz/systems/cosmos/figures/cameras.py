@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz.attention.explain import Verdict, explain
+from seqviz.analysis.attention.explain import Verdict, explain
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.layout.items import Item, grids_of
+from seqviz.core.layout.naming import percent
+from seqviz.core.masks import Mask, Reason
+from seqviz.core.run_lengths import Floats, ints
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Json, Picture
-from seqviz.layout import Layout, Modality
-from seqviz.layout.items import Item, grids_of
-from seqviz.layout.naming import percent
-from seqviz.masks import Mask, Reason
-from seqviz.runs import Floats, ints
 
 _MOST_ROWS, _MOST_FRAMES = 48, 128
 _SEEN_COLOURS = (style.AMBER, style.GREEN, style.SKY, style.PINK)

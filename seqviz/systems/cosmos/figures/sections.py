@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from seqviz.batch import Batch
-from seqviz.layout.items import grids_of
-from seqviz.report.sections import Section
+from seqviz.core.batch import Batch
+from seqviz.core.layout.items import grids_of
+from seqviz.figures.report.sections import Section
 from seqviz.systems.cosmos.figures.supertokens import supertoken_figure
 from seqviz.systems.cosmos.packing.packer import Pack
 

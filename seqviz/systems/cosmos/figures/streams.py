@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Layout, Modality
+from seqviz.core.run_lengths import Floats, Ints, changes, locate, pixel_edges
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import ribbons_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
-from seqviz.layout import Layout, Modality
-from seqviz.runs import Floats, Ints, changes, locate, pixel_edges
 from seqviz.systems.cosmos.attention.ranks import PaddedStream
 
 # Each stream has its own scale, since text is often a thousandth of the pack.

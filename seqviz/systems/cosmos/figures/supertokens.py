@@ -3,9 +3,9 @@
 import numpy as np
 import plotly.graph_objects as go
 
+from seqviz.core.layout import Loss, Modality
+from seqviz.core.layout.items import grids_of
 from seqviz.figures.kit import style
-from seqviz.layout import Loss, Modality
-from seqviz.layout.items import grids_of
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.segments import NULL_SLOT
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, model_validator
 
-from seqviz.config.fields import Count, Section, Size
+from seqviz.core.validation.fields import Count, Section, Size
 from seqviz.systems.cosmos.importers.values import Provenance, Value, caption
 
 _ASSUMED_FPS = 24

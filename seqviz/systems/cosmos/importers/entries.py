@@ -6,13 +6,13 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from seqviz import limits
-from seqviz.config.json_reader import is_json_lines, json_rows
-from seqviz.config.source import Source
-from seqviz.config.validation import MOST_PROBLEMS, checked, report
-from seqviz.config.yaml_reader import Path
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.files import File
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.validation.messages import MOST_PROBLEMS, checked, report
+from seqviz.formats.config.json_reader import is_json_lines, json_rows
+from seqviz.formats.config.source import Source
+from seqviz.formats.config.yaml_reader import Path
+from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.clips import Clip, Video, is_video
 from seqviz.systems.cosmos.importers.requests import Request, is_request
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from seqviz.batch import Batch
-from seqviz.config.presets import PRESETS
-from seqviz.config.source import spell
-from seqviz.config.yaml_reader import Path
-from seqviz.inputs.numbers import spell_numbers
-from seqviz.layout import Modality
-from seqviz.layout.naming import counted
+from seqviz.core.batch import Batch
+from seqviz.core.layout import Modality
+from seqviz.core.layout.naming import counted
+from seqviz.core.model.presets import PRESETS
+from seqviz.formats.config.source import spell
+from seqviz.formats.config.yaml_reader import Path
+from seqviz.formats.numbers import spell_numbers
 from seqviz.systems.cosmos.importers.imported import origin_of
 from seqviz.systems.cosmos.importers.models import FileKind, fact
 from seqviz.systems.cosmos.importers.origin import Origin

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from seqviz import limits
-from seqviz.batch import Batch, PackContext
-from seqviz.batch.facts import stated
-from seqviz.config.editing import REMOVE, Edits, applied, as_yaml, edited
-from seqviz.config.source import read_source
-from seqviz.config.yaml_reader import Path
-from seqviz.errors import SeqvizError, at
-from seqviz.inputs.configs import config_of, pack_config, with_origin
+from seqviz.core import limits
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.model.config import stated
+from seqviz.formats.config.editing import REMOVE, Edits, applied, as_yaml, edited
+from seqviz.formats.config.source import read_source
+from seqviz.formats.config.yaml_reader import Path
+from seqviz.formats.configs import config_of, pack_config, with_origin
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.models import FileKind, ModelFile, fact, stacked
 from seqviz.systems.cosmos.importers.origin import Origin

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, RootModel
 
-from seqviz import limits
-from seqviz.config.fields import Count, Flag, Rate, Section, Size, Word, shown, word
-from seqviz.config.source import Source
-from seqviz.config.validation import checked, report
-from seqviz.config.yaml_reader import Path
-from seqviz.errors import SeqvizError
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.validation.fields import Count, Flag, Rate, Section, Size, Word, shown, word
+from seqviz.core.validation.messages import checked, report
+from seqviz.formats.config.source import Source
+from seqviz.formats.config.yaml_reader import Path
 from seqviz.systems.cosmos.importers import model_keys
 from seqviz.systems.cosmos.importers.sizes import Tier
 from seqviz.systems.cosmos.importers.values import ABSENT, Provenance, Value, plain, value_at

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from seqviz.batch import Batch, PackContext
-from seqviz.config.source import Source
-from seqviz.errors import SeqvizError, noting
-from seqviz.inputs.files import File
-from seqviz.inputs.formats import Pack
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError, noting
+from seqviz.formats.config.source import Source
+from seqviz.formats.extensions import Pack
+from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.entries import Entries, read_json_lines, read_rows
 from seqviz.systems.cosmos.importers.imported import origin_of, pack_imported, takes, with_models, with_rows
 from seqviz.systems.cosmos.importers.models import ModelFile, read_model, rival_stacks

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from seqviz.config.config import Config, merge
-from seqviz.config.fields import Section
-from seqviz.config.presets import DEFAULT_PRESET
-from seqviz.config.schema import VERSION
-from seqviz.config.yaml_reader import Path
-from seqviz.errors import SeqvizError
-from seqviz.inputs.numbers import spell_numbers
-from seqviz.layout import Finding
-from seqviz.layout.naming import counted
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
+from seqviz.core.layout.naming import counted
+from seqviz.core.model.presets import DEFAULT_PRESET
+from seqviz.core.validation.fields import Section
+from seqviz.formats.config.config import Config, merge
+from seqviz.formats.config.schema import VERSION
+from seqviz.formats.config.yaml_reader import Path
+from seqviz.formats.numbers import spell_numbers
 from seqviz.systems.cosmos.importers.clips import Clip
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.models import ANY_RESOLUTION, FileKind, ModelFile, fact, model_values

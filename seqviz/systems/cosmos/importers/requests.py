@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from seqviz import limits
-from seqviz.config.fields import Count, Flag, Rate, Real, Section, Size, Word, nearest, shown
+from seqviz.core import limits
+from seqviz.core.validation.fields import Count, Flag, Rate, Real, Section, Size, Word, nearest, shown
 from seqviz.systems.cosmos.importers.sizes import (
     DEFAULT_TIER,
     FOUR_THREE,

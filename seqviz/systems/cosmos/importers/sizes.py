@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from seqviz.config.fields import number, shown, word
+from seqviz.core.validation.fields import number, shown, word
 
 Aspect = tuple[int, int]
 SQUARE, FOUR_THREE, WIDE = (1, 1), (4, 3), (16, 9)

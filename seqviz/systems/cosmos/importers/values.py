@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from seqviz.config.yaml_reader import Path
+from seqviz.formats.config.yaml_reader import Path
 
 ABSENT: Any = object()
 

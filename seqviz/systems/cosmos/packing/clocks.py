@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from seqviz.layout import Placement
+from seqviz.core.layout import Placement
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.packing.samples import Frames
 from seqviz.systems.cosmos.schema import AUGUST_2026, Options

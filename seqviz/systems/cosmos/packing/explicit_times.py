@@ -1,7 +1,7 @@
 """The times that UniAE gives a clip's latent frames: the right edge of the pixel frames that each one covers."""
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
 from seqviz.systems.cosmos.schema import Options
 
 

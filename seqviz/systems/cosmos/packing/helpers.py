@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from seqviz.devices import resolve_device
-from seqviz.errors import SeqvizError
-from seqviz.masks import Mask
-from seqviz.masks.flex import mask_mod
-from seqviz.masks.mask_mod import MaskMod
+from seqviz.core.devices import resolve_device
+from seqviz.core.errors import SeqvizError
+from seqviz.core.masks import Mask
+from seqviz.core.masks.flex import mask_mod
+from seqviz.core.masks.mask_mod import MaskMod
 from seqviz.systems.cosmos.packing.records import SequencePlan
 
 _MARKERS = {"start_of_generation": "<|vision_start|>", "end_of_generation": "<|vision_end|>"}

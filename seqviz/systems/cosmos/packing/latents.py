@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.config.validation import validated
-from seqviz.devices import resolve_device
-from seqviz.errors import SeqvizError
-from seqviz.layout import Modality
+from seqviz.core.devices import resolve_device
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Modality
+from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.packing.notes import dropped_conditions, over_budget
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
 from seqviz.systems.cosmos.packing.records import Reader, SequencePlan, Timesteps

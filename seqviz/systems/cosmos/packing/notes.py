@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.layout import Finding, Modality, Mode
-from seqviz.layout.findings import span_tokens
-from seqviz.layout.items import grids_of
-from seqviz.layout.naming import counted
-from seqviz.layout.timeline import drift
-from seqviz.runs import changes, rounded
+from seqviz.core.layout import Finding, Modality, Mode
+from seqviz.core.layout.findings import span_tokens
+from seqviz.core.layout.items import grids_of
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.timeline import drift
+from seqviz.core.run_lengths import changes, rounded
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.samples import Sample, SlotCase
 from seqviz.systems.cosmos.packing.sensor_notes import camera_times, sensor_warnings

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.layout import Document, Layout, Loss, Mode, Placement, Segment, Split, build_layout
-from seqviz.layout.build import require_within_limits
-from seqviz.runs import Ints, locate, offsets
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Document, Layout, Loss, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout.build import require_within_limits
+from seqviz.core.run_lengths import Ints, locate, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.packing.clocks import Clocks

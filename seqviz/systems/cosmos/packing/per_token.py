@@ -14,10 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqviz.batch import split_fields
-from seqviz.layout import Loss, Modality, Placement
-from seqviz.layout.tensors import Expander
-from seqviz.runs import Bools, Ints, ints, offsets
+from seqviz.core.batch import split_fields
+from seqviz.core.layout import Loss, Modality, Placement
+from seqviz.core.layout.tensors import Expander
+from seqviz.core.run_lengths import Bools, Ints, ints, offsets
 from seqviz.systems.cosmos.packing.clocks import frame_times, last_time
 from seqviz.systems.cosmos.packing.packer import Pack
 

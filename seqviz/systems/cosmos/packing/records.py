@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from seqviz.errors import SeqvizError
-from seqviz.layout import Modality
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Modality
 from seqviz.systems.cosmos.packing.samples import Frames, Sample
 from seqviz.systems.cosmos.schema import MOST_VIEWS, Options
 

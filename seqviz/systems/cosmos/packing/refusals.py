@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from seqviz.errors import SeqvizError
+from seqviz.core.errors import SeqvizError
 from seqviz.systems.cosmos.packing.samples import Sample
 from seqviz.systems.cosmos.schema import EXPLICIT_TIMES, Options
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from seqviz.errors import SeqvizError
-from seqviz.layout.parts import Ids
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.parts import Ids
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 
 

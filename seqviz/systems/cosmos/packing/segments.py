@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from seqviz import limits
-from seqviz.errors import SeqvizError
-from seqviz.layout import Kind, Loss, Modality, Mode, Placement, Segment, Split
-from seqviz.layout.parts import Ids
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Kind, Loss, Modality, Mode, Placement, Segment, Split
+from seqviz.core.layout.parts import Ids
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.packing.clocks import Clocks
 from seqviz.systems.cosmos.packing.samples import Frames, Sample, SlotCase, token_shape

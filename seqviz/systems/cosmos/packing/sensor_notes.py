@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from seqviz.layout import Finding, Modality
+from seqviz.core.layout import Finding, Modality
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.schema import EXPLICIT_TIMES
 

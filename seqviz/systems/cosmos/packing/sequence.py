@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqviz.devices import resolve_device
-from seqviz.layout import Modality
-from seqviz.runs import ints, spread
+from seqviz.core.devices import resolve_device
+from seqviz.core.layout import Modality
+from seqviz.core.run_lengths import ints, spread
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.per_token import StreamTokens, expanded, written
 from seqviz.systems.cosmos.packing.samples import SlotCase, token_shape

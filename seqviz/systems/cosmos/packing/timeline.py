@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from seqviz.layout import Modality
-from seqviz.layout.items import items_of
-from seqviz.layout.timeline import Timeline
+from seqviz.core.layout import Modality
+from seqviz.core.layout.items import items_of
+from seqviz.core.layout.timeline import Timeline
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.segments import NULL_SLOT
 

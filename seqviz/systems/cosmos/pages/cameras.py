@@ -5,9 +5,9 @@ from collections import Counter
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.layout.naming import counted
-from seqviz.masks import Mask
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import counted
+from seqviz.core.masks import Mask
 from seqviz.systems.cosmos.figures.cameras import camera_rows, cameras_figure, reason_colours
 from seqviz.ui import widgets
 

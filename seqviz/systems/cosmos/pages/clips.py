@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.planning.settings import DEFAULT_BUDGET
+from seqviz.analysis.planning.settings import DEFAULT_BUDGET
+from seqviz.core.batch import Batch
 from seqviz.systems.cosmos.longest_clips import LongestClip, longest_clips
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.ui import widgets

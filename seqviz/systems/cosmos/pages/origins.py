@@ -7,11 +7,11 @@ from typing import Any
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.config.editing import Edits, edited
-from seqviz.config.presets import PRESETS
-from seqviz.inputs.files import File
-from seqviz.inputs.numbers import read_numbers, spell_numbers
+from seqviz.core.batch import Batch
+from seqviz.core.model.presets import PRESETS
+from seqviz.formats.config.editing import Edits, edited
+from seqviz.formats.files import File
+from seqviz.formats.numbers import read_numbers, spell_numbers
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.explaining import Line, by_source, origin_lines, origin_notes
 from seqviz.systems.cosmos.importers.imported import RowEdits, origin_of, with_rows, without_models

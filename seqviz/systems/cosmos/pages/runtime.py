@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.layout.naming import percent
-from seqviz.planning.cost import attention_flops, linear_flops
+from seqviz.analysis.cost import attention_flops, linear_flops
+from seqviz.core.batch import Batch
+from seqviz.core.layout.naming import percent
 from seqviz.systems.cosmos.attention.ranks import padded_streams
 from seqviz.systems.cosmos.attention.runtime import Runtime
 from seqviz.systems.cosmos.figures.streams import COMPUTE_COLOURS, compute_figure, streams_figure

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from seqviz.batch import Batch
-from seqviz.compare.switches import switched, switches
-from seqviz.layout.items import grids_of
+from seqviz.analysis.compare.switches import switched, switches
+from seqviz.core.batch import Batch
+from seqviz.core.layout.items import grids_of
 from seqviz.systems.cosmos.configured import CosmosBatch
 from seqviz.systems.cosmos.figures.supertokens import supertoken_figure
 from seqviz.systems.cosmos.packing.samples import SlotCase

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.layout.completions import Completions
-from seqviz.runs import Bools, Floats, Ints, ints
+from seqviz.core.layout.completions import Completions
+from seqviz.core.run_lengths import Bools, Floats, Ints, ints
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.keys import Inputs
 
 _BY_PROMPT = "rows with the same prompt are taken for a group"
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps import bounds
-from seqviz.inputs.dumps.fields import Array, Field
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.runs import Bools, Ints, offsets, spread
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Bools, Ints, offsets, spread
+from seqviz.formats.dumps import bounds
+from seqviz.formats.dumps.fields import Array, Field
+from seqviz.formats.dumps.keys import Inputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqviz.batch import Batch, Traits
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import Clues, Convention, Inputs, Roles
-from seqviz.inputs.dumps.rows import ROW_ROLES, read_rows
-from seqviz.layout.completions import shared_prefix
-from seqviz.runs import Ints, spread
+from seqviz.core.batch import Batch, Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.completions import shared_prefix
+from seqviz.core.run_lengths import Ints, spread
+from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.joining import Rows, beside, with_rows
 from seqviz.systems.text.dumps.prompts import completions_of, read_parts
 

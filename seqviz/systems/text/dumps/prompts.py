@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.batch import Batch
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.keys import Inputs
-from seqviz.layout.completions import Completions
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.completions import Completions
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.keys import Inputs
 
 
 def read_parts(batch: Batch) -> tuple[Inputs, Columns]:

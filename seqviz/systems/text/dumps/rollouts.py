@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.batch import Batch, Traits
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.columns import Columns
-from seqviz.inputs.dumps.keys import Clues, Convention, Inputs, Roles
-from seqviz.inputs.dumps.rows import ROW_ROLES, read_rows
-from seqviz.layout.completions import Completions
-from seqviz.runs import Bools, Floats, offsets
+from seqviz.core.batch import Batch, Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.completions import Completions
+from seqviz.core.run_lengths import Bools, Floats, offsets
+from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.grouping import grouped
 from seqviz.systems.text.dumps.joining import Rows, beside, with_rows
 from seqviz.systems.text.dumps.prompts import completions_of, read_parts

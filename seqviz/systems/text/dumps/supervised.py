@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.batch import Batch, Traits
-from seqviz.errors import SeqvizError
-from seqviz.inputs.dumps.fields import Field
-from seqviz.inputs.dumps.keys import Clues, Convention, Inputs, Roles
-from seqviz.inputs.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
-from seqviz.layout import Finding
-from seqviz.runs import offsets
+from seqviz.core.batch import Batch, Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
+from seqviz.core.run_lengths import offsets
+from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.prompts import read_parts, with_prompts
 
 _SHIFT_INFERRED = Finding(

@@ -1,0 +1,1 @@
+"""What can be worked out from a batch: comparisons, reach, real attention, sharding, cost and plans."""

@@ -1,0 +1,251 @@
+"""From whatever the user has to a dataset: files, a folder of shards, values in memory, or a batch."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from seqviz.analysis.planning.dataset import Dataset, of_batch, of_lengths, of_lengths_and_loss
+from seqviz.analysis.planning.settings import Progress, preset_dimensions, quiet
+from seqviz.analysis.planning.tables.columns import Columns, Request, column_name, headers_by_role, needed_columns
+from seqviz.analysis.planning.tables.gathering import gather
+from seqviz.analysis.planning.tables.summaries import SummaryRows
+from seqviz.analysis.planning.tables.table import (
+    BLANK,
+    LOSS_COLUMNS,
+    SHAPE_COLUMNS,
+    WINDOWS,
+    Table,
+    joined,
+    require_few_enough,
+)
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.errors import SeqvizError, at
+from seqviz.core.layout.naming import counted
+from seqviz.core.model.presets import DEFAULT_PRESET
+from seqviz.core.registry import every
+from seqviz.core.validation.fields import shown
+from seqviz.formats.config.config import Config
+from seqviz.formats.configs import config_of, pack_config
+from seqviz.formats.files import File
+from seqviz.formats.opening import open_file
+from seqviz.formats.tables import open_table, table_in_memory
+from seqviz.formats.tables.cells import holds_lists
+from seqviz.formats.tables.folders import list_folder, may_hold_data, some_of
+from seqviz.formats.tables.shards import (
+    BOOKKEEPING,
+    TABLE_SUFFIXES,
+    chosen_splits,
+    in_split,
+    is_dataset_dict,
+    natural,
+    suffix_of,
+)
+from seqviz.formats.tables.streams import GZIP, read_bytes
+from seqviz.formats.tables.workbooks import default_sheet, is_workbook, sheets_of
+
+# A folder's shards are its files of the first of these groups that it has any of.
+_SHARD_SUFFIXES = (TABLE_SUFFIXES, (".json",), (".txt",))
+# Keys of configs, inference requests and batch dumps, which hold a batch and not a table. Some never occur in a row.
+_NO_ROW_KEYS = frozenset(("samples", "model_mode", "sample_lens"))
+_BATCH_KEYS = _NO_ROW_KEYS | {"layout", "model", "position_ids"}
+_IN_MEMORY = "the table"
+_BORROWED = (
+    f"This batch states no model, so FLOPs and memory are those of {DEFAULT_PRESET}. Pick a preset, or state one."
+)
+
+
+def read_dataset(
+    source: Any,
+    preset: str | None,
+    context: PackContext,
+    progress: Progress = quiet,
+    *,
+    columns: Columns = None,
+    split: str | None = None,
+    summary_rows: SummaryRows = "auto",
+) -> Dataset:
+    """A batch keeps its own model unless `preset` names one."""
+    model = preset_dimensions(preset)
+    if summary_rows not in get_args(SummaryRows):
+        raise SeqvizError(f"summary_rows: there is no choice {shown(summary_rows)}. Use auto, keep or drop.")
+    request = Request(context.tokenizer, headers_by_role(columns), summary_rows)
+    found = _read(source, request, split, context, progress)
+    if isinstance(found, Batch):
+        own = None if preset else found.facts.dimensions
+        dataset = of_batch(found, own or model)
+        return dataset if own or preset else replace(dataset, notes=(*dataset.notes, _BORROWED))
+    if "loss" in found.columns:
+        dataset = of_lengths_and_loss(found.name, *map(found.column, ("length", *LOSS_COLUMNS)), model=model)
+    elif "length" in found.columns:
+        dataset = of_lengths(found.name, found.columns["length"], model)
+    else:
+        dataset = _of_shapes(found, preset or DEFAULT_PRESET, progress)
+    notes = (*found.notes, *_assumptions(found), *_passed_over(found, bool(columns)))
+    return replace(dataset, notes=notes, headers=found.headers, columns=found.read)
+
+
+def _of_shapes(table: Table, preset: str, progress: Progress) -> Dataset:
+    for price in every("shape_pricers"):
+        return price(table, preset, progress)
+    raise SeqvizError(f"{table.name}: no system here packs clips by their shapes. Give a `length` column.")
+
+
+def _read(source: Any, request: Request, split: str | None, context: PackContext, progress: Progress) -> Table | Batch:
+    if isinstance(source, Batch):
+        return source
+    if isinstance(source, Config):
+        return pack_config(source, context)
+    if is_dataset_dict(source):
+        names, notes = chosen_splits(map(str, source), split)
+        return _noted(joined("+".join(names), [_in_memory(name, source[name], request) for name in names]), notes)
+    if isinstance(source, Mapping) and not _has_columns(source, request):
+        return pack_config(config_of(source), context)
+    if isinstance(source, str | os.PathLike):
+        name, files, notes = _files_at(Path(source), split)
+    elif isinstance(source, list | tuple) and source and isinstance(source[0], File):
+        name, files, notes = _uploaded(source, split)
+    else:
+        chosen_splits(["unnamed"], split)
+        return joined(_IN_MEMORY, [_in_memory(_IN_MEMORY, source, request)])
+    found = _read_files(name, files, request, context, progress)
+    return _noted(found, notes) if isinstance(found, Table) else found
+
+
+def _noted(table: Table, notes: Sequence[str]) -> Table:
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _in_memory(name: str, source: Any, request: Request) -> Table:
+    """Every row that a program passes is a sample."""
+    with at(name):
+        return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), lambda share: None)
+
+
+def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]]:
+    if not os.path.isdir(path):
+        return _uploaded([File.at_path(path)], split)
+    listing = list_folder(path)
+    if listing.unreadable:
+        raise SeqvizError(
+            f"{path / name}: this cannot be read ({cause}). Repair it, or move it out of the folder."
+            for name, cause in list(listing.unreadable.items())[:20]
+        )
+    for suffixes in _SHARD_SUFFIXES:
+        if shards := [name for name in listing.names if suffix_of(name) in suffixes]:
+            others = {*listing.names, *listing.set_aside} - set(shards)
+            with at(str(path)):
+                shards, notes = in_split(shards, split, path)
+            if left_out := [name for name in others if may_hold_data(path / name)]:
+                notes.append(f"These files were not read, so any samples in them are left out: {some_of(left_out)}.")
+            notes += listing.notes
+            return path.resolve().name, [replace(File.at_path(path / name), name=name) for name in shards], notes
+    raise SeqvizError(f"{path}: there is no Parquet, Arrow, JSONL or CSV file in this folder. Check the path.")
+
+
+def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File], list[str]]:
+    files = sorted([each for each in files if each.name not in BOOKKEEPING] or files, key=lambda f: natural(f.name))
+    if len(files) == 1 and is_workbook(files[0]):
+        with at(files[0].name):
+            sheets = sheets_of(files[0])
+            titles, notes = chosen_splits(sheets, split or default_sheet(sheets))
+        notes = [note.replace("The split", "The sheet", 1) for note in notes]
+        return files[0].name, [sheets[title] for title in titles], notes
+    names, notes = in_split([file.name for file in files], split)
+    files = [file for file in files if file.name in names]
+    return files[0].name if len(files) == 1 else counted(len(files), "shard"), files, notes
+
+
+def _read_files(
+    name: str, files: Sequence[File], request: Request, context: PackContext, progress: Progress
+) -> Table | Batch:
+    shards, rows = [], 0
+    for number, file in enumerate(files):
+        progress(f"Reading {file.name}", number / len(files))
+        with at(file.name):
+            table = _table_in(file, request, progress if len(files) == 1 else quiet)
+            if table is None and len(files) > 1:
+                raise SeqvizError("this is not a table of samples, so it cannot be a shard. Plan it by itself.")
+        if table is None:
+            is_zipped = file.head.startswith(GZIP)
+            return open_file(File(file.name, read_bytes(file)) if is_zipped else file, context)
+        shards.append(table)
+        require_few_enough(rows := rows + len(table))
+    return joined(name, shards)
+
+
+def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
+    """None for a file that may hold a batch."""
+    reader = open_table(
+        file,
+        lambda headers: needed_columns(headers, request.columns).values(),
+        lambda data: _rows_in_object(data, request),
+    )
+    if reader is None or (reader.has_records and reader.unit == "line" and _NO_ROW_KEYS & set(reader.headers)):
+        return None
+    if reader.types and not reader.headers:  # nobody adds a total to an array
+        request = replace(request, summary_rows="keep")
+    return gather(file.name, reader, request, lambda share: progress(f"Reading {file.name}", share))
+
+
+def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:
+    """A JSON object is one sample, or whole columns, or else no table."""
+    values = list(data.values())
+    needed = {role: values[place] for role, place in needed_columns(data, request.columns).items() if role != WINDOWS}
+    if ids := needed.get("input_ids"):
+        is_row = not isinstance(ids, Mapping) and not (isinstance(ids, list) and isinstance(ids[0], list))
+    else:
+        is_row = bool(needed) and not any(isinstance(value, list | Mapping) for value in needed.values())
+    if is_row and _NO_ROW_KEYS.isdisjoint(data):
+        return [data]
+    if not _has_columns(data, request):
+        return None
+    # Keys of another size describe the table, such as its name, and are no columns.
+    size = next((len(value) for value in needed.values() if isinstance(value, list)), None)
+    return {
+        key: value
+        for key, value in data.items()
+        if size is None
+        or any(value is column for column in needed.values())
+        or (isinstance(value, list) and len(value) == size)
+    }
+
+
+def _has_columns(data: Mapping[str, Any], request: Request) -> bool:
+    if not _BATCH_KEYS.isdisjoint(data):
+        return False
+    if needed := needed_columns(data, request.columns):
+        return "input_ids" not in needed or "context" not in data
+    return bool(data) and all(isinstance(column, list) and not holds_lists(column) for column in data.values())
+
+
+def _passed_over(table: Table, chosen: bool) -> list[str]:
+    """Columns that were not read, and could change the result."""
+    notes = []
+    shapes = [header for header in table.headers if column_name(header) in SHAPE_COLUMNS]
+    if shapes and "length" in table.read and not chosen:
+        notes.append(
+            f"`{table.read['length']}` is taken for tokens of text, and the shapes are not read. To price those, "
+            f"choose the columns {','.join(shapes)}."
+        )
+    if any(header.strip().lower() == "split" for header in table.headers):
+        notes.append("The column `split` is not read, so the rows of all splits are planned together.")
+    return notes
+
+
+def _assumptions(table: Table) -> list[str]:
+    if "length" in table.columns:
+        empty = np.flatnonzero(table.columns["length"] == 0)
+        return [f"Samples of length 0 are dropped: {len(empty):,}, the first being sample {n:,}." for n in empty[:1]]
+    guesses = {
+        "a size but no `frames`, and count as images": (table.column("frames") == BLANK) & (table.column("height") > 0),
+        "no `text_length`, so their captions count as empty": table.column("text_length") == BLANK,
+    }
+    return [
+        f"{rows.sum():,} of the rows have {guess}. The first is {table.place(int(rows.argmax()))}."
+        for guess, rows in guesses.items()
+        if rows.any()
+    ]

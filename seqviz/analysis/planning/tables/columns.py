@@ -1,0 +1,183 @@
+"""Which of a table's columns are read, and as what."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any
+
+from seqviz.analysis.planning.tables.summaries import SummaryRows
+from seqviz.analysis.planning.tables.table import SHAPE_COLUMNS, TOKEN_COLUMNS, WINDOWS
+from seqviz.core.errors import SeqvizError
+from seqviz.core.validation.fields import shown
+from seqviz.formats.config.text import Tokenizer
+from seqviz.formats.tables import UNNAMED, TableReader, cells_of
+from seqviz.formats.tables.cells import holds_lists, number_in
+
+FIRST_ROWS = 20  # that are looked at to tell what a column holds
+Columns = str | Sequence[str] | Mapping[str, str] | None
+"""As the user names them: `frames,height,width`, `length=n`, a list of those, or a map of roles to headers."""
+
+_ROLES = ("length", "input_ids", *TOKEN_COLUMNS, WINDOWS, *SHAPE_COLUMNS)
+_NAMES = {name.replace("_", ""): name for name in (*_ROLES, "num_tokens")}
+_NAMES |= {"lengths": "length", "numframes": "frames"}
+_NOT_OF_THE_NAME = re.compile(r"""\(.*\)|\[.*\]|[-_ \u00a0\ufeff"'#*:.]""")
+# pandas' index, and numbers that name a row or its class.
+_NO_COUNT = re.compile(r"|unnamed: 0|__index_level_\d+__|(.*[_ ])?(id|idx|index|label|class)|labels", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user says about reading a table."""
+
+    tokenizer: Tokenizer | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # headers by role; empty to go by their names
+    summary_rows: SummaryRows = "auto"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns that are read."""
+
+    read: Mapping[str, str]  # headers by role
+    notes: Sequence[str] = ()
+    follows_keys: bool = False  # whether later records may spell these keys otherwise, or add others of their form
+
+    def role_of(self, header: str) -> str | None:
+        for selected_role, selected in self.read.items():
+            if header == selected:
+                return selected_role
+        name = column_name(header) if self.follows_keys else None
+        role = "length" if name == "num_tokens" else name
+        if "input_ids" in self.read:
+            return role if role in ("input_ids", *TOKEN_COLUMNS) else None
+        is_more_shape = role in SHAPE_COLUMNS and self.read.keys() <= set(SHAPE_COLUMNS)
+        return role if role in self.read or is_more_shape else None
+
+
+@lru_cache(maxsize=1024)
+def column_name(header: str) -> str | None:
+    """Our name for a header such as "Num Tokens" or "Height (px)"."""
+    return _NAMES.get(_NOT_OF_THE_NAME.sub("", header[:100].strip().lower()))
+
+
+def headers_by_role(given: Columns) -> dict[str, str]:
+    """A header that is given without a role has that of its name, or else is the length."""
+    if isinstance(given, Mapping):
+        given = [f"{role}={header}" for role, header in given.items()]
+    chosen: dict[str, str] = {}
+    for entry in filter(str.strip, given.split(",") if isinstance(given, str) else map(str, given or ())):
+        named, has_role, header = (part.strip() for part in entry.partition("="))
+        role = column_name(named) or (None if has_role else "length")
+        if role is None:
+            raise SeqvizError(f"columns: there is no role {shown(named)}. Use one of {', '.join(_ROLES)}.")
+        if (role := "length" if role == "num_tokens" else role) in chosen:
+            raise SeqvizError(f"columns: two would be read as `{role}`. Give each a role, as in `frames=n`.")
+        chosen[role] = header if has_role else named
+    forms = (["length"], ["input_ids", *TOKEN_COLUMNS], SHAPE_COLUMNS, ["height", "width", WINDOWS])
+    needs = {"input_ids"} if chosen.keys() & TOKEN_COLUMNS else set(forms[3]) if WINDOWS in chosen else set()
+    if not any(needs <= chosen.keys() <= set(form) for form in forms):
+        raise SeqvizError(
+            f"columns: {', '.join(chosen)} do not go together. Choose a length, or input_ids with their masks and "
+            "labels, or shapes."
+        )
+    return chosen
+
+
+def needed_columns(headers: Iterable[object], wanted: Mapping[str, str] | None = None) -> dict[str, int]:
+    """The columns to read, with their places among the headers. Empty if none is known, or a wanted one is missing."""
+    if wanted:
+        plain = [str(header).strip().lower() for header in headers]
+        found = {role: plain.index(name.lower()) for role, name in wanted.items() if name.lower() in plain}
+        return found if len(found) == len(wanted) else {}
+    names = [column_name(str(header)) for header in headers]
+    shapes, beside_ids = ([name for name in group if name in names] for group in (SHAPE_COLUMNS, TOKEN_COLUMNS))
+    # Masks and labels say more than a length does, which may count padding.
+    by_token = [["input_ids", *beside_ids]] if beside_ids else []
+    for form in (*by_token, ["length"], ["num_tokens"], ["input_ids"], ["height", "width", WINDOWS], shapes):
+        if all(name in names for name in form):
+            for name in form:
+                if names.count(name) > 1:
+                    raise SeqvizError(f"two columns are called `{name}`. Rename or remove one.")
+            return {"length" if name == "num_tokens" else name: names.index(name) for name in form}
+    return {}
+
+
+def select(reader: TableReader, request: Request) -> Selection:
+    """Choose columns as the user asks, or else by their names, or else by what their first rows hold."""
+    headers = reader.headers
+
+    @cache
+    def first(place: int) -> list[Any]:
+        header = headers[place] if headers else UNNAMED
+        chunks = reader.chunks(lambda name: name == header, 0, FIRST_ROWS)
+        return [cell for chunk in chunks for column in chunk.columns.columns[:1] for cell in cells_of(column)]
+
+    if not headers and not request.columns:
+        return _select_unnamed(reader, holds_lists(first(0)))
+    places = needed_columns(headers, request.columns)
+    if request.columns and "length" in places and holds_lists(first(places["length"])):
+        places = {"input_ids": places["length"]}
+    if places:
+        # A class's label is no label for each token.
+        read = {role: headers[n] for role, n in places.items() if role not in TOKEN_COLUMNS or holds_lists(first(n))}
+        return Selection(read, follows_keys=reader.has_records and not request.columns)
+    if request.columns or not (places := _only_column(headers, first)):
+        raise no_known_column(headers, request.columns)
+    read = {role: headers[place] for role, place in places.items()}
+    role, header = next(iter(read.items()))
+    kind = "counts" if role == "length" else "lists"
+    return Selection(read, [f"`{header[:60]}` is the only column of {kind}, so it is read as {role}."])
+
+
+def _select_unnamed(reader: TableReader, has_lists: bool) -> Selection:
+    read = {"input_ids" if has_lists else "length": UNNAMED}
+    if not (array_type := reader.types.get(UNNAMED)):
+        return Selection(read)
+    if not has_lists:
+        return Selection(read, ["The array's numbers are read as lengths."])
+    size = array_type.list_size
+    return Selection(
+        read, [f"The array's rows are read as ids, so every sample has {size:,} tokens, any padding included."]
+    )
+
+
+def _only_column(headers: Sequence[str], first: Callable[[int], Sequence[Any]]) -> dict[str, int]:
+    """The one column of counts, or else the one of lists, with any masks and labels."""
+    beside_ids = {name: n for n, header in enumerate(headers) if (name := column_name(header) or "") in TOKEN_COLUMNS}
+    columns = {
+        place: first(place)
+        for place, header in enumerate(headers)
+        if not _NO_COUNT.fullmatch(header.strip()) and place not in beside_ids.values()
+    }
+    counts = [place for place, values in columns.items() if _holds_counts(values) and not _is_running(values)]
+    lists = [place for place, values in columns.items() if holds_lists(values)]
+    if len(lists) == 1 and not counts:
+        return {"input_ids": lists[0]} | {role: n for role, n in beside_ids.items() if holds_lists(first(n))}
+    return {"length": counts[0]} if len(counts) == 1 else {}
+
+
+def _holds_counts(values: Sequence[Any]) -> bool:
+    """Whether a column starts with a whole number, and is mostly such. A bad value is then refused with its row."""
+    numbers = [number for number in map(number_in, values) if number is not None]
+    whole = [type(number) in (int, float) and number >= 0 and number % 1 == 0 for number in numbers]
+    return bool(whole) and whole[0] and 2 * sum(whole) > len(whole)
+
+
+def _is_running(values: Sequence[Any]) -> bool:
+    """Whether they number the rows."""
+    numbers = [int(text) for value in values if (text := str(value).strip()).isdecimal() and len(text) < 20]
+    return len(numbers) > 1 and numbers[0] < 2 and all(b == a + 1 for a, b in pairwise(numbers))
+
+
+def no_known_column(headers: Iterable[object], wanted: Mapping[str, str] | None = None) -> SeqvizError:
+    headers = list(headers)
+    found = f" (found {', '.join(shown(header) for header in headers[:8])})" if headers else ""
+    if wanted:
+        missing = [name for role, name in wanted.items() if not needed_columns(headers, {role: name})]
+        return SeqvizError(f"there is no column {' or '.join(map(shown, missing))}{found}. Choose other columns.")
+    return SeqvizError(
+        f"no column gives a length or a shape{found}. Choose one with `--columns`, name one `length` or `input_ids`, "
+        f"or give shapes: {', '.join(SHAPE_COLUMNS)}."
+    )

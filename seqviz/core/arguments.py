@@ -1,0 +1,41 @@
+"""Checks on the tensors that library calls are given."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from seqviz.core.devices import resolve_device
+from seqviz.core.errors import SeqvizError
+
+Integers = Tensor | Sequence[int]
+
+
+def integers(values: Any, name: str, rank: int = 1) -> Tensor:
+    """A tensor, an array or nested lists of whole numbers, as a tensor. It may be the caller's own."""
+    remedy = f"Give whole numbers, as {'a list or ' if rank == 1 else ''}a tensor of rank {rank}."
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.tensor(values)
+    # Torch has no one exception for what it cannot convert.
+    except (TypeError, ValueError, RuntimeError, OverflowError):
+        raise SeqvizError(f"{name} cannot be read as a tensor. {remedy}", code="bad_dtypes") from None
+    if tensor.ndim != rank:
+        raise SeqvizError(f"{name} has shape {list(tensor.shape)}. {remedy}", code="bad_rank")
+    if not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool):
+        return tensor
+    if tensor.numel():
+        raise SeqvizError(f"{name} is {tensor.dtype}. {remedy}", code="bad_dtypes")
+    # An empty list becomes float32.
+    return tensor.long()
+
+
+def common_device(values: Iterable[object], device: str | torch.device | None = None) -> torch.device:
+    """Where results go: `device` if it is given, else the one accelerator among the tensors, else the CPU."""
+    if device is not None:
+        return resolve_device(device)
+    devices = {each.device for each in values if isinstance(each, Tensor) and each.device.type != "cpu"}
+    if len(devices) > 1:
+        found = " and ".join(sorted(map(str, devices)))
+        raise SeqvizError(f"The tensors are on {found}. Move them to one device.", code="bad_devices")
+    return devices.pop() if devices else torch.device("cpu")

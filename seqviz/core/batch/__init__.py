@@ -1,0 +1,8 @@
+"""The one value that every source gives: a layout, layers and facts."""
+
+from seqviz.core.batch.batch import Batch, PackContext, split_fields
+from seqviz.core.batch.layers import Basis, Layer
+from seqviz.core.batch.traits import Traits
+from seqviz.core.model.config import Facts
+
+__all__ = ["Basis", "Batch", "Facts", "Layer", "PackContext", "Traits", "split_fields"]

@@ -1,0 +1,37 @@
+"""The one exception that bad input raises."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from seqviz.core.escaping import visible
+
+
+class SeqvizError(ValueError):
+    """Input that cannot be read or packed. Each problem names its place and its remedy, on one printable line."""
+
+    def __init__(self, problems: str | Iterable[str], *, code: str | None = None) -> None:
+        self.problems = tuple(map(visible, [problems] if isinstance(problems, str) else problems))
+        self.code = code
+        super().__init__("\n".join(self.problems))
+
+    def __str__(self) -> str:
+        # Unpickling passes the joined text to `__init__`, which takes it for one line, and then restores `problems`.
+        return "\n".join(self.problems)
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Put `place` in front of every problem raised inside."""
+    try:
+        yield
+    except SeqvizError as error:
+        raise SeqvizError((f"{place}: {problem}" for problem in error.problems), code=error.code) from None
+
+
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add the problems raised inside to the list, and go on."""
+    try:
+        yield
+    except SeqvizError as error:
+        problems.extend(error.problems)

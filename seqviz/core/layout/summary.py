@@ -1,0 +1,118 @@
+"""A layout as plain tables: its samples, its splits and its tokens. Each is a dict of equal columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from seqviz.core.layout.naming import percent
+from seqviz.core.layout.parts import IGNORE, UNFRAMED, Loss, Modality, Mode
+from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.table import NO_ID, NO_SAMPLE, Layout
+from seqviz.core.run_lengths import Bools, Ints, ints, locate
+
+Table = dict[str, Any]
+
+
+def segments_with_loss(layout: Layout) -> Bools:
+    """Which segments count as "With loss", wherever that figure is shown: those that have loss and are not padding.
+
+    Loss on padding is a fault, which the rule `padding-has-loss` reports. It teaches the model nothing about the data,
+    so it is left out here, just as padding is left out of the tokens that the figure is a share of.
+    """
+    segments = layout.segments
+    return (segments.loss != Loss.NONE) & (segments.sample != NO_SAMPLE)
+
+
+@dataclass(frozen=True)
+class LossShare:
+    """The figure "With loss". Neither count includes padding."""
+
+    with_loss: int
+    tokens: int
+
+    @classmethod
+    def of(cls, layout: Layout) -> "LossShare":
+        segments = layout.segments
+        with_loss = segments.length[segments_with_loss(layout)].sum()
+        return cls(int(with_loss), int(segments.length[segments.sample != NO_SAMPLE].sum()))
+
+    def __float__(self) -> float:
+        return self.with_loss / self.tokens if self.tokens else 0.0
+
+    def __str__(self) -> str:
+        return percent(self.with_loss, self.tokens)
+
+
+def sample_table(layout: Layout, most: int) -> Table:
+    table = layout.segments
+    count = min(layout.sample_count, most)
+    own = np.flatnonzero((table.sample != NO_SAMPLE) & (table.sample < count))
+
+    def total(chosen: Any) -> list[int]:
+        return ints(np.bincount(table.sample[own], (table.length * chosen)[own], count)).tolist()
+
+    start = np.full(count, layout.length)
+    np.minimum.at(start, table.sample[own], table.start[own])
+    columns: Table = {
+        "sample": list(range(count)),
+        "start": np.minimum.accumulate(start[::-1])[::-1].tolist(),
+        "tokens": total(True),
+    }
+    for modality in layout.modality_counts:
+        if modality not in (Modality.PADDING, Modality.TOKENS):
+            columns[modality.label] = total(table.modality == modality)
+    return columns | {"with loss": total(segments_with_loss(layout))}
+
+
+def split_table(layout: Layout, chosen: Ints) -> Table:
+    splits = layout.splits
+    return {
+        "split": chosen,
+        "document": splits.document[chosen],
+        "name": splits.name[chosen],
+        "mode": _labels(Mode, splits.mode[chosen]),
+        "length": splits.length[chosen],
+        "start": splits.start[chosen],
+        "cu_seqlens": (splits.start + splits.length)[chosen],
+    }
+
+
+def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True) -> Table:
+    """What a token lacks is None or NaN. A place in time is under its own unit, such as `frame` or `step`."""
+    tokens, table = layout.tokens(np.arange(start, stop)), layout.segments
+    segment = tokens.segment
+    kind = table.kind[segment]
+    grid = np.array([each.grid for each in layout.kinds])[kind]
+    units = ["" if each.modality in UNFRAMED else each.unit or "frame" for each in layout.kinds]
+    ids, labels = layout.token_ids(tokens), layout.token_labels(tokens)
+    columns: Table = {
+        "index": tokens.index,
+        "id": _only(ids != NO_ID, ids),
+        "label": _only(labels != IGNORE, labels),
+        "loss": _labels(Loss, table.loss[segment]),
+    }
+    if len(layout.row_lens) > 1:
+        row = locate(layout.row_offsets[:-1], tokens.index)
+        columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}
+    names = AXES if layout.position_rows == 3 else ("position",)
+    return columns | {
+        "sample": _only(table.sample[segment] != NO_SAMPLE, table.sample[segment]),
+        "split": table.split[segment],
+        "mode": _labels(Mode, layout.splits.mode[table.split[segment]]),
+        "modality": _labels(Modality, table.modality[segment]),
+        "part": np.array([each.label for each in layout.kinds], dtype=object)[kind],
+        **{unit: _only((np.array(units) == unit)[kind], tokens.frame) for unit in dict.fromkeys(units) if unit},
+        "row": _only(grid, tokens.row),
+        "column": _only(grid, tokens.column),
+        **(dict(zip(names, layout.positions(tokens), strict=True)) if positions else {}),
+        "timestep": table.timestep[segment],
+    }
+
+
+def _only(known: Bools, values: Ints) -> Any:
+    return np.where(known, values, np.array(None))
+
+
+def _labels(names: Any, codes: Ints) -> Any:
+    return np.array([name.label for name in names], dtype=object)[codes]

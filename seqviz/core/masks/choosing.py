@@ -1,0 +1,28 @@
+"""A caller's choice of batch row, head and lengths, for masks that others built."""
+
+import operator
+from typing import Any
+
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError
+
+
+def whole(value: Any, name: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= limits.MASK_TOKENS:
+        raise SeqvizError(f"{name} is {value!r}. Give a whole number from {least} to {limits.MASK_TOKENS:,}.")
+    return operator.index(value)
+
+
+def chosen(values: Any, own_axes: int, batch: int, head: int) -> Any:
+    """Of [batch, heads, …], [batch, …] or […]. An axis of one serves every row or head."""
+    leading = values.shape[: values.ndim - own_axes]
+    for size, number, name in zip(leading, (batch, head), ("batch row", "head"), strict=False):
+        if size != 1 and number >= size:
+            raise SeqvizError(f"There is no {name} {number}. Use 0 to {size - 1}.")
+        values = values[number if size != 1 else 0]
+    return values
+
+
+def is_block_mask(value: Any) -> bool:
+    """Without loading torch."""
+    return hasattr(value, "kv_num_blocks") and hasattr(value, "mask_mod")

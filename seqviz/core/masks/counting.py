@@ -1,0 +1,113 @@
+"""Exact counts of allowed pairs in a raster of cells. Cost follows cells and blocks, never tokens."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from seqviz.core.masks.blocks import Blocks, sloped_area
+from seqviz.core.run_lengths import Ints, changes, ints, locate, spread
+
+# Bounds the temporaries when many tall blocks each cross many rows of cells.
+_STRIPS_AT_ONCE = 1_000_000
+# Grid blocks over fewer cells than this are counted together.
+_FEW_CELLS, _FEW_CELLS_OF_BITS = 64, 2048
+_CELLS_AT_ONCE = 2**16
+
+
+def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
+    """[len(q_edges) − 1, len(k_edges) − 1]. Both lists of edges rise strictly."""
+    counts = np.zeros((len(q_edges) - 1, len(k_edges) - 1), dtype=np.int64)
+    row, column = locate(q_edges[:-1], blocks.q0), locate(k_edges[:-1], blocks.k0)
+    small = (row >= 0) & (column >= 0) & (blocks.q1 <= q_edges[row + 1]) & (blocks.k1 <= k_edges[column + 1])
+    in_rows = (blocks.q0 < q_edges[-1]) & (blocks.q1 > q_edges[0])
+    large = blocks[np.flatnonzero(in_rows & ~small)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
+    gridded = large.gridded
+    _count_plain(counts, large[~gridded] if gridded.any() else large, q_edges, k_edges)
+    if gridded.any():
+        _count_grids(counts, large[gridded], q_edges, k_edges)
+    np.add.at(counts.reshape(-1), (row * counts.shape[1] + column)[small], blocks.areas[small])
+    return counts
+
+
+def _cell_range(edges: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
+    """The first cell that each run touches, and how many it touches."""
+    first = locate(edges, start)
+    return first, locate(edges, stop - 1) + 1 - first
+
+
+def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
+    """Cut blocks into one strip per row. A strip fills a run of whole cells, and part of a few more.
+
+    `counts` must be zero: it first holds the steps of those runs.
+    """
+    if not len(blocks):
+        return
+    signs = np.ones(len(blocks), dtype=np.int64)
+    if (banded := blocks.banded).any():
+        # A band is all that lies under its diagonal, less all that lies under its floor.
+        under = blocks[banded]
+        blocks = Blocks.join(blocks, replace(under, diagonal=under.floor - 1, floor=-under.q1).trimmed())
+        signs = np.append(signs, np.full(len(blocks) - len(signs), -1))
+    columns = counts.shape[1]
+    flat = counts.reshape(-1)
+    first_row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
+    batch = np.cumsum(rows) // _STRIPS_AT_ONCE
+    partial = []
+    for number in np.unique(batch):
+        chosen = np.flatnonzero(batch == number)
+        strip, place = spread(rows[chosen])
+        block = chosen[strip]
+        row = first_row[block] + place
+        q0, q1 = np.maximum(blocks.q0[block], q_edges[row]), np.minimum(blocks.q1[block], q_edges[row + 1])
+        k0, k1, diagonal = blocks.k0[block], blocks.k1[block], blocks.diagonal[block]
+
+        first, touched = _cell_range(k_edges, k0, np.minimum(k1, q1 + diagonal))
+        whole_from = first + (k_edges[first] < k0)
+        whole_to = np.maximum(locate(k_edges, np.minimum(k1, q0 + diagonal + 1)), whole_from)
+        for edge, sign in ((whole_from, 1), (whole_to, -1)):
+            inside = edge < columns
+            np.add.at(flat, (row * columns + edge)[inside], (sign * signs[block] * (q1 - q0))[inside])
+
+        cell, place = spread(ints(touched - (whole_to - whole_from)))
+        column = first[cell] + place
+        column += np.where(column >= whole_from[cell], (whole_to - whole_from)[cell], 0)
+        left, right = np.maximum(k0[cell], k_edges[column]), np.minimum(k1[cell], k_edges[column + 1])
+        areas = sloped_area(q0[cell], q1[cell], left, right, diagonal[cell])
+        partial.append((row[cell] * columns + column, signs[block[cell]] * areas))
+    np.cumsum(counts, axis=1, out=counts)
+    counts *= np.diff(k_edges)
+    for cells, areas in partial:
+        np.add.at(flat, cells, areas)
+
+
+def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
+    row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
+    column, columns = _cell_range(k_edges, blocks.k0, blocks.k1)
+    few = rows * columns < np.where(blocks.bitmapped, _FEW_CELLS_OF_BITS, _FEW_CELLS)
+
+    for alike in _alike(np.flatnonzero(few), blocks.grid, rows, columns):
+        own, first = blocks[alike], alike[0]
+        # Blocks lie along the last axis, which is the long one.
+        i, j = row[alike] + np.arange(rows[first] + 1)[:, None], column[alike] + np.arange(columns[first] + 1)[:, None]
+        q, k = np.clip(q_edges[i], own.q0, own.q1) - own.q_origin, np.clip(k_edges[j], own.k0, own.k1) - own.k_origin
+        cells = np.diff(np.diff(own.grids[own.grid[0]].below(q[:, None], k[None]), axis=0), axis=1)
+        np.add.at(counts.reshape(-1), (i[:-1, None] * counts.shape[1] + j[:-1]).ravel(), cells.ravel())
+
+    for n in np.flatnonzero(~few):
+        top, bottom, left, right = row[n], row[n] + rows[n], column[n], column[n] + columns[n]
+        q = np.clip(q_edges[top : bottom + 1], blocks.q0[n], blocks.q1[n]) - blocks.q_origin[n]
+        k = np.clip(k_edges[left : right + 1], blocks.k0[n], blocks.k1[n]) - blocks.k_origin[n]
+        strips = np.diff(blocks.grids[blocks.grid[n]].table(q, k), axis=0)
+        cells = counts[top:bottom, left:right]
+        cells += strips[:, 1:]
+        cells -= strips[:, :-1]
+
+
+def _alike(numbers: Ints, grid: Ints, rows: Ints, columns: Ints) -> Iterator[Ints]:
+    """These blocks in groups that share a grid and a shape in cells."""
+    key = ((grid * _FEW_CELLS_OF_BITS + rows) * _FEW_CELLS_OF_BITS + columns)[numbers]
+    order = np.argsort(key, kind="stable")
+    for group in np.split(numbers[order], changes(key[order])[1:]) if len(numbers) else ():
+        step = _CELLS_AT_ONCE // int(rows[group[0]] * columns[group[0]])
+        yield from (group[first : first + step] for first in range(0, len(group), step))

@@ -1,0 +1,84 @@
+"""The square tiles that a block-sparse kernel skips, masks or runs whole."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqviz.core.masks.blocks import HasBlocks
+from seqviz.core.masks.counting import count_cells
+from seqviz.core.run_lengths import Ints, changes, ints
+
+EMPTY, PARTIAL, FULL = 0, 1, 2
+_CELLS_AT_ONCE = 2**21
+
+
+def tile_states(mask: HasBlocks, size: int, rows: range, columns: range) -> NDArray[np.uint8]:
+    """A tile that reaches past the last token is never full, as in torch."""
+    states = np.zeros((len(rows), len(columns)), dtype=np.uint8)
+    step = max(1, _CELLS_AT_ONCE // max(1, len(columns)))
+    for top in range(0, len(rows), step):
+        part = rows[top : top + step]
+        blocks = mask.blocks.within(part.start * size, part.stop * size, columns.start * size, columns.stop * size)
+        if len(blocks):
+            used = range(int(blocks.k0.min()) // size, -(-int(blocks.k1.max()) // size))
+            counts = count_cells(blocks, _edges(part, size), _edges(used, size))
+            found = (counts > 0).view(np.uint8) + (counts == size * size).view(np.uint8)
+            states[top : top + step, used.start - columns.start : used.stop - columns.start] = found
+    return states
+
+
+def _edges(tiles: range, size: int) -> Ints:
+    return np.arange(tiles.start, tiles.stop + 1) * size
+
+
+@dataclass(frozen=True)
+class TileCounts:
+    empty: int
+    partial: int
+    full: int
+
+    @property
+    def total(self) -> int:
+        return self.empty + self.partial + self.full
+
+
+def count_tiles(mask: HasBlocks, size: int = 128) -> TileCounts:
+    """Over the whole mask, without a table of every tile.
+
+    Between two block edges, the tiles of whole rectangles are all alike, and so are counted as one cell.
+    """
+    tiles = -(-mask.length // size)
+    blocks = mask.blocks[np.argsort(mask.blocks.q0, kind="stable")]
+    partial = full = 0
+    for top, bottom in _bands(blocks.q0 // size, tiles):
+        part = blocks.within(top * size, bottom * size, 0, mask.length)
+        if not len(part):
+            continue
+        uneven = part.gridded | part.sloped | part.banded
+        q_edges = _distinct_edges(part.q0, part.q1, uneven, size)
+        k_edges = _distinct_edges(part.k0, part.k1, uneven, size)
+        step = max(1, _CELLS_AT_ONCE // len(k_edges))
+        for first in range(0, len(q_edges) - 1, step):
+            edges = q_edges[first : first + step + 1]
+            counts = count_cells(part, edges * size, k_edges * size)
+            held = np.outer(np.diff(edges), np.diff(k_edges))
+            whole = counts == held * size * size
+            full += int(held[whole].sum())
+            partial += int(held[(counts > 0) & ~whole].sum())
+    return TileCounts(tiles * tiles - partial - full, partial, full)
+
+
+def _bands(first_rows: Ints, tiles: int) -> list[tuple[int, int]]:
+    """Bands of tile rows in which few blocks start, so that each band has few edges."""
+    starts = first_rows[changes(first_rows)]
+    edges = [0, *starts[changes(np.arange(len(starts)) // 128, starts // 512)][1:].tolist(), tiles]
+    return list(pairwise(edges))
+
+
+def _distinct_edges(start: Ints, stop: Ints, uneven: NDArray[np.bool_], size: int) -> Ints:
+    """In tiles: both sides of every block edge, and every tile that a sloped or gridded block crosses."""
+    ends = np.concatenate([start, stop])
+    spans = np.unique(np.stack([start[uneven] // size, -(-stop[uneven] // size)], axis=1), axis=0)
+    return np.unique(np.concatenate([ends // size, -(-ends // size), *(np.arange(a, b) for a, b in spans), ints([])]))

@@ -1,0 +1,163 @@
+"""Blocks from tiles of bits, and what has to be worked out bit by bit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from seqviz.core import limits
+from seqviz.core.masks.bitmaps import SPAN_BITS, TILE, Bitmaps, Bits, packed, unpacked
+from seqviz.core.masks.blocks import NO_GRID, Blocks, Reason
+from seqviz.core.run_lengths import Bools, Ints, ints, spread
+
+MOST_BITMAPS = 2**17
+MOST_BLOCKS = 10_000_000
+WHOLE, NOTHING = -1, -2
+_TILES_AT_ONCE = 256
+_REMEDY = "This mask has little structure. Take a shorter part of it."
+
+
+class Tiler:
+    """Collects rectangles of at most one tile. Equal tiles share their bits, and equal neighbours are joined."""
+
+    def __init__(self, height: int = TILE, width: int = TILE) -> None:
+        self.height, self.width = height, width
+        self._numbers: dict[bytes, int] = {}
+        self._parts = [np.zeros((6, 0), dtype=np.int64)]
+        self._count = 0
+
+    def numbers(self, bits: Bits) -> Ints:
+        """For [tiles, height, bytes]: each tile's number, WHOLE or NOTHING."""
+        flat = bits.reshape(len(bits), -1)
+        numbers = np.where(flat.max(axis=1) > 0, WHOLE, NOTHING)
+        filled = np.flatnonzero(numbers == WHOLE)
+        ones = np.tile(packed(np.ones(self.width, dtype=bool)), self.height)
+        for n in filled[(flat[filled] != ones).any(axis=1)].tolist():
+            numbers[n] = self._numbers.setdefault(flat[n].tobytes(), len(self._numbers))
+        limits.require_within(len(self._numbers), MOST_BITMAPS, "distinct tiles", _REMEDY)
+        return numbers
+
+    def add(self, q0: Ints, q1: Ints, k0: Ints, k1: Ints, numbers: ArrayLike, reason: ArrayLike = Reason.GIVEN) -> None:
+        """Each rectangle holds its tile from the tile's corner on. A WHOLE one may have any size."""
+        table = np.stack(np.broadcast_arrays(q0, q1, k0, k1, ints(numbers), ints(reason)))
+        self._parts.append(_joined(table[:, table[4] != NOTHING], 2, self.width))
+        self._count += self._parts[-1].shape[1]
+        limits.require_within(self._count, MOST_BLOCKS, "blocks", _REMEDY)
+
+    def blocks(self) -> Blocks:
+        table = _joined(np.concatenate(self._parts, axis=1), 2, self.width)
+        q0, q1, k0, k1, number, reason = _joined(table, 0, self.height)
+        plain = Blocks.of(q0, q1, k0, k1, reason)
+        if not self._numbers:
+            return plain
+        bits = np.frombuffer(b"".join(self._numbers), dtype=np.uint8).reshape(len(self._numbers), self.height, -1)
+        tiled = number != WHOLE
+        return replace(
+            plain,
+            grid=np.where(tiled, 0, NO_GRID),
+            q_origin=np.where(tiled, q0 - (number << SPAN_BITS), 0),
+            k_origin=np.where(tiled, k0, 0),
+            grids=(Bitmaps(bits, self.width),),
+        )
+
+
+def _joined(table: Ints, axis: int, period: int) -> Ints:
+    """Rows of `table` are q0, q1, k0, k1, tile and reason; `axis` is the row of the starts to join along."""
+    if not table.shape[1]:
+        return table
+    table = table[:, np.lexsort((table[axis], table[3 - axis], table[2 - axis]))]
+    start, stop, alike = table[axis], table[axis + 1], table[[2 - axis, 3 - axis, 4, 5]]
+    in_step = (table[4] == WHOLE) | ((stop - start) % period == 0)
+    goes_on = (alike[:, 1:] == alike[:, :-1]).all(axis=0) & (start[1:] == stop[:-1]) & in_step[:-1]
+    joined = table[:, np.append(True, ~goes_on)]
+    joined[axis + 1] = stop[np.append(~goes_on, True)]
+    return joined
+
+
+def in_tiles(blocks: Blocks, height: int, width: int) -> tuple[Ints, Blocks]:
+    """Blocks cut into pieces of at most this size, from each one's corner; and the block that each piece is of."""
+    block, place = spread(-((blocks.q0 - blocks.q1) // height))
+    rows = blocks[block]
+    top = rows.q0 + place * height
+    rows = rows.cut(top, top + height, rows.k0, rows.k1)
+    # Whole tiles beyond a diagonal are passed over, so that a narrow band stays cheap.
+    first = np.maximum(rows.q0 + rows.floor - rows.k0, 0) // width
+    last = -((rows.k0 - np.minimum(rows.k1, rows.q1 + rows.diagonal)) // width)
+    counts = np.maximum(last - first, 0)
+    limits.require_within(int(counts.sum()), MOST_BLOCKS, "tiles", _REMEDY)
+    row, place = spread(counts)
+    pieces = rows[row]
+    left = pieces.k0 + (first[row] + place) * width
+    return block[row], pieces.cut(pieces.q0, pieces.q1, left, left + width)
+
+
+def bitwise_intersection(a: Blocks, b: Blocks) -> Blocks:
+    """For blocks side by side: what both allow, with a's reasons. Pieces that are alike are worked out once."""
+    if not len(a):
+        return a
+    both = a.meeting(b)
+    height, width = (int(np.clip(side.max(), 1, TILE)) for side in (both.q1 - both.q0, both.k1 - both.k0))
+    pair, pieces = in_tiles(both, height, width)
+    lead, rows, columns = pieces.k0 - pieces.q0, pieces.q1 - pieces.q0, pieces.k1 - pieces.k0
+    high, low = np.minimum(pieces.diagonal - lead, columns - 1), np.maximum(pieces.floor - lead, 1 - rows)
+    key = np.stack([high, low, rows, columns, *_phase(a[pair], pieces), *_phase(b[pair], pieces)], axis=1)
+    distinct, which = np.unique(key, axis=0, return_inverse=True)
+
+    tiler, numbers = Tiler(height, width), [ints([])]
+    q, k = np.arange(height)[:, None], np.arange(width)
+    for part in _parts(len(distinct)):
+        high, low, rows, columns = distinct[part, :4].T[:, :, None, None]
+        inside = (q < rows) & (k < columns)
+        allowed = inside & (k - q <= high) & (k - q >= low)
+        for side, phase in ((a, distinct[part, 4:7]), (b, distinct[part, 7:])):
+            _keep_in_grids(allowed, side, phase)
+        # A short piece that is full is a whole rectangle, like any other.
+        allowed[(allowed == inside).all(axis=(1, 2))] = True
+        numbers.append(tiler.numbers(packed(allowed)))
+    tiler.add(pieces.q0, pieces.q1, pieces.k0, pieces.k1, np.concatenate(numbers)[which.ravel()], pieces.reason)
+    return tiler.blocks()
+
+
+def _phase(blocks: Blocks, pieces: Blocks) -> tuple[Ints, Ints, Ints]:
+    """Each piece's grid, and where in it the piece starts; in a bitmap's first repeat."""
+    q, k = (pieces.q0 - blocks.q_origin) * blocks.gridded, (pieces.k0 - blocks.k_origin) * blocks.gridded
+    for grid, members in blocks.by_grid():
+        if isinstance(grid, Bitmaps):
+            tile, _, row = grid.place(q[members])
+            q[members], k[members] = (tile << SPAN_BITS) + row, k[members] % grid.width
+    return blocks.grid, q, k
+
+
+def _keep_in_grids(allowed: Bools, blocks: Blocks, phase: Ints) -> None:
+    _, height, width = allowed.shape
+    number, q, k = phase.T
+    for each in np.unique(number[number != NO_GRID]):
+        grid, members = blocks.grids[each], np.flatnonzero(number == each)
+        if isinstance(grid, Bitmaps):
+            allowed[members] &= grid.window(q[members], k[members], (height, width))
+            continue
+        for n in members:
+            edges = (np.minimum(at[n] + np.arange(side + 1), grid.size) for at, side in ((q, height), (k, width)))
+            allowed[n] &= np.diff(np.diff(grid.table(*edges), axis=0), axis=1) > 0
+
+
+def seen_in_bitmaps(blocks: Blocks, queries: Bools) -> Bools:
+    """The keys that any marked query sees through these blocks, all of which hold bitmaps."""
+    seen = np.zeros(len(queries), dtype=bool)
+    for grid, members in blocks.by_grid():
+        assert isinstance(grid, Bitmaps)
+        _, pieces = in_tiles(blocks[members], grid.height, grid.width)
+        for part in _parts(len(pieces), 16 * _TILES_AT_ONCE):
+            own = pieces[part]
+            q, k = own.q0[:, None] + np.arange(grid.height), own.k0[:, None] + np.arange(grid.width)
+            tile, _, row = grid.place(q - own.q_origin[:, None])
+            asking = (q < own.q1[:, None]) & queries[np.minimum(q, len(queries) - 1)]
+            keys = unpacked(np.bitwise_or.reduce(grid.bits[tile, row] * asking[:, :, None], axis=1), grid.width)
+            keys = np.take_along_axis(keys, (k - own.k_origin[:, None]) % grid.width, axis=1)
+            seen[k[keys & (k < own.k1[:, None])]] = True
+    return seen
+
+
+def _parts(count: int, size: int = _TILES_AT_ONCE) -> Iterator[slice]:
+    return (slice(first, first + size) for first in range(0, count, size))

@@ -1,0 +1,137 @@
+"""What no tensor says: the model's figures, its special ids, and how it is run."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from seqviz.core import limits
+from seqviz.core.errors import at
+from seqviz.core.model.shape import Model
+from seqviz.core.model.turn_markers import TurnMarkers
+from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, word
+from seqviz.core.validation.messages import checked, validated
+from seqviz.formats.tokenizer import default_template
+
+_Dashed = BeforeValidator(lambda value: word(value).replace("_", "-") if isinstance(value, str) else value)
+_Several = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+# The names that a model's config.json uses, so that one can serve as the context.
+_OTHER_NAMES = {
+    "_attn_implementation": "attn_implementation",
+    "image_token_index": "image_token_id",
+    "video_token_index": "video_token_id",
+    "audio_token_index": "audio_token_id",
+    "merge_size": "spatial_merge_size",
+    "context_parallel_size": "cp_size",
+    "cp_world_size": "cp_size",
+    **dict.fromkeys(("num_hidden_layers", "n_layer"), "num_layers"),
+    **dict.fromkeys(("num_attention_heads", "n_head"), "num_heads"),
+    "num_key_value_heads": "num_kv_heads",
+    "answer_only_loss": "assistant_only_loss",
+    "layers_block_type": "layer_types",
+    "conv_l_cache": "conv_width",
+    "n_embd": "hidden_size",
+    "intermediate_size": "mlp_size",
+}
+
+
+_VISION_FACTS = ("spatial_merge_size", "tokens_per_second", "image_token_id", "video_token_id")
+
+
+class Facts(Model):
+    pad_token_id: Whole | None = None
+    bos_token_id: Whole | None = None
+    eos_token_id: Annotated[tuple[Whole, ...], _Several] = ()
+    framework: Annotated[str, Word] = ""
+    model_type: Annotated[str, Word] = ""
+    attn_implementation: Annotated[str, Word] = ""
+    use_cache: Flag | None = None
+    is_causal: Flag | None = None
+    padding_side: Annotated[Literal["left", "right"] | None, Word] = None
+    position_embedding: Annotated[Literal["absolute", "rotary"] | None, Word] = None
+    label_convention: Annotated[Literal["shifted-by-model", "pre-shifted"] | None, _Dashed] = None
+    past_length: Count | None = None
+    cp_size: Annotated[Size, Field(le=1024)] | None = None
+    max_num_tokens: Size | None = None
+    image_token_id: Whole | None = None
+    video_token_id: Whole | None = None
+    audio_token_id: Whole | None = None
+    spatial_merge_size: Annotated[Size, Field(le=1024)] | None = None
+    tokens_per_second: Rate | None = None
+    audio_stream_bos_id: Whole | None = None
+    audio_stream_eos_id: Whole | None = None
+    audio_out_token_id: Whole | None = None
+    use_delay_pattern: Flag | None = None
+    disable_audio_codes_transform: Flag | None = None
+    video_temporal_causal: Flag | None = None
+    attention_scope: Annotated[Literal["all_views", "same_view", "same_view_or_frame"] | None, Word] = None
+    query_block_size: Size | None = None
+    cosmos_release: Annotated[Literal["original", "2026-08"] | None, Word] = None
+    natten_parameter_list: Any | None = None
+    sliding_window: Size | None = None
+    attention_chunk_size: Size | None = None
+    conv_width: Size | None = None
+    use_sliding_window: Flag | None = None
+    is_decoder: Flag | None = None
+    is_encoder_decoder: Flag | None = None
+    gradient_checkpointing: Flag | None = None
+    neat_packing: Flag | None = None
+    token_strings: dict[int, str] = Field(default_factory=dict)
+    special_token_ids: tuple[Whole, ...] = ()
+    chat_template: Annotated[str, BeforeValidator(default_template)] = ""
+    turn_markers: TurnMarkers | None = None
+    assistant_only_loss: Flag | None = None
+    num_generations: Size | None = None
+    layer_types: Annotated[tuple[Annotated[str, Word], ...], Field(max_length=limits.LAYERS)] = ()
+    batch_name: str = ""  # the one to open, in a file of several
+    convention: Annotated[str | None, _Dashed] = None
+    keys: dict[str, Annotated[str, Word]] = Field(default_factory=dict)  # the role of a key, or `unused`
+
+    def lacks(self, name: str) -> bool:
+        return getattr(self, name) in (None, "", (), {})
+
+
+def stated(context: Mapping[Any, Any]) -> dict[str, Any]:
+    """The entries that name facts. Others are passed over, since a model's config holds hundreds."""
+    found: dict[str, Any] = {}
+    # A vision tower has figures of its own, which are not the language model's.
+    vision = {key: value for key, value in _entries(_inner(context, "vision_config")) if key in _VISION_FACTS}
+    thinker = stated(_inner(context, "thinker_config")) if "thinker_config" in context else {}
+    for name, value in (
+        *thinker.items(),
+        *vision.items(),
+        *_entries(_inner(context, "text_config")),
+        *_entries(context),
+    ):
+        # A null at the top of a model's config leaves the value to its text part.
+        if value is not None or name not in found:
+            found[name] = None if isinstance(value, str) and not value.strip() else value
+    return found
+
+
+def _inner(context: Mapping[Any, Any], name: str) -> Mapping[Any, Any]:
+    return part if isinstance(part := context.get(name), Mapping) else {}
+
+
+def _entries(context: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in {**_inner(context, "rope_scaling"), **_inner(context, "rope_parameters"), **context}.items():
+        name = _OTHER_NAMES.get(word(key), word(key))
+        value = value.tolist() if name in Facts.model_fields and hasattr(value, "tolist") else value
+        # Some models give a figure for each layer or expert. That is left unknown, and refuses no batch.
+        is_figure = name in Model.model_fields or name in ("sliding_window", "attention_chunk_size")
+        if name in Facts.model_fields and not (is_figure and checked(Facts, {name: value})[1]):
+            yield name, value
+
+
+def facts_of(*contexts: Mapping[Any, Any]) -> Facts:
+    """Later contexts win."""
+    with at("context"):
+        return validated(Facts, {name: value for context in contexts for name, value in stated(context).items()})
+
+
+def misspelt(context: Mapping[Any, Any], facts: Facts) -> dict[str, str]:
+    """Keys that are nearly the name of a fact which is missing."""
+    missing = [name for name in Facts.model_fields if facts.lacks(name) and name not in Model.model_fields]
+    unknown = [key for key in context if isinstance(key, str) and not stated({key: None})][:200]
+    return {key: near[0] for key in unknown if (near := get_close_matches(key[:60].lower(), missing, 1, 0.9))}

@@ -1,0 +1,23 @@
+"""The text by which a chat template sets turns apart."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from seqviz.core.validation.fields import Flag, Section
+
+Role = Literal["system", "user", "assistant", "tool"]
+MARKER_CHARACTERS = 400
+_Texts = Annotated[tuple[Annotated[str, Field(min_length=1, max_length=MARKER_CHARACTERS)], ...], Field(max_length=32)]
+
+
+class TurnMarkers(Section):
+    """Text and not ids, so that they hold however a tokenizer cuts them."""
+
+    headers: dict[Role, _Texts]
+    ends: dict[Role, _Texts] = Field(default_factory=dict)  # without any, a role's turn ends at the next header
+    preambles: _Texts = ()  # what may stand between an answer's header and its words, such as an empty thinking block
+    opening: Annotated[str, Field(max_length=MARKER_CHARACTERS)] = ""  # before a conversation's first turn only
+    # Whether its `{% generation %}` marks cover an answer's header, and its end. None without such marks.
+    marks_header: Flag | None = None
+    marks_end: Flag | None = None

@@ -1,0 +1,100 @@
+"""Pydantic's errors, reworded to give the path and the remedy."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from seqviz.core.errors import SeqvizError
+from seqviz.core.validation.fields import nearest, shown
+from seqviz.formats.config.source import spell
+from seqviz.formats.config.yaml_reader import Path
+
+MOST_PROBLEMS = 50
+
+_WANTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a map of keys and values",
+    "model_type": "a map of keys and values",
+    "int_from_float": "a whole number",
+    "int_type": "a whole number",
+    "list_type": "a list, in [ ] or with one `-` to a line",
+    "tuple_type": "a list, in [ ] or with one `-` to a line",
+    "string_type": "text",
+}
+_BOUNDS = {
+    "greater_than_equal": "at least {ge:,}",
+    "greater_than": "more than {gt:,}",
+    "less_than_equal": "at most {le:,}",
+    "less_than": "less than {lt:,}",
+    "multiple_of": "a multiple of {multiple_of}",
+    "literal_error": "{expected}",
+}
+
+
+def problems_of(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Path, str]]:
+    details = error.errors(include_url=False)
+    failed = {detail["loc"][:length] for detail in details for length in range(len(detail["loc"]))}
+    for detail in details:
+        path, kind = detail["loc"], detail["type"]
+        # A list whose entries all failed is reported as empty too.
+        if kind != "too_short" or path not in failed:
+            yield path, _sentence(detail, model)
+
+
+def checked(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str]]]:
+    """`data` as a `model`; or None with the problems, of which one more than are ever shown is enough."""
+    try:
+        return model.model_validate(data), []
+    except ValidationError as error:
+        return None, list(islice(problems_of(error, model), MOST_PROBLEMS + 1))
+
+
+def validated(model: type[Any], data: Any) -> Any:
+    """`data` as a `model`, for values that come from no file."""
+    result, problems = checked(model, data)
+    if problems:
+        raise SeqvizError(report("", path, text) for path, text in problems)
+    return result
+
+
+def report(place: str, path: Path, text: str) -> str:
+    return ": ".join(filter(None, [place, spell(path), text]))
+
+
+def _sentence(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
+    kind, path, context = detail["type"], detail["loc"], detail.get("ctx", {})
+    if kind == "extra_forbidden":
+        return f"unknown key. Did you mean `{nearest(str(path[-1]), _section_at(model, path[:-1]).model_fields)}`?"
+    if kind == "missing":
+        return (
+            "this list is too short. Add the missing value."
+            if isinstance(path[-1], int)
+            else "this key is missing. Add it."
+        )
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "too_short":
+        return f"this list has {context['actual_length']} entries. Give at least {context['min_length']}."
+    if kind == "too_long":
+        return f"this list is too long. Give at most {context['max_length']:,} entries."
+    if kind in _WANTED or kind in _BOUNDS:
+        wanted = _WANTED.get(kind) or _BOUNDS[kind].format(**context)
+        return f"{shown(detail['input'])} will not do. Give {wanted}."
+    return f"{shown(detail['input'])} will not do: {detail['msg']}."
+
+
+def _section_at(model: type[BaseModel], path: Path) -> type[BaseModel]:
+    for part in path:
+        if isinstance(part, str) and part in model.model_fields:
+            model = next(_sections_in(model.model_fields[part].annotation), model)
+    return model
+
+
+def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)

@@ -1,0 +1,105 @@
+"""One offline HTML file with the figures, findings and config of a batch or a comparison."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from seqviz.analysis.compare.changes import Comparison
+from seqviz.checks import Findings, check
+from seqviz.core.batch import Batch
+from seqviz.core.display import prose
+from seqviz.core.layout.naming import counted
+from seqviz.core.layout.summary import sample_table
+from seqviz.core.registry import every
+from seqviz.figures.basis import mask_basis, position_basis
+from seqviz.figures.kit.scale import thin_modalities
+from seqviz.figures.report.layers import MASK_HINT, layer_sections
+from seqviz.figures.report.sections import Section
+from seqviz.figures.transcripts import Transcript, markup
+from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
+from seqviz.figures.views.clocks import clocks_figure
+from seqviz.figures.views.comparison import SideBySide
+from seqviz.figures.views.positions import Positions, sequence_picture
+from seqviz.figures.views.tracks import tracks_picture
+from seqviz.formats.config.writing import config_text
+
+_WIDTH = 1100
+_MOST_SAMPLES = 50
+_TRANSCRIPT_TOKENS = 12_000
+_LAYOUT_HINT = "Read down at any token for its sample, split, frame and loss."
+_POSITIONS_HINT = "Where a pixel holds many tokens, the band is their range."
+_WORDS_HINT = "Hover over a token for its id, label and position."
+_BY_SEGMENT = " Short segments are widened, so that each can be seen."
+
+
+def batch_report(batch: Batch, layer: int = 0) -> str:
+    layout, findings = batch.layout, check(batch)
+    whole, by_segment = (0, layout.length), bool(thin_modalities(layout))
+    sections = []
+    if have_words(batch):
+        words = Transcript(batch, findings, page_tokens=_TRANSCRIPT_TOKENS).opening_at_finding()
+        sections.append(
+            Section("Transcript", _WORDS_HINT, html=words.html("`seqviz show` prints all.", findings=False))
+        )
+    tracks = tracks_picture([layout], whole, _WIDTH, by_segment=by_segment)
+    positions = sequence_picture([Positions.of(batch)], whole, _WIDTH, by_segment=by_segment)
+    sections += [
+        *layer_sections(batch, layer, by_segment),
+        Section("Layout", _LAYOUT_HINT + _BY_SEGMENT * by_segment, tracks),
+        Section("Positions", f"{position_basis(batch)} {_POSITIONS_HINT}", positions),
+    ]
+    if len(lines := batch.timelines(0)) > 1:
+        sections.append(Section("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(lines)))
+    sections += [section for sections_of in every("report_sections") for section in sections_of(batch)]
+    return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
+
+
+def comparison_report(comparison: Comparison) -> str:
+    a, b = comparison.a, comparison.b
+    both, whole = SideBySide(comparison, (a.name, b.name)), (0, a.layout.length)
+    sides = {f"A, {a.name} · ": (a, check(a)), f"B, {b.name} · ": (b, check(b))}
+    sections = []
+    if have_words(a, b):
+        samples = range(min(SAMPLES_AT_ONCE, max(a.layout.sample_count, b.layout.sample_count)))
+        words = [Transcript(*each) for each in sides.values()]
+        sections.append(
+            Section("Words", f"The first samples. {_WORDS_HINT}", html=sides_html(words[0], words[1], samples))
+        )
+    masks = _of_both(mask_basis(a.layer(comparison.a_layer)), mask_basis(b.layer(comparison.b_layer)))
+    positions = _of_both(position_basis(a), position_basis(b))
+    sections += [
+        Section("Masks", f"{masks} {MASK_HINT}", both.masks(whole, whole, _WIDTH, _WIDTH)),
+        Section("Layouts", _LAYOUT_HINT, both.layouts(whole, _WIDTH)),
+        Section("Positions", f"{positions} {_POSITIONS_HINT}", both.positions(whole, _WIDTH)),
+    ]
+    return _render(f"{a.name} against {b.name}", sides, sections, comparison.sentences())
+
+
+def _of_both(a: str, b: str) -> str:
+    return f"On both sides: {a}" if a == b else f"A: {a} B: {b}"
+
+
+def _render(
+    title: str, batches: dict[str, tuple[Batch, Findings]], sections: Sequence[Section], sentences: Sequence[str]
+) -> str:
+    described = [
+        {
+            "label": label,
+            "batch": batch,
+            "findings": findings,
+            "samples": sample_table(batch.layout, _MOST_SAMPLES),
+            "config": batch.config and config_text(batch.config),
+        }
+        for label, (batch, findings) in batches.items()
+    ]
+    return rendered("report.html", title=title, sentences=sentences, batches=described, sections=sections)
+
+
+def rendered(template: str, **values: object) -> str:
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment.filters["prose"] = prose
+    return environment.get_template(template).render(
+        counted=counted, plotly=get_plotlyjs(), words_css=markup.CSS, **values
+    )

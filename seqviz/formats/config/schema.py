@@ -1,0 +1,68 @@
+"""The keys that every layout's config has. Each packer extends `Spec` with its own."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from seqviz.core.model.presets import PRESETS
+from seqviz.core.model.shape import Model
+from seqviz.core.validation.fields import Section, Word, number, word
+from seqviz.formats.config.text import Text
+
+VERSION = 1
+
+
+class Spec(Section):
+    """A validated config."""
+
+    version: Annotated[int, BeforeValidator(number)] = VERSION
+    name: str = ""
+    description: str = ""
+    layout: Annotated[str, Word] = "cosmos"
+    preset: Annotated[str | None, Word] = None
+    model: Model = Model()
+    variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or not isinstance(data.get("preset"), str):
+            return data
+        preset, filled = PRESETS.get(word(data["preset"]), {}), dict(data)
+        # Another layout's preset still describes a model, but its options would be foreign here.
+        own_layout = word(data.get("layout") or preset.get("layout")) == preset.get("layout")
+        for key in ("options", "special_tokens", "model") if own_layout else ("model",):
+            given = data.get(key) or {}
+            if key in preset and key in cls.model_fields and isinstance(given, Mapping):
+                section: Any = cls.model_fields[key].annotation
+                # A figure is never null on purpose.
+                own = (
+                    {k: v for k, v in given.items() if v not in (None, "")} if key == "model" else section.filled(given)
+                )
+                filled[key] = preset[key] | own
+        return filled
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != VERSION:
+            raise ValueError(
+                f"this seqviz reads version {VERSION}, not {version}. Upgrade seqviz, or correct the number."
+            )
+        return version
+
+    @field_validator("preset")
+    @classmethod
+    def _known_preset(cls, preset: str | None) -> str | None:
+        if preset and preset not in PRESETS:
+            raise ValueError(f"there is no preset {preset[:60]!r}. Use one of {', '.join(PRESETS)}.")
+        return preset or None
+
+    def files(self) -> Iterable[str]:
+        """The names of the files that must be opened with the config."""
+        return ()
+
+    def texts(self) -> Iterable[Text]:
+        """Every text in the config, so that views can say when lengths are estimated."""
+        return ()

@@ -1,0 +1,81 @@
+"""From a config to a batch, by way of the packer that its `layout` names."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from seqviz.core.batch import Batch, PackContext
+from seqviz.core.batch.batch import Origin
+from seqviz.core.errors import SeqvizError
+from seqviz.core.layout import Finding
+from seqviz.core.model.config import stated
+from seqviz.core.registry import packers, resolved
+from seqviz.formats.chat.model_config import facts_from
+from seqviz.formats.config.config import Config, parse_config
+from seqviz.formats.config.schema import Spec
+from seqviz.formats.config.source import Source
+
+B = TypeVar("B", bound=Batch)
+
+_ESTIMATED = Finding(
+    "caption-length-estimated",
+    "note",
+    "Caption lengths are estimated, and every index and position after a caption moves with them.",
+    "Pick a tokenizer, or give {length: n} or {ids: […]}.",
+    topic="layout",
+)
+
+
+def config_of(data: Any, source: Source | None = None) -> Config:
+    return parse_config(data, {layout: partial(resolved, each.schema) for layout, each in packers().items()}, source)
+
+
+def pack_config(config: Config, context: PackContext) -> Batch:
+    spec, packer = config.spec, packers()[config.layout]
+    with config.located():
+        batch: Batch = resolved(packer.pack)(spec, context)
+        if not batch.layout.length:
+            raise SeqvizError("samples: they hold no tokens at all. Give them text or media.")
+    estimated = context.tokenizer is None and any(text.caption for text in spec.texts())
+    batch = replace(
+        batch,
+        name=spec.name or (config.source.name if config.source else "batch"),
+        description=spec.description,
+        source_facts={**_facts_in(spec), **batch.source_facts},
+        traits=packer.traits,
+        findings=(*batch.findings, _ESTIMATED) if estimated else batch.findings,
+        system=config.layout,
+        config=config,
+        context=context,
+        estimated=estimated or batch.estimated,
+    )
+    return with_tokenizer_facts(batch)
+
+
+def with_tokenizer_facts(batch: B) -> B:
+    return replace(batch, source_facts={**batch.source_facts, **known}) if (known := facts_from(batch)) else batch
+
+
+def _facts_in(spec: Spec) -> dict[str, Any]:
+    sections = (getattr(spec, name, {}) for name in ("options", "special_tokens", "attention", "model"))
+    return stated({name: value for section in sections for name, value in dict(section).items() if value is not None})
+
+
+def with_origin(batch: Batch, origin: Origin | None) -> Batch:
+    """For a batch that was packed from an imported config, or from a change to one."""
+    return replace(batch, origin=origin, findings=(*batch.findings, *origin.findings())) if origin else batch
+
+
+def pack_variant(batch: Batch, name: str) -> Batch:
+    if batch.config is None:
+        raise SeqvizError(f"{batch.name} has no config, and so no variants.")
+    packed = pack_config(batch.config.variant(name), batch.context)
+    return with_origin(replace(packed, name=f"{batch.name} · {name}"), batch.origin)
+
+
+def repacked(batch: Batch, context: PackContext) -> Batch:
+    """On another device, or with another tokenizer."""
+    if batch.config is None:
+        return with_tokenizer_facts(replace(batch, context=context).corrected(batch.corrections))
+    packed = replace(pack_config(batch.config, context), name=batch.name, corrections=batch.corrections)
+    return with_origin(packed, batch.origin)

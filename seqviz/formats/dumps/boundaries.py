@@ -1,0 +1,107 @@
+"""Where segments start, according to offsets, to `seq_idx` and to positions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, locate, marked, spread
+from seqviz.formats.dumps.fields import Array, Field
+
+
+@dataclass(frozen=True, eq=False)
+class Offsets:
+    """`cu_seqlens`: one list for each row, or one for all the rows end to end."""
+
+    key: str
+    dtype: str
+    given: Ints  # the lists end to end, as they were written
+    owner: Ints  # each value's list
+    spans: Ints  # the edges of the tokens that each list should cover
+    unpadded: Ints | None = None  # the real tokens, where the offsets count only those
+
+    @cached_property
+    def values(self) -> Ints:
+        """On the batch's flat axis."""
+        if self.unpadded is not None:
+            return np.concatenate([[0], self.unpadded[1:], self.spans[-1:]])[self.given]
+        return self.given + self.spans[self.owner]
+
+    @cached_property
+    def falls(self) -> Ints:
+        """The entries that are lower than the one before."""
+        return np.flatnonzero((np.diff(self.given) < 0) & (np.diff(self.owner) == 0)) + 1
+
+    @cached_property
+    def strays(self) -> Ints:
+        """The entries past the end, and first entries other than 0."""
+        wrong = self.values > self.spans[self.owner + 1]
+        first = changes(self.owner)
+        wrong[first] |= self.given[first] != 0
+        return np.flatnonzero(wrong)
+
+    @property
+    def sound(self) -> bool:
+        return not len(self.falls) and not len(self.strays)
+
+    @cached_property
+    def unreached(self) -> Bools:
+        """The tokens that lie past the end of their list."""
+        stop = self.spans[:-1].copy()
+        np.maximum.at(stop, self.owner, self.values)
+        return covered(np.minimum(stop, self.spans[1:]), self.spans[1:], int(self.spans[-1]))
+
+    @cached_property
+    def segments(self) -> tuple[Ints, Ints]:
+        """Starts and lengths, without the empty segments that repeated offsets make."""
+        filled = (np.diff(self.given) > 0) & (np.diff(self.owner) == 0)
+        return self.values[:-1][filled], np.diff(self.given)[filled]
+
+    def token_at(self, entries: Ints) -> Ints:
+        owner = self.owner[entries]
+        return np.clip(self.values[entries], self.spans[owner], self.spans[owner + 1] - 1)
+
+    @cached_property
+    def boundaries(self) -> Bools:
+        inside = (self.values >= self.spans[self.owner]) & (self.values < self.spans[self.owner + 1])
+        return marked(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
+
+
+def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
+    values, rows = field.whole, len(row_edges) - 1
+    lens = field.lens
+    if lens is None:
+        width = values.shape[-1] if values.ndim else 1
+        lens = np.full(values.size // max(1, width) or 1, width)
+    if len(lens) not in (1, rows):
+        raise SeqvizError(f"{field.key}: there are {len(lens):,} lists for {rows:,} rows. Give one, or one for each.")
+    given, owner = values.ravel(), spread(lens)[0]
+    # NeMo fills its lists out with -1.
+    last = np.full(len(lens), -1)
+    np.maximum.at(last, owner[given != -1], np.flatnonzero(given != -1))
+    kept = np.arange(len(given)) <= last[owner]
+    given, owner = given[kept], owner[kept]
+    spans, unpadded = row_edges if len(lens) == rows else row_edges[[0, -1]], None
+    if len(lens) == 1 and len(given) and masked.any():
+        real = np.flatnonzero(~masked)
+        # Flash attention's own unpadding counts only the tokens that the mask keeps.
+        if given.min() >= 0 and given[-1] == given.max() == len(real) > 0 and real[-1] >= len(real):
+            unpadded = real
+    return Offsets(field.key, field.dtype, given, owner, spans, unpadded)
+
+
+def number_boundaries(numbers: Ints, row_edges: Ints) -> Bools:
+    return marked(np.append(changes(numbers), row_edges[:-1]), len(numbers))
+
+
+def position_boundaries(values: Array, text: Array | None, is_text: Bools, masked: Bools, row_edges: Ints) -> Bools:
+    """Where text positions fall or repeat 0; with three rows alone, at a text token that is 0 on all of them."""
+    real = np.flatnonzero(~masked)
+    if text is None:
+        restarts = ((values == 0).all(axis=0) & is_text)[real[1:]]
+    else:
+        before, own = text[real[:-1]], text[real[1:]]
+        restarts = (own < before) | ((own == 0) & (before == 0) & is_text[real[1:]])
+    restarts &= np.diff(locate(row_edges, real)) == 0
+    return marked(np.append(real[1:][restarts], ints(row_edges[:-1])), len(masked))

@@ -1,0 +1,86 @@
+"""What attention does with a batch of rows that brings no 4D mask. docs/dumps.md lists the cases."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from seqviz.core.run_lengths import Bools, marked
+from seqviz.formats.dumps.architectures import architecture_of, kernel_family
+from seqviz.formats.dumps.columns import Columns, KernelSegments
+from seqviz.formats.dumps.keys import Inputs
+
+_PATCHING_TRAINERS = ("llama-factory", "llamafactory", "llama_factory", "axolotl")
+_VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
+
+
+def kernel_segments(inputs: Inputs, columns: Columns) -> KernelSegments:
+    """Follows transformers' `create_causal_mask` and its flash attention, or Megatron's THD kernels."""
+    facts, mask, offsets = inputs.facts, columns.key_mask, columns.offsets
+    rows, kernel = marked(columns.row_edges[:-1], columns.length), kernel_family(facts.attn_implementation)
+    if inputs.traits.thd:
+        return _megatron(inputs, columns, rows)
+    if mask and mask.numbers is not None and (facts.neat_packing or facts.framework in _PATCHING_TRAINERS):
+        return KernelSegments(columns.boundaries_by_role["attention_mask"], "numbers")
+    # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
+    if mask and not (kernel == "flash" and mask.kept.all()) and not (offsets and offsets.unpadded is not None):
+        return KernelSegments(rows, "key mask" if mask.numbers is None else "numbers as bool")
+    architecture, needs = architecture_of(facts), _needs(inputs, kernel)
+    if offsets and kernel in ("flash", "") and architecture.reads_offsets:
+        if not offsets.sound:
+            return KernelSegments(columns.boundaries, assumption="the broken offsets were meant to mark the documents")
+        by_offsets = KernelSegments(offsets.boundaries, "offsets", needs, offsets.unreached)
+        if not offsets.key.endswith("cu_seq_lens_q"):
+            return replace(by_offsets, assumption=f"the trainer hands `{offsets.key}` to the kernel")
+        if all(role in inputs for role in _VARLEN_ROLES):
+            return by_offsets
+        found = _by_positions(inputs, columns, rows, "flash")
+        return replace(found, cause="offsets alone", needs=needs) if kernel else replace(by_offsets, needs=needs)
+    return replace(_by_positions(inputs, columns, rows, kernel), needs=needs)
+
+
+def names_megatron(inputs: Inputs) -> bool:
+    """Other trainers use Megatron's keys with kernels of their own, so its keys alone do not say what runs."""
+    return any(name in inputs.facts.framework for name in ("megatron", "nemo")) or inputs.facts.convention == "megatron"
+
+
+def _megatron(inputs: Inputs, columns: Columns, rows: Bools) -> KernelSegments:
+    if (offsets := columns.offsets) and offsets.sound:
+        return KernelSegments(offsets.boundaries, "offsets", unreached=offsets.unreached)
+    if offsets is None and names_megatron(inputs):
+        return KernelSegments(rows, "no thd")
+    return KernelSegments(columns.boundaries, needs=() if offsets else ("framework",))
+
+
+def uses_cache(inputs: Inputs) -> bool | None:
+    """The batch's own value wins over the config's. TRL and checkpointing turn it off; an encoder has none."""
+    facts = inputs.facts
+    if facts.gradient_checkpointing or facts.is_causal is False:
+        return False
+    if (own := inputs.dump.fields.get("use_cache")) is not None:
+        return bool(own.values.all())
+    return False if facts.framework == "trl" else facts.use_cache
+
+
+def _needs(inputs: Inputs, kernel: str) -> tuple[str, ...]:
+    architecture = architecture_of(inputs.facts)
+    cache_matters = (kernel or "sdpa") in set(architecture.reads_positions) - set(architecture.despite_cache)
+    return ("attn_implementation",) * (not kernel) + ("use_cache",) * (cache_matters and uses_cache(inputs) is None)
+
+
+def _by_positions(inputs: Inputs, columns: Columns, rows: Bools, kernel: str) -> KernelSegments:
+    architecture, positions = architecture_of(inputs.facts), columns.positions
+    if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
+        return KernelSegments(rows, "never reads positions")
+    if kernel and uses_cache(inputs) and kernel not in architecture.despite_cache:
+        return KernelSegments(rows, "cache")
+    if positions and (positions.text is None or (architecture.needs_text_row and len(positions.values) == 1)):
+        return KernelSegments(rows, "no text row")
+    if not kernel:
+        return KernelSegments(columns.boundaries, assumption="the kernel finds every document's start")
+    if positions is None or positions.text is None:
+        return KernelSegments(rows, "positions")
+    if kernel != "flash":
+        return KernelSegments(rows | (np.diff(positions.text, prepend=0) != 1), "positions")
+    if len(columns.row_edges) > 2:
+        return KernelSegments(rows, "several rows")
+    return KernelSegments(rows | (positions.text == positions.text.min()), "lowest position")

@@ -1,0 +1,148 @@
+"""Which convention a dump follows, and what each of its keys means."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from seqviz.core.batch import Traits
+from seqviz.core.errors import SeqvizError
+from seqviz.core.model.config import Facts, stated
+from seqviz.core.registry import every
+from seqviz.core.run_lengths import Ints
+from seqviz.core.validation.fields import nearest, shown
+from seqviz.formats.dumps.fields import Dump, Field
+
+UNUSED = "unused"
+TOKEN_TYPE_KEYS = ("token_type_ids", "mm_token_type_ids")
+SIDE_KEYS = (*TOKEN_TYPE_KEYS, "loss_mask", "completion_mask", "assistant_masks", "special_tokens_mask", "loss_weights")
+"""The tensors beside the ids that hold a value for each token. Rules read them even where they fill no role."""
+
+Roles = Mapping[str, tuple[str, ...]]
+"""Each role with the other keys that fill it. The role's own name comes first, unless it is listed later."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clues:
+    """What a convention is recognised by."""
+
+    dump: Dump
+    facts: Facts
+
+    def filling(self, roles: Roles) -> dict[str, Field]:
+        """A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins."""
+        found = {}
+        for role, others in roles.items():
+            if names := [name for name in (others if role in others else (role, *others)) if name in self._named]:
+                found[role] = self._named[names[0]]
+        given = {role: self.dump.fields[key] for key, role in self.facts.keys.items() if key in self.dump.fields}
+        return found | {role: each for role, each in given.items() if role in roles}
+
+    @cached_property
+    def _named(self) -> dict[str, Field]:
+        named: dict[str, Field] = {}
+        for key in sorted(self.dump.fields.keys() - self.facts.keys.keys(), key=lambda key: (key.count("."), key)):
+            parts = key.strip().lower().split(".")
+            if parts[0] != "context":
+                for name in (parts[-1], ".".join(parts[-2:])):
+                    named.setdefault(name, self.dump.fields[key])
+        return named
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {key.lower().rpartition(".")[2] for key in self.dump.fields}
+
+    def says(self, word: str) -> bool:
+        return word in f"{self.facts.framework} {self.facts.model_type}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convention:
+    """One framework's way to write a batch. docs/architecture.md has a recipe."""
+
+    name: str
+    title: str
+    rank: int  # the lowest is asked first
+    recognises: Callable[[Clues], bool]
+    roles: Roles
+    anchors: tuple[str, ...]  # the roles whose keys make a JSON file a dump
+    traits: Traits
+    read: Callable[["Inputs"], Any]  # gives `Columns`, or None where there are no tokens
+    derive: Callable[["Inputs"], "Inputs"] | None = None  # adds the roles that the trainer computes from the keys
+    more_rows: Callable[["Inputs", Any], Any] | None = None  # the columns, with rows that are only drawn
+    finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A dump's fields by role."""
+
+    dump: Dump
+    facts: Facts
+    convention: Convention
+    roles: Mapping[str, Field]
+    notes: dict[str, str] = field(default_factory=dict)  # by key: how it was read, where that took a decision
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.roles
+
+    def __getitem__(self, role: str) -> Field:
+        return self.roles[role]
+
+    @property
+    def traits(self) -> Traits:
+        return self.convention.traits
+
+    def flat(self, role: str) -> Ints | None:
+        return self.roles[role].whole.ravel() if role in self.roles else None
+
+    def number(self, role: str) -> int | None:
+        if (values := self.flat(role)) is None:
+            return None
+        if len(values) != 1:
+            raise SeqvizError(f"{self[role].key}: there are {len(values):,} values. Give one number.")
+        return int(values[0])
+
+    def note(self, role: str, text: str) -> None:
+        self.notes[self[role].key] = text
+
+    def unread(self) -> list[str]:
+        """The keys of the tensors and lists that no rule sees, unless the user has said that they are unused."""
+        read = {each.key for each in self.roles.values() if not self.notes.get(each.key, "").startswith("not used")}
+        return [
+            key
+            for key, each in self.dump.fields.items()
+            if key not in read
+            and self.facts.keys.get(key) != UNUSED
+            # In JSON, only its dtype tells a tensor of one value from a number.
+            and (each.has_common_dtype or not isinstance(each.raw, int | float | str))
+            and not (key.startswith("context.") or stated({key: None}))
+        ]
+
+
+def conventions() -> dict[str, Convention]:
+    return {each.name: each for each in sorted(every("conventions"), key=lambda each: each.rank)}
+
+
+def anchor_keys() -> set[str]:
+    return {key for each in conventions().values() for role in each.anchors for key in (role, *each.roles[role])}
+
+
+def read_keys(dump: Dump, facts: Facts) -> Inputs:
+    known, clues = conventions(), Clues(dump, facts)
+    every_role = {role for each in known.values() for role in each.roles} | {UNUSED}
+    for key, role in facts.keys.items():
+        if role not in every_role:
+            raise SeqvizError(
+                f"context: keys.{key}: there is no such role. Did you mean `{nearest(role, every_role)}`?"
+            )
+    if facts.convention and facts.convention not in known:
+        raise SeqvizError(f"context: convention: {shown(facts.convention)} will not do. Use one of {', '.join(known)}.")
+    convention = known.get(facts.convention or "") or next(each for each in known.values() if each.recognises(clues))
+    return Inputs(dump, facts, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
+
+
+def _typed_masks(dump: Dump, convention: Convention) -> dict[str, Field]:
+    """transformers also takes `attention_mask` as a dict of masks by layer type."""
+    parts = {key: key.split(".")[-2:] for key in dump.fields if "attention_mask" in convention.roles}
+    return {".".join(own): dump.fields[key] for key, own in parts.items() if own[:-1] == ["attention_mask"]}

@@ -1,0 +1,141 @@
+"""From a dump's columns to the shared layout, with no Python work for each token or segment."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from seqviz.core import limits
+from seqviz.core.layout import Kind, Layout, Loss, Modality, Mode
+from seqviz.core.layout.parts import PADDING
+from seqviz.core.layout.table import NO_SAMPLE, Segments, Slices, Splits
+from seqviz.core.layout.view import Media
+from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, offsets, spread
+from seqviz.formats.dumps.columns import IMAGE, VIDEO, Columns
+from seqviz.formats.dumps.fields import Array
+
+TEXT = Kind(Modality.TEXT, "text", "token")
+TOKENS = Kind(Modality.TOKENS, "tokens", "token")
+
+
+def split_table(columns: Columns, boundaries: Bools) -> tuple[Ints, Ints]:
+    """Lengths and modes of splits that are cut at `opens`. Empty splits stay."""
+    if columns.splits is None:
+        start = changes(np.cumsum(boundaries), columns.padding)
+        return np.diff(start, append=columns.length), np.where(
+            columns.padding[start], Mode.PADDING, Mode.CAUSAL if columns.causal else Mode.FULL
+        )
+    lens, modes = columns.splits
+    start = offsets(lens)[:-1]
+    cuts = np.setdiff1d(np.flatnonzero(boundaries), start)
+    split = locate(start, cuts)
+    start = ints(np.insert(start, split + 1, cuts))
+    return np.diff(start, append=columns.length), np.insert(modes, split + 1, modes[split])
+
+
+def layout_of(columns: Columns) -> Layout:
+    split_lens, modes = split_table(columns, columns.boundaries)
+    split_start = offsets(split_lens)[:-1]
+    kinds, kind, item, sides = _items(columns)
+    loss = columns.scored.astype(np.int8)
+    if columns.denoised is not None:
+        loss[columns.denoised] = Loss.MSE
+    floats = [each for each in (columns.weights, columns.timesteps) if each is not None]
+    start = changes(kind, item, loss, *(np.nan_to_num(each, nan=np.inf) for each in floats))
+    start = np.union1d(start, split_start[split_lens > 0])
+    limits.require_within(len(start), limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
+    limits.require_within(len(columns.starts), limits.SAMPLES, "samples", "Save fewer rows.")
+
+    edges = np.append(start, columns.length)
+    length, kind, item = np.diff(edges), ints(kind[start]), ints(item[start])
+    modality = ints([each.modality for each in kinds])[kind]
+    sample = np.where(modality == Modality.PADDING, NO_SAMPLE, locate(columns.starts, start))
+    number, first = _numbered(sample, modality, item, kind, length)
+    zeros, ones = np.zeros(len(start), dtype=np.int64), np.ones(len(start))
+    segments = Segments(
+        *(start, length, sample, locate(split_start, start), kind, modality, number, first),
+        height=sides[item, 0],
+        width=sides[item, 1],
+        loss=ints(loss[start]),
+        timestep=ones * np.nan if columns.timesteps is None else columns.timesteps[start],
+        weight=ones if columns.weights is None else columns.weights[start],
+        content=np.arange(len(start)),
+        clock=ones * 0,
+        offset=zeros,
+        step=zeros + 1,
+        rate=ones * 0,
+        base_rate=ones * 0,
+        corner=zeros,
+        diagonal=zeros == 0,
+    )
+    # An empty split closes the document before it, as in Cosmos.
+    document = columns.document[np.maximum(split_start - (split_lens == 0), 0)]
+    # Without positions, a model counts along the row.
+    given = columns.positions
+    positions = given.values if given else spread(np.diff(columns.row_edges))[1][None]
+    return Layout(
+        segments=segments,
+        splits=Splits(split_start, split_lens, ints(modes), document, np.full(len(modes), "", dtype=object)),
+        document_lens=np.diff(np.flatnonzero(columns.boundaries), append=columns.length),
+        row_lens=np.diff(columns.row_edges),
+        kinds=kinds,
+        ids=Slices(columns.ids, edges),
+        labels=Slices(columns.targets, edges),
+        position_rows=len(positions),
+        float_positions=positions.dtype.kind == "f",
+        given_positions=positions,
+        text_positions=given.text if given and len(positions) == 3 else None,
+        position_dtype=given.dtype if given else "",
+        inferred=True,
+    )
+
+
+def has_grids(columns: Columns, medium: Media) -> bool:
+    """Whether the stream's items have their shapes, and each lies whole in one document."""
+    inside = columns.document[medium.indexes] == columns.document[medium.firsts]
+    return medium.fits and bool(medium.sizes.all() and inside.all()) and not columns.padding[medium.indexes].any()
+
+
+def _items(columns: Columns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
+    """The kinds; each token's kind and item; each item's height and width. Item 0 is text and padding."""
+    kinds = [TEXT if columns.ids is not None or columns.media else TOKENS, PADDING]
+    kind, item = np.zeros(columns.length, dtype=np.int32), np.zeros(columns.length, dtype=np.int32)
+    sides = [np.ones((1, 2), dtype=np.int64)]
+
+    def name(own: Kind, tokens: Ints) -> None:
+        if len(tokens):
+            kinds.extend({own} - set(kinds))
+            kind[tokens] = kinds.index(own)
+
+    for medium in columns.media:
+        overlaps = (
+            item[medium.indexes].any() or sum(np.isin(s.indexes, medium.indexes).any() for s in columns.media) > 1
+        )
+        if medium.shapes is None or overlaps or not has_grids(columns, medium):
+            medium = replace(medium, kind=medium.kind._replace(grid=False, unit="token"), shapes=None)
+        shapes = np.ones((len(medium.sizes), 3), dtype=np.int64) if medium.shapes is None else medium.shapes
+        item[medium.indexes] = medium.places[0] + sum(map(len, sides))
+        sides.append(shapes[:, 1:])
+        moving = (shapes[:, 0] > 1)[medium.places[0]] & (medium.kind == IMAGE)
+        name(medium.kind, medium.indexes[~moving])
+        name(VIDEO, medium.indexes[moving])
+    for own, tokens in columns.named:
+        name(own, tokens[ints([each.modality for each in kinds])[kind[tokens]] == own.modality])
+    kind[columns.padding], item[columns.padding] = 1, 0
+    return tuple(kinds), kind, item, np.concatenate(sides)
+
+
+def _numbered(sample: Ints, modality: Ints, item: Ints, kind: Ints, length: Ints) -> tuple[Ints, Ints]:
+    """For each segment: its item's number within the sample and modality, and its first token's place in the item."""
+    order = np.lexsort((kind, item, modality, sample))
+    sample, modality, item, kind, length = (each[order] for each in (sample, modality, item, kind, length))
+
+    def group(*columns: Ints) -> tuple[Ints, Ints]:
+        first = changes(*columns)
+        own = locate(first, np.arange(len(order)))
+        return own, first[own]
+
+    counted, before = group(sample, modality, item)[0], offsets(length)[:-1]
+    number, first = np.empty_like(order), np.empty_like(order)
+    number[order] = counted - counted[group(sample, modality)[1]]
+    first[order] = np.where(sample == NO_SAMPLE, 0, before - before[group(sample, modality, item, kind)[1]])
+    return number, first

@@ -1,0 +1,90 @@
+"""A file that the user gave us, by upload or by path."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from seqviz.core import limits
+from seqviz.core.errors import SeqvizError, at
+from seqviz.formats.config.decoding import decode
+from seqviz.formats.config.source import Source, read_source
+
+_HEAD_BYTES = 65_536
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """Exactly one of `content` and `path` is set. A path comes only from the user, never from a file."""
+
+    name: str
+    content: bytes | None = None
+    path: Path | None = None
+
+    @classmethod
+    def at_path(cls, path: str | os.PathLike[str]) -> "File":
+        path = Path(path)
+        try:
+            with path.open("rb") as stream:
+                # A pipe can be read only once.
+                return (
+                    cls(path.name, path=path) if path.is_file() else cls(path.name, stream.read(limits.FILE_BYTES + 1))
+                )
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise SeqvizError(f"{path}: this file cannot be opened ({cause}). Check the path.") from None
+
+    @classmethod
+    def of_text(cls, name: str, text: str) -> "File":
+        return cls(name, text.encode(errors="replace"))
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path else len(self.content or b"")
+
+    @cached_property
+    def head(self) -> bytes:
+        """Enough to tell the format without reading a large file."""
+        return self._first(_HEAD_BYTES)
+
+    def start(self, size: int = _HEAD_BYTES) -> str:
+        """The text of the first `size` bytes; empty if they are no text."""
+        data = self._first(size)
+        stop = len(data)
+        # A cut must fall between characters, in any encoding.
+        while self.size > size and stop and not data[stop - 4 : stop].isascii():
+            stop -= 4
+        try:
+            return decode(data[:stop])
+        except SeqvizError:
+            return ""
+
+    def _first(self, size: int) -> bytes:
+        if self.path is None:
+            return (self.content or b"")[:size]
+        with self.path.open("rb") as stream:
+            return stream.read(size)
+
+    def read(self, limit: int = limits.FILE_BYTES) -> bytes:
+        with at(self.name):
+            limits.require_within(self.size, limit, "bytes", "Use a smaller file.")
+        return self.path.read_bytes() if self.path else self.content or b""
+
+    def text(self, limit: int = limits.CONFIG_BYTES) -> str:
+        data = self.read(limit)
+        with at(self.name):
+            return decode(data)
+
+    @property
+    def source(self) -> Source:
+        """The file as YAML, JSON or TOML, parsed once however many formats look at it, even if that fails."""
+        if isinstance(self._parsed, Source):
+            return self._parsed
+        raise SeqvizError(self._parsed)
+
+    @cached_property
+    def _parsed(self) -> Source | tuple[str, ...]:
+        try:
+            return read_source(self.name, self.text())
+        except SeqvizError as error:
+            return error.problems

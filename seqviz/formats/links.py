@@ -1,0 +1,110 @@
+"""A view as the query string of an address. docs/sharing.md gives the format."""
+
+import base64
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seqviz.core import limits
+from seqviz.core.batch import Batch
+from seqviz.core.errors import SeqvizError
+from seqviz.core.masks.mask import Span
+from seqviz.formats.files import File
+
+VERSION = "1"
+_DAMAGED = "The link is damaged or cut short. Ask for the whole address, or for the config file."
+
+
+@dataclass(frozen=True)
+class View:
+    """Where the user is looking. Spans of None mean the whole batch."""
+
+    q: Span | None = None
+    k: Span | None = None
+    layer: int = 0
+    declared: bool = False
+    tiles: bool = False
+    query: int | None = None
+    key: int | None = None
+
+    def spans(self, length: int) -> tuple[Span, Span]:
+        return self.q or (0, length), self.k or (0, length)
+
+    def fitted(self, batch: Batch) -> "View":
+        """Without whatever lies outside this batch."""
+        length = batch.layout.length
+        q, k = (span if span and 0 <= span[0] < span[1] <= length else None for span in (self.q, self.k))
+        query, key = (n if n is not None and 0 <= n < length else None for n in (self.query, self.key))
+        layer = self.layer if 0 <= self.layer < batch.num_layers else 0
+        return replace(self, q=q, k=k, query=query, key=key, layer=layer)
+
+
+def view_parameters(view: View) -> dict[str, str]:
+    values = {name: value for name, value in vars(view).items() if value != getattr(View(), name)}
+    return {name: "{}-{}".format(*value) if name in ("q", "k") else str(int(value)) for name, value in values.items()}
+
+
+def read_view(parameters: Mapping[str, str]) -> View:
+    if parameters.get("v", VERSION) != VERSION:
+        raise SeqvizError(
+            f"The link has version {parameters['v'][:20]!r}, but this seqviz reads {VERSION}. Upgrade it."
+        )
+    values: dict[str, Any] = {}
+    for name in vars(View()).keys() & parameters.keys():
+        parts, is_span = parameters[name].split("-"), name in ("q", "k")
+        if len(parts) != 1 + is_span or not all(part.isdecimal() and len(part) < 12 for part in parts):
+            raise SeqvizError(
+                f"The link's `{name}` is not {'a span such as 0-128' if is_span else 'a number'}. {_DAMAGED}"
+            )
+        numbers = tuple(map(int, parts))
+        values[name] = numbers if is_span else bool(numbers[0]) if name in ("declared", "tiles") else numbers[0]
+    return View(**values)
+
+
+def encode_batch(batch: Batch) -> str:
+    """The config, compressed. Raises with the reason if no link can hold this batch."""
+    config = batch.config
+    if config is None:
+        raise SeqvizError("A link holds a config, and this batch has none. Send its file or a report.")
+    if batch.context.attachments and any(
+        name in json.dumps(config.data, ensure_ascii=False) for name in batch.context.attachments
+    ):
+        raise SeqvizError("A link cannot hold this batch's sound files. Send them with the config, or send a report.")
+    data: Any = config.data
+    if tokenizer := batch.context.tokenizer:
+        # The reader has no tokenizer, so captions travel as their ids.
+        data = _with_ids(
+            data, {text.caption: text.token_ids(tokenizer) for text in config.spec.texts() if text.caption}
+        )
+    as_written = config.source and config.source.data == data
+    text = (config.source.text if config.source and as_written else json.dumps(data)).encode(errors="replace")
+    encoded = base64.urlsafe_b64encode(zlib.compress(text[: limits.LINK_CONFIG_BYTES + 1], 9)).decode().rstrip("=")
+    if len(text) > limits.LINK_CONFIG_BYTES or len(encoded) > limits.LINK_CHARACTERS:
+        raise SeqvizError("This batch is too large for a link. Send its config or a report.")
+    return encoded
+
+
+def _with_ids(value: Any, ids: Mapping[str, Any]) -> Any:
+    if isinstance(value, Mapping):
+        if isinstance(value.get("caption"), str) and value["caption"] in ids:
+            return _with_ids(value["caption"], ids)
+        return {key: each if key in ("name", "description") else _with_ids(each, ids) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_ids(each, ids) for each in value]
+    return {"ids": list(ids[value])} if isinstance(value, str) and value in ids else value
+
+
+def decode_config(encoded: str) -> File:
+    """The link's config as a file, which is then read like any upload."""
+    limits.require_within(len(encoded), limits.LINK_CHARACTERS, "characters in a link", "Ask for the config file.")
+    try:
+        stream = zlib.decompressobj()
+        content = stream.decompress(base64.urlsafe_b64decode(encoded + "==="), limits.LINK_CONFIG_BYTES + 1)
+    except (ValueError, zlib.error):
+        raise SeqvizError(_DAMAGED) from None
+    limits.require_within(len(content), limits.LINK_CONFIG_BYTES, "bytes of config in a link", "Ask for the file.")
+    if not stream.eof:
+        raise SeqvizError(_DAMAGED)
+    return File("linked config", content)

@@ -1,0 +1,62 @@
+"""A dataset's files: the shards of a folder, and its splits."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from seqviz.core.errors import SeqvizError
+from seqviz.core.validation.fields import shown
+
+TABLE_SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".npy")
+BOOKKEEPING = ("dataset_info.json", "dataset_dict.json", "state.json")  # of `save_to_disk`
+_SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|(validation|valid|val|dev|eval))(?![a-z])")
+
+
+def suffix_of(name: str) -> str:
+    """That of the content, for a gzipped file."""
+    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+
+
+def natural(name: str) -> list[Any]:
+    """Puts part-2 before part-10."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def in_split(names: Sequence[str], wanted: str | None, folder: Path | None = None) -> tuple[list[str], list[str]]:
+    """The shards of the wanted split, and a note if there are others."""
+    splits = splits_of(names, folder)
+    chosen, notes = chosen_splits(splits, wanted)
+    return [name for name, split in zip(names, splits, strict=True) if split in chosen], notes
+
+
+def splits_of(names: Sequence[str], folder: Path | None = None) -> list[str]:
+    """The split of each file in a folder, or "unnamed". A saved `DatasetDict` has a subfolder for each split."""
+    if folder is not None and (folder / "dataset_dict.json").is_file():
+        return [name.partition("/")[0] if "/" in name else "unnamed" for name in names]
+    return [_split_of(name) for name in names]
+
+
+def _split_of(name: str) -> str:
+    found = _SPLIT.search(name.lower())
+    return (found[1] or found[2] or found[3]) if found else "unnamed"
+
+
+def chosen_splits(splits: Iterable[str], wanted: str | None) -> tuple[list[str], list[str]]:
+    """`train` unless the user names others, as in `train+test`; and a note on what was left out."""
+    known = list(dict.fromkeys(splits))
+    listing = ", ".join(known[:20])
+    if not wanted and len(known) < 2:
+        return known, []
+    if not wanted and "train" not in known:
+        raise SeqvizError(f"there are several splits: {listing}. Choose one with `--split`, or join them with `+`.")
+    chosen = list(dict.fromkeys(name.strip() for name in (wanted or "train").split("+")))
+    if missing := [name for name in chosen if name not in known]:
+        remedy = "This dataset has none, so leave it out" if known == ["unnamed"] else f"Use one of {listing}"
+        raise SeqvizError(f"there is no split {shown(missing[0])}. {remedy}.")
+    others = ", ".join(name for name in known[:20] if name not in chosen)
+    return chosen, [f"The split {'+'.join(chosen)} was read, and not {others}. `--split` chooses."] * bool(others)
+
+
+def is_dataset_dict(source: Any) -> bool:
+    return isinstance(source, dict) and bool(source) and all(hasattr(each, "with_format") for each in source.values())

@@ -1,5 +1,0 @@
-"""A batch as running text, with the tokens that it trains on."""
-
-from seqviz.transcripts.value import Transcript, transcript
-
-__all__ = ["Transcript", "transcript"]

@@ -1,0 +1,38 @@
+"""The samples that ship with seqviz."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from seqviz.core.errors import SeqvizError
+from seqviz.core.registry import SYSTEMS
+from seqviz.formats.files import File
+from seqviz.ui.resources import SAMPLES_FOLDER
+
+FIRST_SAMPLE = "tiny-video-with-actions"
+
+
+@dataclass(frozen=True)
+class GallerySample:
+    key: str
+    group: str
+    name: str
+    description: str
+    file: File
+
+
+@cache
+def samples() -> dict[str, GallerySample]:
+    found = {}
+    groups = {prefix: group for system in SYSTEMS.values() for prefix, group in system.samples.items()}
+    for prefix, group in (groups | {"trace-": "Traces of models", "faults/": "Faulty batches"}).items():
+        for path in sorted(SAMPLES_FOLDER.glob(f"{prefix}*")):
+            if path.suffix in (".yaml", ".json", ".toml"):
+                key, file = path.relative_to(SAMPLES_FOLDER).with_suffix("").as_posix(), File.at_path(path)
+                found[key] = GallerySample(key, group, file.source.data["name"], file.source.data["description"], file)
+    return found
+
+
+def sample_named(key: str) -> GallerySample:
+    if key not in samples():
+        raise SeqvizError(f"There is no sample {key[:80]!r}. Pick one from the gallery on Home.")
+    return samples()[key]
