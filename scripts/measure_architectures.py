@@ -24,7 +24,7 @@ from seqviz.core.masks.leaks import leaks
 from seqviz.formats.dumps.architectures import KERNELS, TABLE, Architecture
 from seqviz.tracing import trace
 from seqviz.tracing.miniature import Miniature, causal_architectures, miniature
-from seqviz.tracing.miniature.building import Plan, planned
+from seqviz.tracing.miniature.building import MiniaturePlan, planned
 from tests.tracing.truth import dependence
 
 _OTHERS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "distilbert", "albert", "modernbert", "deberta-v2")
@@ -103,11 +103,11 @@ def _positions(small: Miniature) -> dict[str, Any]:
     return {"position_embedding": "absolute" if absolute else "rotary", "counts_padding": counts or not absolute}
 
 
-def _may_carry_state(plan: Plan) -> bool:
+def _may_carry_state(plan: MiniaturePlan) -> bool:
     return bool(_STATE_HINT.search(inspect.getsource(sys.modules[plan.model_class.__module__])))
 
 
-def _shallow(name: str, plan: Plan) -> list[dict[str, Any]]:
+def _shallow(name: str, plan: MiniaturePlan) -> list[dict[str, Any]]:
     """Settings to try, the quickest first. Each keeps one layer of every type."""
     text = plan.values.get("text_config") or plan.values
     if name in _HYBRIDS:

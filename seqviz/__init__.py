@@ -8,7 +8,7 @@ from seqviz.core.display import RENDERERS
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.masks import Mask
-from seqviz.core.registry import resolved
+from seqviz.core.registry import resolve
 from seqviz.formats.config.config import Config
 from seqviz.formats.opening import pack, read_config
 from seqviz.formats.storing import save
@@ -30,8 +30,8 @@ _LATE_FUNCTIONS = {
 }
 
 register_built_in()
-RENDERERS[Batch] = lambda batch: resolved("seqviz.figures.transcripts.notebook:batch_html")(batch)
-RENDERERS[Mask] = lambda mask: resolved("seqviz.figures.notebook:mask_html")(mask)
+RENDERERS[Batch] = lambda batch: resolve("seqviz.figures.transcripts.notebook:batch_html")(batch)
+RENDERERS[Mask] = lambda mask: resolve("seqviz.figures.notebook:mask_html")(mask)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import torch
 
 from seqviz.core.arguments import common_device
 from seqviz.core.batch import Batch
-from seqviz.core.errors import at
+from seqviz.core.errors import error_location
 from seqviz.formats.files import File
 from seqviz.systems.audio.collation import plan_batch
 from seqviz.systems.audio.features import Extractor
@@ -94,6 +94,6 @@ def read_wav(path: str | os.PathLike[str], cuts: Sequence[tuple[int, int]] = ())
     """As float32 between -1 and 1, at the file's own rate, with its channels averaged."""
     file = File.at_path(path)
     content = file.read()
-    with at(file.name):
+    with error_location(file.name):
         wav = parse_recording(content)
     return Waveform(sample_rate=wav.sample_rate, audio=torch.from_numpy(wav[:]), cuts=cuts)

@@ -55,7 +55,7 @@ def batch_cost(batch: Batch) -> Cost | None:
 
     None where the batch does not state its model.
     """
-    model, layers, tokens = batch.facts.dimensions, batch.num_layers, batch.layout.length
+    model, layers, tokens = batch.model_config.dimensions, batch.num_layers, batch.layout.length
     if model is None or model.num_layers != layers:
         return None
     attending = attention_masks(batch)
@@ -67,11 +67,11 @@ def batch_cost(batch: Batch) -> Cost | None:
     )
 
 
-def spell_flops(flops: float) -> str:
+def format_flops(flops: float) -> str:
     return _scaled(flops, 1000, ("", "k", "M", "G", "T", "P", "E", "Z"), "FLOP")
 
 
-def spell_bytes(size: float) -> str:
+def format_bytes(size: float) -> str:
     return _scaled(size, 1024, ("", "Ki", "Mi", "Gi", "Ti", "Pi"), "B")
 
 

@@ -11,14 +11,14 @@ from seqviz.analysis.compare.matching import match
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode, Tokens
-from seqviz.core.layout.naming import describe
+from seqviz.core.layout.naming import describe_token
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.rotary import AXES
 from seqviz.core.layout.table import NO_ID, NO_SAMPLE
-from seqviz.core.layout.view import stand_ins
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, marked, spread
+from seqviz.core.layout.view import made_up_id_flags
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, indexes_to_flags, ints, run_starts
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Array
 
 RULE = "differs-from-config"
@@ -69,18 +69,18 @@ class _Side:
 
     @cached_property
     def rows(self) -> Ints:
-        return locate(self.layout.row_offsets[:-1], self.index)
+        return find_run(self.layout.row_offsets[:-1], self.index)
 
     def column(self, name: str) -> Array:
         return getattr(self.layout.segments, name)[self.tokens.segment]
 
     def starts(self, tokens: Ints) -> Bools:
-        return marked(tokens[tokens < self.layout.length], self.layout.length)[self.index]
+        return indexes_to_flags(tokens[tokens < self.layout.length], self.layout.length)[self.index]
 
     def sample_starts(self) -> Bools:
         edges, sample = self.layout.sample_runs
         real = sample != NO_SAMPLE
-        return self.starts(edges[:-1][real][changes(sample[real])])
+        return self.starts(edges[:-1][real][run_starts(sample[real])])
 
     def keys_seen(self) -> Ints:
         length = self.layout.length
@@ -95,12 +95,12 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
         raise SeqvizError(f"{config.name}: this is a dump, not a config. Compare two dumps with `seqviz diff`.")
     bounds.require_tokens(config.layout.length)
     length, edges, runs = dump.view.length, dump.view.row_edges, match(dump.layout, config.layout).runs
-    run, place = spread(np.clip(length - runs.a, 0, runs.length))
+    run, place = expand_runs(np.clip(length - runs.a, 0, runs.length))
     a, b = _Side(dump, runs.a[run] + place), _Side(config, runs.b[run] + place)
 
     def difference(field: str, index: int, yours: str, ours: str, count: int) -> Difference:
-        row, (partner, found) = int(locate(edges[:-1], index)), runs.find(ints([index]))
-        meaning = describe(config.layout, int(partner[0])) if found[0] else "which the config lacks"
+        row, (partner, found) = int(find_run(edges[:-1], index)), runs.find(ints([index]))
+        meaning = describe_token(config.layout, int(partner[0])) if found[0] else "which the config lacks"
         return Difference(field, row, index - int(edges[row]), yours, ours, count, meaning)
 
     found = []
@@ -115,7 +115,7 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
 
 
 def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
-    view, columns = a.batch.view, a.batch.part(Columns)
+    view, columns = a.batch.view, a.batch.part(DumpColumns)
     yours, ours = a.column("modality"), b.column("modality")
     real = (yours != Modality.PADDING) & (ours != Modality.PADDING)
     yield "row", a.rows, b.rows, real, str
@@ -125,7 +125,7 @@ def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
     told = real & bool(view.media) & (ours != Modality.TOKENS)
     # Nor can it tell padding without a mask or the pad's id.
     told |= ~real & bool(
-        view.padding.any() or (columns and columns.key_mask) or not a.batch.facts.lacks("pad_token_id")
+        view.padding.any() or (columns and columns.key_mask) or not a.batch.model_config.lacks("pad_token_id")
     )
     yield "modality", yours, ours, told, lambda code: Modality(code).label
     yield "sample start", a.sample_starts(), b.sample_starts(), real, _start
@@ -133,7 +133,7 @@ def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
         yield "split start", a.starts(a.layout.splits.start), b.starts(b.layout.splits.start), real, _start
         yours, ours = (side.layout.splits.mode[side.column("split")] for side in (a, b))
         yield "attention mode", yours, ours, real, lambda code: Mode(code).label
-    made_up = stand_ins(b.layout)
+    made_up = made_up_id_flags(b.layout)
     if view.ids is not None:
         ids = b.layout.token_ids(b.tokens)
         yield "token id", view.ids[a.index], ids, real & ~made_up[b.index] & (ids != NO_ID), str
@@ -160,7 +160,7 @@ def _loss_fields(a: _Side, b: _Side, real: Bools, made_up: Bools) -> Iterator[_F
     if view.targets is not None:
         scored = both & (view.targets[a.index] != IGNORE)
         yield "label", view.targets[a.index], b.layout.token_labels(b.tokens), scored & ~made_up, str
-        if (columns := a.batch.part(Columns)) is None or columns.weights is not None:
+        if (columns := a.batch.part(DumpColumns)) is None or columns.weights is not None:
             yield "loss weight", a.column("weight"), b.column("weight"), scored, "{:.7g}".format
     timed = both & ~np.isnan(a.column("timestep")) & ~np.isnan(b.column("timestep"))
     yield "timestep", a.column("timestep"), b.column("timestep"), timed, "{:.7g}".format

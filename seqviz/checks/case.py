@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.core.batch import Batch, Facts, Traits
+from seqviz.core.batch import Batch, ModelConfig, Traits
 from seqviz.core.layout.view import Media, PositionIds, TokenView
 from seqviz.core.run_lengths import Bools, Ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
 from seqviz.formats.dumps.boundaries import Offsets
-from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Field
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 
 # Past this, a config is not spelt out token by token.
 CONFIG_TOKENS = 2**21
@@ -31,8 +31,8 @@ class Case:
     batch: Batch
 
     @property
-    def facts(self) -> Facts:
-        return self.batch.facts
+    def model_config(self) -> ModelConfig:
+        return self.batch.model_config
 
     @property
     def traits(self) -> Traits:
@@ -51,9 +51,9 @@ class Case:
 
     def need(self, *names: str) -> tuple[Any, ...]:
         """These facts. If any is missing, the rule ends here and is listed as not run."""
-        if missing := [name for name in names if self.facts.lacks(name)]:
+        if missing := [name for name in names if self.model_config.lacks(name)]:
             raise LackingError(*missing)
-        return tuple(getattr(self.facts, name) for name in names)
+        return tuple(getattr(self.model_config, name) for name in names)
 
     def only_with(self, subject: str, present: object) -> None:
         """Without its subject, the rule ends here and is listed as not applying."""
@@ -83,16 +83,16 @@ class Case:
     @property
     def roles(self) -> dict[str, Field]:
         """A dump's tensors by role."""
-        return dict(inputs.roles) if (inputs := self.batch.part(Inputs)) else {}
+        return dict(inputs.roles) if (inputs := self.batch.part(DumpInputs)) else {}
 
     @property
-    def inputs(self) -> Inputs:
-        if (inputs := self.batch.part(Inputs)) is None:
+    def inputs(self) -> DumpInputs:
+        if (inputs := self.batch.part(DumpInputs)) is None:
             raise AbsentError("a dump's tensors")
         return inputs
 
     def _claimed(self, name: str, otherwise: Any) -> Any:
-        return getattr(columns, name) if (columns := self.batch.part(Columns)) else otherwise
+        return getattr(columns, name) if (columns := self.batch.part(DumpColumns)) else otherwise
 
     @property
     def offsets(self) -> Offsets | None:

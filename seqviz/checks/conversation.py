@@ -13,7 +13,7 @@ from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, offsets
+from seqviz.core.run_lengths import Bools, Ints, ints, offsets, run_starts, runs_to_flags
 from seqviz.formats.chat.turns import Turns, own_markers
 from seqviz.formats.chat.words import Words
 
@@ -25,7 +25,7 @@ _OF_CASE: WeakKeyDictionary[Case, "Conversation"] = WeakKeyDictionary()
 
 
 def require_causal(case: Case) -> None:
-    case.only_with("next-token labels", case.facts.is_causal is not False)
+    case.only_with("next-token labels", case.model_config.is_causal is not False)
 
 
 def before(flags: Bools, by: int = 1) -> Bools:
@@ -37,7 +37,7 @@ def before(flags: Bools, by: int = 1) -> Bools:
 
 def runs_of(flags: Bools, *within: Ints) -> tuple[Ints, Ints]:
     """The starts and stops of the runs of true flags."""
-    first = changes(flags, *within)
+    first = run_starts(flags, *within)
     return first[flags[first]], np.append(first[1:], len(flags))[flags[first]]
 
 
@@ -93,29 +93,33 @@ class Conversation:
         batch = self.case.batch
         if (own_markers(batch) and self.words) or (self.case.is_specified and not self.words):
             return AbsentError("chat turns")
-        if batch.facts.chat_template or (batch.context.tokenizer and batch.context.tokenizer.chat_template):
+        if batch.model_config.chat_template or (batch.context.tokenizer and batch.context.tokenizer.chat_template):
             return LackingError("a chat template whose turns can be told apart" if self.words else "tokenizer")
         return LackingError("chat_template" if self.words else "tokenizer")
 
     @cached_property
-    def learnt(self) -> Bools:
+    def target_mask(self) -> Bools:
         """Like `trained`, but with no loss at all in place of an error where there are no labels."""
         view = self.view
-        return before(view.scored if view.weights is None else view.scored & (view.weights != 0)) & ~view.boundaries
+        return (
+            before(view.loss_mask if view.weights is None else view.loss_mask & (view.weights != 0)) & ~view.boundaries
+        )
 
     @cached_property
     def trained(self) -> Bools:
         is_next = (np.roll(self.case.targets, 1) == self.ids) | (self.ids == NO_ID)
         # Masked-language, class and decoder labels say nothing of the text's own tokens.
-        self.case.only_with("labels that are the next tokens", 2 * (self.learnt & is_next).sum() >= self.learnt.sum())
-        return self.learnt
+        self.case.only_with(
+            "labels that are the next tokens", 2 * (self.target_mask & is_next).sum() >= self.target_mask.sum()
+        )
+        return self.target_mask
 
     @cached_property
     def has_prompt(self) -> Bools:
         """For each document, whether it has loss on some of its text and none on more than a BOS."""
         view = self.view
         idle = np.bincount(
-            view.document, view.continues & view.is_text & ~self.trained & ~view.idle_tails & ~self.is_stop
+            view.document, view.continues & view.is_text & ~self.trained & ~view.trailing_padding & ~self.is_stop
         )
         return (idle > 0) & (np.bincount(view.document, self.trained) > 0)
 
@@ -126,9 +130,13 @@ class Conversation:
         if turns := self.turns:
             own = self.ids[turns.close[turns.having("assistant") & turns.ended & (turns.stop - turns.close == 1)]]
             ends = turns.markers.ends.get("assistant", ())
-            if self.words and (pad := self.case.facts.pad_token_id) is not None and self.words.piece(pad) in ends:
+            if (
+                self.words
+                and (pad := self.case.model_config.pad_token_id) is not None
+                and self.words.piece(pad) in ends
+            ):
                 own = np.append(own, pad)
-        return np.union1d(ints(self.case.facts.eos_token_id), own)
+        return np.union1d(ints(self.case.model_config.eos_token_id), own)
 
     @cached_property
     def is_stop(self) -> Bools:
@@ -145,7 +153,7 @@ class Conversation:
     def ends(self) -> Ints:
         """Each document's last token that is no padding."""
         real = np.flatnonzero(~self.view.padding)
-        return real[np.append(changes(self.view.document[real])[1:], len(real))[: len(real)] - 1]
+        return real[np.append(run_starts(self.view.document[real])[1:], len(real))[: len(real)] - 1]
 
     @cached_property
     def trained_answers(self) -> Bools:
@@ -162,7 +170,7 @@ class Conversation:
     @cached_property
     def in_turn(self) -> Bools:
         assert self.turns
-        return covered(self.turns.start, self.turns.stop, len(self.ids))
+        return runs_to_flags(self.turns.start, self.turns.stop, len(self.ids))
 
     @cached_property
     def cuts(self) -> Bools:
@@ -174,7 +182,7 @@ class Conversation:
             # Whole and causal blocks settle nearly every token, which leaves few to count.
             plain = mask.blocks[~mask.blocks.gridded & ~mask.blocks.banded & (mask.blocks.k1 > mask.blocks.k0)]
             first = np.maximum(plain.q0, plain.k0 + np.maximum(-plain.diagonal, 1))
-            cuts &= ~covered(np.minimum(first, plain.q1), plain.q1, mask.length)[:length]
+            cuts &= ~runs_to_flags(np.minimum(first, plain.q1), plain.q1, mask.length)[:length]
             if len(left := np.flatnonzero(cuts)):
                 edges = np.union1d(left, left + 1)
                 cuts[left] = mask.counts(edges, ints([0, mask.length]))[np.searchsorted(edges, left), 0] == 1

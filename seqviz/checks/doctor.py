@@ -16,10 +16,10 @@ from seqviz.checks.conversation import assumptions
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule, by_row, findings_of
 from seqviz.core.batch import Batch
-from seqviz.core.errors import at
+from seqviz.core.errors import error_location
 from seqviz.core.layout.completions import Completions
-from seqviz.core.registry import every
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.core.registry import from_all_systems
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.opening import Given, as_batch, make_context, read_context
 
 
@@ -33,13 +33,13 @@ def check(batch: Any, context: Given = None, *, model: Any = None, tokenizer: An
     if model is not None:
         from seqviz.tracing import trace
 
-        return examine(trace(model, batch, context, tokenizer=tokenizer))
-    return examine(as_batch(batch, read_context(context), make_context(tokenizer=tokenizer)))
+        return run_rules(trace(model, batch, context, tokenizer=tokenizer))
+    return run_rules(as_batch(batch, read_context(context), make_context(tokenizer=tokenizer)))
 
 
 def all_rules() -> dict[str, Rule]:
     """The common ones, then each system's."""
-    return _common_rules() | _rules_in(every("rules"))
+    return _common_rules() | _rules_in(from_all_systems("rules"))
 
 
 @cache
@@ -52,11 +52,11 @@ def _rules_in(holders: Iterable[Any]) -> dict[str, Rule]:
     return {each.name: each for each in found if isinstance(each, Rule)}
 
 
-def examine(batch: Batch) -> Findings:
+def run_rules(batch: Batch) -> Findings:
     """In a file of several batches, all are examined."""
     if not batch.batch_names:
         return _examined(batch.to_check())
-    return Findings.joined([_named(_examined(each), each.facts.batch_name) for each in batch.siblings()])
+    return Findings.joined([_named(_examined(each), each.model_config.batch_name) for each in batch.siblings()])
 
 
 def _named(findings: Findings, name: str) -> Findings:
@@ -79,7 +79,7 @@ def _examined(batch: Batch) -> Findings:
         rule, quiet = known[name], {row for cause in causes[name] for row in rows[cause]}
         try:
             case.only_with(" or ".join(rule.about), name in told or not rule.about or case.roles.keys() & rule.about)
-            with at(batch.name), np.errstate(all="ignore"):
+            with error_location(batch.name), np.errstate(all="ignore"):
                 for hit in () if name in told else rule.find(case):
                     found = by_row(hit, batch.layout, quiet)
                     rows[name].update(row for row, _ in found)
@@ -96,7 +96,7 @@ def _examined(batch: Batch) -> Findings:
     not_applicable = [each for each in not_applicable if each.rule not in names]
     if completions := batch.part(Completions):
         findings = list(completions.with_sides(findings, batch.layout.row_offsets))
-    inputs = batch.part(Inputs)
+    inputs = batch.part(DumpInputs)
     basis = tuple(dict.fromkeys(layer.basis for layer in batch.distinct_layers))
     assumed = tuple(dict.fromkeys(layer.assumption for layer in batch.distinct_layers if layer.assumption))
     return Findings(

@@ -9,7 +9,7 @@ from typing import Any
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
 from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 
 _MOST_NAMED = 20
 _MEASURE = "to measure it: seqviz.check(batch, model=model), or seqviz check FILE --context config.json --measure"
@@ -74,11 +74,11 @@ class Findings(list[Finding]):
 
     def summary(self) -> str:
         counts = Counter[str](finding.severity for finding in self)
-        found = [counted(counts[each], each) for each in SEVERITIES if counts[each]]
+        found = [pluralize(counts[each], each) for each in SEVERITIES if counts[each]]
         verdict = ", ".join(["The token ids were not found"] * self.blind + found) or "No findings"
-        scope = [f"{counted(len(self.ran), 'rule')} ran"]
+        scope = [f"{pluralize(len(self.ran), 'rule')} ran"]
         scope += [f"{len(self.not_run):,} not run"] * bool(self.not_run)
-        scope += [f"{counted(len(self.unread), 'key')} not read"] * bool(self.unread)
+        scope += [f"{pluralize(len(self.unread), 'key')} not read"] * bool(self.unread)
         basis = f"; masks {' and '.join(self.basis)}" * bool(self.basis)
         return f"{verdict}; {', '.join(scope)}{basis}"
 

@@ -5,10 +5,10 @@ import numpy as np
 from seqviz.checks.case import Case
 from seqviz.core.masks import Mask
 from seqviz.core.masks.shapes import diffusion_copies, prefixes
-from seqviz.core.run_lengths import Bools, marked
+from seqviz.core.run_lengths import Bools, indexes_to_flags
 
 
-def foreseen(case: Case) -> Bools:
+def bidirectional_tokens(case: Case) -> Bools:
     """Block diffusion predicts no next token. Without labels, a bidirectional prefix is taken to have none; and of a
     mask that comes with no tokens at all, nothing says what is predicted.
     """
@@ -31,7 +31,7 @@ def _in_diffusion(case: Case, mask: Mask) -> Bools:
     """The copies meet where positions start anew or, if they never do, in the middle of a document."""
     view = case.view
     size = np.bincount(view.document[~view.padding])[view.document[view.starts]]
-    restarts = marked((view.starts + size // 2)[size > 1], view.length)
+    restarts = indexes_to_flags((view.starts + size // 2)[size > 1], view.length)
     if view.positions and (falls := view.continues & (np.diff(view.positions.values[0], prepend=0) < 0)).any():
         restarts = falls
     noised, _ = diffusion_copies(mask, view.boundaries | restarts, view.padding, view.row_edges)

@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.checks.case import Case
 from seqviz.core.layout import Finding, Layout, Severity
 from seqviz.core.layout.findings import MAX_TOKENS
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts
 
 MOST_ROWS = 64
 
@@ -61,8 +61,8 @@ def by_row(hit: Hit, layout: Layout, quiet: Collection[int]) -> list[tuple[int, 
     if hit.tokens is None:
         return [] if 0 in quiet else [(0, ints([]))]
     tokens = ints(np.flatnonzero(hit.tokens) if hit.tokens.dtype == bool else np.unique(hit.tokens))
-    row = locate(layout.row_offsets[:-1], tokens)
-    first = changes(row)
+    row = find_run(layout.row_offsets[:-1], tokens)
+    first = run_starts(row)
     pairs = zip(row[first].tolist(), np.split(tokens, first[1:]), strict=False)
     return [pair for pair in pairs if pair[0] not in quiet]
 

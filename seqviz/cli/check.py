@@ -9,7 +9,7 @@ import typer
 from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, say
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.opening import as_batch, make_context, pack, read_context
 
 
@@ -26,7 +26,7 @@ def run(
 ) -> None:
     """Say what is wrong with a batch. Exits with 1 on an error."""
     from seqviz.checks.against import differences
-    from seqviz.checks.doctor import examine
+    from seqviz.checks.doctor import run_rules
 
     batch = as_batch(file, read_context(context), make_context(tokenizer=tokenizer))
     batch.verified_digest()
@@ -36,13 +36,13 @@ def run(
         from seqviz.tracing import trace
 
         batch = trace(context, batch)
-    findings = examine(batch)
+    findings = run_rules(batch)
     different = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
     findings = findings.with_findings([*(each.finding() for each in different), *findings])
     if as_json:
         print_json(findings.to_dict() | ({"differences": [asdict(each) for each in different]} if against else {}))
     else:
-        convention = f" (read as {inputs.convention.title})" if (inputs := batch.part(Inputs)) else ""
+        convention = f" (read as {inputs.convention.title})" if (inputs := batch.part(DumpInputs)) else ""
         say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
         if measure:
             say(batch.description)

@@ -9,12 +9,12 @@ from seqviz.cli import options
 from seqviz.cli.output import print_findings, print_json, print_table, say
 from seqviz.core import limits
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.layout.summary import sample_table
-from seqviz.core.registry import every
+from seqviz.core.registry import from_all_systems
 from seqviz.formats.numbers import read_numbers
 from seqviz.formats.opening import pack
-from seqviz.formats.safe_writing import replacing, require_other_file
+from seqviz.formats.safe_writing import atomic_write, require_other_file
 from seqviz.formats.storing import tensor_file
 
 _MOST_ROWS = 40
@@ -41,13 +41,13 @@ def run(
     if as_json:
         limits.require_within(batch.layout.length, limits.JSON_TOKENS, "tokens as JSON", remedy)
     if output:
-        with replacing(output) as temporary:
+        with atomic_write(output) as temporary:
             temporary.write_bytes(tensor_file(batch))
     if as_json:
         print_json(batch.to_dict())
     else:
         _summarise(batch)
-        for line, is_heading in (line for lines_of in every("summaries") for line in lines_of(batch)):
+        for line, is_heading in (line for lines_of in from_all_systems("summaries") for line in lines_of(batch)):
             say(line, "bold" * is_heading)
 
 
@@ -55,13 +55,13 @@ def _summarise(batch: Batch) -> None:
     layout = batch.layout
     estimated = " (estimated)" if batch.estimated else ""
     say(
-        f"{batch.name}: {counted(layout.length, 'token')}{estimated} in {counted(layout.sample_count, 'sample')}",
+        f"{batch.name}: {pluralize(layout.length, 'token')}{estimated} in {pluralize(layout.sample_count, 'sample')}",
         "bold",
     )
     columns = sample_table(layout, _MOST_ROWS)
     print_table(list(columns), zip(*columns.values(), strict=True))
     if layout.sample_count > _MOST_ROWS:
-        say(f"… and {counted(layout.sample_count - _MOST_ROWS, 'more sample')}.")
+        say(f"… and {pluralize(layout.sample_count - _MOST_ROWS, 'more sample')}.")
     say(
         "Tokens: "
         + ", ".join(f"{count:,} {modality.label}" for modality, count in layout.modality_counts.items())
@@ -69,5 +69,5 @@ def _summarise(batch: Batch) -> None:
     )
     applied, declared = batch.mask().count(), batch.declared_mask().count()
     differs = f"; the declared mask allows {declared:,}" if applied != declared else ""
-    say(f"Layer 0 allows {counted(applied, 'pair')} ({percent(applied, layout.length**2)} of N²){differs}.")
+    say(f"Layer 0 allows {pluralize(applied, 'pair')} ({percent(applied, layout.length**2)} of N²){differs}.")
     print_findings(batch.findings)

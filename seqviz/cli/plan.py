@@ -11,8 +11,8 @@ import typer
 from seqviz.cli import options
 from seqviz.cli.output import print_json, print_table, printable, say
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout.naming import counted
-from seqviz.formats.safe_writing import replacing
+from seqviz.core.layout.naming import pluralize
+from seqviz.formats.safe_writing import atomic_write
 
 if TYPE_CHECKING:
     from seqviz.analysis.planning import Plan
@@ -76,7 +76,7 @@ def run(
         )
         compared = compare_strategies(plan.dataset, plan.settings, progress) if compare else {}
     if output:
-        with replacing(output) as temporary:
+        with atomic_write(output) as temporary:
             temporary.write_bytes(table_bytes(plan.assignment(), _FORMS[output.suffix.lower()]))
     if as_json:
         print_json(plan.to_dict() | ({"compared": compared} if compare else {}))
@@ -85,17 +85,17 @@ def run(
 
 
 def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
-    from seqviz.analysis.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
+    from seqviz.analysis.planning.wording import NONE, format_advice, format_columns, format_difference, format_plan
 
-    dataset, ranks = plan.dataset, f" on {counted(plan.ranks, 'rank')}" if plan.settings.ranks else ""
-    say(f"{dataset.name}: {counted(len(dataset), 'sample')}, {counted(dataset.tokens, 'token')}", "bold")
-    say(f"Packs of {counted(plan.budget, 'token')}{ranks}. FLOPs are for one forward pass over all packs.")
-    spelt = {name: spell_plan(each) for name, each in (compared or {plan.settings.strategy: plan.to_dict()}).items()}
+    dataset, ranks = plan.dataset, f" on {pluralize(plan.ranks, 'rank')}" if plan.settings.ranks else ""
+    say(f"{dataset.name}: {pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}", "bold")
+    say(f"Packs of {pluralize(plan.budget, 'token')}{ranks}. FLOPs are for one forward pass over all packs.")
+    spelt = {name: format_plan(each) for name, each in (compared or {plan.settings.strategy: plan.to_dict()}).items()}
     rows = ([label, *(each[label] for each in spelt.values())] for label in spelt[plan.settings.strategy])
     print_table(["", *spelt], (row for row in rows if row[0] == "Dropped" or set(row[1:]) != {NONE}))
     if compared:
-        say(spell_advice(compared, plan.settings.strategy))
-    for note in (*spell_columns(dataset), *dataset.notes, *spell_difference(plan.to_dict())):
+        say(format_advice(compared, plan.settings.strategy))
+    for note in (*format_columns(dataset), *dataset.notes, *format_difference(plan.to_dict())):
         say(note)
 
 

@@ -9,7 +9,7 @@ from seqviz.analysis.compare.changes import Comparison
 from seqviz.cli import options
 from seqviz.cli.output import say
 from seqviz.formats.opening import pack
-from seqviz.formats.safe_writing import replacing, require_other_file
+from seqviz.formats.safe_writing import atomic_write, require_other_file
 
 
 def run(
@@ -35,6 +35,6 @@ def run(
         page = comparison_report(Comparison(pack(file, tokenizer=tokenizer), last, layer, layer))
     else:
         page = batch_report(pack(file, variant=variant, tokenizer=tokenizer), layer)
-    with replacing(output) as temporary:
+    with atomic_write(output) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
     say(f"Wrote {output}.")

@@ -14,6 +14,6 @@ class Displayed:
         return next((RENDERERS[each](self) for each in type(self).__mro__ if each in RENDERERS), None)
 
 
-def prose(message: str) -> str:
+def message_html(message: str) -> str:
     """As HTML, with the names that stand between backticks set as code."""
     return _CODE.sub(r"<code>\1</code>", escape(message))

@@ -20,7 +20,7 @@ class SeqvizError(ValueError):
 
 
 @contextmanager
-def at(place: str) -> Iterator[None]:
+def error_location(place: str) -> Iterator[None]:
     """Put `place` in front of every problem raised inside."""
     try:
         yield
@@ -29,7 +29,7 @@ def at(place: str) -> Iterator[None]:
 
 
 @contextmanager
-def noting(problems: list[str]) -> Iterator[None]:
+def collect_problems(problems: list[str]) -> Iterator[None]:
     """Add the problems raised inside to the list, and go on."""
     try:
         yield

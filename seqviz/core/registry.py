@@ -16,7 +16,7 @@ Ref = Any
 _named = cache(resolve_name)
 
 
-def resolved(ref: Ref) -> Any:
+def resolve(ref: Ref) -> Any:
     return _named(ref) if isinstance(ref, str) else ref
 
 
@@ -80,6 +80,6 @@ def packers() -> dict[str, Packer]:
     return {layout: packer for system in SYSTEMS.values() for layout, packer in system.packers.items()}
 
 
-def every(name: str) -> Iterator[Any]:
+def from_all_systems(name: str) -> Iterator[Any]:
     """What all systems list under this field of their records."""
-    return (resolved(ref) for system in SYSTEMS.values() for ref in getattr(system, name))
+    return (resolve(ref) for system in SYSTEMS.values() for ref in getattr(system, name))

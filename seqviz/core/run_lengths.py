@@ -19,13 +19,13 @@ def offsets(lengths: ArrayLike) -> Ints:
     return np.concatenate([ints([0]), np.cumsum(ints(lengths))])
 
 
-def spread(counts: Ints) -> tuple[Ints, Ints]:
+def expand_runs(counts: Ints) -> tuple[Ints, Ints]:
     """For runs of these lengths laid end to end: each element's run, and its place in that run."""
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
 
 
-def locate(starts: Ints, indexes: ArrayLike) -> Ints:
+def find_run(starts: Ints, indexes: ArrayLike) -> Ints:
     """The run that holds each index, given ascending starts. Empty runs are passed over."""
     return ints(np.searchsorted(starts, ints(indexes), side="right") - 1)
 
@@ -34,19 +34,19 @@ def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
     """How many tokens of these ascending runs lie before each index."""
     if not len(start):
         return np.zeros_like(index)
-    run = np.maximum(locate(start, index), 0)
+    run = np.maximum(find_run(start, index), 0)
     return offsets(length)[run] + np.clip(index - start[run], 0, length[run])
 
 
-def overlaps(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
+def overlapping_runs(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
     """Indexes (i, j) of every run of a that meets a run of b. The runs of b are ascending and disjoint."""
     first = np.searchsorted(b_stop, a_start, side="right")
     last = np.searchsorted(b_start, a_stop, side="left")
-    i, place = spread(np.maximum(last - first, 0))
+    i, place = expand_runs(np.maximum(last - first, 0))
     return i, first[i] + place
 
 
-def changes(*columns: NDArray[Any]) -> Ints:
+def run_starts(*columns: NDArray[Any]) -> Ints:
     """Where each run of equal rows starts."""
     new = np.zeros(len(columns[0]), dtype=bool)
     new[:1] = True
@@ -55,7 +55,7 @@ def changes(*columns: NDArray[Any]) -> Ints:
     return np.flatnonzero(new)
 
 
-def covered(starts: Ints, stops: Ints, size: int) -> Bools:
+def runs_to_flags(starts: Ints, stops: Ints, size: int) -> Bools:
     """Which of `size` places lie in any of the runs."""
     steps = np.zeros(size + 1, dtype=np.int32)
     np.add.at(steps, starts, np.int32(1))
@@ -68,7 +68,7 @@ def pixel_edges(start: int, stop: int, pixels: int) -> Ints:
     return start + np.arange(pixels + 1) * (stop - start) // pixels
 
 
-def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+def round_to_dtype(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     """As the values would be after a cast to this floating dtype."""
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
@@ -77,7 +77,7 @@ def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
         return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype(np.uint32).view(np.float32)
 
 
-def marked(tokens: Ints, length: int) -> Bools:
+def indexes_to_flags(tokens: Ints, length: int) -> Bools:
     boundaries_by_role = np.zeros(length, dtype=bool)
     boundaries_by_role[tokens] = True
     return boundaries_by_role

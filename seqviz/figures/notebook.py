@@ -4,7 +4,7 @@ import base64
 import html
 
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.masks import Mask
 from seqviz.figures.basis import mask_basis
 from seqviz.figures.kit import raster, style
@@ -19,7 +19,7 @@ def mask_html(mask: Mask) -> str:
     if not mask.length:
         return html.escape(repr(mask))
     source = "data:image/png;base64," + base64.b64encode(mask_png(mask, _SIDE)).decode()
-    return _card(source, [f"<b>Mask of {counted(mask.length, 'token')}</b>", *_mask_lines(mask)])
+    return _card(source, [f"<b>Mask of {pluralize(mask.length, 'token')}</b>", *_mask_lines(mask)])
 
 
 def batch_html(batch: Batch) -> str:
@@ -28,8 +28,8 @@ def batch_html(batch: Batch) -> str:
     counts = {modality.label: f" {count:,}" for modality, count in layout.modality_counts.items()}
     lines = [
         f"<b>{html.escape(batch.name)}</b>",
-        f"{counted(layout.length, 'token')}{' (estimated)' * batch.estimated} in "
-        f"{counted(layout.sample_count, 'sample')}",
+        f"{pluralize(layout.length, 'token')}{' (estimated)' * batch.estimated} in "
+        f"{pluralize(layout.sample_count, 'sample')}",
         " ".join(f'<span style="color:{colour}">■</span> {name}{counts.get(name, "")}' for name, colour in pane.legend),
         *_mask_lines(mask),
         html.escape(mask_basis(batch.layer(0)).replace("`", "")),
@@ -39,7 +39,7 @@ def batch_html(batch: Batch) -> str:
 
 
 def _mask_lines(mask: Mask) -> list[str]:
-    allowed = f"{counted(mask.count(), 'allowed pair')}, {percent(mask.count(), mask.length**2)} of all"
+    allowed = f"{pluralize(mask.count(), 'allowed pair')}, {percent(mask.count(), mask.length**2)} of all"
     return [allowed, "Rows are queries, and columns are keys."]
 
 

@@ -8,12 +8,12 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.batch.batch import Origin
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
-from seqviz.core.model.config import stated
-from seqviz.core.registry import packers, resolved
-from seqviz.formats.chat.model_config import facts_from
+from seqviz.core.model.config import known_fields
+from seqviz.core.registry import packers, resolve
+from seqviz.formats.chat.model_config import tokenizer_config_fields
 from seqviz.formats.config.config import Config, parse_config
 from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.source import Source
+from seqviz.formats.config.source import ConfigSource
 
 B = TypeVar("B", bound=Batch)
 
@@ -26,14 +26,14 @@ _ESTIMATED = Finding(
 )
 
 
-def config_of(data: Any, source: Source | None = None) -> Config:
-    return parse_config(data, {layout: partial(resolved, each.schema) for layout, each in packers().items()}, source)
+def config_of(data: Any, source: ConfigSource | None = None) -> Config:
+    return parse_config(data, {layout: partial(resolve, each.schema) for layout, each in packers().items()}, source)
 
 
 def pack_config(config: Config, context: PackContext) -> Batch:
     spec, packer = config.spec, packers()[config.layout]
     with config.located():
-        batch: Batch = resolved(packer.pack)(spec, context)
+        batch: Batch = resolve(packer.pack)(spec, context)
         if not batch.layout.length:
             raise SeqvizError("samples: they hold no tokens at all. Give them text or media.")
     estimated = context.tokenizer is None and any(text.caption for text in spec.texts())
@@ -41,7 +41,7 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         batch,
         name=spec.name or (config.source.name if config.source else "batch"),
         description=spec.description,
-        source_facts={**_facts_in(spec), **batch.source_facts},
+        source_model_config={**_facts_in(spec), **batch.source_model_config},
         traits=packer.traits,
         findings=(*batch.findings, _ESTIMATED) if estimated else batch.findings,
         system=config.layout,
@@ -53,12 +53,18 @@ def pack_config(config: Config, context: PackContext) -> Batch:
 
 
 def with_tokenizer_facts(batch: B) -> B:
-    return replace(batch, source_facts={**batch.source_facts, **known}) if (known := facts_from(batch)) else batch
+    return (
+        replace(batch, source_model_config={**batch.source_model_config, **known})
+        if (known := tokenizer_config_fields(batch))
+        else batch
+    )
 
 
 def _facts_in(spec: Spec) -> dict[str, Any]:
     sections = (getattr(spec, name, {}) for name in ("options", "special_tokens", "attention", "model"))
-    return stated({name: value for section in sections for name, value in dict(section).items() if value is not None})
+    return known_fields(
+        {name: value for section in sections for name, value in dict(section).items() if value is not None}
+    )
 
 
 def with_origin(batch: Batch, origin: Origin | None) -> Batch:
@@ -76,6 +82,6 @@ def pack_variant(batch: Batch, name: str) -> Batch:
 def repacked(batch: Batch, context: PackContext) -> Batch:
     """On another device, or with another tokenizer."""
     if batch.config is None:
-        return with_tokenizer_facts(replace(batch, context=context).corrected(batch.corrections))
-    packed = replace(pack_config(batch.config, context), name=batch.name, corrections=batch.corrections)
+        return with_tokenizer_facts(replace(batch, context=context).with_overrides(batch.overrides))
+    packed = replace(pack_config(batch.config, context), name=batch.name, overrides=batch.overrides)
     return with_origin(packed, batch.origin)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.formats.config.source import Source
+from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.files import File
 
 Pack = Callable[[PackContext], Batch]
@@ -29,7 +29,7 @@ class Importer(Protocol):
 
     def read_lines(self, file: File) -> Any | None: ...
 
-    def read_source(self, source: Source) -> Any | None: ...
+    def read_source(self, source: ConfigSource) -> Any | None: ...
 
     def pack_one(self, content: Any, models: Sequence[File], context: PackContext) -> Batch: ...
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.config.decoding import decode
-from seqviz.formats.config.source import Source, read_source
+from seqviz.formats.config.source import ConfigSource, read_source
 
 _HEAD_BYTES = 65_536
 
@@ -66,24 +66,24 @@ class File:
             return stream.read(size)
 
     def read(self, limit: int = limits.FILE_BYTES) -> bytes:
-        with at(self.name):
+        with error_location(self.name):
             limits.require_within(self.size, limit, "bytes", "Use a smaller file.")
         return self.path.read_bytes() if self.path else self.content or b""
 
     def text(self, limit: int = limits.CONFIG_BYTES) -> str:
         data = self.read(limit)
-        with at(self.name):
+        with error_location(self.name):
             return decode(data)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ConfigSource:
         """The file as YAML, JSON or TOML, parsed once however many formats look at it, even if that fails."""
-        if isinstance(self._parsed, Source):
+        if isinstance(self._parsed, ConfigSource):
             return self._parsed
         raise SeqvizError(self._parsed)
 
     @cached_property
-    def _parsed(self) -> Source | tuple[str, ...]:
+    def _parsed(self) -> ConfigSource | tuple[str, ...]:
         try:
             return read_source(self.name, self.text())
         except SeqvizError as error:

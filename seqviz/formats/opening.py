@@ -11,11 +11,11 @@ from typing import Any
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.devices import resolve_device
-from seqviz.core.errors import SeqvizError, noting
-from seqviz.core.registry import every
+from seqviz.core.errors import SeqvizError, collect_problems
+from seqviz.core.registry import from_all_systems
 from seqviz.formats.config.config import Config
 from seqviz.formats.config.json_reader import is_json_lines
-from seqviz.formats.config.source import Source
+from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.config.text import Tokenizer
 from seqviz.formats.configs import config_of, pack_config, pack_variant, repacked
 from seqviz.formats.dumps import readers
@@ -84,10 +84,10 @@ def open_file(file: File, context: PackContext) -> Batch:
 
 def _content(file: File, as_dump: bool = False, *, looking: bool = False) -> _Content:
     """A file is told by what it holds, never by its name."""
-    for importer in every("importers"):
+    for importer in from_all_systems("importers"):
         if (value := importer.read_lines(file)) is not None:
             return _Imported(importer, value)
-    for each in every("formats"):
+    for each in from_all_systems("formats"):
         if each.recognises(file):
             return partial(each.look if looking and each.look else each.open, file)
     if _is_tokenizer(file):
@@ -102,13 +102,13 @@ def _content(file: File, as_dump: bool = False, *, looking: bool = False) -> _Co
     return _parsed(file.source, file.source, as_dump)
 
 
-def _parsed(source: Source, located: Source | None, as_dump: bool) -> _Content:
+def _parsed(source: ConfigSource, located: ConfigSource | None, as_dump: bool) -> _Content:
     """`as_dump` settles what is neither clearly a config nor clearly a dump."""
     data = source.data
     if is_config(data):
         return config_of(data, located)
     if not readers.is_dump(data):
-        for importer in every("importers"):
+        for importer in from_all_systems("importers"):
             if (value := importer.read_source(source)) is not None:
                 return _Imported(importer, value)
         if not (as_dump or readers.has_matrix(data)):
@@ -120,17 +120,20 @@ def is_config(data: Any) -> bool:
     return isinstance(data, Mapping) and any(not hasattr(data[key], "dtype") for key in _CONFIG_KEYS & data.keys())
 
 
-def _unwrapped(content: _Content, facts: Mapping[str, Any] | None = None) -> Any:
+def _unwrapped(content: _Content, model_config: Mapping[str, Any] | None = None) -> Any:
     """A `Pack`, or what an importer has read."""
     if isinstance(content, Dump):
-        return partial(dump_batch, content, facts)
+        return partial(dump_batch, content, model_config)
     if isinstance(content, Config):
         return partial(pack_config, content)
     return content.value if isinstance(content, _Imported) else content
 
 
 def _importer(contents: Iterable[_Content] = ()) -> Importer:
-    for importer in (*(each.importer for each in contents if isinstance(each, _Imported)), *every("importers")):
+    for importer in (
+        *(each.importer for each in contents if isinstance(each, _Imported)),
+        *from_all_systems("importers"),
+    ):
         return importer
     raise SeqvizError("No system here reads model files or files of requests.")
 
@@ -147,22 +150,22 @@ def open_files(files: Sequence[File], context: PackContext, current: Batch | Non
     problems: list[str] = []
     contents: dict[File, _Content] = {}
     for file in files:
-        with noting(problems):
+        with collect_problems(problems):
             if _is_tokenizer(file):
                 context = replace(context, tokenizer=Tokenizer.from_json(file.name, file.read()))
                 continue
-            if any(each.attachable and each.recognises(file) for each in every("formats")):
+            if any(each.attachable and each.recognises(file) for each in from_all_systems("formats")):
                 context = replace(context, attachments=_attached(context.attachments, file))
             contents[file] = _content(file, looking=True)
     named = {name for each in contents.values() if isinstance(each, Config) for name in each.spec.files()}
     wanted = [each for file, each in contents.items() if file.name not in named & context.attachments.keys()]
     batches: list[Batch] = []
     if any(isinstance(each, _Imported) for each in wanted):
-        with noting(problems):
+        with collect_problems(problems):
             batches += _importer(wanted).pack_all([*map(_unwrapped, wanted)], context, current, problems)
     else:
         for content in wanted:
-            with noting(problems):
+            with collect_problems(problems):
                 batches.append(_packed(content, context))
     return Opened(tuple(batches), tuple(dict.fromkeys(problems)), context)
 
@@ -176,7 +179,7 @@ def _given(thing: Any, as_dump: bool = False) -> _Content:
         return partial(_in_context, thing)
     if not isinstance(thing, Mapping):
         return dump_of(thing)
-    return _parsed(Source("batch" if readers.is_dump(thing) else "dict", "", "json", thing), None, as_dump)
+    return _parsed(ConfigSource("batch" if readers.is_dump(thing) else "dict", "", "json", thing), None, as_dump)
 
 
 def _in_context(batch: Batch, context: PackContext) -> Batch:
@@ -190,17 +193,17 @@ def _in_context(batch: Batch, context: PackContext) -> Batch:
 
 
 @_without_collections()
-def as_batch(thing: Any, facts: Mapping[str, Any] | None = None, context: PackContext | None = None) -> Batch:
+def as_batch(thing: Any, model_config: Mapping[str, Any] | None = None, context: PackContext | None = None) -> Batch:
     """A `Batch`, a config, tensors by name or a path. Some dumps open only with facts that name their keys."""
-    facts, context = facts or {}, context or PackContext()
+    model_config, context = model_config or {}, context or PackContext()
     if isinstance(thing, Batch):
         # Only `pack` moves a batch to another device.
         context = replace(context, device=thing.context.device)
-    named = bool(facts.keys() & {"keys", "convention"})
+    named = bool(model_config.keys() & {"keys", "convention"})
     content = _given(thing, named)
     if isinstance(content, Dump):
-        return dump_batch(content, facts, context)
-    return _packed(content, context).with_context(facts)
+        return dump_batch(content, model_config, context)
+    return _packed(content, context).with_context(model_config)
 
 
 @_without_collections()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
+def atomic_write(path: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` once the block succeeds.
 
     Nobody can read the new content who could not read the old, not even while it is being written. A new file gets

@@ -12,14 +12,14 @@ from seqviz.core.layout import Layout, Modality
 from seqviz.core.masks import Mask, Reason
 from seqviz.core.masks.leaks import leaks
 from seqviz.core.masks.narrowing import in_chunks, in_window, with_whole_spans
-from seqviz.core.model.shape import Model
-from seqviz.core.run_lengths import Bools, Ints, changes, locate, offsets
+from seqviz.core.model.shape import ModelShape
+from seqviz.core.run_lengths import Bools, Ints, find_run, offsets, run_starts
 from seqviz.formats.config.stated_mask import CHUNKED, SLIDING, LayerType, StatedMask
 
 B = TypeVar("B", bound=Batch)
 
 
-def with_stated_mask(batch: B, stated: StatedMask, model: Model, prompts: Bools | None = None) -> B:
+def with_stated_mask(batch: B, stated: StatedMask, model: ModelShape, prompts: Bools | None = None) -> B:
     """`prompts` marks the segments that `prefix_lm` makes bidirectional; by default, those before the first answer."""
     if not stated.changes_the_mask:
         return batch
@@ -60,22 +60,22 @@ def with_stated_mask(batch: B, stated: StatedMask, model: Model, prompts: Bools 
         batch,
         layers=tuple(layers[name] for name in types),
         findings=tuple(findings),
-        source_facts={**batch.source_facts, **({"num_layers": len(types)} if len(types) > 1 else {})},
+        source_model_config={**batch.source_model_config, **({"num_layers": len(types)} if len(types) > 1 else {})},
     )
 
 
 def _before_answers(layout: Layout) -> Bools:
     table = layout.segments
     answers = np.array([kind.role in ("answer", "assistant") for kind in layout.kinds])[table.kind]
-    first, so_far = changes(table.sample), offsets(answers)
-    opening = first[locate(first, np.arange(len(table)))]
+    first, so_far = run_starts(table.sample), offsets(answers)
+    opening = first[find_run(first, np.arange(len(table)))]
     return (so_far[1:] == so_far[opening]) & (table.modality != Modality.PADDING)
 
 
 def _spans(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
     """Each sample's runs of the chosen segments."""
     table = layout.segments
-    first = changes(chosen, table.sample)
+    first = run_starts(chosen, table.sample)
     edges = np.append(table.start[first], layout.length)
     return edges[:-1][chosen[first]], edges[1:][chosen[first]]
 
@@ -83,4 +83,4 @@ def _spans(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
 def _first_tokens(layout: Layout) -> Ints:
     """Of each document, after any padding. Sinks lie there, and transformers counts chunks from there."""
     real = layout.segments.start[layout.segments.modality != Modality.PADDING]
-    return real[changes(locate(offsets(layout.document_lens), real))]
+    return real[run_starts(find_run(offsets(layout.document_lens), real))]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from seqviz.core.batch import Batch
-from seqviz.core.errors import at
-from seqviz.core.model.config import facts_of
+from seqviz.core.errors import error_location
+from seqviz.core.model.config import model_config_from
 from seqviz.formats.config.config import Config
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
@@ -16,7 +16,7 @@ from seqviz.formats.dumps.opened import dump_batch, facts_in
 from seqviz.formats.dumps.snapshot import snapshot_of
 from seqviz.formats.dumps.writing import as_metadata, context_to_save, dump_bytes, parts_of
 from seqviz.formats.opening import Given, as_batch, is_config, make_context, read_context
-from seqviz.formats.safe_writing import replacing, safetensors_bytes
+from seqviz.formats.safe_writing import atomic_write, safetensors_bytes
 
 
 def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tokenizer: Any = None) -> None:
@@ -25,13 +25,13 @@ def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tok
     The suffix picks the format: `.pt`, `.npz` or `.json`; anything else is safetensors. With a `tokenizer`, the file
     holds the text of its ids and its turns.
     """
-    facts, suffix = read_context(context), Path(path).suffix.lower()
+    model_config, suffix = read_context(context), Path(path).suffix.lower()
     if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch) or tokenizer is not None:
-        content = batch_bytes(as_batch(batch, facts, make_context(tokenizer=tokenizer)), suffix)
+        content = batch_bytes(as_batch(batch, model_config, make_context(tokenizer=tokenizer)), suffix)
     else:
         # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.
-        content = _tensors_bytes(dump_of(batch), facts, suffix)
-    with replacing(path) as temporary:
+        content = _tensors_bytes(dump_of(batch), model_config, suffix)
+    with atomic_write(path) as temporary:
         temporary.write_bytes(content)
 
 
@@ -47,9 +47,9 @@ def tensor_file(batch: Batch) -> bytes:
 def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes:
     if dump.snapshot is not None:
         return batch_bytes(dump_batch(dump, context), suffix)
-    with at(dump.name):
-        facts = facts_of(facts_in(dump), context)
-        return dump_bytes(*parts_of(dump, facts, context_to_save(facts, dump.context, context)), suffix)
+    with error_location(dump.name):
+        model_config = model_config_from(facts_in(dump), context)
+        return dump_bytes(*parts_of(dump, model_config, context_to_save(model_config, dump.context, context)), suffix)
 
 
 def batch_bytes(batch: Batch, suffix: str) -> bytes:
@@ -57,13 +57,13 @@ def batch_bytes(batch: Batch, suffix: str) -> bytes:
     if VERSION_KEY not in (metadata := batch.metadata()):
         return tensor_file(batch)
     dump = dump_of(_plain(batch, metadata) | batch.tensors(), batch.name)
-    tensors, plain = parts_of(dump, batch.facts, dump.context)
+    tensors, plain = parts_of(dump, batch.model_config, dump.context)
     return dump_bytes(tensors, _with_snapshot(batch, tensors, plain), suffix)
 
 
 def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:
     """A dump's metadata has a context of its own."""
-    context = context_to_save(batch.facts)
+    context = context_to_save(batch.model_config)
     return {"context": context} | {key: json.loads(text) for key, text in metadata.items()}
 
 

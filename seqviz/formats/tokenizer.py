@@ -12,8 +12,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.validation.fields import shown
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.config.decoding import decode
 from seqviz.formats.tokenizer_panics import refusing_failures, without_panic_report
 
@@ -58,7 +58,7 @@ class Tokenizer:
 
     @classmethod
     def from_json(cls, name: str, data: bytes) -> "Tokenizer":
-        with at(name):
+        with error_location(name):
             text = decode(data)
             with without_panic_report():
                 return cls(name, _backend(text))
@@ -70,7 +70,9 @@ class Tokenizer:
         from huggingface_hub.errors import EntryNotFoundError
 
         if not _HUB_NAME.fullmatch(name):
-            raise SeqvizError(f"{shown(name)} is not a Hugging Face name. Write one like Qwen/Qwen3-VL-8B-Instruct.")
+            raise SeqvizError(
+                f"{display_value(name)} is not a Hugging Face name. Write one like Qwen/Qwen3-VL-8B-Instruct."
+            )
         try:
             path, beside = hf_hub_download(name, MAIN_FILE), {}
             for each in SIDE_FILES:
@@ -110,7 +112,7 @@ class Tokenizer:
         """With what the `SIDE_FILES` among these say."""
         tokenizer = self
         for name in (name for name in SIDE_FILES if name in files):
-            with at(name):
+            with error_location(name):
                 text = decode(files[name])
                 settings = {"chat_template": text} if name.endswith(".jinja") else _settings(text)
             tokenizer = tokenizer._with_settings(settings)
@@ -168,7 +170,7 @@ class Tokenizer:
     def _decoded(self, token: str) -> str:
         if (decoder := self.backend.decoder) is None:
             return f" {token}"
-        with refusing_failures(f"{self.name} cannot decode the token {shown(token)}", _PICK_ANOTHER):
+        with refusing_failures(f"{self.name} cannot decode the token {display_value(token)}", _PICK_ANOTHER):
             # Decoders drop the space before a text's first word, so another token goes first.
             return decoder.decode(["a", token])[1:]
 
@@ -189,7 +191,7 @@ def _backend(text: str) -> Any:
 
 def _read(path: Path) -> bytes:
     try:
-        with at(path.name), path.open("rb") as stream:
+        with error_location(path.name), path.open("rb") as stream:
             limits.require_within(path.stat().st_size, limits.FILE_BYTES, "bytes", "Use a smaller file.")
             return stream.read(limits.FILE_BYTES if not path.is_file() else -1)
     except OSError as error:

@@ -9,14 +9,14 @@ from typing import Any
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.random_state import random_state_kept
-from seqviz.core.validation.fields import Flag, Section, Size
+from seqviz.core.validation.fields import Flag, Size, StrictModel
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import Given, PathLike
 from seqviz.scanning import frameworks
 from seqviz.scanning.progress import Progress, every, shown_progress
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, setup_of
-from seqviz.scanning.sources import Source, SourceFailedError, Stretch, refuse_dataset_options, source_of
+from seqviz.scanning.sources import BatchSource, SourceFailedError, Stretch, refuse_dataset_options, source_of
 from seqviz.scanning.tally import Place, Tally
 from seqviz.scanning.trainers import trainer_source
 from seqviz.scanning.workers import STRETCHES_PER_WORKER, pool_of, scan_in
@@ -24,7 +24,7 @@ from seqviz.scanning.workers import STRETCHES_PER_WORKER, pool_of, scan_in
 SAVE_SECONDS = 30
 
 
-class _Settings(Section):
+class _Settings(StrictModel):
     limit: Size | None
     batch_size: Size
     workers: Size | None
@@ -118,7 +118,7 @@ def scan(
     return run
 
 
-def _share_of(source: Source, rank: int, ranks: int) -> Source:
+def _share_of(source: BatchSource, rank: int, ranks: int) -> BatchSource:
     own = _cut(source.stretches, ranks)[rank::ranks]
     return replace(source, stretches=own, total=sum(map(_size, own)))
 

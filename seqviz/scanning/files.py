@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.files import File
 from seqviz.formats.tables.folders import list_folder, may_hold_data, some_of
 from seqviz.formats.tables.shards import TABLE_SUFFIXES, in_split, splits_of, suffix_of
@@ -77,7 +77,7 @@ def choose_files(folder: Path, split: str | None, own_files: Collection[Path]) -
 
     # A dump's name, such as `eval-step-3.pt`, tells no split unless the user asks for one.
     divided = [name for name in names if name in tables or (split and name in dumps)]
-    with at(str(folder)):
+    with error_location(str(folder)):
         chosen, notes = in_split(divided, split, folder)
     if not split:
         splits = dict(zip(divided, splits_of(divided, folder), strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from seqviz.core.model.config import stated
+from seqviz.core.model.config import known_fields
 
 
 def process_rank() -> tuple[int, int]:
@@ -69,11 +69,13 @@ def model_facts(model: Any) -> dict[str, Any]:
 def trainer_facts(trainer: Any) -> dict[str, Any]:
     """Beside those of its model."""
     from_trl = any(each.__module__.startswith("trl.") for each in type(trainer).__mro__)
-    facts = {name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")}
+    model_config = {
+        name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")
+    }
     # The collator pads with the tokenizer's id, whatever the model's config says.
-    facts["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
+    model_config["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
     # TRL's trainers pass this to the model, and checkpointing forces it.
-    return _known(facts | {"use_cache": False if from_trl or trainer.args.gradient_checkpointing else None})
+    return _known(model_config | {"use_cache": False if from_trl or trainer.args.gradient_checkpointing else None})
 
 
 def trainer_tokenizer(trainer: Any) -> Any:
@@ -82,5 +84,5 @@ def trainer_tokenizer(trainer: Any) -> Any:
     return tokenizer if hasattr(tokenizer, "backend_tokenizer") else None
 
 
-def _known(facts: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in stated(facts).items() if value is not None}
+def _known(model_config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in known_fields(model_config).items() if value is not None}

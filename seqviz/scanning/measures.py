@@ -43,10 +43,10 @@ def _measured(batch: Batch) -> Measures:
     layers = batch.layers or (batch.layer(),)
     counts = {layer: layer.mask.count() for layer in batch.distinct_layers if layer.kind == "attention"}
     pairs = sum(counts.get(layer, 0) for layer in layers) // len(layers)
-    model = batch.facts.dimensions
+    model = batch.model_config.dimensions
     return Measures(
         lengths[lengths > 0],
-        max(layout.length, batch.facts.max_num_tokens or 0),
+        max(layout.length, batch.model_config.max_num_tokens or 0),
         LossShare.of(layout).with_loss,
         pairs,
         model.num_layers * attention_flops(pairs, model) if model else 0,

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from seqviz.analysis.cost import attention_flops
 from seqviz.checks import Findings
-from seqviz.core.batch import Facts
+from seqviz.core.batch import ModelConfig
 from seqviz.scanning.measures import Measures
 from seqviz.scanning.structure import STRUCTURAL_RULES, Structure, special_ids, structure_of
 
@@ -22,10 +22,16 @@ class _Passed:
 
 
 class Precedents:
-    def __init__(self, facts: Facts, has_tokenizer: bool) -> None:
-        self._facts, self._special = facts, special_ids(facts)
+    def __init__(self, model_config: ModelConfig, has_tokenizer: bool) -> None:
+        self._facts, self._special = model_config, special_ids(model_config)
         # Rules read the words where they can, and these facts make exact lengths or other keys matter.
-        particular = (facts.token_strings, facts.attention_chunk_size, facts.cp_size, facts.keys, facts.past_length)
+        particular = (
+            model_config.token_strings,
+            model_config.attention_chunk_size,
+            model_config.cp_size,
+            model_config.keys,
+            model_config.past_length,
+        )
         self._usable = not has_tokenizer and not any(particular)
         self._passed: LRUCache[Any, _Passed] = LRUCache(_MOST)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.run_lengths import spread
+from seqviz.core.run_lengths import expand_runs
 from seqviz.formats.config.json_reader import is_json_lines
 from seqviz.formats.files import File
 from seqviz.formats.tables import UNNAMED, Chunk, TableReader, cells_of, open_table, table_in_memory
@@ -140,7 +140,7 @@ def tensors_of(row: Row) -> dict[str, Any]:
         if lengths.min() < 0 or lengths.sum() != len(tensors["input_ids"]):
             raise SeqvizError(f"{PACKED_LENGTHS} do not add up to the {len(tensors['input_ids']):,} ids. Pack again.")
         tensors.pop("attention_mask", None)
-        tensors["position_ids"] = positions = spread(lengths)[1]
+        tensors["position_ids"] = positions = expand_runs(lengths)[1]
         for name in tensors.keys() & {"labels", *_LOSS_MASKS}:
             tensors[name] = np.where(positions == 0, IGNORE if name == "labels" else 0, list_in(tensors[name]))
     return tensors

@@ -15,7 +15,7 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.files import File
 from seqviz.formats.opening import PathLike, open_file
 from seqviz.scanning import storage
@@ -106,7 +106,7 @@ class Run:
         """
         jobs = {found.id: found for found in jobs_of((*self.superseded, *self.parts))}
         if job not in jobs:
-            raise SeqvizError(f"This run has no job {shown(job)}. It has: {', '.join(jobs)}.")
+            raise SeqvizError(f"This run has no job {display_value(job)}. It has: {', '.join(jobs)}.")
         return Run(tuple(jobs[job].parts))
 
     def worst(self, rule: str | None = None) -> Batch:
@@ -115,7 +115,7 @@ class Run:
         if rule is None and not self.tally.examples:
             raise SeqvizError("This run has no findings. Ask for its `costliest` or `emptiest` batch.")
         if rule is not None and rule not in kept:
-            raise SeqvizError(f"This run kept no batch for {shown(rule)}. It has: {', '.join(kept) or 'none'}.")
+            raise SeqvizError(f"This run kept no batch for {display_value(rule)}. It has: {', '.join(kept) or 'none'}.")
         return self.opened(worst(kept[rule] if rule else map(worst, self.tally.examples.values())))
 
     def opened(self, example: Example, context: PackContext | None = None) -> Batch:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.core.run_lengths import offsets, spread
+from seqviz.core.run_lengths import expand_runs, offsets
 from seqviz.scanning.jobs import Origin, Part, id_of
 from seqviz.scanning.run import Run
 from seqviz.scanning.scanner import Scanner, setup_of
@@ -34,7 +34,7 @@ def _batch(place: Place, faulty: bool) -> dict[str, Any]:
     random, is_second = np.random.default_rng([place.step, place.rank]), place.step in _SECOND_SOURCE
     lengths = random.integers(*((90, 240) if is_second else (16, 110)), size=_BUDGET // 16)
     lengths = lengths[np.cumsum(lengths) <= _BUDGET]
-    (document, positions), edges = spread(lengths), offsets(lengths)
+    (document, positions), edges = expand_runs(lengths), offsets(lengths)
     ids = random.integers(3, 30_000, len(positions))
     ids[edges[:-1]], ids[edges[1:] - 1] = _BOS, _EOS
     labels = np.where(positions < lengths[document] * (0.7 if is_second else 0.3), -100, ids)

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from seqviz.checks import Findings
-from seqviz.checks.doctor import examine
+from seqviz.checks.doctor import run_rules
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
-from seqviz.core.model.config import facts_of, misspelt, stated
+from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
 from seqviz.formats.opening import Given, as_batch, make_context, read_context
 from seqviz.formats.storing import tensor_file
 from seqviz.scanning.frameworks import model_facts, unwrapped
@@ -25,17 +25,18 @@ EXAMPLE_BYTES = 64 * 1024**2
 class Setup:
     """What every batch is read with. It can be sent to another process."""
 
-    facts: Mapping[str, Any]
+    model_config: Mapping[str, Any]
     context: PackContext
 
 
 def setup_of(context: Given, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None) -> Setup:
     """The user's context wins. A bad one is refused here, once."""
     given = read_context(context)
-    facts = model_facts(model) | dict(defaults or {}) | stated(given)
+    model_config = model_facts(model) | dict(defaults or {}) | known_fields(given)
     # A model's config has hundreds of other keys, which would be searched again for every batch.
     return Setup(
-        {key: given[key] for key in misspelt(given, facts_of(facts))} | facts, make_context(tokenizer=tokenizer)
+        {key: given[key] for key in misspelled_keys(given, model_config_from(model_config))} | model_config,
+        make_context(tokenizer=tokenizer),
     )
 
 
@@ -52,7 +53,7 @@ class Scanner:
 
     @cached_property
     def _precedents(self) -> Precedents:
-        return Precedents(facts_of(self.setup.facts), self.setup.context.tokenizer is not None)
+        return Precedents(model_config_from(self.setup.model_config), self.setup.context.tokenizer is not None)
 
     def check(self, thing: Any, place: Place) -> Findings | None:
         """None for a batch that cannot be read, or the error that stands in its place."""
@@ -63,7 +64,7 @@ class Scanner:
             structure = self._precedents.structure(thing)
             if not (known := None if self.awaits_trace else self._precedents.recall(structure)):
                 batch = self._measured(thing, inferred := self._opened(thing), place)
-                known = examine(batch), measured(batch)
+                known = run_rules(batch), measured(batch)
                 # Labels that are read as shifted are held against their neighbours' ids, which a structure leaves out.
                 if batch is inferred and not batch.traits.pre_shifted:
                     self._precedents.learn(structure, *known)
@@ -74,7 +75,7 @@ class Scanner:
         return known[0]
 
     def _opened(self, thing: Any) -> Batch:
-        batch = as_batch(thing, self.setup.facts, self.setup.context)
+        batch = as_batch(thing, self.setup.model_config, self.setup.context)
         batch.verified_digest()
         return batch
 
@@ -89,7 +90,7 @@ class Scanner:
         try:
             from seqviz.tracing import trace
 
-            return trace(model, thing, self.setup.facts, tokenizer=self.setup.context.tokenizer)
+            return trace(model, thing, self.setup.model_config, tokenizer=self.setup.context.tokenizer)
         except Exception as error:  # the model is the user's, and may raise anything
             self.model = None
             self.tally.skip(f"The model was not traced on batch {place.step:,}: {problem_of(error)}")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from seqviz.core.batch import Batch
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.validation.fields import shown
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.files import File
 from seqviz.formats.tables.shards import chosen_splits, in_split, is_dataset_dict, suffix_of
 from seqviz.scanning.files import ChosenFiles, choose_files
@@ -44,7 +44,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Source:
+class BatchSource:
     name: str
     stretches: Sequence[Stretch]
     total: int | None
@@ -53,7 +53,9 @@ class Source:
     skipped: Sequence[str] = ()  # sentences on what could hold batches and is not read
 
 
-def source_of(given: Any, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]) -> Source:
+def source_of(
+    given: Any, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]
+) -> BatchSource:
     """`own_files` are the files in a folder that are the scan's own context or tokenizer."""
     if isinstance(given, str | os.PathLike):
         return _stored(Path(given), limit, batch_size, split, own_files)
@@ -64,11 +66,13 @@ def source_of(given: Any, limit: int | None, batch_size: int, split: str | None,
     refuse_dataset_options(split, batch_size)
     batches = [given] if isinstance(given, Mapping | Batch) else given
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
-        raise SeqvizError(f"{shown(given)} cannot be scanned. Give a dataloader, an iterable, a dataset or a path.")
+        raise SeqvizError(
+            f"{display_value(given)} cannot be scanned. Give a dataloader, an iterable, a dataset or a path."
+        )
     size = size_of(batches)
     total = limit if size is None else min(size, limit or size)
     stretch = Stretch(partial(iterated, batches, size), limit)
-    return Source(type(given).__name__, [stretch], total, limit_notes(limit, size), divisible=False)
+    return BatchSource(type(given).__name__, [stretch], total, limit_notes(limit, size), divisible=False)
 
 
 def refuse_dataset_options(split: str | None, batch_size: int) -> None:
@@ -107,19 +111,19 @@ def iterated(batches: Any, size: int | None, start: int, stop: int | None) -> It
         yield str(batch) if isinstance(batch, str | os.PathLike) else "", batch
 
 
-def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int | None) -> Source:
+def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int | None) -> BatchSource:
     stretches, total = [], 0
     for shard in shards:
         size = shard.stop or 0
         if limit and total + size > limit:
             stretches.append(replace(shard, origin=total, stop=limit - total))
-            return Source(name, stretches, limit, [*notes, *limit_notes(limit, None)])
+            return BatchSource(name, stretches, limit, [*notes, *limit_notes(limit, None)])
         stretches.append(replace(shard, origin=total))
         total += size
-    return Source(name, stretches, total, notes)
+    return BatchSource(name, stretches, total, notes)
 
 
-def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None, batch_size: int) -> Source:
+def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None, batch_size: int) -> BatchSource:
     shards, title = [], "+".join(splits).replace("unnamed", "dataset")
     for name, dataset in splits.items():
         rows, size = partial(rows_of_dataset, dataset), size_of(dataset)
@@ -127,14 +131,18 @@ def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None,
         if size is None:
             if len(splits) > 1:
                 raise SeqvizError("Streams are scanned one split at a time. Choose one.")
-            return Source(title, [Stretch(read, limit)], limit, [*notes, *limit_notes(limit, None)], divisible=False)
-        with at(title):
+            return BatchSource(
+                title, [Stretch(read, limit)], limit, [*notes, *limit_notes(limit, None)], divisible=False
+            )
+        with error_location(title):
             notes += _looked_at(rows) if size else []
         shards.append(Stretch(read, -(-size // batch_size)))
     return _in_order(title, shards, notes, limit)
 
 
-def _stored(path: Path, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]) -> Source:
+def _stored(
+    path: Path, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]
+) -> BatchSource:
     is_folder, path = os.path.isdir(path), path.absolute()
     if is_folder:
         folder, chosen = path, choose_files(path, split, own_files)

@@ -16,11 +16,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.validation.fields import shown
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.config.decoding import decode
 from seqviz.formats.files import File
-from seqviz.formats.safe_writing import replacing
+from seqviz.formats.safe_writing import atomic_write
 from seqviz.scanning.jobs import ID_LENGTH, Origin, Part, distinct, id_of, jobs_of, total_of
 from seqviz.scanning.tally import Example, Tally
 
@@ -86,7 +86,7 @@ def _changing(folder: Path) -> Iterator[None]:
 
 def _write_privately(path: Path, content: bytes) -> None:
     """Dumps hold training data, and a part's messages may quote it."""
-    with replacing(path, private=True) as temporary:
+    with atomic_write(path, private=True) as temporary:
         temporary.write_bytes(content)
 
 
@@ -197,13 +197,13 @@ def read_parts(files: Sequence[File]) -> tuple[Part, ...]:
 def _read_part(file: File) -> tuple[Part, dict[Example, str]]:
     """A part without its dumps, and the file name of each example's dump."""
     content = file.read(_PART_BYTES)
-    with at(file.name):
+    with error_location(file.name):
         text = decode(content)
         try:
             data = json.loads(text)
             version = data[VERSION_KEY]
             if version not in (1, VERSION):
-                raise SeqvizError(f"this run has version {shown(version)}, not {VERSION}. Upgrade seqviz.")
+                raise SeqvizError(f"this run has version {display_value(version)}, not {VERSION}. Upgrade seqviz.")
             tally = _TALLY.validate_python(data["tally"])
             origin = data["origin"] if version == VERSION else _migrate_version_1(tally, _base_name(file), text)
             dump_names = dict(zip(_examples(tally), map(str, data["dumps"]), strict=True))

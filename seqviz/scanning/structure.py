@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.core.batch import Facts
+from seqviz.core.batch import ModelConfig
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.run_lengths import Ints, changes, ints
+from seqviz.core.run_lengths import Ints, ints, run_starts
 from seqviz.formats.chat.well_known import VOCABULARIES
 
 # The rules that are known to see no more than the structure. Where any other applies, every batch is laid out.
@@ -46,7 +46,7 @@ class Structure:
     loss: int
 
 
-def structure_of(batch: Any, facts: Facts, special: Ints) -> Structure | None:
+def structure_of(batch: Any, model_config: ModelConfig, special: Ints) -> Structure | None:
     """`special` are the ids that any fact names."""
     if not isinstance(batch, Mapping) or "input_ids" not in batch or not _KEYS.issuperset(batch):
         return None
@@ -62,22 +62,22 @@ def structure_of(batch: Any, facts: Facts, special: Ints) -> Structure | None:
     if len(shape) not in (1, 2) or any(tensors[key].shape != shape for key in flat):
         return None
     ids, width = ints(flat["input_ids"]), shape[-1]
-    if not 0 < len(ids) <= _MOST_TOKENS or (edges := _documents(flat, width, facts)) is None:
+    if not 0 < len(ids) <= _MOST_TOKENS or (edges := _documents(flat, width, model_config)) is None:
         return None
     trained = flat["labels"] != IGNORE if "labels" in flat else np.zeros(len(ids), dtype=bool)
     if not _is_plain(ids, flat, trained, width) or (extra := _boundaries(tensors, edges)) is None:
         return None
-    rows = _rows(np.where(np.isin(ids, special), ids, _ORDINARY), trained, edges, width, facts)
+    rows = _rows(np.where(np.isin(ids, special), ids, _ORDINARY), trained, edges, width, model_config)
     key = (frozenset(dtypes.items()), shape[:-1], extra, rows)
     return Structure(key, np.diff(edges), int(trained.sum() - trained[::width].sum()))
 
 
-def special_ids(facts: Facts) -> Ints:
-    named = (value for name, value in facts if name.endswith(("_id", "_ids")) and value is not None)
+def special_ids(model_config: ModelConfig) -> Ints:
+    named = (value for name, value in model_config if name.endswith(("_id", "_ids")) and value is not None)
     return ints([each for value in named for each in (value if isinstance(value, tuple) else [value])])
 
 
-def _documents(flat: Mapping[str, Any], width: int, facts: Facts) -> Ints | None:
+def _documents(flat: Mapping[str, Any], width: int, model_config: ModelConfig) -> Ints | None:
     """Their edges, if positions count from 0 in each, none is tiny, and a window would not narrow any."""
     count = len(flat["input_ids"])
     if (positions := flat.get("position_ids")) is None:
@@ -87,7 +87,7 @@ def _documents(flat: Mapping[str, Any], width: int, facts: Facts) -> Ints | None
         if positions[::width].any() or (positions != np.arange(count) - np.repeat(edges[:-1], np.diff(edges))).any():
             return None
     lengths = np.diff(edges)
-    return edges if lengths.min() >= _LONG and lengths.max() <= (facts.sliding_window or count) else None
+    return edges if lengths.min() >= _LONG and lengths.max() <= (model_config.sliding_window or count) else None
 
 
 def _is_plain(ids: Ints, flat: Mapping[str, Any], trained: Any, width: int) -> bool:
@@ -118,15 +118,15 @@ def _boundaries(tensors: Mapping[str, Any], edges: Ints) -> Hashable | None:
     return frozenset(filled)
 
 
-def _rows(kinds: Ints, trained: Any, edges: Ints, width: int, facts: Facts) -> Hashable:
+def _rows(kinds: Ints, trained: Any, edges: Ints, width: int, model_config: ModelConfig) -> Hashable:
     """Each row's different documents, each as its runs of like tokens and with those of the document before it."""
     lengths = np.diff(edges)
-    starts = changes(kinds, trained, np.repeat(np.arange(len(lengths)), lengths))
+    starts = run_starts(kinds, trained, np.repeat(np.arange(len(lengths)), lengths))
     sizes = np.minimum(np.diff(starts, append=len(kinds)), _LONG)
     runs = ((kinds[starts] * 2 + trained[starts]) * (_LONG + 1) + sizes).tolist()
     documents = [tuple(runs[a:b]) for a, b in pairwise(np.searchsorted(starts, edges).tolist())]
     # A document that does not end in an EOS is taken for truncated if it is the longest.
-    cut = ((lengths == lengths.max()) & ~np.isin(kinds[edges[1:] - 1], facts.eos_token_id)).tolist()
+    cut = ((lengths == lengths.max()) & ~np.isin(kinds[edges[1:] - 1], model_config.eos_token_id)).tolist()
     rows: list[set[Hashable]] = [set() for _ in range(len(kinds) // width)]
     for number, (start, stop) in enumerate(pairwise(edges.tolist())):
         place = (start % width == 0, stop % width == 0, cut[number])

@@ -12,7 +12,7 @@ from pydantic import Field
 from seqviz.checks import Findings
 from seqviz.core.layout import Finding, Severity
 from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.run_lengths import ints, locate
+from seqviz.core.run_lengths import find_run, ints
 from seqviz.scanning.measures import Measures, sums_of
 from seqviz.scanning.series import Number, Series, Total
 
@@ -74,7 +74,7 @@ class Tally:
             if weight and (name not in self.extremes or weight > self.extremes[name].weight):
                 self.extremes[name] = Example(place, weight, dump=dump())
         lengths = measures.lengths
-        _count(self.lengths, Counter(LENGTH_EDGES[locate(LENGTH_EDGES, lengths)].tolist()))
+        _count(self.lengths, Counter(LENGTH_EDGES[find_run(LENGTH_EDGES, lengths)].tolist()))
         self._stretch([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
         _count(self.ran, dict.fromkeys(findings.ran, 1))
         _count(self.not_run, {each.rule: 1 for each in findings.not_run})

@@ -20,7 +20,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.scanning import isolation
 from seqviz.scanning.processes import follow_parent
 from seqviz.scanning.scanner import problem_of
-from seqviz.scanning.sources import Named, Source, SourceFailedError, Stretch, iterated, limit_notes, size_of
+from seqviz.scanning.sources import BatchSource, Named, SourceFailedError, Stretch, iterated, limit_notes, size_of
 
 STALL_SECONDS = 600  # without a batch, after which the fork is taken to wait for something that only its parent has
 _EXIT_SECONDS = 2
@@ -48,7 +48,7 @@ class _Refusal:
 
 
 @contextmanager
-def trainer_source(trainer: Any, limit: int | None) -> Iterator[Source]:
+def trainer_source(trainer: Any, limit: int | None) -> Iterator[BatchSource]:
     """The batches of a Trainer's first epoch, as far as training would read them.
 
     Args:
@@ -80,7 +80,7 @@ def trainer_source(trainer: Any, limit: int | None) -> Iterator[Source]:
             notes = [f"Training ends at `max_steps`, after {trained:,} batches, and so did the scan."]
         total = min(filter(None, (stop, ready.size)), default=None)
         stretch = Stretch(partial(_received_batches, receiver, getattr(trainer.args, "device", None)), stop)
-        yield Source(type(trainer).__name__, [stretch], total, notes, divisible=False)
+        yield BatchSource(type(trainer).__name__, [stretch], total, notes, divisible=False)
     finally:
         # The fork's next message now fails, which lets it shut its dataloader's workers down.
         receiver.close()

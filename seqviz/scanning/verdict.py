@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from seqviz.analysis.cost import spell_flops
+from seqviz.analysis.cost import format_flops
 from seqviz.core.escaping import visible
 from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 from seqviz.scanning.summary import Summary
 
 NOT_CHECKED = "not checked"
@@ -26,11 +26,14 @@ def headline(run: Summary) -> str:
         found.append("Unfinished" if run["unfinished_ranks"] else "Incomplete")
     found += [f"{batches(run['unreadable'])} could not be read"] * bool(run["unreadable"])
     found += [f"the token ids were not found in {batches(run['without_ids'])}"] * bool(run["without_ids"])
-    found += [counted(counts[each], each) for each in SEVERITIES if counts[each]]
+    found += [pluralize(counts[each], each) for each in SEVERITIES if counts[each]]
     text = ", ".join(found) or "No findings"
-    scope = [f"{batches(run['batches'])}, {counted(run['tokens'], 'token')}", f"{counted(len(run['ran']), 'rule')} ran"]
+    scope = [
+        f"{batches(run['batches'])}, {pluralize(run['tokens'], 'token')}",
+        f"{pluralize(len(run['ran']), 'rule')} ran",
+    ]
     scope[1] += f", {len(run['not_run']):,} not run" * bool(run["not_run"])
-    scope[1] += f", {counted(len(run['unread']), 'key')} not read" * bool(run["unread"])
+    scope[1] += f", {pluralize(len(run['unread']), 'key')} not read" * bool(run["unread"])
     scope += [f"masks {' and '.join(run['mask_basis'])}"] * bool(run["mask_basis"])
     return "; ".join([text[0].upper() + text[1:], *scope])
 
@@ -52,7 +55,7 @@ def spell_figures(figures: Mapping[str, Any]) -> dict[str, str]:
     def spelt(name: str, spell: Any) -> str:
         return NOT_CHECKED if figures[name] is None else spell(figures[name])
 
-    flops = {"Attention": spell_flops(figures["attention_flops"])} if figures["attention_flops"] else {}
+    flops = {"Attention": format_flops(figures["attention_flops"])} if figures["attention_flops"] else {}
     return {
         "Fill": spelt("fill", lambda share: percent(share, 1)),
         "With loss": spelt("loss_share", lambda share: percent(share, 1)),
@@ -100,7 +103,7 @@ def _other_jobs(run: Summary) -> list[str]:
     lines = []
     for label, jobs in (("added up", run["jobs"]), ("superseded by a later scan", run["superseded"])):
         described = [
-            f"{label}: {spell_job(job)}: {batches(job['batches'])}, {counted(len(job['errors']), 'error')}"
+            f"{label}: {spell_job(job)}: {batches(job['batches'])}, {pluralize(len(job['errors']), 'error')}"
             for job in jobs
         ]
         lines += _latest(described, label)
@@ -111,7 +114,7 @@ def _latest(lines: list[str], label: str) -> list[str]:
     """The last few lines on jobs, after a count of the others."""
     if len(lines) <= _MOST_LISTED:
         return lines
-    return [f"{label}: {counted(len(lines) - _MOST_LISTED, 'earlier job')}", *lines[-_MOST_LISTED:]]
+    return [f"{label}: {pluralize(len(lines) - _MOST_LISTED, 'earlier job')}", *lines[-_MOST_LISTED:]]
 
 
 def spell_job(job: Mapping[str, Any]) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from seqviz.checks.doctor import examine
+from seqviz.checks.doctor import run_rules
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
 from seqviz.core.random_state import random_state_kept
-from seqviz.core.validation.fields import Section, Size
+from seqviz.core.validation.fields import Size, StrictModel
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import Given, PathLike, as_batch
 from seqviz.scanning import frameworks, progress
@@ -35,7 +35,7 @@ _INSTEAD_OF_OBSERVING = (
 )
 
 
-class _Settings(Section):
+class _Settings(StrictModel):
     every: Size
 
 
@@ -103,7 +103,7 @@ class Watcher:
         if self._model is None:
             return False
         try:
-            opened = as_batch(with_named_ids(batch), self.scanner.setup.facts, self.scanner.setup.context)
+            opened = as_batch(with_named_ids(batch), self.scanner.setup.model_config, self.scanner.setup.context)
             return not self._has_observed or len(opened.view.later_starts) > 0
         except Exception:  # the check says why it cannot be read
             return False
@@ -113,9 +113,9 @@ class Watcher:
             from seqviz.tracing.observing import Observation
 
             observation = Observation(
-                self._model, with_named_ids(batch), self.scanner.setup.facts, self.scanner.setup.context
+                self._model, with_named_ids(batch), self.scanner.setup.model_config, self.scanner.setup.context
             )
-            if stop_on_error and _first_error(examine(observation.batch)):
+            if stop_on_error and _first_error(run_rules(observation.batch)):
                 return
             observation.start()
             self._observing = observation, place

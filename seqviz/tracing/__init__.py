@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from seqviz.core.registry import resolved
+from seqviz.core.registry import resolve
 
 
 def __getattr__(name: str) -> Any:
     # It loads torch, which a page that only offers to measure has no need of.
     if name == "trace":
-        return resolved("seqviz.tracing.traced:trace")
+        return resolve("seqviz.tracing.traced:trace")
     raise AttributeError(f"module 'seqviz.tracing' has no attribute {name!r}")

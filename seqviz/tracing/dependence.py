@@ -10,7 +10,7 @@ import numpy as np
 from seqviz.core.run_lengths import Bools
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
-from seqviz.tracing.steps import Step
+from seqviz.tracing.steps import ForwardStep
 from seqviz.tracing.swapping import Swaps
 
 Trial = tuple[Bools, Bools]
@@ -18,10 +18,10 @@ Trial = tuple[Bools, Bools]
 
 
 @dataclass(frozen=True, eq=False)
-class Breach:
+class Leak:
     queries: Bools  # of one document; at least one of them reads the keys
     keys: Bools
-    step: Step | None  # the first whose output shows it, if that was sought and found
+    step: ForwardStep | None  # the first whose output shows it, if that was sought and found
     has_gradient: bool = True
 
 
@@ -39,7 +39,7 @@ def by_gradients(trials: Iterable[Trial], gradients: Gradients, advance: Callabl
     return None
 
 
-def narrowed(trial: Trial, gradients: Gradients, documents: Documents, steps: Sequence[Step]) -> Breach:
+def narrowed(trial: Trial, gradients: Gradients, documents: Documents, steps: Sequence[ForwardStep]) -> Leak:
     """To the first document that reads the keys, and the first step where it does. Both are found by halving."""
     queries, keys = trial
 
@@ -52,12 +52,16 @@ def narrowed(trial: Trial, gradients: Gradients, documents: Documents, steps: Se
     steps = [step for step in steps if step.end]
     first = bisect_left(steps, True, key=lambda step: bool((gradients.read_by(queries, step) & keys).any()))
     read = gradients.read_by(queries) & keys
-    return Breach(queries, read if read.any() else keys, steps[first] if first < len(steps) else None)
+    return Leak(queries, read if read.any() else keys, steps[first] if first < len(steps) else None)
 
 
 def by_swaps(
-    trials: Iterable[Trial], swaps: Swaps, documents: Documents, steps: Sequence[Step], advance: Callable[[], None]
-) -> tuple[Breach | None, bool]:
+    trials: Iterable[Trial],
+    swaps: Swaps,
+    documents: Documents,
+    steps: Sequence[ForwardStep],
+    advance: Callable[[], None],
+) -> tuple[Leak | None, bool]:
     """With whether the outputs settled the matter: all stayed exactly as they were, or some moved beyond rounding."""
     settled, tried = True, 0
     trials = list(trials)
@@ -73,7 +77,7 @@ def by_swaps(
             moved &= documents.order == document
             named = zip((step for step in steps if step.module), change.by_step, strict=False)
             step = next((step for step, own in named if (own & moved).any()), None)
-            return Breach(moved, _read(moved, keys, swaps, documents), step, has_gradient=False), True
+            return Leak(moved, _read(moved, keys, swaps, documents), step, has_gradient=False), True
     return None, settled and (tried > 0 or not trials)
 
 

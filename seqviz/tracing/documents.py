@@ -9,7 +9,7 @@ import numpy as np
 from seqviz.core.batch import Batch
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Ints, changes, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, run_starts
 
 # Each cut costs a backward pass, so a small batch can afford more.
 _SMALL_BATCH, _CUTS_IF_SMALL, _CUTS = 512, 12, 4
@@ -25,13 +25,13 @@ class Documents:
     def of(cls, batch: Batch) -> "Documents":
         view, (edges, samples) = batch.view, batch.layout.sample_runs
         number = np.repeat(samples, np.diff(edges))
-        if batch.facts.pad_token_id is None and batch.layout.inferred:
+        if batch.model_config.pad_token_id is None and batch.layout.inferred:
             # What looks like a document of one repeated id may be padding, and padding may read anything.
-            idle = (np.bincount(view.document, ~view.idle_tails) == 0)[view.document]
+            idle = (np.bincount(view.document, ~view.trailing_padding) == 0)[view.document]
             number = np.where(idle & view.in_rows(view.rows_with(~idle)), NO_SAMPLE, number)
-        is_causal = batch.facts.is_causal is not False
+        is_causal = batch.model_config.is_causal is not False
         if view.targets is not None and view.ids is not None:
-            is_label = np.roll(view.scored, 1) & view.continues
+            is_label = np.roll(view.loss_mask, 1) & view.continues
             is_causal &= bool(2 * (is_label & (np.roll(view.targets, 1) == view.ids)).sum() >= is_label.sum())
         return cls(view, number, is_causal)
 
@@ -43,7 +43,7 @@ class Documents:
     def spans(self) -> tuple[Ints, Ints]:
         """Each document's first token, and one past its last."""
         real = np.flatnonzero(self.real)
-        first = changes(self.number[real])
+        first = run_starts(self.number[real])
         return real[first], real[np.append(first[1:], len(real))[: len(first)] - 1] + 1
 
     @property
@@ -53,7 +53,7 @@ class Documents:
     @cached_property
     def order(self) -> Ints:
         """For each token, the place among `spans` of the last document that has started."""
-        return locate(self.spans[0], np.arange(len(self.number)))
+        return find_run(self.spans[0], np.arange(len(self.number)))
 
     def halves(self) -> Iterator[Bools]:
         """Sets of documents, by the bits of their places. Of any two documents, some set has the one without the other.
@@ -70,11 +70,11 @@ class Documents:
         Documents are cut `together` only if none reads another, since that would pass for reading ahead.
         """
         view = self.view
-        is_target = view.continues & self.real & (view.is_text if view.targets is None else np.roll(view.scored, 1))
+        is_target = view.continues & self.real & (view.is_text if view.targets is None else np.roll(view.loss_mask, 1))
         targets = np.flatnonzero(is_target & self.predicts_next)
         if not len(targets):
             return
-        first = changes(self.order[targets])
+        first = run_starts(self.order[targets])
         counts, index = np.diff(first, append=len(targets)), np.arange(len(is_target))
         most = _CUTS_IF_SMALL if len(is_target) <= _SMALL_BATCH else _CUTS
         passes = min(most, int(counts.max() if together else counts.sum()))

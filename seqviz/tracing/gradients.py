@@ -7,7 +7,7 @@ import torch
 
 from seqviz.core.run_lengths import Bools
 from seqviz.tracing.recording import Recording
-from seqviz.tracing.steps import Port, Step
+from seqviz.tracing.steps import AutogradEdge, ForwardStep
 
 
 class NoGradientError(Exception):
@@ -17,7 +17,7 @@ class NoGradientError(Exception):
 class Gradients:
     def __init__(self, recording: Recording) -> None:
         self.rows = recording.rows
-        output = Port.of(*recording.output) if recording.output else None
+        output = AutogradEdge.of(*recording.output) if recording.output else None
         # Images take their tokens' places after the embedding, so the first layer's input is a source too.
         first = next((step.start for step in recording.steps if step.is_block and step.start), None)
         self.sources = [*recording.sources, *filter(None, [first])]
@@ -26,7 +26,7 @@ class Gradients:
         self.output = output
         self._generator = torch.Generator().manual_seed(0)
 
-    def read_by(self, queries: Bools, up_to: Step | None = None) -> Bools:
+    def read_by(self, queries: Bools, up_to: ForwardStep | None = None) -> Bools:
         """The tokens on which the model's output at these depends, or else that step's."""
         if up_to is not None:
             return self._reached(up_to.end, self.sources, queries)
@@ -35,11 +35,11 @@ class Gradients:
             raise NoGradientError("no gradient reaches the tokens' embeddings")
         return reached
 
-    def read_within(self, step: Step, queries: Bools) -> Bools:
+    def read_within(self, step: ForwardStep, queries: Bools) -> Bools:
         """The same from one step's output to its own input."""
         return self._reached(step.end, [*filter(None, [step.start])], queries)
 
-    def _reached(self, end: Port | None, starts: Sequence[Port], queries: Bools) -> Bools:
+    def _reached(self, end: AutogradEdge | None, starts: Sequence[AutogradEdge], queries: Bools) -> Bools:
         reached = np.zeros(self.rows.total, dtype=bool)
         if end is None or not starts:
             return reached

@@ -10,18 +10,18 @@ from torch import Tensor, nn
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.config import stated
+from seqviz.core.model.config import known_fields
 from seqviz.formats.dumps.fields import Field
 from seqviz.formats.dumps.given_masks import GivenMask
-from seqviz.formats.dumps.keys import Inputs
-from seqviz.tracing.rows import Rows
-from seqviz.tracing.subject import Forward, Subject, prompt_length
+from seqviz.formats.dumps.keys import DumpInputs
+from seqviz.tracing.rows import TokenAxes
+from seqviz.tracing.subject import Forward, ModelUnderTest, prompt_length
 
 _NO_INPUTS = ("context", "name", "description", "dtypes", "seqviz_format", "seqviz_keys", "seqviz_snapshot")
 
 
-def inputs_of(batch: Batch) -> Inputs:
-    inputs = batch.part(Inputs)
+def inputs_of(batch: Batch) -> DumpInputs:
+    inputs = batch.part(DumpInputs)
     if inputs is None or len(set(batch.layout.row_lens.tolist())) != 1:
         raise SeqvizError(f"{batch.name}: a model cannot be called with this. Give tensors of [rows, tokens], by name.")
     return inputs
@@ -52,7 +52,7 @@ def stored_inputs(batch: Batch) -> dict[str, Any]:
     for key, field in dump.fields.items():
         # What holds no numbers, such as a list of names, is no input of a model.
         with suppress(SeqvizError):
-            if key == "use_cache" or not stated({key: None}):
+            if key == "use_cache" or not known_fields({key: None}):
                 values[key] = value_of(field)
     for key, value in (values | dict.fromkeys(dump.null_masks)).items():
         outer, _, inner = key.partition(".")
@@ -71,9 +71,11 @@ def given_inputs(given: Mapping[str, Any], batch: Batch) -> dict[str, Any]:
     return {key: value_of(read[key]) if key in read else value for key, value in given.items() if key not in _NO_INPUTS}
 
 
-def subject_of(model: nn.Module, inputs: Mapping[str, Any], batch: Batch, forward: Forward | None = None) -> Subject:
+def subject_of(
+    model: nn.Module, inputs: Mapping[str, Any], batch: Batch, forward: Forward | None = None
+) -> ModelUnderTest:
     roles = inputs_of(batch).roles
-    rows = Rows(len(batch.layout.row_lens), int(batch.layout.row_lens[0]), prompt_length(model))
+    rows = TokenAxes(len(batch.layout.row_lens), int(batch.layout.row_lens[0]), prompt_length(model))
     names = ("input_ids", "inputs_embeds", roles["input_ids"].key if "input_ids" in roles else "")
     keys = [key for key, value in inputs.items() if key in names and isinstance(value, Tensor)]
     if not keys:
@@ -81,7 +83,7 @@ def subject_of(model: nn.Module, inputs: Mapping[str, Any], batch: Batch, forwar
         keys = [key for key, each in floats.items() if each.ndim == 3 and rows.axes(each.shape) and "mask" not in key][
             :1
         ]
-    return Subject(model, inputs, rows, tuple(keys), batch.view.padding, forward)
+    return ModelUnderTest(model, inputs, rows, tuple(keys), batch.view.padding, forward)
 
 
 def model_facts(model: nn.Module) -> dict[str, Any]:
@@ -90,11 +92,13 @@ def model_facts(model: nn.Module) -> dict[str, Any]:
     if inner is None:
         return {}
     config = inner.config
-    facts = stated(config.to_dict()) | {"attn_implementation": config.get_text_config()._attn_implementation}
+    model_config = known_fields(config.to_dict()) | {
+        "attn_implementation": config.get_text_config()._attn_implementation
+    }
     if any(each.training and getattr(each, "gradient_checkpointing", False) is True for each in inner.modules()):
-        facts |= {"gradient_checkpointing": True, "use_cache": False}
+        model_config |= {"gradient_checkpointing": True, "use_cache": False}
     causal = [each.is_causal for each in inner.modules() if isinstance(getattr(each, "is_causal", None), bool)]
     is_encoder = not inner.can_generate() and not any(causal) and (causal or "Masked" in type(inner).__name__)
     if is_encoder or getattr(config, "is_encoder_decoder", False):
-        facts["is_causal"] = False
-    return facts
+        model_config["is_causal"] = False
+    return model_config

@@ -12,7 +12,7 @@ from seqviz.core.masks import Blocks, Mask, Reason
 from seqviz.core.masks.dense import BLOCKS_AT, dense_blocks, strip_blocks
 from seqviz.core.masks.narrowing import in_chunks
 from seqviz.core.run_lengths import Ints, ints
-from seqviz.tracing.rows import Rows
+from seqviz.tracing.rows import TokenAxes
 
 Arguments = Mapping[str, Any]
 
@@ -51,7 +51,7 @@ def union(parts: list[Blocks], length: int) -> Blocks:
 class Kernels:
     """Each method gives None for a call that cannot be laid on the batch. Equal masks come back as one value."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: TokenAxes) -> None:
         self.rows = rows
         self._dense: list[tuple[Tensor, int, Pairs]] = []
         self._known: dict[Any, tuple[Pairs, Any]] = {}

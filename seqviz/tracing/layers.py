@@ -16,7 +16,7 @@ from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
 from seqviz.tracing.kernels import banded, union
 from seqviz.tracing.states import Path, hides_attention, state_beside_attention, state_of
-from seqviz.tracing.steps import Step
+from seqviz.tracing.steps import ForwardStep
 
 _EACH_TOKEN_ALONE = (nn.Linear, nn.Embedding, nn.LayerNorm, nn.RMSNorm, nn.Dropout, nn.Identity)
 _UNSEEN = "its mask could not be observed, so the intended one is drawn"
@@ -26,14 +26,14 @@ _UNSEEN = "its mask could not be observed, so the intended one is drawn"
 class Measured:
     """One layer."""
 
-    step: Step
+    step: ForwardStep
     kind: LayerKind
     blocks: Blocks | None  # None where they could not be observed
     path: Path | None = None  # by which it crosses documents, if not by its attention's mask
 
 
 def measured_layers(
-    steps: Sequence[Step], gradients: Gradients | None, documents: Documents, leaks: bool
+    steps: Sequence[ForwardStep], gradients: Gradients | None, documents: Documents, leaks: bool
 ) -> list[Measured]:
     """`leaks`: whether the model as a whole does. If not, no layer with attention is searched for other paths."""
     length = len(documents.real)
@@ -48,7 +48,7 @@ def measured_layers(
     return layers
 
 
-def _layers_in(step: Step, gradients: Gradients | None, documents: Documents, leaks: bool) -> list[Measured]:
+def _layers_in(step: ForwardStep, gradients: Gradients | None, documents: Documents, leaks: bool) -> list[Measured]:
     length = len(documents.real)
     if step.unread:
         return [Measured(step, "attention", None)]

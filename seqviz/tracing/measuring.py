@@ -14,7 +14,7 @@ from seqviz.tracing.gradients import Gradients, NoGradientError, first_words
 from seqviz.tracing.layers import Measured, batch_layers, measured_layers
 from seqviz.tracing.positions import with_positions
 from seqviz.tracing.recording import Purpose, Recording, recorded
-from seqviz.tracing.subject import Subject
+from seqviz.tracing.subject import ModelUnderTest
 from seqviz.tracing.swapping import Swaps
 
 Progress = Callable[[float, str], None]
@@ -55,7 +55,7 @@ class _Result:
     not_observed: list[tuple[str, str]] = field(default_factory=list)
 
 
-def measured_batch(subject: Subject, batch: Batch, progress: Progress) -> Batch:
+def measured_batch(subject: ModelUnderTest, batch: Batch, progress: Progress) -> Batch:
     documents = Documents.of(batch)
     meter = _Meter(progress, len(between(documents)) + sum(1 for _ in documents.cuts(True)) + 4)
     meter.start("Recording the forward pass")
@@ -65,7 +65,7 @@ def measured_batch(subject: Subject, batch: Batch, progress: Progress) -> Batch:
     if result is None:
         result = _layers(recording, None, batch, documents, leaks=False)
     _compare_outputs(
-        result, Swaps(recording.subject, documents, batch.facts), recording, batch, documents, obstacle, meter
+        result, Swaps(recording.subject, documents, batch.model_config), recording, batch, documents, obstacle, meter
     )
     used = recording.positions.used
     kernels = " and ".join(recording.kernel_names) or "no attention kernel"
@@ -75,9 +75,9 @@ def measured_batch(subject: Subject, batch: Batch, progress: Progress) -> Batch:
         layout=batch.layout if used is None else with_positions(batch.layout, used, batch.position_basis != "assumed"),
         position_basis=batch.position_basis if used is None else "measured",
         layers=result.layers,
-        source_facts={**batch.source_facts, "num_layers": len(result.layers)}
+        source_model_config={**batch.source_model_config, "num_layers": len(result.layers)}
         if result.measured
-        else batch.source_facts,
+        else batch.source_model_config,
         findings=(
             *(each for each in batch.findings if each.rule not in (verdict.LEAK, verdict.FUTURE)),
             *result.findings,
@@ -87,7 +87,7 @@ def measured_batch(subject: Subject, batch: Batch, progress: Progress) -> Batch:
     )
 
 
-def _recording(stack: ExitStack, subject: Subject, purpose: Purpose) -> Recording:
+def _recording(stack: ExitStack, subject: ModelUnderTest, purpose: Purpose) -> Recording:
     try:
         return stack.enter_context(recorded(subject, purpose))
     except SeqvizError:
@@ -96,7 +96,7 @@ def _recording(stack: ExitStack, subject: Subject, purpose: Purpose) -> Recordin
         raise ForwardError(first_words(error)) from error
 
 
-def _without_graph(subject: Subject) -> Recording:
+def _without_graph(subject: ModelUnderTest) -> Recording:
     """This needs less memory. FlexAttention on a CPU, for one, runs only with gradients off altogether."""
     with ExitStack() as stack, suppress(ForwardError):
         return _recording(stack, subject, "masks")
@@ -105,7 +105,7 @@ def _without_graph(subject: Subject) -> Recording:
 
 
 def _with_gradients(
-    subject: Subject, batch: Batch, documents: Documents, meter: _Meter
+    subject: ModelUnderTest, batch: Batch, documents: Documents, meter: _Meter
 ) -> tuple[Recording | None, _Result | None, str]:
     """As far as it gets, with what stopped it."""
     with ExitStack() as stack:
@@ -126,7 +126,7 @@ def _layers(
     recording: Recording, gradients: Gradients | None, batch: Batch, documents: Documents, leaks: bool
 ) -> _Result:
     measured = measured_layers(recording.steps, gradients, documents, leaks)
-    layers = batch_layers(measured, batch.layout, batch.facts.layer_types, recording.subject.state_severity)
+    layers = batch_layers(measured, batch.layout, batch.model_config.layer_types, recording.subject.state_severity)
     findings = verdict.layer_leaks(measured, layers, batch, documents)
     return _Result(measured, layers, findings, leaks or bool(findings))
 

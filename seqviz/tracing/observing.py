@@ -55,13 +55,13 @@ class Observation:
         batch: What the tensors alone say, with assumed masks.
     """
 
-    def __init__(self, model: nn.Module, batch: Any, facts: Mapping[str, Any], context: PackContext) -> None:
+    def __init__(self, model: nn.Module, batch: Any, model_config: Mapping[str, Any], context: PackContext) -> None:
         if not isinstance(batch, Mapping):
             raise SeqvizError(f"its batch is a {type(batch).__name__}, and not tensors by name.")
         if any(isinstance(module, OptimizedModule) or module._compiled_call_impl for module in model.modules()):
             raise SeqvizError(_COMPILED)
         copied = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), dict(batch))
-        self.batch = opened_for_model(copied, model_facts(model), facts, context)
+        self.batch = opened_for_model(copied, model_facts(model), model_config, context)
         self._subject = subject_of(model, given_inputs(copied, self.batch), self.batch)
         self._names = {module: name for name, module in model.named_modules()}
         self._is_on = False

@@ -10,15 +10,15 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.tracing import origins, verdict
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.layers import batch_layers, measured_layers
 from seqviz.tracing.positions import with_positions
 from seqviz.tracing.recording import WATCHED, Recording
 from seqviz.tracing.rows import tensors_in
-from seqviz.tracing.steps import Step
-from seqviz.tracing.subject import Subject
+from seqviz.tracing.steps import ForwardStep
+from seqviz.tracing.subject import ModelUnderTest
 
 OUTSIDE_ATTENTION = "paths outside attention"
 _A_TRACE = "`seqviz.trace` before training"
@@ -41,14 +41,14 @@ class PassiveRecording(Recording):
     `subject.inputs` are the tensors that the model's `forward` was really given.
     """
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: ModelUnderTest) -> None:
         super().__init__(subject, "masks")
         self.has_gradients = torch.is_grad_enabled()
         self.problem = ""  # why the record cannot be trusted
         self.is_over = False
-        self._hidden_steps: list[Step] = []  # those that ran code which could not be looked into
+        self._hidden_steps: list[ForwardStep] = []  # those that ran code which could not be looked into
         self._has_hidden_code = False  # in a step or not
-        self._token_blocks: list[Step] = []  # the blocks that were given the main sequence
+        self._token_blocks: list[ForwardStep] = []  # the blocks that were given the main sequence
         model: Any = subject.model
         is_encoder_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
         self._encoder = model.get_encoder() if is_encoder_decoder and hasattr(model, "get_encoder") else None
@@ -100,7 +100,7 @@ class PassiveRecording(Recording):
         self._stack.append((name, module))
         self.positions.handed(name, module, args, kwargs)
         if self._step is None and module in self._step_modules:
-            self._step = Step(name, module, self._step_modules[module])
+            self._step = ForwardStep(name, module, self._step_modules[module])
             self.steps.append(self._step)
             if self._step.is_block and any(True for _ in module.children()) and self._hidden((args, kwargs), module):
                 self._token_blocks.append(self._step)
@@ -150,7 +150,7 @@ class PassiveRecording(Recording):
         """The batch with the recorded masks and positions, the leaks that they show, and what they cannot settle."""
         documents = Documents.of(batch)
         measured = measured_layers(self.steps, None, documents, leaks=False)
-        layers = batch_layers(measured, batch.layout, batch.facts.layer_types, "error")
+        layers = batch_layers(measured, batch.layout, batch.model_config.layer_types, "error")
         leaks = verdict.layer_leaks(measured, layers, batch, documents)
         gaps = [*verdict.left_out(self, measured), *self._unsettled()]
         kernels = " and ".join(self.kernel_names) or "no attention kernel"
@@ -162,7 +162,7 @@ class PassiveRecording(Recording):
             description=f"It called {kernels}.",
         )
         if measured:
-            observed = replace(observed, source_facts={**batch.source_facts, "num_layers": len(layers)})
+            observed = replace(observed, source_model_config={**batch.source_model_config, "num_layers": len(layers)})
         if self.positions.used is not None:
             layout = with_positions(batch.layout, self.positions.used, batch.position_basis != "assumed")
             observed = replace(observed, layout=layout, position_basis="measured")
@@ -175,7 +175,7 @@ class PassiveRecording(Recording):
         if self._has_hidden_code:
             doubtful += self._layers_never_entered()
         if doubtful:
-            reason = f"{counted(len(doubtful), 'layer')}, such as `{doubtful[0]}`, may mix tokens by other means"
+            reason = f"{pluralize(len(doubtful), 'layer')}, such as `{doubtful[0]}`, may mix tokens by other means"
         elif not any(step.attention for step in self.steps):
             reason = "no attention mask was seen"
         else:
@@ -183,7 +183,7 @@ class PassiveRecording(Recording):
         for rule in (verdict.LEAK, verdict.FUTURE):
             yield rule, f"{_A_TRACE}: {reason}"
 
-    def _may_mix_tokens_unseen(self, step: Step) -> bool:
+    def _may_mix_tokens_unseen(self, step: ForwardStep) -> bool:
         if step.unread or step.scanned or step.convolved or step.fused:
             return True
         return step in self._token_blocks and not step.attention

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from seqviz.core.layout import Layout
 from seqviz.formats.dumps.fields import Array
-from seqviz.tracing.rows import Rows
+from seqviz.tracing.rows import TokenAxes
 
 _EMBEDS_POSITIONS = re.compile(r"rotary|rope|pos(?!t)|wpe", re.IGNORECASE)
 _NAMES = ("position_ids", "positions", "input_pos", "pos_ids", "pos")
@@ -31,7 +31,7 @@ def embeds_positions(name: str, module: nn.Module) -> bool:
 
 
 class Positions:
-    def __init__(self, rows: Rows, given: bool) -> None:
+    def __init__(self, rows: TokenAxes, given: bool) -> None:
         self.rows, self.given = rows, given
         self._seen: dict[int, Array] = {}
 

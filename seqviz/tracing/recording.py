@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from seqviz.core.masks import Blocks
 from seqviz.core.masks.algebra import moved
-from seqviz.core.run_lengths import Ints, changes, offsets
+from seqviz.core.run_lengths import Ints, offsets, run_starts
 from seqviz.tracing import origins
 from seqviz.tracing.frames import watching
 from seqviz.tracing.isolation import isolated
@@ -25,8 +25,8 @@ from seqviz.tracing.kernels import Kernels, Pairs
 from seqviz.tracing.origins import Origins
 from seqviz.tracing.positions import Positions, embeds_positions
 from seqviz.tracing.rows import Axes, tensors_in
-from seqviz.tracing.steps import Port, Step, step_modules
-from seqviz.tracing.subject import Subject
+from seqviz.tracing.steps import AutogradEdge, ForwardStep, step_modules
+from seqviz.tracing.subject import ModelUnderTest
 
 Purpose = Literal["masks", "gradients", "outputs"]
 """Masks alone; masks and the graph for backward passes; or only the values that come out."""
@@ -62,11 +62,11 @@ class _Enough(BaseException):
 
 
 class Recording(TorchFunctionMode):
-    def __init__(self, subject: Subject, purpose: Purpose) -> None:
+    def __init__(self, subject: ModelUnderTest, purpose: Purpose) -> None:
         super().__init__()
         self.rows, self.purpose = subject.rows, purpose
-        self.steps: list[Step] = []
-        self.sources: list[Port] = []  # where the tokens enter as embeddings
+        self.steps: list[ForwardStep] = []
+        self.sources: list[AutogradEdge] = []  # where the tokens enter as embeddings
         self.output: tuple[Tensor, Axes] | None = None
         self.positions = Positions(self.rows, "position_ids" in subject.inputs)
         self.kernel_names: Counter[str] = Counter()
@@ -78,7 +78,7 @@ class Recording(TorchFunctionMode):
         self.subject = subject
         self._kernels, self._step_modules = Kernels(self.rows), step_modules(subject.model)
         self._stack: list[tuple[str, nn.Module]] = []
-        self._step: Step | None = None
+        self._step: ForwardStep | None = None
         self._kept = np.flatnonzero(~subject.padding)  # the tokens that are left after unpadding
         self._placed: dict[tuple[Any, ...], Blocks] = {}
         self._busy = False  # with our own work, which is not the model's
@@ -167,7 +167,7 @@ class Recording(TorchFunctionMode):
         self.kernel_names[kernel] += 1
         if (step := self._step) is None:
             if not self.steps or self.steps[-1].module or not self.steps[-1].pieces:
-                self.steps.append(Step(place))
+                self.steps.append(ForwardStep(place))
             step = self.steps[-1]
         pairs = None
         # A call in a form that is not foreseen must not end the model's own pass. Its layer is listed as not observed.
@@ -182,7 +182,7 @@ class Recording(TorchFunctionMode):
             self._place(step)
         return 0
 
-    def _place(self, step: Step) -> None:
+    def _place(self, step: ForwardStep) -> None:
         """Calls on parts of the batch are taken to run through it in order, without its padding if that fits."""
         edges = offsets([each.size for each in step.pieces])
         if edges[-1] not in (self.rows.total, len(self._kept)):
@@ -212,7 +212,7 @@ class Recording(TorchFunctionMode):
         if self.purpose != "gradients" or not torch.is_grad_enabled():
             return embedded
         zero = torch.zeros_like(embedded, requires_grad=True)
-        self.sources += filter(None, [Port.of(zero, axes)])
+        self.sources += filter(None, [AutogradEdge.of(zero, axes)])
         return embedded + zero
 
     @contextmanager
@@ -250,10 +250,10 @@ class Recording(TorchFunctionMode):
             self._stack.append((name, module))
             self.positions.handed(name, module, args, kwargs)
             if self._step is None and module in self._step_modules:
-                self._step = Step(name, module, self._step_modules[module])
+                self._step = ForwardStep(name, module, self._step_modules[module])
                 self.steps.append(self._step)
                 if hidden := self._hidden((args, kwargs), module):
-                    self._step.start = Port.of(*hidden)
+                    self._step.start = AutogradEdge.of(*hidden)
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
         with self._unwatched():
@@ -262,7 +262,7 @@ class Recording(TorchFunctionMode):
                 return
             self._step = None
             if hidden := self._hidden(output, module):
-                step.end = Port.of(*hidden)
+                step.end = AutogradEdge.of(*hidden)
                 if self.purpose == "outputs":
                     step.sums = self.rows.by_token(*hidden).detach().abs().sum(1, dtype=torch.float32)
                 if step.end or self.origins[hidden[0]] & origins.TOKENS:
@@ -325,7 +325,7 @@ class Recording(TorchFunctionMode):
 
 
 def _padded_again(blocks: Blocks, kept: Ints) -> Blocks:
-    first = changes(kept - np.arange(len(kept)))
+    first = run_starts(kept - np.arange(len(kept)))
     return moved(blocks, first, np.diff(first, append=len(kept)), kept[first])
 
 
@@ -351,7 +351,7 @@ def _dropped(_: Any) -> Any:
 
 
 @contextmanager
-def recorded(subject: Subject, purpose: Purpose = "masks") -> Iterator[Recording]:
+def recorded(subject: ModelUnderTest, purpose: Purpose = "masks") -> Iterator[Recording]:
     """Backward passes belong inside. On leaving, the model is as it was."""
     with (
         torch.inference_mode(False),

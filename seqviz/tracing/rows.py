@@ -14,7 +14,7 @@ Axes = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TokenAxes:
     count: int
     width: int
     prompt: int = 0  # learnt tokens that the model puts before each row, as in prompt tuning

@@ -8,10 +8,10 @@ import numpy as np
 
 from seqviz.core.masks import Blocks, Mask, Reason
 from seqviz.core.masks.algebra import moved
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, marked
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, run_starts
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
-from seqviz.tracing.steps import Step
+from seqviz.tracing.steps import ForwardStep
 
 Path = Literal["recurrent", "convolution"]
 
@@ -28,17 +28,17 @@ class State:
     leak_path: Path  # a recurrent layer may reset its state, and still leak through its convolution
 
 
-def _class_names(step: Step) -> str:
+def _class_names(step: ForwardStep) -> str:
     return " ".join(type(each).__name__ for each in step.module.modules()) if step.module else ""
 
 
-def hides_attention(step: Step) -> bool:
+def hides_attention(step: ForwardStep) -> bool:
     """Whether it mixes tokens by an attention kernel that was not seen, as far as its classes' names tell."""
     names = _class_names(step)
     return bool(_ATTENDS.search(names)) and not (_CARRIES.search(names) or step.scanned or step.convolved or step.fused)
 
 
-def state_of(step: Step, gradients: Gradients, documents: Documents) -> State | None:
+def state_of(step: ForwardStep, gradients: Gradients, documents: Documents) -> State | None:
     """For a step without attention. None if it treats each token alone."""
     starts, stops = documents.spans
     longest, length = int(np.argmax(stops - starts)), len(documents.real)
@@ -47,7 +47,7 @@ def state_of(step: Step, gradients: Gradients, documents: Documents) -> State | 
     in_row = np.arange(*documents.view.row_edges[row : row + 2])
 
     def read_by(query: int) -> Ints:
-        return in_row[gradients.read_within(step, marked(ints([query]), length))[in_row]] - query
+        return in_row[gradients.read_within(step, indexes_to_flags(ints([query]), length))[in_row]] - query
 
     back, ahead = -int(read_by(last).min(initial=0)), int(read_by(first).max(initial=0))
     if not back and not ahead and last > first:
@@ -71,7 +71,7 @@ def state_of(step: Step, gradients: Gradients, documents: Documents) -> State | 
     return State("recurrent", blocks, path)
 
 
-def state_beside_attention(step: Step, mask: Mask, gradients: Gradients, documents: Documents) -> State | None:
+def state_beside_attention(step: ForwardStep, mask: Mask, gradients: Gradients, documents: Documents) -> State | None:
     """What crosses documents in a step although its mask does not, as where Mamba runs beside attention."""
     reached, crossed = _crossings(step, gradients, documents, mask)
     if not crossed.any():
@@ -80,7 +80,7 @@ def state_beside_attention(step: Step, mask: Mask, gradients: Gradients, documen
     return State(path, _carried(documents, reached, crossed, len(crossed), 0, path), path)
 
 
-def _crossings(step: Step, gradients: Gradients, documents: Documents, mask: Mask | None) -> tuple[Bools, Bools]:
+def _crossings(step: ForwardStep, gradients: Gradients, documents: Documents, mask: Mask | None) -> tuple[Bools, Bools]:
     """The tokens that are read at all, and those that a neighbouring document reads other than by the mask."""
     reached, crossed = documents.real.copy(), np.zeros_like(documents.real)
     for parity in range(min(2, documents.count)):
@@ -92,7 +92,7 @@ def _crossings(step: Step, gradients: Gradients, documents: Documents, mask: Mas
     return reached, crossed
 
 
-def _path(step: Step, documents: Documents, crossed: Bools) -> Path:
+def _path(step: ForwardStep, documents: Documents, crossed: Bools) -> Path:
     """A convolution alone reads only the last few tokens of the document before."""
     starts, stops = documents.spans
     tokens = np.flatnonzero(crossed)
@@ -128,6 +128,6 @@ def _carried(
         first = np.flatnonzero(np.append(True, ~joined))
         start, stop = opening[first], np.append(opening[first[1:]], len(reached))
         blocks = Blocks.of(start, stop, start, stop, Reason.GIVEN, ahead, -back)
-    runs = changes(reached)
+    runs = run_starts(reached)
     start, lens = runs[reached[runs]], np.diff(runs, append=len(reached))[reached[runs]]
     return moved(blocks, start, lens, start)

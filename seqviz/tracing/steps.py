@@ -14,7 +14,7 @@ _CONTAINERS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
 
 
 @dataclass(frozen=True, eq=False)
-class Port:
+class AutogradEdge:
     """A tensor's place in the autograd graph. It keeps no activation alive, and outlasts a write to the tensor."""
 
     edge: GradientEdge
@@ -24,19 +24,19 @@ class Port:
     axes: Axes
 
     @classmethod
-    def of(cls, tensor: Tensor, axes: Axes) -> "Port | None":
+    def of(cls, tensor: Tensor, axes: Axes) -> "AutogradEdge | None":
         if not tensor.requires_grad:
             return None
         return cls(get_gradient_edge(tensor), tensor.shape, tensor.dtype, tensor.device, axes)
 
 
 @dataclass(eq=False)
-class Step:
+class ForwardStep:
     name: str
     module: nn.Module | None = None  # None for attention that no module of its own surrounds
     is_block: bool = False  # one of a list, as a model's layers are
-    start: Port | None = None
-    end: Port | None = None
+    start: AutogradEdge | None = None
+    end: AutogradEdge | None = None
     sums: Tensor | None = None  # of its output, for each token
     attention: list[Blocks] = field(default_factory=list)
     pieces: list[Pairs] = field(default_factory=list)  # calls on some of the tokens, until they add up to all

@@ -11,16 +11,16 @@ from torch import Tensor, nn
 
 from seqviz.core.layout import Severity
 from seqviz.core.run_lengths import Bools
-from seqviz.tracing.rows import Rows
+from seqviz.tracing.rows import TokenAxes
 
 Forward = Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ModelUnderTest:
     model: nn.Module
     inputs: Mapping[str, Any]
-    rows: Rows
+    rows: TokenAxes
     token_keys: tuple[str, ...]  # of the inputs that are the tokens themselves, as ids or as embeddings
     padding: Bools
     forward: Forward | None = None

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.core.batch import Facts
+from seqviz.core.batch import ModelConfig
 from seqviz.core.run_lengths import Bools, ints
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.recording import recorded
-from seqviz.tracing.subject import Subject
+from seqviz.tracing.subject import ModelUnderTest
 
 # Shares of a token's largest output, past which a difference is no rounding.
 _SURE, _SURE_IN_HALF_PRECISION = 1e-3, 5e-2
@@ -36,8 +36,8 @@ class _Outputs:
 
 
 class Swaps:
-    def __init__(self, subject: Subject, documents: Documents, facts: Facts) -> None:
-        self.subject, self.free = subject, _free_tokens(documents, facts)
+    def __init__(self, subject: ModelUnderTest, documents: Documents, model_config: ModelConfig) -> None:
+        self.subject, self.free = subject, _free_tokens(documents, model_config)
 
     @cached_property
     def _before(self) -> _Outputs | None:
@@ -74,7 +74,7 @@ class Swaps:
         return torch.is_autocast_enabled(tensors[0].device.type) or any(each.element_size() < 4 for each in tensors)
 
 
-def _outputs(subject: Subject) -> _Outputs | None:
+def _outputs(subject: ModelUnderTest) -> _Outputs | None:
     with recorded(subject, "outputs") as recording:
         if recording.output is None:
             return None
@@ -82,12 +82,12 @@ def _outputs(subject: Subject) -> _Outputs | None:
         return _Outputs(values, [step.sums for step in recording.steps if step.module], recording.routes)
 
 
-def _free_tokens(documents: Documents, facts: Facts) -> Bools:
+def _free_tokens(documents: Documents, model_config: ModelConfig) -> Bools:
     """Those whose ids cannot be telling the model where documents or images lie."""
     view, (starts, stops) = documents.view, documents.spans
     if view.ids is None:
         return documents.real
-    special = [facts.pad_token_id, facts.bos_token_id, *facts.eos_token_id]
+    special = [model_config.pad_token_id, model_config.bos_token_id, *model_config.eos_token_id]
     for ends in (view.ids[starts], view.ids[stops - 1]):
         ids, counts = np.unique(ends, return_counts=True)
         special += ids[(counts > 1) | (2 * counts >= len(ends))].tolist()

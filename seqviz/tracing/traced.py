@@ -10,8 +10,8 @@ from torch import nn
 
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.config import stated
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.core.model.config import known_fields
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.files import File
 from seqviz.formats.opening import Given, as_batch, is_config, make_context, open_file, read_context
@@ -51,17 +51,17 @@ def trace(
     In its place, a transformers config, its dict or its file has a miniature built and traced, under the context's
     `attn_implementation`. `progress` is called with the share that is done and with what is going on.
     """
-    facts, packing = read_context(context), make_context(tokenizer=tokenizer)
+    model_config, packing = read_context(context), make_context(tokenizer=tokenizer)
     report = progress or (lambda share, doing: None)
     if isinstance(model, nn.Module):
-        return _of_model(model, batch, facts, packing, forward, report)
+        return _of_model(model, batch, model_config, packing, forward, report)
     if not isinstance(model, Mapping | str | os.PathLike) and not hasattr(model, "to_dict"):
         raise SeqvizError(f"A {type(model).__name__} cannot be traced. Give an nn.Module, or a transformers config.")
     if forward is not None:
         raise SeqvizError("A miniature is called as transformers calls it. Leave `forward` out, or give the model.")
     kernel = getattr(model, "_attn_implementation", None)
     return _of_config(
-        read_context(model), batch, {"attn_implementation": kernel} if kernel else {}, facts, packing, report
+        read_context(model), batch, {"attn_implementation": kernel} if kernel else {}, model_config, packing, report
     )
 
 
@@ -71,28 +71,31 @@ def opened_for_model(given: Any, own: Mapping[str, Any], context: Mapping[str, A
     The context wins over both.
     """
     batch = as_batch(given, context, packing)
-    if batch.part(Inputs) is None and batch.config is not None:
+    if batch.part(DumpInputs) is None and batch.config is not None:
         # A config's batch is packed anew whenever it changes, which would lose what is measured.
         batch = replace(open_file(File(batch.name, tensor_file(batch)), batch.context), name=batch.name)
-    if batch.batch_names and (inputs := batch.part(Inputs)):
-        name, others = batch.facts.batch_name, len(batch.batch_names) - 1
+    if batch.batch_names and (inputs := batch.part(DumpInputs)):
+        name, others = batch.model_config.batch_name, len(batch.batch_names) - 1
         needs = f"a trace of their own: this is `{name}`, and `batch_name` in the context picks one of {others:,} more"
-        alone = dump_batch(inputs.dump, batch.corrections, batch.context)
+        alone = dump_batch(inputs.dump, batch.overrides, batch.context)
         batch = replace(alone, name=batch.name, not_observed=((_OTHER_BATCHES, needs),))
     others_left = tuple(each for each in batch.not_observed if each[0] == _OTHER_BATCHES)
-    own = {key: value for key, value in own.items() if not key.endswith("_token_id") or batch.facts.lacks(key)}
-    if (inputs := batch.part(Inputs)) and "use_cache" in inputs.dump.fields:
+    own = {key: value for key, value in own.items() if not key.endswith("_token_id") or batch.model_config.lacks(key)}
+    if (inputs := batch.part(DumpInputs)) and "use_cache" in inputs.dump.fields:
         own = {key: value for key, value in own.items() if key != "use_cache"}
-    corrections = {key: value for key, value in own.items() if value is not None} | stated(batch.corrections)
-    return replace(batch.corrected(corrections), not_observed=others_left)
+    overrides = {key: value for key, value in own.items() if value is not None} | known_fields(batch.overrides)
+    return replace(batch.with_overrides(overrides), not_observed=others_left)
 
 
 def marked_as_measured(traced: Batch, source: str) -> Batch:
     """Its facts are kept as its own, so that a later context adds to them. The count of layers is the measured one."""
-    counted = {key: traced.source_facts[key] for key in ("num_layers",) if key in traced.source_facts}
-    facts = {**traced.source_facts, **stated(traced.corrections), **counted}
+    counted = {key: traced.source_model_config[key] for key in ("num_layers",) if key in traced.source_model_config}
+    model_config = {**traced.source_model_config, **known_fields(traced.overrides), **counted}
     return replace(
-        traced, source_facts=facts, corrections={}, description=f"Measured on {source}. {traced.description}"
+        traced,
+        source_model_config=model_config,
+        overrides={},
+        description=f"Measured on {source}. {traced.description}",
     )
 
 
@@ -124,15 +127,15 @@ def _of_config(
     report: Progress,
 ) -> Batch:
     report(0.0, "Building the miniature")
-    wanted = opened_for_model(given, stated(config) | dict(kernel), context, packing).facts
+    wanted = opened_for_model(given, known_fields(config) | dict(kernel), context, packing).model_config
     plan = planned(config, wanted.attn_implementation or None)
     # What the batch itself states of the cache wins over the config's default.
-    own = stated(plan.values) | {"attn_implementation": plan.attn_implementation}
-    if (cache := opened_for_model(given, {}, context, packing).facts.use_cache) is not None:
+    own = known_fields(plan.values) | {"attn_implementation": plan.attn_implementation}
+    if (cache := opened_for_model(given, {}, context, packing).model_config.use_cache) is not None:
         own["use_cache"] = cache
     batch = opened_for_model(given, own, context, packing)
     rows, dense = batch.layout.row_lens, plan.attn_implementation in ("eager", "flex_attention")
-    bounds.require_small_batch(len(rows), int(rows.max()), batch.facts.num_layers or 1, dense)
+    bounds.require_small_batch(len(rows), int(rows.max()), batch.model_config.num_layers or 1, dense)
     small = built(plan)
     batch = opened_for_model(batch, {"is_causal": model_facts(small.model).get("is_causal")}, {}, PackContext())
     with (

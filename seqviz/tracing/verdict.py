@@ -8,16 +8,16 @@ import numpy as np
 from seqviz.core.batch import Batch, Layer
 from seqviz.core.layout import Finding, Layout
 from seqviz.core.layout.findings import MAX_TOKENS, SEVERITIES
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, marked
-from seqviz.tracing.dependence import Breach
+from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, run_starts
+from seqviz.tracing.dependence import Leak
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.layers import Measured
 from seqviz.tracing.recording import Recording
 from seqviz.tracing.states import hides_attention
-from seqviz.tracing.steps import Step
+from seqviz.tracing.steps import ForwardStep
 
 LEAK, FUTURE = "cross-document-leak", "attention-to-future"
 _MOST_ROWS = 64
@@ -54,12 +54,12 @@ def layer_leaks(
                 cause = f"{_on(number, each.step)}, {_reads(documents, own[0], key)} through {_PATHS[each.path]}"
                 pairs = int(leaked.counts(layout.row_offsets[row : row + 2], edges[[0, -1]])[0, 0])
                 more = f"{_kernels(each.step) if each.path else ''} {_HARM}"
-                message = f"{cause}, from {_spot(own, layout)} on ({counted(pairs, 'pair')}).{more}"
+                message = f"{cause}, from {_spot(own, layout)} on ({pluralize(pairs, 'pair')}).{more}"
                 found[row] = replace(_finding(LEAK, message, fix, own, layout), severity=layer.leak_severity)
     return [found[row] for row in sorted(found)]
 
 
-def breach_leak(breach: Breach, measured: Sequence[Measured], documents: Documents, layout: Layout) -> Finding:
+def breach_leak(breach: Leak, measured: Sequence[Measured], documents: Documents, layout: Layout) -> Finding:
     """A leak that no layer's mask shows."""
     queries, key = np.flatnonzero(breach.queries), int(np.flatnonzero(breach.keys)[0])
     reads = _reads(documents, queries[0], key)
@@ -67,7 +67,7 @@ def breach_leak(breach: Breach, measured: Sequence[Measured], documents: Documen
     return _finding(LEAK, message, _ONE_IN_EACH_ROW, queries, layout)
 
 
-def breach_future(breach: Breach, measured: Sequence[Measured], layout: Layout) -> Finding:
+def breach_future(breach: Leak, measured: Sequence[Measured], layout: Layout) -> Finding:
     queries, key = np.flatnonzero(breach.queries), np.flatnonzero(breach.keys)[:1]
     message = (
         f"{_where(breach, measured)}, a prediction at or before {_spot(queries[-1:], layout)} reads the later target "
@@ -84,7 +84,7 @@ def left_out(recording: Recording, measured: Sequence[Measured]) -> Iterator[tup
     elif not measured:
         yield "layer masks", "a call of an attention kernel that seqviz can read; it saw none"
     for kind, places in recording.left_out.items():
-        calls = f", {counted(len(places), 'attention call')} such as `{places[0]}`" if places else ""
+        calls = f", {pluralize(len(places), 'attention call')} such as `{places[0]}`" if places else ""
         yield kind, f"a trace of its own: it is left out{calls}"
     if recording.other_keys:
         yield "other keys", f"tokens for the {recording.other_keys:,} keys that are not the batch's; they are not drawn"
@@ -99,24 +99,24 @@ def _mask_fix(inferred: Batch) -> str:
     return _BY_MASK if known is None else f"{known.leak_cause}. {known.leak_fix}"
 
 
-def _kernels(step: Step) -> str:
+def _kernels(step: ForwardStep) -> str:
     if step.fused:
         return f" It ran the fused kernels of {', '.join(sorted(step.fused))}."
     return " It ran the fallback in plain torch; a fused kernel may honour `seq_idx` or offsets where that does not."
 
 
-def _on(number: int, step: Step) -> str:
+def _on(number: int, step: ForwardStep) -> str:
     return f"On layer {number}" + f" (`{step.name}`)" * bool(step.name)
 
 
-def _where(breach: Breach, measured: Sequence[Measured]) -> str:
+def _where(breach: Leak, measured: Sequence[Measured]) -> str:
     if breach.step is None:
         return "Outside the model's layers"
     number = next((number for number, each in enumerate(measured) if each.step is breach.step), None)
     return f"By the output of `{breach.step.name}`" if number is None else _on(number, breach.step)
 
 
-def _path(breach: Breach, measured: Sequence[Measured]) -> str:
+def _path(breach: Leak, measured: Sequence[Measured]) -> str:
     step = breach.step
     layer = next((each for each in measured if each.step is step), None)
     if not breach.has_gradient:
@@ -135,12 +135,12 @@ def _reads(documents: Documents, query: int, key: int) -> str:
 
 
 def _last_key(mask: Mask, query: int) -> int:
-    return int(np.flatnonzero(mask.seen_by(marked(ints([query]), mask.length)))[-1])
+    return int(np.flatnonzero(mask.seen_by(indexes_to_flags(ints([query]), mask.length)))[-1])
 
 
 def _by_row(tokens: Ints, layout: Layout) -> Iterator[tuple[int, Ints]]:
-    row = locate(layout.row_offsets[:-1], tokens)
-    first = changes(row)
+    row = find_run(layout.row_offsets[:-1], tokens)
+    first = run_starts(row)
     return zip(row[first].tolist(), np.split(tokens, first[1:]), strict=False)
 
 

@@ -69,7 +69,7 @@ def _as_file(thing: Any, context: Given) -> File:
     """As its config where that says everything, since Home and Compare can then change it."""
     batch = as_batch(thing, read_context(context))
     stem = "".join(letter if letter.isalnum() else "-" for letter in Path(batch.name).stem)[:60] or "batch"
-    if batch.config and not (batch.corrections or batch.context.tokenizer or batch.context.attachments):
+    if batch.config and not (batch.overrides or batch.context.tokenizer or batch.context.attachments):
         with suppress(SeqvizError):
             return File(stem, links.decode_config(links.encode_batch(batch)).read())
     return File(f"{stem}.safetensors", batch_bytes(batch, ".safetensors"))

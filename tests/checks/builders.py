@@ -177,8 +177,8 @@ def changed(batch, key, where, value):
     return batch | {key: tensor}
 
 
-def told(batch, **facts):
-    return batch | {"context": batch.get("context", {}) | facts}
+def told(batch, **model_config):
+    return batch | {"context": batch.get("context", {}) | model_config}
 
 
 def without(batch, *keys):

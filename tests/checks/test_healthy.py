@@ -173,7 +173,7 @@ def test_a_sample_and_its_own_tensors(key):
     # Sinks and a bidirectional prompt reach a model only as a 4D mask, which the collator does not make.
     if key in ("tokens-sliding-and-full", "tokens-prefix-lm"):
         plain["attention_mask"] = batch.mask().dense()[None, None]
-    dump = seqviz.pack(plain | batch.tensors() | {"context": batch.facts.model_dump(exclude_defaults=True)})
+    dump = seqviz.pack(plain | batch.tensors() | {"context": batch.model_config.model_dump(exclude_defaults=True)})
     found = {rule for rule, _ in alarms(dump)}
     if key == "attention-grid-leak":
         assert found == {"cross-document-leak", "grids-do-not-tile"}

@@ -69,7 +69,7 @@ def test_bare_tensors_share_every_pair_with_their_config(key):
     batch = seqviz.pack(samples()[key].file.path)
     plain = {name: json.loads(text) for name, text in batch.metadata().items()}
     masks = Comparison(
-        batch, seqviz.pack(plain | batch.tensors() | {"context": {"pad_token_id": batch.facts.pad_token_id}})
+        batch, seqviz.pack(plain | batch.tensors() | {"context": {"pad_token_id": batch.model_config.pad_token_id}})
     ).masks
     assert (masks.both, masks.only_a, masks.only_b) == (batch.mask().count(), 0, 0)
 
@@ -82,13 +82,13 @@ def test_tokens_are_matched_in_order_where_a_boundary_has_moved():
 
 def test_a_text_batch_borrows_no_figures():
     batch = seqviz.pack(make.padded([4, 3]))
-    assert (batch_cost(batch), batch.facts.rotary(1), batch.facts.max_num_tokens) == (None, None, None)
+    assert (batch_cost(batch), batch.model_config.rotary(1), batch.model_config.max_num_tokens) == (None, None, None)
     assert batch.mask(5) is batch.mask(0)
     config = {"num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 32, "intermediate_size": 64}
     config |= {"rope_parameters": {"rope_theta": 100}, "vision_config": {"hidden_size": 7, "num_heads": 1}}
     told = batch.with_context(config)
     assert batch_cost(told).attention_flops == 3 * (10 + 6) * 4 * 32
-    assert (told.facts.rotary(1).head_dim, told.facts.rotary(1).theta) == (8, 100)
+    assert (told.model_config.rotary(1).head_dim, told.model_config.rotary(1).theta) == (8, 100)
 
 
 def test_a_dict_of_masks_fills_the_layers(tmp_path):

@@ -20,7 +20,7 @@ from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.readers import with_readers
 from seqviz.figures.views.tracks import tracks_picture
-from seqviz.figures.views.words import spell_of
+from seqviz.figures.views.words import decoder_for
 from seqviz.formats.opening import as_batch
 from tests import strategies
 from tests.support import SAMPLES
@@ -36,7 +36,7 @@ def texts(picture):
 
 
 def whole_mask(batch, size=520):
-    whole, pane = (0, batch.layout.length), mask_pane(batch.layout, batch.mask(), spell_of(batch))
+    whole, pane = (0, batch.layout.length), mask_pane(batch.layout, batch.mask(), decoder_for(batch))
     return mask_picture([pane], whole, whole, size, size, by_segment=True)
 
 

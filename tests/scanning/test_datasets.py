@@ -65,8 +65,8 @@ def test_a_dataset_in_memory(held, wanted):
 
 
 def test_rows_of_uneven_length_make_one_batch(wanted):
-    facts = FACTS | {"attn_implementation": "sdpa", "use_cache": False}
-    run = seqviz.scan(datasets.Dataset.from_list(ROWS), facts, batch_size=4)
+    model_config = FACTS | {"attn_implementation": "sdpa", "use_cache": False}
+    run = seqviz.scan(datasets.Dataset.from_list(ROWS), model_config, batch_size=4)
     assert figures(run) == ({CROSSING: (2, 0), DOUBLE_BOS: (1, 1)}, 3, *wanted[2:])
     assert "rows 4 to 7" in str(run)
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import seqviz
-from seqviz.checks.doctor import examine
+from seqviz.checks.doctor import run_rules
 from seqviz.scanning import precedents, scanner
 from seqviz.scanning.scanner import Scanner, setup_of
 from seqviz.scanning.tally import Place
@@ -55,7 +55,7 @@ def drawn(random, keys):
 @pytest.fixture
 def laid_out(monkeypatch):
     calls = []
-    monkeypatch.setattr(scanner, "examine", lambda batch: calls.append(1) or examine(batch))
+    monkeypatch.setattr(scanner, "run_rules", lambda batch: calls.append(1) or run_rules(batch))
     return calls
 
 

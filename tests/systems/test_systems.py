@@ -54,10 +54,10 @@ def test_it_opens_on_every_page(toy):
 
 
 def test_every_name_in_a_record_leads_somewhere():
-    records = [*registry.SYSTEMS.values(), *registry.packers().values(), *registry.every("pages")]
+    records = [*registry.SYSTEMS.values(), *registry.packers().values(), *registry.from_all_systems("pages")]
     values = [getattr(record, field.name) for record in records for field in fields(record)]
     names = [each for value in values for each in (value if isinstance(value, tuple) else [value])]
-    found = [registry.resolved(name) for name in names if isinstance(name, str) and name.startswith("seqviz.")]
+    found = [registry.resolve(name) for name in names if isinstance(name, str) and name.startswith("seqviz.")]
     assert len(found) > 30 and all(each is not None for each in found)
 
 

@@ -6,13 +6,13 @@ from seqviz.checks.rule import Hit, rule
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Document, Kind, Loss, Modality, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.registry import Packer, System
-from seqviz.core.validation.fields import Count, Section
+from seqviz.core.validation.fields import Count, StrictModel
 from seqviz.formats.config.schema import Spec
 
 WORD = Kind(Modality.TEXT, "word", "token")
 
 
-class Options(Section):
+class Options(StrictModel):
     bos_token_id: Count | None = None
     bidirectional: bool = False
 

@@ -20,7 +20,7 @@ def faults_of_trace(small, batch, document, reads):
     real = (document >= 0).numpy().ravel()
     drawn = truth.composed([traced.mask(layer).dense().numpy() for layer in range(traced.num_layers)])
     same = (document.ravel()[:, None] == document.ravel()).numpy() & real
-    ahead = bool(np.triu(reads & same, 1).any()) and traced.facts.is_causal is not False
+    ahead = bool(np.triu(reads & same, 1).any()) and traced.model_config.is_causal is not False
     faults = {
         "wrong picture": (drawn != reads)[real][:, real].any(),
         "not measured": traced.num_layers != 2 or {traced.basis(0), traced.basis(1)} != {"measured"},

@@ -93,11 +93,11 @@ def test_a_faulty_config_goes_to_the_editor_whatever_its_name(text):
 def test_a_models_config_goes_to_the_dump_beside_it_and_typed_facts_stand():
     model = File.of_text("config.json", json.dumps({"model_type": "llama", "pad_token_id": 1, "bos_token_id": None}))
     space = holding(model, DUMP)
-    assert (space.batch.name, space.batch.facts.pad_token_id) == ("batch.json", 1)
+    assert (space.batch.name, space.batch.model_config.pad_token_id) == ("batch.json", 1)
     space.update(space.batch.with_context({"pad_token_id": "9", "bos_token_id": "5"}))
     space.batch_state[TYPED_FACTS] = {"pad_token_id", "bos_token_id"}
     take_files(space, [model])
-    assert (space.batch.facts.pad_token_id, space.batch.facts.bos_token_id) == (9, 5)
+    assert (space.batch.model_config.pad_token_id, space.batch.model_config.bos_token_id) == (9, 5)
     assert "pad_token_id is 1, but what you typed stands" in space.messages.notices[-1]
 
 

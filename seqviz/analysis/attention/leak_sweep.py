@@ -7,13 +7,13 @@ import numpy as np
 from seqviz.analysis.attention.probe import NO_KEY, Probe, Progress
 from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
 
 _AT_A_BOUNDARY = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class LeakSweep:
     """One mask's outputs that moved with another sample, each with the foreign key that weighed most."""
 
     queries: Ints
@@ -23,7 +23,7 @@ class Sweep:
     agrees: bool  # whether those that moved are, of those that were run, exactly the ones that the mask predicts
 
 
-def sweep(probe: Probe, most_pairs: int, most_queries: int, progress: Progress) -> Sweep:
+def sweep(probe: Probe, most_pairs: int, most_queries: int, progress: Progress) -> LeakSweep:
     """Runs every query if the limits allow. Else first those that can see another sample, then the samples' ends."""
     mask, layout = probe.mask, probe.head.layout
     leaked = leaks(mask, layout)
@@ -41,7 +41,7 @@ def sweep(probe: Probe, most_pairs: int, most_queries: int, progress: Progress) 
     keys, predicted = probe.foreign_keys(queries, progress), _keys_seen(leaked, queries)
     moved = keys != NO_KEY
     untested = int(predicted.sum()) < leaked.count()
-    return Sweep(queries[moved], keys[moved], len(queries), untested, np.array_equal(moved, predicted > 0))
+    return LeakSweep(queries[moved], keys[moved], len(queries), untested, np.array_equal(moved, predicted > 0))
 
 
 def _tokens(start: Ints, stop: Ints, most: int) -> Ints:
@@ -49,7 +49,7 @@ def _tokens(start: Ints, stop: Ints, most: int) -> Ints:
     order = np.argsort(start, kind="stable")
     stop = np.maximum.accumulate(stop[order])
     start = np.maximum(start[order], np.append(0, stop[:-1]))
-    run, place = spread(np.diff(np.minimum(offsets(np.maximum(stop - start, 0)), most)))
+    run, place = expand_runs(np.diff(np.minimum(offsets(np.maximum(stop - start, 0)), most)))
     return start[run] + place
 
 

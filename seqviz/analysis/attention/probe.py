@@ -16,7 +16,7 @@ from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask
 from seqviz.core.masks.flex import mask_mod
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Bools, Floats, Ints, changes, covered, ints, locate, spread
+from seqviz.core.run_lengths import Bools, Floats, Ints, expand_runs, find_run, ints, run_starts, runs_to_flags
 
 Progress = Callable[[float], object]
 
@@ -56,11 +56,11 @@ class Probe:
 
     def chunks(self, queries: Ints, progress: Progress) -> Iterator[tuple[Ints, Ints, Tensor]]:
         """Ascending queries in chunks: each chunk, the keys that it may see, and its weights on them."""
-        sample = locate(self.head.layout.sample_runs[0], queries)
+        sample = find_run(self.head.layout.sample_runs[0], queries)
         # Small samples share a chunk; large ones do not, so that a chunk's keys stay few.
         far = self.head.layout.sample_runs[0][sample] // (16 * _QUERIES_AT_ONCE)
         done = 0
-        for group in np.split(queries, changes(far)[1:]) if len(queries) else ():
+        for group in np.split(queries, run_starts(far)[1:]) if len(queries) else ():
             for chunk in np.array_split(group, -(-len(group) // _QUERIES_AT_ONCE)):
                 keys, partial = self._keys_of(chunk)
                 vectors = self.head.keys(keys) if len(keys) else None
@@ -78,7 +78,7 @@ class Probe:
             return ints([]), ints([])
         edges = np.append(np.arange(row.k0.min(), row.k1.max(), _TILE), row.k1.max())
         counts, size = self.mask.counts(ints([first, last]), edges)[0], np.diff(edges)
-        tile, place = spread(np.where(counts > 0, size, 0))
+        tile, place = expand_runs(np.where(counts > 0, size, 0))
         limits.require_within(len(tile), _MOST_KEYS, "keys for one query", "Probe a shorter sample.")
         return edges[tile] + place, np.flatnonzero((counts < size * (last - first))[tile])
 
@@ -107,9 +107,9 @@ class Probe:
         for chunk, keys, weights in self.chunks(queries, progress):
             first, last = np.searchsorted(keys, k_edges[[0, -1]])
             if first < last:
-                column, shown = locate(k_edges, keys[first:last]), weights[:, first:last].cpu().numpy()
-                starts = changes(column)
-                cells = (locate(q_edges, chunk)[:, None], column[starts])
+                column, shown = find_run(k_edges, keys[first:last]), weights[:, first:last].cpu().numpy()
+                starts = run_starts(column)
+                cells = (find_run(q_edges, chunk)[:, None], column[starts])
                 np.add.at(total, cells, np.add.reduceat(shown, starts, axis=1))
                 np.add.at(pairs, cells, np.add.reduceat(shown > 0, starts, axis=1, dtype=np.int32))
         return Weights(total, pairs, queries)
@@ -120,7 +120,7 @@ class Probe:
         row = self.mask.blocks.within(start, stop, 0, self.mask.length)
         low, high = int(row.k0.min(initial=changed[0])), int(row.k1.max(initial=changed[1]))
         zero_from, zero_to = np.clip(np.stack(zeroed) - low, 0, high - low)
-        live = ~covered(zero_from, zero_to, high - low)
+        live = ~runs_to_flags(zero_from, zero_to, high - low)
         before = random_rows(_VALUE_WIDTH, 2)(low, high)
         # One channel starts at zero, so that no sum is large enough to round a tiny weight's part away.
         before[:, 0] = 0
@@ -135,7 +135,7 @@ class Probe:
             moved[chunk - start] = (first != second).any(dim=1).cpu().numpy()
 
         sources = live[changed[0] - low : changed[1] - low]
-        runs = changes(sources)
+        runs = run_starts(sources)
         counts = self.mask.counts(np.arange(start, stop + 1), changed[0] + np.append(runs, len(sources)))
         return LeakTest(start, moved, counts[:, sources[runs]].sum(axis=1) > 0)
 
@@ -144,7 +144,7 @@ class Probe:
         edges, samples = self.head.layout.sample_runs
         found = np.full(len(queries), NO_KEY)
         for chunk, keys, weights in self.chunks(queries, progress):
-            own, theirs = samples[locate(edges, chunk)], samples[locate(edges, keys)]
+            own, theirs = samples[find_run(edges, chunk)], samples[find_run(edges, keys)]
             columns = np.flatnonzero((theirs != NO_SAMPLE) & ((theirs != own[0]) | (own != own[0]).any()))
             if len(columns):
                 foreign = (theirs[columns] != own[:, None]) & (own != NO_SAMPLE)[:, None]

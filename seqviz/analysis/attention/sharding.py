@@ -9,7 +9,7 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.layout import Layout
 from seqviz.core.masks import Mask
-from seqviz.core.run_lengths import Ints, covered, ints, locate, offsets, spread
+from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets, runs_to_flags
 
 CONTIGUOUS, ZIGZAG, PER_DOCUMENT = SCHEMES = ("contiguous", "zigzag", "per-document zigzag")
 MOST_RANKS = 1024
@@ -29,7 +29,7 @@ class Shards:
     padding: int  # the slots to add, so that every rank holds as many
 
     def rank_of(self, tokens: Ints) -> Ints:
-        return self.rank[locate(self.edges[:-1], tokens)]
+        return self.rank[find_run(self.edges[:-1], tokens)]
 
     def summed(self, by_piece: Ints) -> Ints:
         total = np.zeros(self.ranks, dtype=np.int64)
@@ -48,7 +48,7 @@ def shards(layout: Layout, scheme: str, ranks: int) -> Shards:
     size = np.maximum(-(-lens // pieces), 1)
     counts = -(-lens // size)
     limits.require_within(int(counts.sum()), limits.SEGMENTS, "pieces on all ranks", "Use fewer ranks.")
-    span, place = spread(counts)
+    span, place = expand_runs(counts)
     start = edges[span] + place * size[span]
     rank = np.where(place < ranks, place, pieces - 1 - place)
     return Shards(ranks, np.append(start, layout.length), rank, int((-lens % pieces).sum()))
@@ -77,7 +77,7 @@ class Load:
             return None
 
         def of_rank(own: Ints) -> int:
-            held = covered(shards.edges[own], shards.edges[own + 1], length)
+            held = runs_to_flags(shards.edges[own], shards.edges[own + 1], length)
             return int(np.count_nonzero(self.mask.seen_by(held) & ~held)) if len(own) else 0
 
         return ints([of_rank(np.flatnonzero(shards.rank == rank)) for rank in range(shards.ranks)])

@@ -13,9 +13,9 @@ from seqviz.analysis.compare.matching import Matching, match
 from seqviz.analysis.compare.values import id_changes, loss_changes, position_changes
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
-from seqviz.core.layout.naming import counted, describe, percent
+from seqviz.core.layout.naming import describe_token, percent, pluralize
 from seqviz.core.run_lengths import ints
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 
 if TYPE_CHECKING:
     import torch
@@ -120,7 +120,7 @@ class Comparison:
                 else f"{side} allows no others"
                 for side, only, mask in (("A", masks.only_a, masks.a), ("B", masks.only_b, masks.b))
             ]
-            yield f"The masks share {counted(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
+            yield f"The masks share {pluralize(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
             if self.first_pair:
                 yield self._spell_first_pair(*self.first_pair)
         elif self.a_layer == self.b_layer:
@@ -131,7 +131,7 @@ class Comparison:
         side = "A" if in_a and self.masks.a.allows(*in_a) else "B"
         layout = (self.a if side == "A" else self.b).layout
         query, key = (in_a if side == "A" else in_b) or (query, key)
-        pair = f"query {query:,} ({describe(layout, query)}) and key {key:,} ({describe(layout, key)})"
+        pair = f"query {query:,} ({describe_token(layout, query)}) and key {key:,} ({describe_token(layout, key)})"
         return f"The first pair that differs is {pair}, which only {side} allows."
 
     def _other_layers(self) -> Iterator[str]:
@@ -167,7 +167,7 @@ def _spelt(value: Any) -> str:
 def _tokens(matching: Matching) -> Iterator[str]:
     a, b = matching.a.length, matching.b.length
     if a != b:
-        yield f"B has {counted(b, 'token')}, {abs(b - a):,} {'more' if b > a else 'fewer'} than A."
+        yield f"B has {pluralize(b, 'token')}, {abs(b - a):,} {'more' if b > a else 'fewer'} than A."
     for name, layout, pieces in (("A", matching.a, matching.a_pieces), ("B", matching.b, matching.b_pieces)):
         counts: dict[str, int] = {}
         alone = ~pieces.matched
@@ -176,7 +176,7 @@ def _tokens(matching: Matching) -> Iterator[str]:
                 label = layout.kinds[kind].label
                 counts[label] = counts.get(label, 0) + int(count)
         if counts:
-            listed = [counted(count, _token_of(label)) for label, count in counts.items()]
+            listed = [pluralize(count, _token_of(label)) for label, count in counts.items()]
             yield f"Only {name} has {', '.join(listed[:5])}{', and more' if len(listed) > 5 else ''}."
 
 
@@ -189,7 +189,7 @@ def _order(matching: Matching) -> Iterator[str]:
         runs = matching.runs
         run = int(np.flatnonzero(np.diff(runs.b) < 0)[0])
         first, second = (
-            f"{describe(matching.a, a)} (index {a:,} in {'both' if a == b else f'A, {b:,} in B'})"
+            f"{describe_token(matching.a, a)} (index {a:,} in {'both' if a == b else f'A, {b:,} in B'})"
             for a, b in zip(runs.a[run : run + 2].tolist(), runs.b[run : run + 2].tolist(), strict=True)
         )
         yield f"The tokens are in another order: {first} comes before {second} in A, and after it in B."
@@ -201,7 +201,7 @@ def _splits(a: Layout, b: Layout) -> Iterator[str]:
     elif a.length == b.length and not np.array_equal(a.splits.length, b.splits.length):
         yield "The splits have other lengths."
     if not np.array_equal(a.row_lens, b.row_lens) and max(len(a.row_lens), len(b.row_lens)) > 1:
-        shapes = [f"{counted(len(side.row_lens), 'row')} of {side.row_lens.max():,}" for side in (a, b)]
+        shapes = [f"{pluralize(len(side.row_lens), 'row')} of {side.row_lens.max():,}" for side in (a, b)]
         yield f"A is {shapes[0]}, and B is {shapes[1]}."
 
 
@@ -231,5 +231,5 @@ def _equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
 
 
 def _is_bare_mask(batch: Batch) -> bool:
-    inputs = batch.part(Inputs)
+    inputs = batch.part(DumpInputs)
     return inputs is not None and inputs.roles.keys() == {"attention_mask"}

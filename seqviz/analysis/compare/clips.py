@@ -9,7 +9,7 @@ import numpy as np
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Finding, Modality
 from seqviz.core.layout.items import Item, grids_of
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import ints
 
@@ -63,7 +63,7 @@ def repacking_notes(a: Batch, b: Batch) -> Iterator[Finding]:
 
 
 def _tokens(batch: Batch, clip: Item) -> str:
-    return f"it is {counted(clip.size, 'token')}: {counted(clip.frames, 'step')} of {clip.height}×{clip.width}"
+    return f"it is {pluralize(clip.size, 'token')}: {pluralize(clip.frames, 'step')} of {clip.height}×{clip.width}"
 
 
 def _mask(batch: Batch, clip: Item) -> str:
@@ -87,5 +87,5 @@ def _time(batch: Batch, clip: Item) -> str:
         return f"it lies at {times[0]:,.7g}"
     lines = [line for line in batch.timelines(clip.sample) if line.modality is Modality.VISION]
     speed = f", {lines[-1].speed:.4g} positions a second" if lines else ""
-    distinct = counted(len(np.unique(times)), "distinct time")
+    distinct = pluralize(len(np.unique(times)), "distinct time")
     return f"it runs from {times[0]:,.7g} to {times[-1]:,.7g} through {distinct}{speed}"

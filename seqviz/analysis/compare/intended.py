@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from seqviz.core.batch import Batch
 from seqviz.core.masks.leaks import leaks
-from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.layout import layout_of
 
 
@@ -19,7 +19,7 @@ def first_leaking_layer(batch: Batch) -> int:
 
 def intended(batch: Batch) -> Batch:
     """The declared mask on every layer, and the batch's own positions where it brought any."""
-    columns = batch.part(Columns)
+    columns = batch.part(DumpColumns)
     if columns and columns.positions and batch.layout.inferred and columns.length == batch.layout.length:
         batch = replace(batch, layout=layout_of(columns), position_basis="given")
     return replace(batch, name=f"{batch.name} · intended", layers=(), findings=(), not_observed=())

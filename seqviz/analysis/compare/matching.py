@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.core.layout import Layout, Modality
 from seqviz.core.layout.table import Segments, Splits
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, offsets, overlaps, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, ints, offsets, overlapping_runs, run_starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Runs:
     def merged(cls, a: Ints, b: Ints, length: Ints) -> "Runs":
         order = np.argsort(a, kind="stable")
         a, b, before = a[order], b[order], offsets(length[order])
-        first = changes(a - before[:-1], b - before[:-1])
+        first = run_starts(a - before[:-1], b - before[:-1])
         return cls(a[first], b[first], np.diff(before[np.append(first, len(a))]))
 
     def flipped(self) -> "Runs":
@@ -32,7 +32,7 @@ class Runs:
         """For indexes on the first axis: their places on the second, and whether they have one."""
         if not len(self.a):
             return index, np.zeros(len(index), dtype=bool)
-        run = np.maximum(locate(self.a, index), 0)
+        run = np.maximum(find_run(self.a, index), 0)
         place = index - self.a[run]
         return self.b[run] + place, (place >= 0) & (place < self.length[run])
 
@@ -50,7 +50,7 @@ class MatchedPieces:
     @classmethod
     def of(cls, layout: Layout, runs: Runs, cuts: Ints) -> "MatchedPieces":
         edges = np.unique(np.concatenate([layout.segments.start, runs.a, runs.a + runs.length, cuts, [layout.length]]))
-        return cls(edges[:-1], np.diff(edges), locate(layout.segments.start, edges[:-1]), *runs.find(edges[:-1]))
+        return cls(edges[:-1], np.diff(edges), find_run(layout.segments.start, edges[:-1]), *runs.find(edges[:-1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ def _by_meaning(a: Layout, b: Layout, *, named: bool) -> Matching:
         _numbered_runs(layout, own, size, regrid, (base, height, width))
         for layout, own, size in zip((a, b), items, sizes, strict=True)
     )
-    i, j = overlaps(a_at, a_at + a_length, b_at, b_at + b_length)
+    i, j = overlapping_runs(a_at, a_at + a_length, b_at, b_at + b_length)
     first = np.maximum(a_at[i], b_at[j])
     length = np.minimum((a_at + a_length)[i], (b_at + b_length)[j]) - first
     return Matching(a, b, Runs.merged(a_start[i] + first - a_at[i], b_start[j] + first - b_at[j], length))
@@ -203,7 +203,7 @@ def _numbered_runs(
     before = offsets(length)[:-1]
     place = before - before[np.searchsorted(item, item)]
     width = sizes[2, item]
-    run, step = spread(np.where(regrid[item], (place + length - 1) // width - place // width + 1, 1))
+    run, step = expand_runs(np.where(regrid[item], (place + length - 1) // width - place // width + 1, 1))
     item, start, length, place, width = item[run], start[run], length[run], place[run], width[run]
     line = place // width + step
     first = np.maximum(place, line * width)

@@ -9,7 +9,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Modality
 from seqviz.core.model.presets import PRESETS
-from seqviz.core.registry import Packer, packers, resolved
+from seqviz.core.registry import Packer, packers, resolve
 from seqviz.formats.configs import config_of, pack_config
 
 Overrides = dict[str, Any]
@@ -42,7 +42,7 @@ def switches(batch: Batch) -> dict[str, Switch]:
     if batch.config is None:
         return {}
     packer = packers()[batch.config.layout]
-    return resolved(packer.switches or flag_switches)(batch) | _other_systems(batch, packer)
+    return resolve(packer.switches or flag_switches)(batch) | _other_systems(batch, packer)
 
 
 def _other_systems(batch: Batch, packer: Packer) -> dict[str, Switch]:
@@ -56,7 +56,7 @@ def _other_systems(batch: Batch, packer: Packer) -> dict[str, Switch]:
         return {}
 
     def config(preset: str) -> Overrides:
-        return resolved(others[preset].config_of_clips)(resolved(packer.clips_of)(batch), preset)
+        return resolve(others[preset].config_of_clips)(resolve(packer.clips_of)(batch), preset)
 
     return {OTHER_SYSTEM: Switch(config, "Pack its clips as", "b_system", tuple(others))}
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from seqviz.analysis.compare.matching import MatchedPieces, Matching
 from seqviz.core.layout import Layout, Loss, Modality
-from seqviz.core.layout.naming import counted, describe
+from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.layout.rotary import AXES
-from seqviz.core.run_lengths import Bools, Ints, ints, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints
 
 _PLACEMENT = ("clock", "offset", "step", "rate", "base_rate", "corner", "diagonal")
 _TOKENS_AT_ONCE = 1_000_000
@@ -40,7 +40,7 @@ def _cut(pieces: MatchedPieces, chosen: Ints, size: Ints) -> Iterator[tuple[Ints
 def position_changes(matching: Matching) -> Iterator[str]:
     a, b = matching.a, matching.b
     if a.position_rows != b.position_rows:
-        yield f"A has {counted(a.position_rows, 'position row')} and B has {b.position_rows}."
+        yield f"A has {pluralize(a.position_rows, 'position row')} and B has {b.position_rows}."
     if a.float_positions != b.float_positions:
         yield "Positions are floats in {} and integers in {}.".format(*"AB" if a.float_positions else "BA")
     pieces, chosen, in_a, in_b = _paired(matching)
@@ -60,7 +60,9 @@ def position_changes(matching: Matching) -> Iterator[str]:
             moved[row] += ints(np.bincount(a.segments.modality[tokens.segment], length * differs[row], len(Modality)))
         if differs.any() and not example:
             n = int(np.abs(before[:rows] - after[:rows]).max(axis=0).argmax())
-            example = f"{describe(a, int(a_start[n]))} goes from {_position(before[:, n])} to {_position(after[:, n])}"
+            example = (
+                f"{describe_token(a, int(a_start[n]))} goes from {_position(before[:, n])} to {_position(after[:, n])}"
+            )
     if example:
         names = AXES if max(a.position_rows, b.position_rows) == 3 else ("position",)
         listed = [
@@ -89,14 +91,14 @@ def loss_changes(matching: Matching) -> Iterator[str]:
     pieces, chosen, in_a, in_b = _paired(matching)
     length, kind = pieces.length[chosen], _differ(a, b, in_a, in_b, ("loss",))
     if a.loss_count != b.loss_count:
-        yield f"{counted(a.loss_count, 'token')} carry loss in A, and {b.loss_count:,} in B."
+        yield f"{pluralize(a.loss_count, 'token')} carry loss in A, and {b.loss_count:,} in B."
     if kind.any():
-        first = describe(a, int(pieces.start[chosen[kind][0]]))
-        yield f"The loss changes on {counted(int(length[kind].sum()), 'matched token')}, from {first} on."
+        first = describe_token(a, int(pieces.start[chosen[kind][0]]))
+        yield f"The loss changes on {pluralize(int(length[kind].sum()), 'matched token')}, from {first} on."
     scored = ~kind & (a.segments.loss[in_a] != Loss.NONE)
     for column, among in (("timestep", ~kind), ("weight", scored)):
         if count := int(length[among & _differ(a, b, in_a, in_b, (column,))].sum()):
-            yield f"The {column} changes on {counted(count, 'matched token')}."
+            yield f"The {column} changes on {pluralize(count, 'matched token')}."
 
 
 def id_changes(matching: Matching) -> Iterator[str]:
@@ -111,14 +113,14 @@ def id_changes(matching: Matching) -> Iterator[str]:
         for n, (x, y, a_at, b_at, _) in enumerate(distinct.T.tolist())
         if a.ids[x] is not None and b.ids[y] is not None and not (a_at == b_at and _same_range(a.ids[x], b.ids[y]))
     ]
-    piece, place = spread(pieces.length[chosen[first[worth]]])
+    piece, place = expand_runs(pieces.length[chosen[first[worth]]])
     which, weight = chosen[first[worth]][piece], copies[worth][piece]
     a_tokens, b_tokens = a.tokens(pieces.start[which] + place), b.tokens(pieces.partner[which] + place)
     ids = a.token_ids(a_tokens) != b.token_ids(b_tokens)
     if ids.any():
-        yield f"The id differs on {counted(int(weight[ids].sum()), 'matched token')}."
+        yield f"The id differs on {pluralize(int(weight[ids].sum()), 'matched token')}."
     elif a.loss_count == b.loss_count and (labels := a.token_labels(a_tokens) != b.token_labels(b_tokens)).any():
-        yield f"The label differs on {counted(int(weight[labels].sum()), 'matched token')}."
+        yield f"The label differs on {pluralize(int(weight[labels].sum()), 'matched token')}."
 
 
 def _same_range(a: object, b: object) -> bool:

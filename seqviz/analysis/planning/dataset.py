@@ -13,7 +13,7 @@ from seqviz.analysis.planning.settings import DEFAULT_BUDGET
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.shape import Dimensions
-from seqviz.core.run_lengths import Ints, ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 
 MOST_SAMPLES = 50_000_000
 LONGEST_SAMPLE = 2**31 - 1
@@ -95,7 +95,7 @@ def of_batch(batch: Batch, model: Dimensions) -> Dataset:
         np.arange(count),
         Prices.of_layout(batch.layout, attention_masks(batch), batch.num_layers),
         model,
-        batch.facts.max_num_tokens or DEFAULT_BUDGET,
+        batch.model_config.max_num_tokens or DEFAULT_BUDGET,
         (ESTIMATED,) if batch.estimated else (),
         partial(_chosen_samples, batch.config.data, offsets(repeats)[:-1]) if batch.config and one_each else None,
         batch.context,
@@ -103,7 +103,7 @@ def of_batch(batch: Batch, model: Dimensions) -> Dataset:
 
 
 def _chosen_samples(data: Any, first_samples: Ints, samples: Ints) -> dict[str, Any]:
-    entries, repeats = np.unique(locate(first_samples, ints(samples)), return_counts=True)
+    entries, repeats = np.unique(find_run(first_samples, ints(samples)), return_counts=True)
     chosen = [data["samples"][entry] for entry in entries.tolist()]
     return {key: value for key, value in data.items() if key != "variants"} | {
         "samples": [

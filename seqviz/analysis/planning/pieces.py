@@ -11,7 +11,7 @@ from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.prices import Prices
 from seqviz.analysis.planning.settings import Overflow
 from seqviz.core import limits
-from seqviz.core.run_lengths import Bools, Ints, offsets, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, offsets
 
 _MOST_CUTS = 10_000_000
 _PRICED_AT_ONCE = 500_000
@@ -77,4 +77,4 @@ def wrapped(lengths: Ints, budget: int) -> tuple[Pieces, Ints]:
 
 def _parts(counts: Ints) -> tuple[Ints, Ints]:
     limits.require_within(int(counts.sum() - np.count_nonzero(counts)), _MOST_CUTS, "cuts", "Use a larger budget.")
-    return spread(counts)
+    return expand_runs(counts)

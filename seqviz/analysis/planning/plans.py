@@ -14,9 +14,9 @@ from seqviz.analysis.planning.settings import Settings
 from seqviz.analysis.planning.strategies.balanced import class_tokens
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import LossShare
-from seqviz.core.run_lengths import Floats, Ints, changes, ints
+from seqviz.core.run_lengths import Floats, Ints, ints, run_starts
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,7 +35,7 @@ class Plan:
     pack: Ints  # of each piece
 
     def __repr__(self) -> str:
-        size = f"{counted(self.packs, 'pack')} of {self.budget:,} tokens"
+        size = f"{pluralize(self.packs, 'pack')} of {self.budget:,} tokens"
         return f"<Plan {self.settings.strategy}: {size}, {self.fill:.1%} full>"
 
     @cached_property
@@ -146,7 +146,7 @@ class Plan:
 
     def _losses(self) -> dict[str, int]:
         cut = self.pieces[self.pieces.cut(self.dataset)]
-        starts = changes(cut.sample)
+        starts = run_starts(cut.sample)
         is_split = np.diff(starts, append=len(cut)) > 1
         whole = self.dataset.lengths[cut.sample[starts]]
         truncated_tokens = int((whole - cut.length[starts])[~is_split].sum())

@@ -23,11 +23,11 @@ from seqviz.analysis.planning.tables.table import (
     require_few_enough,
 )
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.layout.naming import counted
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import DEFAULT_PRESET
-from seqviz.core.registry import every
-from seqviz.core.validation.fields import shown
+from seqviz.core.registry import from_all_systems
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.config.config import Config
 from seqviz.formats.configs import config_of, pack_config
 from seqviz.formats.files import File
@@ -71,11 +71,11 @@ def read_dataset(
     """A batch keeps its own model unless `preset` names one."""
     model = preset_dimensions(preset)
     if summary_rows not in get_args(SummaryRows):
-        raise SeqvizError(f"summary_rows: there is no choice {shown(summary_rows)}. Use auto, keep or drop.")
+        raise SeqvizError(f"summary_rows: there is no choice {display_value(summary_rows)}. Use auto, keep or drop.")
     request = Request(context.tokenizer, headers_by_role(columns), summary_rows)
     found = _read(source, request, split, context, progress)
     if isinstance(found, Batch):
-        own = None if preset else found.facts.dimensions
+        own = None if preset else found.model_config.dimensions
         dataset = of_batch(found, own or model)
         return dataset if own or preset else replace(dataset, notes=(*dataset.notes, _BORROWED))
     if "loss" in found.columns:
@@ -89,7 +89,7 @@ def read_dataset(
 
 
 def _of_shapes(table: Table, preset: str, progress: Progress) -> Dataset:
-    for price in every("shape_pricers"):
+    for price in from_all_systems("shape_pricers"):
         return price(table, preset, progress)
     raise SeqvizError(f"{table.name}: no system here packs clips by their shapes. Give a `length` column.")
 
@@ -121,7 +121,7 @@ def _noted(table: Table, notes: Sequence[str]) -> Table:
 
 def _in_memory(name: str, source: Any, request: Request) -> Table:
     """Every row that a program passes is a sample."""
-    with at(name):
+    with error_location(name):
         return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), lambda share: None)
 
 
@@ -137,7 +137,7 @@ def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]
     for suffixes in _SHARD_SUFFIXES:
         if shards := [name for name in listing.names if suffix_of(name) in suffixes]:
             others = {*listing.names, *listing.set_aside} - set(shards)
-            with at(str(path)):
+            with error_location(str(path)):
                 shards, notes = in_split(shards, split, path)
             if left_out := [name for name in others if may_hold_data(path / name)]:
                 notes.append(f"These files were not read, so any samples in them are left out: {some_of(left_out)}.")
@@ -149,14 +149,14 @@ def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]
 def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File], list[str]]:
     files = sorted([each for each in files if each.name not in BOOKKEEPING] or files, key=lambda f: natural(f.name))
     if len(files) == 1 and is_workbook(files[0]):
-        with at(files[0].name):
+        with error_location(files[0].name):
             sheets = sheets_of(files[0])
             titles, notes = chosen_splits(sheets, split or default_sheet(sheets))
         notes = [note.replace("The split", "The sheet", 1) for note in notes]
         return files[0].name, [sheets[title] for title in titles], notes
     names, notes = in_split([file.name for file in files], split)
     files = [file for file in files if file.name in names]
-    return files[0].name if len(files) == 1 else counted(len(files), "shard"), files, notes
+    return files[0].name if len(files) == 1 else pluralize(len(files), "shard"), files, notes
 
 
 def _read_files(
@@ -165,7 +165,7 @@ def _read_files(
     shards, rows = [], 0
     for number, file in enumerate(files):
         progress(f"Reading {file.name}", number / len(files))
-        with at(file.name):
+        with error_location(file.name):
             table = _table_in(file, request, progress if len(files) == 1 else quiet)
             if table is None and len(files) > 1:
                 raise SeqvizError("this is not a table of samples, so it cannot be a shard. Plan it by itself.")

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
-from seqviz.core.model.shape import Dimensions, Model
-from seqviz.core.validation.fields import Count, Flag, Section, Size, Word
+from seqviz.core.model.shape import Dimensions, ModelShape
+from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word
 from seqviz.core.validation.messages import validated
 from seqviz.formats.config.schema import Spec
 
@@ -30,7 +30,7 @@ def quiet(work: str, share: float) -> None:
     """The progress that tells nobody."""
 
 
-class Settings(Section):
+class Settings(StrictModel):
     budget: Size | None = None
     strategy: Annotated[Strategy, Word] = "bfd"
     ranks: Annotated[Size, Field(le=MOST_RANKS)] | None = None
@@ -45,6 +45,6 @@ def preset_dimensions(preset: str | None) -> Dimensions:
     """A preset without figures, such as `bagel`, is priced as the default one."""
     name = validated(Spec, {"preset": preset}).preset
     for each in (name, DEFAULT_PRESET):
-        if dimensions := validated(Model, PRESETS.get(each, {}).get("model", {})).dimensions:
+        if dimensions := validated(ModelShape, PRESETS.get(each, {}).get("model", {})).dimensions:
             return dimensions
     raise SeqvizError("No preset gives a model to price the packs with. Name one.")

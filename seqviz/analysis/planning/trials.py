@@ -23,7 +23,7 @@ _BUDGET_FACTORS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 3 / 2, 2, 3, 4)
 
 
 @dataclass(frozen=True)
-class Sweep:
+class BudgetSweep:
     budgets: list[int]
     figures: dict[Strategy, list[Figures]]
     samples: int  # how many were planned
@@ -71,7 +71,7 @@ def best_strategy(compared: Mapping[Strategy, Figures]) -> Strategy | None:
     return min(left, key=lambda strategy: strategy != "bfd", default=None)
 
 
-def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> Sweep:
+def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> BudgetSweep:
     """From a quarter of the budget to four times it."""
     part, budget = _thinned(dataset), settings.budget or dataset.budget
     smallest = part.tokens // _SWEPT_PACKS + 1
@@ -82,7 +82,7 @@ def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = qui
         tried = settings.model_copy(update={"budget": each, "max_samples": None})
         for strategy, found in compare_strategies(part, tried).items():
             figures[strategy].append(found)
-    return Sweep(budgets, figures, len(part))
+    return BudgetSweep(budgets, figures, len(part))
 
 
 def _thinned(dataset: Dataset) -> Dataset:

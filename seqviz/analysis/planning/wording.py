@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from seqviz.analysis.cost import spell_bytes, spell_flops
+from seqviz.analysis.cost import format_bytes, format_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.settings import Strategy
 from seqviz.analysis.planning.trials import Figures, best_strategy, lost_share, time_per_token
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 
 NONE = "none"
 _TRL_ROWS = 1_000  # the default batch of `Dataset.map`
@@ -22,7 +22,7 @@ RULES: dict[Strategy, str] = {
 }
 
 
-def spell_columns(dataset: Dataset) -> list[str]:
+def format_columns(dataset: Dataset) -> list[str]:
     """Which columns were read, if it came from a table."""
     read = [f"`{name}`" + f" as {role}" * (name != role) for role, name in dataset.columns.items()]
     others = [f"`{name[:40]}`" for name in dataset.headers if name.strip() and name not in dataset.columns.values()]
@@ -30,7 +30,7 @@ def spell_columns(dataset: Dataset) -> list[str]:
     return [f"Columns read: {', '.join(read)}.{rest}"] * bool(read)
 
 
-def spell_difference(figures: Figures) -> list[str]:
+def format_difference(figures: Figures) -> list[str]:
     """Where, on this dataset, the strategy does not do what its namesake does."""
     strategy = figures["strategy"]
     if strategy == "bfd" and figures["dropped_tokens"]:
@@ -40,7 +40,7 @@ def spell_difference(figures: Figures) -> list[str]:
     return []
 
 
-def spell_plan(figures: Figures) -> dict[str, str]:
+def format_plan(figures: Figures) -> dict[str, str]:
     """By label."""
     spelt = {
         "Packs": f"{figures['packs']:,}",
@@ -48,20 +48,20 @@ def spell_plan(figures: Figures) -> dict[str, str]:
         "Fill": percent(figures["fill"], 1),
     }
     if "idle" in figures:
-        spelt |= {"Idle": spell_per_step(figures, "idle"), "Mix distance": spell_per_step(figures, "mix_distance")}
+        spelt |= {"Idle": format_per_step(figures, "idle"), "Mix distance": format_per_step(figures, "mix_distance")}
     for fate in ("dropped", "truncated", "split"):
-        tokens = counted(figures[f"{fate}_tokens"], "token") + (" lost" if fate == "truncated" else "")
+        tokens = pluralize(figures[f"{fate}_tokens"], "token") + (" lost" if fate == "truncated" else "")
         spelt[fate.title()] = f"{figures[fate]:,} ({tokens})" if figures[fate] else NONE
     return spelt | {
-        "Padding": counted(figures["padding_tokens"], "token") if figures["padding_tokens"] else NONE,
+        "Padding": pluralize(figures["padding_tokens"], "token") if figures["padding_tokens"] else NONE,
         "With loss": percent(figures["loss_share"], 1),
-        "Attention": spell_flops(figures["attention_flops"]),
-        "Linear": spell_flops(figures["linear_flops"]),
-        "KV, largest pack": spell_bytes(figures["kv_bytes"]),
+        "Attention": format_flops(figures["attention_flops"]),
+        "Linear": format_flops(figures["linear_flops"]),
+        "KV, largest pack": format_bytes(figures["kv_bytes"]),
     }
 
 
-def spell_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
+def format_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
     best = best_strategy(compared)
     if best is None:
         return "Every strategy drops every sample."
@@ -74,5 +74,5 @@ def spell_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
     return f"{advice}, of those that cut and lose the fewest tokens."
 
 
-def spell_per_step(figures: Figures, name: str) -> str:
+def format_per_step(figures: Figures, name: str) -> str:
     return percent(figures[name], 1) if figures["steps"] else "no full step"

@@ -8,7 +8,7 @@ from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import require_placeholders
-from seqviz.core.run_lengths import Bools, Ints, covered, ints, locate, marked
+from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, runs_to_flags
 from seqviz.formats.chat.turns import ROLES, Turns
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 
@@ -19,7 +19,7 @@ _SHIFT_FIX = (
 
 
 def _among(tokens: Ints, flags: Bools) -> Bools:
-    return marked(tokens[(tokens >= 0) & (tokens < len(flags))], len(flags)) & flags
+    return indexes_to_flags(tokens[(tokens >= 0) & (tokens < len(flags))], len(flags)) & flags
 
 
 def _late(chat: Conversation) -> Bools:
@@ -87,7 +87,7 @@ def loss_mask_off_by_one(case: Case) -> Iterator[Hit]:
 @rule("loss-on-user-turn", topic="layout", unless=MISALIGNED)
 def loss_on_user_turn(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
-    trained, turns, intent = chat.trained, chat.turns, case.facts.assistant_only_loss
+    trained, turns, intent = chat.trained, chat.turns, case.model_config.assistant_only_loss
     case.only_with("loss that is meant for answers only", intent is not False)
     if turns:
         prompts, other = _prompt_turns(chat, turns)
@@ -104,7 +104,7 @@ def loss_on_user_turn(case: Case) -> Iterator[Hit]:
 
     def message(at: Spot) -> str:
         index, token = chat.labelled_at(at)
-        whose = f"A {ROLES[turns.role[locate(turns.start, index)]]} turn" if turns else "The prompt"
+        whose = f"A {ROLES[turns.role[find_run(turns.start, index)]]} turn" if turns else "The prompt"
         return (
             f"{whose} has loss, from token {token:,} on{chat.quote_run(wrong, index)}, though {why}. The model "
             "learns to write what it should only read."
@@ -121,7 +121,7 @@ def loss_on_user_turn(case: Case) -> Iterator[Hit]:
 def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
     """The tokens of the turns that are no answers, after their headers; and whether any question is without loss."""
     own, view = ~turns.having("assistant") & (turns.close > turns.body), chat.view
-    tokens = covered(turns.body[own], turns.stop[own], view.length) & ~_overrun(chat) & ~view.padding
+    tokens = runs_to_flags(turns.body[own], turns.stop[own], view.length) & ~_overrun(chat) & ~view.padding
     questions = own & turns.having("user")
     start, stop = turns.body[questions], turns.stop[questions]
     bare = (counts_in(chat.trained & tokens, start, stop) == 0) & (counts_in(view.is_text, start, stop) > 0)
@@ -131,9 +131,9 @@ def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
 @rule("loss-on-placeholders", topic="layout", unless=MISALIGNED)
 def loss_on_placeholders(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
-    view, facts, usual = chat.view, case.facts, {text for own in PLACEHOLDERS.values() for text in own}
-    named = [each for name in PLACEHOLDERS if (each := getattr(facts, f"{name}_id")) is not None]
-    known = named or [number for number, text in facts.token_strings.items() if text in usual]
+    view, model_config, usual = chat.view, case.model_config, {text for own in PLACEHOLDERS.values() for text in own}
+    named = [each for name in PLACEHOLDERS if (each := getattr(model_config, f"{name}_id")) is not None]
+    known = named or [number for number, text in model_config.token_strings.items() if text in usual]
     placeholders = np.isin(chat.ids, known) & ~view.padding
     if not known:
         # Token types mark them too, but may themselves lie in the wrong place.

@@ -11,7 +11,7 @@ from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, changes, covered, ints, marked
+from seqviz.core.run_lengths import Bools, indexes_to_flags, ints, run_starts, runs_to_flags
 from seqviz.formats.chat.turns import Turns
 
 _UNDIVIDED = ("mask-inverted", *BROKEN_OFFSETS, "cu-seqlens-disagree")  # where the documents themselves are in doubt
@@ -27,28 +27,30 @@ def _after_lone_token(view: TokenView) -> Bools:
 @rule("bos-inside-document", topic="layout", unless=_UNDIVIDED)
 def bos_inside_document(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
-    view, facts, turns = chat.view, case.facts, chat.turns
-    case.only_with("a BOS", not (facts.lacks("bos_token_id") and (case.is_specified or facts.special_token_ids)))
+    view, model_config, turns = chat.view, case.model_config, chat.turns
+    case.only_with(
+        "a BOS", not (model_config.lacks("bos_token_id") and (case.is_specified or model_config.special_token_ids))
+    )
     (bos,) = case.need("bos_token_id")
-    case.only_with("a BOS that is no EOS or pad", bos not in (*facts.eos_token_id, facts.pad_token_id))
+    case.only_with("a BOS that is no EOS or pad", bos not in (*model_config.eos_token_id, model_config.pad_token_id))
     is_bos = (chat.ids == bos) & ~view.padding
     # Those that open a document are at worst doubled.
-    text = np.cumsum(~is_bos & ~view.padding & (chat.ids != facts.pad_token_id))
+    text = np.cumsum(~is_bos & ~view.padding & (chat.ids != model_config.pad_token_id))
     inside = is_bos & (text > np.append(0, text)[np.flatnonzero(view.boundaries)][view.document])
     inside &= ~_after_lone_token(view)
     if chat.generated:
         # A model may sample any token, but a BOS that opens a completion was added to it.
         completions = chat.completions
         assert completions and completions.is_completion is not None
-        inside &= ~completions.is_completion | marked(chat.firsts, view.length)
+        inside &= ~completions.is_completion | indexes_to_flags(chat.firsts, view.length)
     if turns:
         inside &= ~_belongs(chat, turns)
     elif inside.any():
         inside &= ~before(chat.is_stop) & ~before(chat.is_stop, 2)
-        opens_answer = before(~chat.learnt & view.continues) & (chat.learnt | before(chat.learnt, -1))
+        opens_answer = before(~chat.target_mask & view.continues) & (chat.target_mask | before(chat.target_mask, -1))
         # Text with no EOS at all may use the BOS to separate its documents.
         has_eos = (np.bincount(view.document, chat.is_stop & ~view.padding) > 0)[view.document]
-        sure = inside & (opens_answer | has_eos | marked(chat.firsts, view.length))
+        sure = inside & (opens_answer | has_eos | indexes_to_flags(chat.firsts, view.length))
         if inside.any() and not sure.any():
             raise chat.without_turns()
         inside = sure
@@ -64,17 +66,17 @@ def bos_inside_document(case: Case) -> Iterator[Hit]:
 
 def _belongs(chat: Conversation, turns: Turns) -> Bools:
     """Where a template writes a BOS, or a next conversation would have one."""
-    view, is_bos = chat.view, chat.ids == chat.case.facts.bos_token_id
-    opens_turn = is_bos & covered(turns.start, turns.body, view.length)
+    view, is_bos = chat.view, chat.ids == chat.case.model_config.bos_token_id
+    opens_turn = is_bos & runs_to_flags(turns.start, turns.body, view.length)
     if opens_turn.any():
         # Then it also opens the turns of roles that no probe had, and a header that the row's end has cut.
         whole = turns.ended | ~chat.followed
-        return ~covered(turns.body[whole], turns.close[whole], view.length) & ~before(opens_turn, -1)
+        return ~runs_to_flags(turns.body[whole], turns.close[whole], view.length) & ~before(opens_turn, -1)
     # Before a document's first turn and after its last lies what is left of other conversations.
-    within = covered(turns.start[~before(chat.followed)], turns.stop[~chat.followed], view.length)
+    within = runs_to_flags(turns.start[~before(chat.followed)], turns.stop[~chat.followed], view.length)
     opening = before(turns.having("assistant") & chat.followed) & turns.having("system", "user")
     start = np.minimum(np.roll(turns.stop, 1), turns.start - 1)[opening]
-    return ~within | covered(start, turns.start[opening], view.length)
+    return ~within | runs_to_flags(start, turns.start[opening], view.length)
 
 
 @rule("documents-not-separated", "warning", topic="mask", unless=("bos-inside-document", *_UNDIVIDED))
@@ -126,7 +128,7 @@ def _said(turns: Turns, turn: int) -> bytes:
 def _is_marked_off(chat: Conversation, turns: Turns, turn: int) -> bool:
     """Whether a BOS, a second EOS or the template's opening stands before this turn."""
     stop, start, spelling = turns.stop[turn - 1], turns.start[turn], turns.spelling
-    if (chat.ids[stop:start] == chat.case.facts.bos_token_id).any() or chat.is_stop[stop:start].any():
+    if (chat.ids[stop:start] == chat.case.model_config.bos_token_id).any() or chat.is_stop[stop:start].any():
         return True
     opening = turns.markers.opening.encode()
     # Where only the next header ends an answer, the opening lies among the answer's words.
@@ -139,7 +141,7 @@ def _is_wrapped(chat: Conversation, turns: Turns) -> bool:
     view = chat.view
     closed = turns.ended | ~np.isin(turns.role, turns.role[turns.ended])
     ends_inside = np.isin(turns.close[~closed], view.row_edges).any()
-    first = changes(view.row_of(turns.start))
+    first = run_starts(view.row_of(turns.start))
     opening = view.row_edges[view.row_of(turns.start[first])]
     stray = counts_in(chat.is_stop, opening + 1, turns.start[first]) > 0
     return bool(ends_inside and stray.any() and not len(view.later_starts))
@@ -157,24 +159,24 @@ def document_split_by_mask(case: Case) -> Iterator[Hit]:
     case.only_with("a mask that is not specified", not case.is_specified)
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns
-    cuts = chat.cuts & ~view.idle_tails & ~_after_lone_token(view)
-    cuts[view.starts[changes(view.row_of(view.starts))]] = False
-    if size := case.facts.attention_chunk_size:
+    cuts = chat.cuts & ~view.trailing_padding & ~_after_lone_token(view)
+    cuts[view.starts[run_starts(view.row_of(view.starts))]] = False
+    if size := case.model_config.attention_chunk_size:
         cuts &= (np.arange(view.length) - np.flatnonzero(view.boundaries)[view.document]) % size > 0
-    inner = cuts & ~marked(view.starts, view.length)
+    inner = cuts & ~indexes_to_flags(view.starts, view.length)
     piece = np.cumsum(cuts | view.boundaries) - 1
     # A row that nothing else divides may hold several documents, which only the mask tells apart.
     is_divided = len(view.later_starts) > 0 or bool(case.boundaries_by_role.keys() - {"position_ids"})
-    learning = np.bincount(piece, chat.learnt & ~cuts) > 0
+    learning = np.bincount(piece, chat.target_mask & ~cuts) > 0
     wrong = inner if is_divided or chat.completions else inner & learning[piece] & ~learning[piece - 1] & (not turns)
     if turns:
         asked = np.flatnonzero(turns.having("assistant") & before(turns.having("user")) & (turns.close > turns.body))
         question, answer = turns.start[asked - 1], turns.close[asked] - 1
         same_row = view.row_of(question) == view.row_of(answer)
-        wrong = wrong | (cuts & covered(question[same_row] + 1, answer[same_row] + 1, view.length))
+        wrong = wrong | (cuts & runs_to_flags(question[same_row] + 1, answer[same_row] + 1, view.length))
     stop = np.append(np.flatnonzero(view.boundaries), view.length)[view.document[wrong] + 1]
     yield Hit(
-        covered(np.flatnonzero(wrong), stop, view.length) & ~view.padding,
+        runs_to_flags(np.flatnonzero(wrong), stop, view.length) & ~view.padding,
         lambda at: (
             f"The mask cuts a document at token {at.token:,}{chat.quote_to(at.index)}: from there on, nothing reads "
             "what came before. An answer is learnt without its question."

@@ -6,9 +6,9 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks.staleness import MOST_PAIRS, Fault
-from seqviz.core.run_lengths import Ints, covered
+from seqviz.core.run_lengths import Ints, runs_to_flags
 
 _BUILD_AGAIN = (
     "Build the BlockMask again whenever a tensor that its mask_mod reads changes. If the function depends on the batch "
@@ -40,7 +40,7 @@ def _hit(case: Case, fault: Fault, faults: Ints) -> Hit:
     def message(at: Spot) -> str:
         own = np.flatnonzero(row == at.row)
         first = own[q0[own].argmin()]
-        what = _WORDS[fault].format(tiles=counted(int(tiles[own].sum()), "tile"))
+        what = _WORDS[fault].format(tiles=pluralize(int(tiles[own].sum()), "tile"))
         return f"The BlockMask {what}. The first is at query {q0[first]:,} and key {key[first]:,}."
 
-    return Hit(covered(start, stop, case.view.length), message, _BUILD_AGAIN)
+    return Hit(runs_to_flags(start, stop, case.view.length), message, _BUILD_AGAIN)

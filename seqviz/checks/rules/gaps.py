@@ -7,14 +7,14 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, require_causal, runs_of
 from seqviz.checks.rule import Hit, rule
-from seqviz.core.run_lengths import Bools, Ints, covered, marked
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags
 
 
 @rule("padding-has-loss", "warning", topic="layout", unless=MISALIGNED)
 def padding_has_loss(case: Case) -> Iterator[Hit]:
     require_causal(case)
-    view, ids, targets, pad = case.view, case.ids, case.targets, case.facts.pad_token_id
-    is_target = np.roll(view.scored & (targets == np.roll(ids, -1)), 1)
+    view, ids, targets, pad = case.view, case.ids, case.targets, case.model_config.pad_token_id
+    is_target = np.roll(view.loss_mask & (targets == np.roll(ids, -1)), 1)
     is_target[view.row_edges[:-1]] = False
     padding = view.padding if view.splits or case.is_specified else view.padding | _kept_pads(case)
     taught = padding & is_target
@@ -36,25 +36,25 @@ def padding_has_loss(case: Case) -> Iterator[Hit]:
 
 def _kept_pads(case: Case) -> Bools:
     """Runs of the pad's id at either end of a document, whatever the mask says."""
-    view, facts = case.view, case.facts
-    start, stop = runs_of((case.ids == facts.pad_token_id) | view.padding, view.document)
+    view, model_config = case.view, case.model_config
+    start, stop = runs_of((case.ids == model_config.pad_token_id) | view.padding, view.document)
     opening, closing = view.boundaries[start], np.append(view.boundaries, True)[stop]
-    start = start + (~opening & (facts.pad_token_id in facts.eos_token_id))
-    stop = stop - (~closing & (facts.pad_token_id == facts.bos_token_id))
-    return covered(start[opening | closing], stop[opening | closing], view.length)
+    start = start + (~opening & (model_config.pad_token_id in model_config.eos_token_id))
+    stop = stop - (~closing & (model_config.pad_token_id == model_config.bos_token_id))
+    return runs_to_flags(start[opening | closing], stop[opening | closing], view.length)
 
 
 def _between(chat: Conversation, flags: Bools) -> tuple[Ints, Ints]:
     """The runs of flagged tokens that have another token of their row on each side."""
     edges = chat.view.row_edges
-    start, stop = runs_of(flags, np.cumsum(marked(edges[:-1], len(flags))))
+    start, stop = runs_of(flags, np.cumsum(indexes_to_flags(edges[:-1], len(flags))))
     inner = ~np.isin(start, edges) & ~np.isin(stop, edges)
     return start[inner], stop[inner]
 
 
 def _are_pads(chat: Conversation, start: Ints, stop: Ints) -> Bools:
     """For each run, whether it is padding and not text. One alone of an id that also stops a turn is text."""
-    ids, pad = chat.ids, chat.case.facts.pad_token_id
+    ids, pad = chat.ids, chat.case.model_config.pad_token_id
     alike = counts_in(ids != np.roll(ids, 1), start + 1, stop) == 0
     several = stop - start > 1
     if pad is None:
@@ -70,19 +70,19 @@ def _at_a_completion(chat: Conversation, start: Ints, stop: Ints) -> Bools:
 @rule("padding-inside-sequence", topic="layout", unless=MISALIGNED)
 def padding_inside_sequence(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
-    view, facts = chat.view, case.facts
+    view, model_config = chat.view, case.model_config
     if not case.key_mask and not case.full_masks and not case.is_specified:
         case.need("pad_token_id")
-    by_id = (chat.ids == facts.pad_token_id) & (facts.pad_token_id != facts.bos_token_id)
+    by_id = (chat.ids == model_config.pad_token_id) & (model_config.pad_token_id != model_config.bos_token_id)
     # A pad that the mask keeps is told from a word, or from an EOS, only by the next one.
-    by_id &= before(by_id) | before(by_id, -1) | (~chat.is_stop & marked(chat.firsts, view.length + 1)[1:])
+    by_id &= before(by_id) | before(by_id, -1) | (~chat.is_stop & indexes_to_flags(chat.firsts, view.length + 1)[1:])
     by_id &= ~(chat.is_stop & ~before(chat.is_stop) & before(view.padding, -1))
     start, stop = _between(chat, view.padding | by_id)
     # Pads before a prompt lie between two samples, whether or not anything else separates them.
-    answering = _at_a_completion(chat, start, stop) | (chat.learnt[stop] & ~chat.learnt[start - 1])
+    answering = _at_a_completion(chat, start, stop) | (chat.target_mask[stop] & ~chat.target_mask[start - 1])
     inside = (view.document[start - 1] == view.document[stop]) & answering & _are_pads(chat, start, stop)
     yield Hit(
-        covered(start[inside], stop[inside], view.length),
+        runs_to_flags(start[inside], stop[inside], view.length),
         lambda at: (
             f"Padding lies between a prompt and its completion, at {at}. The completion's first token is predicted "
             "from a pad, and not from the prompt's last token."
@@ -95,7 +95,7 @@ def padding_inside_sequence(case: Case) -> Iterator[Hit]:
 def real_token_masked(case: Case) -> Iterator[Hit]:
     case.only_with("attention_mask", case.full_masks or case.key_mask)
     chat = Conversation.of(case)
-    view, pad = chat.view, case.facts.pad_token_id
+    view, pad = chat.view, case.model_config.pad_token_id
     start, stop = _between(chat, case.masked)
     real = ~_are_pads(chat, start, stop)
     if pad is None:
@@ -103,7 +103,7 @@ def real_token_masked(case: Case) -> Iterator[Hit]:
         real &= view.document[start - 1] == view.document[stop]
         if (real & ~chat.is_stop[start] & np.isin(chat.ids[start], chat.ids[_outer(chat, start, stop)])).any():
             raise LackingError("pad_token_id")
-    hidden = covered(start[real], stop[real], view.length) & ((chat.ids != pad) | chat.is_stop)
+    hidden = runs_to_flags(start[real], stop[real], view.length) & ((chat.ids != pad) | chat.is_stop)
     yield Hit(
         hidden,
         lambda at: (
@@ -117,4 +117,4 @@ def real_token_masked(case: Case) -> Iterator[Hit]:
 
 def _outer(chat: Conversation, start: Ints, stop: Ints) -> Bools:
     """The padding at the ends of rows."""
-    return chat.view.padding & ~covered(start, stop, chat.view.length)
+    return chat.view.padding & ~runs_to_flags(start, stop, chat.view.length)

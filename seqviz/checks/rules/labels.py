@@ -19,7 +19,7 @@ def _shifted_by(case: Case, shift: int) -> Bools:
     """The scored tokens of documents whose targets are the ids `shift` ahead, where 1 would be right."""
     require_causal(case)
     view, ids, targets = case.view, case.ids, case.targets
-    one_ahead = view.scored & np.roll(view.continues, -1)
+    one_ahead = view.loss_mask & np.roll(view.continues, -1)
     known = one_ahead & np.roll(view.continues, -2) if shift == 2 else one_ahead
     matches = [targets == np.roll(ids, -ahead) for ahead in range(3)]
     telling = known & matches[shift] & ~matches[1]
@@ -61,10 +61,10 @@ def labels_not_shifted(case: Case) -> Iterator[Hit]:
 def label_crosses_boundary(case: Case) -> Iterator[Hit]:
     require_causal(case)
     view, targets = case.view, case.targets
-    start = view.later_starts[view.scored[view.later_starts - 1]]
+    start = view.later_starts[view.loss_mask[view.later_starts - 1]]
     if case.traits.pre_shifted and view.ids is not None:
         # A document that was shifted before it was packed ends on a label of its own, such as EOS.
-        label, eos = targets[start - 1], case.facts.eos_token_id
+        label, eos = targets[start - 1], case.model_config.eos_token_id
         start = start[(label == view.ids[start]) & ~(np.isin(label, eos) & ~np.isin(view.ids[start - 1], eos))]
     first = 1 if case.traits.pre_shifted else 0
     yield Hit(
@@ -83,7 +83,7 @@ def label_crosses_boundary(case: Case) -> Iterator[Hit]:
 @rule("all-labels-ignored", topic="layout", unless=("label-count-mismatch",))
 def all_labels_ignored(case: Case) -> Iterator[Hit]:
     view = case.view
-    scored = view.scored if view.denoised is not None else case.targets != IGNORE
+    scored = view.loss_mask if view.denoised is not None else case.targets != IGNORE
     learnt = scored if view.weights is None else scored & (view.weights != 0)
     learning = view.rows_with(learnt if view.denoised is None else learnt | view.denoised)
     if case.batch.other_loss is not None:
@@ -104,7 +104,7 @@ def all_labels_ignored(case: Case) -> Iterator[Hit]:
 def double_bos(case: Case) -> Iterator[Hit]:
     view, ids = case.view, case.ids
     # A packer of splits adds the special tokens itself, so a config that names no BOS has none.
-    case.only_with("a BOS", not (case.facts.lacks("bos_token_id") and view.splits and case.is_specified))
+    case.only_with("a BOS", not (case.model_config.lacks("bos_token_id") and view.splits and case.is_specified))
     (bos,) = case.need("bos_token_id")
     start = view.starts
     if view.splits:  # each text item has a BOS of its own
@@ -112,7 +112,7 @@ def double_bos(case: Case) -> Iterator[Hit]:
         start = np.union1d(start, offsets(lens)[:-1][(modes == Mode.CAUSAL) & (lens > 0)])
     start = start[start < view.length - 1]
     doubled = (ids[start] == bos) & (ids[start + 1] == bos) & view.continues[start + 1]
-    if bos in case.facts.eos_token_id or case.facts.pad_token_id in (None, bos):
+    if bos in case.model_config.eos_token_id or case.model_config.pad_token_id in (None, bos):
         # BOS alone, over and over, is then an empty document or padding.
         doubled &= np.bincount(view.document, (ids != bos) & ~view.padding)[view.document[start]] > 0
     yield Hit(

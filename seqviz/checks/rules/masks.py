@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError
-from seqviz.checks.foreseen import foreseen
+from seqviz.checks.foreseen import bidirectional_tokens
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.masks import Blocks, Mask
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import Bools, changes, covered, ints, overlaps, spread
+from seqviz.core.run_lengths import Bools, expand_runs, ints, overlapping_runs, run_starts, runs_to_flags
 
 BROKEN_MASK = ("float-mask-not-additive", "mask-inverted")
 
@@ -33,14 +33,14 @@ def cross_document_leak(case: Case) -> Iterator[Hit]:
     def message(at: Spot) -> str:
         pairs = int(leaked.counts(edges[at.row : at.row + 2], ints([0, leaked.length]))[0, 0])
         return (
-            f"{layer.leak_cause}{where}, so {at} can read another document ({counted(pairs, 'pair')}). The model "
+            f"{layer.leak_cause}{where}, so {at} can read another document ({pluralize(pairs, 'pair')}). The model "
             "learns from context that it will not have at inference."
         )
 
     queries = _seeing(leaked)
-    if case.facts.pad_token_id is None and not case.is_specified and (view := case.view).length == leaked.length:
+    if case.model_config.pad_token_id is None and not case.is_specified and (view := case.view).length == leaked.length:
         # What looks like a document of one repeated id may be padding, and padding may read anything.
-        queries &= (np.bincount(view.document, ~view.idle_tails) > 0)[view.document]
+        queries &= (np.bincount(view.document, ~view.trailing_padding) > 0)[view.document]
         if not queries.any():
             raise LackingError("pad_token_id")
     yield Hit(queries, message, layer.leak_fix, layer.leak_severity)
@@ -49,7 +49,7 @@ def cross_document_leak(case: Case) -> Iterator[Hit]:
 def _seeing(mask: Mask) -> Bools:
     """The queries that see any key."""
     blocks = mask.blocks[mask.blocks.areas > 0]
-    seeing = covered(blocks.q0, blocks.q1, mask.length)
+    seeing = runs_to_flags(blocks.q0, blocks.q1, mask.length)
     if blocks.gridded.any():
         # A grid may leave some of its block's queries without one.
         queries = np.flatnonzero(seeing)
@@ -101,10 +101,10 @@ def fully_masked_rows(case: Case) -> Iterator[Hit]:
 def attention_to_future(case: Case) -> Iterator[Hit]:
     """Seeing ahead is sound inside an image, in a prefix with no loss, and in a model that predicts no next token."""
     view = case.view
-    case.only_with("a causal model", case.facts.is_causal is not False)
+    case.only_with("a causal model", case.model_config.is_causal is not False)
     case.only_with("tokens", view.length)
     # Where only a text's length is known, its labels are the next tokens all the same.
-    is_label = np.roll(view.scored, 1) & view.continues
+    is_label = np.roll(view.loss_mask, 1) & view.continues
     if view.targets is not None and view.ids is not None:
         if (
             2 * (is_label & ((np.roll(view.targets, 1) == view.ids) | (view.ids == NO_ID) & case.is_specified)).sum()
@@ -113,7 +113,7 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
             raise AbsentError("labels that are the next tokens")
     elif view.splits is None and not (case.is_specified and view.targets is not None):
         is_label = view.is_text
-    copying = _sees_ahead(case, is_label & ~foreseen(case))
+    copying = _sees_ahead(case, is_label & ~bidirectional_tokens(case))
     yield Hit(
         copying,
         lambda at: (
@@ -137,7 +137,7 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
 def _sees_ahead(case: Case, keys: Bools) -> Bools:
     """The real queries that, on any layer, see one of these keys later in their document."""
     view = case.view
-    first = changes(keys, view.document)
+    first = run_starts(keys, view.document)
     start, stop = first[keys[first]], np.append(first[1:], view.length)[keys[first]]
     opening = np.flatnonzero(view.boundaries)[view.document[start]]
     ahead = np.zeros(view.length, dtype=bool)
@@ -146,11 +146,13 @@ def _sees_ahead(case: Case, keys: Bools) -> Bools:
         blocks = blocks[(blocks.diagonal > 0) & (blocks.k1 > blocks.q0 + 1)]
         for chosen in (blocks[~blocks.gridded], blocks[blocks.gridded]):
             # Each block's part over each run of keys. A query sees ahead if it reaches a key of the run past itself.
-            block, run = overlaps(chosen.k0, chosen.k1, start, stop)
+            block, run = overlapping_runs(chosen.k0, chosen.k1, start, stop)
             part = chosen[block].cut(opening[run], stop[run] - 1, start[run], stop[run])
             part = part.cut(0, part.k1 - 1, 0, view.length).trimmed()
             ahead |= (
-                covered(part.q0, part.q1, view.length) if not part.gridded.any() else _ahead_in_grids(part, view.length)
+                runs_to_flags(part.q0, part.q1, view.length)
+                if not part.gridded.any()
+                else _ahead_in_grids(part, view.length)
             )
     return ahead & ~view.padding
 
@@ -158,7 +160,7 @@ def _sees_ahead(case: Case, keys: Bools) -> Bools:
 def _ahead_in_grids(blocks: Blocks, length: int) -> Bools:
     ahead = np.zeros(length, dtype=bool)
     for grid, members in blocks.by_grid():
-        which, place = spread((blocks.q1 - blocks.q0)[members])
+        which, place = expand_runs((blocks.q1 - blocks.q0)[members])
         own = members[which]
         query = blocks.q0[own] + place
         q = np.stack([query, query + 1]) - blocks.q_origin[own]

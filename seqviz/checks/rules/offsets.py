@@ -9,8 +9,8 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
-from seqviz.core.layout.naming import counted
-from seqviz.core.run_lengths import Ints, covered, locate, marked
+from seqviz.core.layout.naming import pluralize
+from seqviz.core.run_lengths import Ints, find_run, indexes_to_flags, runs_to_flags
 from seqviz.formats.dumps.boundaries import Offsets, read_offsets
 
 BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
@@ -90,7 +90,7 @@ def disagree(case: Case) -> Iterator[Hit]:
     others = [(each.key, each.boundaries) for each in list(_every(case))[1:] if each.sound]
     if "seq_idx" in case.boundaries_by_role:
         others.append((case.inputs["seq_idx"].key, case.boundaries_by_role["seq_idx"]))
-    settled = ~given.unreached & ~view.padding & ~view.idle_tails
+    settled = ~given.unreached & ~view.padding & ~view.trailing_padding
     settled[view.row_edges[:-1]] = False
     for key, boundaries in others:
         yield Hit(
@@ -124,9 +124,9 @@ def max_seqlen_too_small(case: Case) -> Iterator[Hit]:
         if (over := length > most).any():
             start, length, most, key = start[over], length[over], most[over], case.inputs[role].key
             yield Hit(
-                covered(start + most, start + length, view.length),
+                runs_to_flags(start + most, start + length, view.length),
                 lambda at: (
-                    f"{key} is {most[(n := locate(start, at.index))]:,}, but a segment has {length[n]:,} tokens. "
+                    f"{key} is {most[(n := find_run(start, at.index))]:,}, but a segment has {length[n]:,} tokens. "
                     f"The kernel sizes its grid by that maximum, so it may skip {at} and leave garbage there."
                 ),
                 "Take the maximum over all segments, padding included: `int(cu_seqlens.diff().max())`.",
@@ -144,7 +144,7 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
     if sources and not case.masked.any():
         case.need("pad_token_id")
     told = np.zeros(view.length, dtype=bool)
-    same_row = ~marked(view.row_edges[:-1], view.length)[1:]
+    same_row = ~indexes_to_flags(view.row_edges[:-1], view.length)[1:]
     for role in sources:
         boundaries, key = case.boundaries_by_role[role], case.inputs[role].key
         alone = view.padding & boundaries & np.append(boundaries[1:], True)
@@ -154,7 +154,7 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
         yield Hit(
             tokens,
             lambda at: (
-                f"By {key}, each of {counted(at.count, 'pad')} from token {at.token:,} on is a document of its own. "
+                f"By {key}, each of {pluralize(at.count, 'pad')} from token {at.token:,} on is a document of its own. "
                 "The kernel does the work of a full-length segment for each, and the offsets change shape every step."
             ),
             "Make a row's padding one segment: count its positions 0, 1, 2, and so on.",
@@ -163,15 +163,17 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
 
 @rule("context-parallel-indivisible", topic="layout", unless=BROKEN_OFFSETS)
 def context_parallel_indivisible(case: Case) -> Iterator[Hit]:
-    is_like_megatron = case.facts.cp_size and case.facts.label_convention == "pre-shifted" and case.offsets
+    is_like_megatron = (
+        case.model_config.cp_size and case.model_config.label_convention == "pre-shifted" and case.offsets
+    )
     case.only_with("Megatron's context parallelism", case.traits.thd or is_like_megatron)
     view, (ranks,) = case.view, case.need("cp_size")
     start, length = _segments(case) if case.offsets else (view.row_edges[:-1], np.diff(view.row_edges))
     uneven = (length % (2 * ranks) > 0) & (ranks > 1)
     yield Hit(
-        covered(start[uneven], (start + length)[uneven], view.length),
+        runs_to_flags(start[uneven], (start + length)[uneven], view.length),
         lambda at: (
-            f"The segment at token {at.token:,} has {counted(int(length[locate(start, at.index)]), 'token')}, no "
+            f"The segment at token {at.token:,} has {pluralize(int(length[find_run(start, at.index)]), 'token')}, no "
             f"multiple of {2 * ranks}. Context parallelism cuts each segment into 2·cp_size equal parts, so ranks "
             "get the wrong tokens or the step fails."
         ),

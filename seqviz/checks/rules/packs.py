@@ -96,7 +96,7 @@ def value_count_mismatch(case: Case) -> Iterator[Hit]:
 @rule("loss-on-wrong-tokens", topic="layout", unless=("indexes-do-not-tile",), about=("text_indexes",))
 def loss_on_wrong_tokens(case: Case) -> Iterator[Hit]:
     view, inputs = case.view, case.inputs
-    wrong = view.scored & ~view.is_text
+    wrong = view.loss_mask & ~view.is_text
     if view.denoised is not None:
         wrong |= view.denoised & view.is_text
     yield Hit(
@@ -129,7 +129,7 @@ def loss_on_wrong_tokens(case: Case) -> Iterator[Hit]:
 @rule("over-budget", "warning", topic="layout")
 def over_budget(case: Case) -> Iterator[Hit]:
     case.only_with(
-        "a token budget", case.traits.splits and not (case.is_specified and case.facts.lacks("max_num_tokens"))
+        "a token budget", case.traits.splits and not (case.is_specified and case.model_config.lacks("max_num_tokens"))
     )
     (budget,), length = case.need("max_num_tokens"), case.batch.layout.length
     yield Hit(

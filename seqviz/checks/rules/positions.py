@@ -9,7 +9,7 @@ from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout import Mode
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, changes, covered, rounded
+from seqviz.core.run_lengths import Bools, round_to_dtype, run_starts, runs_to_flags
 from seqviz.formats.dumps.fields import Array
 
 # The last whole number up to which each dtype holds them all.
@@ -34,8 +34,8 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
         running = values[0, start] == values[:, start - 1].max(axis=0) + 1
         if text is not None:
             running |= text[start] == text[start - 1] + 1
-        if case.facts.pad_token_id is None:
-            running &= ~view.idle_tails[start]
+        if case.model_config.pad_token_id is None:
+            running &= ~view.trailing_padding[start]
     yield Hit(
         np.isin(view.document, view.document[start[running]]) & ~view.padding,
         lambda at: (
@@ -48,9 +48,9 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
 
 @rule("left-pad-positions", topic="positions", unless=("mask-inverted",))
 def left_pad_positions(case: Case) -> Iterator[Hit]:
-    view, embedding = case.view, case.facts.position_embedding
+    view, embedding = case.view, case.model_config.position_embedding
     case.only_with("tokens", view.length)
-    first = view.starts[changes(view.row_of(view.starts))]
+    first = view.starts[run_starts(view.row_of(view.starts))]
     opening = view.row_edges[view.row_of(first)]
     pads, cause = first - opening, "Positions count"
     if view.positions:
@@ -69,7 +69,7 @@ def left_pad_positions(case: Case) -> Iterator[Hit]:
     }
     counting &= pads > 0
     yield Hit(
-        covered(opening[counting], view.row_edges[view.row_of(first[counting]) + 1], view.length),
+        runs_to_flags(opening[counting], view.row_edges[view.row_of(first[counting]) + 1], view.length),
         lambda at: f"{cause} the left padding, so the text starts late. {effects[embedding]}",
         "Give `position_ids = (attention_mask.cumsum(-1) - 1).clamp(min=0)`, or pad on the right.",
         "error" if embedding == "absolute" else "note",
@@ -111,7 +111,7 @@ def low_precision_positions(case: Case) -> Iterator[Hit]:
 
 
 def _passed_through(count: Array, dtype: str) -> bool:
-    return bool(count.max(initial=0) > _EXACT_UP_TO[dtype] and (rounded(count, dtype) == count).all())
+    return bool(count.max(initial=0) > _EXACT_UP_TO[dtype] and (round_to_dtype(count, dtype) == count).all())
 
 
 def _merged_media(view: TokenView, exact: int) -> Bools:

@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.core.layout.completions import Completions, shared_prefix
-from seqviz.core.run_lengths import Ints, ints, locate
+from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.formats.chat.turns import ROLES, Turns
 
 _UNREADABLE = ("mask-inverted",)
@@ -119,7 +119,7 @@ def group_prompts_differ(case: Case) -> Iterator[Hit]:
     def message(at: Spot) -> str:
         assumed = f" This assumes that {groups.assumption}." if groups.assumption else ""
         return (
-            f"Its prompt differs from that of row {usual_rows[locate(groups.edges, at.index)]:,}, in its group, at "
+            f"Its prompt differs from that of row {usual_rows[find_run(groups.edges, at.index)]:,}, in its group, at "
             f"{at}. Advantages then measure which prompt is easier, not which completion is better.{assumed}"
         )
 

@@ -10,7 +10,7 @@ from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout import Modality
-from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, offsets, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets, run_starts, runs_to_flags
 from seqviz.formats.dumps.architectures import known_architecture
 from seqviz.formats.dumps.fields import Field
 from seqviz.formats.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
@@ -26,7 +26,9 @@ def _side_tensors(case: Case) -> dict[str, Field]:
     if ids is None or ids.key not in fields or "response_mask" in case.roles:
         return {}
     keys = {name: ids.key[: ids.key.rfind(".") + 1] + name for name in SIDE_KEYS}
-    return {name: fields[key] for name, key in keys.items() if key in fields and case.facts.keys.get(key) != UNUSED}
+    return {
+        name: fields[key] for name, key in keys.items() if key in fields and case.model_config.keys.get(key) != UNUSED
+    }
 
 
 @rule("side-tensor-misaligned", topic="layout", unless=("mask-inverted",), about=("input_ids",))
@@ -48,7 +50,7 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
         elif name in (*TOKEN_TYPE_KEYS, "labels") or not (
             field.values.size == len(lens) or (labels and labels.size == field.size)
         ):
-            row, column = spread(lens)
+            row, column = expand_runs(lens)
             missing = (column >= np.append(own, np.zeros(len(lens)))[row]) & ~view.padding
             given = f"is {list(shape)}" if field.lens is None else "has rows of other lengths"
             yield Hit(
@@ -60,11 +62,11 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
 
 
 def _misplaced_types(case: Case, name: str, field: Field) -> Iterator[Hit]:
-    view, facts = case.view, case.facts
-    typed, model = (field.values.ravel() != 0) & ~view.padding, facts.model_type
+    view, model_config = case.view, case.model_config
+    typed, model = (field.values.ravel() != 0) & ~view.padding, model_config.model_type
     if name == "token_type_ids" and model and not model.startswith(_TYPES_MARK_IMAGES):
         return
-    known = [each for each in (facts.image_token_id, facts.video_token_id) if each is not None]
+    known = [each for each in (model_config.image_token_id, model_config.video_token_id) if each is not None]
     if not known:
         if typed.any() and (model or name != "token_type_ids"):
             raise LackingError("image_token_id")
@@ -78,7 +80,7 @@ def _misplaced_types(case: Case, name: str, field: Field) -> Iterator[Hit]:
     untyped = placeholders & ~typed
     beside = typed & ~placeholders & (field.values.ravel() == 1) & view.in_rows(view.rows_with(untyped))
     yield Hit(
-        untyped | beside | covered(start[astray], stop[astray], view.length),
+        untyped | beside | runs_to_flags(start[astray], stop[astray], view.length),
         lambda at: (
             f"{field.key} and the ids disagree on whether {at} is part of an image. The model builds its mask or its "
             "positions for the wrong tokens."
@@ -106,12 +108,12 @@ def image_attends_later_image(case: Case) -> Iterator[Hit]:
     layers = [each for each in case.batch.distinct_layers if each.basis != "assumed" and each.kind == "attention"]
     case.only_with("a 4D attention_mask", layers)
     start, stop = _images(case)
-    keys = case.inputs.dump.fields if case.roles and case.facts.image_token_id is None else ()
+    keys = case.inputs.dump.fields if case.roles and case.model_config.image_token_id is None else ()
     if not len(start) and any("pixel_values" in key or "grid_thw" in key for key in keys):
         raise LackingError("image_token_id")
     case.only_with("images", len(start))
     reading = np.zeros(len(start), dtype=bool)
-    for own in np.split(np.arange(len(start)), changes(view.document[start])[1:]):
+    for own in np.split(np.arange(len(start)), run_starts(view.document[start])[1:]):
         # Each image, then the text that follows it.
         edges = np.append(np.stack([start[own], stop[own]], axis=1), min(stop[own[-1]] + 1, view.length))
         edges = np.maximum.accumulate(edges)
@@ -120,7 +122,7 @@ def image_attends_later_image(case: Case) -> Iterator[Hit]:
             # In a prefix that sees all of itself, an image reads later text too.
             reading[own] |= ahead[:, ::2].any(axis=1) & ~ahead[:, 1::2].any(axis=1)
     yield Hit(
-        covered(start[reading], stop[reading], view.length),
+        runs_to_flags(start[reading], stop[reading], view.length),
         lambda at: (
             f"The image at token {at.token:,} reads a later image. The text between them then learns from a picture "
             "that it has not been shown yet, as it never can at inference."
@@ -136,7 +138,7 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
     follows = view.continues
     if case.boundaries_by_role.keys() == {"position_ids"}:
         # Positions that stay at 0 make each token look like a document, but no such document has a label.
-        labelled = before(view.scored) if view.targets is not None else _in_long_runs(view.boundaries)
+        labelled = before(view.loss_mask) if view.targets is not None else _in_long_runs(view.boundaries)
         follows = follows | (labelled & ~view.padding & before(~view.padding & view.boundaries))
         follows[view.row_edges[:-1]] = False
     differs = np.ones(view.length, dtype=bool) if view.ids is None else view.ids != np.roll(view.ids, 1)
@@ -147,11 +149,11 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
         own = counts_in(differs & view.is_text, start, stop) > (1 if view.ids is not None else 3)
         # Documents of one token share their first position, but have no label.
         lone = view.boundaries[start - 1] & (stop - start <= _MOST_LONE_TOKENS) & (case.key_mask is None)
-        own &= ~lone | (counts_in(before(view.scored), start, stop) > 0)
+        own &= ~lone | (counts_in(before(view.loss_mask), start, stop) > 0)
         if case.full_masks:
             # The branches of a tree of drafts share one too, but do not read each other.
             own[own] = [case.batch.mask().allows(last, last - 1) for last in (stop[own] - 1).tolist()]
-        stuck |= covered(start[own] - 1, stop[own], view.length)
+        stuck |= runs_to_flags(start[own] - 1, stop[own], view.length)
     yield Hit(
         stuck,
         lambda at: (
@@ -164,18 +166,18 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
 
 def _in_long_runs(flags: Bools) -> Bools:
     start, stop = runs_of(flags)
-    return covered(start[stop - start > _MOST_LONE_TOKENS], stop[stop - start > _MOST_LONE_TOKENS], len(flags))
+    return runs_to_flags(start[stop - start > _MOST_LONE_TOKENS], stop[stop - start > _MOST_LONE_TOKENS], len(flags))
 
 
 @rule("empty-segment", "warning", topic="layout", unless=BROKEN_OFFSETS, about=("cu_seqlens",))
 def empty_segment(case: Case) -> Iterator[Hit]:
-    given, facts = case.offsets, case.facts
+    given, model_config = case.offsets, case.model_config
     if given is None or not given.sound:
         return
     empty = np.flatnonzero((np.diff(given.given) == 0) & (np.diff(given.owner) == 0))
     has_state = any(layer.kind in ("recurrent", "convolution") for layer in case.batch.distinct_layers)
     if len(empty) and not has_state:
-        if not facts.layer_types and not known_architecture(facts.model_type):
+        if not model_config.layer_types and not known_architecture(model_config.model_type):
             raise LackingError("layer_types")
     elif len(empty):
         yield Hit(

@@ -7,33 +7,35 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, runs_of
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.core.run_lengths import Bools, Ints, covered, marked
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags
 
 _CAUSES = (*MISALIGNED, "loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
 
 
 def _untrained_stops(chat: Conversation) -> Bools:
     """The tokens that end an answer with loss and have none themselves."""
-    view, trained, facts, length = chat.view, chat.trained, chat.case.facts, len(chat.ids)
+    view, trained, model_config, length = chat.view, chat.trained, chat.case.model_config, len(chat.ids)
     after_words = chat.is_stop & ~trained & before(trained & ~chat.is_stop) & ~view.boundaries
     lost = after_words & view.continues
-    if facts.pad_token_id not in facts.eos_token_id:
+    if model_config.pad_token_id not in model_config.eos_token_id:
         # An EOS may also follow an end of turn and its newline, or be the BOS of a next document.
-        lost &= ~before(chat.is_stop, 2) & ((chat.ids != facts.bos_token_id) | marked(chat.ends, length))
+        lost &= ~before(chat.is_stop, 2) & (
+            (chat.ids != model_config.bos_token_id) | indexes_to_flags(chat.ends, length)
+        )
     if turns := chat.turns:
         answers = chat.trained_answers
         lost &= ~np.isin(view.document, view.document[turns.start[answers]])
-        lost |= covered(turns.close[answers], turns.stop[answers], length) & ~trained
+        lost |= runs_to_flags(turns.close[answers], turns.stop[answers], length) & ~trained
         if not turns.markers.ends.get("assistant"):
-            lost |= marked(turns.start[before(answers & chat.followed)], length) & ~trained
+            lost |= indexes_to_flags(turns.start[before(answers & chat.followed)], length) & ~trained
     return lost | _hidden_stops(chat, after_words & view.padding & ~before(view.padding))
 
 
 def _hidden_stops(chat: Conversation, opening: Bools) -> Bools:
     """Of the stop ids that open the padding after a trained token, those that are an answer's end and no pad."""
-    view, pad = chat.view, chat.case.facts.pad_token_id
+    view, pad = chat.view, chat.case.model_config.pad_token_id
     if turns := chat.turns:
-        opening = opening & marked(turns.close[chat.trained_answers & ~turns.ended], len(opening) + 1)[:-1]
+        opening = opening & indexes_to_flags(turns.close[chat.trained_answers & ~turns.ended], len(opening) + 1)[:-1]
     elif not chat.generated:
         opening = opening & (chat.ids != pad) & ~before(chat.is_stop, 2)
     if pad is None:
@@ -52,7 +54,7 @@ def _unlearnt_labels(chat: Conversation) -> Ints:
     view, labels, last = chat.view, chat.case.roles.get("labels"), chat.ends
     if not chat.case.traits.pre_shifted or labels is None or labels.size != view.length:
         return last[:0]
-    is_lost = np.isin(labels.whole.ravel()[last], chat.stop_ids) & ~view.scored[last]
+    is_lost = np.isin(labels.whole.ravel()[last], chat.stop_ids) & ~view.loss_mask[last]
     # Before padding or another document, the label may be only a copy of the next token.
     ends_row = np.isin(last + 1, view.row_edges) | (chat.ids[(last + 1) % view.length] != labels.whole.ravel()[last])
     return last[is_lost & ends_row & chat.trained[last] & ~chat.is_stop[last] & ~chat.is_stop[last - 1]]
@@ -60,7 +62,7 @@ def _unlearnt_labels(chat: Conversation) -> Ints:
 
 def _by_padding(chat: Conversation, lost: Bools) -> Bools:
     """Those of the lost stops that masking by the pad's id explains, where the template does not."""
-    view, turns, is_pad = chat.view, chat.turns, chat.ids == chat.case.facts.pad_token_id
+    view, turns, is_pad = chat.view, chat.turns, chat.ids == chat.case.model_config.pad_token_id
     if turns is None:
         return lost & is_pad
     if turns.markers.marks_end is False:
@@ -114,7 +116,9 @@ def stop_token_untrained(case: Case) -> Iterator[Hit]:
     elif turns is None and not lost.any():
         case.need("eos_token_id")
         # An answer may end in a token that is no EOS, which only its template would show.
-        unknown = before(chat.trained) & ~chat.trained & chat.view.continues & ~chat.is_stop & ~chat.view.idle_tails
+        unknown = (
+            before(chat.trained) & ~chat.trained & chat.view.continues & ~chat.is_stop & ~chat.view.trailing_padding
+        )
         if (unknown & ~before(chat.is_stop) & ~before(chat.is_stop, 2)).any():
             raise chat.without_turns()
 
@@ -195,19 +199,19 @@ def loss_after_stop(case: Case) -> Iterator[Hit]:
     going_on = trained.copy()
     if turns:
         own = turns.having("tool") if chat.generated else ~turns.having("assistant")
-        going_on &= ~covered(turns.start[own], turns.stop[own], length)
+        going_on &= ~runs_to_flags(turns.start[own], turns.stop[own], length)
     stops = chat.is_stop & answering & going_on
     start, stop = runs_of(going_on, view.document)
-    run = np.cumsum(marked(start, length)) - 1
+    run = np.cumsum(indexes_to_flags(start, length)) - 1
     past = going_on & (counts_in(stops, np.append(start, 0)[run], np.arange(length)) > 0) & ~chat.is_blank
     if chat.generated:
         # Where the words are unknown, one token before a tool's result may be a newline.
         past &= ~(before(stops) & before(~trained & ~view.padding & ~view.boundaries, -1) & (chat.words is None))
     else:
         # A template may write a newline and an EOS after an answer's end.
-        past &= ~chat.is_stop & ~view.padding & (chat.ids != case.facts.pad_token_id)
+        past &= ~chat.is_stop & ~view.padding & (chat.ids != case.model_config.pad_token_id)
         past &= ~chat.in_turn if turns else True
-        past &= covered(start[(many := counts_in(past, start, stop) > 1)], stop[many], length)
+        past &= runs_to_flags(start[(many := counts_in(past, start, stop) > 1)], stop[many], length)
     yield Hit(
         chat.labels_of(past),
         lambda at: (

@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, rule
 from seqviz.core.layout import Modality
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.view import Media
 from seqviz.core.run_lengths import Ints, offsets
 from seqviz.formats.dumps.columns import IMAGE, VIDEO
@@ -26,7 +26,7 @@ def require_placeholders(case: Case) -> None:
 
 @rule("mrope-flat-positions", topic="positions")
 def mrope_flat_positions(case: Case) -> Iterator[Hit]:
-    view, model, values = case.view, case.facts.model_type, case.positions.values
+    view, model, values = case.view, case.model_config.model_type, case.positions.values
     case.only_with("a model with mRoPE", not case.traits.image_shares_position and not model.startswith(_FLAT_MODELS))
     require_placeholders(case)
     media = [each for each in view.media if each.kind.modality is Modality.VISION and len(each.indexes)]
@@ -73,7 +73,7 @@ def image_token_count_mismatch(case: Case) -> Iterator[Hit]:
         if len(astray) or wanted != given:
             yield Hit(
                 astray if len(astray) else None,
-                f"There are {counted(given, f'{medium.kind.label} token')}, and {medium.key} gives {wanted:,}"
+                f"There are {pluralize(given, f'{medium.kind.label} token')}, and {medium.key} gives {wanted:,}"
                 f"{', but in runs of other lengths' if wanted == given else ''}. The model refuses the batch, or "
                 "writes features into the wrong tokens.",
                 "Give each item t·h·w / merge² placeholders, in the grids' order, and never truncate inside one."

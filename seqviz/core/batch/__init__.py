@@ -3,6 +3,6 @@
 from seqviz.core.batch.batch import Batch, PackContext, split_fields
 from seqviz.core.batch.layers import Basis, Layer
 from seqviz.core.batch.traits import Traits
-from seqviz.core.model.config import Facts
+from seqviz.core.model.config import ModelConfig
 
-__all__ = ["Basis", "Batch", "Facts", "Layer", "PackContext", "Traits", "split_fields"]
+__all__ = ["Basis", "Batch", "Layer", "ModelConfig", "PackContext", "Traits", "split_fields"]

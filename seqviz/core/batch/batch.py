@@ -15,11 +15,11 @@ from seqviz.core.batch.traits import Traits
 from seqviz.core.display import Displayed
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding, Layout, Mode
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.timeline import Timeline
-from seqviz.core.layout.view import TokenView, view_of
+from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.masks import Mask
-from seqviz.core.model.config import Facts, facts_of
+from seqviz.core.model.config import ModelConfig, model_config_from
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets
 from seqviz.formats.config.config import Config
 from seqviz.formats.config.text import Tokenizer
@@ -51,8 +51,8 @@ class Batch(Displayed):
 
     layout: Layout
     layers: tuple[Layer, ...] = ()  # one for each layer, or one for all; by default the declared mask
-    source_facts: Mapping[str, Any] = field(default_factory=dict)  # what the config or the file says
-    corrections: Mapping[str, Any] = field(default_factory=dict)  # and what the user has added
+    source_model_config: Mapping[str, Any] = field(default_factory=dict)  # what the config or the file says
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # and what the user has added
     traits: Traits = field(default_factory=Traits)
     position_basis: Basis = "specified"
     name: str = ""
@@ -71,24 +71,24 @@ class Batch(Displayed):
     parts: tuple[object, ...] = ()  # what only some batches have, such as a dump's tensors
 
     def __repr__(self) -> str:
-        sizes = f"{counted(self.layout.length, 'token')} in {counted(self.layout.sample_count, 'sample')}"
+        sizes = f"{pluralize(self.layout.length, 'token')} in {pluralize(self.layout.sample_count, 'sample')}"
         return f"<Batch {self.name!r}: {sizes}>"
 
     def part(self, kind: type[T]) -> T | None:
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
     @cached_property
-    def facts(self) -> Facts:
-        return facts_of(self.source_facts, self.corrections)
+    def model_config(self) -> ModelConfig:
+        return model_config_from(self.source_model_config, self.overrides)
 
-    def corrected(self, corrections: Mapping[str, Any]) -> "Batch":
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "Batch":
         """With this context in place of the user's earlier one."""
-        facts_of(self.source_facts, corrections)
-        return replace(self, corrections=corrections)
+        model_config_from(self.source_model_config, overrides)
+        return replace(self, overrides=overrides)
 
     def with_context(self, context: Mapping[str, Any]) -> "Batch":
         """With this context on top of the user's earlier one."""
-        return self.corrected({**self.corrections, **context}) if context else self
+        return self.with_overrides({**self.overrides, **context}) if context else self
 
     def to_check(self) -> "Batch":
         """What the rules are run on."""
@@ -100,16 +100,16 @@ class Batch(Displayed):
 
     @cached_property
     def view(self) -> TokenView:
-        return view_of(self.layout, splits=self.traits.splits, positions=self.position_basis != "assumed")
+        return token_view(self.layout, splits=self.traits.splits, positions=self.position_basis != "assumed")
 
     @property
     def num_layers(self) -> int:
         """1 where all layers are alike and nothing says how many there are."""
-        return len(self.layers) if len(self.layers) > 1 else self.facts.num_layers or 1
+        return len(self.layers) if len(self.layers) > 1 else self.model_config.num_layers or 1
 
     @property
     def knows_layers(self) -> bool:
-        return len(self.layers) > 1 or bool(self.facts.num_layers)
+        return len(self.layers) > 1 or bool(self.model_config.num_layers)
 
     def layer(self, number: int = 0) -> Layer:
         count = self.num_layers if self.knows_layers else limits.LAYERS

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from seqviz.core import limits
 from seqviz.core.layout.parts import Document, Kind, Modality, Mode, Placement, Segment
 from seqviz.core.layout.table import NO_SAMPLE, Layout, Segments, Splits
-from seqviz.core.run_lengths import Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
 
 _SMALLER = "Use fewer or smaller samples, or a lower `repeat`."
 
@@ -98,7 +98,7 @@ def require_within_limits(samples: int, tokens: int, segments: int) -> None:
 
 def _children(counts: list[int], parents: Ints) -> tuple[Ints, Ints]:
     """For the children of repeated parents: each one's parent, and the original that it copies."""
-    parent, place = spread(ints(counts)[parents])
+    parent, place = expand_runs(ints(counts)[parents])
     return parent, offsets(counts)[parents][parent] + place
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqviz.core.layout.findings import Finding
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Floats, Ints, changes, covered, locate
+from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, run_starts, runs_to_flags
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,7 +30,7 @@ class Completions:
     @cached_property
     def is_completion(self) -> Bools | None:
         """For each token, padding included."""
-        return None if self.first is None else covered(self.first, self.edges[1:], int(self.edges[-1]))
+        return None if self.first is None else runs_to_flags(self.first, self.edges[1:], int(self.edges[-1]))
 
     @cached_property
     def members(self) -> list[Ints]:
@@ -38,7 +38,7 @@ class Completions:
         if self.group is None:
             return []
         order = np.argsort(self.group, kind="stable")
-        return np.split(order, changes(self.group[order])[1:])
+        return np.split(order, run_starts(self.group[order])[1:])
 
     def prompts(self, view: TokenView) -> list[Ints]:
         """Each one's ids, without padding."""
@@ -53,7 +53,7 @@ class Completions:
     def with_sides(self, findings: Iterable[Finding], row_edges: Ints) -> Iterator[Finding]:
         """Each finding in a row of a pair, with the row's side after its number."""
         for finding in findings:
-            side, row = self.side(int(locate(self.edges, row_edges[finding.row]))), f"Row {finding.row:,}"
+            side, row = self.side(int(find_run(self.edges, row_edges[finding.row]))), f"Row {finding.row:,}"
             named = side and finding.message.startswith(f"{row}:")
             yield replace(finding, message=finding.message.replace(row, f"{row} ({side})", 1)) if named else finding
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqviz.core.layout.parts import Kind
 from seqviz.core.layout.table import Layout
-from seqviz.core.run_lengths import Ints, ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +36,12 @@ class Item:
 
     def index_of(self, places: Ints) -> Ints:
         """The pack's indexes of these row-major places in the item."""
-        part = np.maximum(locate(self.firsts, places), 0)
+        part = np.maximum(find_run(self.firsts, places), 0)
         return self.starts[part] + places - self.firsts[part]
 
     def place_of(self, index: int) -> int | None:
         """The row-major place in the item of the pack's token, if it is one of the item's."""
-        part = max(int(locate(self.starts, index)), 0)
+        part = max(int(find_run(self.starts, index)), 0)
         place = int(self.firsts[part] + index - self.starts[part])
         return place if 0 <= place < self.size and self.index_of(np.array(place)) == index else None
 

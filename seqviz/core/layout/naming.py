@@ -3,7 +3,7 @@
 from seqviz.core.layout.table import NO_SAMPLE, Layout
 
 
-def describe(layout: Layout, index: int) -> str:
+def describe_token(layout: Layout, index: int) -> str:
     """For example "sample 1 · video frame 3 · row 2, column 5"."""
     token = layout.tokens(index)
     segment = token.segment[0]
@@ -17,7 +17,7 @@ def describe(layout: Layout, index: int) -> str:
     return " · ".join(parts)
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -9,7 +9,7 @@ from seqviz.core.layout.naming import percent
 from seqviz.core.layout.parts import IGNORE, UNFRAMED, Loss, Modality, Mode
 from seqviz.core.layout.rotary import AXES
 from seqviz.core.layout.table import NO_ID, NO_SAMPLE, Layout
-from seqviz.core.run_lengths import Bools, Ints, ints, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints
 
 Table = dict[str, Any]
 
@@ -93,7 +93,7 @@ def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True
         "loss": _labels(Loss, table.loss[segment]),
     }
     if len(layout.row_lens) > 1:
-        row = locate(layout.row_offsets[:-1], tokens.index)
+        row = find_run(layout.row_offsets[:-1], tokens.index)
         columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}
     names = AXES if layout.position_rows == 3 else ("position",)
     return columns | {

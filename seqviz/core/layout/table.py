@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from seqviz.core.layout.parts import IGNORE, Ids, Kind, Loss, Modality, Mode
-from seqviz.core.run_lengths import Bools, Floats, Ints, changes, ints, locate, offsets
+from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets, run_starts
 
 NO_SAMPLE = -1
 NO_ID = -1
@@ -119,7 +119,7 @@ class Layout:
     @cached_property
     def sample_runs(self) -> tuple[Ints, Ints]:
         """Edges of the runs of one sample's (or padding's) tokens, and each run's sample."""
-        first = changes(self.segments.sample)
+        first = run_starts(self.segments.sample)
         return np.append(self.segments.start[first], self.length), self.segments.sample[first]
 
     @cached_property
@@ -144,7 +144,7 @@ class Layout:
     def tokens(self, indexes: ArrayLike) -> Tokens:
         index = np.atleast_1d(ints(indexes))
         table = self.segments
-        segment = locate(table.start, index)
+        segment = find_run(table.start, index)
         line, column = np.divmod(index - table.start[segment] + table.first[segment], table.width[segment])
         frame, row = np.divmod(line, table.height[segment])
         return Tokens(index, segment, frame, row, column)
@@ -189,7 +189,7 @@ class Layout:
         if isinstance(contents, Slices) and contents.values is not None:
             return contents.values[tokens.index]
         result = np.full(len(tokens.index), missing, dtype=np.int64)
-        edges = np.append(changes(tokens.segment), len(result))
+        edges = np.append(run_starts(tokens.segment), len(result))
         for a, b in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
             segment = tokens.segment[a]
             values = contents[self.segments.content[segment]]

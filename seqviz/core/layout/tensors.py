@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqviz.core.layout.table import Layout, Tokens, as_array
-from seqviz.core.run_lengths import Floats, Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Floats, Ints, expand_runs, ints, offsets
 
 # Runs this long are written one by one, straight into the result. Shorter ones are expanded all at once.
 _LONG = 4096
@@ -91,7 +91,7 @@ class Expander:
             return torch.as_tensor(self._by_line(rest))
         clips = np.flatnonzero(is_clip)
         frames = table.length[clips] // (table.height * table.width)[clips]
-        clip, frame = spread(frames)
+        clip, frame = expand_runs(frames)
         times = layout.times(clips[clip], (table.first // (table.height * table.width))[clips][clip] + frame)
         result = self._empty(np.empty((layout.position_rows, 0), times.dtype), layout.length)
         result[:, self._ramps(table.start[rest], table.length[rest])] = self._by_line(rest)
@@ -112,7 +112,7 @@ class Expander:
     def _by_line(self, segments: Ints) -> Any:
         """Along a line of patches only the width changes, so each line's first position is repeated."""
         layout, table = self.layout, self.layout.segments
-        which, line = spread((table.length // table.width)[segments])
+        which, line = expand_runs((table.length // table.width)[segments])
         segment = segments[which]
         width = table.width[segment]
         frame, row = np.divmod((table.first // table.width)[segment] + line, table.height[segment])

@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 
 from seqviz.core.layout.parts import IGNORE, UNFRAMED, Ids, Kind, Loss, Modality, Mode
 from seqviz.core.layout.table import NO_ID, NO_SAMPLE, Layout, Slices, as_array
-from seqviz.core.run_lengths import Bools, Floats, Ints, changes, covered, ints, locate, marked, offsets, spread
+from seqviz.core.run_lengths import (
+    Bools,
+    Floats,
+    Ints,
+    expand_runs,
+    find_run,
+    indexes_to_flags,
+    ints,
+    offsets,
+    run_starts,
+    runs_to_flags,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +40,7 @@ class Media:
 
     @cached_property
     def run_lens(self) -> Ints:
-        return np.diff(changes(self.indexes - np.arange(len(self.indexes))), append=len(self.indexes))
+        return np.diff(run_starts(self.indexes - np.arange(len(self.indexes))), append=len(self.indexes))
 
     @cached_property
     def fits(self) -> bool:
@@ -38,7 +49,7 @@ class Media:
     @cached_property
     def places(self) -> tuple[Ints, Ints]:
         """Each token's item, and its row-major place in it."""
-        return spread(self.sizes)
+        return expand_runs(self.sizes)
 
     @cached_property
     def firsts(self) -> Ints:
@@ -79,12 +90,12 @@ class TokenView:
     def starts(self) -> Ints:
         """Each document's first token that is no padding."""
         real = np.flatnonzero(~self.padding)
-        return real[changes(self.document[real])]
+        return real[run_starts(self.document[real])]
 
     @cached_property
     def later_starts(self) -> Ints:
         """The starts that follow another document in their row."""
-        return np.delete(self.starts, changes(self.row_of(self.starts)))
+        return np.delete(self.starts, run_starts(self.row_of(self.starts)))
 
     @cached_property
     def continues(self) -> Bools:
@@ -92,7 +103,7 @@ class TokenView:
         return ~self.boundaries & ~self.padding & ~np.roll(self.padding, 1)
 
     @cached_property
-    def scored(self) -> Bools:
+    def loss_mask(self) -> Bools:
         return np.zeros(self.length, dtype=bool) if self.targets is None else self.targets != IGNORE
 
     @cached_property
@@ -103,17 +114,17 @@ class TokenView:
         return text
 
     @cached_property
-    def idle_tails(self) -> Bools:
+    def trailing_padding(self) -> Bools:
         """What may be padding though no fact says so: a run of one id, with no loss, that ends a row."""
         if self.ids is None:
             return np.zeros(self.length, dtype=bool)
         starts, ends = self.row_edges[:-1], self.row_edges[1:]
-        live = (self.ids != np.repeat(self.ids[ends - 1], ends - starts)) | self.scored
+        live = (self.ids != np.repeat(self.ids[ends - 1], ends - starts)) | self.loss_mask
         last_live = np.maximum.reduceat(np.where(live, np.arange(self.length), -1), starts)
-        return covered(np.maximum(last_live + 1, starts), ends, self.length)
+        return runs_to_flags(np.maximum(last_live + 1, starts), ends, self.length)
 
     def row_of(self, tokens: Ints) -> Ints:
-        return locate(self.row_edges[:-1], tokens)
+        return find_run(self.row_edges[:-1], tokens)
 
     def in_rows(self, rows: Bools) -> Bools:
         return np.repeat(rows, np.diff(self.row_edges))
@@ -122,7 +133,7 @@ class TokenView:
         return np.logical_or.reduceat(tokens, self.row_edges[:-1])
 
 
-def view_of(layout: Layout, *, splits: bool = False, positions: bool = True) -> TokenView:
+def token_view(layout: Layout, *, splits: bool = False, positions: bool = True) -> TokenView:
     """`splits` keeps them even where all are causal. Without `positions`, those of the layout are only a guess."""
     table = layout.segments
 
@@ -133,20 +144,20 @@ def view_of(layout: Layout, *, splits: bool = False, positions: bool = True) -> 
     real = samples != NO_SAMPLE
     starts = offsets(layout.document_lens)[:-1]
     # Samples that share a document, as concatenated ones do, are boundaries that the model is not told of.
-    first = edges[:-1][real][changes(samples[real])]
-    joined = np.delete(first, changes(locate(starts, first)))
+    first = edges[:-1][real][run_starts(samples[real])]
+    joined = np.delete(first, run_starts(find_run(starts, first)))
     ids = _per_token(layout, layout.ids, NO_ID)
     if layout.labels is None:
         scored = spread_out(table.loss == Loss.CROSS_ENTROPY)
         targets: Ints | None = np.where(scored, NO_ID if ids is None else np.roll(ids, -1), IGNORE)
     else:
         targets = _per_token(layout, layout.labels, IGNORE)
-    if ids is not None and (made_up := stand_ins(layout)).any():
+    if ids is not None and (made_up := made_up_id_flags(layout)).any():
         ids = np.where(made_up, NO_ID, ids)
     has_modes = splits or (not layout.inferred and np.isin(layout.splits.mode, (Mode.FULL, Mode.NOISE)).any())
     return TokenView(
         row_edges=layout.row_offsets,
-        boundaries=marked(np.append(starts[starts < layout.length], joined), layout.length),
+        boundaries=indexes_to_flags(np.append(starts[starts < layout.length], joined), layout.length),
         padding=spread_out(table.modality == Modality.PADDING),
         ids=None if ids is None or (ids == NO_ID).all() else ids,
         positions=_positions(layout) if positions else None,
@@ -163,7 +174,7 @@ def view_of(layout: Layout, *, splits: bool = False, positions: bool = True) -> 
     )
 
 
-def stand_ins(layout: Layout) -> Bools:
+def made_up_id_flags(layout: Layout) -> Bools:
     """The tokens of texts that a config gives only the length of."""
     if isinstance(layout.ids, Slices):
         return np.zeros(layout.length, dtype=bool)
@@ -181,7 +192,7 @@ def _per_token(layout: Layout, contents: Sequence[Ids | None], missing: int) -> 
     sizes = ints([len(each) for each in arrays])
     if not sizes.any():
         return None
-    segment, place = spread(table.length)
+    segment, place = expand_runs(table.length)
     source = np.where(place < sizes[which][segment], offsets(sizes)[which][segment] + place, -1)
     return ints(np.concatenate([*arrays, [missing]]))[source]
 
@@ -196,7 +207,7 @@ def _positions(layout: Layout) -> PositionIds:
 
 
 def _tokens_of(layout: Layout, segments: Ints) -> Ints:
-    which, place = spread(layout.segments.length[segments])
+    which, place = expand_runs(layout.segments.length[segments])
     return layout.segments.start[segments][which] + place
 
 
@@ -204,7 +215,7 @@ def _media(layout: Layout, modality: Modality) -> Media:
     table = layout.segments
     own = np.flatnonzero(table.modality == modality)
     own = own[np.lexsort((table.item[own], table.sample[own]))]
-    first = changes(table.sample[own], table.item[own])
+    first = run_starts(table.sample[own], table.item[own])
     height, width = table.height[own[first]], table.width[own[first]]
     shapes = np.stack([np.add.reduceat(table.length[own], first) // (height * width), height, width], axis=1)
     kind = layout.kinds[table.kind[own[0]]]

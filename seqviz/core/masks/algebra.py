@@ -9,7 +9,16 @@ from seqviz.core.masks.bitmaps import Bitmaps
 from seqviz.core.masks.blocks import NO_GRID, Blocks
 from seqviz.core.masks.tiling import bitwise_intersection
 from seqviz.core.masks.windows import Grid
-from seqviz.core.run_lengths import Bools, Ints, covered, ints, kept_before, offsets, overlaps, spread
+from seqviz.core.run_lengths import (
+    Bools,
+    Ints,
+    expand_runs,
+    ints,
+    kept_before,
+    offsets,
+    overlapping_runs,
+    runs_to_flags,
+)
 
 # Past this many, the pieces of one grid are cheaper to count as runs of keys.
 _PIECES_OF_A_GRID = 50_000
@@ -27,7 +36,7 @@ def _moved_whole(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Bl
     """Whole rectangles are cut only where their tokens part, however many runs they cover."""
     block, q0, q1 = _moved_spans(blocks.q0, blocks.q1, source, length, target)
     same, k0, k1 = _moved_spans(blocks.k0, blocks.k1, source, length, target)
-    rows, columns = overlaps(block, block + 1, same, same + 1)
+    rows, columns = overlapping_runs(block, block + 1, same, same + 1)
     return Blocks.of(q0[rows], q1[rows], k0[columns], k1[columns], blocks.reason[block[rows]])
 
 
@@ -60,7 +69,7 @@ def _crossing(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple
 
     def starting_in(start: Ints, stop: Ints, others: Ints) -> tuple[Ints, Ints]:
         order = np.argsort(others, kind="stable")
-        span, other = overlaps(start, stop, others[order], others[order] + 1)
+        span, other = overlapping_runs(start, stop, others[order], others[order] + 1)
         return span, order[other]
 
     (i, j), (n, m) = starting_in(a_start, a_stop, b_start), starting_in(b_start + 1, b_stop, a_start)
@@ -69,10 +78,10 @@ def _crossing(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple
 
 def _moved_by_run(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
     stop, shift = source + length, target - source
-    block, run = overlaps(blocks.q0, blocks.q1, source, stop)
+    block, run = overlapping_runs(blocks.q0, blocks.q1, source, stop)
     rows = blocks[block]
     rows = rows.cut(source[run], stop[run], rows.k0, rows.k1).shifted(shift[run], 0).trimmed()
-    block, run = overlaps(rows.k0, rows.k1, source, stop)
+    block, run = overlapping_runs(rows.k0, rows.k1, source, stop)
     cells = rows[block]
     return cells.cut(cells.q0, cells.q1, source[run], stop[run]).shifted(0, shift[run]).trimmed()
 
@@ -111,7 +120,7 @@ def _cropped_grid(block: Blocks, start: Ints, length: Ints) -> Grid | None:
     if any(corner != origin for corner in corners):
         return None
     bounds = np.clip([start - origin, start + length - origin], 0, grid.size)
-    kept = covered(bounds[0], bounds[1], grid.size).reshape(grid.shape)
+    kept = runs_to_flags(bounds[0], bounds[1], grid.size).reshape(grid.shape)
     if not kept.any():
         return None
     shape = tuple(int(places.max()) + 1 for places in np.nonzero(kept))
@@ -132,7 +141,7 @@ def as_rows(blocks: Blocks) -> Blocks:
         "runs of keys",
         "These masks lie on different grids, so they are compared run by run. Use a shorter clip or a dense layer.",
     )
-    block, place = spread(plain.q1 - plain.q0)
+    block, place = expand_runs(plain.q1 - plain.q0)
     rows, q = plain[block], plain.q0[block] + place
     k0, k1 = np.maximum(rows.k0, q + rows.floor), np.minimum(rows.k1, q + rows.diagonal + 1)
     parts = [Blocks.of(q, q + 1, k0, k1, rows.reason)]
@@ -211,7 +220,7 @@ def _meeting(a: Blocks, b: Blocks) -> tuple[Ints, Ints]:
 
     def strips(blocks: Blocks) -> tuple[Ints, Ints, Ints, Ints]:
         first = np.searchsorted(bands, blocks.q0)
-        block, place = spread(np.searchsorted(bands, blocks.q1) - first)
+        block, place = expand_runs(np.searchsorted(bands, blocks.q1) - first)
         base = (first[block] + place) * stride
         order = np.argsort(base + blocks.k0[block], kind="stable")
         block, place, base = block[order], place[order], base[order]
@@ -219,6 +228,6 @@ def _meeting(a: Blocks, b: Blocks) -> tuple[Ints, Ints]:
 
     a_block, a_place, a_start, a_stop = strips(a)
     b_block, b_place, b_start, b_stop = strips(b)
-    i, j = overlaps(a_start, a_stop, b_start, b_stop)
+    i, j = overlapping_runs(a_start, a_stop, b_start, b_stop)
     once = (a_place[i] == 0) | (b_place[j] == 0)
     return a_block[i[once]], b_block[j[once]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqviz.core.masks.blocks import Blocks, sloped_area
-from seqviz.core.run_lengths import Ints, changes, ints, locate, spread
+from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, run_starts
 
 # Bounds the temporaries when many tall blocks each cross many rows of cells.
 _STRIPS_AT_ONCE = 1_000_000
@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 2**16
 def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
     """[len(q_edges) − 1, len(k_edges) − 1]. Both lists of edges rise strictly."""
     counts = np.zeros((len(q_edges) - 1, len(k_edges) - 1), dtype=np.int64)
-    row, column = locate(q_edges[:-1], blocks.q0), locate(k_edges[:-1], blocks.k0)
+    row, column = find_run(q_edges[:-1], blocks.q0), find_run(k_edges[:-1], blocks.k0)
     small = (row >= 0) & (column >= 0) & (blocks.q1 <= q_edges[row + 1]) & (blocks.k1 <= k_edges[column + 1])
     in_rows = (blocks.q0 < q_edges[-1]) & (blocks.q1 > q_edges[0])
     large = blocks[np.flatnonzero(in_rows & ~small)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
@@ -32,8 +32,8 @@ def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
 
 def _cell_range(edges: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
     """The first cell that each run touches, and how many it touches."""
-    first = locate(edges, start)
-    return first, locate(edges, stop - 1) + 1 - first
+    first = find_run(edges, start)
+    return first, find_run(edges, stop - 1) + 1 - first
 
 
 def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
@@ -56,7 +56,7 @@ def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
     partial = []
     for number in np.unique(batch):
         chosen = np.flatnonzero(batch == number)
-        strip, place = spread(rows[chosen])
+        strip, place = expand_runs(rows[chosen])
         block = chosen[strip]
         row = first_row[block] + place
         q0, q1 = np.maximum(blocks.q0[block], q_edges[row]), np.minimum(blocks.q1[block], q_edges[row + 1])
@@ -64,12 +64,12 @@ def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
 
         first, touched = _cell_range(k_edges, k0, np.minimum(k1, q1 + diagonal))
         whole_from = first + (k_edges[first] < k0)
-        whole_to = np.maximum(locate(k_edges, np.minimum(k1, q0 + diagonal + 1)), whole_from)
+        whole_to = np.maximum(find_run(k_edges, np.minimum(k1, q0 + diagonal + 1)), whole_from)
         for edge, sign in ((whole_from, 1), (whole_to, -1)):
             inside = edge < columns
             np.add.at(flat, (row * columns + edge)[inside], (sign * signs[block] * (q1 - q0))[inside])
 
-        cell, place = spread(ints(touched - (whole_to - whole_from)))
+        cell, place = expand_runs(ints(touched - (whole_to - whole_from)))
         column = first[cell] + place
         column += np.where(column >= whole_from[cell], (whole_to - whole_from)[cell], 0)
         left, right = np.maximum(k0[cell], k_edges[column]), np.minimum(k1[cell], k_edges[column + 1])
@@ -108,6 +108,6 @@ def _alike(numbers: Ints, grid: Ints, rows: Ints, columns: Ints) -> Iterator[Int
     """These blocks in groups that share a grid and a shape in cells."""
     key = ((grid * _FEW_CELLS_OF_BITS + rows) * _FEW_CELLS_OF_BITS + columns)[numbers]
     order = np.argsort(key, kind="stable")
-    for group in np.split(numbers[order], changes(key[order])[1:]) if len(numbers) else ():
+    for group in np.split(numbers[order], run_starts(key[order])[1:]) if len(numbers) else ():
         step = _CELLS_AT_ONCE // int(rows[group[0]] * columns[group[0]])
         yield from (group[first : first + step] for first in range(0, len(group), step))

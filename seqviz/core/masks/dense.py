@@ -9,7 +9,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.masks.bitmaps import TILE, packed
 from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.tiling import Tiler
-from seqviz.core.run_lengths import Bools, Ints, changes
+from seqviz.core.run_lengths import Bools, Ints, run_starts
 
 BLOCKS_AT = -1000  # added to a score, this or less leaves no weight
 Strip = Callable[[slice], Bools]
@@ -61,7 +61,7 @@ def _joined_runs(q: Ints, k0: Ints, k1: Ints, queries: int) -> Blocks:
     row_end = np.zeros(queries, dtype=np.int64)
     np.maximum.at(row_end, q, k1)
     causal = (k1 == q + 1) & (k1 == row_end[q])
-    first = changes(k0, q - np.arange(len(q)), np.where(causal, -1, k1))
+    first = run_starts(k0, q - np.arange(len(q)), np.where(causal, -1, k1))
     last = np.append(first[1:], len(q))[: len(first)] - 1
     return Blocks.of(q[first], q[last] + 1, k0[first], k1[last], Reason.GIVEN, np.where(causal[first], 0, k1[last]))
 

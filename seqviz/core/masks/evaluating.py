@@ -22,7 +22,7 @@ from seqviz.core.masks.mask_mod import MaskMod
 from seqviz.core.masks.progress import Progress
 from seqviz.core.masks.tiles import EMPTY, FULL, PARTIAL
 from seqviz.core.masks.tiling import WHOLE, Tiler, in_tiles
-from seqviz.core.run_lengths import Ints, spread
+from seqviz.core.run_lengths import Ints, expand_runs
 
 MOST_PAIRS = 2**40
 # Compiling takes about as long as running this many pairs without it.
@@ -171,7 +171,7 @@ def _listed(block_mask: BlockMask, name: str, batch: int, head: int) -> Ints:
     counts, indices = chosen(counts, 1, batch, head).cpu().numpy(), chosen(indices, 2, batch, head).cpu().numpy()
     if len(counts) != len(indices) or counts.min(initial=0) < 0 or counts.max(initial=0) > indices.shape[1]:
         raise SeqvizError(f"This BlockMask's {name}_num_blocks do not fit its {name}_indices. Build it again.")
-    own, place = spread(counts.astype(np.int64))
+    own, place = expand_runs(counts.astype(np.int64))
     other = indices[own, place].astype(np.int64)
     row, column = (own, other) if name.endswith("kv") else (other, own)
     rows, columns = _tile_shape(block_mask)

@@ -6,7 +6,7 @@ from seqviz.core import limits
 from seqviz.core.masks.bitmaps import Bitmaps
 from seqviz.core.masks.blocks import Blocks
 from seqviz.core.masks.windows import Grid
-from seqviz.core.run_lengths import Bools, Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets
 
 _NEVER = -(2**31)
 _ENTRIES = 300_000_000
@@ -21,7 +21,7 @@ def lookup_tables(blocks: Blocks, length: int) -> dict[str, Ints]:
     k_edges = np.unique(np.concatenate([[0, length], blocks.k0, blocks.k1]))
     top, bottom = np.searchsorted(q_edges, [blocks.q0, blocks.q1])
     left, right = np.searchsorted(k_edges, [blocks.k0, blocks.k1])
-    block, place = spread(bottom - top)
+    block, place = expand_runs(bottom - top)
     band = top[block] + place
 
     first, last = np.full(len(q_edges) - 1, len(k_edges)), np.zeros(len(q_edges) - 1, dtype=np.int64)
@@ -30,7 +30,7 @@ def lookup_tables(blocks: Blocks, length: int) -> dict[str, Ints]:
     # Entry 0 allows nothing; pairs outside a band's list are sent there.
     start = offsets(np.maximum(last - first, 0)) + 1
     limits.require_within(int(start[-1]), _ENTRIES, "table entries", "Use fewer splits in one document.")
-    strip, place = spread((right - left)[block])
+    strip, place = expand_runs((right - left)[block])
     entry = (start[band] + left[block] - first[band])[strip] + place
 
     def by_entry(values: Ints | Bools, elsewhere: int) -> Ints:

@@ -17,7 +17,7 @@ from seqviz.core.masks.dense import tensor_blocks
 from seqviz.core.masks.progress import Progress, printed
 from seqviz.core.masks.splits import checked_splits, split_blocks
 from seqviz.core.masks.tiling import seen_in_bitmaps
-from seqviz.core.run_lengths import Bools, Floats, Ints, changes, covered, overlaps, pixel_edges
+from seqviz.core.run_lengths import Bools, Floats, Ints, overlapping_runs, pixel_edges, run_starts, runs_to_flags
 
 if TYPE_CHECKING:
     import torch
@@ -154,13 +154,13 @@ class Mask(Displayed):
         last = marked[np.searchsorted(marked, blocks.q1) - 1]
         used = last >= blocks.q0
         plain = used & ~blocks.gridded & ~blocks.banded
-        seen = covered(blocks.k0[plain], np.minimum(blocks.k1, last + blocks.diagonal + 1)[plain], size)
+        seen = runs_to_flags(blocks.k0[plain], np.minimum(blocks.k1, last + blocks.diagonal + 1)[plain], size)
         if len(bands := blocks[used & blocks.banded]):
-            first = changes(queries)
+            first = run_starts(queries)
             top, bottom = first[queries[first]], np.append(first[1:], size)[queries[first]]
-            block, run = overlaps(bands.q0, bands.q1, top, bottom)
+            block, run = overlapping_runs(bands.q0, bands.q1, top, bottom)
             rows = bands[block].cut(top[run], bottom[run], 0, size).trimmed()
-            seen |= covered(rows.k0, rows.k1, size)
+            seen |= runs_to_flags(rows.k0, rows.k1, size)
         if (bitmapped := used & blocks.bitmapped).any():
             seen |= seen_in_bitmaps(blocks[bitmapped], queries)
         for n in np.flatnonzero(used & blocks.windowed):

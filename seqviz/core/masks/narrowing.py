@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from seqviz.core.masks.algebra import intersection
 from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.mask import Mask
-from seqviz.core.run_lengths import Ints, ints, spread
+from seqviz.core.run_lengths import Ints, expand_runs, ints
 
 
 def in_window(mask: Mask, window: int, *, ahead: int | None = None, sinks: int = 0, starts: ArrayLike = (0,)) -> Mask:
@@ -36,7 +36,7 @@ def in_chunks(mask: Mask, size: int, starts: ArrayLike = (0,)) -> Mask:
     """
     start, size = np.union1d(0, ints(starts)), min(size, max(mask.length, 1))
     stop = np.append(start[1:], mask.length)
-    run, place = spread(np.maximum(-((start - stop) // size), 0))
+    run, place = expand_runs(np.maximum(-((start - stop) // size), 0))
     first = start[run] + place * size
     last = np.minimum(first + size, stop[run])
     return replace(mask, blocks=intersection(Blocks.of(first, last, first, last, Reason.CHUNK), mask.blocks))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from seqviz.core.masks.algebra import intersection
 from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.mask import Mask
-from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts, runs_to_flags
 
 
 def keys_per_query(mask: Mask) -> Ints:
@@ -77,13 +77,13 @@ def diffusion_copies(mask: Mask, boundaries: Bools, padding: Bools, row_edges: I
     copy = np.zeros(len(start), dtype=np.int64)
     copy[noised] = segment[last_keys(outside, (start + size - 1)[noised], np.full(len(noised), length))]
 
-    first = changes(segment, crossing, padding)
+    first = run_starts(segment, crossing, padding)
     last, keys_from = np.append(first[1:], length), start[copy[segment[first]]]
     expected = Blocks.of(first, last, keys_from, keys_from + crossing[first], Reason.GIVEN)
     fits = keys_per_query(inside(outside, expected)) == crossing
     fits &= np.repeat(crossing[first] == first - start[segment[first]], last - first)
     sound = np.logical_and.reduceat(fits | padding, start) & (size[copy] == size) & ~looks_out[copy]
-    row = locate(row_edges[:-1], start)
+    row = find_run(row_edges[:-1], start)
     noised = noised[~np.isin(row[noised], row[looks_out & ~sound])]
     return start[noised], start[copy[noised]]
 
@@ -102,4 +102,4 @@ def prefixes(mask: Mask, starts: Ints, stops: Ints) -> Bools:
 
     size = ends - starts
     sound = (by_prefix(inside(mask, whole)) == size**2) & (by_prefix(ahead) == size * (size - 1) // 2) & (ends < stops)
-    return covered(starts[sound], ends[sound], mask.length)
+    return runs_to_flags(starts[sound], ends[sound], mask.length)

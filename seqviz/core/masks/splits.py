@@ -8,7 +8,7 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Mode
 from seqviz.core.masks.blocks import Blocks, Reason
-from seqviz.core.run_lengths import Ints, changes, ints, locate, offsets, overlaps
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets, overlapping_runs, run_starts
 
 _MODES = {mode.label: mode for mode in (Mode.CAUSAL, Mode.FULL, Mode.NOISE)}
 _OWN_REASON = ints([Reason.CAUSAL, Reason.FULL, Reason.NOISE])
@@ -50,7 +50,7 @@ def split_blocks(document_lens: Ints, split_lens: Ints, modes: Ints) -> Blocks:
     document_edges, split_edges = offsets(document_lens), offsets(split_lens)
     edges = np.union1d(document_edges, split_edges)
     start, stop = edges[:-1], edges[1:]
-    mode, document = modes[locate(split_edges, start)], locate(document_edges, start)
+    mode, document = modes[find_run(split_edges, start)], find_run(document_edges, start)
     real = mode != Mode.PADDING
     own = Blocks.of(
         start[real],
@@ -63,8 +63,8 @@ def split_blocks(document_lens: Ints, split_lens: Ints, modes: Ints) -> Blocks:
 
     # A stretch is a run of splits that later ones may read: no noise and no padding.
     readable = real & (mode != Mode.NOISE)
-    first = changes(document, readable)
-    stretch = locate(first, np.arange(len(start)))
+    first = run_starts(document, readable)
+    stretch = find_run(first, np.arange(len(start)))
     stretch_start, stretch_stop = start[first], np.append(start[first[1:]], edges[-1:])[: len(first)]
     inside = Blocks.of(
         start[readable],
@@ -84,6 +84,6 @@ def _without_rows(blocks: Blocks, start: Ints, stop: Ints) -> Blocks:
     kept_start, kept_stop = np.append(0, stop), np.append(start, blocks.q1.max())
     filled = kept_start < kept_stop
     kept_start, kept_stop = kept_start[filled], kept_stop[filled]
-    block, run = overlaps(blocks.q0, blocks.q1, kept_start, kept_stop)
+    block, run = overlapping_runs(blocks.q0, blocks.q1, kept_start, kept_stop)
     rows = blocks[block]
     return rows.cut(kept_start[run], kept_stop[run], rows.k0, rows.k1)

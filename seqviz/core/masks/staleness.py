@@ -11,7 +11,7 @@ import numpy as np
 
 from seqviz.core.masks.bitmaps import unpacked
 from seqviz.core.masks.progress import printed
-from seqviz.core.run_lengths import Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
 
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
@@ -79,5 +79,5 @@ def _lattice(length: int, size: int, points: int) -> tuple[Ints, Ints]:
     start = np.arange(0, length, size)
     sizes = np.minimum(size, length - start)
     counts = np.minimum(sizes, points)
-    tile, place = spread(counts)
+    tile, place = expand_runs(counts)
     return start[tile] + place * (sizes[tile] - 1) // np.maximum(counts[tile] - 1, 1), offsets(counts)

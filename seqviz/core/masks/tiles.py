@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from seqviz.core.masks.blocks import HasBlocks
 from seqviz.core.masks.counting import count_cells
-from seqviz.core.run_lengths import Ints, changes, ints
+from seqviz.core.run_lengths import Ints, ints, run_starts
 
 EMPTY, PARTIAL, FULL = 0, 1, 2
 _CELLS_AT_ONCE = 2**21
@@ -72,8 +72,8 @@ def count_tiles(mask: HasBlocks, size: int = 128) -> TileCounts:
 
 def _bands(first_rows: Ints, tiles: int) -> list[tuple[int, int]]:
     """Bands of tile rows in which few blocks start, so that each band has few edges."""
-    starts = first_rows[changes(first_rows)]
-    edges = [0, *starts[changes(np.arange(len(starts)) // 128, starts // 512)][1:].tolist(), tiles]
+    starts = first_rows[run_starts(first_rows)]
+    edges = [0, *starts[run_starts(np.arange(len(starts)) // 128, starts // 512)][1:].tolist(), tiles]
     return list(pairwise(edges))
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from seqviz.core import limits
 from seqviz.core.masks.bitmaps import SPAN_BITS, TILE, Bitmaps, Bits, packed, unpacked
 from seqviz.core.masks.blocks import NO_GRID, Blocks, Reason
-from seqviz.core.run_lengths import Bools, Ints, ints, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints
 
 MOST_BITMAPS = 2**17
 MOST_BLOCKS = 10_000_000
@@ -77,7 +77,7 @@ def _joined(table: Ints, axis: int, period: int) -> Ints:
 
 def in_tiles(blocks: Blocks, height: int, width: int) -> tuple[Ints, Blocks]:
     """Blocks cut into pieces of at most this size, from each one's corner; and the block that each piece is of."""
-    block, place = spread(-((blocks.q0 - blocks.q1) // height))
+    block, place = expand_runs(-((blocks.q0 - blocks.q1) // height))
     rows = blocks[block]
     top = rows.q0 + place * height
     rows = rows.cut(top, top + height, rows.k0, rows.k1)
@@ -86,7 +86,7 @@ def in_tiles(blocks: Blocks, height: int, width: int) -> tuple[Ints, Blocks]:
     last = -((rows.k0 - np.minimum(rows.k1, rows.q1 + rows.diagonal)) // width)
     counts = np.maximum(last - first, 0)
     limits.require_within(int(counts.sum()), MOST_BLOCKS, "tiles", _REMEDY)
-    row, place = spread(counts)
+    row, place = expand_runs(counts)
     pieces = rows[row]
     left = pieces.k0 + (first[row] + place) * width
     return block[row], pieces.cut(pieces.q0, pieces.q1, left, left + width)

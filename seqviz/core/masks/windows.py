@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from seqviz.core.run_lengths import Bools, Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets
 
 # Longer axes are counted from prefix sums, since their table would be quadratic.
 _TABLE_LENGTH = 512
@@ -185,7 +185,7 @@ class Grid:
             if stride == 1 and axis.dilation == 1:
                 start, length = start + axis.lo[x], axis.key_counts[x]
                 break
-            run, place = spread(axis.key_counts[x])
+            run, place = expand_runs(axis.key_counts[x])
             q, start, length = (
                 q[run],
                 start[run] + (axis.lo[x][run] + place * axis.dilation) * stride,

@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from seqviz.core import limits
-from seqviz.core.errors import at
-from seqviz.core.model.shape import Model
+from seqviz.core.errors import error_location
+from seqviz.core.model.shape import ModelShape
 from seqviz.core.model.turn_markers import TurnMarkers
-from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, word
-from seqviz.core.validation.messages import checked, validated
+from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, normalize_word
+from seqviz.core.validation.messages import try_validate, validated
 from seqviz.formats.tokenizer import default_template
 
-_Dashed = BeforeValidator(lambda value: word(value).replace("_", "-") if isinstance(value, str) else value)
+_Dashed = BeforeValidator(lambda value: normalize_word(value).replace("_", "-") if isinstance(value, str) else value)
 _Several = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 # The names that a model's config.json uses, so that one can serve as the context.
 _OTHER_NAMES = {
@@ -39,7 +39,7 @@ _OTHER_NAMES = {
 _VISION_FACTS = ("spatial_merge_size", "tokens_per_second", "image_token_id", "video_token_id")
 
 
-class Facts(Model):
+class ModelConfig(ModelShape):
     pad_token_id: Whole | None = None
     bos_token_id: Whole | None = None
     eos_token_id: Annotated[tuple[Whole, ...], _Several] = ()
@@ -92,12 +92,12 @@ class Facts(Model):
         return getattr(self, name) in (None, "", (), {})
 
 
-def stated(context: Mapping[Any, Any]) -> dict[str, Any]:
+def known_fields(context: Mapping[Any, Any]) -> dict[str, Any]:
     """The entries that name facts. Others are passed over, since a model's config holds hundreds."""
     found: dict[str, Any] = {}
     # A vision tower has figures of its own, which are not the language model's.
     vision = {key: value for key, value in _entries(_inner(context, "vision_config")) if key in _VISION_FACTS}
-    thinker = stated(_inner(context, "thinker_config")) if "thinker_config" in context else {}
+    thinker = known_fields(_inner(context, "thinker_config")) if "thinker_config" in context else {}
     for name, value in (
         *thinker.items(),
         *vision.items(),
@@ -116,22 +116,26 @@ def _inner(context: Mapping[Any, Any], name: str) -> Mapping[Any, Any]:
 
 def _entries(context: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in {**_inner(context, "rope_scaling"), **_inner(context, "rope_parameters"), **context}.items():
-        name = _OTHER_NAMES.get(word(key), word(key))
-        value = value.tolist() if name in Facts.model_fields and hasattr(value, "tolist") else value
+        name = _OTHER_NAMES.get(normalize_word(key), normalize_word(key))
+        value = value.tolist() if name in ModelConfig.model_fields and hasattr(value, "tolist") else value
         # Some models give a figure for each layer or expert. That is left unknown, and refuses no batch.
-        is_figure = name in Model.model_fields or name in ("sliding_window", "attention_chunk_size")
-        if name in Facts.model_fields and not (is_figure and checked(Facts, {name: value})[1]):
+        is_figure = name in ModelShape.model_fields or name in ("sliding_window", "attention_chunk_size")
+        if name in ModelConfig.model_fields and not (is_figure and try_validate(ModelConfig, {name: value})[1]):
             yield name, value
 
 
-def facts_of(*contexts: Mapping[Any, Any]) -> Facts:
+def model_config_from(*contexts: Mapping[Any, Any]) -> ModelConfig:
     """Later contexts win."""
-    with at("context"):
-        return validated(Facts, {name: value for context in contexts for name, value in stated(context).items()})
+    with error_location("context"):
+        return validated(
+            ModelConfig, {name: value for context in contexts for name, value in known_fields(context).items()}
+        )
 
 
-def misspelt(context: Mapping[Any, Any], facts: Facts) -> dict[str, str]:
+def misspelled_keys(context: Mapping[Any, Any], model_config: ModelConfig) -> dict[str, str]:
     """Keys that are nearly the name of a fact which is missing."""
-    missing = [name for name in Facts.model_fields if facts.lacks(name) and name not in Model.model_fields]
-    unknown = [key for key in context if isinstance(key, str) and not stated({key: None})][:200]
+    missing = [
+        name for name in ModelConfig.model_fields if model_config.lacks(name) and name not in ModelShape.model_fields
+    ]
+    unknown = [key for key in context if isinstance(key, str) and not known_fields({key: None})][:200]
     return {key: near[0] for key in unknown if (near := get_close_matches(key[:60].lower(), missing, 1, 0.9))}

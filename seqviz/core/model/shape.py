@@ -7,7 +7,7 @@ from pydantic import Field
 
 from seqviz.core import limits
 from seqviz.core.layout.rotary import Rotary
-from seqviz.core.validation.fields import Count, Flag, Rate, Real, Section, Size
+from seqviz.core.validation.fields import Count, Flag, Rate, Real, Size, StrictModel
 
 LayerCount = Annotated[Size, Field(le=limits.LAYERS)]
 HeadCount = Annotated[Size, Field(le=1024)]
@@ -28,7 +28,7 @@ class Dimensions(NamedTuple):
     mlp_size: int
 
 
-class Model(Section):
+class ModelShape(StrictModel):
     num_layers: LayerCount | None = None
     num_heads: HeadCount | None = None
     num_kv_heads: HeadCount | None = None
@@ -45,7 +45,7 @@ class Model(Section):
 
     @classmethod
     def filled(cls, data: Mapping[str, Any]) -> dict[str, Any]:
-        return super().filled({k: None if k in Model.model_fields and v == "" else v for k, v in data.items()})
+        return super().filled({k: None if k in ModelShape.model_fields and v == "" else v for k, v in data.items()})
 
     @property
     def head_size(self) -> int | None:

@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from seqviz.core.validation.fields import Flag, Section
+from seqviz.core.validation.fields import Flag, StrictModel
 
 Role = Literal["system", "user", "assistant", "tool"]
 MARKER_CHARACTERS = 400
 _Texts = Annotated[tuple[Annotated[str, Field(min_length=1, max_length=MARKER_CHARACTERS)], ...], Field(max_length=32)]
 
 
-class TurnMarkers(Section):
+class TurnMarkers(StrictModel):
     """Text and not ids, so that they hold however a tokenizer cuts them."""
 
     headers: dict[Role, _Texts]

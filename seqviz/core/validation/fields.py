@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
-class Section(BaseModel):
+class StrictModel(BaseModel):
     """A map in a config. Unknown keys are refused, and a key with no value counts as absent."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
@@ -31,13 +31,13 @@ def _is_empty(value: Any) -> bool:
 
 
 @cache
-def _keys_without_null(section: type[Section]) -> frozenset[str]:
+def _keys_without_null(section: type[StrictModel]) -> frozenset[str]:
     return frozenset(
         name for name, field in section.model_fields.items() if type(None) not in get_args(field.annotation)
     )
 
 
-def number(value: Any) -> Any:
+def parse_number(value: Any) -> Any:
     if type(value) is int and abs(value) < 2**63:
         return value
     if isinstance(value, bool):
@@ -47,18 +47,18 @@ def number(value: Any) -> Any:
     except (TypeError, ValueError, OverflowError):
         comma = isinstance(value, str) and "," in value
         remedy = "Use a point for decimals, and no thousands separator." if comma else "Give a number."
-        raise ValueError(f"{shown(value)} is not a number. {remedy}") from None
+        raise ValueError(f"{display_value(value)} is not a number. {remedy}") from None
     if not math.isfinite(parsed) or abs(parsed) >= 2**63:
-        raise ValueError(f"{shown(value)} is out of range. Give a finite number of ordinary size.")
+        raise ValueError(f"{display_value(value)} is out of range. Give a finite number of ordinary size.")
     return parsed
 
 
-def word(value: Any) -> Any:
+def normalize_word(value: Any) -> Any:
     """For a `Literal` field: any letter case will do."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def shown(value: Any) -> str:
+def display_value(value: Any) -> str:
     """A user's value, short enough for a message."""
     if isinstance(value, Mapping | list | tuple):
         return "a map" if isinstance(value, Mapping) else "a list"
@@ -68,7 +68,7 @@ def shown(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:57]}…"
 
 
-def nearest(name: str, choices: Iterable[str]) -> str:
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """The choice that `name` most likely meant."""
     lower = name.strip().lower().replace("-", "_")[:200]
 
@@ -81,10 +81,10 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 
 _LARGEST = 2**31 - 1
 
-Word = BeforeValidator(word)
+Word = BeforeValidator(normalize_word)
 Flag = Annotated[bool, Word]
-Whole = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(number)]
-Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(number)]
-Size = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(number)]
-Real = Annotated[float, Field(ge=-1e12, le=1e12), BeforeValidator(number)]
-Rate = Annotated[float, Field(ge=1e-3, le=1e6), BeforeValidator(number)]
+Whole = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(parse_number)]
+Count = Annotated[int, Field(ge=0, le=_LARGEST), BeforeValidator(parse_number)]
+Size = Annotated[int, Field(ge=1, le=_LARGEST), BeforeValidator(parse_number)]
+Real = Annotated[float, Field(ge=-1e12, le=1e12), BeforeValidator(parse_number)]
+Rate = Annotated[float, Field(ge=1e-3, le=1e6), BeforeValidator(parse_number)]

@@ -7,8 +7,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import nearest, shown
-from seqviz.formats.config.source import spell
+from seqviz.core.validation.fields import did_you_mean, display_value
+from seqviz.formats.config.source import format_path
 from seqviz.formats.config.yaml_reader import Path
 
 MOST_PROBLEMS = 50
@@ -44,7 +44,7 @@ def problems_of(error: ValidationError, model: type[BaseModel]) -> Iterator[tupl
             yield path, _sentence(detail, model)
 
 
-def checked(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str]]]:
+def try_validate(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str]]]:
     """`data` as a `model`; or None with the problems, of which one more than are ever shown is enough."""
     try:
         return model.model_validate(data), []
@@ -54,20 +54,20 @@ def checked(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str]]]:
 
 def validated(model: type[Any], data: Any) -> Any:
     """`data` as a `model`, for values that come from no file."""
-    result, problems = checked(model, data)
+    result, problems = try_validate(model, data)
     if problems:
-        raise SeqvizError(report("", path, text) for path, text in problems)
+        raise SeqvizError(format_problem("", path, text) for path, text in problems)
     return result
 
 
-def report(place: str, path: Path, text: str) -> str:
-    return ": ".join(filter(None, [place, spell(path), text]))
+def format_problem(place: str, path: Path, text: str) -> str:
+    return ": ".join(filter(None, [place, format_path(path), text]))
 
 
 def _sentence(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
     kind, path, context = detail["type"], detail["loc"], detail.get("ctx", {})
     if kind == "extra_forbidden":
-        return f"unknown key. Did you mean `{nearest(str(path[-1]), _section_at(model, path[:-1]).model_fields)}`?"
+        return f"unknown key. Did you mean `{did_you_mean(str(path[-1]), _section_at(model, path[:-1]).model_fields)}`?"
     if kind == "missing":
         return (
             "this list is too short. Add the missing value."
@@ -82,8 +82,8 @@ def _sentence(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
         return f"this list is too long. Give at most {context['max_length']:,} entries."
     if kind in _WANTED or kind in _BOUNDS:
         wanted = _WANTED.get(kind) or _BOUNDS[kind].format(**context)
-        return f"{shown(detail['input'])} will not do. Give {wanted}."
-    return f"{shown(detail['input'])} will not do: {detail['msg']}."
+        return f"{display_value(detail['input'])} will not do. Give {wanted}."
+    return f"{display_value(detail['input'])} will not do: {detail['msg']}."
 
 
 def _section_at(model: type[BaseModel], path: Path) -> type[BaseModel]:

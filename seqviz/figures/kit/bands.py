@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqviz.core.layout import Kind, Layout, Loss, Modality, Mode, Tokens
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import UNFRAMED
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Bools, Floats, Ints, changes, ints, locate, spread
+from seqviz.core.run_lengths import Bools, Floats, Ints, expand_runs, find_run, ints, run_starts
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Json
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 
 _CAMERA = re.compile(r"(.*)camera (\d{1,4})")
 _EXACT_PIECES = 300
@@ -42,7 +42,7 @@ class BandPieces:
     @classmethod
     def of(cls, layout: Layout, span: Span, pixels: int, frames: bool = False, scale: Scale = BY_TOKEN) -> "BandPieces":
         table = layout.segments
-        first, last = locate(table.start, [span[0], span[1] - 1])
+        first, last = find_run(table.start, [span[0], span[1] - 1])
         a_pixel = float(np.diff(scale.place(span))[0]) / pixels
         if last - first >= _EXACT_PIECES:
             edges = np.unique(scale.pixel_edges(span, pixels // 3))
@@ -60,7 +60,7 @@ def _frame_starts(layout: Layout, edges: Ints, pixels: Floats) -> Ints:
     """Of the frames that are at least a few pixels wide. `pixels` are the pieces' widths."""
     table, first, last = layout.segments, layout.tokens(edges[:-1]), layout.tokens(edges[1:] - 1)
     area = (table.height * table.width)[first.segment]
-    piece, place = spread(np.where(area * pixels >= 5 * np.diff(edges), last.frame - first.frame, 0))
+    piece, place = expand_runs(np.where(area * pixels >= 5 * np.diff(edges), last.frame - first.frame, 0))
     origin = (table.start - table.first)[first.segment]
     return origin[piece] + (first.frame[piece] + place + 1) * area[piece]
 
@@ -140,11 +140,13 @@ def count_track(pieces: BandPieces) -> Track:
     Two that take turns, and are too thin to label, share a band: "47 × (4 + 920)".
     """
     edges, modality = pieces.scale.segments, pieces.column("modality")
-    first, last = locate(edges, pieces.edges[[0, -1]] - [0, 1])
+    first, last = find_run(edges, pieces.edges[[0, -1]] - [0, 1])
     edges = edges[first : last + 2]
-    length, segment = np.diff(edges), locate(edges, pieces.edges[:-1])
+    length, segment = np.diff(edges), find_run(edges, pieces.edges[:-1])
     thin = np.diff(pieces.scale.place(edges)) < _LEAST_FOR_A_LINE * pieces.tokens_a_pixel
-    band, turns = _turns(length, thin, pieces.layout.segments.sample[locate(pieces.layout.segments.start, edges[:-1])])
+    band, turns = _turns(
+        length, thin, pieces.layout.segments.sample[find_run(pieces.layout.segments.start, edges[:-1])]
+    )
     # Where segments crowd, a piece lies over several, and has no one count.
     alone = pieces.edges[1:] <= edges[segment + 1]
 
@@ -153,7 +155,7 @@ def count_track(pieces: BandPieces) -> Track:
         if own in turns:
             return style.FAINT, [f"{turns[own]:,} × ({length[own]:,} + {length[own + 1]:,})"]
         colour = style.translucent(style.MODALITY_COLOURS[Modality(modality[n])], 0.28)
-        return colour, [counted(int(length[own]), "token"), f"{length[own]:,}"] if alone[n] else []
+        return colour, [pluralize(int(length[own]), "token"), f"{length[own]:,}"] if alone[n] else []
 
     return Track("tokens", [band[segment]], look)
 
@@ -217,12 +219,12 @@ def timestep_track(pieces: BandPieces) -> Track:
     return Track("timestep", [pieces.column("sample"), np.nan_to_num(timestep, nan=np.inf)], look)
 
 
-def word_track(pieces: BandPieces, spell: Spell | None) -> tuple[BandPieces, Track]:
+def word_track(pieces: BandPieces, spell: Decode | None) -> tuple[BandPieces, Track]:
     """A band for each token that has room for a word, with pieces to match. The rest say how to read them."""
     room = np.diff(pieces.scale.place(pieces.edges)) / pieces.tokens_a_pixel
     length = np.diff(pieces.edges)
     roomy = room >= _LEAST_FOR_A_WORD * length
-    piece, place = spread(np.where(roomy, length, 1))
+    piece, place = expand_runs(np.where(roomy, length, 1))
     edges = np.append(pieces.edges[piece] + place, pieces.edges[-1])
     words = spell(edges[:-1]) if spell else [""] * len(piece)
 
@@ -238,7 +240,7 @@ def band_trace(
     pieces: BandPieces, track: Track, level: float, *, upright: bool = False, thickness: float = 0.86
 ) -> Json:
     """Bars at `level` on the other axis. The thinnest are widened and drawn last, so that none is lost."""
-    first = changes(*track.keys)
+    first = run_starts(*track.keys)
     places = pieces.scale.place(pieces.edges[np.append(first, -1)])
     start, length = places[:-1], np.diff(places)
     pixels = length / pieces.tokens_a_pixel
@@ -275,7 +277,7 @@ def band_trace(
 
 def turned_labels(pieces: BandPieces, track: Track, level: float, depth: float, *, upright: bool = False) -> Json:
     """The shortest label of each band that is too narrow for it, written across a track that is `depth` pixels deep."""
-    first = changes(*track.keys)
+    first = run_starts(*track.keys)
     places = pieces.scale.place(pieces.edges[np.append(first, -1)])
     pixels = np.diff(places) / pieces.tokens_a_pixel
     shortest = {n: own[-1] for n in np.flatnonzero(pixels >= _LEAST_FOR_A_LINE) if (own := track.look(first[n])[1])}
@@ -304,5 +306,5 @@ def _fits(label: str, pixels: float) -> bool:
 
 def boundaries(pieces: BandPieces, column: str) -> list[float]:
     """Where the column changes; nothing if the lines would crowd."""
-    edges = pieces.edges[changes(pieces.column(column))[1:]]
+    edges = pieces.edges[run_starts(pieces.column(column))[1:]]
     return pieces.scale.place(edges).tolist() if len(edges) <= 64 else []

@@ -12,10 +12,10 @@ import plotly.graph_objects as go
 
 from seqviz.core.layout import Layout
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Ints, locate
+from seqviz.core.run_lengths import Ints, find_run
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.style import LINE
-from seqviz.figures.kit.ticks import Spell, segment_ticks
+from seqviz.figures.kit.ticks import Decode, segment_ticks
 
 Json = dict[str, Any]
 
@@ -43,7 +43,7 @@ def panel(
     subplots: Sequence[str] = (),
     *,
     scale: Scale = BY_TOKEN,
-    spell: Spell | None = None,
+    spell: Decode | None = None,
 ) -> Json:
     """`x` and `y` are Plotly's axis ids, and `columns` and `rows` the pixels' edges; without rows, y stays fixed.
 
@@ -51,7 +51,7 @@ def panel(
     """
     table = layout.segments
     hovered = np.union1d(columns[:-1], columns[:0] if rows is None else rows[:-1])
-    seen = np.unique(locate(table.start, hovered))
+    seen = np.unique(find_run(table.start, hovered))
     kinds, kind = np.unique(table.kind[seen], return_inverse=True)
     return {
         "x": x,
@@ -66,7 +66,7 @@ def panel(
             "kind": kind.tolist(),
             **{name: getattr(table, name)[seen].tolist() for name in ("start", "sample", "first", "height", "width")},
             # By segment, hover gives the count that a thin band has no room for.
-            "size": np.diff(scale.segments)[locate(scale.segments, table.start[seen])].tolist()
+            "size": np.diff(scale.segments)[find_run(scale.segments, table.start[seen])].tolist()
             if scale.by_segment
             else None,
         },

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from seqviz.core.layout import Layout, Modality
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Floats, Ints, changes, ints, pixel_edges
+from seqviz.core.run_lengths import Floats, Ints, ints, pixel_edges, run_starts
 
 # Every bend is sent to the browser. Past this many, neighbouring segments share one slope.
 _MOST_BENDS = 2048
@@ -78,7 +78,7 @@ def scale_of(layout: Layout, by_segment: bool) -> Scale:
 
 def _segment_scale(layout: Layout) -> Scale:
     table = layout.segments
-    first = changes(table.sample, table.split, table.kind, table.item, table.loss, np.isnan(table.timestep))
+    first = run_starts(table.sample, table.split, table.kind, table.item, table.loss, np.isnan(table.timestep))
     edges = np.append(table.start[first], layout.length)
     length, modality = np.diff(edges), table.modality[first]
     # Longer is still wider, and a lone special token does not take a caption's room.
@@ -102,7 +102,7 @@ def thin_modalities(layout: Layout) -> list[Modality]:
     if len(present) < 2:
         return []
     table = layout.segments
-    first = changes(table.modality)
+    first = run_starts(table.modality)
     edges = np.append(table.start[first], layout.length)
     even, widened = np.diff(edges), np.diff(scale_of(layout, True).place(edges))
     return [

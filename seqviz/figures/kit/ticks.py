@@ -11,7 +11,7 @@ from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.scale import Scale
 from seqviz.figures.kit.style import plain
 
-Spell = Callable[[Ints], Sequence[str]]
+Decode = Callable[[Ints], Sequence[str]]
 """Gives the words of these tokens, and an empty one for a token that has none."""
 
 _LINE_HEIGHT = 11
@@ -43,7 +43,7 @@ def _tick_tokens(scale: Scale, span: Span, pixels: int, downward: bool) -> list[
     return sorted(kept or [span[0]])
 
 
-def word_ticks(spell: Spell | None, span: Span, pixels: int, scale: Scale, *, angle: int = 0) -> dict[str, Any]:
+def word_ticks(spell: Decode | None, span: Span, pixels: int, scale: Scale, *, angle: int = 0) -> dict[str, Any]:
     """What turns a token axis's indexes into words; nothing while the tokens in view are too many to label."""
     if spell is None or (span[1] - span[0]) * _LINE_HEIGHT > pixels:
         return {}

@@ -9,14 +9,14 @@ from plotly.offline import get_plotlyjs
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.checks import Findings, check
 from seqviz.core.batch import Batch
-from seqviz.core.display import prose
-from seqviz.core.layout.naming import counted
+from seqviz.core.display import message_html
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import sample_table
-from seqviz.core.registry import every
+from seqviz.core.registry import from_all_systems
 from seqviz.figures.basis import mask_basis, position_basis
 from seqviz.figures.kit.scale import thin_modalities
 from seqviz.figures.report.layers import MASK_HINT, layer_sections
-from seqviz.figures.report.sections import Section
+from seqviz.figures.report.sections import ReportSection
 from seqviz.figures.transcripts import Transcript, markup
 from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
 from seqviz.figures.views.clocks import clocks_figure
@@ -41,18 +41,20 @@ def batch_report(batch: Batch, layer: int = 0) -> str:
     if have_words(batch):
         words = Transcript(batch, findings, page_tokens=_TRANSCRIPT_TOKENS).opening_at_finding()
         sections.append(
-            Section("Transcript", _WORDS_HINT, html=words.html("`seqviz show` prints all.", findings=False))
+            ReportSection("Transcript", _WORDS_HINT, html=words.html("`seqviz show` prints all.", findings=False))
         )
     tracks = tracks_picture([layout], whole, _WIDTH, by_segment=by_segment)
     positions = sequence_picture([Positions.of(batch)], whole, _WIDTH, by_segment=by_segment)
     sections += [
         *layer_sections(batch, layer, by_segment),
-        Section("Layout", _LAYOUT_HINT + _BY_SEGMENT * by_segment, tracks),
-        Section("Positions", f"{position_basis(batch)} {_POSITIONS_HINT}", positions),
+        ReportSection("Layout", _LAYOUT_HINT + _BY_SEGMENT * by_segment, tracks),
+        ReportSection("Positions", f"{position_basis(batch)} {_POSITIONS_HINT}", positions),
     ]
     if len(lines := batch.timelines(0)) > 1:
-        sections.append(Section("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(lines)))
-    sections += [section for sections_of in every("report_sections") for section in sections_of(batch)]
+        sections.append(
+            ReportSection("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(lines))
+        )
+    sections += [section for sections_of in from_all_systems("report_sections") for section in sections_of(batch)]
     return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
 
 
@@ -65,14 +67,14 @@ def comparison_report(comparison: Comparison) -> str:
         samples = range(min(SAMPLES_AT_ONCE, max(a.layout.sample_count, b.layout.sample_count)))
         words = [Transcript(*each) for each in sides.values()]
         sections.append(
-            Section("Words", f"The first samples. {_WORDS_HINT}", html=sides_html(words[0], words[1], samples))
+            ReportSection("Words", f"The first samples. {_WORDS_HINT}", html=sides_html(words[0], words[1], samples))
         )
     masks = _of_both(mask_basis(a.layer(comparison.a_layer)), mask_basis(b.layer(comparison.b_layer)))
     positions = _of_both(position_basis(a), position_basis(b))
     sections += [
-        Section("Masks", f"{masks} {MASK_HINT}", both.masks(whole, whole, _WIDTH, _WIDTH)),
-        Section("Layouts", _LAYOUT_HINT, both.layouts(whole, _WIDTH)),
-        Section("Positions", f"{positions} {_POSITIONS_HINT}", both.positions(whole, _WIDTH)),
+        ReportSection("Masks", f"{masks} {MASK_HINT}", both.masks(whole, whole, _WIDTH, _WIDTH)),
+        ReportSection("Layouts", _LAYOUT_HINT, both.layouts(whole, _WIDTH)),
+        ReportSection("Positions", f"{positions} {_POSITIONS_HINT}", both.positions(whole, _WIDTH)),
     ]
     return _render(f"{a.name} against {b.name}", sides, sections, comparison.sentences())
 
@@ -82,7 +84,7 @@ def _of_both(a: str, b: str) -> str:
 
 
 def _render(
-    title: str, batches: dict[str, tuple[Batch, Findings]], sections: Sequence[Section], sentences: Sequence[str]
+    title: str, batches: dict[str, tuple[Batch, Findings]], sections: Sequence[ReportSection], sentences: Sequence[str]
 ) -> str:
     described = [
         {
@@ -99,7 +101,7 @@ def _render(
 
 def rendered(template: str, **values: object) -> str:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    environment.filters["prose"] = prose
+    environment.filters["prose"] = message_html
     return environment.get_template(template).render(
-        counted=counted, plotly=get_plotlyjs(), words_css=markup.CSS, **values
+        counted=pluralize, plotly=get_plotlyjs(), words_css=markup.CSS, **values
     )

@@ -6,7 +6,7 @@ from contextlib import suppress
 from seqviz.checks import check
 from seqviz.core.errors import SeqvizError
 from seqviz.figures.report import rendered
-from seqviz.figures.report.sections import Section
+from seqviz.figures.report.sections import ReportSection
 from seqviz.figures.views.runs import findings_figure, ranks_figure, steps_figure
 from seqviz.figures.views.values import values_figure
 from seqviz.scanning import Run, verdict
@@ -18,11 +18,13 @@ def run_report(run: Run, other: Run | None = None) -> str:
     runs = [run, other] if other else [run]
     summaries = [each.to_dict() for each in runs]
     sections = [
-        Section("Findings over the steps", "A diamond is a batch that the run's folder holds.", findings_figure(runs)),
-        Section("Figures over the steps", "Of the batches that were checked.", steps_figure(runs)),
+        ReportSection(
+            "Findings over the steps", "A diamond is a batch that the run's folder holds.", findings_figure(runs)
+        ),
+        ReportSection("Figures over the steps", "Of the batches that were checked.", steps_figure(runs)),
     ]
     if any(len(each["ranks"]) > 1 for each in summaries):
-        sections.append(Section("By rank", "A step waits for the rank with the most work.", ranks_figure(runs)))
+        sections.append(ReportSection("By rank", "A step waits for the rank with the most work.", ranks_figure(runs)))
     sections += [section for each in runs for section in _worst_batches(each)]
     return rendered(
         "run.html",
@@ -34,13 +36,17 @@ def run_report(run: Run, other: Run | None = None) -> str:
     )
 
 
-def _worst_batches(run: Run) -> Iterator[Section]:
+def _worst_batches(run: Run) -> Iterator[ReportSection]:
     for each in run.to_dict()["findings"][:_MOST_SHOWN]:
         # A batch may have been too large to keep.
         with suppress(SeqvizError):
             batch = run.worst(each["rule"])
-            own = (f for f in check(batch) if f.rule == each["rule"] and f.tokens and f.batch == batch.facts.batch_name)
+            own = (
+                f
+                for f in check(batch)
+                if f.rule == each["rule"] and f.tokens and f.batch == batch.model_config.batch_name
+            )
             if finding := next(own, None):
                 tokens = [int(batch.layout.row_offsets[finding.row]) + token for token in finding.tokens]
                 title = f"The worst of {finding.rule}: {batch.name}"
-                yield Section(title, finding.message, values_figure(batch.layout, tokens[0], tokens))
+                yield ReportSection(title, finding.message, values_figure(batch.layout, tokens[0], tokens))

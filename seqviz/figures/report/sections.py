@@ -10,7 +10,7 @@ from seqviz.figures.kit.picture import Picture
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     title: str
     hint: str
     figure: "go.Figure | Picture | None" = None  # a picture is the quicker, since Plotly validates a figure

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from pathlib import Path
 
-from seqviz.core.display import prose
+from seqviz.core.display import message_html
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
-from seqviz.figures.transcripts.page import Excerpt, Page, Turn, advantage_text
+from seqviz.figures.transcripts.page import Excerpt, TranscriptPage, Turn, advantage_text
 from seqviz.figures.transcripts.pieces import Piece
-from seqviz.figures.transcripts.sections import Section
+from seqviz.figures.transcripts.sections import TranscriptSection
 
 CSS = Path(__file__).with_name("transcript.css").read_text(encoding="utf-8")
 STYLE = f"<style>{CSS}</style>"
@@ -22,7 +22,7 @@ LEGEND = (
 _BLANKS = {" ": '<i class="sp"> </i>', "\n": '<i class="nl"></i>\n', "\t": '<i class="tb">\t</i>'}
 
 
-def standalone(page: Page, remarks: Iterable[str], findings: Iterable[Finding], last: Iterable[str]) -> str:
+def standalone(page: TranscriptPage, remarks: Iterable[str], findings: Iterable[Finding], last: Iterable[str]) -> str:
     def lines(texts: Iterable[str]) -> str:
         return f'<p class="svt-remark">{_prose(" ".join(texts))}</p>'
 
@@ -30,11 +30,11 @@ def standalone(page: Page, remarks: Iterable[str], findings: Iterable[Finding], 
     return f'<div class="svt">{above}<div class="svt-scroll">{page_html(page)}</div>{lines(last)}</div>'
 
 
-def page_html(page: Page) -> str:
+def page_html(page: TranscriptPage) -> str:
     return "".join(_section(section, excerpts, page.marks) for section, excerpts in page.sections)
 
 
-def _section(section: Section, excerpts: Iterable[Excerpt], marks: Mapping[Piece, str]) -> str:
+def _section(section: TranscriptSection, excerpts: Iterable[Excerpt], marks: Mapping[Piece, str]) -> str:
     prompt = "".join(excerpt_html(each, marks) for each in excerpts if each.passage is section.prompt)
     rest = "".join(excerpt_html(each, marks) for each in excerpts if each.passage is not section.prompt)
     title = f"<h4>{escape(section.title)}</h4>" if section.title else ""
@@ -89,4 +89,4 @@ def _finding(finding: Finding) -> str:
 
 
 def _prose(text: str) -> str:
-    return prose(visible(text))
+    return message_html(visible(text))

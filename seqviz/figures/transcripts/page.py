@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from seqviz.core.layout import Finding
 from seqviz.figures.transcripts.pieces import Piece
-from seqviz.figures.transcripts.sections import Passage, Section
+from seqviz.figures.transcripts.sections import Passage, TranscriptSection
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Page:
-    sections: tuple[tuple[Section, tuple[Excerpt, ...]], ...]
+class TranscriptPage:
+    sections: tuple[tuple[TranscriptSection, tuple[Excerpt, ...]], ...]
     marks: dict[Piece, str]  # the severity of the gravest finding on each
 
     @property

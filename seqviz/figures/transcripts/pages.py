@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from seqviz.core.layout import Layout
-from seqviz.core.run_lengths import Bools, Floats, Ints, ints, locate, offsets
-from seqviz.figures.transcripts.sections import Passage, Section
+from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets
+from seqviz.figures.transcripts.sections import Passage, TranscriptSection
 
 PAGE_TOKENS = 3000
 # In tokens: the room that a title takes, and a run that is folded.
@@ -27,7 +27,9 @@ class Slice(NamedTuple):
 class Pages:
     """Every passage has a place on one scale of reading. The two sides of a pair share theirs, and so turn together."""
 
-    def __init__(self, layout: Layout, folded: Bools, sections: Sequence[Section], size: int = PAGE_TOKENS) -> None:
+    def __init__(
+        self, layout: Layout, folded: Bools, sections: Sequence[TranscriptSection], size: int = PAGE_TOKENS
+    ) -> None:
         table, self.sections = layout.segments, sections
         self._folded, self._token_edges = folded, np.append(table.start, layout.length)
         self._room_edges = offsets(np.where(folded, _FOLD, table.length))
@@ -54,14 +56,14 @@ class Pages:
         edges, end = [0], int(self._section_edges[-1])
         while edges[-1] < end:
             limit = edges[-1] + size
-            breaks = (int(each[locate(each, limit)]) for each in (self._section_edges, self._place))
+            breaks = (int(each[find_run(each, limit)]) for each in (self._section_edges, self._place))
             edges.append(next((each for each in breaks if each > edges[-1] + size // 4 or each == end), limit))
         return ints(edges)
 
-    def slices(self, page: int) -> list[tuple[Section, list[Slice]]]:
+    def slices(self, page: int) -> list[tuple[TranscriptSection, list[Slice]]]:
         low, high = self._edges[page : page + 2].tolist()
         found = []
-        for number in range(int(locate(self._section_edges, low)), int(locate(self._section_edges, high - 1)) + 1):
+        for number in range(int(find_run(self._section_edges, low)), int(find_run(self._section_edges, high - 1)) + 1):
             own = [
                 Slice(self._passages[n], self._token(n, low), self._token(n, high))
                 for n in range(self._first[number], self._first[number + 1])
@@ -77,7 +79,7 @@ class Pages:
         if into <= 0 or into >= self._room[passage] - _TITLE:
             return start if into <= 0 else stop
         room = round(float(self._before(start))) + into
-        segment = min(int(locate(self._room_edges, room)), len(self._folded) - 1)
+        segment = min(int(find_run(self._room_edges, room)), len(self._folded) - 1)
         token = self._token_edges[segment] + (0 if self._folded[segment] else room - self._room_edges[segment])
         return min(max(int(token), start), stop)
 
@@ -86,7 +88,7 @@ class Pages:
         return np.lexsort((self._stop, self._start))
 
     def _holding(self, tokens: Ints) -> Ints:
-        return self._in_order[np.maximum(locate(self._start[self._in_order], tokens), 0)]
+        return self._in_order[np.maximum(find_run(self._start[self._in_order], tokens), 0)]
 
     def shows(self, tokens: Ints) -> Bools:
         """False in the copies of a prompt that is shown once, and in rows that were left out."""
@@ -104,10 +106,10 @@ class Pages:
 
     def places(self, tokens: Ints) -> Floats:
         """On the scale of reading, for tokens that are shown."""
-        own, segment = self._holding(tokens), locate(self._token_edges[:-1], tokens)
+        own, segment = self._holding(tokens), find_run(self._token_edges[:-1], tokens)
         room = np.where(self._folded[segment], self._room_edges[segment + 1] - 1, self._before(tokens))
         return np.add(room - np.rint(self._before(self._start[own])), self._place[own] + _TITLE)
 
     def page_of(self, token: int) -> int:
         place = self.places(ints([self.shown_as(token)]))[0]
-        return int(np.clip(locate(self._edges, int(place)), 0, len(self) - 1))
+        return int(np.clip(find_run(self._edges, int(place)), 0, len(self) - 1))

@@ -11,10 +11,10 @@ import numpy as np
 from seqviz.core.batch import Batch
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Layout, Loss, Modality
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID, Slices
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, kept_before, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before, run_starts
 from seqviz.formats.chat.words import Words
 
 _SHORTEST_RUN = 4  # of one special token, to be folded
@@ -49,14 +49,18 @@ def folded_segments(layout: Layout) -> Bools:
 
 
 @dataclass(frozen=True, eq=False)
-class Speller:
+class Decoder:
     batch: Batch
 
     @cached_property
     def words(self) -> Words:
         """Without any, the special ids still have their names."""
-        facts, words = self.batch.facts, Words.of(self.batch) or Words({})
-        named = [(facts.pad_token_id, "pad"), (facts.bos_token_id, "bos"), *((n, "eos") for n in facts.eos_token_id)]
+        model_config, words = self.batch.model_config, Words.of(self.batch) or Words({})
+        named = [
+            (model_config.pad_token_id, "pad"),
+            (model_config.bos_token_id, "bos"),
+            *((n, "eos") for n in model_config.eos_token_id),
+        ]
         names = {n: f"⟨{name} {n}⟩" for n, name in named if n is not None and not words.knows(n)}
         return Words({**words.strings, **names}, words.tokenizer, words.special_ids | {*names}, words.guesses_special)
 
@@ -76,7 +80,7 @@ class Speller:
 
     def counts(self, start: int, stop: int) -> tuple[int, int]:
         """The real tokens of a passage, and how many targets it has."""
-        row = int(locate(self._row_edges[:-1], start))
+        row = int(find_run(self._row_edges[:-1], start))
         # The token before a passage predicts its first, and its last predicts for the next.
         ends = ints([start - (start != self._row_edges[row]), stop - (stop != self._row_edges[row + 1])])
         padding = np.diff(kept_before(*self._padding, ints([start, stop])))[0]
@@ -100,9 +104,9 @@ class Speller:
     def pieces(self, start: int, stop: int) -> Iterator[Piece]:
         """For tokens of one row."""
         table = self.batch.layout.segments
-        own = np.arange(int(locate(table.start, start)), int(locate(table.start, stop - 1)) + 1)
+        own = np.arange(int(find_run(table.start, start)), int(find_run(table.start, stop - 1)) + 1)
         folded = self.folded[own]
-        first = changes(folded, table.kind[own] * folded, table.item[own] * folded)
+        first = run_starts(folded, table.kind[own] * folded, table.item[own] * folded)
         for segments in np.split(own, first[1:]):
             span = max(start, int(table.start[segments[0]])), min(stop, int(table.stop[segments[-1]]))
             if not self.folded[segments[0]] or self._is_lone(*span):
@@ -112,7 +116,7 @@ class Speller:
 
     def _is_lone(self, start: int, stop: int) -> bool:
         """Whether it is one hidden token between real ones, which may be an EOS that shares the pad's id."""
-        layout, row = self.batch.layout, locate(self._row_edges, start)
+        layout, row = self.batch.layout, find_run(self._row_edges, start)
         if not layout.inferred or stop - start > 1 or start == self._row_edges[row] or stop == self._row_edges[row + 1]:
             return False
         tokens = layout.tokens([start - 1, start, stop])
@@ -121,7 +125,7 @@ class Speller:
 
     def _predicted(self, token: int) -> bool:
         layout = self.batch.layout
-        if token == self._row_edges[locate(self._row_edges, token)]:
+        if token == self._row_edges[find_run(self._row_edges, token)]:
             return False
         before, own = layout.tokens(token - 1), layout.tokens(token)
         segment, ids = before.segment[0], layout.token_ids(own)
@@ -134,13 +138,13 @@ class Speller:
         loss = table.loss[segments] * (table.weight[segments] != 0)
         starts = np.maximum(table.start[segments], start)
         edges = np.unique(np.concatenate([starts, starts + 1, [stop]]))
-        denoised = loss[locate(starts, edges[:-1])] == Loss.MSE
-        predicted = loss[locate(starts, edges[:-1] - 1)] == Loss.CROSS_ENTROPY
+        denoised = loss[find_run(starts, edges[:-1])] == Loss.MSE
+        predicted = loss[find_run(starts, edges[:-1] - 1)] == Loss.CROSS_ENTROPY
         predicted[0] = self._predicted(start)
-        first = changes(denoised, predicted)
+        first = run_starts(denoised, predicted)
         for n, (low, high) in zip(first, pairwise([*edges[first].tolist(), stop]), strict=True):
             state = "denoised" if denoised[n] else "trained" if predicted[n] else "not trained"
-            details = f"{counted(high - low, 'token')} of {kind.label}\n{self._place(low, high)}\n{state}"
+            details = f"{pluralize(high - low, 'token')} of {kind.label}\n{self._place(low, high)}\n{state}"
             look: Look = "padding" if kind.modality == Modality.PADDING else "run"
             yield Piece(
                 low,
@@ -152,14 +156,14 @@ class Speller:
             )
 
     def _place(self, start: int, stop: int) -> str:
-        row = int(locate(self._row_edges[:-1], start))
+        row = int(find_run(self._row_edges[:-1], start))
         first, last = start - self._row_edges[row], stop - 1 - self._row_edges[row]
         tokens = f"token {first:,}" if first == last else f"tokens {first:,} to {last:,}"
         return tokens + f" of row {row:,}" * (len(self._row_edges) > 2)
 
     def _spelt(self, start: int, stop: int) -> Iterator[Piece]:
         layout, words, table = self.batch.layout, self.words, self.batch.layout.segments
-        row = int(locate(self._row_edges[:-1], start))
+        row = int(find_run(self._row_edges[:-1], start))
         opening, end = self._row_edges[row : row + 2].tolist()
         # With a token more on each side, for the labels that reach in and out.
         tokens = layout.tokens(np.arange(start - 1, stop + 1).clip(opening, end - 1))
@@ -214,7 +218,7 @@ class Speller:
         opening = np.frombuffer(spelling.data + b"\0", dtype=np.uint8)[spelling.edges[:-1]]
         is_word = np.array([words.knows(each) and not words.is_special(each) for each in ids])
         inside[1:-1] = (opening[1:] >> 6 == 2) & is_word[1:] & is_word[:-1]
-        runs = np.append(changes(ints(ids), ints(trained), ints(stray)), len(ids))
+        runs = np.append(run_starts(ints(ids), ints(trained), ints(stray)), len(ids))
         for first, last in pairwise(runs.tolist()):
             if last - first >= _SHORTEST_RUN and not is_word[first] and not stray[first]:
                 inside[first + 1 : last] = True

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask
-from seqviz.core.run_lengths import Bools, Ints, ints, locate
-from seqviz.figures.transcripts.page import Page
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints
+from seqviz.figures.transcripts.page import TranscriptPage
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Query:
 
     def _samples(self, tokens: Ints) -> Ints:
         table = self.batch.layout.segments
-        return table.sample[locate(table.start, tokens)]
+        return table.sample[find_run(table.start, tokens)]
 
     def _foreign(self, samples: Ints) -> Bools:
         own = self._samples(ints([self.token]))[0]
@@ -40,7 +40,7 @@ class Query:
         before, own, after = self._counts(ints([0, self.token, self.token + 1, self.mask.length])).tolist()
         if not before + own + after:
             return "can read nothing."
-        parts = ["itself"] * own + [f"{counted(before, 'token')} before it"] * bool(before)
+        parts = ["itself"] * own + [f"{pluralize(before, 'token')} before it"] * bool(before)
         parts += [f"{after:,} after it"] * bool(after)
         text = f"can read {' and '.join([', '.join(parts[:-1]), parts[-1]] if len(parts) > 1 else parts)}"
         if leaked := self.leaked:
@@ -52,11 +52,11 @@ class Query:
             else f"{text}."
         )
 
-    def on(self, page: Page) -> tuple[Bools, Bools]:
+    def on(self, page: TranscriptPage) -> tuple[Bools, Bools]:
         """For each piece: whether the token reads any of it, and whether that is a leak."""
         spans: list[tuple[int, int]] = []
         rows = self.batch.layout.row_offsets
-        opening = int(rows[locate(rows, self.token)])
+        opening = int(rows[find_run(rows, self.token)])
         for excerpt in page.excerpts:
             # A prompt that is shown once stands for the one in the token's own row.
             shift = opening - excerpt.passage.start if opening in excerpt.passage.copies else 0

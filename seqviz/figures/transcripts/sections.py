@@ -8,7 +8,7 @@ import numpy as np
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout.completions import Completions, shared_prefix
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Ints
 
 
@@ -26,7 +26,7 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Section:
+class TranscriptSection:
     passages: tuple[Passage, ...]
     title: str = ""
     prompt: Passage | None = None  # which they all follow
@@ -37,15 +37,15 @@ class Section:
         return (self.prompt, *self.passages) if self.prompt else self.passages
 
 
-def sections_of(batch: Batch, marked: Ints) -> list[Section]:
+def sections_of(batch: Batch, marked: Ints) -> list[TranscriptSection]:
     """`marked` are the tokens of findings, in order. None of them is hidden in a prompt that is shown once."""
     completions, edges = batch.part(Completions), batch.layout.row_offsets.tolist()
     if completions and completions.group is not None and np.array_equal(completions.edges, edges):
         return [_compared(batch, completions, number, marked) for number in range(len(completions.members))]
-    return [Section((Passage(f"Row {row:,}", *span, row),)) for row, span in enumerate(pairwise(edges))]
+    return [TranscriptSection((Passage(f"Row {row:,}", *span, row),)) for row, span in enumerate(pairwise(edges))]
 
 
-def _compared(batch: Batch, completions: Completions, number: int, marked: Ints) -> Section:
+def _compared(batch: Batch, completions: Completions, number: int, marked: Ints) -> TranscriptSection:
     members, advantages = completions.members[number].tolist(), completions.advantages
     starts = completions.edges[members]
     shared = _shared_length(batch, completions, members)
@@ -65,14 +65,14 @@ def _compared(batch: Batch, completions: Completions, number: int, marked: Ints)
     name = "Prompt" if completions.first is not None else "Shared opening"
     prompt = Passage(name, int(starts[0]), int(starts[0]) + shared, members[0], tuple(starts.tolist()))
     is_pair = completions.chosen is not None
-    title = f"Pair {number:,}" if is_pair else f"Group {number:,} · {counted(len(members), 'completion')}"
-    return Section(passages, title, prompt if shared else None, is_pair)
+    title = f"Pair {number:,}" if is_pair else f"Group {number:,} · {pluralize(len(members), 'completion')}"
+    return TranscriptSection(passages, title, prompt if shared else None, is_pair)
 
 
 def _shared_length(batch: Batch, completions: Completions, members: Sequence[int]) -> int:
     """The length of the prompt, if its ids, padding and loss are alike in all these rows; otherwise 0."""
     view, edges = batch.view, completions.edges
-    columns = [each for each in (view.ids, view.padding, view.scored) if each is not None]
+    columns = [each for each in (view.ids, view.padding, view.loss_mask) if each is not None]
 
     def alike() -> Iterator[int]:
         own = slice(edges[members[0]], edges[members[0] + 1])

@@ -5,7 +5,7 @@ import numpy as np
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Modality
 from seqviz.core.layout.completions import Completions
-from seqviz.core.run_lengths import Ints, changes, ints, locate
+from seqviz.core.run_lengths import Ints, find_run, ints, run_starts
 from seqviz.formats.chat.turns import ROLES, Turns
 
 MOST_TOKENS = 2**24
@@ -21,16 +21,16 @@ def speakers(batch: Batch) -> tuple[Ints, list[str]]:
     """The tokens at which a turn starts, from 0 on, and each one's role. Every sample and row starts one."""
     layout, table = batch.layout, batch.layout.segments
     real = np.flatnonzero(table.modality != Modality.PADDING)
-    samples = table.start[real[changes(table.sample[real])]]
+    samples = table.start[real[run_starts(table.sample[real])]]
     # Padding stays with the turn beside it.
     rows = layout.row_offsets[:-1]
-    openings = np.union1d(rows, np.delete(samples, changes(locate(rows, samples))))
+    openings = np.union1d(rows, np.delete(samples, run_starts(find_run(rows, samples))))
     roles = dict.fromkeys(openings.tolist(), "")
     completions = batch.part(Completions)
     if turns := turns_in(batch):
-        start, opening = turns.start.copy(), openings[locate(openings, turns.start)]
+        start, opening = turns.start.copy(), openings[find_run(openings, turns.start)]
         # So does a BOS, but not the end of a turn that was cut.
-        first = changes(opening)
+        first = run_starts(opening)
         text = samples[np.searchsorted(samples, opening[first]).clip(max=len(samples) - 1)]
         near = first[start[first] - text <= 2]
         start[near] = opening[near]
@@ -40,9 +40,9 @@ def speakers(batch: Batch) -> tuple[Ints, list[str]]:
         roles |= dict.fromkeys(completions.edges[:-1].tolist(), "prompt") | dict.fromkeys(answers.tolist(), "answer")
     else:
         named = [kind.label if kind.label in ("prompt", "answer", *ROLES) else "" for kind in layout.kinds]
-        first = real[changes(table.sample[real], np.array(named)[table.kind[real]])]
+        first = real[run_starts(table.sample[real], np.array(named)[table.kind[real]])]
         start = np.where(
-            np.isin(table.start[first], samples), openings[locate(openings, table.start[first])], table.start[first]
+            np.isin(table.start[first], samples), openings[find_run(openings, table.start[first])], table.start[first]
         )
         roles |= dict(zip(start.tolist(), (named[each] for each in table.kind[first]), strict=True))
     order = sorted(roles)

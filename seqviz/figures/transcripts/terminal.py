@@ -6,7 +6,7 @@ from itertools import groupby
 
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
-from seqviz.figures.transcripts.page import Excerpt, Page, Turn, advantage_text
+from seqviz.figures.transcripts.page import Excerpt, TranscriptPage, Turn, advantage_text
 from seqviz.figures.transcripts.pieces import Piece
 
 ASCII_SIGNS = str.maketrans(
@@ -32,7 +32,7 @@ def heading(name: str, summary: str, remarks: Iterable[str], colour: bool) -> It
     yield from (_painted(line, "dim", colour) for line in (_LEGEND, *remarks))
 
 
-def page_lines(page: Page, colour: bool) -> Iterator[str]:
+def page_lines(page: TranscriptPage, colour: bool) -> Iterator[str]:
     for section, excerpts in page.sections:
         yield ""
         if section.title:

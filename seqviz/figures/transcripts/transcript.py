@@ -14,14 +14,14 @@ from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.layout.table import NO_SAMPLE
-from seqviz.core.run_lengths import Ints, ints, locate
+from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.figures.transcripts import markup, terminal
-from seqviz.figures.transcripts.page import Excerpt, Page, Turn
+from seqviz.figures.transcripts.page import Excerpt, TranscriptPage, Turn
 from seqviz.figures.transcripts.pages import PAGE_TOKENS, Pages, Slice
-from seqviz.figures.transcripts.pieces import Piece, Speller
-from seqviz.figures.transcripts.sections import Passage, Section, sections_of
+from seqviz.figures.transcripts.pieces import Decoder, Piece
+from seqviz.figures.transcripts.sections import Passage, TranscriptSection, sections_of
 from seqviz.figures.transcripts.speakers import speakers, turns_in
 from seqviz.formats.chat.words import Words
 from seqviz.formats.opening import Given, as_batch, make_context, read_context
@@ -105,8 +105,8 @@ class Transcript:
         return markup.standalone(self.read(number), remarks, self.unplaced if findings else (), last)
 
     def summary(self) -> str:
-        real, trained = self.speller.counts_of_all()
-        return f"{trained:,} of {counted(real, 'token')} trained ({percent(trained, max(real, trained, 1))})"
+        real, trained = self.decoder.counts_of_all()
+        return f"{trained:,} of {pluralize(real, 'token')} trained ({percent(trained, max(real, trained, 1))})"
 
     def remarks(self) -> list[str]:
         """What the reader must know of how this text was got."""
@@ -116,7 +116,7 @@ class Transcript:
             "There are no words without a tokenizer, so tokens show as ids.": not self.has_words and self.has_ids,
             turns.assumption if turns else "": True,
             f"Assumed: {completions.assumption}." if completions and completions.assumption else "": True,
-            f"This is `{batch.facts.batch_name}`, one of {len(batch.batch_names):,} batches.": batch.batch_names,
+            f"This is `{batch.model_config.batch_name}`, one of {len(batch.batch_names):,} batches.": batch.batch_names,
         }
         return [text for text, holds in said.items() if text and holds]
 
@@ -126,15 +126,15 @@ class Transcript:
 
     @property
     def has_ids(self) -> bool:
-        return not self.speller.folded.all()
+        return not self.decoder.folded.all()
 
     @cached_property
-    def speller(self) -> Speller:
-        return Speller(self.batch)
+    def decoder(self) -> Decoder:
+        return Decoder(self.batch)
 
     @property
     def _own(self) -> list[Finding]:
-        names = ("", self.batch.facts.batch_name)
+        names = ("", self.batch.model_config.batch_name)
         return [each for each in self.findings if each.severity != "note" and each.batch in names]
 
     @cached_property
@@ -154,38 +154,38 @@ class Transcript:
         sections = sections_of(self.batch, np.unique(np.concatenate([ints([]), *(own for _, own in self.placed)])))
         if self.rows is not None:
             sections = [each for each in sections if any(passage.row in self.rows for passage in each.passages)]
-        return Pages(self.batch.layout, self.speller.folded, sections, self.page_tokens)
+        return Pages(self.batch.layout, self.decoder.folded, sections, self.page_tokens)
 
     @cached_property
     def _speakers(self) -> tuple[Ints, list[str]]:
         return speakers(self.batch)
 
-    def read(self, number: int) -> Page:
+    def read(self, number: int) -> TranscriptPage:
         """Pages count from 0 here."""
         return self._page(self.pages.slices(number))
 
-    def opening_of(self, title: str, start: int, stop: int, most: int) -> Page:
+    def opening_of(self, title: str, start: int, stop: int, most: int) -> TranscriptPage:
         """The first `most` of these tokens, which lie in one row."""
-        passage = Passage(title, start, stop, int(locate(self.batch.layout.row_offsets, start)))
-        return self._page([(Section((passage,)), [Slice(passage, start, min(stop, start + most))])])
+        passage = Passage(title, start, stop, int(find_run(self.batch.layout.row_offsets, start)))
+        return self._page([(TranscriptSection((passage,)), [Slice(passage, start, min(stop, start + most))])])
 
-    def _page(self, slices: list[tuple[Section, list[Slice]]]) -> Page:
+    def _page(self, slices: list[tuple[TranscriptSection, list[Slice]]]) -> TranscriptPage:
         sections = tuple((section, tuple(map(self._excerpt, own))) for section, own in slices)
         pieces = [piece for _, own in sections for excerpt in own for piece in excerpt.pieces]
         spans, marks = ints([(piece.start, piece.stop) for piece in pieces]).reshape(-1, 2), dict[Piece, str]()
         for finding, tokens in reversed(self.placed):
             touched = np.flatnonzero(np.diff(np.searchsorted(tokens, spans)))
             marks |= dict.fromkeys((pieces[n] for n in touched), finding.severity)
-        return Page(sections, marks)
+        return TranscriptPage(sections, marks)
 
     def _excerpt(self, part: Slice) -> Excerpt:
-        passage, speller = part.passage, self.speller
+        passage, speller = part.passage, self.decoder
         # A page never turns inside a character.
         start, stop = (speller.whole(n, passage.stop) if passage.start < n < passage.stop else n for n in part[1:])
         real, trained = speller.counts(passage.start, passage.stop)
-        summary = f"{counted(real, 'token')} · {f'{trained:,}' if trained else 'none'} trained"
+        summary = f"{pluralize(real, 'token')} · {f'{trained:,}' if trained else 'none'} trained"
         openings, roles = self._speakers
-        first, last = locate(openings, [start, stop - 1]).tolist()
+        first, last = find_run(openings, [start, stop - 1]).tolist()
         edges = [start, *openings[first + 1 : last + 1].tolist(), stop]
 
         def title(token: int) -> str:
@@ -212,7 +212,7 @@ class Transcript:
         edges, samples = layout.sample_runs
         samples, first = np.unique(samples, return_index=True)
         starts, samples = edges[first][samples != NO_SAMPLE], samples[samples != NO_SAMPLE]
-        row = locate(layout.row_offsets[:-1], starts)
+        row = find_run(layout.row_offsets[:-1], starts)
         shared = np.bincount(row)[row] > 1
         openings = self._speakers[0]
-        return dict(zip(openings[locate(openings, starts[shared])].tolist(), samples[shared].tolist(), strict=True))
+        return dict(zip(openings[find_run(openings, starts[shared])].tolist(), samples[shared].tolist(), strict=True))

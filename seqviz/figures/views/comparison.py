@@ -7,15 +7,15 @@ import numpy as np
 
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Ints, changes, ints
+from seqviz.core.run_lengths import Ints, ints, run_starts
 from seqviz.figures.kit.picture import Picture, follow
 from seqviz.figures.kit.scale import scale_of
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 from seqviz.figures.views.mask import mask_picture, with_ring
 from seqviz.figures.views.panes import Pane, difference_pane, mask_pane
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.tracks import tracks_picture
-from seqviz.figures.views.words import spell_of, union_spell
+from seqviz.figures.views.words import decoder_for, union_spell
 
 _MOST_KNOTS = 256
 _LONGEST_TITLE = 38
@@ -30,8 +30,8 @@ class SideBySide:
     names: tuple[str, str]
 
     @cached_property
-    def spells(self) -> list[Spell | None]:
-        return [spell_of(self.comparison.a), spell_of(self.comparison.b)]
+    def spells(self) -> list[Decode | None]:
+        return [decoder_for(self.comparison.a), decoder_for(self.comparison.b)]
 
     @cached_property
     def panes(self) -> list[Pane]:
@@ -61,7 +61,7 @@ class SideBySide:
         lengths = ints([[pane.layout.length] for pane in self.panes])
         knots = knots[:, (knots < lengths).all(axis=0)]
         for axis in range(3):
-            knots = knots[:, changes(knots[axis])]
+            knots = knots[:, run_starts(knots[axis])]
         return list(np.concatenate([knots, lengths], axis=1))
 
     def _titles(self, longest: int = 120) -> list[str]:

@@ -7,11 +7,11 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from seqviz.analysis.cost import spell_flops
+from seqviz.analysis.cost import format_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.settings import Strategy
-from seqviz.analysis.planning.trials import Figures, Sweep, lost_share
-from seqviz.analysis.planning.wording import spell_per_step
+from seqviz.analysis.planning.trials import BudgetSweep, Figures, lost_share
+from seqviz.analysis.planning.wording import format_per_step
 from seqviz.core.layout.naming import percent
 from seqviz.figures.kit import style
 
@@ -43,9 +43,11 @@ class _Measure(NamedTuple):
 _MEASURES = (
     _Measure("Fill", lambda each: each["fill"], lambda each: percent(each["fill"], 1)),
     _Measure("Tokens lost", lost_share, lambda each: percent(lost_share(each), 1), style.FAULT),
-    _Measure("Forward FLOPs", lambda each: each["flops"], lambda each: spell_flops(each["flops"]).removesuffix("FLOP")),
-    _Measure("Idle share", lambda each: each["idle"], lambda each: spell_per_step(each, "idle")),
-    _Measure("Mix distance", lambda each: each["mix_distance"], lambda each: spell_per_step(each, "mix_distance")),
+    _Measure(
+        "Forward FLOPs", lambda each: each["flops"], lambda each: format_flops(each["flops"]).removesuffix("FLOP")
+    ),
+    _Measure("Idle share", lambda each: each["idle"], lambda each: format_per_step(each, "idle")),
+    _Measure("Mix distance", lambda each: each["mix_distance"], lambda each: format_per_step(each, "mix_distance")),
 )
 
 
@@ -127,7 +129,7 @@ def strategies_figure(compared: Mapping[Strategy, Figures], chosen: Strategy) ->
     return style.styled(figure, 235, showlegend=False, margin={"t": 24, "b": 4, "l": 76, "r": 4}, bargap=0.3)
 
 
-def sweep_figure(sweep: Sweep, chosen: Strategy, budget: int) -> go.Figure:
+def sweep_figure(sweep: BudgetSweep, chosen: Strategy, budget: int) -> go.Figure:
     fill, lost, _, idle, _ = _MEASURES
     figure = make_subplots(1, 3, horizontal_spacing=0.06, subplot_titles=[each.title for each in (fill, idle, lost)])
     for rank, strategy in sorted(enumerate(sweep.figures), key=lambda each: each[1] == chosen):

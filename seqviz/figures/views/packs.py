@@ -3,11 +3,11 @@
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz.analysis.cost import spell_flops
+from seqviz.analysis.cost import format_flops
 from seqviz.analysis.planning.plans import Plan
 from seqviz.core.layout import Modality
 from seqviz.core.layout.naming import percent
-from seqviz.core.run_lengths import Ints, changes, offsets
+from seqviz.core.run_lengths import Ints, offsets, run_starts
 from seqviz.figures.kit import style
 
 _HEIGHT = 290
@@ -26,7 +26,7 @@ def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Fi
     bases = tops - tokens - offsets(plan.pack_tokens[start:stop] + plan.pack_padding[start:stop])[pack - start, None]
     about = {
         each: f"Pack {each:,} · step {each // plan.ranks:,}, rank {each % plan.ranks:,}<br>"
-        f"{percent(plan.pack_tokens[each], plan.budget)} full · {spell_flops(plan.pack_flops[each])}"
+        f"{percent(plan.pack_tokens[each], plan.budget)} full · {format_flops(plan.pack_flops[each])}"
         for each in range(start, stop)
     }
     for modality in Modality:
@@ -84,7 +84,7 @@ def _stacks(plan: Plan, start: int, stop: int) -> tuple[Ints, Ints, list[str]]:
     members = np.flatnonzero((plan.pack >= start) & (plan.pack < stop))
     members = members[np.argsort(plan.pack[members], kind="stable")]
     pieces, pack = plan.pieces[members], plan.pack[members]
-    tokens, firsts = pieces.prices(plan.dataset).modalities, changes(pack)
+    tokens, firsts = pieces.prices(plan.dataset).modalities, run_starts(pack)
     if len(members) > _MOST_SAMPLES:
         whose = [f"{count:,} samples: " for count in np.diff(firsts, append=len(pack))]
         tokens, pack = np.add.reduceat(tokens, firsts), pack[firsts]
@@ -132,7 +132,7 @@ def load_figure(plan: Plan, first_step: int = 0, marked: int | None = None) -> g
         mode="markers",
         marker={"color": style.CLEAR, "size": 4},
         customdata=[
-            [pack, share, spell_flops(own)]
+            [pack, share, format_flops(own)]
             for pack, share, own in zip(
                 (step * plan.ranks + rank).tolist(), busy.ravel().tolist(), flops.ravel().tolist(), strict=True
             )

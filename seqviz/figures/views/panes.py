@@ -9,10 +9,10 @@ from seqviz.analysis.compare.masks import MaskDifference
 from seqviz.core.layout import Layout, Modality
 from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import Ints, ints, locate
+from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.scale import Scale, scale_of, thin_modalities
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 
 _MASK_PALETTE = raster.shades([*(style.MODALITY_COLOURS[modality] for modality in Modality), style.FAULT])
 _DIFFERENCE_PALETTE = [
@@ -31,7 +31,7 @@ class Pane:
     palette: Sequence[raster.Colour]
     legend: Sequence[tuple[str, str]]
     costly: bool = False  # too slow to paint whole, and so without an overview
-    spell: Spell | None = None
+    spell: Decode | None = None
     stressed: int | None = None  # the codes from this one on must be seen, however few their pixels
     _overviews: dict[Scale, str] = field(default_factory=dict, init=False)
 
@@ -48,7 +48,7 @@ class Pane:
         return self._overviews.get(scale, "")
 
 
-def mask_pane(layout: Layout, mask: Mask, spell: Spell | None = None) -> Pane:
+def mask_pane(layout: Layout, mask: Mask, spell: Decode | None = None) -> Pane:
     """Allowed pairs take the colour of their key's modality, or red where they join two samples."""
     leaked = leaks(mask, layout)
     leaking = leaked.count() > 0
@@ -74,14 +74,14 @@ def _column_modalities(layout: Layout) -> Callable[[Ints], Ints]:
     before = np.cumsum(own * table.length, axis=1) - own * table.length
 
     def modalities(edges: Ints) -> Ints:
-        segment = locate(table.start, edges)
+        segment = find_run(table.start, edges)
         counts = np.diff(before[:, segment] + own[:, segment] * (edges - table.start[segment]), axis=1)
         return present[counts.argmax(axis=0)]
 
     return modalities
 
 
-def difference_pane(difference: MaskDifference, spell: Spell | None = None) -> Pane:
+def difference_pane(difference: MaskDifference, spell: Decode | None = None) -> Pane:
     """A pixel is solid if it holds any difference, and shows the larger if it holds both."""
 
     def paint(q_edges: Ints, k_edges: Ints) -> raster.Codes:

@@ -11,7 +11,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout, Modality, Mode, Tokens
 from seqviz.core.layout.rotary import AXES
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Ints, changes, ints, locate
+from seqviz.core.run_lengths import Ints, find_run, ints, run_starts
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import (
     Json,
@@ -25,7 +25,7 @@ from seqviz.figures.kit.picture import (
     token_axis,
 )
 from seqviz.figures.kit.scale import Scale, scale_of
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 from seqviz.figures.views.tracks import LEFT, RIGHT, heading, index_title
 
 _TOP, _AXIS, _LEGEND, _GAP, _BANDS = 30, 44, 30, 12, 44
@@ -67,7 +67,7 @@ class Positions:
         if layout.given_positions is not None:
             values, starts = layout.given_positions[:, edges[0] : edges[-1]], edges[:-1] - edges[0]
         else:
-            first, last = locate(table.start, [edges[0], edges[-1] - 1])
+            first, last = find_run(table.start, [edges[0], edges[-1] - 1])
             inside = np.arange(first + 1, last + 1)
             if len(inside) > _MOST_SEGMENTS:
                 # Too many to visit; the longest segments hold the extremes.
@@ -93,7 +93,7 @@ def sequence_picture(
     titles: Sequence[str] = (),
     knots: Sequence[Ints] | None = None,
     by_segment: bool = False,
-    spells: Sequence[Spell | None] = (),
+    spells: Sequence[Decode | None] = (),
 ) -> Picture:
     """Each position row along the token axis. Where a pixel holds many tokens, it shows their range."""
     knots = knots or [ints([0, source.layout.length]) for source in sources]
@@ -175,12 +175,12 @@ def _row_traces(
             continue
         x: list[Any] = []
         y: list[Any] = []
-        runs = np.append(changes(modality), len(modality))
+        runs = np.append(run_starts(modality), len(modality))
         for first, last in zip(runs[:-1].tolist(), runs[1:].tolist(), strict=True):
             if modality[first] == code:
                 for values, backward in ((high, False), (low, True)):
                     # A level stretch needs only its two ends.
-                    kept = changes(values[first:last]) + first
+                    kept = run_starts(values[first:last]) + first
                     kept = np.union1d(kept, np.append(kept[1:], last) - 1)
                     along = scale.centre(np.append(edges[kept], edges[last] - 1)).tolist()
                     level = [*values[kept].tolist(), float(values[last - 1])]

@@ -7,14 +7,14 @@ from plotly.colors import sample_colorscale, unlabel_rgb
 from seqviz.analysis.attention.reach import NEVER, Reach
 from seqviz.core.layout import Layout
 from seqviz.core.layout.items import Item
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit import bands, raster, style
 from seqviz.figures.kit.frames import UNSEEN, frames_figure
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries, panel, token_axis
 from seqviz.figures.kit.scale import scale_of
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 from seqviz.figures.views.tracks import index_title
 
 _MOST_STEPS = 8
@@ -37,9 +37,9 @@ def _colouring(reach: Reach, layers: int) -> tuple[raster.Codes, list[raster.Col
     legend = []
     for before, top, colour in zip([0, *last], last, colours, strict=False):
         if len(own := growing[(growing > before) & (growing <= min(top, layers))]):
-            legend.append((f"{own[0]}–" * (len(own) > 1) + counted(int(own[-1]), "layer"), colour))
+            legend.append((f"{own[0]}–" * (len(own) > 1) + pluralize(int(own[-1]), "layer"), colour))
     legend += [("only after more layers", _NOT_YET)] * bool((growing > layers).any())
-    legend.append((f"never, in {counted(reach.layers, 'layer')}", style.FAINT))
+    legend.append((f"never, in {pluralize(reach.layers, 'layer')}", style.FAINT))
     return codes, [UNSEEN, *((*style.rgb(colour), 255) for colour in (_NOT_YET, *colours))], legend
 
 
@@ -50,7 +50,7 @@ def reach_frames_figure(reach: Reach, item: Item, layers: int, other: int | None
 
 
 def reach_picture(
-    reach: Reach, layout: Layout, layers: int, span: Span, width: int, by_segment: bool, spell: Spell | None = None
+    reach: Reach, layout: Layout, layers: int, span: Span, width: int, by_segment: bool, spell: Decode | None = None
 ) -> Picture:
     """Along the sequence, with a row for each number of layers. A pixel shows the first of its tokens to arrive."""
     scale, pixels = scale_of(layout, by_segment), width - _LEFT - _RIGHT

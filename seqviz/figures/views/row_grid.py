@@ -7,7 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from seqviz.core.layout import Layout, Loss, Modality
-from seqviz.core.layout.naming import counted, percent
+from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.run_lengths import Ints, kept_before, offsets
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.notes import note
@@ -57,7 +57,7 @@ class RowGrid:
 
     def summary(self, row: int) -> str:
         slots, padding = int(self.layout.row_lens[row]), int(self.padding[row])
-        return f"{counted(slots - padding, 'token')}, " + (f"{padding:,} of padding" if padding else "no padding")
+        return f"{pluralize(slots - padding, 'token')}, " + (f"{padding:,} of padding" if padding else "no padding")
 
 
 def pale(colour: str) -> str:

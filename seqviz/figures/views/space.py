@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 from seqviz.core.layout import Layout, Modality
 from seqviz.core.layout.items import Item
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import ints, locate
+from seqviz.core.run_lengths import find_run, ints
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import axis_id, axis_key
 from seqviz.figures.views.positions import Positions
@@ -70,7 +70,7 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
 def space_figure(source: Positions, span: Span) -> go.Figure:
     """A span's tokens as points in time, height and width. Large grids are thinned evenly."""
     layout, table = source.layout, source.layout.segments
-    first, last = locate(table.start, [span[0], span[1] - 1])
+    first, last = find_run(table.start, [span[0], span[1] - 1])
     chosen = []
     segments = np.arange(first, last + 1)[:500]
     for n in segments.tolist():

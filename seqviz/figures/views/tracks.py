@@ -19,7 +19,7 @@ from seqviz.figures.kit.picture import (
     token_axis,
 )
 from seqviz.figures.kit.scale import BY_TOKEN, Scale, scale_of
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 
 LEFT, RIGHT = 104, 28
 _TOP, _AXIS = 30, 46
@@ -36,7 +36,7 @@ def tracks_picture(
     knots: Sequence[Ints] | None = None,
     marked: Sequence[int] = (),
     by_segment: bool = False,
-    spells: Sequence[Spell | None] = (),
+    spells: Sequence[Decode | None] = (),
 ) -> Picture:
     """Layouts one above the other. `span` and `marked` are on the first one's axis."""
     knots = knots or [ints([0, layout.length]) for layout in layouts]

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from seqviz.core.layout import Layout
 from seqviz.core.layout.rotary import AXES
 from seqviz.core.layout.summary import token_table
-from seqviz.core.run_lengths import locate
+from seqviz.core.run_lengths import find_run
 from seqviz.figures.kit import style
 from seqviz.figures.views.tracks import LEFT, RIGHT
 
@@ -19,7 +19,7 @@ _MOST_TOKENS, _BEFORE, _LINE = 20, 3, 26
 
 def values_figure(layout: Layout, focus: int, marked: Sequence[int] = (), *, positions: bool = True) -> go.Figure:
     """From a little before `focus`, for as many tokens of its row as fit. Marked tokens are red."""
-    row = int(locate(layout.row_offsets[:-1], focus))
+    row = int(find_run(layout.row_offsets[:-1], focus))
     first, last = layout.row_offsets[row : row + 2].tolist()
     near = max(first, focus - _MOST_TOKENS)
     table = token_table(layout, near, min(last, focus + _MOST_TOKENS), positions=positions)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqviz.core.layout import Layout
-from seqviz.core.run_lengths import Ints, locate
+from seqviz.core.run_lengths import Ints, find_run
 from seqviz.figures.kit import raster, style
 from seqviz.figures.views.panes import Pane
 
@@ -29,7 +29,7 @@ def weights_pane(layout: Layout, attend: "Callable[[Ints, Ints], Weights]") -> P
         weights = attend(q_edges, k_edges)
         mean = np.maximum(weights.total / np.maximum(weights.pairs, 1), 10.0**-_DECADES)
         codes = np.where(weights.pairs > 0, 2 + np.round((np.log10(mean) + _DECADES) * _SHADES_A_DECADE), 0)
-        codes[np.bincount(locate(q_edges, weights.queries), minlength=len(codes)) == 0] = 1
+        codes[np.bincount(find_run(q_edges, weights.queries), minlength=len(codes)) == 0] = 1
         return codes.astype(np.uint8)
 
     legend = [(name, style.hex_colour(stop)) for name, stop in zip(_NAMES, _STOPS.tolist(), strict=True)]

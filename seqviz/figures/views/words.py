@@ -7,11 +7,11 @@ from seqviz.core.batch import Batch
 from seqviz.core.escaping import visible
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Ints
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 from seqviz.formats.chat.words import Words
 
 
-def spell_of(batch: Batch) -> Spell | None:
+def decoder_for(batch: Batch) -> Decode | None:
     """None without a tokenizer or token strings. A space reads as a dot, since " the" and "the" are two tokens."""
     words, layout = Words.of(batch), batch.layout
     if words is None:
@@ -32,7 +32,7 @@ def word_of(words: Words, token_id: int) -> str:
     return visible(words.piece(token_id)).replace(" ", "·") if token_id >= 0 and words.knows(token_id) else ""
 
 
-def union_spell(union: Union, a: Spell | None, b: Spell | None) -> Spell | None:
+def union_spell(union: Union, a: Decode | None, b: Decode | None) -> Decode | None:
     """A's words, and B's for the tokens that A lacks."""
     if not (a or b):
         return None

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.core.batch import Batch, Facts
+from seqviz.core.batch import Batch, ModelConfig
 from seqviz.core.layout.table import Layout, Slices, as_array
 from seqviz.core.run_lengths import Ints, ints
 from seqviz.formats.chat.markers import markers_of
@@ -13,12 +13,12 @@ from seqviz.formats.chat.words import Words
 from seqviz.formats.tokenizer import Tokenizer
 
 
-def facts_from(batch: Batch) -> dict[str, Any]:
+def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:
     """What the batch's own tokenizer adds to its facts."""
     if (tokenizer := batch.context.tokenizer) is None:
         return {}
     # A config names its own special ids, and a packer that is given none adds none.
-    return tokenizer_facts(tokenizer, _ids_in(batch.layout), batch.facts, special_ids=batch.layout.inferred)
+    return tokenizer_facts(tokenizer, _ids_in(batch.layout), batch.model_config, special_ids=batch.layout.inferred)
 
 
 def _ids_in(layout: Layout) -> Ints:
@@ -32,7 +32,9 @@ def _ids_in(layout: Layout) -> Ints:
     return np.concatenate([ints([]), *map(as_array, parts)])
 
 
-def tokenizer_facts(tokenizer: Tokenizer, ids: Ints, stated: Facts, *, special_ids: bool = True) -> dict[str, Any]:
+def tokenizer_facts(
+    tokenizer: Tokenizer, ids: Ints, stated: ModelConfig, *, special_ids: bool = True
+) -> dict[str, Any]:
     """The facts to lay over those stated, for a batch that uses these ids. None of them changes a stated one."""
     used = set(np.unique(ids[ids >= 0]).tolist())
     found: dict[str, Any] = _special_ids(tokenizer, used) if special_ids else {}

@@ -10,7 +10,7 @@ from seqviz.formats.chat.words import TAG
 _EMPTY_THINKING = rb"(?:\s*<think>)?(?:\s*</think>)?\s*"
 
 
-class Span(NamedTuple):
+class TurnSpan(NamedTuple):
     """A turn, in bytes of UTF-8: header, preamble, words, end marker."""
 
     role: Role
@@ -38,7 +38,7 @@ class SpanFinder:
         self._any_end = tuple(text.encode() for own in markers.ends.values() for text in own)
         self._has_system_header = "system" in markers.headers
 
-    def find(self, data: bytes, start: int, stop: int) -> list[Span]:
+    def find(self, data: bytes, start: int, stop: int) -> list[TurnSpan]:
         """In one document. Text before the first header, as in a row that was cut, is in no turn."""
         headers: list[re.Match[bytes]] = []
         for match in self._header.finditer(data, start, stop):
@@ -48,14 +48,14 @@ class SpanFinder:
         if headers and self._opening and not self._has_system_header and data.startswith(self._opening, start):
             body, first = start + len(self._opening), headers[0].start()
             if data[body:first].strip():
-                spans.append(Span("system", start, body, body, first, first))
+                spans.append(TurnSpan("system", start, body, body, first, first))
         for match, limit in zip(headers, [*(each.start() for each in headers[1:]), stop], strict=False):
             role, whole = self._roles[match[0]]
             body = match.start() + len(whole) if data.startswith(whole, match.start(), limit) else match.end()
             end = self._ends[role].search(data, body, limit) if role in self._ends else None
             close, last = end.span() if end else (limit, limit)
             preamble = self._preamble.match(data, body, close) if role == "assistant" else None
-            spans.append(Span(role, match.start(), body, preamble.end() if preamble else body, close, last))
+            spans.append(TurnSpan(role, match.start(), body, preamble.end() if preamble else body, close, last))
         return spans
 
     def _may_start(self, data: bytes, previous: re.Match[bytes] | None, match: re.Match[bytes]) -> bool:
@@ -67,7 +67,7 @@ class SpanFinder:
         return before[-1:].isspace()
 
 
-def find_spans(data: bytes, markers: TurnMarkers) -> list[Span]:
+def find_spans(data: bytes, markers: TurnMarkers) -> list[TurnSpan]:
     return SpanFinder(markers).find(data, 0, len(data))
 
 

@@ -12,9 +12,9 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import TokenView
 from seqviz.core.model.turn_markers import Role, TurnMarkers
-from seqviz.core.run_lengths import Bools, Ints, covered, ints
+from seqviz.core.run_lengths import Bools, Ints, ints, runs_to_flags
 from seqviz.formats.chat.markers import markers_of
-from seqviz.formats.chat.spans import Span, SpanFinder
+from seqviz.formats.chat.spans import SpanFinder, TurnSpan
 from seqviz.formats.chat.well_known import FORMATS, VOCABULARIES
 from seqviz.formats.chat.words import Spelling, Words
 
@@ -62,20 +62,22 @@ class Turns:
     def answer_tokens(self) -> Bools:
         """Every token of an answer, after its header."""
         own = self.having("assistant")
-        return covered(self.body[own], self.stop[own], len(self.spelling.edges) - 1)
+        return runs_to_flags(self.body[own], self.stop[own], len(self.spelling.edges) - 1)
 
 
 def own_markers(batch: Batch) -> TurnMarkers | None:
     """Those that the batch states, or that its template gives."""
-    facts, tokenizer = batch.facts, batch.context.tokenizer
-    template = facts.chat_template or (tokenizer.chat_template if tokenizer else "")
-    return facts.turn_markers or markers_of(template, _named_tokens(batch))
+    model_config, tokenizer = batch.model_config, batch.context.tokenizer
+    template = model_config.chat_template or (tokenizer.chat_template if tokenizer else "")
+    return model_config.turn_markers or markers_of(template, _named_tokens(batch))
 
 
 def _named_tokens(batch: Batch) -> dict[str, str]:
-    facts = batch.facts
-    ids = {"bos_token": facts.bos_token_id, "eos_token": next(iter(facts.eos_token_id), None)}
-    stated = {name: facts.token_strings[each] for name, each in ids.items() if each in facts.token_strings}
+    model_config = batch.model_config
+    ids = {"bos_token": model_config.bos_token_id, "eos_token": next(iter(model_config.eos_token_id), None)}
+    stated = {
+        name: model_config.token_strings[each] for name, each in ids.items() if each in model_config.token_strings
+    }
     return {**stated, **(batch.context.tokenizer.named_tokens if batch.context.tokenizer else {})}
 
 
@@ -85,7 +87,7 @@ def _turns_of(batch: Batch) -> Turns | None:
         return None
     words = Words.of(batch)
     if not batch.context.tokenizer and (known := _by_ids(view.ids)):
-        words = Words({**known, **batch.facts.token_strings})
+        words = Words({**known, **batch.model_config.token_strings})
     if words is None:
         return None
     # A lone hidden token between real ones is still part of the text, such as an EOS that shares the pad's id.
@@ -120,7 +122,7 @@ def _fits(markers: TurnMarkers, data: bytes) -> bool:
 
 
 def _found(view: TokenView, spelling: Spelling, markers: TurnMarkers, assumption: str) -> Turns | None:
-    finder, spans = SpanFinder(markers), list[Span]()
+    finder, spans = SpanFinder(markers), list[TurnSpan]()
     for start, stop in pairwise(spelling.edges[np.append(np.flatnonzero(view.boundaries), view.length)].tolist()):
         spans += finder.find(spelling.data, start, stop)
     if not spans:

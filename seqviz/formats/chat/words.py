@@ -40,12 +40,17 @@ class Words:
     def of(cls, batch: Batch) -> "Words | None":
         """From the fact `token_strings` and the batch's tokenizer. None where there is neither."""
         if batch not in _OF_BATCH:
-            facts, tokenizer = batch.facts, batch.context.tokenizer
-            listed = {*facts.special_token_ids, *(tokenizer.added_tokens if tokenizer else ())}
-            named = {facts.pad_token_id, facts.bos_token_id, facts.image_token_id, facts.video_token_id}
-            special = frozenset({*listed, *facts.eos_token_id, *(each for each in named if each is not None)})
-            known = tokenizer or facts.token_strings
-            _OF_BATCH[batch] = cls(facts.token_strings, tokenizer, special, not listed) if known else None
+            model_config, tokenizer = batch.model_config, batch.context.tokenizer
+            listed = {*model_config.special_token_ids, *(tokenizer.added_tokens if tokenizer else ())}
+            named = {
+                model_config.pad_token_id,
+                model_config.bos_token_id,
+                model_config.image_token_id,
+                model_config.video_token_id,
+            }
+            special = frozenset({*listed, *model_config.eos_token_id, *(each for each in named if each is not None)})
+            known = tokenizer or model_config.token_strings
+            _OF_BATCH[batch] = cls(model_config.token_strings, tokenizer, special, not listed) if known else None
         return _OF_BATCH[batch]
 
     def _known(self, token_id: int) -> bytes | None:

@@ -8,10 +8,10 @@ from typing import Any
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
-from seqviz.core.validation.fields import nearest, shown, word
-from seqviz.core.validation.messages import MOST_PROBLEMS, checked, report
+from seqviz.core.validation.fields import did_you_mean, display_value, normalize_word
+from seqviz.core.validation.messages import MOST_PROBLEMS, format_problem, try_validate
 from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.source import Source
+from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.config.yaml_reader import Path
 
 Schemas = Mapping[str, Callable[[], type[Spec]]]
@@ -22,7 +22,7 @@ class Config:
     data: Mapping[str, Any]
     spec: Spec
     layout: str
-    source: Source | None
+    source: ConfigSource | None
     schemas: Schemas
 
     @property
@@ -62,7 +62,7 @@ def _with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     return {key: value for key, value in merge(data, filled).items() if key != "variants"}
 
 
-def parse_config(data: Any, schemas: Schemas, source: Source | None = None) -> Config:
+def parse_config(data: Any, schemas: Schemas, source: ConfigSource | None = None) -> Config:
     """Reports every problem at once, those of the variants included."""
     spec, layout, problems = _validate(data, schemas)
     variants = data.get("variants") if isinstance(data, Mapping) else None
@@ -76,7 +76,9 @@ def parse_config(data: Any, schemas: Schemas, source: Source | None = None) -> C
                 problems += [(("variants", name, *path), text) for path, text in found if (path, text) not in known]
     if problems or spec is None:
         first = sorted(problems[: MOST_PROBLEMS + 1], key=lambda problem: source.line(problem[0]) if source else 0)
-        raise SeqvizError(_capped([report(source.place(path) if source else "", path, text) for path, text in first]))
+        raise SeqvizError(
+            _capped([format_problem(source.place(path) if source else "", path, text) for path, text in first])
+        )
     return Config(data, spec, layout, source, schemas)
 
 
@@ -90,20 +92,20 @@ def _variant_to_check(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
 
 def _validate(data: Any, schemas: Schemas) -> tuple[Spec | None, str, list[tuple[Path, str]]]:
     if not isinstance(data, Mapping):
-        found = "the config is empty" if data is None else f"the config is {shown(data)}, not a map of keys"
+        found = "the config is empty" if data is None else f"the config is {display_value(data)}, not a map of keys"
         return None, "", [((), f"{found}. Start with `samples:`, as the files in samples/ do.")]
-    preset = PRESETS.get(word(data["preset"]), {}) if isinstance(data.get("preset"), str) else {}
-    layout = word(data.get("layout") or preset.get("layout", "cosmos"))
+    preset = PRESETS.get(normalize_word(data["preset"]), {}) if isinstance(data.get("preset"), str) else {}
+    layout = normalize_word(data.get("layout") or preset.get("layout", "cosmos"))
     if not isinstance(layout, str) or layout not in schemas:
-        guess = f"Did you mean `{nearest(layout, schemas)}`? " if isinstance(layout, str) else ""
+        guess = f"Did you mean `{did_you_mean(layout, schemas)}`? " if isinstance(layout, str) else ""
         return (
             None,
             "",
-            [(("layout",), f"{shown(layout)} is not a layout. {guess}Use one of {', '.join(schemas)}.")],
+            [(("layout",), f"{display_value(layout)} is not a layout. {guess}Use one of {', '.join(schemas)}.")],
         )
     if isinstance(samples := data.get("samples"), list | tuple) and len(samples) > limits.SAMPLES:
         return None, layout, [(("samples",), f"{len(samples):,} is over the limit of {limits.SAMPLES:,}. Use fewer.")]
-    spec, problems = checked(schemas[layout](), data)
+    spec, problems = try_validate(schemas[layout](), data)
     return spec, layout, problems
 
 

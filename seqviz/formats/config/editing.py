@@ -12,7 +12,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from yaml import YAMLError as ParserError
 
 from seqviz.formats.config.json_editing import REMOVE, with_value
-from seqviz.formats.config.source import Source, read_source
+from seqviz.formats.config.source import ConfigSource, read_source
 from seqviz.formats.config.yaml_reader import Path, plain_scalar
 
 # The libraries that keep comments take many seconds over more.
@@ -22,8 +22,8 @@ Edits = Mapping[Path, Any]
 """New values by path. REMOVE deletes one, and an index one past a list's end appends."""
 
 
-def edited(source: Source, edits: Edits) -> str:
-    wanted = applied(source.data, edits)
+def edit_text(source: ConfigSource, edits: Edits) -> str:
+    wanted = apply_edits(source.data, edits)
     if len(source.text) > _MOST_CHARACTERS:
         return as_yaml(wanted)
     try:
@@ -43,7 +43,7 @@ def edited(source: Source, edits: Edits) -> str:
     return json.dumps(wanted, indent=2, ensure_ascii=False) + "\n" if source.syntax == "json" else as_yaml(wanted)
 
 
-def applied(data: Any, edits: Edits) -> Any:
+def apply_edits(data: Any, edits: Edits) -> Any:
     """A copy with the edits made. Values that YAML aliases share are parted, so that an edit changes only one."""
     return _applied(_copied(data), edits)
 

@@ -6,22 +6,22 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from seqviz.core.model.presets import PRESETS
-from seqviz.core.model.shape import Model
-from seqviz.core.validation.fields import Section, Word, number, word
+from seqviz.core.model.shape import ModelShape
+from seqviz.core.validation.fields import StrictModel, Word, normalize_word, parse_number
 from seqviz.formats.config.text import Text
 
 VERSION = 1
 
 
-class Spec(Section):
+class Spec(StrictModel):
     """A validated config."""
 
-    version: Annotated[int, BeforeValidator(number)] = VERSION
+    version: Annotated[int, BeforeValidator(parse_number)] = VERSION
     name: str = ""
     description: str = ""
     layout: Annotated[str, Word] = "cosmos"
     preset: Annotated[str | None, Word] = None
-    model: Model = Model()
+    model: ModelShape = ModelShape()
     variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -29,9 +29,9 @@ class Spec(Section):
     def _fill_from_preset(cls, data: Any) -> Any:
         if not isinstance(data, Mapping) or not isinstance(data.get("preset"), str):
             return data
-        preset, filled = PRESETS.get(word(data["preset"]), {}), dict(data)
+        preset, filled = PRESETS.get(normalize_word(data["preset"]), {}), dict(data)
         # Another layout's preset still describes a model, but its options would be foreign here.
-        own_layout = word(data.get("layout") or preset.get("layout")) == preset.get("layout")
+        own_layout = normalize_word(data.get("layout") or preset.get("layout")) == preset.get("layout")
         for key in ("options", "special_tokens", "model") if own_layout else ("model",):
             given = data.get(key) or {}
             if key in preset and key in cls.model_fields and isinstance(given, Mapping):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.config.decoding import with_plain_spaces
 from seqviz.formats.config.json_reader import json_lines, read_json
 from seqviz.formats.config.toml_reader import looks_like_toml, read_toml, toml_lines
@@ -20,7 +20,7 @@ _LEADING_PATH = re.compile(r"((?:\w+|\[\d+\])(?:\.\w+|\[\d+\])*): ")
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ConfigSource:
     name: str
     text: str
     syntax: Syntax
@@ -52,27 +52,27 @@ class Source:
         return f"{self.place(tuple(int(part) if part.isdecimal() else part for part in parts))}: {problem}"
 
 
-def read_source(name: str, text: str) -> Source:
+def read_source(name: str, text: str) -> ConfigSource:
     """The syntax is told from the content, so a wrong extension does no harm."""
-    with at(name):
+    with error_location(name):
         limits.require_within(
             len(text), limits.CONFIG_BYTES, "characters", "Use `repeat` and {length: n} to shorten it."
         )
         text = with_plain_spaces(text)
         first = match[1] if (match := _FIRST_LINE.search(text)) else ""
         if looks_like_toml(first):
-            return Source(name, text, "toml", read_toml(text))
+            return ConfigSource(name, text, "toml", read_toml(text))
         if not first.startswith(("{", "[", "//", "/*")):
-            return Source(name, text, "yaml", read_yaml(text))
+            return ConfigSource(name, text, "yaml", read_yaml(text))
         try:
-            return Source(name, text, "json", read_json(text))
+            return ConfigSource(name, text, "json", read_json(text))
         except SeqvizError:
             # YAML's flow style looks like JSON with bare keys. With quoted keys, it is a slip in JSON.
             if re.match(r'\s*\{\s*"', text) or first.startswith("/"):
                 raise
-            return Source(name, text, "yaml", read_yaml(text))
+            return ConfigSource(name, text, "yaml", read_yaml(text))
 
 
-def spell(path: Path) -> str:
+def format_path(path: Path) -> str:
     """For example `samples[0].vision.fps`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")

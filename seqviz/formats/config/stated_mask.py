@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from seqviz.core import limits
 from seqviz.core.model.shape import LayerCount
-from seqviz.core.validation.fields import Count, Flag, Section, Size, Word
+from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word
 
 LayerType = Literal["full_attention", "sliding_attention", "chunked_attention"]
 FULL: LayerType = "full_attention"
@@ -14,7 +14,7 @@ SLIDING: LayerType = "sliding_attention"
 CHUNKED: LayerType = "chunked_attention"
 
 
-class StatedMask(Section):
+class StatedMask(StrictModel):
     sliding_window: Size | None = None  # keys in view, the query's own included
     use_sliding_window: Flag = True
     attention_chunk_size: Size | None = None

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from seqviz.core.batch import Facts
+from seqviz.core.batch import ModelConfig
 from seqviz.core.batch.layers import LayerKind
 
 TABLE = Path(__file__).with_name("architectures.json")
@@ -48,19 +48,19 @@ def known_architecture(model_type: str) -> Architecture | None:
     return Architecture(**own)
 
 
-def architecture_of(facts: Facts) -> Architecture:
-    return known_architecture(facts.model_type) or Architecture()
+def architecture_of(model_config: ModelConfig) -> Architecture:
+    return known_architecture(model_config.model_type) or Architecture()
 
 
-def implied_facts(facts: Facts) -> dict[str, Any]:
+def implied_facts(model_config: ModelConfig) -> dict[str, Any]:
     """What follows from the architecture, where the context does not say."""
-    architecture = architecture_of(facts)
-    causal = architecture.causal_as_decoder if facts.is_decoder else architecture.causal
+    architecture = architecture_of(model_config)
+    causal = architecture.causal_as_decoder if model_config.is_decoder else architecture.causal
     implied = {
-        "is_causal": None if causal and not facts.is_encoder_decoder else False,
+        "is_causal": None if causal and not model_config.is_encoder_decoder else False,
         "position_embedding": architecture.position_embedding,
     }
-    return {name: value for name, value in implied.items() if value is not None and facts.lacks(name)}
+    return {name: value for name, value in implied.items() if value is not None and model_config.lacks(name)}
 
 
 def kernel_family(name: str) -> str:

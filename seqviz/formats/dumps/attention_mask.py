@@ -13,7 +13,7 @@ from seqviz.core.run_lengths import Bools, Ints
 from seqviz.formats.dumps.fields import Array
 from seqviz.formats.dumps.full_mask import FullMask, first_own_key, of_given, of_tensor
 from seqviz.formats.dumps.given_masks import GivenMask
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 
 __all__ = ["FullMask", "KeyMask", "masks_by_type", "read_mask"]
 
@@ -26,7 +26,7 @@ class KeyMask:
     numbers: Ints | None  # where the mask numbers the documents 1, 2, 3
 
 
-def masks_by_type(inputs: Inputs, row_edges: Ints, ids: Ints | None) -> dict[str, KeyMask | FullMask | None]:
+def masks_by_type(inputs: DumpInputs, row_edges: Ints, ids: Ints | None) -> dict[str, KeyMask | FullMask | None]:
     """From a dict of masks by layer type. A type whose mask is None attends as if there were no mask."""
     masks: dict[str, KeyMask | FullMask | None] = {key.rpartition(".")[2]: None for key in inputs.dump.null_masks}
     for role in inputs.roles:
@@ -38,7 +38,7 @@ def masks_by_type(inputs: Inputs, row_edges: Ints, ids: Ints | None) -> dict[str
     return dict(sorted(masks.items()))
 
 
-def read_mask(inputs: Inputs, row_edges: Ints, ids: Ints | None) -> tuple[KeyMask | None, FullMask | None]:
+def read_mask(inputs: DumpInputs, row_edges: Ints, ids: Ints | None) -> tuple[KeyMask | None, FullMask | None]:
     if "attention_mask" not in inputs:
         return None, None
     field, lens = inputs["attention_mask"], np.diff(row_edges)
@@ -68,7 +68,7 @@ def read_mask(inputs: Inputs, row_edges: Ints, ids: Ints | None) -> tuple[KeyMas
     )
 
 
-def _keeps(inputs: Inputs, additive: bool, may_block: bool) -> Callable[[Array], Bools]:
+def _keeps(inputs: DumpInputs, additive: bool, may_block: bool) -> Callable[[Array], Bools]:
     """`may_block`: whether this is a mask in which, by some conventions, true blocks."""
     if additive:
         inputs.note("attention_mask", f"added to the scores; {BLOCKS_AT} or less blocks")
@@ -80,7 +80,7 @@ def _keeps(inputs: Inputs, additive: bool, may_block: bool) -> Callable[[Array],
     return lambda values: values if values.dtype.kind == "b" else values != 0
 
 
-def _key_mask(inputs: Inputs, values: Array, row_edges: Ints, ids: Ints | None) -> KeyMask:
+def _key_mask(inputs: DumpInputs, values: Array, row_edges: Ints, ids: Ints | None) -> KeyMask:
     extended = values.dtype.kind == "f" and inputs["attention_mask"].values.ndim == 4
     kept = _keeps(inputs, extended or float(values.min()) <= BLOCKS_AT, values.dtype.kind == "b")(values)
     numbers = None
@@ -90,7 +90,7 @@ def _key_mask(inputs: Inputs, values: Array, row_edges: Ints, ids: Ints | None) 
     inverted = np.zeros(len(row_edges) - 1, dtype=bool)
     if ids is not None and not kept.all():
         (kept_low, kept_high), (low, high) = (_id_range(ids, each, row_edges) for each in (kept, ~kept))
-        pad = inputs.facts.pad_token_id
+        pad = inputs.model_config.pad_token_id
         hides_text = low < high if pad is None else (low <= high) & ((low != pad) | (high != pad))
         inverted = hides_text & (kept_low == kept_high) & (pad is None or kept_low == pad)
         # A row without padding is all zeros once inverted.

@@ -6,7 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, locate, marked, spread
+from seqviz.core.run_lengths import (
+    Bools,
+    Ints,
+    expand_runs,
+    find_run,
+    indexes_to_flags,
+    ints,
+    run_starts,
+    runs_to_flags,
+)
 from seqviz.formats.dumps.fields import Array, Field
 
 
@@ -37,7 +46,7 @@ class Offsets:
     def strays(self) -> Ints:
         """The entries past the end, and first entries other than 0."""
         wrong = self.values > self.spans[self.owner + 1]
-        first = changes(self.owner)
+        first = run_starts(self.owner)
         wrong[first] |= self.given[first] != 0
         return np.flatnonzero(wrong)
 
@@ -50,7 +59,7 @@ class Offsets:
         """The tokens that lie past the end of their list."""
         stop = self.spans[:-1].copy()
         np.maximum.at(stop, self.owner, self.values)
-        return covered(np.minimum(stop, self.spans[1:]), self.spans[1:], int(self.spans[-1]))
+        return runs_to_flags(np.minimum(stop, self.spans[1:]), self.spans[1:], int(self.spans[-1]))
 
     @cached_property
     def segments(self) -> tuple[Ints, Ints]:
@@ -65,7 +74,7 @@ class Offsets:
     @cached_property
     def boundaries(self) -> Bools:
         inside = (self.values >= self.spans[self.owner]) & (self.values < self.spans[self.owner + 1])
-        return marked(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
+        return indexes_to_flags(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
 
 
 def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
@@ -76,7 +85,7 @@ def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
         lens = np.full(values.size // max(1, width) or 1, width)
     if len(lens) not in (1, rows):
         raise SeqvizError(f"{field.key}: there are {len(lens):,} lists for {rows:,} rows. Give one, or one for each.")
-    given, owner = values.ravel(), spread(lens)[0]
+    given, owner = values.ravel(), expand_runs(lens)[0]
     # NeMo fills its lists out with -1.
     last = np.full(len(lens), -1)
     np.maximum.at(last, owner[given != -1], np.flatnonzero(given != -1))
@@ -92,7 +101,7 @@ def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
 
 
 def number_boundaries(numbers: Ints, row_edges: Ints) -> Bools:
-    return marked(np.append(changes(numbers), row_edges[:-1]), len(numbers))
+    return indexes_to_flags(np.append(run_starts(numbers), row_edges[:-1]), len(numbers))
 
 
 def position_boundaries(values: Array, text: Array | None, is_text: Bools, masked: Bools, row_edges: Ints) -> Bools:
@@ -103,5 +112,5 @@ def position_boundaries(values: Array, text: Array | None, is_text: Bools, maske
     else:
         before, own = text[real[:-1]], text[real[1:]]
         restarts = (own < before) | ((own == 0) & (before == 0) & is_text[real[1:]])
-    restarts &= np.diff(locate(row_edges, real)) == 0
-    return marked(np.append(real[1:][restarts], ints(row_edges[:-1])), len(masked))
+    restarts &= np.diff(find_run(row_edges, real)) == 0
+    return indexes_to_flags(np.append(real[1:][restarts], ints(row_edges[:-1])), len(masked))

@@ -27,7 +27,7 @@ class KernelSegments:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Columns(TokenView):
+class DumpColumns(TokenView):
     pre_shifted: bool = True
     causal: bool = True
     timesteps: Floats | None = None

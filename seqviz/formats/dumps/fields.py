@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.run_lengths import Ints, ints, rounded
-from seqviz.core.validation.fields import shown
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.run_lengths import Ints, ints, round_to_dtype
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.given_masks import GivenMask, along_the_diagonal, given_mask, is_mask
 
@@ -114,13 +114,13 @@ class Field:
 
     @cached_property
     def size(self) -> int:
-        with at(self.key):
+        with error_location(self.key):
             return _count(self.raw, {}, 0)
 
     @cached_property
     def _loaded(self) -> tuple[Array, Ints | None]:
         limit, size = bounds.VALUES if self.is_tensor else bounds.LISTED_VALUES, self.size
-        with at(self.key):
+        with error_location(self.key):
             limits.require_within(size, limit, "values", "Save a smaller batch.")
             try:
                 return _array(self.raw), None
@@ -144,11 +144,11 @@ class Field:
     def values(self) -> Array:
         """Numbers. Those of a dtype that NumPy lacks are float32."""
         values = self._loaded[0]
-        with at(self.key), np.errstate(all="ignore"):
+        with error_location(self.key), np.errstate(all="ignore"):
             if values.dtype.kind not in "biuf":
                 values = _parsed(values)
             if self.named_dtype == "bfloat16":
-                return rounded(values, "bfloat16")
+                return round_to_dtype(values, "bfloat16")
             if self.named_dtype in _INTEGERS:
                 return _whole(values)
             return values.astype(self.named_dtype, copy=False) if self.named_dtype else values
@@ -156,7 +156,7 @@ class Field:
     @cached_property
     def whole(self) -> Ints:
         values = self.values
-        with at(self.key):
+        with error_location(self.key):
             return _whole(values)
 
     def fingerprint(self) -> bytes:
@@ -201,18 +201,18 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
     """From a dict, a `BatchEncoding` or a `PackedSequence`; or from a mask alone."""
     if is_mask(batch) or isinstance(batch, FunctionType | partial) or getattr(batch, "ndim", 0) == 4:
         batch, name = {"attention_mask": batch}, "mask" if name == "batch" else name
-    with at(name):
+    with error_location(name):
         batch = batch[0] if _holds_maps(batch) and len(batch) == 1 else batch
         if (members := _members(batch) if not _holds_maps(batch) else dict(enumerate(batch))) is None:
             raise SeqvizError(f"this is a {type(batch).__name__}, not a batch. Give a dict of tensors by name.")
         own = {key: _decoded(key, members[key]) for key in _OWN if members.get(key) is not None}
         if str(version := own.get(VERSION_KEY, VERSION)).removesuffix(".0") not in _READABLE_VERSIONS:
             raise SeqvizError(
-                f"this dump has version {shown(version)}, but this seqviz reads up to {VERSION}. Upgrade it."
+                f"this dump has version {display_value(version)}, but this seqviz reads up to {VERSION}. Upgrade it."
             )
         for key in ("context", "dtypes", CONTENTS_KEY):
             if not isinstance(own.setdefault(key, {}) or {}, Mapping):
-                raise SeqvizError(f"{key}: {shown(own[key])} will not do. Give a map of keys and values.")
+                raise SeqvizError(f"{key}: {display_value(own[key])} will not do. Give a map of keys and values.")
         fields: dict[str, Field] = {}
         null_masks = []
         for visited, (key, value) in enumerate(_flattened({k: v for k, v in members.items() if k not in _OWN}, "", 0)):
@@ -249,7 +249,9 @@ def _as_listed(fields: Mapping[str, Field], contents: Mapping[Any, Any]) -> dict
             case {"dtype": str(dtype), "shape": list(shape)} if isinstance(key, str) and _is_shape(shape):
                 listed[key] = Field(key, LeftOut(tuple(shape), dtype))
             case _:
-                raise SeqvizError(f"{CONTENTS_KEY}: the entry for {shown(key)} is damaged. Save the batch again.")
+                raise SeqvizError(
+                    f"{CONTENTS_KEY}: the entry for {display_value(key)} is damaged. Save the batch again."
+                )
     return listed | dict(fields)
 
 
@@ -262,12 +264,12 @@ def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
     raw, named = field.raw, "mask" in field.key.lower()
     if is_mask(raw) or (named and callable(raw)):
         shape = _token_shape(field.key, fields)
-        with at(field.key):
+        with error_location(field.key):
             return replace(field, raw=given_mask(raw, shape))
     if field.key.endswith("nested_attention_masks") and isinstance(raw, list | tuple) and raw:
         limits.require_within(field.size, bounds.VALUES, "values", "Save a smaller batch.")
         samples = [Field(field.key, each).values for each in raw]
-        with at(field.key):
+        with error_location(field.key):
             return replace(field, raw=along_the_diagonal(samples))
     if named and len(strides := _strides(raw)) == 4 and strides[1] == 0:
         return replace(field, raw=raw[:, :1])
@@ -342,7 +344,7 @@ def _decoded(key: str, value: Any) -> Any:
 def _dtype_named(key: str, dtype: Any) -> str:
     name = dtype.strip().lower().rpartition(".")[2] if isinstance(dtype, str) else ""
     if (name := _DTYPE_NAMES.get(name, name)) not in _DTYPES:
-        raise SeqvizError(f"dtypes.{key}: {shown(dtype)} is no dtype. Use one of {', '.join(_DTYPES)}.")
+        raise SeqvizError(f"dtypes.{key}: {display_value(dtype)} is no dtype. Use one of {', '.join(_DTYPES)}.")
     return name
 
 

@@ -14,7 +14,7 @@ from seqviz.core.run_lengths import Bools, Ints
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import Array, Field
 from seqviz.formats.dumps.given_masks import GivenMask
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 
 # A row with more runs of unseen keys than this is striped, unless its ids say that they are padding.
 _MOST_GAPS = 32
@@ -33,14 +33,14 @@ class FullMask:
         return self.mask.blocks
 
 
-def first_own_key(inputs: Inputs, keys: int, width: int) -> int:
+def first_own_key(inputs: DumpInputs, keys: int, width: int) -> int:
     """After the keys of a KV cache. A static cache also has empty slots after the batch's own."""
     spare, cached = keys - width, inputs.flat("cache_position")
-    past = int(cached[0]) if cached is not None and len(cached) else inputs.facts.past_length
+    past = int(cached[0]) if cached is not None and len(cached) else inputs.model_config.past_length
     return past if past is not None and 0 <= past <= spare else spare
 
 
-def of_given(inputs: Inputs, row_lens: Ints, ids: Ints | None) -> FullMask:
+def of_given(inputs: DumpInputs, row_lens: Ints, ids: Ints | None) -> FullMask:
     field, rows, width = inputs["attention_mask"], len(row_lens), int(row_lens[0])
     given: GivenMask = field.raw
     length, first = given.length, given.rows[0].first_query
@@ -61,7 +61,7 @@ def of_given(inputs: Inputs, row_lens: Ints, ids: Ints | None) -> FullMask:
 
 
 def of_tensor(
-    inputs: Inputs, field: Field, rows: int, ids: Ints | None, keeps_by: Callable[[bool], Callable[[Array], Bools]]
+    inputs: DumpInputs, field: Field, rows: int, ids: Ints | None, keeps_by: Callable[[bool], Callable[[Array], Bools]]
 ) -> FullMask:
     """`field` is [1 or rows, heads, Q, K]. `keeps_by` gives the reading of values that are, or are not, additive."""
     count, heads, width, keys = field.shape
@@ -103,7 +103,7 @@ def _end_to_end(rows: Sequence[Blocks], width: int) -> Mask:
 
 
 def _full_mask(
-    inputs: Inputs,
+    inputs: DumpInputs,
     own: list[Blocks],
     meant: list[Blocks],
     keyless: Bools,
@@ -136,7 +136,7 @@ def _full_mask(
     opened &= ~opened[:, -1:]
     hidden = each_row((queries == opened.sum(axis=1, keepdims=True)) & ~cached)
     alone = each_row(itself & (keys == 1) & (queries == 1))
-    padding = _padding(hidden, alone.ravel(), ids, inputs.facts.pad_token_id)
+    padding = _padding(hidden, alone.ravel(), ids, inputs.model_config.pad_token_id)
     whole = _end_to_end(own * (rows // len(own)), width)
     return FullMask(whole, each_row(keyless).ravel(), each_row(inverted), each_row(not_additive), padding, given)
 

@@ -4,27 +4,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.core.run_lengths import Bools, marked
+from seqviz.core.run_lengths import Bools, indexes_to_flags
 from seqviz.formats.dumps.architectures import architecture_of, kernel_family
-from seqviz.formats.dumps.columns import Columns, KernelSegments
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
+from seqviz.formats.dumps.keys import DumpInputs
 
 _PATCHING_TRAINERS = ("llama-factory", "llamafactory", "llama_factory", "axolotl")
 _VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
 
 
-def kernel_segments(inputs: Inputs, columns: Columns) -> KernelSegments:
+def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
     """Follows transformers' `create_causal_mask` and its flash attention, or Megatron's THD kernels."""
-    facts, mask, offsets = inputs.facts, columns.key_mask, columns.offsets
-    rows, kernel = marked(columns.row_edges[:-1], columns.length), kernel_family(facts.attn_implementation)
+    model_config, mask, offsets = inputs.model_config, columns.key_mask, columns.offsets
+    rows, kernel = (
+        indexes_to_flags(columns.row_edges[:-1], columns.length),
+        kernel_family(model_config.attn_implementation),
+    )
     if inputs.traits.thd:
         return _megatron(inputs, columns, rows)
-    if mask and mask.numbers is not None and (facts.neat_packing or facts.framework in _PATCHING_TRAINERS):
+    if (
+        mask
+        and mask.numbers is not None
+        and (model_config.neat_packing or model_config.framework in _PATCHING_TRAINERS)
+    ):
         return KernelSegments(columns.boundaries_by_role["attention_mask"], "numbers")
     # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
     if mask and not (kernel == "flash" and mask.kept.all()) and not (offsets and offsets.unpadded is not None):
         return KernelSegments(rows, "key mask" if mask.numbers is None else "numbers as bool")
-    architecture, needs = architecture_of(facts), _needs(inputs, kernel)
+    architecture, needs = architecture_of(model_config), _needs(inputs, kernel)
     if offsets and kernel in ("flash", "") and architecture.reads_offsets:
         if not offsets.sound:
             return KernelSegments(columns.boundaries, assumption="the broken offsets were meant to mark the documents")
@@ -38,12 +45,15 @@ def kernel_segments(inputs: Inputs, columns: Columns) -> KernelSegments:
     return replace(_by_positions(inputs, columns, rows, kernel), needs=needs)
 
 
-def names_megatron(inputs: Inputs) -> bool:
+def names_megatron(inputs: DumpInputs) -> bool:
     """Other trainers use Megatron's keys with kernels of their own, so its keys alone do not say what runs."""
-    return any(name in inputs.facts.framework for name in ("megatron", "nemo")) or inputs.facts.convention == "megatron"
+    return (
+        any(name in inputs.model_config.framework for name in ("megatron", "nemo"))
+        or inputs.model_config.convention == "megatron"
+    )
 
 
-def _megatron(inputs: Inputs, columns: Columns, rows: Bools) -> KernelSegments:
+def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Bools) -> KernelSegments:
     if (offsets := columns.offsets) and offsets.sound:
         return KernelSegments(offsets.boundaries, "offsets", unreached=offsets.unreached)
     if offsets is None and names_megatron(inputs):
@@ -51,24 +61,24 @@ def _megatron(inputs: Inputs, columns: Columns, rows: Bools) -> KernelSegments:
     return KernelSegments(columns.boundaries, needs=() if offsets else ("framework",))
 
 
-def uses_cache(inputs: Inputs) -> bool | None:
+def uses_cache(inputs: DumpInputs) -> bool | None:
     """The batch's own value wins over the config's. TRL and checkpointing turn it off; an encoder has none."""
-    facts = inputs.facts
-    if facts.gradient_checkpointing or facts.is_causal is False:
+    model_config = inputs.model_config
+    if model_config.gradient_checkpointing or model_config.is_causal is False:
         return False
     if (own := inputs.dump.fields.get("use_cache")) is not None:
         return bool(own.values.all())
-    return False if facts.framework == "trl" else facts.use_cache
+    return False if model_config.framework == "trl" else model_config.use_cache
 
 
-def _needs(inputs: Inputs, kernel: str) -> tuple[str, ...]:
-    architecture = architecture_of(inputs.facts)
+def _needs(inputs: DumpInputs, kernel: str) -> tuple[str, ...]:
+    architecture = architecture_of(inputs.model_config)
     cache_matters = (kernel or "sdpa") in set(architecture.reads_positions) - set(architecture.despite_cache)
     return ("attn_implementation",) * (not kernel) + ("use_cache",) * (cache_matters and uses_cache(inputs) is None)
 
 
-def _by_positions(inputs: Inputs, columns: Columns, rows: Bools, kernel: str) -> KernelSegments:
-    architecture, positions = architecture_of(inputs.facts), columns.positions
+def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Bools, kernel: str) -> KernelSegments:
+    architecture, positions = architecture_of(inputs.model_config), columns.positions
     if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
         return KernelSegments(rows, "never reads positions")
     if kernel and uses_cache(inputs) and kernel not in architecture.despite_cache:

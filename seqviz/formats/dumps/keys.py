@@ -7,10 +7,10 @@ from typing import Any
 
 from seqviz.core.batch import Traits
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.config import Facts, stated
-from seqviz.core.registry import every
+from seqviz.core.model.config import ModelConfig, known_fields
+from seqviz.core.registry import from_all_systems
 from seqviz.core.run_lengths import Ints
-from seqviz.core.validation.fields import nearest, shown
+from seqviz.core.validation.fields import did_you_mean, display_value
 from seqviz.formats.dumps.fields import Dump, Field
 
 UNUSED = "unused"
@@ -27,7 +27,7 @@ class Clues:
     """What a convention is recognised by."""
 
     dump: Dump
-    facts: Facts
+    model_config: ModelConfig
 
     def filling(self, roles: Roles) -> dict[str, Field]:
         """A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins."""
@@ -35,13 +35,15 @@ class Clues:
         for role, others in roles.items():
             if names := [name for name in (others if role in others else (role, *others)) if name in self._named]:
                 found[role] = self._named[names[0]]
-        given = {role: self.dump.fields[key] for key, role in self.facts.keys.items() if key in self.dump.fields}
+        given = {role: self.dump.fields[key] for key, role in self.model_config.keys.items() if key in self.dump.fields}
         return found | {role: each for role, each in given.items() if role in roles}
 
     @cached_property
     def _named(self) -> dict[str, Field]:
         named: dict[str, Field] = {}
-        for key in sorted(self.dump.fields.keys() - self.facts.keys.keys(), key=lambda key: (key.count("."), key)):
+        for key in sorted(
+            self.dump.fields.keys() - self.model_config.keys.keys(), key=lambda key: (key.count("."), key)
+        ):
             parts = key.strip().lower().split(".")
             if parts[0] != "context":
                 for name in (parts[-1], ".".join(parts[-2:])):
@@ -53,7 +55,7 @@ class Clues:
         return {key.lower().rpartition(".")[2] for key in self.dump.fields}
 
     def says(self, word: str) -> bool:
-        return word in f"{self.facts.framework} {self.facts.model_type}"
+        return word in f"{self.model_config.framework} {self.model_config.model_type}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,18 +69,18 @@ class Convention:
     roles: Roles
     anchors: tuple[str, ...]  # the roles whose keys make a JSON file a dump
     traits: Traits
-    read: Callable[["Inputs"], Any]  # gives `Columns`, or None where there are no tokens
-    derive: Callable[["Inputs"], "Inputs"] | None = None  # adds the roles that the trainer computes from the keys
-    more_rows: Callable[["Inputs", Any], Any] | None = None  # the columns, with rows that are only drawn
+    read: Callable[["DumpInputs"], Any]  # gives `Columns`, or None where there are no tokens
+    derive: Callable[["DumpInputs"], "DumpInputs"] | None = None  # adds roles that the trainer computes
+    more_rows: Callable[["DumpInputs", Any], Any] | None = None  # the columns, with rows that are only drawn
     finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class DumpInputs:
     """A dump's fields by role."""
 
     dump: Dump
-    facts: Facts
+    model_config: ModelConfig
     convention: Convention
     roles: Mapping[str, Field]
     notes: dict[str, str] = field(default_factory=dict)  # by key: how it was read, where that took a decision
@@ -113,33 +115,37 @@ class Inputs:
             key
             for key, each in self.dump.fields.items()
             if key not in read
-            and self.facts.keys.get(key) != UNUSED
+            and self.model_config.keys.get(key) != UNUSED
             # In JSON, only its dtype tells a tensor of one value from a number.
             and (each.has_common_dtype or not isinstance(each.raw, int | float | str))
-            and not (key.startswith("context.") or stated({key: None}))
+            and not (key.startswith("context.") or known_fields({key: None}))
         ]
 
 
 def conventions() -> dict[str, Convention]:
-    return {each.name: each for each in sorted(every("conventions"), key=lambda each: each.rank)}
+    return {each.name: each for each in sorted(from_all_systems("conventions"), key=lambda each: each.rank)}
 
 
 def anchor_keys() -> set[str]:
     return {key for each in conventions().values() for role in each.anchors for key in (role, *each.roles[role])}
 
 
-def read_keys(dump: Dump, facts: Facts) -> Inputs:
-    known, clues = conventions(), Clues(dump, facts)
+def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
+    known, clues = conventions(), Clues(dump, model_config)
     every_role = {role for each in known.values() for role in each.roles} | {UNUSED}
-    for key, role in facts.keys.items():
+    for key, role in model_config.keys.items():
         if role not in every_role:
             raise SeqvizError(
-                f"context: keys.{key}: there is no such role. Did you mean `{nearest(role, every_role)}`?"
+                f"context: keys.{key}: there is no such role. Did you mean `{did_you_mean(role, every_role)}`?"
             )
-    if facts.convention and facts.convention not in known:
-        raise SeqvizError(f"context: convention: {shown(facts.convention)} will not do. Use one of {', '.join(known)}.")
-    convention = known.get(facts.convention or "") or next(each for each in known.values() if each.recognises(clues))
-    return Inputs(dump, facts, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
+    if model_config.convention and model_config.convention not in known:
+        raise SeqvizError(
+            f"context: convention: {display_value(model_config.convention)} will not do. Use one of {', '.join(known)}."
+        )
+    convention = known.get(model_config.convention or "") or next(
+        each for each in known.values() if each.recognises(clues)
+    )
+    return DumpInputs(dump, model_config, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
 
 
 def _typed_masks(dump: Dump, convention: Convention) -> dict[str, Field]:

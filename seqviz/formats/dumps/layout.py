@@ -9,38 +9,38 @@ from seqviz.core.layout import Kind, Layout, Loss, Modality, Mode
 from seqviz.core.layout.parts import PADDING
 from seqviz.core.layout.table import NO_SAMPLE, Segments, Slices, Splits
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, offsets, spread
-from seqviz.formats.dumps.columns import IMAGE, VIDEO, Columns
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, ints, offsets, run_starts
+from seqviz.formats.dumps.columns import IMAGE, VIDEO, DumpColumns
 from seqviz.formats.dumps.fields import Array
 
 TEXT = Kind(Modality.TEXT, "text", "token")
 TOKENS = Kind(Modality.TOKENS, "tokens", "token")
 
 
-def split_table(columns: Columns, boundaries: Bools) -> tuple[Ints, Ints]:
+def split_table(columns: DumpColumns, boundaries: Bools) -> tuple[Ints, Ints]:
     """Lengths and modes of splits that are cut at `opens`. Empty splits stay."""
     if columns.splits is None:
-        start = changes(np.cumsum(boundaries), columns.padding)
+        start = run_starts(np.cumsum(boundaries), columns.padding)
         return np.diff(start, append=columns.length), np.where(
             columns.padding[start], Mode.PADDING, Mode.CAUSAL if columns.causal else Mode.FULL
         )
     lens, modes = columns.splits
     start = offsets(lens)[:-1]
     cuts = np.setdiff1d(np.flatnonzero(boundaries), start)
-    split = locate(start, cuts)
+    split = find_run(start, cuts)
     start = ints(np.insert(start, split + 1, cuts))
     return np.diff(start, append=columns.length), np.insert(modes, split + 1, modes[split])
 
 
-def layout_of(columns: Columns) -> Layout:
+def layout_of(columns: DumpColumns) -> Layout:
     split_lens, modes = split_table(columns, columns.boundaries)
     split_start = offsets(split_lens)[:-1]
     kinds, kind, item, sides = _items(columns)
-    loss = columns.scored.astype(np.int8)
+    loss = columns.loss_mask.astype(np.int8)
     if columns.denoised is not None:
         loss[columns.denoised] = Loss.MSE
     floats = [each for each in (columns.weights, columns.timesteps) if each is not None]
-    start = changes(kind, item, loss, *(np.nan_to_num(each, nan=np.inf) for each in floats))
+    start = run_starts(kind, item, loss, *(np.nan_to_num(each, nan=np.inf) for each in floats))
     start = np.union1d(start, split_start[split_lens > 0])
     limits.require_within(len(start), limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
     limits.require_within(len(columns.starts), limits.SAMPLES, "samples", "Save fewer rows.")
@@ -48,11 +48,11 @@ def layout_of(columns: Columns) -> Layout:
     edges = np.append(start, columns.length)
     length, kind, item = np.diff(edges), ints(kind[start]), ints(item[start])
     modality = ints([each.modality for each in kinds])[kind]
-    sample = np.where(modality == Modality.PADDING, NO_SAMPLE, locate(columns.starts, start))
+    sample = np.where(modality == Modality.PADDING, NO_SAMPLE, find_run(columns.starts, start))
     number, first = _numbered(sample, modality, item, kind, length)
     zeros, ones = np.zeros(len(start), dtype=np.int64), np.ones(len(start))
     segments = Segments(
-        *(start, length, sample, locate(split_start, start), kind, modality, number, first),
+        *(start, length, sample, find_run(split_start, start), kind, modality, number, first),
         height=sides[item, 0],
         width=sides[item, 1],
         loss=ints(loss[start]),
@@ -71,7 +71,7 @@ def layout_of(columns: Columns) -> Layout:
     document = columns.document[np.maximum(split_start - (split_lens == 0), 0)]
     # Without positions, a model counts along the row.
     given = columns.positions
-    positions = given.values if given else spread(np.diff(columns.row_edges))[1][None]
+    positions = given.values if given else expand_runs(np.diff(columns.row_edges))[1][None]
     return Layout(
         segments=segments,
         splits=Splits(split_start, split_lens, ints(modes), document, np.full(len(modes), "", dtype=object)),
@@ -89,13 +89,13 @@ def layout_of(columns: Columns) -> Layout:
     )
 
 
-def has_grids(columns: Columns, medium: Media) -> bool:
+def has_grids(columns: DumpColumns, medium: Media) -> bool:
     """Whether the stream's items have their shapes, and each lies whole in one document."""
     inside = columns.document[medium.indexes] == columns.document[medium.firsts]
     return medium.fits and bool(medium.sizes.all() and inside.all()) and not columns.padding[medium.indexes].any()
 
 
-def _items(columns: Columns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
+def _items(columns: DumpColumns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
     """The kinds; each token's kind and item; each item's height and width. Item 0 is text and padding."""
     kinds = [TEXT if columns.ids is not None or columns.media else TOKENS, PADDING]
     kind, item = np.zeros(columns.length, dtype=np.int32), np.zeros(columns.length, dtype=np.int32)
@@ -130,8 +130,8 @@ def _numbered(sample: Ints, modality: Ints, item: Ints, kind: Ints, length: Ints
     sample, modality, item, kind, length = (each[order] for each in (sample, modality, item, kind, length))
 
     def group(*columns: Ints) -> tuple[Ints, Ints]:
-        first = changes(*columns)
-        own = locate(first, np.arange(len(order)))
+        first = run_starts(*columns)
+        own = find_run(first, np.arange(len(order)))
         return own, first[own]
 
     counted, before = group(sample, modality, item)[0], offsets(length)[:-1]

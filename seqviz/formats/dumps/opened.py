@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.core import limits
-from seqviz.core.batch import Batch, Facts, PackContext
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.batch import Batch, ModelConfig, PackContext
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
-from seqviz.core.layout.view import TokenView, view_of
-from seqviz.core.model.config import facts_of, misspelt, stated
-from seqviz.core.run_lengths import Ints, changes, ints, locate
-from seqviz.core.validation.fields import shown
-from seqviz.formats.chat.model_config import facts_from
+from seqviz.core.layout.view import TokenView, token_view
+from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
+from seqviz.core.run_lengths import Ints, find_run, ints, run_starts
+from seqviz.core.validation.fields import display_value
+from seqviz.formats.chat.model_config import tokenizer_config_fields
 from seqviz.formats.configs import with_tokenizer_facts
 from seqviz.formats.dumps.architectures import architecture_of, implied_facts
-from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Dump
-from seqviz.formats.dumps.keys import Inputs, read_keys
+from seqviz.formats.dumps.keys import DumpInputs, read_keys
 from seqviz.formats.dumps.layers import layers_of
 from seqviz.formats.dumps.layout import layout_of
 from seqviz.formats.dumps.nesting import TOP, batches_in
@@ -40,7 +40,7 @@ _STALE = Finding(
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class DumpBatch(Batch):
-    """Its parts are its `Inputs` and, where it has tokens, their `Columns`."""
+    """Its parts are its `DumpInputs` and, where it has tokens, their `DumpColumns`."""
 
     dump: Dump  # the whole file
     text_length: int | None = None  # where more rows follow, which are only drawn
@@ -49,33 +49,39 @@ class DumpBatch(Batch):
     def to_check(self) -> Batch:
         """The file of a batch that seqviz packed is checked as that batch is, unless it has been traced since."""
         if self.holds_packer_output and all(layer.basis == "specified" for layer in self.distinct_layers):
-            return replace(self, parts=tuple(part for part in self.parts if not isinstance(part, Inputs | Columns)))
+            return replace(
+                self, parts=tuple(part for part in self.parts if not isinstance(part, DumpInputs | DumpColumns))
+            )
         return self
 
-    def corrected(self, corrections: Mapping[str, Any]) -> Batch:
+    def with_overrides(self, overrides: Mapping[str, Any]) -> Batch:
         """Read again, since facts such as the pad's id change the layout."""
-        if self.has_snapshot and not corrections.keys() & {"keys", "convention"}:
-            return super().corrected(corrections)
-        return replace(dump_batch(self.dump, corrections, self.context), name=self.name)
+        if self.has_snapshot and not overrides.keys() & {"keys", "convention"}:
+            return super().with_overrides(overrides)
+        return replace(dump_batch(self.dump, overrides, self.context), name=self.name)
 
     def siblings(self) -> Iterator[Batch]:
         for name, own in batches_in(self.dump).items():
-            corrections = {**self.corrections, "batch_name": name}
-            yield self if name == self.facts.batch_name else _one_batch(self.dump, own, name, corrections, self.context)
+            overrides = {**self.overrides, "batch_name": name}
+            yield (
+                self
+                if name == self.model_config.batch_name
+                else _one_batch(self.dump, own, name, overrides, self.context)
+            )
 
     @cached_property
     def view(self) -> TokenView:
         if self.text_length is None or self.has_snapshot:
             return super().view
-        if (columns := self.part(Columns)) is None:
+        if (columns := self.part(DumpColumns)) is None:
             return TokenView(row_edges=ints([0]), boundaries=np.zeros(0, dtype=bool), padding=np.zeros(0, dtype=bool))
-        return view_of(layout_of(columns), positions=columns.positions is not None)
+        return token_view(layout_of(columns), positions=columns.positions is not None)
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
         return {key: tensor.to(self.context.device) for key, tensor in self._saved()[0].items()}
 
     def token_values(self) -> dict[str, Ints]:
-        return columns.values if (columns := self.part(Columns)) else {}
+        return columns.values if (columns := self.part(DumpColumns)) else {}
 
     def side_outputs(self) -> dict[str, "torch.Tensor"]:
         return self.tensors()
@@ -84,53 +90,58 @@ class DumpBatch(Batch):
         return as_metadata(self._saved()[1])
 
     def _saved(self) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
-        shared, own = _facts_of_several(self) if self.batch_names else (self.facts, {})
-        tensors, plain = parts_of(self.dump, self.facts, context_to_save(shared, self.dump.context, self.corrections))
+        shared, own = _facts_of_several(self) if self.batch_names else (self.model_config, {})
+        tensors, plain = parts_of(
+            self.dump, self.model_config, context_to_save(shared, self.dump.context, self.overrides)
+        )
         return tensors, plain | own
 
 
-def _facts_of_several(batch: DumpBatch) -> tuple[Facts, dict[str, Any]]:
+def _facts_of_several(batch: DumpBatch) -> tuple[ModelConfig, dict[str, Any]]:
     """For a file of several batches: the facts of its context, and as keys those that not every batch has.
 
     The context wins over a batch's own keys, so what holds for only one batch must stay out of it.
     """
-    facts = {sibling.facts.batch_name: sibling.facts.model_dump(exclude_defaults=True) for sibling in batch.siblings()}
+    model_config = {
+        sibling.model_config.batch_name: sibling.model_config.model_dump(exclude_defaults=True)
+        for sibling in batch.siblings()
+    }
     shared = {
         name: value
-        for name, value in facts[batch.facts.batch_name].items()
-        if all(other.get(name) == value for other in facts.values())
+        for name, value in model_config[batch.model_config.batch_name].items()
+        if all(other.get(name) == value for other in model_config.values())
     }
     # A tokenizer gives each batch the words of its own ids.
     shared["token_strings"] = {}
-    for stated_facts in facts.values():
+    for stated_facts in model_config.values():
         shared["token_strings"] |= stated_facts.get("token_strings", {})
-    shared["batch_name"] = batch.facts.batch_name
+    shared["batch_name"] = batch.model_config.batch_name
     own = {
         f"{batch_name}.context.{name}".removeprefix(f"{TOP}."): value
-        for batch_name, stated_facts in facts.items()
+        for batch_name, stated_facts in model_config.items()
         for name, value in stated_facts.items()
         if name not in shared and not isinstance(value, Mapping)
     }
-    return facts_of(shared), own
+    return model_config_from(shared), own
 
 
-def dump_batch(
-    dump: Dump, corrections: Mapping[str, Any] | None = None, context: PackContext | None = None
-) -> DumpBatch:
-    corrections, context = dict(corrections or {}), context or PackContext()
+def dump_batch(dump: Dump, overrides: Mapping[str, Any] | None = None, context: PackContext | None = None) -> DumpBatch:
+    overrides, context = dict(overrides or {}), context or PackContext()
     if several := batches_in(dump):
-        name = str(corrections.get("batch_name") or dump.context.get("batch_name") or next(iter(several)))
+        name = str(overrides.get("batch_name") or dump.context.get("batch_name") or next(iter(several)))
         if name not in several:
-            raise SeqvizError(f"{dump.name}: there is no batch {shown(name)}. Use one of {', '.join([*several][:20])}.")
-        return replace(_one_batch(dump, several[name], name, corrections, context), batch_names=tuple(several))
-    if dump.snapshot is None or corrections.keys() & {"keys", "convention"}:
-        return _one_batch(dump, dump, "", corrections, context)
-    with at(dump.name):
+            raise SeqvizError(
+                f"{dump.name}: there is no batch {display_value(name)}. Use one of {', '.join([*several][:20])}."
+            )
+        return replace(_one_batch(dump, several[name], name, overrides, context), batch_names=tuple(several))
+    if dump.snapshot is None or overrides.keys() & {"keys", "convention"}:
+        return _one_batch(dump, dump, "", overrides, context)
+    with error_location(dump.name):
         saved = restored(dump)
     if saved is None:
-        batch = _one_batch(dump, dump, "", corrections, context)
+        batch = _one_batch(dump, dump, "", overrides, context)
         return replace(batch, findings=(*batch.findings, _STALE))
-    return with_tokenizer_facts(_with_snapshot(dump, saved, corrections, context))
+    return with_tokenizer_facts(_with_snapshot(dump, saved, overrides, context))
 
 
 def facts_in(dump: Dump) -> dict[str, Any]:
@@ -138,28 +149,29 @@ def facts_in(dump: Dump) -> dict[str, Any]:
     loose = {
         name: each.plain()
         for key, each in dump.fields.items()
-        if stated({(name := key.removeprefix("context.")): None}) and name not in ("keys", "natten_parameter_list")
+        if known_fields({(name := key.removeprefix("context.")): None})
+        and name not in ("keys", "natten_parameter_list")
     }
-    return stated(loose) | stated(dump.context)
+    return known_fields(loose) | known_fields(dump.context)
 
 
-def _one_batch(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
+def _one_batch(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
     """A tokenizer's facts depend on the ids that are found, and may in turn change the layout."""
-    batch = _read(whole, dump, name, corrections, context)
-    if known := facts_from(batch):
-        return _read(whole, replace(dump, context={**dump.context, **known}), name, corrections, context)
+    batch = _read(whole, dump, name, overrides, context)
+    if known := tokenizer_config_fields(batch):
+        return _read(whole, replace(dump, context={**dump.context, **known}), name, overrides, context)
     return batch
 
 
-def _read(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
-    with at(f"{dump.name}: {name}" if name else dump.name), np.errstate(all="ignore"):
+def _read(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
+    with error_location(f"{dump.name}: {name}" if name else dump.name), np.errstate(all="ignore"):
         told = facts_in(dump) | {"batch_name": name}
-        told |= implied_facts(facts_of(told, corrections))
-        inputs = read_keys(dump, facts_of(told, corrections))
+        told |= implied_facts(model_config_from(told, overrides))
+        inputs = read_keys(dump, model_config_from(told, overrides))
         convention = inputs.convention
         inputs, guess = _with_ids(convention.derive(inputs) if convention.derive else inputs)
-        columns: Columns | None = convention.read(inputs)
-        drawn: Columns | None = convention.more_rows(inputs, columns) if convention.more_rows else columns
+        columns: DumpColumns | None = convention.read(inputs)
+        drawn: DumpColumns | None = convention.more_rows(inputs, columns) if convention.more_rows else columns
         if drawn is None:
             found = ", ".join(key[:40] for key in list(dump.fields)[:8]) or "none"
             raise SeqvizError(
@@ -174,17 +186,18 @@ def _read(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], co
         batch = DumpBatch(
             layout=layout,
             layers=layers_of(inputs, columns or drawn, layout),
-            source_facts=told,
-            corrections=corrections,
+            source_model_config=told,
+            overrides=overrides,
             traits=replace(
                 convention.traits,
                 pre_shifted=(columns or drawn).pre_shifted,
-                counts_positions=convention.traits.counts_positions and architecture_of(inputs.facts).counts_padding,
+                counts_positions=convention.traits.counts_positions
+                and architecture_of(inputs.model_config).counts_padding,
             ),
             position_basis="given" if drawn.positions else "assumed",
             name=dump.title or dump.name,
             description=dump.description,
-            findings=(*_misspellings({**dump.context, **corrections}, inputs.facts), *guess),
+            findings=(*_misspellings({**dump.context, **overrides}, inputs.model_config), *guess),
             context=context,
             other_loss=columns.other_loss if columns else None,
             parts=(inputs, columns),
@@ -194,10 +207,10 @@ def _read(whole: Dump, dump: Dump, name: str, corrections: Mapping[str, Any], co
         return convention.finish(batch) if convention.finish else batch
 
 
-def _with_snapshot(dump: Dump, saved: Batch, corrections: Mapping[str, Any], context: PackContext) -> DumpBatch:
+def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
     """The saved layout and layers stand. The tensors are read too, where they lie on the same rows."""
     try:
-        read = _one_batch(dump, dump, "", corrections, context)
+        read = _one_batch(dump, dump, "", overrides, context)
         parts = read.parts if np.array_equal(read.layout.row_lens, saved.layout.row_lens) else ()
     except SeqvizError:
         # A system may have outputs that no convention knows. Its layout is whole without them.
@@ -205,8 +218,8 @@ def _with_snapshot(dump: Dump, saved: Batch, corrections: Mapping[str, Any], con
     kept = ("layout", "layers", "traits", "position_basis", "findings", "estimated", "time_margin", "zeroed")
     return DumpBatch(
         **{name: getattr(saved, name) for name in (*kept, "other_loss", "not_observed")},
-        source_facts=facts_in(dump),
-        corrections=corrections,
+        source_model_config=facts_in(dump),
+        overrides=overrides,
         name=dump.title or dump.name,
         description=dump.description,
         context=context,
@@ -216,7 +229,7 @@ def _with_snapshot(dump: Dump, saved: Batch, corrections: Mapping[str, Any], con
     )
 
 
-def _with_ids(inputs: Inputs) -> tuple[Inputs, tuple[Finding, ...]]:
+def _with_ids(inputs: DumpInputs) -> tuple[DumpInputs, tuple[Finding, ...]]:
     if "input_ids" in inputs or not inputs.traits.trains_on_ids or (key := guessed_ids(inputs)) is None:
         return inputs, ()
     return replace(inputs, roles={**inputs.roles, "input_ids": inputs.dump.fields[key]}), (
@@ -229,14 +242,14 @@ def _with_ids(inputs: Inputs) -> tuple[Inputs, tuple[Finding, ...]]:
     )
 
 
-def _misspellings(context: Mapping[str, Any], facts: Facts) -> Iterator[Finding]:
-    for key, near in misspelt(context, facts).items():
+def _misspellings(context: Mapping[str, Any], model_config: ModelConfig) -> Iterator[Finding]:
+    for key, near in misspelled_keys(context, model_config).items():
         yield Finding("context-key-unknown", "note", f"The context's `{key}` is not used.", f"Did you mean `{near}`?")
 
 
-def _require_few_gaps(columns: Columns) -> None:
+def _require_few_gaps(columns: DumpColumns) -> None:
     """A document with n gaps of padding takes n² blocks to draw."""
-    gaps = changes(columns.padding)
+    gaps = run_starts(columns.padding)
     boundaries = np.flatnonzero(columns.boundaries if columns.kernel is None else columns.kernel.boundaries)
-    blocks = (np.bincount(locate(boundaries, gaps[columns.padding[gaps]])).astype(float) ** 2).sum()
+    blocks = (np.bincount(find_run(boundaries, gaps[columns.padding[gaps]])).astype(float) ** 2).sum()
     limits.require_within(int(blocks), limits.SEGMENTS, "blocks between gaps of padding", "Save fewer or shorter rows.")

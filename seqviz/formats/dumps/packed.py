@@ -10,12 +10,12 @@ from seqviz.core.layout import Mode
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Ints, changes, ints, marked, offsets
+from seqviz.core.run_lengths import Ints, indexes_to_flags, ints, offsets, run_starts
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.attention_mask import read_mask
-from seqviz.formats.dumps.columns import Columns, KernelSegments
+from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.fields import Array
-from seqviz.formats.dumps.keys import Clues, Inputs, Roles
+from seqviz.formats.dumps.keys import Clues, DumpInputs, Roles
 from seqviz.formats.dumps.positions import read_positions
 
 _MODES = {mode.label: mode for mode in Mode}
@@ -33,12 +33,14 @@ def is_pack(clues: Clues) -> bool:
     return bool(clues.filling(PACK_ROLES).keys() & PACK_ANCHORS) and "input_ids" not in clues.names
 
 
-def read_pack(inputs: Inputs, media_of: Callable[[Inputs, int], tuple[Media, ...]] | None = None) -> Columns:
+def read_pack(
+    inputs: DumpInputs, media_of: Callable[[DumpInputs, int], tuple[Media, ...]] | None = None
+) -> DumpColumns:
     length = _length(inputs)
     row_edges, sample_lens = ints([0, length]), lengths(inputs, "sample_lens")
     edges = offsets([] if sample_lens is None else sample_lens)
-    declared = marked(edges[edges < length], length)
-    columns = Columns(
+    declared = indexes_to_flags(edges[edges < length], length)
+    columns = DumpColumns(
         row_edges=row_edges,
         boundaries=declared,
         padding=np.zeros(length, dtype=bool),
@@ -56,12 +58,14 @@ def read_pack(inputs: Inputs, media_of: Callable[[Inputs, int], tuple[Media, ...
         at = at[(at > 0) & (time[at] == time[0]) & (time[at - 1] > time[at]) & columns.is_text[at]]
         if not declared[at].all():
             columns = replace(
-                columns, boundaries=declared | marked(at, length), kernel=KernelSegments(declared, "sample_lens")
+                columns,
+                boundaries=declared | indexes_to_flags(at, length),
+                kernel=KernelSegments(declared, "sample_lens"),
             )
     return columns
 
 
-def lengths(inputs: Inputs, role: str) -> Ints | None:
+def lengths(inputs: DumpInputs, role: str) -> Ints | None:
     if (values := inputs.flat(role)) is None:
         return None
     if values.min(initial=0) < 0:
@@ -70,7 +74,7 @@ def lengths(inputs: Inputs, role: str) -> Ints | None:
     return values
 
 
-def _length(inputs: Inputs) -> int:
+def _length(inputs: DumpInputs) -> int:
     length = inputs.number("sequence_length")
     if length is None and "position_ids" in inputs and inputs["position_ids"].values.ndim:
         length = inputs["position_ids"].values.shape[-1]
@@ -83,13 +87,17 @@ def _length(inputs: Inputs) -> int:
     return length
 
 
-def indexes_of(inputs: Inputs, role: str, length: int) -> Ints:
+def indexes_of(inputs: DumpInputs, role: str, length: int) -> Ints:
     """Ascending, and without those outside the pack, which are a finding."""
     indexes = inputs.flat(role)
-    return ints([]) if indexes is None else np.flatnonzero(marked(indexes[(indexes >= 0) & (indexes < length)], length))
+    return (
+        ints([])
+        if indexes is None
+        else np.flatnonzero(indexes_to_flags(indexes[(indexes >= 0) & (indexes < length)], length))
+    )
 
 
-def scattered(inputs: Inputs, role: str, at: str, result: Array) -> Array | None:
+def scattered(inputs: DumpInputs, role: str, at: str, result: Array) -> Array | None:
     """`result[indexes] = values`, as far as both lists go."""
     if role not in inputs or (indexes := inputs.flat(at)) is None:
         return None
@@ -100,14 +108,14 @@ def scattered(inputs: Inputs, role: str, at: str, result: Array) -> Array | None
     return result
 
 
-def _splits(inputs: Inputs, columns: Columns) -> tuple[Ints, Ints]:
+def _splits(inputs: DumpInputs, columns: DumpColumns) -> tuple[Ints, Ints]:
     """Made to cover the pack exactly. BAGEL's lists end in an entry for padding that is not in its tensors."""
     length, lens = columns.length, lengths(inputs, "split_lens")
     media = ~columns.is_text
     if lens is None:
         if inputs.traits.image_shares_position:  # an image's markers belong to its split
             media = media | np.roll(media, 1) | np.roll(media, -1)
-        lens = np.diff(changes(media, columns.document), append=length)
+        lens = np.diff(run_starts(media, columns.document), append=length)
     edges = np.minimum(offsets(lens), length)
     if "attn_modes" in inputs and "split_lens" in inputs:
         key, words = inputs["attn_modes"].key, inputs["attn_modes"].words
@@ -127,7 +135,7 @@ def _splits(inputs: Inputs, columns: Columns) -> tuple[Ints, Ints]:
     return lens, modes
 
 
-def _with_loss(inputs: Inputs, columns: Columns) -> Columns:
+def _with_loss(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     length = columns.length
     targets = scattered(inputs, "label_ids", "ce_loss_indexes", np.full(length, IGNORE))
     weights = scattered(inputs, "ce_loss_weights", "ce_loss_indexes", np.ones(length))

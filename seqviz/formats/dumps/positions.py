@@ -8,12 +8,12 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.view import PositionIds
 from seqviz.core.run_lengths import Ints
 from seqviz.formats.dumps.fields import Array, Field
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 
 _LARGEST = 2.0**53
 
 
-def read_positions(inputs: Inputs, row_edges: Ints) -> PositionIds | None:
+def read_positions(inputs: DumpInputs, row_edges: Ints) -> PositionIds | None:
     if "position_ids" not in inputs:
         return None
     field = inputs["position_ids"]
@@ -30,7 +30,7 @@ def read_positions(inputs: Inputs, row_edges: Ints) -> PositionIds | None:
     return PositionIds(values[-3:], None if len(values) == 3 else values[0], field.dtype)
 
 
-def _by_axis(inputs: Inputs, values: Array, row_edges: Ints) -> Array:
+def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
     """[1, 3 or 4, N]."""
     rows, length, width = len(row_edges) - 1, int(row_edges[-1]), int(row_edges[1])
     if values.size == length and (values.ndim < 3 or values.shape[0] in (rows, 1) or is_like_ids(inputs.roles)):
@@ -47,7 +47,7 @@ def _by_axis(inputs: Inputs, values: Array, row_edges: Ints) -> Array:
             f"{inputs['position_ids'].key}: its shape is {list(values.shape)}, but the batch is [{rows}, {width}]. "
             f"Give [{rows}, {width}], or [3 or 4, {rows}, {width}]."
         )
-    if "verl" in inputs.facts.framework:
+    if "verl" in inputs.model_config.framework:
         readings.reverse()
     # Where the shape allows both, the true axes are those that agree most, as they do on text.
     return max(readings, key=lambda each: int((each[-3:] == each[-1]).all(axis=0).sum()))

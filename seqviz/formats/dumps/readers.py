@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import ID_KEYS, PLAIN_KEY, VERSION_KEY, Array, Dump, Stored, dump_of
 from seqviz.formats.dumps.given_masks import is_mask
@@ -69,7 +69,7 @@ def read_dump(file: File) -> Dump:
     else:
         return dump_of(file.source.data, file.name)
     content = file.read()
-    with at(file.name):
+    with error_location(file.name):
         data = reader(content)
     return dump_of(data, file.name)
 

@@ -9,15 +9,15 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.run_lengths import Bools, Ints, changes, covered, marked, offsets
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, offsets, run_starts, runs_to_flags
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask, masks_by_type, read_mask
 from seqviz.formats.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
-from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import ID_KEYS, Array
 from seqviz.formats.dumps.joining import without_repeats
 from seqviz.formats.dumps.kernel import kernel_segments, names_megatron
-from seqviz.formats.dumps.keys import Inputs, Roles
+from seqviz.formats.dumps.keys import DumpInputs, Roles
 from seqviz.formats.dumps.media import vision_media
 from seqviz.formats.dumps.positions import read_positions
 
@@ -47,7 +47,7 @@ ROW_ROLES: Roles = {
 }
 
 
-def read_rows(inputs: Inputs) -> Columns | None:
+def read_rows(inputs: DumpInputs) -> DumpColumns | None:
     if not any(role in inputs for role in SHAPING):
         return None
     row_edges = offsets(_row_lens(inputs))
@@ -60,9 +60,9 @@ def read_rows(inputs: Inputs) -> Columns | None:
     key_mask = key_mask or (first if isinstance(first, KeyMask) else None)
     full_mask = full_mask or (first if isinstance(first, FullMask) else None)
     none = np.zeros(length, dtype=bool)
-    columns = Columns(
+    columns = DumpColumns(
         row_edges=row_edges,
-        boundaries=marked(row_edges[:-1], length),
+        boundaries=indexes_to_flags(row_edges[:-1], length),
         padding=mask.padding if (mask := key_mask or full_mask) else none,
         ids=ids,
         positions=read_positions(inputs, row_edges),
@@ -79,7 +79,7 @@ def read_rows(inputs: Inputs) -> Columns | None:
     return replace(columns, kernel=kernel_segments(inputs, columns) if ignored or not full_mask else None)
 
 
-def _require_few_changes(inputs: Inputs, length: int) -> None:
+def _require_few_changes(inputs: DumpInputs, length: int) -> None:
     """Refuses at once what the layout would only after all the work of reading it."""
     if length <= limits.SAMPLES:
         return
@@ -95,7 +95,7 @@ def _require_few_changes(inputs: Inputs, length: int) -> None:
         limits.require_within(falls // 2, limits.SAMPLES, "samples or more", "Save fewer rows.")
 
 
-def _row_lens(inputs: Inputs) -> Ints:
+def _row_lens(inputs: DumpInputs) -> Ints:
     role = next(role for role in SHAPING if role in inputs)
     field = inputs[role]
     if role in ("input_ids", "labels", "shift_labels", "seq_idx"):
@@ -120,7 +120,7 @@ def _row_lens(inputs: Inputs) -> Ints:
     return np.full(rows, width) if lens is None else lens
 
 
-def _per_token(inputs: Inputs, role: str, length: int, *, whole: bool = True) -> Array | None:
+def _per_token(inputs: DumpInputs, role: str, length: int, *, whole: bool = True) -> Array | None:
     if role not in inputs:
         return None
     field = inputs[role]
@@ -133,21 +133,23 @@ def _per_token(inputs: Inputs, role: str, length: int, *, whole: bool = True) ->
     raise SeqvizError(f"{field.key}: there are {field.values.size:,} values for {length:,} tokens. Give one for each.")
 
 
-def _with_targets(inputs: Inputs, columns: Columns) -> Columns:
+def _with_targets(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     role = "shift_labels" if "shift_labels" in inputs else "labels"
     labels, weights = (
         _per_token(inputs, role, columns.length),
         _per_token(inputs, "loss_mask", columns.length, whole=False),
     )
-    if inputs.facts.is_encoder_decoder and role in inputs:
+    if inputs.model_config.is_encoder_decoder and role in inputs:
         inputs.note(role, "not used, since they belong to the decoder's sequence")
         return replace(columns, causal=False)
-    if inputs.facts.is_causal is False or (inputs.facts.is_causal is None and _is_masked_lm(columns.ids, labels)):
+    if inputs.model_config.is_causal is False or (
+        inputs.model_config.is_causal is None and _is_masked_lm(columns.ids, labels)
+    ):
         if labels is None:
             return replace(columns, causal=False)
         inputs.note(role, "not shifted, as in a masked language model")
         return replace(columns, causal=False, targets=np.where(labels >= 0, labels, IGNORE))
-    said = inputs.facts.label_convention
+    said = inputs.model_config.label_convention
     pre_shifted = role == "shift_labels" or (said == "pre-shifted" if said else inputs.traits.pre_shifted)
     if labels is not None:
         inputs.note(role, "already shifted" if pre_shifted else "shifted by the model")
@@ -174,7 +176,7 @@ def _is_masked_lm(ids: Ints | None, labels: Array | None) -> bool:
     return 2 * len(hidden) > len(at) and len(np.unique(labels[hidden])) > 2 and 2 * follow < len(hidden)
 
 
-def _with_documents(inputs: Inputs, columns: Columns) -> Columns:
+def _with_documents(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     """From the offsets; else from `seq_idx`; else from positions."""
     boundaries_by_role, given = {}, None
     if "cu_seqlens" in inputs:
@@ -199,32 +201,32 @@ def _with_documents(inputs: Inputs, columns: Columns) -> Columns:
     )
 
 
-def _padding_by_id(inputs: Inputs, columns: Columns) -> Bools:
+def _padding_by_id(inputs: DumpInputs, columns: DumpColumns) -> Bools:
     """Runs of the pad id that end a segment or open a row, in rows where no mask has settled the matter."""
-    facts = inputs.facts
-    if columns.ids is None or facts.pad_token_id is None:
+    model_config = inputs.model_config
+    if columns.ids is None or model_config.pad_token_id is None:
         return np.zeros(columns.length, dtype=bool)
-    row_start = marked(columns.row_edges[:-1], columns.length)
+    row_start = indexes_to_flags(columns.row_edges[:-1], columns.length)
     unsettled = ~columns.rows_with(columns.masked)
     if columns.key_mask:
         unsettled &= columns.rows_with(columns.boundaries & ~row_start)
-    is_pad = (columns.ids == facts.pad_token_id) & columns.in_rows(unsettled)
-    edges = np.append(changes(is_pad, columns.document), columns.length)
+    is_pad = (columns.ids == model_config.pad_token_id) & columns.in_rows(unsettled)
+    edges = np.append(run_starts(is_pad, columns.document), columns.length)
     start, stop = edges[:-1][is_pad[edges[:-1]]], edges[1:][is_pad[edges[:-1]]]
     closing = np.append(columns.boundaries, True)[stop]
     # Where the ids are shared, a document's first such token is its EOS, and the last before its text is its BOS.
-    start = start + (closing & ~columns.boundaries[start] & (facts.pad_token_id in facts.eos_token_id))
-    stop = stop - (~closing & (facts.pad_token_id == facts.bos_token_id))
+    start = start + (closing & ~columns.boundaries[start] & (model_config.pad_token_id in model_config.eos_token_id))
+    stop = stop - (~closing & (model_config.pad_token_id == model_config.bos_token_id))
     # One such id alone may be a word, unless a BOS of another id follows it.
-    before_bos = (np.append(columns.ids, 0)[stop] == facts.bos_token_id) & (
-        facts.pad_token_id not in (facts.bos_token_id, *facts.eos_token_id)
+    before_bos = (np.append(columns.ids, 0)[stop] == model_config.bos_token_id) & (
+        model_config.pad_token_id not in (model_config.bos_token_id, *model_config.eos_token_id)
     )
-    sure = (stop - start > 1) | before_bos | (facts.padding_side == "left")
+    sure = (stop - start > 1) | before_bos | (model_config.padding_side == "left")
     leading = row_start[np.minimum(start, columns.length - 1)] & sure
-    return covered(start[closing | leading], stop[closing | leading], columns.length)
+    return runs_to_flags(start[closing | leading], stop[closing | leading], columns.length)
 
 
-def _unmarked_restarts(columns: Columns) -> Bools:
+def _unmarked_restarts(columns: DumpColumns) -> Bools:
     """Documents that the offsets miss: positions go back to 0, 1 over tokens that cannot be padding."""
     restarts = np.zeros(columns.length, dtype=bool)
     if (
@@ -239,7 +241,7 @@ def _unmarked_restarts(columns: Columns) -> Bools:
     return restarts
 
 
-def guessed_ids(inputs: Inputs) -> str | None:
+def guessed_ids(inputs: DumpInputs) -> str | None:
     """Where no key names the ids: the largest unread tensor of whole numbers that has the batch's size, if known."""
     shaping = [inputs[role].size for role in ("labels", "shift_labels", "seq_idx") if role in inputs]
     found = {}
@@ -247,7 +249,7 @@ def guessed_ids(inputs: Inputs) -> str | None:
         field = inputs.dump.fields[key]
         # What cannot be read as whole numbers is no candidate, and stays on the list of what was not read.
         with suppress(SeqvizError):
-            if key not in inputs.facts.keys and ("int" in field.dtype or not field.dtype) and field.size > 1:
+            if key not in inputs.model_config.keys and ("int" in field.dtype or not field.dtype) and field.size > 1:
                 bounds.require_tokens(field.size)
                 if field.values.dtype.kind in "iu" and field.values.size and shaping[:1] in ([], [field.size]):
                     # Labels have negative values, and masks only 0 and 1.

@@ -18,7 +18,7 @@ from seqviz.core.masks import Mask
 from seqviz.core.run_lengths import ints, offsets
 from seqviz.formats.dumps import bounds, records
 from seqviz.formats.dumps.fields import Array, Dump
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.records import require, require_sound_mask, within, written
 from seqviz.formats.dumps.typed import typed
 
@@ -40,7 +40,7 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
         "layer_order": [layers.index(layer) for layer in batch.layers] or [0],
         "zeroed": written(batch.zeroed, arrays),
         "other_loss": written(batch.other_loss, arrays),
-        "packer_output": batch.to_check().part(Inputs) is None,
+        "packer_output": batch.to_check().part(DumpInputs) is None,
         "not_observed": batch.not_observed,
         "traits": asdict(batch.traits),
         "findings": [asdict(finding) for finding in batch.findings],

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqviz.core.batch import Facts
+from seqviz.core.batch import ModelConfig
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.config import misspelt
+from seqviz.core.model.config import misspelled_keys
 from seqviz.formats.dumps.fields import CONTENTS_KEY, PLAIN_KEY, VERSION, VERSION_KEY, Dump, Field
 from seqviz.formats.dumps.keys import SIDE_KEYS, read_keys
 from seqviz.formats.dumps.nesting import batches_in
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _MOST_UNREAD_VALUES = 2**16
 
 
-def parts_of(dump: Dump, facts: Facts, context: Mapping[str, Any]) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
+def parts_of(
+    dump: Dump, model_config: ModelConfig, context: Mapping[str, Any]
+) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
     """What a file holds of this dump: its tensors, and its plain data.
 
     Python objects are left out, and so are large values that no check reads, such as pixels and latents. Their keys,
@@ -38,7 +40,7 @@ def parts_of(dump: Dump, facts: Facts, context: Mapping[str, Any]) -> tuple[dict
     plain: dict[str, Any] = {VERSION_KEY: VERSION, "context": context}
     plain |= {key: text for key, text in (("name", dump.title), ("description", dump.description)) if text}
     plain |= dict.fromkeys(dump.null_masks)
-    batches = [read_keys(each, facts) for each in batches_in(dump).values() or [dump]]
+    batches = [read_keys(each, model_config) for each in batches_in(dump).values() or [dump]]
     # By the values themselves, since a batch's keys lack the name that it has in the file.
     read = {id(field.raw): field for inputs in batches for field in inputs.roles.values()}
     has_ids = all("input_ids" in inputs or not inputs.traits.trains_on_ids for inputs in batches)
@@ -75,10 +77,10 @@ def _outline(field: Field) -> dict[str, Any]:
     return {"dtype": type(field.raw).__name__, "shape": [len(field.raw)] if isinstance(field.raw, list | tuple) else []}
 
 
-def context_to_save(facts: Facts, *given: Mapping[str, Any]) -> dict[str, Any]:
+def context_to_save(model_config: ModelConfig, *given: Mapping[str, Any]) -> dict[str, Any]:
     """The facts as plain data. Misspelt keys of the `given` contexts stay too, since the verdict names them."""
-    misspellings = {key: None for context in given for key in misspelt(context, facts)}
-    return misspellings | facts.model_dump(exclude_defaults=True)
+    misspellings = {key: None for context in given for key in misspelled_keys(context, model_config)}
+    return misspellings | model_config.model_dump(exclude_defaults=True)
 
 
 def as_metadata(plain: dict[str, Any]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 
 _BLANKS = frozenset(("", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"))
 # Groups of three, or of two before the last as in India; then any decimals that are zero.
@@ -69,4 +69,4 @@ def list_in(cell: Any) -> NDArray[Any]:
             return array.ravel()
     except (ValueError, OverflowError):
         pass
-    raise SeqvizError(f"{shown(cell)} is not a whole, flat list of numbers. Give one such as [5, 6, 7].")
+    raise SeqvizError(f"{display_value(cell)} is not a whole, flat list of numbers. Give one such as [5, 6, 7].")

@@ -10,7 +10,7 @@ from fnmatch import fnmatch, translate
 from pathlib import Path, PurePosixPath
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.tables.shards import BOOKKEEPING, natural, suffix_of
 
 # What tools keep beside the data. Where these hold any samples, they are copies.
@@ -131,7 +131,7 @@ def _saved_shards(folder: Path, files: Collection[str]) -> set[str]:
     except (OSError, ValueError, KeyError, TypeError):
         raise SeqvizError(f"{folder / 'state.json'}: this is damaged. Save the dataset again.") from None
     if missing := [name for name in listed if name not in files]:
-        raise SeqvizError(f"{folder}: the shard {shown(missing[0])} is missing. Save the dataset again.")
+        raise SeqvizError(f"{folder}: the shard {display_value(missing[0])} is missing. Save the dataset again.")
     return set(listed)
 
 

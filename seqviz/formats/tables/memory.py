@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.tables.reader import (
     UNNAMED,
     Chunk,
@@ -36,7 +36,7 @@ def table_in_memory(source: Any) -> TableReader:
     if hasattr(source, "detach"):  # a tensor, on any device
         source = source.detach().cpu().numpy()
     if not _is_list(source) or getattr(source, "ndim", 1) != 1:
-        raise SeqvizError(f"{shown(source)} is not a table. Give a path, a flat list, records or columns.")
+        raise SeqvizError(f"{display_value(source)} is not a table. Give a path, a flat list, records or columns.")
     if isinstance(source, Sequence) and source and isinstance(source[0], Mapping):
         return _RecordsReader(source)
     reader = _ColumnsReader([(UNNAMED, source)])

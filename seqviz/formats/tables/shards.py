@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 
 TABLE_SUFFIXES = (".parquet", ".pq", ".arrow", ".feather", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".npy")
 BOOKKEEPING = ("dataset_info.json", "dataset_dict.json", "state.json")  # of `save_to_disk`
@@ -53,7 +53,7 @@ def chosen_splits(splits: Iterable[str], wanted: str | None) -> tuple[list[str],
     chosen = list(dict.fromkeys(name.strip() for name in (wanted or "train").split("+")))
     if missing := [name for name in chosen if name not in known]:
         remedy = "This dataset has none, so leave it out" if known == ["unnamed"] else f"Use one of {listing}"
-        raise SeqvizError(f"there is no split {shown(missing[0])}. {remedy}.")
+        raise SeqvizError(f"there is no split {display_value(missing[0])}. {remedy}.")
     others = ", ".join(name for name in known[:20] if name not in chosen)
     return chosen, [f"The split {'+'.join(chosen)} was read, and not {others}. `--split` chooses."] * bool(others)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.core.run_lengths import Ints, ints, spread
+from seqviz.core.run_lengths import Ints, expand_runs, ints
 from seqviz.systems.audio.options import Options
 from seqviz.systems.audio.samples import Waveform, integers_of
 
@@ -43,7 +43,7 @@ def chunks_of(waveform: Waveform, cuts: Ints, options: Options, place: str) -> I
         starts, ends = np.minimum(starts, np.append(0, ends[:-1])), np.append(ends[:-1], len(waveform))
     counts = np.maximum(0, -((starts - ends) // options.chunk_size))
     limits.require_within(sum(counts.tolist()), MOST_CHUNKS, "chunks", FEWER_CHUNKS)
-    run, number = spread(counts)
+    run, number = expand_runs(counts)
     first = starts[run] + number * options.chunk_size
     return np.stack([first, np.minimum(first + options.chunk_size, ends[run])], axis=1)
 

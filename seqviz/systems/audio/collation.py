@@ -10,9 +10,9 @@ from torch import Tensor
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.run_lengths import Ints, ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 from seqviz.systems.audio import streams
 from seqviz.systems.audio.chunks import FEWER_CHUNKS, MOST_CHUNKS, chunks_of, cuts_of, repeated_text
 from seqviz.systems.audio.features import require_long_enough
@@ -107,7 +107,7 @@ class Collation:
 
     def row(self, number: int) -> Row:
         """By its number in the batch."""
-        return self.rows[int(locate(self.starts, number))]
+        return self.rows[int(find_run(self.starts, number))]
 
     def first_slot(self, row: Row) -> int:
         return self.width - len(row.ids) if self.options.pad_left else 0
@@ -216,7 +216,8 @@ def _check_streams(plan: Collation) -> None:
         cells += row.entry.repeat * len(clip.codes) * max(1, clip.width(plan.options))
         if (first := codebooks.setdefault(clip.is_input, len(clip.codes))) != len(clip.codes):
             raise SeqvizError(
-                f"{row.entry.place}.codes[{row.clips.index(clip)}]: it has {counted(len(clip.codes), 'codebook')}, and "
+                f"{row.entry.place}.codes[{row.clips.index(clip)}]: "
+                f"it has {pluralize(len(clip.codes), 'codebook')}, and "
                 f"earlier clips of its stream have {first}. Make them equal, or set `audio_num_codebooks`.",
                 code="codes",
             )

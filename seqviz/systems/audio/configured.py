@@ -8,9 +8,9 @@ import torch
 
 from seqviz.core import limits
 from seqviz.core.batch import PackContext
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.systems.audio.collation import plan_batch
 from seqviz.systems.audio.laid_out import AudioBatch, batch_of
 from seqviz.systems.audio.options import Options, check_options
@@ -96,10 +96,11 @@ class _Reader:
         name = given if given in self.attachments else PureWindowsPath(given).name
         if name not in self.attachments:
             raise SeqvizError(
-                f"{place}: no WAV named {shown(name)} is open. Open it together with this config, in the app or with "
+                f"{place}: no WAV named {display_value(name)} is open. "
+                "Open it together with this config, in the app or with "
                 "`seqviz app CONFIG WAV`; or give its `length` instead."
             )
-        with at(f"{place}: {name}"):
+        with error_location(f"{place}: {name}"):
             return parse_recording(self.attachments[name])
 
 

@@ -12,10 +12,10 @@ from seqviz.core.layout import Kind, Modality
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Ints, ints, marked
+from seqviz.core.run_lengths import Ints, indexes_to_flags, ints
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.columns import Columns
-from seqviz.formats.dumps.keys import Convention, Inputs, Roles
+from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.keys import Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 
 _STREAMS = ("audio_out_ids", "audio_in_ids")
@@ -28,7 +28,7 @@ _ROLES: Roles = dict.fromkeys(
 )
 
 
-def audio_codes(inputs: Inputs) -> dict[str, Ints]:
+def audio_codes(inputs: DumpInputs) -> dict[str, Ints]:
     """[codebooks, steps] by role, for the streams that have any."""
     found = {}
     for role in _STREAMS:
@@ -40,16 +40,16 @@ def audio_codes(inputs: Inputs) -> dict[str, Ints]:
     return found
 
 
-def clip_starts(inputs: Inputs, role: str, codes: Ints) -> Ints:
+def clip_starts(inputs: DumpInputs, role: str, codes: Ints) -> Ints:
     """As given; else where the first codebook has a start marker."""
-    starts, marker = inputs.flat(f"{role}_start"), inputs.facts.audio_stream_bos_id
+    starts, marker = inputs.flat(f"{role}_start"), inputs.model_config.audio_stream_bos_id
     if starts is None:
         opening = codes[0] == marker if marker is not None else np.zeros(codes.shape[1], dtype=bool)
         starts = np.flatnonzero(opening[1:] & ~opening[:-1]) + 1
     return np.union1d(ints([0]), starts[(starts > 0) & (starts < codes.shape[1])])
 
 
-def _read(inputs: Inputs) -> Columns | None:
+def _read(inputs: DumpInputs) -> DumpColumns | None:
     columns = read_rows(inputs)
     if columns is None or (labels := inputs.flat("label_audio_ids")) is None or (labels < 0).all():
         return columns
@@ -57,7 +57,7 @@ def _read(inputs: Inputs) -> Columns | None:
     return replace(columns, other_loss=np.isin(every, every if rows is None else rows))
 
 
-def _with_codes(inputs: Inputs, columns: Columns | None) -> Columns | None:
+def _with_codes(inputs: DumpInputs, columns: DumpColumns | None) -> DumpColumns | None:
     """Each stream of codes is drawn as one more row, with a token for each step and a sample for each clip."""
     for role, own in audio_codes(inputs).items():
         before, steps = columns.length if columns else 0, own.shape[1]
@@ -71,9 +71,9 @@ def _with_codes(inputs: Inputs, columns: Columns | None) -> Columns | None:
             head = getattr(columns, name, None)  # noqa: B023
             return np.append(np.full(before, fill) if head is None else head, np.broadcast_to(added, steps))  # noqa: B023
 
-        columns = Columns(
+        columns = DumpColumns(
             row_edges=np.append(columns.row_edges if columns else 0, before + steps),
-            boundaries=joined("boundaries", False, marked(starts, steps)),
+            boundaries=joined("boundaries", False, indexes_to_flags(starts, steps)),
             padding=joined("padding", False, False),
             ids=joined("ids", NO_ID, own[0]),
             targets=joined("targets", IGNORE, IGNORE),

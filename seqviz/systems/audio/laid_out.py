@@ -23,7 +23,7 @@ from seqviz.core.layout import (
     build_layout,
 )
 from seqviz.core.layout.parts import IGNORE, PADDING
-from seqviz.core.run_lengths import changes
+from seqviz.core.run_lengths import run_starts
 from seqviz.systems.audio.collation import Collation, Row
 from seqviz.systems.audio.outputs import outputs_of
 from seqviz.systems.audio.recording import Recording
@@ -83,7 +83,7 @@ def _segments(row: Row) -> Iterator[Segment]:
     labels = np.full(len(row.ids), IGNORE)
     if row.labels is not None:
         labels[:-1] = row.labels[1:]
-    edges = [*changes(owner, labels >= 0).tolist(), len(row.ids)]
+    edges = [*run_starts(owner, labels >= 0).tolist(), len(row.ids)]
     seen: dict[int, int] = {}
     for start, stop in pairwise(edges):
         number = int(owner[start])

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.errors import at
-from seqviz.core.layout.naming import counted
+from seqviz.core.errors import error_location
+from seqviz.core.layout.naming import pluralize
 from seqviz.formats.configs import config_of, pack_config
 from seqviz.formats.extensions import FileFormat
 from seqviz.formats.files import File
@@ -56,13 +56,14 @@ def open_file(file: File, context: PackContext) -> Batch:
     from seqviz.systems.audio.recording import parse_recording
 
     content = file.read()
-    with at(file.name):
+    with error_location(file.name):
         wav = parse_recording(content)
     seconds = len(wav) / wav.sample_rate
     text = _CONFIG.format(
         name=_quoted(file.name),
         description=_quoted(
-            f"{seconds:,.1f} s at {wav.sample_rate:,} Hz in {counted(wav.channels, 'channel')}, set in stand-in text. "
+            f"{seconds:,.1f} s at {wav.sample_rate:,} Hz in {pluralize(wav.channels, 'channel')}, "
+            "set in stand-in text. "
             "The Audio page shows its chunks."
         ),
         frames=min(round(seconds * _CODES_A_SECOND), 2**31 - 1),

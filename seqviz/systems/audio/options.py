@@ -4,14 +4,14 @@ import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import Count, Flag, Real, Section, Size, Whole, Word, shown
+from seqviz.core.validation.fields import Count, Flag, Real, Size, StrictModel, Whole, Word, display_value
 from seqviz.core.validation.messages import validated
 
 RATES = {"whisper": 16_000, "xcodec": 24_000}
 _LONGEST_CHUNK_SECONDS = 30
 
 
-class Options(Section):
+class Options(StrictModel):
     audio_in_token_id: Count
     audio_out_token_id: Count
     pad_token_id: Count
@@ -58,7 +58,8 @@ def check_options(options: Options) -> None:
     """The rules that span options, or whose refusals carry a code."""
     if options.encoder not in RATES:
         raise SeqvizError(
-            f"options.encoder: {shown(options.encoder)} is not an encoder. Use {' or '.join(RATES)}.", code="encoder"
+            f"options.encoder: {display_value(options.encoder)} is not an encoder. Use {' or '.join(RATES)}.",
+            code="encoder",
         )
     if options.encode_whisper_embed and options.encoder == "xcodec" and options.encoder_padding_method != "longest":
         raise SeqvizError(

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from seqviz.core.validation.fields import Count, Flag, Real, Section, Size, Whole, Word
+from seqviz.core.validation.fields import Count, Flag, Real, Size, StrictModel, Whole, Word
 from seqviz.formats.config.schema import Spec
 from seqviz.systems.audio.options import Options
 
 
-class WaveformSpec(Section):
+class WaveformSpec(StrictModel):
     length: Count | None = None
     seconds: Real | None = None
     file: str | None = None  # the name of a WAV that was opened with the config, never a path
@@ -29,7 +29,7 @@ class WaveformSpec(Section):
         return self
 
 
-class CodesSpec(Section):
+class CodesSpec(StrictModel):
     """A matrix, or only its shape."""
 
     ids: tuple[tuple[Whole, ...], ...] | None = None
@@ -50,7 +50,7 @@ class CodesSpec(Section):
         return self
 
 
-class GroupSampleSpec(Section):
+class GroupSampleSpec(StrictModel):
     input_ids: tuple[Count, ...]
     label_ids: tuple[Whole, ...] | None = None
     waveforms: tuple[WaveformSpec, ...] = ()
@@ -64,7 +64,7 @@ class SampleSpec(GroupSampleSpec):
     repeat: Size = 1
 
 
-class GroupSpec(Section):
+class GroupSpec(StrictModel):
     samples: tuple[GroupSampleSpec, ...]
     scores: tuple[Real, ...] = ()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.core.batch import Batch, PackContext, Traits, split_fields
-from seqviz.core.errors import at
+from seqviz.core.errors import error_location
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Ints
 from seqviz.systems.bagel.documents import PATCHES, Item, Sample, interleaved_layout
@@ -74,7 +74,7 @@ def interleaved_batch(
 
 def _item(item: ItemSpec, place: str, context: PackContext) -> Item:
     if item.text:
-        with at(f"{place}.text"):
+        with error_location(f"{place}.text"):
             return Item("text", item.loss, item.text.token_ids(context.tokenizer))
     form = next(form for form in PATCHES if getattr(item, form))
     frame_indexes = item.frame_indexes if item.vae_video else (0,)

@@ -7,9 +7,9 @@ import numpy as np
 from seqviz.core.layout import Kind, Modality
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Ints, locate, offsets
-from seqviz.formats.dumps.columns import IMAGE, Columns
-from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.core.run_lengths import Ints, find_run, offsets
+from seqviz.formats.dumps.columns import IMAGE, DumpColumns
+from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.media import read_shapes
 from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack, scattered
 from seqviz.systems.bagel.presets import PATCH_ID, TRAITS
@@ -25,7 +25,7 @@ _NESTED = "nested_attention_masks"
 VIT = Kind(Modality.VIT, "ViT image", grid=True)
 
 
-def _images(inputs: Inputs, length: int) -> tuple[Media, ...]:
+def _images(inputs: DumpInputs, length: int) -> tuple[Media, ...]:
     media = []
     for kind, role, patch_ids, shapes_role in (
         (VIT, "vit_token_indexes", "vit_position_ids", "vit_token_seqlens"),
@@ -46,13 +46,13 @@ def _widths(patch_ids: Ints | None, sizes: Ints) -> Ints:
     width, edges = sizes.copy(), offsets(sizes)
     if patch_ids is not None and len(patch_ids) == edges[-1] > 0:
         step, at = np.diff(patch_ids, append=patch_ids[-1]), np.arange(len(patch_ids))
-        item = locate(edges[:-1], at)
+        item = find_run(edges[:-1], at)
         leaps = step > step[edges[item]] + 1
         np.minimum.at(width, item[leaps], (at - edges[item])[leaps] + 1)
     return np.where(sizes % np.maximum(width, 1) == 0, width, sizes)
 
 
-def _read(inputs: Inputs) -> Columns:
+def _read(inputs: DumpInputs) -> DumpColumns:
     columns = read_pack(inputs, _images)
     ids = np.full(columns.length, NO_ID)
     scattered(inputs, "vit_position_ids", "vit_token_indexes", ids)

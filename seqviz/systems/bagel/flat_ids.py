@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Ints
-from seqviz.core.validation.fields import Section, Size
+from seqviz.core.validation.fields import Size, StrictModel
 from seqviz.core.validation.messages import validated
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class IdGrid:
         return self.height * self.width - int(uses.sum()), int(uses[uses > 1].sum())
 
 
-class _Arguments(Section):
+class _Arguments(StrictModel):
     img_h: Size
     img_w: Size
     patch_size: Size

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from seqviz.core.arguments import Integers, common_device, integers
 from seqviz.core.batch import Batch, PackContext, split_fields
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.validation.messages import validated
 from seqviz.systems.bagel.configured import interleaved_batch
 from seqviz.systems.bagel.documents import Item, Sample
@@ -98,7 +98,7 @@ def pack_interleaved(
         "interpolate_pos": interpolate_pos,
     }
     options: Options = validated(Options, settings)
-    with at("special_tokens"):
+    with error_location("special_tokens"):
         markers = validated(Markers, special_tokens or {})
     described = _described(samples)
     items = [item for sample in samples for item in sample]

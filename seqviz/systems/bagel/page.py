@@ -5,7 +5,7 @@ import streamlit as st
 
 from seqviz.core.layout import Layout, Modality, Mode
 from seqviz.core.layout.items import Item, grids_of
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.systems.bagel.configured import InterleavedBatch
 from seqviz.systems.bagel.documents import patch_size, table_side
 from seqviz.systems.bagel.figure import flat_ids_figure
@@ -54,5 +54,5 @@ def _place(layout: Layout, image: Item) -> str:
     mode = Mode(layout.splits.mode[table.split[segment]]).label
     where = f"position {first:,}"
     if image.frames > 1:
-        where = f"{counted(image.frames, 'frame')} with the same ids, at positions {first:,} to {last:,}"
+        where = f"{pluralize(image.frames, 'frame')} with the same ids, at positions {first:,} to {last:,}"
     return f"{mode} split · from token {image.starts[0]:,} · {where}"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from seqviz.core.validation.fields import Count, Flag, Section, Size
+from seqviz.core.validation.fields import Count, Flag, Size, StrictModel
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.text import Text
 
@@ -22,7 +22,7 @@ Pixels = Annotated[tuple[Size, Size], BeforeValidator(_two)]
 Side = Annotated[Size, Field(le=1024)]
 
 
-class Options(Section):
+class Options(StrictModel):
     vit_patch_size: Size = 14
     max_num_patch_per_side: Side = 70
     vae_image_downsample: Size = 16
@@ -30,14 +30,14 @@ class Options(Section):
     interpolate_pos: Flag = False
 
 
-class Markers(Section):
+class Markers(StrictModel):
     eos_token_id: Count = 151645
     start_of_generation: Count = 151652
     end_of_generation: Count = 151653
     bos_token_id: Count = 151644
 
 
-class ItemSpec(Section):
+class ItemSpec(StrictModel):
     text: Text | None = None
     vit_image: Pixels | None = None
     vae_image: Pixels | None = None
@@ -56,7 +56,7 @@ class ItemSpec(Section):
         return self
 
 
-class SampleSpec(Section):
+class SampleSpec(StrictModel):
     items: tuple[ItemSpec, ...] = Field(min_length=1)
     repeat: Size = 1
 

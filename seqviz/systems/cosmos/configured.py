@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
 from seqviz.core.layout.timeline import Timeline
 from seqviz.systems.cosmos.attention.layers import with_attention
@@ -40,7 +40,7 @@ class CosmosBatch(Batch):
         return bool(self.pack.media.shapes) and bool((self.pack.media.frames == 1).all())
 
     def timelines(self, sample: int) -> Sequence[Timeline]:
-        return timelines(self.pack, sample, self.facts.sound_fps or 0) if self.pack.options.mrope else ()
+        return timelines(self.pack, sample, self.model_config.sound_fps or 0) if self.pack.options.mrope else ()
 
     def sequence(self) -> "PackedSequence":
         """What `pack_input_sequence` gives for latents of these shapes, without the latents."""
@@ -171,7 +171,7 @@ def _vision_items(vision: Vision, spec: Schema) -> tuple[tuple[Shape, ...], tupl
     latents, times = [], []
     for number, clip in enumerate((*vision.context, vision)):
         frames, height, width = _latent(clip, spec)
-        with at("vision" if clip is vision else f"vision.context[{number}]"):
+        with error_location("vision" if clip is vision else f"vision.context[{number}]"):
             if own := _times(clip, frames, spec.options):
                 frames = len(own)
                 limits.require_within(frames * vision.views, limits.FRAME_SEGMENTS, "explicit times", "Use fewer.")

@@ -9,10 +9,10 @@ from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding, Kind, Layout, Modality, Mode
 from seqviz.core.layout.view import Media
-from seqviz.core.model.shape import Model
-from seqviz.core.run_lengths import Ints, locate, offsets
-from seqviz.formats.dumps.columns import IMAGE, Columns
-from seqviz.formats.dumps.keys import Convention, Inputs, Roles
+from seqviz.core.model.shape import ModelShape
+from seqviz.core.run_lengths import Ints, find_run, offsets
+from seqviz.formats.dumps.columns import IMAGE, DumpColumns
+from seqviz.formats.dumps.keys import Convention, DumpInputs, Roles
 from seqviz.formats.dumps.layout import has_grids
 from seqviz.formats.dumps.media import read_shapes
 from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack
@@ -42,7 +42,7 @@ _MULTIVIEW_UNKNOWN = Finding(
 )
 
 
-def _media(inputs: Inputs, length: int) -> tuple[Media, ...]:
+def _media(inputs: DumpInputs, length: int) -> tuple[Media, ...]:
     media = []
     for name, kind in _KINDS.items():
         if f"{name}.sequence_indexes" in inputs:
@@ -56,17 +56,17 @@ def _media(inputs: Inputs, length: int) -> tuple[Media, ...]:
     return tuple(media)
 
 
-def _named(inputs: Inputs, columns: Columns) -> tuple[tuple[Kind, Ints], ...]:
+def _named(inputs: DumpInputs, columns: DumpColumns) -> tuple[tuple[Kind, Ints], ...]:
     """The tokens that the Cosmos packer names, so that Compare matches them."""
     parts, special = [], SpecialTokens()
     if columns.ids is not None:
         for kind, own in (
-            (segments.EOS, inputs.facts.eos_token_id or (special.eos_token_id,)),
+            (segments.EOS, inputs.model_config.eos_token_id or (special.eos_token_id,)),
             (segments.OPENING, (special.start_of_generation,)),
             (segments.CLOSING, (special.end_of_generation,)),
         ):
-            parts.append((kind, np.flatnonzero(np.isin(columns.ids, own) & ~columns.scored)))
-        if (bos := inputs.facts.bos_token_id) is not None:
+            parts.append((kind, np.flatnonzero(np.isin(columns.ids, own) & ~columns.loss_mask)))
+        if (bos := inputs.model_config.bos_token_id) is not None:
             parts.append((segments.BOS, np.flatnonzero(columns.boundaries & (columns.ids == bos))))
     slots = inputs.number("num_action_tokens_per_supertoken")
     for medium in columns.media:
@@ -75,14 +75,14 @@ def _named(inputs: Inputs, columns: Columns) -> tuple[tuple[Kind, Ints], ...]:
     return (*parts, *sensor_kinds(inputs, columns))
 
 
-def _read(inputs: Inputs) -> Columns:
+def _read(inputs: DumpInputs) -> DumpColumns:
     columns = noisy_by_condition_mask(inputs, read_pack(inputs, _media))
     return replace(columns, named=_named(inputs, columns))
 
 
 def _with_runtime(batch: Batch) -> Batch:
     """What the network would apply, where the pack is whole enough to tell."""
-    inputs, columns = batch.part(Inputs), batch.part(Columns)
+    inputs, columns = batch.part(DumpInputs), batch.part(DumpColumns)
     assert inputs and columns
     vision = [each for each in columns.media if each.kind is IMAGE]
     gridded = [each for each in columns.media if each.kind.grid]
@@ -90,29 +90,32 @@ def _with_runtime(batch: Batch) -> Batch:
         return batch
     if any(inputs[role].whole.sum() != columns.length for role in ("sample_lens", "split_lens") if role in inputs):
         return batch
-    facts, slots = inputs.facts, max(0, inputs.number("num_action_tokens_per_supertoken") or 0)
+    model_config, slots = inputs.model_config, max(0, inputs.number("num_action_tokens_per_supertoken") or 0)
     shapes = vision[0].shapes.tolist() if vision and vision[0].shapes is not None else []
     items = VisionItems(
         shapes=[(frames, height, width) for frames, height, width in shapes],
-        temporal_causal=bool(shapes and (slots or facts.video_temporal_causal)),
+        temporal_causal=bool(shapes and (slots or model_config.video_temporal_causal)),
         action_slots=min(slots, columns.length),
         null_actions=bool(inputs.number("null_action_supertokens")),
         views=views_of(inputs, columns, vision[0]) if shapes else (),
         weights=weights_of(inputs, columns, vision[0]) if shapes else (),
     )
-    named: Any = facts.attn_implementation if facts.attn_implementation in IMPLEMENTATIONS else None
+    named: Any = model_config.attn_implementation if model_config.attn_implementation in IMPLEMENTATIONS else None
     # A model's config says two_way even where multiview is on.
-    named = "multiview" if facts.attention_scope and named in (None, "two_way") else named
+    named = "multiview" if model_config.attention_scope and named in (None, "two_way") else named
     attention = Attention(
         implementation=named,
-        attention_scope=facts.attention_scope or "all_views",
-        query_block_size=min(facts.query_block_size or 128, 4096),
-        natten_parameter_list=facts.natten_parameter_list,
-        cp_world_size=facts.cp_size or 1,
+        attention_scope=model_config.attention_scope or "all_views",
+        query_block_size=min(model_config.query_block_size or 128, 4096),
+        natten_parameter_list=model_config.natten_parameter_list,
+        cp_world_size=model_config.cp_size or 1,
     )
     unknown = {
         "multiview": not named and not items.temporal_causal and bool(gridded),
-        "video_temporal_causal": not named and not slots and facts.video_temporal_causal is None and bool(shapes),
+        "video_temporal_causal": not named
+        and not slots
+        and model_config.video_temporal_causal is None
+        and bool(shapes),
     }
     off = " and ".join(name for name, is_unknown in unknown.items() if is_unknown)
     assumption = "Cosmos's attention, as the context sets it" + (f", with {off} assumed off" if off else "")
@@ -120,11 +123,11 @@ def _with_runtime(batch: Batch) -> Batch:
     notes = [_MULTIVIEW_UNKNOWN] if unknown["multiview"] and has_sensors and not items.has_several_controls else []
     batch = replace(batch, findings=(*batch.findings, *misfit_lists(inputs, columns), *notes))
     # Stated windows say how many layers there are, whatever else does.
-    model = Model() if facts.natten_parameter_list else Model(num_layers=facts.num_layers)
+    model = ModelShape() if model_config.natten_parameter_list else ModelShape(num_layers=model_config.num_layers)
     try:
         if items.temporal_causal:
             _require_supertokens(batch.layout, items, vision[0])
-        return with_attention(batch, items, attention, model, assumption, facts.cosmos_release or "original")
+        return with_attention(batch, items, attention, model, assumption, model_config.cosmos_release or "original")
     except SeqvizError as error:
         message = "Cosmos's attention would refuse or misread this pack, so the declared mask is drawn."
         refusal = Finding("attention-refuses", "error", message, " ".join(error.problems), topic="mask")
@@ -133,7 +136,7 @@ def _with_runtime(batch: Batch) -> Batch:
 
 def _require_supertokens(layout: Layout, media: VisionItems, vision: Media) -> None:
     splits = layout.splits
-    split = locate(splits.start, vision.indexes[offsets(vision.sizes)[:-1]])
+    split = find_run(splits.start, vision.indexes[offsets(vision.sizes)[:-1]])
     room = (splits.mode[split] == Mode.FULL) & (media.frames * media.frame_sizes <= splits.length[split])
     if not room.all() or len(np.unique(split)) < len(split):
         raise SeqvizError(

@@ -8,9 +8,9 @@ import numpy as np
 
 from seqviz.core.layout import Finding, Kind, Modality
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Ints, offsets, spread
-from seqviz.formats.dumps.columns import IMAGE, Columns
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.core.run_lengths import Ints, expand_runs, offsets
+from seqviz.formats.dumps.columns import IMAGE, DumpColumns
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.layout import has_grids
 from seqviz.systems.cosmos.packing import segments
 from seqviz.systems.cosmos.schema import MOST_VIEWS
@@ -19,7 +19,7 @@ LIDAR = segments.item_kind(Modality.LIDAR, True)
 VIEWS = "num_views_per_vision_item"
 
 
-def sensor_kinds(inputs: Inputs, columns: Columns) -> Iterator[tuple[Kind, Ints]]:
+def sensor_kinds(inputs: DumpInputs, columns: DumpColumns) -> Iterator[tuple[Kind, Ints]]:
     """Cameras and controls, under the names that the packer gives them."""
     media = [each for each in columns.media if each.kind.grid and has_grids(columns, each)]
     cameras = next((views_of(inputs, columns, each) for each in media if each.kind is IMAGE), ())
@@ -28,7 +28,7 @@ def sensor_kinds(inputs: Inputs, columns: Columns) -> Iterator[tuple[Kind, Ints]
     for medium in media:
         assert medium.shapes is not None
         edges, found = offsets(medium.sizes).tolist(), defaultdict(list)
-        numbers = spread(counts := _item_counts(columns, medium))[1].tolist()
+        numbers = expand_runs(counts := _item_counts(columns, medium))[1].tolist()
         targets = set((offsets(counts)[1:] - 1).tolist())
         for item, frames in enumerate(medium.shapes[:, 0].tolist()):
             views = cameras[item] if cameras and medium.kind is IMAGE else 1
@@ -39,12 +39,12 @@ def sensor_kinds(inputs: Inputs, columns: Columns) -> Iterator[tuple[Kind, Ints]
         yield from ((kind, np.concatenate(tokens)) for kind, tokens in found.items())
 
 
-def _item_counts(columns: Columns, medium: Media) -> Ints:
+def _item_counts(columns: DumpColumns, medium: Media) -> Ints:
     """For each sample that has this stream."""
     return np.unique(columns.document[medium.indexes[offsets(medium.sizes)[:-1]]], return_counts=True)[1]
 
 
-def views_of(inputs: Inputs, columns: Columns, vision: Media) -> list[int]:
+def views_of(inputs: DumpInputs, columns: DumpColumns, vision: Media) -> list[int]:
     """Empty for one camera each, and where the counts do not fit the items, which is a finding."""
     views = inputs.flat(VIEWS)
     # A training batch counts cameras by sample. They are separate views if its flag is there, whatever its value.
@@ -60,7 +60,7 @@ def _views_fit(views: Ints, vision: Media) -> bool:
     return bool(in_range and not (vision.shapes[:, 0] % views).any())
 
 
-def misfit_lists(inputs: Inputs, columns: Columns) -> Iterator[Finding]:
+def misfit_lists(inputs: DumpInputs, columns: DumpColumns) -> Iterator[Finding]:
     """The network finds cameras and controls by these lists, where seqviz finds them by the indexes."""
     for medium in (each for each in columns.media if each.kind.grid and len(each.indexes)):
         counts, name = _item_counts(columns, medium), medium.kind.modality.name.lower()
@@ -85,14 +85,14 @@ def _misfit(key: str, fix: str) -> Finding:
     return Finding("item-lists-disagree", "error", message, fix, topic="mask")
 
 
-def weights_of(inputs: Inputs, columns: Columns, vision: Media) -> list[tuple[float, ...]]:
+def weights_of(inputs: DumpInputs, columns: DumpColumns, vision: Media) -> list[tuple[float, ...]]:
     counts = _item_counts(columns, vision) - 1
     if "control_weights" not in inputs or (values := inputs["control_weights"].values.ravel()).size != counts.sum():
         return []
     return [tuple(each.tolist()) for each in np.split(values, offsets(counts)[1:-1])]
 
 
-def noisy_by_condition_mask(inputs: Inputs, columns: Columns) -> Columns:
+def noisy_by_condition_mask(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     """Without loss indexes, as at inference, `condition_mask` still says which frames are noisy."""
     for medium in (each for each in columns.media if each.kind.grid and each.fits):
         name = medium.kind.modality.name.lower()

@@ -14,7 +14,7 @@ from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
-from seqviz.core.run_lengths import Ints, changes
+from seqviz.core.run_lengths import Ints, run_starts
 from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.configured import latent_shape
 from seqviz.systems.cosmos.packing.packer import pack_samples
@@ -72,7 +72,7 @@ def _shapes(table: Table, smallest_side: int) -> Ints:
 def _distinct(columns: Ints) -> tuple[Ints, Ints]:
     """Each row's kind, and the first row of each kind."""
     order = np.lexsort(columns)
-    starts = changes(*(column[order] for column in columns))
+    starts = run_starts(*(column[order] for column in columns))
     kind = np.empty(len(order), dtype=np.int64)
     kind[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
     return kind, order[starts]

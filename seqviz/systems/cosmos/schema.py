@@ -6,8 +6,19 @@ from typing import Annotated, Any, Final, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.shape import HeadCount, HeadDim, LayerCount, Model, Theta
-from seqviz.core.validation.fields import Count, Flag, Rate, Real, Section, Size, Whole, Word, number, word
+from seqviz.core.model.shape import HeadCount, HeadDim, LayerCount, ModelShape, Theta
+from seqviz.core.validation.fields import (
+    Count,
+    Flag,
+    Rate,
+    Real,
+    Size,
+    StrictModel,
+    Whole,
+    Word,
+    normalize_word,
+    parse_number,
+)
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.text import Text
 
@@ -21,7 +32,7 @@ AUGUST_2026: Final = "2026-08"
 EXPLICIT_TIMES = "uniae_source_right_edge"
 
 
-class CosmosModel(Model):
+class CosmosModel(ModelShape):
     """The defaults are those of Cosmos3 Nano."""
 
     num_layers: LayerCount = 36
@@ -39,14 +50,14 @@ class CosmosModel(Model):
     sound_channels: Size = 64
 
 
-class SpecialTokens(Section):
+class SpecialTokens(StrictModel):
     eos_token_id: Count = 151645
     start_of_generation: Count = 151652
     end_of_generation: Count = 151653
     bos_token_id: Count | None = None
 
 
-class Attention(Section):
+class Attention(StrictModel):
     implementation: Annotated[Implementation | None, Word] = None
     attention_scope: Annotated[Scope, Word] = "all_views"
     query_block_size: Annotated[Size, Field(le=4096)] = 128
@@ -55,7 +66,7 @@ class Attention(Section):
     pad_for_cuda_graphs: Flag = False
 
 
-class Options(Section):
+class Options(StrictModel):
     latent_patch_size: Size = 1
     position_embedding_type: Annotated[Literal["3d_rope", "flattened_sin_cos", "unified_3d_mrope"], Word] = "3d_rope"
     unified_3d_mrope_reset_spatial_ids: Flag = True
@@ -94,7 +105,7 @@ class Options(Section):
     @model_validator(mode="before")
     @classmethod
     def _rows_of_the_release(cls, data: Any) -> Any:
-        if isinstance(data, Mapping) and word(data.get("cosmos_release")) == AUGUST_2026:
+        if isinstance(data, Mapping) and normalize_word(data.get("cosmos_release")) == AUGUST_2026:
             return {**data, "position_embedding_type": data.get("position_embedding_type") or MROPE}
         return data
 
@@ -114,12 +125,12 @@ class Options(Section):
 
 
 def _indexes(value: Any) -> tuple[int, ...] | str:
-    if isinstance(value, str) and word(value) == "all":
+    if isinstance(value, str) and normalize_word(value) == "all":
         return "all"
     remedy = "Give a list of whole numbers such as [0, 1], or `all`."
     if not isinstance(value, list | tuple):
         raise ValueError(f"this is not a list. {remedy}")
-    indexes = [number(each) for each in value]
+    indexes = [parse_number(each) for each in value]
     if any(index != int(index) for index in indexes):
         raise ValueError(f"an index is fractional. {remedy}")
     return tuple(map(int, indexes))
@@ -129,8 +140,8 @@ def _timesteps(value: Any) -> float | tuple[float, ...]:
     if isinstance(value, list | tuple):
         if not value:
             raise ValueError("this list is empty. Give one number, or one per latent frame.")
-        return tuple(float(number(each)) for each in value)
-    return float(number(value))
+        return tuple(float(parse_number(each)) for each in value)
+    return float(parse_number(value))
 
 
 def _three(value: Any) -> Any:
@@ -143,7 +154,7 @@ Indexes = Annotated[tuple[int, ...] | str, PlainValidator(_indexes)]
 Shape = Annotated[tuple[Size, Size, Size], BeforeValidator(_three)]
 
 
-class Clip(Section):
+class Clip(StrictModel):
     pixels: Shape | None = None
     latent: Shape | None = None
     temporal_positions: tuple[Real, ...] = ()
@@ -176,7 +187,7 @@ class Vision(Clip):
         return weights
 
 
-class Sweeps(Section):
+class Sweeps(StrictModel):
     latent: Shape
 
 
@@ -186,20 +197,20 @@ class Lidar(Sweeps):
     context: tuple[Sweeps, ...] = ()
 
 
-class Action(Section):
+class Action(StrictModel):
     steps: Count
     fps: Rate | None = None
     condition_steps: Indexes = ()
     start_frame_offset: Whole = 1
 
 
-class Sound(Section):
+class Sound(StrictModel):
     frames: Count
     fps: Rate | None = None
     condition_frames: Indexes = ()
 
 
-class SampleSpec(Section):
+class SampleSpec(StrictModel):
     text: Text = Text()
     vision: Vision | None = None
     lidar: Lidar | None = None

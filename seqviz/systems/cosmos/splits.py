@@ -10,7 +10,7 @@ from seqviz.analysis.compare.switches import Switch
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Document, Kind, Modality, Mode, Placement, Segment, Split, build_layout
-from seqviz.core.validation.fields import Count, Section, Size, Word
+from seqviz.core.validation.fields import Count, Size, StrictModel, Word
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.stated_mask import StatedMask
 from seqviz.formats.stated_masks import with_stated_mask
@@ -20,13 +20,13 @@ from seqviz.systems.cosmos.schema import Attention
 from seqviz.systems.cosmos.switches import attention_switches
 
 
-class SplitSpec(Section):
+class SplitSpec(StrictModel):
     length: Count
     mode: Annotated[Literal["causal", "full", "noise"], Word]
     name: str = ""
 
 
-class SampleSpec(Section):
+class SampleSpec(StrictModel):
     splits: tuple[SplitSpec, ...] = Field(min_length=1)
     repeat: Size = 1
 
@@ -58,7 +58,7 @@ def _as_stated(batch: Batch, spec: Schema) -> Batch:
             "attention: only flex applies a sliding window, chunks or a bidirectional prompt. Leave out "
             "`implementation` and `natten_parameter_list`."
         )
-    batch = replace(batch, source_facts={"cp_size": spec.attention.cp_world_size})
+    batch = replace(batch, source_model_config={"cp_size": spec.attention.cp_world_size})
     return with_stated_mask(batch, spec.attention, spec.model, prompts=batch.layout.segments.item == 0)
 
 

@@ -46,7 +46,7 @@ def cosmos_switches(batch: CosmosBatch) -> dict[str, Switch]:
 def _other_release(batch: CosmosBatch) -> Overrides:
     release = "original" if batch.pack.options.cosmos_release == AUGUST_2026 else AUGUST_2026
     overrides: Overrides = {"options": {"cosmos_release": release, "position_embedding_type": MROPE}}
-    return overrides | _ANY_ATTENTION if batch.facts.attn_implementation == "flex" else overrides
+    return overrides | _ANY_ATTENTION if batch.model_config.attn_implementation == "flex" else overrides
 
 
 def _scope_switch(batch: CosmosBatch) -> dict[str, Switch]:

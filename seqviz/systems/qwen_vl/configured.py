@@ -13,7 +13,7 @@ from seqviz.core.layout.build import require_within_limits
 from seqviz.core.layout.items import grids_of
 from seqviz.core.layout.parts import IGNORE, PADDING
 from seqviz.core.layout.timeline import Timeline
-from seqviz.core.run_lengths import locate, offsets, spread
+from seqviz.core.run_lengths import expand_runs, find_run, offsets
 from seqviz.formats.dumps.columns import IMAGE, VIDEO
 from seqviz.systems.qwen_vl.documents import SampleWriter, Visual, step_times
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, Schema
@@ -30,7 +30,7 @@ class QwenBatch(Batch):
     visuals: Sequence[Sequence[Visual]]  # for each of the spec's samples
 
     def timelines(self, sample: int) -> Sequence[Timeline]:
-        entry = int(locate(offsets([each.repeat for each in self.spec.samples])[:-1], sample))
+        entry = int(find_run(offsets([each.repeat for each in self.spec.samples])[:-1], sample))
         given = [item.fps for item in self.spec.samples[entry].items if item.text is None]
         lines: list[Timeline] = []
         for item, visual, fps in zip(grids_of(self.layout, sample), self.visuals[entry], given, strict=True):
@@ -115,7 +115,7 @@ def _layout(samples: list[list[Segment]], spec: Schema) -> Layout:
     trains = any(each.loss for segments in samples for each in segments)
     layout = build_layout(documents, position_rows=3, next_token_labels=trains)
     if mode == "padding_free":
-        return replace(layout, text_positions=spread(layout.document_lens)[1])
+        return replace(layout, text_positions=expand_runs(layout.document_lens)[1])
     return replace(layout, row_lens=layout.document_lens)
 
 

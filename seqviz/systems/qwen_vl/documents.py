@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Kind, Loss, Modality, Placement, Segment
 from seqviz.core.layout.parts import Ids
 from seqviz.formats.config.text import Tokenizer
@@ -45,7 +45,7 @@ class SampleWriter:
 
     def add(self, items: Sequence[ItemSpec]) -> None:
         for number, item in enumerate(items):
-            with at(f"items[{number}]"):
+            with error_location(f"items[{number}]"):
                 self._item(item)
         if not self.written:
             raise SeqvizError("items: they hold no tokens. Give the sample a text, an image or a video.")

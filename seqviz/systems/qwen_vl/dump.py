@@ -7,7 +7,7 @@ from seqviz.systems.qwen_vl.presets import TRAITS
 
 
 def _recognises(clues: Clues) -> bool:
-    rows, model = clues.filling(ROW_ROLES), clues.facts.model_type
+    rows, model = clues.filling(ROW_ROLES), clues.model_config.model_type
     three_rows = "position_ids" in rows and rows["position_ids"].values.ndim == 3 and not is_like_ids(rows)
     named = "qwen" in model and ("vl" in model or "omni" in model)
     return three_rows or named or bool(rows.keys() & {"image_grid_thw", "video_grid_thw"})

@@ -9,7 +9,7 @@ from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import COUNT, require_placeholders
 from seqviz.core.layout.view import Media, TokenView
-from seqviz.core.run_lengths import Bools, Ints, changes, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, run_starts
 from seqviz.formats.dumps.fields import Array
 
 _MODELS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5")
@@ -19,7 +19,7 @@ _CAUSES = (COUNT, "mrope-flat-positions", "low-precision-positions", "video-time
 @rule("mrope-positions-wrong", topic="positions", unless=_CAUSES)
 def mrope_positions_wrong(case: Case) -> Iterator[Hit]:
     """A document may start anywhere. Times that follow seconds are left to `video-time-truncated`."""
-    view, given, model = case.view, case.positions.values, case.facts.model_type
+    view, given, model = case.view, case.positions.values, case.model_config.model_type
     case.only_with("Qwen-VL's three position rows", len(given) == 3 and not view.splits)
     case.only_with("a Qwen-VL model", not model or model.startswith(_MODELS))
     require_placeholders(case)
@@ -31,8 +31,8 @@ def mrope_positions_wrong(case: Case) -> Iterator[Hit]:
     counts_steps = bool(model) and not model.startswith("qwen2_5_vl")
     wanted = _wanted(view, media, given, counts_steps)
     wrong = (given != wanted).any(axis=0) & ~view.padding
-    if case.facts.pad_token_id is None:
-        wrong &= ~(view.idle_tails & (given <= 1).all(axis=0))
+    if case.model_config.pad_token_id is None:
+        wrong &= ~(view.trailing_padding & (given <= 1).all(axis=0))
     yield Hit(
         wrong,
         partial(_message, given, wanted, wrong, view.is_text),
@@ -51,15 +51,17 @@ def _wanted(view: TokenView, media: list[Media], given: Array, counts_steps: boo
         line, column = np.divmod(place, medium.shapes[item, 2])
         step, row = np.divmod(line, medium.shapes[item, 1])
         # Qwen3-VL puts a timestamp before each step, which makes each a run of its own.
-        runs = changes(item, tokens - np.arange(len(tokens)))
-        time: Ints = step if counts_steps else given[0, tokens[_firsts(changes(item, step), len(tokens))]].astype(int)
+        runs = run_starts(item, tokens - np.arange(len(tokens)))
+        time: Ints = (
+            step if counts_steps else given[0, tokens[_firsts(run_starts(item, step), len(tokens))]].astype(int)
+        )
         inside[:, tokens] = time - time[_firsts(runs, len(tokens))], row, column
         room[tokens] = 0
         room[tokens[np.append(runs[1:], len(tokens)) - 1]] = (
             np.maximum.reduceat(inside[:, tokens].max(axis=0), runs) + 1
         )
     before = np.cumsum(room) - room
-    start = view.starts[np.maximum(locate(view.starts, np.arange(view.length)), 0)]
+    start = view.starts[np.maximum(find_run(view.starts, np.arange(view.length)), 0)]
     return inside + (before - before[start] + given[0, start])
 
 

@@ -8,23 +8,23 @@ from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.vision import COUNT, require_placeholders
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import Ints, locate
-from seqviz.formats.dumps.columns import VIDEO, Columns
+from seqviz.core.run_lengths import Ints, find_run
+from seqviz.formats.dumps.columns import VIDEO, DumpColumns
 from seqviz.formats.dumps.fields import Array
 
 
 @rule("mrope-missing-text-row", topic="mask")
 def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
     """A full mask needs no boundaries to be read, and nor does a kernel that is given offsets or numbers."""
-    view, layers, columns = case.view, case.batch.distinct_layers, case.batch.part(Columns)
+    view, layers, columns = case.view, case.batch.distinct_layers, case.batch.part(DumpColumns)
     case.only_with("three position rows", case.positions.text is None and not view.splits)
     kernel = columns.kernel if columns else None
     case.only_with("boundaries that are read from positions", kernel and kernel.cause == "no text row")
     if not any(leaks(layer.mask, case.batch.layout).count() for layer in layers if layer.kind == "attention"):
         return
     later = view.later_starts
-    if case.facts.pad_token_id is None:
-        later = later[~view.idle_tails[later]]
+    if case.model_config.pad_token_id is None:
+        later = later[~view.trailing_padding[later]]
     yield Hit(
         np.isin(view.document, view.document[later]) & ~view.padding,
         lambda at: (
@@ -39,7 +39,7 @@ def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
 def video_time_truncated(case: Case) -> Iterator[Hit]:
     values = case.positions.values
     # These count steps, or write the time as text.
-    counts_seconds = not case.facts.model_type.startswith(("qwen2_vl", "qwen3_vl", "qwen3_5"))
+    counts_seconds = not case.model_config.model_type.startswith(("qwen2_vl", "qwen3_vl", "qwen3_5"))
     case.only_with("three position rows with time in seconds", len(values) == 3 and counts_seconds)
     if "video_grid_thw" in case.roles:
         require_placeholders(case)
@@ -49,7 +49,9 @@ def video_time_truncated(case: Case) -> Iterator[Hit]:
             continue
         field = case.roles.get("second_per_grid_ts")
         if field is None or field.values.size != len(medium.shapes):
-            raise LackingError("second_per_grid_ts", *["tokens_per_second"] * case.facts.lacks("tokens_per_second"))
+            raise LackingError(
+                "second_per_grid_ts", *["tokens_per_second"] * case.model_config.lacks("tokens_per_second")
+            )
         (rate,) = case.need("tokens_per_second")
         (item, place), time = medium.places, values[0]
         step = place // (medium.shapes[item, 1] * medium.shapes[item, 2])
@@ -59,7 +61,7 @@ def video_time_truncated(case: Case) -> Iterator[Hit]:
         yield Hit(
             medium.indexes[wrong],
             lambda at: (
-                f"Video step {step[(n := locate(medium.indexes, at.index))]}, at token {at.token:,}, lies "  # noqa: B023
+                f"Video step {step[(n := find_run(medium.indexes, at.index))]}, at token {at.token:,}, lies "  # noqa: B023
                 f"{given[n]:g} after its clip's start in time, where the clip's rate gives {rights[0, n]:g}. "  # noqa: B023
                 "The model misjudges how fast things happen."
             ),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from seqviz.core.validation.fields import Count, Flag, Rate, Section, Size, Word, word
+from seqviz.core.validation.fields import Count, Flag, Rate, Size, StrictModel, Word, normalize_word
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.text import Text
 from seqviz.systems.qwen_vl.presets import PROCESSORS
@@ -24,7 +24,7 @@ def _sizes(*names: str) -> BeforeValidator:
     return BeforeValidator(counted)
 
 
-class Options(Section):
+class Options(StrictModel):
     model_type: Annotated[Literal["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"], Word]
     mode: Annotated[Literal["right_padded", "left_padded", "padding_free"], Word] = "right_padded"
     patch_size: Annotated[Size, Field(le=1024)]
@@ -50,7 +50,7 @@ class Options(Section):
         if not isinstance(data, Mapping):
             return data
         given = {"model_type": _DEFAULT_TYPE, **cls.filled(data)}
-        return PROCESSORS.get(str(word(given["model_type"])), PROCESSORS[_DEFAULT_TYPE]) | given
+        return PROCESSORS.get(str(normalize_word(given["model_type"])), PROCESSORS[_DEFAULT_TYPE]) | given
 
     @model_validator(mode="after")
     def _limits_in_order(self) -> Self:
@@ -60,7 +60,7 @@ class Options(Section):
         return self
 
 
-class SpecialTokens(Section):
+class SpecialTokens(StrictModel):
     pad_token_id: Count = 151643
     vision_start_token_id: Count = 151652
     vision_end_token_id: Count = 151653
@@ -68,7 +68,7 @@ class SpecialTokens(Section):
     video_token_id: Count = 151656
 
 
-class ItemSpec(Section):
+class ItemSpec(StrictModel):
     text: Text | None = None
     image: Annotated[tuple[Size, Size], _sizes("height", "width")] | None = None
     video: Annotated[tuple[Size, Size, Size], _sizes("frames", "height", "width")] | None = None
@@ -86,7 +86,7 @@ class ItemSpec(Section):
         return self
 
 
-class SampleSpec(Section):
+class SampleSpec(StrictModel):
     items: tuple[ItemSpec, ...] = Field(min_length=1)
     repeat: Size = 1
 

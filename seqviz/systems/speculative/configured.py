@@ -8,10 +8,10 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext, Traits, split_fields
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Document, Finding, Kind, Modality, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.layout.findings import span_tokens
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import Bools, ints
 from seqviz.systems.speculative.offsets import FlatOffsets
@@ -27,7 +27,7 @@ DRAFT = Kind(Modality.TEXT, "draft", "token", role="draft")
 _LARGEST_OFFSET = 2**31 - 1
 
 
-class Request(NamedTuple):
+class ServingRequest(NamedTuple):
     ids: Ids  # a prompt, or a draft row; none for an idle request
     prefill: bool
     cached: int = 0
@@ -88,9 +88,9 @@ class SpeculativeBatch(Batch):
 def pack(spec: Schema, context: PackContext) -> SpeculativeBatch:
     requests = []
     for number, request in enumerate(spec.samples):
-        with at(f"samples[{number}]"):
+        with error_location(f"samples[{number}]"):
             ids = request.text.token_ids(context.tokenizer)
-        requests.append(Request(ids, request.prefill is not None, request.cached, request.repeat))
+        requests.append(ServingRequest(ids, request.prefill is not None, request.cached, request.repeat))
     if problems := list(_too_long(requests, spec.options)):
         raise SeqvizError(problems)
     max_seq_len = spec.options.max_seq_len or max(len(request.ids) for request in requests)
@@ -101,7 +101,7 @@ def pack(spec: Schema, context: PackContext) -> SpeculativeBatch:
     return batch
 
 
-def speculative_batch(requests: Sequence[Request], max_seq_len: int, context: PackContext) -> SpeculativeBatch:
+def speculative_batch(requests: Sequence[ServingRequest], max_seq_len: int, context: PackContext) -> SpeculativeBatch:
     layout = build_layout([_document(request) for request in requests])
     require_int32(len(layout.document_lens), max_seq_len)
     prefill = np.repeat([request.prefill for request in requests], [request.repeat for request in requests])
@@ -114,7 +114,7 @@ def require_int32(requests: int, max_seq_len: int) -> None:
     limits.require_within(requests * max_seq_len, _LARGEST_OFFSET, "slots in the padded grid", remedy)
 
 
-def _document(request: Request) -> Document:
+def _document(request: ServingRequest) -> Document:
     ids, cached = request.ids, request.cached
     parts = [(PROMPT, ids, cached)] if request.prefill else [(ACCEPTED, ids[:1], cached), (DRAFT, ids[1:], cached + 1)]
     segments = [Segment(kind, len(own), Placement(position), ids=own) for kind, own, position in parts]
@@ -122,7 +122,7 @@ def _document(request: Request) -> Document:
     return Document([Split(Mode.CAUSAL, segments, name)], request.repeat)
 
 
-def _too_long(requests: Sequence[Request], options: Options) -> Iterator[str]:
+def _too_long(requests: Sequence[ServingRequest], options: Options) -> Iterator[str]:
     for number, request in enumerate(requests):
         for name in ("max_seq_len",) if request.prefill else ("max_seq_len", "draft_width"):
             if (most := getattr(options, name)) and len(request.ids) > most:
@@ -136,7 +136,7 @@ def _supplied(stream: FlatOffsets, supplied: Supplied) -> FlatOffsets:
     if supplied.cum_offsets is not None:
         if (given := len(supplied.cum_offsets)) != (count := len(stream.seq_lens)):
             raise SeqvizError(
-                f"supplied.cum_offsets: there are {given:,} for {counted(count, 'request')}. Give one for each "
+                f"supplied.cum_offsets: there are {given:,} for {pluralize(count, 'request')}. Give one for each "
                 "request, idle and repeated ones included."
             )
         stream = replace(stream, cum_offsets=ints(supplied.cum_offsets))
@@ -145,8 +145,8 @@ def _supplied(stream: FlatOffsets, supplied: Supplied) -> FlatOffsets:
 
 def _mismatch(supplied: FlatOffsets, difference: str, token: int) -> Finding:
     effects = [
-        f"leave {counted(supplied.hole_count, 'slot')} unwritten, passing for request 0" * bool(supplied.hole_count),
-        f"lose {counted(supplied.lost_count, 'token')}" * bool(supplied.lost_count),
+        f"leave {pluralize(supplied.hole_count, 'slot')} unwritten, passing for request 0" * bool(supplied.hole_count),
+        f"lose {pluralize(supplied.lost_count, 'token')}" * bool(supplied.lost_count),
     ]
     effect = ", and ".join(filter(None, effects)) or "give wrong boundaries"
     length = int(supplied.seq_lens.sum())

@@ -5,19 +5,19 @@ import numpy as np
 from seqviz.core.batch import Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.table import NO_ID
-from seqviz.core.run_lengths import Bools, Ints, ints, marked, offsets, spread
-from seqviz.formats.dumps.columns import Columns
-from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, indexes_to_flags, ints, offsets
+from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.packed import lengths
 from seqviz.formats.dumps.positions import read_positions
 
 
-def read_requests(inputs: Inputs) -> Columns:
+def read_requests(inputs: DumpInputs) -> DumpColumns:
     """By the lengths alone. Offsets that contradict them are a finding."""
     lens = lengths(inputs, "seq_lens")
     if lens is None or not lens.any():
         raise SeqvizError("no request has a token. Give `seq_lens`, the live tokens of each.")
-    edges, (request, place) = offsets(lens), spread(lens)
+    edges, (request, place) = offsets(lens), expand_runs(lens)
     ids, decoding = inputs.flat("x_remove_padding"), decodes(inputs, len(lens))
     if ids is None or len(ids) != edges[-1]:
         ids = np.full(edges[-1], NO_ID)
@@ -25,16 +25,16 @@ def read_requests(inputs: Inputs) -> Columns:
             if (widths := row_widths(inputs, role, len(lens))) is not None:
                 known = own[request] & (place < widths[request])
                 ids[known] = inputs[role].whole.ravel()[(offsets(widths)[request] + place)[known]]
-    return Columns(
+    return DumpColumns(
         row_edges=edges[[0, -1]],
-        boundaries=marked(edges[:-1][lens > 0], len(ids)),
+        boundaries=indexes_to_flags(edges[:-1][lens > 0], len(ids)),
         padding=np.zeros(len(ids), dtype=bool),
         ids=None if (ids == NO_ID).all() else ids,
         positions=read_positions(inputs, ints([0, len(ids)])),
     )
 
 
-def row_widths(inputs: Inputs, role: str, rows: int) -> Ints | None:
+def row_widths(inputs: DumpInputs, role: str, rows: int) -> Ints | None:
     if (values := inputs.flat(role)) is None:
         return None
     widths = inputs[role].lens
@@ -45,7 +45,7 @@ def row_widths(inputs: Inputs, role: str, rows: int) -> Ints | None:
     return widths
 
 
-def decodes(inputs: Inputs, rows: int) -> Bools:
+def decodes(inputs: DumpInputs, rows: int) -> Bools:
     """The requests whose tokens are drafts."""
     if (encoder := inputs.flat("seq_lens_encoder")) is None:
         return np.zeros(rows, dtype=bool)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz.core.layout.naming import counted
-from seqviz.core.run_lengths import locate
+from seqviz.core.layout.naming import pluralize
+from seqviz.core.run_lengths import find_run
 from seqviz.figures.kit import style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.outlines import outline_trace
@@ -129,14 +129,14 @@ def _titles(scene: _Scene) -> list[Json]:
     cut = f", the first {scene.slots:,} drawn" * (scene.slots < stream.max_seq_len)
     titles = {
         0: f"<b>Padded grid</b>  {len(stream.seq_lens):,} × {stream.max_seq_len:,} slots{cut}",
-        _STREAM_LEFT: f"<b>Flat stream</b>  {counted(stream.token_num, 'slot')}",
+        _STREAM_LEFT: f"<b>Flat stream</b>  {pluralize(stream.token_num, 'slot')}",
     }
     return [note(text, x / 100, 1, 38, size=15) for x, text in titles.items()]
 
 
 def _padding(scene: _Scene, request: int) -> _Box:
     length = int(scene.stream.seq_lens[request])
-    hover = f"request {request:,}: {counted(scene.stream.max_seq_len - length, 'slot')} of padding"
+    hover = f"request {request:,}: {pluralize(scene.stream.max_seq_len - length, 'slot')} of padding"
     return _Box(scene.x(length), _GRID_RIGHT, *scene.row(request), PADDING_FILL, hover)
 
 
@@ -144,9 +144,8 @@ def _grid_row(scene: _Scene, request: int) -> Iterator[_Box]:
     length, origin = int(scene.stream.seq_lens[request]), int(scene.stream.starts[request])
     phase, row = scene.batch.phase(request), scene.row(request)
     kept = [(start - origin, stop - origin) for start, stop in scene.kept(request)]
-    hover = (
-        f"request {request:,}: {counted(length, 'token')} from {'input_ids' if phase == 'prefill' else 'draft_tokens'}"
-    )
+    key = "input_ids" if phase == "prefill" else "draft_tokens"
+    hover = f"request {request:,}: {pluralize(length, 'token')} from {key}"
     if scene.slots <= _COUNTABLE_SLOTS:
         for place in range(length):
             colour = _COLOURS[phase] if any(start <= place < stop for start, stop in kept) else _LOST
@@ -185,7 +184,7 @@ def _table(scene: _Scene) -> Json:
     y: list[float] = []
     text: list[str] = []
     for index, middle in _table_lines(scene).items():
-        request = owners[locate(edges, index)]
+        request = owners[find_run(edges, index)]
         values = (index, 0, 0) if request == HOLE else (index, request, before[request])
         x += _TABLE.values()
         y += [middle] * len(_TABLE)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from seqviz.core.run_lengths import Ints, changes, ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets, run_starts
 
 HOLE = -1
 
@@ -45,11 +45,11 @@ class FlatOffsets:
         starts, stops = (ends.clip(0, self.token_num) for ends in (self.starts, self.starts + self.seq_lens))
         edges = np.unique(np.concatenate([starts, stops, [0, self.token_num]]))
         if (starts[1:] >= stops[:-1]).all():
-            latest = locate(starts, edges[:-1])
+            latest = find_run(starts, edges[:-1])
             owners = np.where((latest >= 0) & (edges[:-1] < stops[latest]), latest, HOLE)
         else:
             owners = ints(_last_writers(starts.tolist(), stops.tolist(), edges.tolist()))
-        first = changes(owners)
+        first = run_starts(owners)
         return np.append(edges[first], self.token_num), owners[first]
 
     @cached_property

@@ -13,9 +13,9 @@ from seqviz.core.arguments import Integers, common_device, integers
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Bools, Ints, ints
-from seqviz.core.validation.fields import Count, Section
+from seqviz.core.validation.fields import Count, StrictModel
 from seqviz.core.validation.messages import validated
-from seqviz.systems.speculative.configured import Request, require_int32, speculative_batch
+from seqviz.systems.speculative.configured import ServingRequest, require_int32, speculative_batch
 from seqviz.systems.speculative.offsets import FlatOffsets
 from seqviz.systems.speculative.tensors import PaddingOffsets, offset_tensors
 
@@ -32,11 +32,11 @@ class Unpadded(PaddingOffsets):
     def batch(self) -> Batch:
         """The stream as a seqviz batch, for masks, checks and figures. Positions count from 0 in each request."""
         rows = np.split(ints(self.x_remove_padding.cpu().numpy()), self._stream.starts[1:])
-        requests = list(map(Request, rows, self._prefill.tolist()))
+        requests = list(map(ServingRequest, rows, self._prefill.tolist()))
         return speculative_batch(requests, self._stream.max_seq_len, PackContext(str(self.x_remove_padding.device)))
 
 
-class _Scalars(Section):
+class _Scalars(StrictModel):
     max_seq_len: Count
     token_num: Count | None
 

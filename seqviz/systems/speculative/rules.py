@@ -6,7 +6,7 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
-from seqviz.core.run_lengths import Ints, ints, locate, offsets, spread
+from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets
 from seqviz.systems.speculative.dump import decodes, row_widths
 from seqviz.systems.speculative.offsets import FlatOffsets
 
@@ -24,7 +24,7 @@ def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
     lens = case.inputs["seq_lens"].whole.ravel()
     if (slots := _slots(case, len(lens))) is None:
         raise LackingError("max_seq_len")
-    right, edges, request = FlatOffsets.derived(lens, slots), offsets(lens), spread(lens)[0]
+    right, edges, request = FlatOffsets.derived(lens, slots), offsets(lens), expand_runs(lens)[0]
     every = np.arange(right.token_num)
     # Each value that follows from the lengths, with the first token that a slip in it misplaces.
     derived: dict[str, tuple[Ints, Ints]] = {
@@ -48,7 +48,7 @@ def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
             tokens[n], right.token_num - 1, max(0, given[0]) if role == "token_num" and len(given) else tokens[n]
         )
         yield Hit(
-            every[first : edges[locate(edges[:-1], first) + 1]],
+            every[first : edges[find_run(edges[:-1], first) + 1]],
             f"{slip}. Nothing checks this: tokens land in the wrong slots or are dropped, and slots that "
             "stay unwritten "
             "pass for request 0.",
@@ -64,7 +64,7 @@ def request_too_long(case: Case) -> Iterator[Hit]:
     room = lens if slots is None else np.full(len(lens), slots)
     if drafts is not None:
         room = np.where(decodes(case.inputs, len(lens)), np.minimum(room, drafts), room)
-    request, place = spread(lens)
+    request, place = expand_runs(lens)
     yield Hit(
         place >= room[request],
         lambda at: (

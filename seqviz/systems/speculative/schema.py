@@ -5,24 +5,24 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from seqviz.core.validation.fields import Count, Flag, Section, Size
+from seqviz.core.validation.fields import Count, Flag, Size, StrictModel
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.text import Text
 
 
-class Options(Section):
+class Options(StrictModel):
     max_seq_len: Size | None = None
     draft_width: Size | None = None
 
 
-class Supplied(Section):
+class Supplied(StrictModel):
     """What an engine hands to the operator, though the lengths already decide it."""
 
     cum_offsets: tuple[Count, ...] | None = None
     token_num: Count | None = None
 
 
-class RequestSpec(Section):
+class RequestSpec(StrictModel):
     prefill: Text | None = None
     decode: Text | None = None
     idle: Flag = False

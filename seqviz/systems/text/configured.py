@@ -9,10 +9,10 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext, split_fields
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding, Modality
 from seqviz.core.layout.findings import span_tokens
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import Ints, ints, offsets
 from seqviz.formats.config.text import Text
@@ -82,7 +82,7 @@ def pack(spec: Schema, context: PackContext) -> TokensBatch:
 
 def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
     def ids(text: Text, place: str) -> Ids:
-        with at(place):
+        with error_location(place):
             return text.token_ids(context.tokenizer)
 
     examples = [
@@ -100,7 +100,7 @@ def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
     batch = tokens_batch([each.truncated(options) for each in examples], options, context)
     return replace(
         batch,
-        source_facts=renderer.facts() | {"pad_token_id": options.pad_token_id},
+        source_model_config=renderer.model_config() | {"pad_token_id": options.pad_token_id},
         findings=(*batch.findings, *renderer.findings()),
         estimated=tokenizer is None,
     )
@@ -135,7 +135,7 @@ def _leak(lengths: Ints, sizes: Sizes) -> Iterator[Finding]:
             "cross-document-leak",
             "error",
             f"The row joins {len(lengths):,} samples with no boundaries, so each reads all those before it: "
-            f"{counted(sizes.leaked_pairs, 'leaked pair')}.",
+            f"{pluralize(sizes.leaked_pairs, 'leaked pair')}.",
             "Use the mode padding_free, which restarts positions and gives cu_seqlens.",
             tokens=span_tokens(int(lengths[0]), int(lengths[:2].sum())),
             topic="mask",

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding, Kind, Modality
 from seqviz.core.model.turn_markers import TurnMarkers
-from seqviz.core.run_lengths import Bools, Ints, changes, covered, ints, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts, runs_to_flags
 from seqviz.formats.chat.markers import markers_of
-from seqviz.formats.chat.spans import Span, find_spans
+from seqviz.formats.chat.spans import TurnSpan, find_spans
 from seqviz.formats.chat.templates import Rendered, render_all
 from seqviz.formats.tokenizer import Tokenizer
-from seqviz.systems.text.documents import Run
+from seqviz.systems.text.documents import TextPart
 from seqviz.systems.text.estimating import Estimator
 from seqviz.systems.text.schema import TEMPLATES, Options, SampleSpec
 
@@ -74,33 +74,33 @@ class Renderer:
     def findings(self) -> tuple[Finding, ...]:
         return (_ESTIMATED,) * (self.tokenizer is None) + (_NO_TEMPLATE,) * (not self._chosen)
 
-    def facts(self) -> dict[str, Any]:
+    def model_config(self) -> dict[str, Any]:
         """Ask after the conversations are encoded, since the estimator learns its words from them."""
-        facts: dict[str, Any] = {"chat_template": self._template}
-        facts["assistant_only_loss"] = self.options.trained_turns != "all"
+        model_config: dict[str, Any] = {"chat_template": self._template}
+        model_config["assistant_only_loss"] = self.options.trained_turns != "all"
         if markers := self._markers:
-            facts["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
+            model_config["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
         if isinstance(self._encoder, Tokenizer):
-            return facts | {f"{name}_id": self._encoder.id_of(name) for name in _NAMED_TOKENS}
+            return model_config | {f"{name}_id": self._encoder.id_of(name) for name in _NAMED_TOKENS}
         ends = markers.ends.get("assistant", ()) if markers else ()
         opening = markers and markers.opening
-        return facts | {
+        return model_config | {
             "bos_token_id": self._encoder.id_of_text(opening or _NAMED_TOKENS["bos_token"]),
             "eos_token_id": [self._encoder.id_of_text(end) for end in ends or [_NAMED_TOKENS["eos_token"]]],
             "token_strings": {self.options.pad_token_id: "<pad>"} | self._encoder.strings,
         }
 
-    def runs(self, samples: Mapping[int, SampleSpec]) -> Iterator[tuple[int, list[Run]]]:
+    def runs(self, samples: Mapping[int, SampleSpec]) -> Iterator[tuple[int, list[TextPart]]]:
         """By the samples' numbers."""
         shared = {**self._named_tokens, **self.options.chat_template_kwargs}
         jobs = [
             shared | {"messages": [each.model_dump() for each in sample.messages], "tools": list(sample.tools) or None}
             for sample in samples.values()
         ]
-        with at("options.chat_template"):
+        with error_location("options.chat_template"):
             results = render_all(self._template, jobs)
         for number, rendered in zip(samples, results, strict=True):
-            with at(f"samples[{number}].messages"):
+            with error_location(f"samples[{number}].messages"):
                 if rendered.error or not rendered.text:
                     raise SeqvizError(
                         f"the chat template refuses these messages ({rendered.error or 'it gives no text'}). Change "
@@ -108,21 +108,21 @@ class Renderer:
                     )
                 yield number, self._runs(rendered)
 
-    def _runs(self, rendered: Rendered) -> list[Run]:
+    def _runs(self, rendered: Rendered) -> list[TextPart]:
         ids, places = self._encoder.encode_with_offsets(rendered.text)
         # Turns are found in bytes, and tokens in characters.
         data = rendered.text.encode()
         character = np.cumsum(np.append(0, np.frombuffer(data, dtype=np.uint8) >> 6 != 2))
         found = find_spans(data, self._markers) if self._markers else []
-        spans = [Span(span.role, *character[list(span[1:])].tolist()) for span in found]
+        spans = [TurnSpan(span.role, *character[list(span[1:])].tolist()) for span in found]
         starts, stops = ints(places).reshape(-1, 2).T
         trained = self._trained(rendered, spans, starts, stops)
         edges, parts = _parts(spans)
-        part = locate(edges, np.maximum(stops - 1, starts))
-        cuts = [*changes(part, trained).tolist(), len(ids)]
-        return [Run(*parts[int(part[a])], ints(ids[a:b]), bool(trained[a])) for a, b in pairwise(cuts)]
+        part = find_run(edges, np.maximum(stops - 1, starts))
+        cuts = [*run_starts(part, trained).tolist(), len(ids)]
+        return [TextPart(*parts[int(part[a])], ints(ids[a:b]), bool(trained[a])) for a, b in pairwise(cuts)]
 
-    def _trained(self, rendered: Rendered, spans: Sequence[Span], starts: Ints, stops: Ints) -> Bools:
+    def _trained(self, rendered: Rendered, spans: Sequence[TurnSpan], starts: Ints, stops: Ints) -> Bools:
         """A template's generation marks decide, as they do in TRL. Without any, each answer does, with its end."""
         choice = self.options.trained_turns
         if choice == "all":
@@ -137,11 +137,11 @@ class Renderer:
         if choice == "last_assistant":
             marked = [each for each in marked if each[1] > answers[-1].body] if answers else marked[-1:]
         first, last = ints(marked).reshape(-1, 2).T
-        before = np.append(0, np.cumsum(covered(first, last, len(rendered.text) + 1)))
+        before = np.append(0, np.cumsum(runs_to_flags(first, last, len(rendered.text) + 1)))
         return before[np.maximum(stops, starts + 1)] > before[starts]
 
 
-def _parts(spans: Sequence[Span]) -> tuple[Ints, list[tuple[Kind, int]]]:
+def _parts(spans: Sequence[TurnSpan]) -> tuple[Ints, list[tuple[Kind, int]]]:
     """Where each part starts, with its kind and item. By these, Compare matches one message under two templates."""
     edges, parts, seen = [0], [(_kind("template", "opening"), 0)], Counter[str]()
     for span in spans:

@@ -9,14 +9,14 @@ import numpy as np
 
 from seqviz.core.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.layout.parts import PADDING, Ids
-from seqviz.core.run_lengths import changes, ints
+from seqviz.core.run_lengths import ints, run_starts
 from seqviz.systems.text.schema import Options
 
 PROMPT = Kind(Modality.TEXT, "prompt", "token", role="prompt")
 ANSWER = Kind(Modality.TEXT, "answer", "token", role="answer")
 
 
-class Run(NamedTuple):
+class TextPart(NamedTuple):
     """Tokens of one kind that are all trained on, or all not."""
 
     kind: Kind
@@ -29,15 +29,18 @@ class Example(NamedTuple):
     prompt: Ids
     answer: Ids
     repeat: int = 1
-    turns: Sequence[Run] = ()  # a conversation has these in place of a prompt and an answer
+    turns: Sequence[TextPart] = ()  # a conversation has these in place of a prompt and an answer
 
     @property
     def length(self) -> int:
         return len(self.prompt) + len(self.answer) + sum(len(run.ids) for run in self.turns)
 
-    def runs(self, options: Options) -> list[Run]:
+    def runs(self, options: Options) -> list[TextPart]:
         """None is empty."""
-        own = self.turns or (Run(PROMPT, 0, self.prompt, options.train_on_prompt), Run(ANSWER, 0, self.answer, True))
+        own = self.turns or (
+            TextPart(PROMPT, 0, self.prompt, options.train_on_prompt),
+            TextPart(ANSWER, 0, self.answer, True),
+        )
         return [run for run in own if len(run.ids)]
 
     def truncated(self, options: Options) -> "Example":
@@ -105,7 +108,7 @@ def _padding(length: int, options: Options) -> Split:
 def _concatenated(layout: Layout, examples: Sequence[Example], options: Options) -> Layout:
     """The padding-free layout with its boundaries forgotten: one document, whose positions and labels run on."""
     table = layout.segments
-    opening = changes(table.sample)[1:]
+    opening = run_starts(table.sample)[1:]
     # Padding, which is sample −1, is never trained on.
     trained = np.append(np.repeat(*ints([(each.runs(options)[0].trained, each.repeat) for each in examples]).T), 0)
     loss = table.loss.copy()

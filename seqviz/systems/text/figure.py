@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent
-from seqviz.core.run_lengths import locate, offsets
+from seqviz.core.run_lengths import find_run, offsets
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import (
@@ -97,7 +97,7 @@ def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:
 
 
 def _part(batch: TokensBatch, shown: range, options: Options, sizes: Sizes) -> Batch:
-    sources = locate(batch.first_samples, np.array(shown))
+    sources = find_run(batch.first_samples, np.array(shown))
     examples = [batch.examples[n]._replace(repeat=1) for n in sources]
     own = int(batch.lengths[shown.start : shown.stop].sum())
     width = sizes.width if options.padded else own + sizes.wasted * (shown.stop == len(batch.lengths))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from seqviz.core.validation.fields import Count, Flag, Section, Size, Word, shown, word
+from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word, display_value, normalize_word
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.stated_mask import StatedMask
 from seqviz.formats.config.text import Text
@@ -16,7 +16,7 @@ TrainOn = Literal["assistant", "last_assistant", "all"]
 TEMPLATES = ("chatml", "llama3", "gemma", "mistral")
 
 
-class Options(Section):
+class Options(StrictModel):
     mode: Annotated[Batching, Word] = "right_padded"
     round_to: Size = 1
     pad_token_id: Count = 0
@@ -32,9 +32,11 @@ class Options(Section):
     def _name_or_jinja(cls, text: str) -> str:
         if "{{" in text or "{%" in text:
             return text
-        if word(text) not in ("", *TEMPLATES):
-            raise ValueError(f"{shown(text)} is no template. Give its Jinja text, or one of {', '.join(TEMPLATES)}.")
-        return word(text)
+        if normalize_word(text) not in ("", *TEMPLATES):
+            raise ValueError(
+                f"{display_value(text)} is no template. Give its Jinja text, or one of {', '.join(TEMPLATES)}."
+            )
+        return normalize_word(text)
 
     @property
     def trained_turns(self) -> TrainOn:
@@ -58,7 +60,7 @@ class Message(BaseModel):
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
         if not isinstance(value, Mapping):
-            raise ValueError(f"{shown(value)} is no message. Write {{role: user, content: …}}, or {{user: …}}.")
+            raise ValueError(f"{display_value(value)} is no message. Write {{role: user, content: …}}, or {{user: …}}.")
         if len(value) == 1 and "role" not in value and "content" not in value:
             return dict(zip(("role", "content"), *value.items(), strict=True))
         if not value.keys() & {"content", "tool_calls"}:
@@ -71,11 +73,11 @@ class Message(BaseModel):
         if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
             return content
         if isinstance(content, bool | list | Mapping):
-            raise ValueError(f"{shown(content)} is no text. Put it in quotes.")
+            raise ValueError(f"{display_value(content)} is no text. Put it in quotes.")
         return "" if content is None else str(content)
 
 
-class SampleSpec(Section):
+class SampleSpec(StrictModel):
     prompt: Text = Text()
     answer: Text = Text()
     messages: tuple[Message, ...] = ()

@@ -12,7 +12,7 @@ from seqviz.core import limits
 from seqviz.core.batch import PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import Ids
-from seqviz.core.run_lengths import ints, locate, offsets
+from seqviz.core.run_lengths import find_run, ints, offsets
 from seqviz.formats.config.text import Text
 from seqviz.systems.text.documents import Example
 from seqviz.systems.token_rows import stored
@@ -55,7 +55,7 @@ def pack(spec: Schema, context: PackContext) -> TokenRowsBatch:
     batch = TokenRowsBatch(
         layout=layout,
         load=partial(_hashed, spec, written, current),
-        corrected_prompt=lambda sample: corrected[int(locate(starts, sample))],
+        corrected_prompt=lambda sample: corrected[int(find_run(starts, sample))],
     )
     if written == current:
         return batch

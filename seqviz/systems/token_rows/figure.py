@@ -5,7 +5,7 @@ import numpy as np
 from seqviz.core.layout import Layout, Loss, Modality
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Bools, Ints, ints, kept_before, locate
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import Json, Picture, edges_for, fixed_legend, legend_entries, panel, token_axis
 from seqviz.figures.views.tracks import LEFT, RIGHT
@@ -23,7 +23,7 @@ _MOST_FRAMES = 200
 def rows_picture(batch: TokenRowsBatch, span: Span, width: int, chosen: int | None = None) -> Picture:
     """Tokens get a cell each, with their ids, where there is room. `chosen` is a sample to frame."""
     layout, pixels = batch.layout, width - LEFT - RIGHT
-    first, last = layout.segments.sample[locate(layout.segments.start, [span[0], span[1] - 1])]
+    first, last = layout.segments.sample[find_run(layout.segments.start, [span[0], span[1] - 1])]
     crowded, cells = last - first >= _MOST_ROWS, (span[1] - span[0]) * _CELL_PIXELS <= pixels
     pieces = bands.BandPieces.of(layout, span, pixels)
     if crowded or cells:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from seqviz.core.errors import SeqvizError, at
-from seqviz.formats.safe_writing import replacing
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.formats.safe_writing import atomic_write
 from seqviz.systems.token_rows import stored
 from seqviz.systems.token_rows.arrays import TokenRows
 from seqviz.systems.token_rows.stored import AGAIN, Arrays
@@ -104,7 +104,7 @@ def unverified_rows(file: TokenRowFile, start: int, stop: int) -> tuple[TokenRow
         "row_offsets": edges - edges[0],
         "authority_sha256": arrays["authority_sha256"],
     }
-    with at(f"{file.name}, counting from row {start}"):
+    with error_location(f"{file.name}, counting from row {start}"):
         rows = TokenRows(
             global_cursor_start=int(arrays["global_cursor_start"][0]),
             **{name: torch.from_numpy(array.copy()) for name, array in fields.items()},
@@ -115,7 +115,7 @@ def unverified_rows(file: TokenRowFile, start: int, stop: int) -> tuple[TokenRow
 def save_rows(rows: TokenRows, path: str | os.PathLike[str]) -> None:
     """Write a token-row file. A failure leaves whatever was at `path` as it was."""
     arrays = stored.all_arrays(rows)
-    with replacing(path) as temporary:
+    with atomic_write(path) as temporary:
         try:
             save_file(arrays, temporary, stored.METADATA)
         except SafetensorError as error:
@@ -138,5 +138,5 @@ def open_rows(path: str | os.PathLike[str]) -> TokenRowFile:
 
 
 def rows_in(name: str, content: bytes | mmap) -> TokenRowFile:
-    with at(name):
+    with error_location(name):
         return TokenRowFile(name, stored.mapped_arrays(content), content if isinstance(content, mmap) else None)

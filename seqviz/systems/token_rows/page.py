@@ -5,7 +5,7 @@ import html
 import streamlit as st
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import LossShare
 from seqviz.core.masks.mask import Span
 from seqviz.figures.kit.picture import Picture
@@ -91,7 +91,7 @@ def _verdict(batch: TokenRowsBatch) -> None:
                 for row in changed:
                     st.button(f"Show row {row}", on_click=_show, args=(batch, row))
         else:
-            line = f"Verified: {counted(len(batch.whole), 'row')}, and none was changed after hashing."
+            line = f"Verified: {pluralize(len(batch.whole), 'row')}, and none was changed after hashing."
             st.html(f'<p class="sv-verdict sv-yes">{html.escape(line)}</p>')
 
 
@@ -144,7 +144,7 @@ def _row(batch: TokenRowsBatch, row: int) -> None:
         lines = (f"{name:<10}{digest.tobytes().hex()}" for name, digest in digests.items())
         st.code("\n".join(lines), language=None, wrap_lines=True)
         widgets.download(
-            f"Token-row file of {counted(len(batch.window), 'row')}",
+            f"Token-row file of {pluralize(len(batch.window), 'row')}",
             lambda: tensor_file(batch),
             f"{widgets.file_stem(batch.name)}.safetensors",
         )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from seqviz.core.validation.fields import Flag, Real, Section, Size, number
+from seqviz.core.validation.fields import Flag, Real, Size, StrictModel, parse_number
 from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.text import Text
 from seqviz.systems.token_rows.sources import HEX_DIGEST
@@ -20,14 +20,14 @@ def _digest(text: str) -> str:
 Digest = Annotated[str, AfterValidator(_digest)]
 
 
-class Tamper(Section):
+class Tamper(StrictModel):
     """What takes the place of a row's tokens after they were hashed."""
 
     prompt: Text | None = None
     answer: Text | None = None
 
 
-class RowSpec(Section):
+class RowSpec(StrictModel):
     prompt: Text
     answer: Text
     corrected_prompt: Text | None = None
@@ -39,9 +39,9 @@ class RowSpec(Section):
     repeat: Size = 1
 
 
-class Options(Section):
+class Options(StrictModel):
     use_corrected_prompts: Flag = False
-    global_cursor_start: Annotated[int, Field(ge=0), BeforeValidator(number)] = 0
+    global_cursor_start: Annotated[int, Field(ge=0), BeforeValidator(parse_number)] = 0
 
 
 class Schema(Spec):

@@ -79,13 +79,13 @@ def all_arrays(rows: TokenRows, row_sha256: NDArray[np.uint8] | None = None) -> 
 def row_digests(arrays: Arrays, start: int, stop: int) -> NDArray[np.uint8]:
     """[stop − start, 32]. Only these rows are read."""
     columns = [arrays[name][start:stop].reshape(stop - start, -1).view(np.uint8) for name in PER_ROW if name in arrays]
-    facts, tokens, edges = (
+    model_config, tokens, edges = (
         np.hstack(columns),
         arrays["token_ids"].data,
         arrays["row_offsets"][start : stop + 1].tolist(),
     )
     digests = bytearray()
-    for fact, first, last in zip(facts, edges, edges[1:], strict=False):
+    for fact, first, last in zip(model_config, edges, edges[1:], strict=False):
         digest = hashlib.sha256(_ROW_DOMAIN + fact.tobytes())
         # A slice would forgive an offset that lies outside the tokens.
         if 0 <= first < last <= len(tokens):

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.tracing.availability import HOW_TO_INSTALL, can_build
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.defaults import COMPLETIONS
@@ -65,7 +65,7 @@ class Miniature:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class MiniaturePlan:
     """A miniature that is not built yet."""
 
     values: Mapping[str, Any]
@@ -89,7 +89,7 @@ def miniature(config: Any, attn_implementation: str | None = None) -> Miniature:
     return built(planned(config, attn_implementation))
 
 
-def planned(config: Any, attn_implementation: str | None = None) -> Plan:
+def planned(config: Any, attn_implementation: str | None = None) -> MiniaturePlan:
     if not can_build():
         raise SeqvizError(HOW_TO_INSTALL)
     from transformers import CONFIG_MAPPING
@@ -101,7 +101,7 @@ def planned(config: Any, attn_implementation: str | None = None) -> Plan:
         raise SeqvizError("A miniature needs a `model_type`. Give the model's config.json as the context.")
     if name not in CONFIG_MAPPING:
         raise SeqvizError(
-            f"transformers has no architecture {shown(name)}, and seqviz runs no code from elsewhere. "
+            f"transformers has no architecture {display_value(name)}, and seqviz runs no code from elsewhere. "
             "Load the model yourself, and call seqviz.trace(model, batch)."
         )
     with _refusing(name), _contained():
@@ -113,10 +113,10 @@ def planned(config: Any, attn_implementation: str | None = None) -> Plan:
         bounds.require_small_config(values)
         model_class, special = _model_class(name, values), special_ids(values)
         kernel = _kernel(name, model_class, attn_implementation)
-        return Plan(values, model_class, shrunk(values, special), kernel, special)
+        return MiniaturePlan(values, model_class, shrunk(values, special), kernel, special)
 
 
-def built(plan: Plan) -> Miniature:
+def built(plan: MiniaturePlan) -> Miniature:
     name = plan.values["model_type"]
     with _refusing(name), _contained(), torch.random.fork_rng([]), torch.inference_mode(False):
         with bounds.Deadline(bounds.BUILDING_SECONDS, "Building the miniature"):
@@ -136,7 +136,7 @@ def built(plan: Plan) -> Miniature:
     return Miniature(model.eval(), plan.values, plan.attn_implementation, plan.special_ids)
 
 
-def _model(plan: Plan) -> nn.Module:
+def _model(plan: MiniaturePlan) -> nn.Module:
     from transformers import CONFIG_MAPPING
 
     config = CONFIG_MAPPING[plan.values["model_type"]](**copy.deepcopy(plan.small))
@@ -184,7 +184,8 @@ def _kernel(name: str, model_class: Any, wanted: str | None) -> str:
     kernel = _FLASH if "flash" in kernel or kernel in ("fa2", "fa3") else kernel
     if kernel not in known:
         raise SeqvizError(
-            f"`{name}` has no attn_implementation {shown(wanted)}. Use one of {', '.join(known)}.", code="no-kernel"
+            f"`{name}` has no attn_implementation {display_value(wanted)}. Use one of {', '.join(known)}.",
+            code="no-kernel",
         )
     return kernel
 

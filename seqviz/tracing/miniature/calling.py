@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.dumps.columns import Columns
+from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.tracing.inputs import additive, inputs_of, stored_inputs, value_of
 from seqviz.tracing.miniature.building import Miniature
 
@@ -28,19 +28,19 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
         raise SeqvizError(f"{batch.name}: a miniature needs token ids. Save the batch with its `input_ids`.")
     shape = len(batch.layout.row_lens), int(batch.layout.row_lens[0])
     taken = {*inspect.signature(small.model.forward).parameters, *_OFFSET_KEYS, "use_cache"}
-    cache = False if batch.facts.gradient_checkpointing else batch.facts.use_cache
+    cache = False if batch.model_config.gradient_checkpointing else batch.model_config.use_cache
     found: dict[str, Any] = {} if cache is None else {"use_cache": cache}
     found |= {key: stored[key] for key in stored.keys() & taken - {"inputs_embeds", "logits_to_keep"}}
     for key in _SAME_NAME:
         if key in inputs and isinstance(value := value_of(inputs[key]), Tensor):
             value = value.reshape(shape) if value.numel() == shape[0] * shape[1] and value.ndim < 3 else value
             found[key] = value.long() if key in ("input_ids", "labels") else value
-    if not batch.facts.is_encoder_decoder:
+    if not batch.model_config.is_encoder_decoder:
         found.pop("labels", None)
     if inputs.traits.true_blocks and isinstance(mask := found.get("attention_mask"), Tensor) and mask.ndim > 2:
         found["attention_mask"] = mask == 0
     assumed, is_flash = "", "flash" in small.attn_implementation
-    columns = batch.part(Columns)
+    columns = batch.part(DumpColumns)
     if columns and columns.kernel and columns.kernel.cause == "numbers":
         assumed, numbers = _PATCHED, found.pop("attention_mask")
         if is_flash:

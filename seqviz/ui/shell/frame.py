@@ -8,7 +8,7 @@ from pathlib import Path
 import streamlit as st
 
 from seqviz.core.batch import Batch
-from seqviz.core.registry import every, resolved
+from seqviz.core.registry import from_all_systems, resolve
 from seqviz.ui import widgets
 from seqviz.ui.shell import sidebar
 from seqviz.ui.shell.heading import heading
@@ -51,16 +51,16 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
 
 def system_page(title: str) -> None:
     """The whole script of a page that a system has registered."""
-    own = next((each for each in every("pages") if each.title == title), None)
+    own = next((each for each in from_all_systems("pages") if each.title == title), None)
     with page(title, own.hint if own else "") as batch:
         if own is None:
             st.info("The system that draws this page is not installed.", icon=":material/info:")
         elif own.applies(batch):
-            resolved(own.draw)(batch)
+            resolve(own.draw)(batch)
         else:
             widgets.nothing_here(own.otherwise, own.sample)
             if own.instead:
-                resolved(own.instead)()
+                resolve(own.instead)()
 
 
 def _turn_to(space: Workspace, title: str) -> None:

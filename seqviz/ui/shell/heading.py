@@ -5,7 +5,7 @@ from html import escape
 import streamlit as st
 
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 
 _MEANINGS = {
     "specified": "Computed from the config.",
@@ -18,7 +18,7 @@ _TO_MEASURE = "To measure it, give the Doctor the model's config.json, or open a
 
 def heading(title: str, how_to_read: str, batch: Batch, layer: int) -> None:
     layout = batch.layout
-    size = counted(layout.length, "token") + (" (estimated)" if batch.estimated else "")
+    size = pluralize(layout.length, "token") + (" (estimated)" if batch.estimated else "")
     bases = {"mask": batch.basis(layer), "positions": batch.position_basis}
     chips = "".join(
         f'<span class="sv-{basis}" title="{_MEANINGS[basis]}">{name} <b>{basis}</b></span>'
@@ -26,7 +26,7 @@ def heading(title: str, how_to_read: str, batch: Batch, layer: int) -> None:
     )
     st.html(
         f'<header class="sv-header"><h1>{escape(title)}</h1><div class="sv-batch"><b>{escape(batch.name)}</b>'
-        f"<span>{size} · {counted(layout.sample_count, 'sample')}</span></div>"
+        f"<span>{size} · {pluralize(layout.sample_count, 'sample')}</span></div>"
         f'<div class="sv-basis">{chips}</div><p>{escape(how_to_read)}</p>{_assumptions(batch, layer)}</header>'
     )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import streamlit as st
 
 from seqviz.core.batch import Batch
-from seqviz.core.registry import every
+from seqviz.core.registry import from_all_systems
 from seqviz.ui import widgets
 from seqviz.ui.resources import APP_FOLDER
 
@@ -24,7 +24,7 @@ def _entries(batch: Batch) -> Iterator[_Entry]:
     yield _Entry("Mask", "grid_on")
     yield _Entry("Positions", "schedule")
     yield _Entry("Transcript", "chat")
-    for each in every("pages"):
+    for each in from_all_systems("pages"):
         yield _Entry(each.title, each.icon, each.applies(batch))
     yield _Entry("Compare", "compare")
     yield _Entry("Doctor", "stethoscope")

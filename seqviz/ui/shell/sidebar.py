@@ -78,6 +78,6 @@ def share(space: Workspace) -> None:
         if isinstance(link, SeqvizError):
             st.caption(widgets.plain(str(link)))
         else:
-            left_out = " It does not hold the facts that you gave the Doctor." * bool(batch.corrections)
+            left_out = " It does not hold the facts that you gave the Doctor." * bool(batch.overrides)
             st.caption(f"The address holds this config and view. Copy it from the browser.{left_out}")
         report_button(batch)

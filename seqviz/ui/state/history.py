@@ -12,14 +12,14 @@ MOST_TOKENS = 4_000_000
 
 
 @dataclass(frozen=True)
-class Step:
+class HistoryEntry:
     entry: Entry
     batch: Batch
 
 
 @dataclass
 class History:
-    steps: dict[Hashable, Step] = field(default_factory=dict)  # by the part of the address that names the batch
+    steps: dict[Hashable, HistoryEntry] = field(default_factory=dict)  # by the part of the address that names the batch
 
     def label(self, batch: Batch) -> str:
         """What an address says for a batch that it cannot hold. It means nothing to another tab."""
@@ -28,7 +28,7 @@ class History:
 
     def record(self, key: Hashable, entry: Entry, entries: Entries) -> None:
         self.steps.pop(key, None)
-        self.steps[key] = Step(entry, entry.batch)
+        self.steps[key] = HistoryEntry(entry, entry.batch)
         open_now = {id(each.batch) for each in entries}
         steps = tokens = 0
         for earlier, step in reversed(list(self.steps.items())):

@@ -7,8 +7,8 @@ from pathlib import PureWindowsPath
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.config import stated
-from seqviz.core.registry import every
+from seqviz.core.model.config import known_fields
+from seqviz.core.registry import from_all_systems
 from seqviz.formats.config.json_reader import is_json_lines
 from seqviz.formats.config.writing import config_text
 from seqviz.formats.dumps import readers
@@ -34,10 +34,10 @@ def may_be_table(file: File) -> bool:
     if is_json_lines(head):
         # Those of requests, clips and conversations have a reader, whose message says more than the planner's.
         try:
-            has_importer = any(importer.read_lines(file) is not None for importer in every("importers"))
+            has_importer = any(importer.read_lines(file) is not None for importer in from_all_systems("importers"))
         except SeqvizError:
             return False
-        return not (has_importer or any(each.recognises(file) for each in every("formats")))
+        return not (has_importer or any(each.recognises(file) for each in from_all_systems("formats")))
     if head.startswith("["):
         return head[1:].lstrip()[:1] in "{[0123456789"
     if head.startswith("{"):
@@ -58,11 +58,11 @@ def holds_facts(file: File) -> bool:
     if not isinstance(data, Mapping) or not data or is_config(data) or readers.is_dump(data):
         return False
     is_models = bool(data.keys() & {"model_type", "architectures", "transformers_version"})
-    return is_models or data.keys() == {"context"} or all(stated({key: None}) for key in data)
+    return is_models or data.keys() == {"context"} or all(known_fields({key: None}) for key in data)
 
 
 def is_attachable(file: File) -> bool:
-    return any(each.attachable and each.recognises(file) for each in every("formats"))
+    return any(each.attachable and each.recognises(file) for each in from_all_systems("formats"))
 
 
 def files_named(batch: Batch) -> set[str]:

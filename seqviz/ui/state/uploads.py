@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqviz.core.batch import Batch
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.model.config import facts_of, stated
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.model.config import known_fields, model_config_from
 from seqviz.formats.files import File
 from seqviz.formats.opening import Opened, context_in, open_files
 from seqviz.scanning.storage import is_part
@@ -26,13 +26,13 @@ def take_files(space: Workspace, files: Sequence[File]) -> None:
     tables = [file for file in files if sorting.is_table(file)]
     files = [file for file in files if file not in tables]
     files = _without_awaited_sounds(space, files)
-    facts = [file for file in files if sorting.holds_facts(file)]
+    model_config = [file for file in files if sorting.holds_facts(file)]
     current = space.batch if space.entries else None
-    opened = open_files([file for file in files if file not in facts], space.context, current)
+    opened = open_files([file for file in files if file not in model_config], space.context, current)
     receivers = opened.batches or ((current,) if current else ())
-    if facts and not (receivers and all(batch.config is None for batch in receivers)):
+    if model_config and not (receivers and all(batch.config is None for batch in receivers)):
         # Beside a config or a request, a model's file is for the importer, which sets the packer's options from it.
-        opened, facts = open_files(files, space.context, current), []
+        opened, model_config = open_files(files, space.context, current), []
 
     problems = {file: _problems_of(file, opened) for file in files}
     tables += [file for file in files if problems[file] and sorting.may_be_table(file)]
@@ -44,9 +44,9 @@ def take_files(space: Workspace, files: Sequence[File]) -> None:
     entries = _keep_batches(space, opened, files)
     for entry in reversed(entries):
         space.select(entry.id)
-        add_facts_from(space, facts)
+        add_facts_from(space, model_config)
     if not entries:
-        add_facts_from(space, facts)
+        add_facts_from(space, model_config)
     if len(entries) > 1:
         entries[0].partners["b"] = entries[1].id
 
@@ -89,7 +89,7 @@ def _keep_batches(space: Workspace, opened: Opened, files: Sequence[File]) -> li
 def _with_own_facts(space: Workspace, batch: Batch) -> Batch:
     """A model file that is dropped on a config makes a new batch of it, which the user's facts hold for too."""
     is_derived = bool(space.entries) and batch.origin is not None and batch.name.startswith(space.batch.name)
-    return batch.with_context(space.batch.corrections) if is_derived else batch
+    return batch.with_context(space.batch.overrides) if is_derived else batch
 
 
 def _without_awaited_sounds(space: Workspace, files: Sequence[File]) -> list[File]:
@@ -126,12 +126,12 @@ def add_facts_from(space: Workspace, files: Sequence[File]) -> None:
     """To the open batch. What the user typed stands, and a null says nothing."""
     for file in files:
         with space.trying():
-            given = {name: value for name, value in stated(context_in(file)).items() if value is not None}
+            given = {name: value for name, value in known_fields(context_in(file)).items() if value is not None}
             if not given:
                 raise SeqvizError(f"{file.name}: it states no fact that seqviz uses. Give the model's config.json.")
-            typed = {name: space.batch.corrections.get(name) for name in space.batch_state.get(TYPED_FACTS, ())}
+            typed = {name: space.batch.overrides.get(name) for name in space.batch_state.get(TYPED_FACTS, ())}
             typed = {name: value for name, value in typed.items() if value not in (None, "")}
-            with at(file.name):
+            with error_location(file.name):
                 space.update(space.batch.with_context(given | typed))
             if "model_type" in context_in(file):
                 space.batch_state[MODEL_CONFIG] = context_in(file)
@@ -139,6 +139,6 @@ def add_facts_from(space: Workspace, files: Sequence[File]) -> None:
 
 
 def _overruled(given: Mapping[str, Any], typed: Mapping[str, Any]) -> str:
-    theirs, ours = facts_of(given), facts_of(typed)
+    theirs, ours = model_config_from(given), model_config_from(typed)
     names = [name for name in typed if name in given and getattr(theirs, name) != getattr(ours, name)]
     return "".join(f" It says that {name} is {given[name]}, but what you typed stands." for name in names)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.errors import SeqvizError, noting
+from seqviz.core.errors import SeqvizError, collect_problems
 from seqviz.core.masks.mask import Span
 from seqviz.formats.config.writing import config_text
 from seqviz.formats.configs import repacked, with_origin
@@ -19,7 +19,7 @@ from seqviz.formats.opening import open_file
 from seqviz.ui.gallery import sample_named
 from seqviz.ui.state.choices import PageChoices
 from seqviz.ui.state.entries import MOST_WITH_WORK, Draft, Entries, Entry
-from seqviz.ui.state.history import History, Step
+from seqviz.ui.state.history import History, HistoryEntry
 from seqviz.ui.state.messages import Messages
 from seqviz.ui.state.session import session_state
 from seqviz.ui.state.sorting import source_of
@@ -147,7 +147,7 @@ class Workspace:
         self._put(batch)
         self.entry.edited, self.entry.undone = True, None
 
-    def return_to(self, step: Step) -> None:
+    def return_to(self, step: HistoryEntry) -> None:
         """An earlier or later form of a batch, which may have been closed since."""
         if step.entry.id not in self.entries.by_id:
             self.entries.add(step.entry.copy(), self._in_use())
@@ -217,7 +217,7 @@ class Workspace:
         batch = open_file(file, replace(self.context, attachments=attached))
         if before.config and batch.config and before.config.spec.name == batch.config.spec.name:
             batch = replace(batch, name=before.name)
-        self.update((batch if batch.origin else with_origin(batch, before.origin)).with_context(before.corrections))
+        self.update((batch if batch.origin else with_origin(batch, before.origin)).with_context(before.overrides))
 
     def keep_for_fixing(self, file: File, problems: tuple[str, ...]) -> bool:
         """Puts an upload that did not open in the editor, if it is text and small enough."""
@@ -241,7 +241,7 @@ class Workspace:
         problems: list[str] = []
         self.context = context
         for entry in self.entries:
-            with noting(problems):
+            with collect_problems(problems):
                 batch = repacked(entry.batch, replace(context, attachments=entry.batch.context.attachments))
                 entry.batch, entry.view, entry.marked = batch, entry.view.fitted(batch), ()
         self.messages.refuse(problems)

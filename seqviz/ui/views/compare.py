@@ -9,9 +9,9 @@ from seqviz.analysis.attention.explain import explain
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.analysis.compare.differences import Difference, difference_after, difference_before, difference_from
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted, describe
+from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import ints, locate
+from seqviz.core.run_lengths import find_run, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.layers import layer_name
@@ -112,7 +112,7 @@ def _choose(query: int, key: int) -> None:
 def _steps(sides: SideBySide, pair: Span, first: Difference, by_segment: bool) -> None:
     space, masks = workspace(), sides.comparison.masks
     union = masks.matching.union.layout
-    further = int(union.segments.stop[locate(union.segments.start, pair[0])])
+    further = int(union.segments.stop[find_run(union.segments.start, pair[0])])
     before, after, beyond = space.latest(
         "steps",
         (masks, pair),
@@ -144,9 +144,9 @@ def _verdicts(comparison: Comparison, query: int, key: int) -> str:
     layout, first = comparison.matching.union.layout, comparison.first_difference
     is_first = first is not None and (first.query, first.key) == (query, key)
     lead = (
-        f"<b>First of {counted(comparison.masks.only_a + comparison.masks.only_b, 'differing pair')}.</b> " * is_first
+        f"<b>First of {pluralize(comparison.masks.only_a + comparison.masks.only_b, 'differing pair')}.</b> " * is_first
     )
-    names = [html.escape(describe(layout, token)) for token in (query, key)]
+    names = [html.escape(describe_token(layout, token)) for token in (query, key)]
     lines = [f"{lead}<span>Query</span> {names[0]} <span>and key</span> {names[1]}"]
     sides = (("A", comparison.a.layout, comparison.masks.a), ("B", comparison.b.layout, comparison.masks.b))
     for (side, own_layout, mask), own in zip(sides, comparison.pair_in_sides(query, key), strict=True):

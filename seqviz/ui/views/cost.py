@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from seqviz.analysis.cost import Cost, applied_masks, batch_cost, spell_bytes, spell_flops
+from seqviz.analysis.cost import Cost, applied_masks, batch_cost, format_bytes, format_flops
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent
 from seqviz.core.layout.summary import LossShare
 from seqviz.core.model.shape import COST_FIGURES
-from seqviz.core.registry import every
+from seqviz.core.registry import from_all_systems
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 
@@ -18,7 +18,7 @@ def cost_panel(*batches: Batch) -> None:
     with left:
         _costs(batches)
     with right:
-        for draw in every("cost_panels"):
+        for draw in from_all_systems("cost_panels"):
             draw(batches)
 
 
@@ -42,21 +42,21 @@ def _costs(batches: tuple[Batch, ...]) -> None:
 
 def _figures(batch: Batch, cost: Cost | None) -> dict[str, tuple[str, float]]:
     """Each figure in words, and as the number by which two batches are compared."""
-    layout, masks, model = batch.layout, applied_masks(batch), batch.facts.dimensions
+    layout, masks, model = batch.layout, applied_masks(batch), batch.model_config.dimensions
     pairs = [mask.count() for mask in masks]
     spelt = " to ".join(f"{count:,}" for count in sorted({min(pairs), max(pairs)}))
     mean = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True)) / batch.num_layers
     figures = {"Allowed pairs in a layer": (spelt, mean)}
     if cost and model:
         total = cost.attention_flops + cost.linear_flops
-        attention = f"{spell_flops(cost.attention_flops)} ({percent(cost.attention_flops, total)})"
+        attention = f"{format_flops(cost.attention_flops)} ({percent(cost.attention_flops, total)})"
         figures = {
             "Layers × hidden size": (f"{cost.layers:,} × {model.hidden_size:,}", cost.layers * model.hidden_size),
             **figures,
             "Attention": (attention, cost.attention_flops),
-            "Linear layers": (spell_flops(cost.linear_flops), cost.linear_flops),
-            "Both": (spell_flops(total), total),
-            "KV memory, bfloat16": (spell_bytes(cost.kv_bytes), cost.kv_bytes),
+            "Linear layers": (format_flops(cost.linear_flops), cost.linear_flops),
+            "Both": (format_flops(total), total),
+            "KV memory, bfloat16": (format_bytes(cost.kv_bytes), cost.kv_bytes),
         }
     loss_share = LossShare.of(layout)
     return figures | {"Tokens with loss": (str(loss_share), float(loss_share))}

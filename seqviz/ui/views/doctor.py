@@ -9,14 +9,14 @@ from streamlit.delta_generator import DeltaGenerator
 from seqviz.analysis.compare.intended import first_leaking_layer
 from seqviz.checks import Findings
 from seqviz.core.batch import Batch
-from seqviz.core.display import prose
-from seqviz.core.errors import noting
+from seqviz.core.display import message_html
+from seqviz.core.errors import collect_problems
 from seqviz.core.layout import Finding
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.values import values_figure
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.ui import widgets
 from seqviz.ui.gallery import samples
 from seqviz.ui.state.workspace import workspace
@@ -33,7 +33,7 @@ _WIDTH = 700
 
 def doctor_panel(batch: Batch) -> None:
     own, different, refusal = findings_of(batch), None, list[str]()
-    with noting(refusal):
+    with collect_problems(refusal):
         different = against_findings(batch)
     findings = own.with_findings([*(different or ()), *own])
     left, right = st.columns([4, 7], gap="medium")
@@ -44,7 +44,7 @@ def doctor_panel(batch: Batch) -> None:
             measure_button(batch)
             _cards(batch, findings)
             _not_run(findings)
-        if batch.part(Inputs):
+        if batch.part(DumpInputs):
             with _section("Compare with our packer", opens=different is not None or bool(refusal)):
                 against_picker()
                 widgets.show_problems(refusal)
@@ -53,7 +53,7 @@ def doctor_panel(batch: Batch) -> None:
         widgets.download("Findings as JSON", lambda: json.dumps(findings.to_dict()), f"{stem}-findings.json")
     with right:
         chosen = _chosen(findings)
-        _pictures(batch, chosen if chosen and chosen.batch == batch.facts.batch_name else None)
+        _pictures(batch, chosen if chosen and chosen.batch == batch.model_config.batch_name else None)
     with _section("Context: what no tensor says", opens=bool(findings.not_run)):
         context_form(batch, findings)
 
@@ -66,7 +66,7 @@ def _section(title: str, *, opens: bool) -> DeltaGenerator:
 
 
 def _verdict(batch: Batch, findings: Findings, different: list[Finding] | None) -> None:
-    read = f"Read as {inputs.convention.title}." if (inputs := batch.part(Inputs)) else ""
+    read = f"Read as {inputs.convention.title}." if (inputs := batch.part(DumpInputs)) else ""
     equal = " Every field that the dump has equals the config's." if different == [] else ""
     look = "sv-yes" if findings.passed(strict=True) else "sv-warning" * findings.blind
     st.html(f'<p class="sv-verdict {look}"><b>{findings.summary()}.</b> <span>{read}{equal}</span></p>')
@@ -98,7 +98,7 @@ def _flat(batch: Batch, finding: Finding) -> list[int]:
 
 def _show(batch: Batch, finding: Finding, number: int) -> None:
     space = workspace()
-    if finding.batch != batch.facts.batch_name:
+    if finding.batch != batch.model_config.batch_name:
         with space.trying():
             add_context({"batch_name": finding.batch})
         batch = space.batch
@@ -127,7 +127,7 @@ def _cards(batch: Batch, findings: Findings) -> None:
     for numbers in groups[:_MOST_CARDS]:
         _card(batch, findings, numbers, next((n for n in numbers if findings[n] is chosen), numbers[0]))
     if len(groups) > _MOST_CARDS:
-        st.caption(f"The JSON holds {counted(len(groups) - _MOST_CARDS, 'more fault')}.")
+        st.caption(f"The JSON holds {pluralize(len(groups) - _MOST_CARDS, 'more fault')}.")
 
 
 def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> None:
@@ -135,8 +135,8 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
     with st.container(gap="xsmall"):
         st.html(
             f'<p class="sv-finding sv-{finding.severity}"><b>{finding.severity.title()}</b> '
-            f"<code>{html.escape(finding.rule)}</code><br>{prose(finding.message)}"
-            + (f"<br><span><b>Fix:</b> {prose(finding.fix)}</span></p>" if finding.fix else "</p>")
+            f"<code>{html.escape(finding.rule)}</code><br>{message_html(finding.message)}"
+            + (f"<br><span><b>Fix:</b> {message_html(finding.fix)}</span></p>" if finding.fix else "</p>")
         )
         if not finding.tokens:
             return
@@ -162,7 +162,7 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
 
 def _not_run(findings: Findings) -> None:
     lines = [
-        f"<code>{html.escape(each.rule)}</code> <span>needs {prose(' and '.join(each.needs))}</span>"
+        f"<code>{html.escape(each.rule)}</code> <span>needs {message_html(' and '.join(each.needs))}</span>"
         for each in findings.not_run
     ]
     if lines:
@@ -172,7 +172,7 @@ def _not_run(findings: Findings) -> None:
         st.html(f'<p class="sv-finding"><b>Not read:</b> {keys}. <span>Home can give a key its role.</span></p>')
     with st.expander("Which rules ran, and which do not apply"):
         absent = (
-            f"<code>{html.escape(each.rule)}</code> <span>is about {prose(each.needs[0])}</span>"
+            f"<code>{html.escape(each.rule)}</code> <span>is about {message_html(each.needs[0])}</span>"
             for each in findings.not_applicable
         )
         st.html(

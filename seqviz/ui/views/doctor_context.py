@@ -9,7 +9,7 @@ from seqviz.checks import Findings
 from seqviz.checks.against import differences
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Finding
-from seqviz.core.model.config import Facts
+from seqviz.core.model.config import ModelConfig
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_files
 from seqviz.ui import widgets
@@ -49,7 +49,7 @@ def context_form(batch: Batch, findings: Findings) -> None:
     for first in range(0, len(names), _ACROSS):
         row = {name: f"fact-{name}-{space.current}" for name in names[first : first + _ACROSS]}
         for column, (name, key) in zip(st.columns(_ACROSS), row.items(), strict=False):
-            value = _spelt(batch.facts, name)
+            value = _spelt(batch.model_config, name)
             label = widgets.plain(name) + " :orange[· needed]" * (name in needed)
             wiring = widgets.bound(key, value, partial(_typed, name))
             if choices := _FIELDS[name]:
@@ -73,9 +73,9 @@ def _typed(name: str, text: str | None) -> None:
     state[TYPED_FACTS] = {*state.get(TYPED_FACTS, ()), name}
 
 
-def _spelt(facts: Facts, name: str) -> str:
-    value = getattr(facts, name)
-    if facts.lacks(name):
+def _spelt(model_config: ModelConfig, name: str) -> str:
+    value = getattr(model_config, name)
+    if model_config.lacks(name):
         return ""
     return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
 

@@ -10,9 +10,9 @@ import streamlit as st
 from seqviz.checks import Findings, check
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.config import stated
+from seqviz.core.model.config import known_fields
 from seqviz.formats.dumps.fields import Field
-from seqviz.formats.dumps.keys import UNUSED, Inputs, conventions, read_keys
+from seqviz.formats.dumps.keys import UNUSED, DumpInputs, conventions, read_keys
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import script_of
@@ -33,7 +33,7 @@ def add_context(changes: Mapping[str, Any]) -> None:
 
 
 def keys_panel(batch: Batch) -> None:
-    inputs, space = batch.part(Inputs), workspace()
+    inputs, space = batch.part(DumpInputs), workspace()
     if inputs is None:
         return
     with widgets.boundary():
@@ -43,7 +43,7 @@ def keys_panel(batch: Batch) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         names, own = list(conventions()), inputs.convention.name
         st.selectbox(
-            "Read as" if inputs.facts.convention else "Recognised as",
+            "Read as" if inputs.model_config.convention else "Recognised as",
             names,
             names.index(own),
             lambda name: conventions()[name].title,
@@ -51,9 +51,9 @@ def keys_panel(batch: Batch) -> None:
             **widgets.bound("convention", own, lambda name: add_context({"convention": name})),
         )
         if batch.batch_names:
-            _batch_picker(list(batch.batch_names), batch.facts.batch_name)
-        if batch.corrections:
-            st.button("Undo corrections", on_click=lambda: space.update(space.batch.corrected({})))
+            _batch_picker(list(batch.batch_names), batch.model_config.batch_name)
+        if batch.overrides:
+            st.button("Undo corrections", on_click=lambda: space.update(space.batch.with_overrides({})))
     widgets.problems_of("convention", "batch-name")
     _role_picker(inputs)
     st.html(_table(inputs))
@@ -69,12 +69,12 @@ def _batch_picker(names: list[str], chosen: str) -> None:
     )
 
 
-def _roles(inputs: Inputs) -> dict[str, str]:
+def _roles(inputs: DumpInputs) -> dict[str, str]:
     """By key."""
     return {field.key: role for role, field in inputs.roles.items() if field.key in inputs.dump.fields}
 
 
-def _role_picker(inputs: Inputs) -> None:
+def _role_picker(inputs: DumpInputs) -> None:
     left, right = st.columns(2)
     key = left.selectbox("Key", list(inputs.dump.fields)[:_MOST_OFFERED], key=f"role-key-{workspace().current}")
     if key is None:
@@ -86,16 +86,16 @@ def _role_picker(inputs: Inputs) -> None:
     widgets.problems_of(widget)
 
 
-def _give_role(inputs: Inputs, key: str, role: str) -> None:
+def _give_role(inputs: DumpInputs, key: str, role: str) -> None:
     """The other keys keep theirs. They would otherwise be guessed anew, and perhaps under another convention."""
     before = _roles(inputs)
     displaced = [other for other, own in before.items() if own == role and other != key]
-    keys = inputs.facts.keys | dict.fromkeys(displaced, UNUSED) | {key: role}
-    reread = read_keys(inputs.dump, inputs.facts.model_copy(update={"keys": keys}))
+    keys = inputs.model_config.keys | dict.fromkeys(displaced, UNUSED) | {key: role}
+    reread = read_keys(inputs.dump, inputs.model_config.model_copy(update={"keys": keys}))
     changes: dict[str, Any] = {}
     if reread.convention is not inputs.convention:
         changes["convention"] = inputs.convention.name
-        reread = read_keys(inputs.dump, inputs.facts.model_copy(update={"keys": keys, **changes}))
+        reread = read_keys(inputs.dump, inputs.model_config.model_copy(update={"keys": keys, **changes}))
     after = _roles(reread)
     moved = [other for other in before | after if other not in keys and before.get(other) != after.get(other)]
     add_context(changes | {"keys": keys | {other: before.get(other, UNUSED) for other in moved}})
@@ -103,10 +103,10 @@ def _give_role(inputs: Inputs, key: str, role: str) -> None:
         workspace().say(f"{key} is now read as {role}, in place of {other}, which is unused.")
 
 
-def _table(inputs: Inputs) -> str:
+def _table(inputs: DumpInputs) -> str:
     roles, rows = _roles(inputs), []
     for field in sorted(inputs.dump.fields.values(), key=lambda field: field.key not in roles)[:_MOST_KEYS]:
-        how = inputs.notes.get(field.key, "a fact of the context" if stated({field.key: None}) else "")
+        how = inputs.notes.get(field.key, "a fact of the context" if known_fields({field.key: None}) else "")
         key, holds, role, how = map(
             html.escape, (field.key, _holds(field, field.key in roles), roles.get(field.key, UNUSED), how)
         )

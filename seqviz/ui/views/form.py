@@ -9,9 +9,9 @@ import streamlit as st
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
-from seqviz.core.registry import Packer, packers, resolved
-from seqviz.core.validation.fields import Section
-from seqviz.formats.config.editing import REMOVE, Edits, edited
+from seqviz.core.registry import Packer, packers, resolve
+from seqviz.core.validation.fields import StrictModel
+from seqviz.formats.config.editing import REMOVE, Edits, edit_text
 from seqviz.formats.config.yaml_reader import Path, read_yaml
 from seqviz.formats.configs import config_of
 from seqviz.formats.files import File
@@ -36,7 +36,7 @@ class Form:
         """A change that breaks the schema is turned down, since the form could not show it."""
         space = workspace()
         source = (space.editor_file() or self.file).source
-        text = File.of_text(source.name, edited(source, edits))
+        text = File.of_text(source.name, edit_text(source, edits))
         if config_of(text.source.data).spec != config_of(source.data).spec:
             space.edit(text.text())
 
@@ -63,7 +63,7 @@ class Form:
         space = workspace()
         return f"form-{space.fixing or space.current}-{'-'.join(map(str, path))}"
 
-    def field(self, section: Section, path: Path, name: str) -> None:
+    def field(self, section: StrictModel, path: Path, name: str) -> None:
         """The widget that suits the field's type."""
         value, annotation = getattr(section, name), type(section).model_fields[name].annotation
         kinds = [annotation] if get_origin(annotation) in (None, Literal, tuple) else get_args(annotation)
@@ -81,7 +81,7 @@ class Form:
             typed = _typed(value)
             st.text_input(label, typed, **self.wire(path, typed, lambda text: {path: _read(text, section, name)}))
 
-    def fields(self, section: Section, path: Path, names: list[str] | None = None) -> None:
+    def fields(self, section: StrictModel, path: Path, names: list[str] | None = None) -> None:
         chosen = sorted(names or type(section).model_fields, key=lambda name: isinstance(getattr(section, name), bool))
         self.problems()
         for first in range(0, len(chosen), 2):
@@ -91,7 +91,7 @@ class Form:
             self.problems()
 
 
-def _needed_by(name: str, on: bool, section: Section) -> Edits:
+def _needed_by(name: str, on: bool, section: StrictModel) -> Edits:
     """Supertokens are refused without mRoPE."""
     lacks = name == "video_temporal_causal" and on and getattr(section, "position_embedding_type", _MROPE) != _MROPE
     return {("options", "position_embedding_type"): _MROPE} if lacks else {}
@@ -107,7 +107,7 @@ def _typed(value: Any) -> str:
     return "" if value is None else str(_tidy(value))
 
 
-def _read(text: str, section: Section, name: str) -> Any:
+def _read(text: str, section: StrictModel, name: str) -> Any:
     """What the user typed into a box: a value, or a list separated by commas."""
     if not text.strip():
         return None if getattr(section, name) is not None and name == "max_num_tokens" else REMOVE
@@ -147,7 +147,7 @@ def config_form(file: File) -> None:
                     form.fields(getattr(spec, title), (title,), keys)
 
 
-def _samples(form: Form, samples: tuple[Section, ...], packer: Packer) -> None:
+def _samples(form: Form, samples: tuple[StrictModel, ...], packer: Packer) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         last = len(samples) - 1
         st.session_state["form-sample"] = min(st.session_state.get("form-sample", 0), last)
@@ -161,7 +161,7 @@ def _samples(form: Form, samples: tuple[Section, ...], packer: Packer) -> None:
         form.button("Add a copy", path, copied)
         form.button("Remove", path, lambda: {path: REMOVE}, disabled=not last)
     form.problems()
-    if draw := resolved(packer.sample_form):
+    if draw := resolve(packer.sample_form):
         draw(form, samples[number], path)
         form.problems()
     else:

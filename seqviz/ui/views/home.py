@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.registry import every
+from seqviz.core.registry import from_all_systems
 from seqviz.figures.views.panes import mask_pane
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_file
@@ -35,7 +35,7 @@ def home_panel(batch: Batch) -> None:
         _openers()
         # One container, so that the editor keeps its place, and its focus, whatever is drawn above it.
         with st.container():
-            for draw in every("home_panels"):
+            for draw in from_all_systems("home_panels"):
                 draw(batch)
         _editor(batch)
         keys_panel(batch)

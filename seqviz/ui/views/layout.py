@@ -6,13 +6,13 @@ import streamlit as st
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import LossShare, split_table, token_table
 from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import offsets
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
-from seqviz.figures.views.words import spell_of, word_of
+from seqviz.figures.views.words import decoder_for, word_of
 from seqviz.formats.chat.words import Words
 from seqviz.formats.storing import tensor_file
 from seqviz.ui import widgets
@@ -44,7 +44,7 @@ def layout_panel(batch: Batch) -> None:
     def draw(width: int, _: int) -> Picture:
         span = space.view.spans(layout.length)[1]
         return tracks_picture(
-            [layout], span, width, marked=space.marked, by_segment=by_segment, spells=[spell_of(batch)]
+            [layout], span, width, marked=space.marked, by_segment=by_segment, spells=[decoder_for(batch)]
         )
 
     live_chart("tracks", draw, width=1150, on_click=lambda _, token, __: space.look(query=token, key=None))
@@ -81,7 +81,7 @@ def _tokens(batch: Batch, span: Span) -> None:
     stem, last = widgets.file_stem(batch.name), min(stop, start + _CSV_ROWS)
     with st.container(horizontal=True):
         widgets.download(
-            f"CSV of {'the first ' if last < stop else ''}{counted(last - start, 'token')}",
+            f"CSV of {'the first ' if last < stop else ''}{pluralize(last - start, 'token')}",
             lambda: widgets.csv_bytes(_filled(_token_frame(batch, start, last))),
             f"{stem}-tokens.csv",
         )
@@ -96,7 +96,7 @@ def _token_frame(batch: Batch, start: int, stop: int) -> pd.DataFrame:
     table = pd.DataFrame(token_table(batch.layout, start, stop, positions=batch.position_basis != "assumed"))
     counts = [name for name in table if pd.api.types.infer_dtype(table[name]) == "integer"]
     table = table.astype(dict.fromkeys(counts, "Int64"))
-    if (words := Words.of(batch)) and (spell := spell_of(batch)):
+    if (words := Words.of(batch)) and (spell := decoder_for(batch)):
         own, labels = (
             spell(np.arange(start, stop)),
             batch.layout.token_labels(batch.layout.tokens(np.arange(start, stop))),

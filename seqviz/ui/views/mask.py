@@ -8,18 +8,18 @@ from seqviz.analysis.attention.explain import explain
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
 from seqviz.core.layout.items import Item, grids_of
-from seqviz.core.layout.naming import counted, describe, percent
+from seqviz.core.layout.naming import describe_token, percent, pluralize
 from seqviz.core.masks import Mask
 from seqviz.core.masks.tiles import count_tiles
-from seqviz.core.registry import every
+from seqviz.core.registry import from_all_systems
 from seqviz.core.run_lengths import ints
 from seqviz.figures.kit.frames import seen_figure
 from seqviz.figures.kit.picture import Picture
-from seqviz.figures.kit.ticks import Spell
+from seqviz.figures.kit.ticks import Decode
 from seqviz.figures.views.mask import mask_picture, with_selection, with_tiles, with_zeroed_values
 from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.readers import with_readers
-from seqviz.figures.views.words import spell_of
+from seqviz.figures.views.words import decoder_for
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker, layers_panel
@@ -41,7 +41,7 @@ def viewed_mask(batch: Batch) -> Mask:
 def mask_map(batch: Batch, key: str, *, width: int, above: int = _ABOVE_THE_MAP, zeroed: bool = True) -> None:
     """The zoomable mask. `above` is the height of what stands over it on the first screen."""
     space, mask = workspace(), viewed_mask(batch)
-    pane = space.memo(("pane", mask), lambda: mask_pane(batch.layout, mask, spell_of(batch)))
+    pane = space.memo(("pane", mask), lambda: mask_pane(batch.layout, mask, decoder_for(batch)))
     by_segment = scale_row(batch.layout)
 
     def draw(width: int, window_height: int) -> Picture:
@@ -106,7 +106,7 @@ def _sparsity(batch: Batch, mask: Mask) -> None:
             "Tile sparsity": percent(tiles.empty, tiles.total),
         }
     )
-    notes = [f"Of {counted(tiles.total, 'tile')}, a kernel skips {tiles.empty:,} and masks {tiles.partial:,}."]
+    notes = [f"Of {pluralize(tiles.total, 'tile')}, a kernel skips {tiles.empty:,} and masks {tiles.partial:,}."]
     applied, declared = batch.mask(view.layer).count(), batch.declared_mask().count()
     if applied < declared:
         notes.append(f"This layer applies {percent(applied, declared)} as many pairs as the splits declare.")
@@ -119,8 +119,8 @@ def show_selection(batch: Batch, mask: Mask) -> None:
         if view.query is None:
             st.html('<p class="sv-verdict">Click a cell to learn whether its query sees its key, and why.</p>')
             return
-        st.html(verdict_html(layout, mask, view.query, view.key, spell_of(batch)))
-        drawn = [draw(batch, mask, view.query, view.key) for draw in every("query_panels")]
+        st.html(verdict_html(layout, mask, view.query, view.key, decoder_for(batch)))
+        drawn = [draw(batch, mask, view.query, view.key) for draw in from_all_systems("query_panels")]
         for item in _items_to_paint(layout, mask, view.query):
             if any(drawn) and item.sample == layout.segments.sample[layout.tokens(view.query).segment[0]]:
                 continue
@@ -130,11 +130,11 @@ def show_selection(batch: Batch, mask: Mask) -> None:
             )
 
 
-def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell: Spell | None = None) -> str:
+def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell: Decode | None = None) -> str:
     def named(role: str, token: int) -> str:
         word = spell(ints([token]))[0] if spell else ""
         quoted = f"“<bdi>{html.escape(word)}</bdi>” " * bool(word)
-        return f"<span>{role} {token:,}</span> {quoted}{html.escape(describe(layout, token))}"
+        return f"<span>{role} {token:,}</span> {quoted}{html.escape(describe_token(layout, token))}"
 
     seen = int(mask.counts(ints([query, query + 1]), ints([0, mask.length]))[0, 0])
     lines = [named("Query", query)]
@@ -151,7 +151,7 @@ def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell:
         look = "sv-error" if verdict.leak else "sv-yes" if verdict.allowed else ""
         lines.append(named("Key", key))
         lines.append(f"<b>{answer}</b>, because {html.escape(verdict.reason)}.")
-    lines.append(f"<span>In all, it sees {counted(seen, 'key')}.</span>")
+    lines.append(f"<span>In all, it sees {pluralize(seen, 'key')}.</span>")
     return f'<p class="sv-verdict {look}">{"<br>".join(lines)}</p>'
 
 

@@ -9,8 +9,8 @@ import streamlit as st
 from seqviz import tracing
 from seqviz.analysis.compare.intended import first_leaking_layer, is_measured
 from seqviz.core.batch import Batch
-from seqviz.core.validation.fields import word
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.core.validation.fields import normalize_word
+from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.tracing import availability
 from seqviz.ui import widgets
 from seqviz.ui.state import uploads
@@ -25,13 +25,17 @@ _FROM_FACTS = (
 
 
 def measure_button(batch: Batch) -> None:
-    space, inputs = workspace(), batch.part(Inputs)
+    space, inputs = workspace(), batch.part(DumpInputs)
     if inputs is None or "input_ids" not in inputs or not batch.traits.trains_on_ids or batch.traits.splits:
         return
     uploaded = space.batch_state.get(uploads.MODEL_CONFIG)
     if is_measured(batch) and not uploaded:
         return
-    config = uploaded if uploaded and word(uploaded["model_type"]) == batch.facts.model_type else _from_facts(batch)
+    config = (
+        uploaded
+        if uploaded and normalize_word(uploaded["model_type"]) == batch.model_config.model_type
+        else _from_facts(batch)
+    )
     label = "Measure again" if is_measured(batch) else "Measure on a miniature"
     pressed = st.button(label, key=_KEY, icon=":material/straighten:", disabled=not config)
     st.caption(_hint(batch, config, config is uploaded))
@@ -41,12 +45,12 @@ def measure_button(batch: Batch) -> None:
 
 
 def _from_facts(batch: Batch) -> dict[str, Any] | None:
-    facts = batch.facts
-    if not facts.model_type:
+    model_config = batch.model_config
+    if not model_config.model_type:
         return None
-    layers = len(facts.layer_types) or facts.num_layers
-    known = facts.model_dump(include=set(_FROM_FACTS), exclude_defaults=True, mode="json")
-    return {"model_type": facts.model_type, **known, **({"num_hidden_layers": layers} if layers else {})}
+    layers = len(model_config.layer_types) or model_config.num_layers
+    known = model_config.model_dump(include=set(_FROM_FACTS), exclude_defaults=True, mode="json")
+    return {"model_type": model_config.model_type, **known, **({"num_hidden_layers": layers} if layers else {})}
 
 
 def _hint(batch: Batch, config: Mapping[str, Any] | None, is_whole: bool) -> str:
@@ -55,7 +59,7 @@ def _hint(batch: Batch, config: Mapping[str, Any] | None, is_whole: bool) -> str
     if not config:
         return "Drop the model's config.json in the context below. It needs no weights and no GPU."
     source = "your config.json" if is_whole else "transformers' default config, since no config.json is here"
-    kernel = widgets.plain(batch.facts.attn_implementation or "its default attention")
+    kernel = widgets.plain(batch.model_config.attn_implementation or "its default attention")
     return f"Runs this batch through a narrow {widgets.plain(config['model_type'])} under {kernel}, from {source}."
 
 

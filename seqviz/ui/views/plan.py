@@ -13,9 +13,9 @@ from seqviz.analysis.planning.plans import Plan
 from seqviz.analysis.planning.reading import read_dataset
 from seqviz.analysis.planning.settings import Progress, Settings
 from seqviz.analysis.planning.trials import compare_strategies, sweep_budgets
-from seqviz.analysis.planning.wording import NONE, spell_advice, spell_columns, spell_difference, spell_plan
+from seqviz.analysis.planning.wording import NONE, format_advice, format_columns, format_difference, format_plan
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
 from seqviz.figures.views.packs import MOST_BARS, load_figure, packs_figure
 from seqviz.ui import widgets
@@ -56,12 +56,12 @@ def plan_panel() -> None:
                 table_controls(state)
     with messages:
         widgets.show_problems(state.problems)
-        columns = spell_columns(dataset) if state.source == "files" else []
+        columns = format_columns(dataset) if state.source == "files" else []
         for note in (*columns, *dataset.notes[:_MOST_NOTES]):
             st.caption(widgets.plain(note))
     left, right = st.columns([4, 7], gap="medium")
     with left:
-        widgets.heading(dataset.name, f"{counted(len(dataset), 'sample')}, {counted(dataset.tokens, 'token')}")
+        widgets.heading(dataset.name, f"{pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}")
         widgets.chart(lengths_figure(dataset, plan.budget), "plan-lengths", toolbar=False)
     # The chosen plan is drawn before the other strategies are tried, which takes longer.
     _chosen(state, plan, key)
@@ -97,7 +97,7 @@ def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
             state.choose("strategy", list(compared)[point["point_index"]])
 
     with slot.container():
-        widgets.heading("Strategies", spell_advice(compared, settings.strategy))
+        widgets.heading("Strategies", format_advice(compared, settings.strategy))
         widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
 
 
@@ -113,9 +113,9 @@ def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int
 
 def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:
     figures = state.kept("figures", key, plan.to_dict)
-    spelt = spell_plan(figures)
+    spelt = format_plan(figures)
     widgets.show_figures({label: text for label, text in spelt.items() if text != NONE or label == "Dropped"})
-    for line in spell_difference(figures):
+    for line in format_difference(figures):
         st.caption(widgets.plain(line))
     if not plan.packs:
         st.info("Every sample was dropped. Raise the budget, or truncate or split under More.", icon=":material/info:")
@@ -135,7 +135,7 @@ def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:
             _clickable("plan-load", figure, state, plan, key)
         else:
             st.info(
-                f"{counted(plan.packs, 'pack')} cannot fill a step on {plan.ranks:,} ranks. Use fewer ranks or a "
+                f"{pluralize(plan.packs, 'pack')} cannot fill a step on {plan.ranks:,} ranks. Use fewer ranks or a "
                 "smaller budget."
             )
 

@@ -7,14 +7,14 @@ import streamlit as st
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Modality
 from seqviz.core.layout.items import grids_of
-from seqviz.core.layout.naming import counted, describe
+from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.layout.timeline import drift
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.clocks import clocks_figure, rotary_figure, rotary_tokens
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.positions import Positions, sequence_picture
 from seqviz.figures.views.space import grid_figure, space_figure
-from seqviz.figures.views.words import spell_of
+from seqviz.figures.views.words import decoder_for
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker
@@ -80,7 +80,7 @@ def _sequence(batch: Batch, source: Positions) -> None:
 
     def draw(width: int, _: int) -> Picture:
         span = workspace().view.spans(source.layout.length)[1]
-        return sequence_picture([source], span, width, by_segment=by_segment, spells=[spell_of(batch)])
+        return sequence_picture([source], span, width, by_segment=by_segment, spells=[decoder_for(batch)])
 
     live_chart("positions", draw, width=1150)
 
@@ -122,7 +122,7 @@ def _clocks(batch: Batch, sample: int) -> None:
 
 
 def _rotary(batch: Batch, sample: int) -> None:
-    layout, rotary = batch.layout, batch.facts.rotary(batch.layout.position_rows)
+    layout, rotary = batch.layout, batch.model_config.rotary(batch.layout.position_rows)
     start, stop = layout.sample_span(sample) if layout.sample_count else (0, layout.length)
     if start == stop:
         st.caption(f"Sample {sample} has no tokens.")
@@ -136,5 +136,5 @@ def _rotary(batch: Batch, sample: int) -> None:
     order = "interleaved" if rotary.interleaved else "chunked"
     sections = f", {order} sections {list(rotary.sections)}" if layout.position_rows == 3 else ""
     hint = f"head_dim {rotary.head_dim}, theta {rotary.theta:,.0f}{sections}"
-    widgets.heading(f"{counted(len(tokens), 'token')} from {describe(layout, first)}", hint)
+    widgets.heading(f"{pluralize(len(tokens), 'token')} from {describe_token(layout, first)}", hint)
     widgets.chart(rotary_figure(layout, rotary, tokens), "rotary")

@@ -10,13 +10,13 @@ from seqviz.analysis.attention.heads import Head, checked_vectors, given_head, k
 from seqviz.analysis.attention.probe import Probe, Weights, affordable, allowed_pairs
 from seqviz.core.batch import Batch
 from seqviz.core.devices import resolve_device
-from seqviz.core.errors import at
+from seqviz.core.errors import error_location
 from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.weights import weights_pane
-from seqviz.figures.views.words import spell_of
+from seqviz.figures.views.words import decoder_for
 from seqviz.formats.dumps.readers import read_dump
 from seqviz.formats.files import File
 from seqviz.ui import widgets
@@ -96,7 +96,7 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
 
     def draw(width: int, height: int) -> Picture:
         spans = space.view.spans(batch.layout.length)
-        pane = replace(weights_pane(batch.layout, attend), spell=spell_of(batch))
+        pane = replace(weights_pane(batch.layout, attend), spell=decoder_for(batch))
         return mask_picture([pane], *spans, width, max(440, height - 216), by_segment=by_segment)
 
     live_chart("weights", draw, width=720)
@@ -104,7 +104,7 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
 
 
 def _head(batch: Batch) -> tuple[Head, str]:
-    space, model, device = workspace(), batch.facts, resolve_device(batch.context.device)
+    space, model, device = workspace(), batch.model_config, resolve_device(batch.context.device)
     rotary = model.rotary(batch.layout.position_rows)
     file = space.batch_state.get(_VECTORS)
     given, rotated = None, space.choices.get("rotated") == "True"
@@ -144,6 +144,6 @@ def _vectors_uploader(batch: Batch) -> None:
 
 def _read(file: File, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     fields = read_dump(file).fields
-    with at(file.name):
+    with error_location(file.name):
         tensors = {name: torch.tensor(fields[name].values) for name in ("q", "k") if name in fields}
         return checked_vectors(tensors, batch.layout.length)

@@ -10,13 +10,13 @@ import pandas as pd
 import streamlit as st
 
 from seqviz.analysis.attention.heads import Head
-from seqviz.analysis.attention.leak_sweep import Sweep, sweep
+from seqviz.analysis.attention.leak_sweep import LeakSweep, sweep
 from seqviz.analysis.attention.probe import LeakTest, Probe, Progress
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
 from seqviz.core.layout.items import Item, grids_of
-from seqviz.core.layout.naming import counted, describe
+from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import Ints, ints
@@ -91,7 +91,7 @@ def leak_test_panel(batch: Batch, probe: Probe) -> None:
 
 def _every_sample(batch: Batch, head: Head, asked: bool) -> None:
     place, layers = st.empty(), list(batch.distinct_layers.values())
-    results: dict[Head, dict[int, Sweep]] = workspace().memo("leak sweep", dict)
+    results: dict[Head, dict[int, LeakSweep]] = workspace().memo("leak sweep", dict)
     if asked:
         results.clear()
         with widgets.boundary(), progress_bar(place, "Attending") as progress:
@@ -109,17 +109,17 @@ def _every_sample(batch: Batch, head: Head, asked: bool) -> None:
         _sweep_report(batch, results[head])
 
 
-def _sweep_report(batch: Batch, sweeps: dict[int, Sweep]) -> None:
+def _sweep_report(batch: Batch, sweeps: dict[int, LeakSweep]) -> None:
     layout = batch.layout
     leaking = {layer: each for layer, each in sweeps.items() if len(each.queries)}
     lines = ["<b>No other sample moved.</b>"]
     if leaking:
         layer, first = next(iter(leaking.items()))
         moved = len(np.unique(np.concatenate([each.queries for each in leaking.values()])))
-        reader, key = (describe(layout, int(tokens[0])) for tokens in (first.queries, first.keys))
+        reader, key = (describe_token(layout, int(tokens[0])) for tokens in (first.queries, first.keys))
         least = "at least " * any(each.untested for each in sweeps.values())
         lines = [
-            f"<b>Leak: {least}{counted(moved, 'output')} of other samples moved.</b>",
+            f"<b>Leak: {least}{pluralize(moved, 'output')} of other samples moved.</b>",
             html.escape(f"The first is on {layer_name(batch, layer)}, where {reader} reads {key}."),
         ]
     if all(each.agrees for each in sweeps.values()):
@@ -127,7 +127,7 @@ def _sweep_report(batch: Batch, sweeps: dict[int, Sweep]) -> None:
     else:
         lines.append("The mask predicts others.")
     kinds = f"each of {len(sweeps)} distinct layers" if len(sweeps) > 1 else "the one mask that all layers share"
-    lines.append(f"It covered {counted(layout.sample_count, 'sample')} on {kinds}.")
+    lines.append(f"It covered {pluralize(layout.sample_count, 'sample')} on {kinds}.")
     if (run := min(each.run for each in sweeps.values())) < layout.length:
         lines.append(
             f"For its size, as few as {run:,} of {layout.length:,} queries were run: first those that the mask "
@@ -157,7 +157,7 @@ def _report(batch: Batch, test: LeakTest, sample: int, clip: Item | None) -> Non
     foreign = int(outputs["moved"][~outputs["sample"].isin([sample, NO_SAMPLE])].sum())
     unexpected, missing = int((test.moved & ~test.expected).sum()), int((test.expected & ~test.moved).sum())
     leak = (
-        f"<b>Leak: {counted(foreign, 'output')} of other samples moved.</b>"
+        f"<b>Leak: {pluralize(foreign, 'output')} of other samples moved.</b>"
         if foreign
         else f"<b>No other sample moved with sample {sample}{' on this layer' * (len(batch.distinct_layers) > 1)}.</b>"
     )
@@ -171,7 +171,7 @@ def _report(batch: Batch, test: LeakTest, sample: int, clip: Item | None) -> Non
         if len(test.moved) == layout.length
         else f" Only tokens {test.start:,} to {test.start + len(test.moved) - 1:,} were run."
     )
-    moved = f"{int(test.moved.sum()):,} of {counted(len(test.moved), 'output')} moved."
+    moved = f"{int(test.moved.sum()):,} of {pluralize(len(test.moved), 'output')} moved."
     if layout.sample_count > 1:
         scope += " The other samples were not changed."
     if len(batch.distinct_layers) > 1:

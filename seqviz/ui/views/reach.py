@@ -9,13 +9,13 @@ from seqviz.analysis.attention.reach import NEVER, Reach, Sources, reach, source
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
 from seqviz.core.layout.items import grids_of
-from seqviz.core.layout.naming import counted, describe, percent
+from seqviz.core.layout.naming import describe_token, percent, pluralize
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.reach import growth_figure, reach_frames_figure, reach_picture
-from seqviz.figures.views.words import spell_of
+from seqviz.figures.views.words import decoder_for
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices
@@ -73,7 +73,7 @@ def _pictures(batch: Batch, found: Reach, layers: int, reached: Ints) -> None:
 
         def draw(width: int, _: int) -> Picture:
             span = space.view.spans(layout.length)[1]
-            return reach_picture(found, layout, layers, span, width, by_segment, spell_of(batch))
+            return reach_picture(found, layout, layers, span, width, by_segment, decoder_for(batch))
 
         live_chart("reach", draw, width=620, on_click=lambda _, token, __: space.look(query=token))
 
@@ -81,8 +81,8 @@ def _pictures(batch: Batch, found: Reach, layers: int, reached: Ints) -> None:
 def _answers(batch: Batch, found: Reach, layers: int, reached: Ints) -> None:
     layout = batch.layout
     sample, kinds = _sample_of(layout, found.token), sources(layout, found.token, reached)
-    widgets.heading(describe(layout, found.token))
-    figures = {f"Within reach after {counted(layers, 'layer')}": f"{len(reached):,}"}
+    widgets.heading(describe_token(layout, found.token))
+    figures = {f"Within reach after {pluralize(layers, 'layer')}": f"{len(reached):,}"}
     if sample != NO_SAMPLE:
         size = int(layout.segments.length[layout.segments.sample == sample].sum())
         figures["Of its sample"] = percent(len(kinds.own), size)
@@ -91,9 +91,9 @@ def _answers(batch: Batch, found: Reach, layers: int, reached: Ints) -> None:
         st.caption(f"The batch does not say how many layers its model has, so up to {found.layers} alike are assumed.")
     elif len(batch.distinct_layers) > 1:
         st.caption(widgets.plain(f"The last of these is {layer_name(batch, layers - 1)}."))
-    within = f"within {counted(layers, 'layer')}"
+    within = f"within {pluralize(layers, 'layer')}"
     if sample == NO_SAMPLE:
-        read = counted(len(kinds.foreign), "real token")
+        read = pluralize(len(kinds.foreign), "real token")
         _verdict("This token is padding.", f"It belongs to no sample, and has no future. It reads {read} {within}.")
         return
     question, later = "Can the future leak in?", np.union1d(kinds.later_frames, kinds.later_parts)
@@ -103,7 +103,7 @@ def _answers(batch: Batch, found: Reach, layers: int, reached: Ints) -> None:
         apart = ", beyond its own frame," * _in_a_grid(layout, found.token)
         _verdict(question, f"No: nothing later in its sample{apart} reaches it {within}.")
     if len(kinds.foreign):
-        answer = f"Yes: {counted(len(kinds.foreign), 'foreign token')}. {_first(batch, found, kinds.foreign)}"
+        answer = f"Yes: {pluralize(len(kinds.foreign), 'foreign token')}. {_first(batch, found, kinds.foreign)}"
         _verdict("Can another sample?", answer, "sv-error")
     else:
         _verdict("Can another sample?", f"No, not to this token {within}.")
@@ -118,12 +118,12 @@ def _future(layout: Layout, token: int, kinds: Sources) -> str:
     parts = []
     if count := len(kinds.later_frames):
         framed = _in_a_grid(layout, token)
-        parts.append(f"{counted(count, 'token')} of later frames" if framed else counted(count, "later token"))
+        parts.append(f"{pluralize(count, 'token')} of later frames" if framed else pluralize(count, "later token"))
     if count := len(kinds.later_parts):
         codes = np.unique(layout.segments.kind[layout.tokens(kinds.later_parts).segment])
         labels = list(dict.fromkeys(layout.kinds[code].label for code in codes))
         named = ", ".join(labels[:3]) + ", …" * (len(labels) > 3)
-        parts.append(f"{counted(count, 'token')} further on in its sample ({named})")
+        parts.append(f"{pluralize(count, 'token')} further on in its sample ({named})")
     return ", and ".join(parts)
 
 
@@ -131,7 +131,7 @@ def _first(batch: Batch, found: Reach, tokens: Ints) -> str:
     first = int(tokens[found.depths(tokens).argmin()])
     depth = int(found.depths(ints(first)))
     arrival = f" It arrives with {layer_name(batch, depth - 1)}." if len(batch.distinct_layers) > 1 else ""
-    return f"The first, after {counted(depth, 'layer')}, is {describe(batch.layout, first)}.{arrival}"
+    return f"The first, after {pluralize(depth, 'layer')}, is {describe_token(batch.layout, first)}.{arrival}"
 
 
 def _verdict(question: str, answer: str, look: str = "") -> None:
@@ -143,11 +143,11 @@ def _connection(layout: Layout, found: Reach) -> None:
     other = space.view.key
     answer = "Choose a second token below, or click a cell on Mask."
     if other is not None:
-        depth, name = int(found.depths(ints(other))), describe(layout, other)
+        depth, name = int(found.depths(ints(other))), describe_token(layout, other)
         when = (
-            f"never does, in {counted(found.layers, 'layer')}"
+            f"never does, in {pluralize(found.layers, 'layer')}"
             if depth == NEVER
-            else f"does after {counted(depth, 'layer')}"
+            else f"does after {pluralize(depth, 'layer')}"
         )
         answer = f"{name[0].upper()}{name[1:]} {when}." if depth else "That is the token itself."
     _verdict("Does one token ever reach it?", answer)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
-from seqviz.core.display import prose
+from seqviz.core.display import message_html
 from seqviz.figures.report.runs import run_report
 from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, steps_figure
 from seqviz.formats.files import File
@@ -155,12 +155,12 @@ def _verdict(label: str, run: Run, summary: Summary) -> str:
 def _cards(state: RunState, run: Run, summary: Summary) -> None:
     for each in summary["findings"][:_MOST_CARDS]:
         example = worst(run.tally.examples[each["rule"]])
-        fix = f"<br><span><b>Fix:</b> {prose(each['fix'])}</span>" * bool(each["fix"])
+        fix = f"<br><span><b>Fix:</b> {message_html(each['fix'])}</span>" * bool(each["fix"])
         with st.container(gap="xsmall"):
             st.html(
                 f'<p class="sv-finding sv-{each["severity"]}"><b>{each["severity"].title()}</b> '
                 f"<code>{html.escape(each['rule'])}</code><br><b>{html.escape(spell_extent(each, summary))}</b> "
-                f"{prose(each['message'])}{fix}</p>"
+                f"{message_html(each['message'])}{fix}</p>"
             )
             st.button(
                 "Open the worst batch",
@@ -180,7 +180,7 @@ def _changes(a: Summary, b: Summary) -> None:
 
 def _gaps(summaries: Sequence[Summary]) -> None:
     for side, summary in zip("AB", summaries, strict=False):
-        if lines := "".join(f"<br><span>{prose(line)}</span>" for line in gaps(summary)):
+        if lines := "".join(f"<br><span>{message_html(line)}</span>" for line in gaps(summary)):
             st.html(
                 f'<p class="sv-finding"><b>Not checked, or assumed{f" in {side}" * (len(summaries) > 1)}</b>{lines}</p>'
             )

@@ -9,8 +9,8 @@ import streamlit as st
 
 from seqviz.analysis.attention.sharding import MOST_RANKS, MOST_TOKENS_TIMES_RANKS, SCHEMES, Load, Total, best, shards
 from seqviz.core.batch import Batch, Layer
-from seqviz.core.layout.naming import counted
-from seqviz.core.registry import every
+from seqviz.core.layout.naming import pluralize
+from seqviz.core.registry import from_all_systems
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.shards import shard_pane
@@ -27,14 +27,14 @@ _ABOVE_THE_MAPS, _LEAST_HEIGHT = 300, 360
 
 def runtime_page(batch: Batch) -> None:
     """A system's own way to share out its batch comes first."""
-    views = {title: draw for offer in every("runtime_views") for title, draw in offer(batch).items()}
+    views = {title: draw for offer in from_all_systems("runtime_views") for title, draw in offer(batch).items()}
     views["Shards of any mask"] = partial(_shards_panel, batch)
     views[choices.tabs("sharing", list(views)) if len(views) > 1 else next(iter(views))]()
 
 
 @widgets.panel
 def _shards_panel(batch: Batch) -> None:
-    space, layout, stated = workspace(), batch.layout, batch.facts.cp_size or 1
+    space, layout, stated = workspace(), batch.layout, batch.model_config.cp_size or 1
     layers = Counter(layer for layer in map(batch.layer, range(batch.num_layers)) if layer.kind == "attention")
     if not layers:
         st.info("No layer of this batch attends, so there are no pairs to share out.", icon=":material/info:")
@@ -93,7 +93,7 @@ def _verdict(totals: dict[str, Total], ranks: int, layers: int) -> str:
 
 def _table(name: str, load: Load) -> None:
     padding = load.shards.padding
-    widgets.heading(name.capitalize(), f"pads {counted(padding, 'slot')}" if padding else "")
+    widgets.heading(name.capitalize(), f"pads {pluralize(padding, 'slot')}" if padding else "")
     table = {"rank": range(load.shards.ranks), "tokens": load.tokens, "pairs": load.pairs}
     if load.remote_keys is not None:
         table["keys in"] = load.remote_keys

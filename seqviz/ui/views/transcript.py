@@ -6,10 +6,10 @@ import numpy as np
 import streamlit as st
 
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import describe
-from seqviz.core.run_lengths import Ints, ints, locate
+from seqviz.core.layout.naming import describe_token
+from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.figures.transcripts import Transcript, markup, search
-from seqviz.figures.transcripts.page import Page
+from seqviz.figures.transcripts.page import TranscriptPage
 from seqviz.figures.transcripts.query import Query
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
@@ -39,7 +39,7 @@ def transcript_panel(batch: Batch) -> None:
         _summary(transcript)
     widgets.show_findings(transcript.unplaced[:3])
 
-    def read() -> tuple[Page, str]:
+    def read() -> tuple[TranscriptPage, str]:
         page = transcript.read(number)
         return page, markup.page_html(page)
 
@@ -210,10 +210,10 @@ def _paging(transcript: Transcript) -> int:
 
 def _selection(transcript: Transcript, query: Query) -> None:
     space, layout, token = workspace(), transcript.batch.layout, query.token
-    edges, words = layout.row_offsets, transcript.speller.words
-    row, at = int(locate(edges, token)), layout.tokens(token)
-    folded = transcript.speller.folded[at.segment[0]]
-    name = f"({describe(layout, token)})" if folded else words.quoted(layout.token_ids(at))
+    edges, words = layout.row_offsets, transcript.decoder.words
+    row, at = int(find_run(edges, token)), layout.tokens(token)
+    folded = transcript.decoder.folded[at.segment[0]]
+    name = f"({describe_token(layout, token)})" if folded else words.quoted(layout.token_ids(at))
     place = f"Token {token - edges[row]:,}" + f" of row {row:,}" * (len(edges) > 2)
     layer = transcript.batch.layer(space.view.layer)
     basis = f"The mask{f' of layer {space.view.layer}' * (len(transcript.batch.layers) > 1)} is {layer.basis}."

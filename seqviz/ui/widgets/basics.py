@@ -11,7 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 
-from seqviz.core.display import prose
+from seqviz.core.display import message_html
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.layout.findings import SEVERITIES
@@ -78,8 +78,8 @@ def show_findings(findings: Iterable[Finding], *topics: str) -> None:
     if chosen:
         st.html(
             "".join(
-                f'<p class="sv-finding sv-{f.severity}"><b>{f.severity.title()}</b> {prose(f.message)} '
-                f"<span>{prose(f.fix)}</span></p>"
+                f'<p class="sv-finding sv-{f.severity}"><b>{f.severity.title()}</b> {message_html(f.message)} '
+                f"<span>{message_html(f.fix)}</span></p>"
                 for f in chosen
             )
         )

@@ -45,7 +45,7 @@ def test_weights_equal_dense_attention_with_transformers_rotation(config, device
     q, k = torch.randn(length, 4, 12, generator=generator), torch.randn(length, 2, 12, generator=generator)
     probe = Probe(
         batch.mask(),
-        given_head(batch.layout, batch.facts.rotary(batch.layout.position_rows), q, k, 2, torch.device(device)),
+        given_head(batch.layout, batch.model_config.rotary(batch.layout.position_rows), q, k, 2, torch.device(device)),
     )
     edges = np.arange(length + 1)
     weights = probe.weights(edges[:-1], edges, edges, lambda _: None)
@@ -64,7 +64,7 @@ def leak_test(name, span_of, device="cpu"):
     batch, shares = seqviz.pack(SAMPLES / f"{name}.yaml"), []
     probe = Probe(
         batch.mask(),
-        random_head(batch.layout, batch.facts.rotary(batch.layout.position_rows), 0, 0, 0, torch.device(device)),
+        random_head(batch.layout, batch.model_config.rotary(batch.layout.position_rows), 0, 0, 0, torch.device(device)),
     )
     test = probe.leak_test(span_of(batch.layout), (0, batch.layout.length), batch.zeroed, shares.append)
     assert np.array_equal(test.moved, test.expected)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import seqviz
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.analysis.compare.switches import switched, switches
-from seqviz.core.layout.naming import describe
+from seqviz.core.layout.naming import describe_token
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.systems.cosmos.switches import window_switch
 from tests import naive, strategies
@@ -40,7 +40,7 @@ def test_the_difference_is_that_of_the_pairs_by_meaning(configs):
         for place in np.flatnonzero(found).tolist():
             assert names.setdefault(place, naive.meanings(config)[index[place]]) == naive.meanings(config)[index[place]]
         last = int(np.flatnonzero(found)[-1])
-        assert describe(union.layout, last) == describe(batch.layout, index[last])
+        assert describe_token(union.layout, last) == describe_token(batch.layout, index[last])
     assert len(set(names.values())) == union.layout.length
     edges = np.arange(union.layout.length + 1)
     for counts, expected in zip(masks.counts(edges, edges), (a - b, b - a, a & b), strict=True):

@@ -4,7 +4,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import seqviz
-from seqviz.analysis.cost import attention_flops, batch_cost, linear_flops, spell_bytes, spell_flops
+from seqviz.analysis.cost import attention_flops, batch_cost, format_bytes, format_flops, linear_flops
 from seqviz.analysis.planning.settings import STRATEGIES
 from seqviz.analysis.planning.trials import best_strategy, compare_strategies, sweep_budgets
 from seqviz.core.model.shape import Dimensions
@@ -124,8 +124,8 @@ def test_idle_share_and_mix_distance_leave_out_a_short_last_step():
 
 
 def test_amounts_have_three_digits():
-    assert [spell_flops(n) for n in (12, 999_700, 1.39e15)] == ["12 FLOP", "1 MFLOP", "1.39 PFLOP"]
-    assert spell_bytes(3 * 2**29) == "1.5 GiB"
+    assert [format_flops(n) for n in (12, 999_700, 1.39e15)] == ["12 FLOP", "1 MFLOP", "1.39 PFLOP"]
+    assert format_bytes(3 * 2**29) == "1.5 GiB"
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -12,7 +12,7 @@ from seqviz.core.masks.flex import mask_mod
 from seqviz.core.masks.narrowing import in_chunks, in_window
 from seqviz.core.masks.tiles import count_tiles
 from seqviz.core.masks.windows import Grid, neighbourhood
-from seqviz.core.run_lengths import changes, ints, offsets
+from seqviz.core.run_lengths import ints, offsets, run_starts
 
 N = 420
 Q, K = np.arange(N)[:, None], np.arange(N)
@@ -82,7 +82,7 @@ def test_reach_export_and_algebra(name):
     assert np.array_equal(create_mask(mask_mod(mask, "cpu"), 1, 1, N, N, "cpu")[0, 0], dense)
 
     kept = np.repeat(random.random(N // 10) < 0.7, 10)
-    first = changes(kept)
+    first = run_starts(kept)
     start, length = first[kept[first]], np.diff(first, append=N)[kept[first]]
     for blocks in (selected(mask.blocks, start, length), moved(mask.blocks, start, length, offsets(length)[:-1])):
         assert np.array_equal(Mask(int(kept.sum()), blocks).dense(), dense[kept][:, kept])

@@ -86,12 +86,16 @@ def folder(tmp_path):
 def test_a_folder_gives_the_facts_and_the_context_wins(folder):
     batch = {"input_ids": [[256, 259, 64, 257, 258]]}
     for source in (folder, folder / "tokenizer.json"):
-        facts = seqviz.pack(batch, tokenizer=source).facts
-        assert (facts.bos_token_id, facts.eos_token_id, facts.pad_token_id) == (256, (257, 7), 258)
-        assert (facts.image_token_id, facts.token_strings[64], facts.token_strings[257]) == (259, "a", "</s>")
-        assert facts.turn_markers.headers["assistant"] == ("<assistant>",)
+        model_config = seqviz.pack(batch, tokenizer=source).model_config
+        assert (model_config.bos_token_id, model_config.eos_token_id, model_config.pad_token_id) == (256, (257, 7), 258)
+        assert (model_config.image_token_id, model_config.token_strings[64], model_config.token_strings[257]) == (
+            259,
+            "a",
+            "</s>",
+        )
+        assert model_config.turn_markers.headers["assistant"] == ("<assistant>",)
     told = seqviz.pack(batch | {"context": {"eos_token_id": 64, "token_strings": {"64": "b"}}}, tokenizer=folder)
-    assert (told.facts.eos_token_id, Words.of(told).text([64, 257])) == ((64,), "b</s>")
+    assert (told.model_config.eos_token_id, Words.of(told).text([64, 257])) == ((64,), "b</s>")
 
 
 def test_without_a_tokenizer_or_strings_there_are_no_words():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.formats.config.editing import REMOVE, as_yaml, edited
+from seqviz.formats.config.editing import REMOVE, as_yaml, edit_text
 from seqviz.formats.config.source import read_source
 from tests.formats.config.support import CLEAN, each_syntax, line_of, problems
 from tests.systems.cosmos.importers.support import opened
@@ -112,7 +112,7 @@ def test_a_variants_problems_are_reported_once_at_its_own_line():
 @pytest.mark.parametrize("syntax", ["yaml", "toml"])
 def test_editing_keeps_comments_and_the_lines_it_does_not_touch(syntax):
     text = "# Mine.\n" + CLEAN[syntax].replace("24\n", "24  # as filmed\n")
-    assert edited(read_source("f", text), {("samples", 0, "vision", "fps"): 30}) == text.replace("24", "30")
+    assert edit_text(read_source("f", text), {("samples", 0, "vision", "fps"): 30}) == text.replace("24", "30")
 
 
 @each_syntax
@@ -120,7 +120,7 @@ def test_editing_adds_appends_and_removes(syntax):
     source = read_source("f", CLEAN[syntax])
     before = copy.deepcopy(source.data)
     edits = {("attention", "cp_world_size"): 2, ("samples", 1): {"text": 4}, ("samples", 0, "vision"): REMOVE}
-    after = read_source("f", edited(source, edits))
+    after = read_source("f", edit_text(source, edits))
     samples = [{"text": before["samples"][0]["text"]}, {"text": 4}]
     assert after.data == before | {"attention": {"cp_world_size": 2}, "samples": samples}
     assert (after.syntax, source.data) == (syntax, before)
@@ -128,16 +128,16 @@ def test_editing_adds_appends_and_removes(syntax):
 
 def test_editing_one_alias_leaves_the_other():
     source = read_source("f", "samples:\n  - &clip {text: 3}\n  - *clip\n")
-    assert opened(edited(source, {("samples", 1, "text"): 9})).layout.document_lens.tolist() == [4, 10]
+    assert opened(edit_text(source, {("samples", 1, "text"): 9})).layout.document_lens.tolist() == [4, 10]
 
 
 def test_a_very_large_config_is_edited_as_plain_data():
     source = read_source("f", f"name: {'x' * 600_000}\nsamples: [{{text: 3}}]\n")
-    assert opened(edited(source, {("samples", 0, "text"): 9})).layout.length == 10
+    assert opened(edit_text(source, {("samples", 0, "text"): 9})).layout.length == 10
 
 
 def test_null_cannot_be_written_in_toml_so_the_text_becomes_yaml():
-    source = read_source("f", edited(read_source("f", CLEAN["toml"]), {("options", "max_num_tokens"): None}))
+    source = read_source("f", edit_text(read_source("f", CLEAN["toml"]), {("options", "max_num_tokens"): None}))
     assert (source.syntax, source.data["options"]["max_num_tokens"]) == ("yaml", None)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from seqviz import SeqvizError
 from seqviz.core.batch import PackContext
-from seqviz.formats.config.editing import REMOVE, applied, as_yaml
+from seqviz.formats.config.editing import REMOVE, apply_edits, as_yaml
 from seqviz.formats.config.source import read_source
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_files
@@ -84,7 +84,7 @@ def changed_values(draw):
     data = draw(st.sampled_from(DATA))
     for _ in range(draw(st.integers(1, 2))):
         if paths := list(paths_in(data)):
-            data = applied(data, {draw(st.sampled_from(paths)): draw(VALUES | st.just(REMOVE))})
+            data = apply_edits(data, {draw(st.sampled_from(paths)): draw(VALUES | st.just(REMOVE))})
     return as_yaml(data).encode()
 
 

@@ -9,7 +9,7 @@ import seqviz
 from seqviz import SeqvizError
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.formats.config.decoding import decode
-from seqviz.formats.config.editing import REMOVE, applied, edited
+from seqviz.formats.config.editing import REMOVE, apply_edits, edit_text
 from seqviz.formats.config.source import read_source
 from seqviz.formats.files import File
 from tests.formats.config.support import problems
@@ -57,8 +57,8 @@ JSON = '{\n  // mine\n  "name": "a", /* kept */\n  "samples": [\n    {"text": 3}
 )
 def test_a_form_edit_keeps_a_json_configs_comments(edits):
     source = read_source("a.json", JSON)
-    text = edited(source, edits)
-    assert read_source("a.json", text).data == applied(source.data, edits)
+    text = edit_text(source, edits)
+    assert read_source("a.json", text).data == apply_edits(source.data, edits)
     assert all(comment in text for comment in ("// mine", "/* kept */", "# first"))
 
 

@@ -134,8 +134,8 @@ def test_an_unknown_architecture_gets_no_pass(model_type, needs):
     assert LEAK in seqviz.check(FLAT, {"model_type": "llama"}).ran
 
 
-def leak(batch, **facts):
-    return [(each.severity, each.message) for each in seqviz.check(batch, facts) if each.rule == LEAK]
+def leak(batch, **model_config):
+    return [(each.severity, each.message) for each in seqviz.check(batch, model_config) if each.rule == LEAK]
 
 
 def test_a_verdict_says_what_it_assumed():
@@ -143,16 +143,18 @@ def test_a_verdict_says_what_it_assumed():
     assert "masks assumed" in text and "as llama does under sdpa" in text and "--measure" in text
 
 
-@pytest.mark.parametrize("facts", [{"framework": "trl"}, {"gradient_checkpointing": True}])
-def test_what_turns_the_cache_off(facts):
-    assert leak(FLAT, use_cache=True) and not leak(FLAT, use_cache=True, **facts)
+@pytest.mark.parametrize("model_config", [{"framework": "trl"}, {"gradient_checkpointing": True}])
+def test_what_turns_the_cache_off(model_config):
+    assert leak(FLAT, use_cache=True) and not leak(FLAT, use_cache=True, **model_config)
     assert not leak(FLAT | {"use_cache": False}, use_cache=True)
 
 
-@pytest.mark.parametrize("facts", [{"neat_packing": True}, {"framework": "LLaMA-Factory"}, {"framework": "axolotl"}])
-def test_a_numbered_mask_separates_only_under_a_trainers_patch(facts):
+@pytest.mark.parametrize(
+    "model_config", [{"neat_packing": True}, {"framework": "LLaMA-Factory"}, {"framework": "axolotl"}]
+)
+def test_a_numbered_mask_separates_only_under_a_trainers_patch(model_config):
     batch = FLAT | {"attention_mask": torch.tensor([[1, 1, 1, 1, 2, 2, 2]])}
-    assert "casts a 2D attention_mask to bool" in leak(batch)[0][1] and not leak(batch, **facts)
+    assert "casts a 2D attention_mask to bool" in leak(batch)[0][1] and not leak(batch, **model_config)
 
 
 def test_a_state_is_only_a_note_with_what_fused_kernels_take():
@@ -170,13 +172,13 @@ def test_megatron_ignores_its_own_mask():
     assert not leak(make.megatron([[4, 3]]), framework="megatron")
 
 
-@pytest.mark.parametrize("facts", [{}, {"is_causal": False}, {"model_type": "bert"}])
-def test_a_masked_language_model(facts):
+@pytest.mark.parametrize("model_config", [{}, {"is_causal": False}, {"model_type": "bert"}])
+def test_a_masked_language_model(model_config):
     batch = make.without(make.padded([9, 5]), "position_ids")
     hidden = torch.zeros(2, 9, dtype=torch.bool).index_fill(1, torch.tensor([2, 3]), True)
     batch |= {"labels": batch["input_ids"].where(hidden, -100), "input_ids": batch["input_ids"].where(~hidden, 99)}
-    opened = seqviz.pack(make.told(batch, **facts))
-    assert (opened.mask().count(), opened.view.scored.tolist()) == (81 + 25, hidden.flatten().tolist())
+    opened = seqviz.pack(make.told(batch, **model_config))
+    assert (opened.mask().count(), opened.view.loss_mask.tolist()) == (81 + 25, hidden.flatten().tolist())
     assert seqviz.check(opened) == []
 
 
@@ -200,5 +202,5 @@ def test_gemma_3_images_see_themselves():
 
 def test_facts_under_thinker_config():
     config = {"model_type": "qwen2_5_omni", "thinker_config": {"image_token_index": 5, "text_config": TWO}}
-    facts = seqviz.pack(FLAT).with_context(config).facts
-    assert (facts.model_type, facts.image_token_id, facts.num_layers) == ("qwen2_5_omni", 5, 2)
+    model_config = seqviz.pack(FLAT).with_context(config).model_config
+    assert (model_config.model_type, model_config.image_token_id, model_config.num_layers) == ("qwen2_5_omni", 5, 2)

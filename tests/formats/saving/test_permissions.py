@@ -8,7 +8,7 @@ import pytest
 import seqviz
 from seqviz import SeqvizError, token_rows
 from seqviz.cli import main
-from seqviz.formats.safe_writing import replacing
+from seqviz.formats.safe_writing import atomic_write
 from tests.checks import builders as make
 from tests.support import ROOT, SAMPLES
 
@@ -81,13 +81,13 @@ def test_a_new_file_follows_the_umask(writer, umask, mode, tmp_path):
 
 
 def test_the_temporary_file_is_private_from_the_start(tmp_path):
-    with replacing(old_file(tmp_path / "a", 0o600)) as temporary:
+    with atomic_write(old_file(tmp_path / "a", 0o600)) as temporary:
         assert mode_of(temporary) == 0o600
 
 
 def test_a_file_that_is_asked_to_be_private(tmp_path):
     for path in (tmp_path / "new", old_file(tmp_path / "old", 0o644)):
-        with replacing(path, private=True) as temporary:
+        with atomic_write(path, private=True) as temporary:
             assert mode_of(temporary) == 0o600
         assert mode_of(path) == 0o600
 

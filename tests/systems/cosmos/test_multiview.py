@@ -15,7 +15,7 @@ from seqviz import cosmos
 from seqviz.analysis.attention.explain import explain
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.analysis.compare.switches import switched, switches
-from seqviz.core.layout.naming import describe
+from seqviz.core.layout.naming import describe_token
 from seqviz.formats.config.config import merge
 from seqviz.systems.cosmos.attention.ranks import padded_streams
 from seqviz.systems.cosmos.attention.runtime import Runtime
@@ -187,7 +187,7 @@ def test_marks_grow_with_the_split_of_padding():
 def test_a_click_gives_each_camera_and_frame_its_reason():
     batch = seqviz.pack(SAMPLES / "multiview-tiny.yaml")
     query = 5 + 18 + 6 + 2
-    assert describe(batch.layout, query) == "sample 0 · camera 1 frame 1 · row 0, column 0"
+    assert describe_token(batch.layout, query) == "sample 0 · camera 1 frame 1 · row 0, column 0"
     rows = {row.item.kind.label: row for row in camera_rows(batch.layout, batch.mask(), query)}
     assert {label: row.shares.tolist() for label, row in rows.items()} == {
         **{f"control 0 camera {view}": [view == 1] * 3 for view in range(3)},

@@ -63,7 +63,7 @@ def plain(value, key=""):
 @vectors("multiview")
 def test_a_dump_has_the_mask_and_the_names_of_its_config(case):
     packed, config = cosmos.pack_input_sequence(**as_tensors(case["input"])), seqviz.pack(case["input"])
-    scope = config.facts.attention_scope
+    scope = config.model_config.attention_scope
     dump = seqviz.pack(packed).with_context({"attention_scope": scope} if scope else {})
     assert as_strings(dump.mask().dense()) == case["expected"]["mask"]
     assert [each.message for each in seqviz.check(dump) if each.severity == "error"] == []

@@ -3,7 +3,7 @@ import pytest
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.core.layout.naming import describe
+from seqviz.core.layout.naming import describe_token
 from seqviz.core.layout.rotary import Rotary
 from seqviz.core.layout.timeline import drift
 from seqviz.systems.cosmos.packing.timeline import timelines
@@ -128,8 +128,8 @@ def test_repeat_is_the_sample_written_out():
 
 def test_tokens_are_named_in_the_users_terms():
     layout = seqviz.pack({"samples": [{"text": 1}, {"text": 1, "vision": {"latent": [4, 3, 6]}}]}).layout
-    assert describe(layout, 5 + 3 * 18 + 2 * 6 + 5) == "sample 1 · video frame 3 · row 2, column 5"
-    assert describe(layout, 1) == "sample 0 · EOS"
+    assert describe_token(layout, 5 + 3 * 18 + 2 * 6 + 5) == "sample 1 · video frame 3 · row 2, column 5"
+    assert describe_token(layout, 1) == "sample 0 · EOS"
 
 
 def test_rotary_sections():

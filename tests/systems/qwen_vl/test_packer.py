@@ -159,7 +159,7 @@ def test_a_config_json_stands_in_for_a_preset(preset, tmp_path):
     (tmp_path / "config.json").write_text(config.to_json_string(use_diff=False))
     batch = seqviz.pack({"layout": "qwen_vl", "samples": [{"items": EXAMPLE}]}, model=[tmp_path / "config.json"])
     ours, theirs = batch.tensors(), packed(preset, [{"items": EXAMPLE}]).tensors()
-    assert ours["position_ids"].equal(theirs["position_ids"]) and batch.facts.hidden_size == 32
+    assert ours["position_ids"].equal(theirs["position_ids"]) and batch.model_config.hidden_size == 32
     assert (ours["input_ids"] == 77).equal(theirs["input_ids"] == 151655)
     assert (ours["input_ids"] == 78).equal(theirs["input_ids"] == 151653)
 
@@ -187,7 +187,9 @@ def test_refusals(item, words):
 @given(samples, st.sampled_from(["right_padded", "left_padded", "padding_free"]), st.booleans())
 def test_the_packers_own_tensors_pass_as_a_dump(preset, samples, mode, named):
     batch = packed(preset, samples, mode=mode)
-    context = {"model_type": batch.facts.model_type, "tokens_per_second": 2, "spatial_merge_size": 2} if named else {}
+    context = (
+        {"model_type": batch.model_config.model_type, "tokens_per_second": 2, "spatial_merge_size": 2} if named else {}
+    )
     found = seqviz.check(batch.tensors(), context)
     assert [each.message for each in found if each.topic == "positions" and each.severity != "note"] == []
 

@@ -83,9 +83,11 @@ def test_compare_matches_the_same_words_under_two_templates():
     a = seqviz.pack(config())
     assert {"chat_template", "train_on", "max_length"} <= switches(a).keys()
     b = switched(a, switches(a)["chat_template"].overrides("llama3"), "llama3")
-    place = int((a.view.ids == next(n for n, text in a.facts.token_strings.items() if text == " Paris")).argmax())
+    place = int(
+        (a.view.ids == next(n for n, text in a.model_config.token_strings.items() if text == " Paris")).argmax()
+    )
     other, found = Comparison(a, b).matching.runs.find(torch.tensor([place]).numpy())
-    assert found.all() and other[0] != place and b.facts.token_strings[b.view.ids[other[0]]] == " Paris"
+    assert found.all() and other[0] != place and b.model_config.token_strings[b.view.ids[other[0]]] == " Paris"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 import seqviz
 from seqviz import SeqvizError
 from seqviz.core.layout.completions import Completions
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 from tests.checks import builders as make
 from tests.checks import planted_preferences as planted
 from tests.checks.builders import EOS, IDS, PAD, changed, told, without
@@ -29,7 +29,7 @@ def rows_of(batch):
     """Each row's real ids, and the ids that it is trained to predict."""
     view = batch.view
     spans = [slice(*span) for span in zip(view.row_edges, view.row_edges[1:], strict=False)]
-    learnt = [[] if view.targets is None else view.targets[s][view.scored[s]].tolist() for s in spans]
+    learnt = [[] if view.targets is None else view.targets[s][view.loss_mask[s]].tolist() for s in spans]
     return [view.ids[s][~view.padding[s]].tolist() for s in spans], learnt
 
 
@@ -149,7 +149,7 @@ SUPERVISED = [
 @pytest.mark.parametrize(("name", "tensors"), SUPERVISED)
 def test_supervised_rows_read_as_the_same_rows_of_transformers(name, tensors):
     batch, expected = seqviz.pack(tensors).with_context(IDS), seqviz.pack(make.by_positions(ROWS))
-    assert batch.part(Inputs).convention.name == name
+    assert batch.part(DumpInputs).convention.name == name
     assert rows_of(batch) == rows_of(expected)
     assert batch.mask().count() == expected.mask().count()
     assert alarms(batch) == [] and seqviz.check(batch).unread == ()

@@ -11,7 +11,7 @@ from safetensors.torch import save
 
 import seqviz
 from seqviz.cli import main
-from seqviz.core.layout.naming import describe
+from seqviz.core.layout.naming import describe_token
 from tests.support import ROOT, SAMPLES
 from tests.ui.browser.driver import App, server
 
@@ -59,7 +59,7 @@ def test_upload_zoom_click_and_compare(app):
 
     app.enter("Number", 0).choose("Jump to", "token").enter("Number", 16)
     app.page.mouse.move(*app.cell(20, 3))
-    tip = f"query 20: {describe(batch.layout, 20)}\nkey 3: {describe(batch.layout, 3)}"
+    tip = f"query 20: {describe_token(batch.layout, 20)}\nkey 3: {describe_token(batch.layout, 3)}"
     assert app.page.locator(".sv-tip").text_content() == tip
     app.page.mouse.click(*app.cell(3, 20))
     expect(app.main.locator(".sv-verdict")).to_contain_text(

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import seqviz
-from seqviz.core.layout.naming import describe
+from seqviz.core.layout.naming import describe_token
 from tests.support import SAMPLES
 from tests.ui.browser.driver import PATIENCE_MS
 
@@ -46,7 +46,7 @@ def test_a_real_clip_opens_by_segment_where_gestures_and_links_work(app):
     assert box["y"] + box["height"] <= 720
     tip = hovered(app, 0.005, 0.9)
     query = int(tip.split()[1].rstrip(":").replace(",", ""))
-    assert tip.startswith(f"query {query:,}: {describe(layout, query)} · one of 196\nkey 0: ")
+    assert tip.startswith(f"query {query:,}: {describe_token(layout, query)} · one of 196\nkey 0: ")
     app.page.mouse.click(*app.point(0.005, 0.9))
     expect(app.main.locator(".sv-verdict")).to_contain_text(f"Query {query:,} sample 0 · sound frame")
 

@@ -10,7 +10,7 @@ import numpy as np
 from seqviz.analysis.planning.settings import Progress
 from seqviz.analysis.planning.strategies.best_fit import best_fit_decreasing, longest_first
 from seqviz.analysis.planning.strategies.dealing import deal
-from seqviz.core.run_lengths import Floats, Ints, offsets, spread
+from seqviz.core.run_lengths import Floats, Ints, expand_runs, offsets
 
 _EXTRA_PACKS = 0.01  # at most, as a share of best fit's
 _COST_TOLERANCE = 0.015  # within a band; about half of it is idle time
@@ -76,7 +76,7 @@ def _steps(cost: Floats, mixes: Floats, ranks: int) -> Ints:
         sizes.append(max(int(end) - step, 1))
         step += sizes[-1]
     steps = np.array(sizes, dtype=np.int64)
-    band, place = spread(steps * ranks)
+    band, place = expand_runs(steps * ranks)
     order = np.lexsort((*np.round(mixes / mixes.sum(axis=1, keepdims=True) * 8).T, band))
     rank, turn = np.divmod(place, steps[band])
     result = np.empty((len(cheapest), ranks), dtype=np.int64)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from seqviz.analysis.planning.dataset import distinct
-from seqviz.core.run_lengths import Ints, changes, ints
+from seqviz.core.run_lengths import Ints, ints, run_starts
 
 _SAMPLES_AT_ONCE = 2**17
 
@@ -34,7 +34,7 @@ def _handed_out(turns: Ints, kind: Ints, counts: Ints) -> Ints:
     for start in range(0, len(kind), _SAMPLES_AT_ONCE):
         stretch = slice(start, start + _SAMPLES_AT_ONCE)
         order = longest_first(kind[stretch])
-        firsts = changes(kind[stretch][order])
+        firsts = run_starts(kind[stretch][order])
         kinds, copies = kind[stretch][order[firsts]], np.diff(firsts, append=len(order))
         pack[stretch][order] = turns[np.repeat(next_turn[kinds] - firsts, copies) + np.arange(len(order))]
         next_turn[kinds] += copies

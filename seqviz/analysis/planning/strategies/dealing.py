@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqviz.analysis.planning.strategies.best_fit import best_fit_decreasing
-from seqviz.core.run_lengths import Ints, changes, ints
+from seqviz.core.run_lengths import Ints, ints, run_starts
 
 _TRADING_ROUNDS = 48
 # Trading stops when this many rounds have left this share of the excess.
@@ -67,7 +67,7 @@ def _traded(lengths: Ints, pack: Ints, load: Ints, budget: int, random: np.rando
 
     useful = np.flatnonzero(unevenness < gap)
     useful = useful[np.lexsort((unevenness[useful], own[useful]))]
-    best = useful[changes(own[useful])]
+    best = useful[run_starts(own[useful])]
     swaps = best[taken[best] >= 0]
     pack = pack.copy()
     pack[given[best]], pack[taken[swaps]] = under[own[best]], over[own[swaps]]
@@ -78,6 +78,6 @@ def _evicted(lengths: Ints, pack: Ints, load: Ints, budget: int) -> Ints:
     """The shortest samples of each overfull pack, as many as bring it within the budget."""
     members = np.flatnonzero((load > budget)[pack])
     members = members[np.argsort(pack[members], kind="stable")]
-    running, starts = np.cumsum(lengths[members]), changes(pack[members])
+    running, starts = np.cumsum(lengths[members]), run_starts(pack[members])
     before = np.repeat((running - lengths[members])[starts], np.diff(starts, append=len(members)))
     return members[running - before > budget]

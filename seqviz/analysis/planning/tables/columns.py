@@ -10,7 +10,7 @@ from typing import Any
 from seqviz.analysis.planning.tables.summaries import SummaryRows
 from seqviz.analysis.planning.tables.table import SHAPE_COLUMNS, TOKEN_COLUMNS, WINDOWS
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.config.text import Tokenizer
 from seqviz.formats.tables import UNNAMED, TableReader, cells_of
 from seqviz.formats.tables.cells import holds_lists, number_in
@@ -71,7 +71,7 @@ def headers_by_role(given: Columns) -> dict[str, str]:
         named, has_role, header = (part.strip() for part in entry.partition("="))
         role = column_name(named) or (None if has_role else "length")
         if role is None:
-            raise SeqvizError(f"columns: there is no role {shown(named)}. Use one of {', '.join(_ROLES)}.")
+            raise SeqvizError(f"columns: there is no role {display_value(named)}. Use one of {', '.join(_ROLES)}.")
         if (role := "length" if role == "num_tokens" else role) in chosen:
             raise SeqvizError(f"columns: two would be read as `{role}`. Give each a role, as in `frames=n`.")
         chosen[role] = header if has_role else named
@@ -173,10 +173,12 @@ def _is_running(values: Sequence[Any]) -> bool:
 
 def no_known_column(headers: Iterable[object], wanted: Mapping[str, str] | None = None) -> SeqvizError:
     headers = list(headers)
-    found = f" (found {', '.join(shown(header) for header in headers[:8])})" if headers else ""
+    found = f" (found {', '.join(display_value(header) for header in headers[:8])})" if headers else ""
     if wanted:
         missing = [name for role, name in wanted.items() if not needed_columns(headers, {role: name})]
-        return SeqvizError(f"there is no column {' or '.join(map(shown, missing))}{found}. Choose other columns.")
+        return SeqvizError(
+            f"there is no column {' or '.join(map(display_value, missing))}{found}. Choose other columns."
+        )
     return SeqvizError(
         f"no column gives a length or a shape{found}. Choose one with `--columns`, name one `length` or `input_ids`, "
         f"or give shapes: {', '.join(SHAPE_COLUMNS)}."

@@ -12,7 +12,7 @@ from seqviz.analysis.planning.dataset import LONGEST_SAMPLE
 from seqviz.analysis.planning.tables.table import BLANK
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Ints, ints
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.tables import cells_of
 from seqviz.formats.tables.cells import is_dotted, number_in
 
@@ -53,11 +53,11 @@ def count_of(cell: Any) -> int:
     if number is None:
         return BLANK
     if type(number) not in (int, float):
-        raise SeqvizError(f"{shown(cell)} is not a number. Give a whole number.")
+        raise SeqvizError(f"{display_value(cell)} is not a number. Give a whole number.")
     if not 0 <= number <= LONGEST_SAMPLE:
-        raise SeqvizError(f"{shown(cell)} is out of range. Give 0 to {LONGEST_SAMPLE:,}.")
+        raise SeqvizError(f"{display_value(cell)} is out of range. Give 0 to {LONGEST_SAMPLE:,}.")
     if number != int(number):
-        raise SeqvizError(f"{shown(cell)} has a fraction. Give a whole number.")
+        raise SeqvizError(f"{display_value(cell)} has a fraction. Give a whole number.")
     return int(number)
 
 

@@ -23,7 +23,7 @@ from seqviz.analysis.planning.tables.table import (
 from seqviz.analysis.planning.tables.tokens import lists_in, token_counts
 from seqviz.analysis.planning.tables.windows import clips_in
 from seqviz.core.errors import SeqvizError
-from seqviz.core.run_lengths import Ints, ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 from seqviz.formats.tables import Chunk, TableReader, cells_of
 from seqviz.formats.tables.reader import column_of
 
@@ -223,7 +223,7 @@ def _locator(unit: str, numbers: Sequence[Sequence[int]]) -> Callable[[int], str
     starts = offsets([len(part) for part in numbers])[:-1]
 
     def line_of(row: int) -> str:
-        part = int(locate(starts, row))
+        part = int(find_run(starts, row))
         return f"{unit} {numbers[part][row - starts[part]]}"
 
     return line_of

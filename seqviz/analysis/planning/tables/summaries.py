@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from seqviz.analysis.planning.tables.table import BLANK, MOST_PROBLEMS
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Ints, offsets
-from seqviz.core.validation.fields import shown
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.tables import cells_of
 
 SummaryRows = Literal["auto", "keep", "drop"]
@@ -140,11 +140,11 @@ def _judge_labelled(columns: list[Ints], labels: Mapping[int, str]) -> Iterator[
             neighbours = [other for other in (row - 1, row + 1) if 0 <= other < size]
             could_be = row in plain and any(values[row] >= values[other] for values in columns for other in neighbours)
         if agrees:
-            yield row, "summary", f"is {'a summary' if statistic else 'a total'} ({shown(labels[row])})"
+            yield row, "summary", f"is {'a summary' if statistic else 'a total'} ({display_value(labels[row])})"
         elif could_be:
-            yield row, "unclear", f"is labelled {shown(labels[row])} but does not match the other rows"
+            yield row, "unclear", f"is labelled {display_value(labels[row])} but does not match the other rows"
         elif row in plain:
-            yield row, "sample", f"is labelled {shown(labels[row])}"
+            yield row, "sample", f"is labelled {display_value(labels[row])}"
         if agrees or could_be:
             group_start = row + 1
             skipped.append(row)

@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.analysis.planning.dataset import MOST_SAMPLES
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.core.run_lengths import Ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, offsets
 
 BLANK = -1
 MOST_PROBLEMS = 20
@@ -55,7 +55,7 @@ def joined(name: str, shards: Sequence[Table]) -> Table:
     starts, places = offsets([len(shard) for shard in shards])[:-1], [shard.place for shard in shards]
 
     def place(row: int) -> str:
-        shard = int(locate(starts, row))
+        shard = int(find_run(starts, row))
         return places[shard](int(row - starts[shard]))
 
     def column(key: str) -> Ints:

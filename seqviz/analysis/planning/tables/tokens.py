@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from seqviz.analysis.planning.tables.table import BLANK
 from seqviz.core.errors import SeqvizError
-from seqviz.core.run_lengths import Ints, changes, ints, locate, offsets
-from seqviz.core.validation.fields import shown
+from seqviz.core.run_lengths import Ints, find_run, ints, offsets, run_starts
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.tables import cells_of
 from seqviz.formats.tables.cells import is_number, list_in
 
@@ -40,7 +40,9 @@ def lists_in(role: str, column: Any, problems: dict[int, str]) -> tuple[Ints, ND
         try:
             values = list_in(cell)
             if is_ids and (values.dtype.kind == "b" or (values != np.round(values)).any()):
-                raise SeqvizError(f"{shown(cell)} is not a whole, flat list of ids. Give one such as [5, 6, 7].")
+                raise SeqvizError(
+                    f"{display_value(cell)} is not a whole, flat list of ids. Give one such as [5, 6, 7]."
+                )
         except SeqvizError as error:
             problems.setdefault(row, f"{role}: {error}")
         else:
@@ -63,9 +65,9 @@ def token_counts(lens: Ints, lists: Mapping[str, NDArray[Any]]) -> dict[str, Int
     labelled = np.logical_and.reduce(rules)
     labelled[edges[:-1][lens > 0]] = False
     with_loss = np.flatnonzero(real[:-1] & labelled[1:])
-    row = locate(edges[:-1], with_loss)
+    row = find_run(edges[:-1], with_loss)
     place = before[with_loss] - before[edges[row]]
-    first, start, stop = changes(row), np.zeros_like(lens), np.zeros_like(lens)
+    first, start, stop = run_starts(row), np.zeros_like(lens), np.zeros_like(lens)
     start[row[first]] = place[first]
     np.maximum.at(stop, row, place + 1)
     return counts | {"loss": np.bincount(row, minlength=len(lens)), "loss_start": start, "loss_stop": stop}

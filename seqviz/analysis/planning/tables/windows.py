@@ -5,7 +5,7 @@ from typing import Any
 
 from seqviz.analysis.planning.tables.counts import count_of
 from seqviz.analysis.planning.tables.table import WINDOWS
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.config.text import Text, Tokenizer
 
 
@@ -15,7 +15,7 @@ def clips_in(windows: Any, tokenizer: Tokenizer | None) -> list[tuple[int, int]]
         raise SeqvizError(f"{WINDOWS} is not a list of windows. Give at least one, with start_frame and end_frame.")
     clips = []
     for number, window in enumerate(windows):
-        with at(f"{WINDOWS}[{number}]"):
+        with error_location(f"{WINDOWS}[{number}]"):
             start, end, interval = (
                 count_of(window.get(key)) for key in ("start_frame", "end_frame", "temporal_interval")
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, ribbons_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
@@ -92,7 +92,7 @@ def _waveforms(sheet: _Sheet, clips: Numbered, batch: AudioBatch, strip: text.St
         sheet.traces += traces + [ribbons_trace(ends[n::2], ribbons, shade) for n, shade in enumerate(shades)]
         sheet.boxes += wave.boxes(cuts_lane, chunks_lane)
         name = f"clip {number} · {len(waveform) / waveform.sample_rate:,.2f} s"
-        sizes = f"{name} · {counted(len(waveform), 'sample')} in {counted(len(clip.chunks), 'chunk')}"
+        sizes = f"{name} · {pluralize(len(waveform), 'sample')} in {pluralize(len(clip.chunks), 'chunk')}"
         sheet.notes.append(note(marks.fitting([sizes, name], across[1] - across[0]), across[0], sum(titles) / 2))
         sheet.legend |= {"sketch: only the length is known": waves.SKETCH} if wave.is_sketch else {}
         sheet.legend |= {"in no chunk": waves.DROPPED} if dropped else {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range
@@ -51,7 +51,7 @@ class Staircase:
         name = f"clip {number} · audio {'in' if clip.is_input else 'out'}"
         loss = f"loss on {scored:,}" if clip.trained else "no loss"
         drawn = f", {MOST_CODEBOOKS} codebooks drawn" * (count > MOST_CODEBOOKS)
-        size = f"{count} × {frames:,} codes in {counted(clip.width(self.options), 'column')}{drawn}"
+        size = f"{count} × {frames:,} codes in {pluralize(clip.width(self.options), 'column')}{drawn}"
         return [f"{name} · {size} · {loss}", f"{name} · {loss}", f"clip {number}"]
 
     def boxes(self, left: float, top: float, cell: tuple[float, float]) -> Iterator[Box]:

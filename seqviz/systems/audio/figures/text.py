@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.core.layout import Modality
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.run_lengths import Floats, Ints, changes, covered, ints, offsets
+from seqviz.core.run_lengths import Floats, Ints, ints, offsets, run_starts, runs_to_flags
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range
 from seqviz.systems.audio.collation import Collation, Row
@@ -41,7 +41,7 @@ class Strip:
             1 + (row.ids == options.audio_in_token_id) + 2 * (row.ids == options.audio_out_token_id), padding
         )
         labels = None if row.labels is None else np.pad(row.labels, padding, constant_values=IGNORE)
-        edges = _cell_edges(np.append(changes(kinds, kinds if labels is None else labels >= 0), plan.width))
+        edges = _cell_edges(np.append(run_starts(kinds, kinds if labels is None else labels >= 0), plan.width))
         weights = offsets(np.minimum(np.diff(edges), 2))
         scale = min(_WIDEST_CELL, WIDTH / weights[-1])
         places = (WIDTH - scale * weights[-1]) / 2 + scale * weights
@@ -78,4 +78,4 @@ def _cell_edges(runs: Ints) -> Ints:
         return np.unique(runs[np.linspace(0, len(lengths), _MOST_CELLS + 1).astype(int)])
     order = np.argsort(lengths, kind="stable")
     opened = order[len(lengths) + np.cumsum(lengths[order] - 1) <= _ROOMY_CELLS]
-    return np.union1d(runs, np.flatnonzero(covered(runs[opened], runs[opened + 1], int(runs[-1]))))
+    return np.union1d(runs, np.flatnonzero(runs_to_flags(runs[opened], runs[opened + 1], int(runs[-1]))))

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor, as_tensor
 
-from seqviz.core.run_lengths import Floats, Ints, covered, locate
+from seqviz.core.run_lengths import Floats, Ints, find_run, runs_to_flags
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, outline_trace
 from seqviz.figures.kit.picture import Json, edges_for
@@ -107,4 +107,4 @@ def _numbers(samples: object) -> Tensor:
 def _within(ranges: Ints, edges: Ints) -> np.ndarray:
     """Which pixels any of the ranges touches."""
     starts, stops = ranges[ranges[:, 0] < ranges[:, 1]].T
-    return covered(locate(edges, starts), locate(edges, stops - 1) + 1, len(edges) - 1)
+    return runs_to_flags(find_run(edges, starts), find_run(edges, stops - 1) + 1, len(edges) - 1)

@@ -10,7 +10,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Mode
 from seqviz.core.masks import Blocks, Reason
 from seqviz.core.masks.algebra import moved
-from seqviz.core.run_lengths import Ints, ints, offsets, spread
+from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows
 
 
@@ -109,6 +109,6 @@ def window_blocks(shapes: Sequence[Shape], windows: Windows) -> Blocks:
 
 def frame_causal_blocks(start: Ints, frames: Ints, frame_size: Ints) -> Blocks:
     """Clips in which a frame sees itself and all earlier frames."""
-    clip, frame = spread(frames)
+    clip, frame = expand_runs(frames)
     stop = start[clip] + (frame + 1) * frame_size[clip]
     return Blocks.of(stop - frame_size[clip], stop, start[clip], stop, Reason.FRAME)

@@ -6,9 +6,9 @@ import numpy as np
 
 from seqviz.core.layout import Finding, Modality
 from seqviz.core.layout.findings import span_tokens
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import locate, offsets
+from seqviz.core.run_lengths import find_run, offsets
 from seqviz.systems.cosmos.attention.factored import Streams
 from seqviz.systems.cosmos.attention.neighbourhoods import dropped_axes_warning
 from seqviz.systems.cosmos.attention.runtime import Runtime, closing_tokens
@@ -120,7 +120,7 @@ def _pairing(runtime: Runtime, streams: Streams) -> Iterator[Finding]:
             f"{sample} is not one "
             "causal split followed by one full split. "
             + (
-                f"{counted(crossing, 'pair')} cross samples."
+                f"{pluralize(crossing, 'pair')} cross samples."
                 if crossing
                 else "Tokens may see later text, or miss earlier splits."
             ),
@@ -139,15 +139,17 @@ def _shifted_grids(runtime: Runtime, streams: Streams, sparse: list[int]) -> Ite
     crossing = leaks(runtime.mask(sparse[0]), runtime.layout).count()
     split = misfits[0]
     # The split's tokens past the last grid that it holds whole.
-    start = full.start[split] + max(grid_edges[locate(grid_edges, full.offsets[split + 1])] - full.offsets[split], 0)
+    start = full.start[split] + max(grid_edges[find_run(grid_edges, full.offsets[split + 1])] - full.offsets[split], 0)
     effect = (
-        f"Later grids slide across samples: {counted(crossing, 'pair')} leak on layer {sparse[0]}. " if crossing else ""
+        f"Later grids slide across samples: {pluralize(crossing, 'pair')} leak on layer {sparse[0]}. "
+        if crossing
+        else ""
     )
     yield Finding(
         "grids-do-not-tile",
         "error",
         "Sparse layers lay the vision grids end to end and leave no room for the LiDAR, action or sound tokens "
-        f"between them. {effect}The last {counted(full.size - int(grid_edges[-1]), 'generation token')} lie in no "
+        f"between them. {effect}The last {pluralize(full.size - int(grid_edges[-1]), 'generation token')} lie in no "
         "grid, and see only text.",
         "Grids must tile each full split exactly: keep actions and sound out of batches with sparse layers, "
         "or pack the actions as supertokens.",

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from seqviz.core.batch import Basis, Batch, Layer
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.shape import Model
+from seqviz.core.model.shape import ModelShape
 from seqviz.systems.cosmos.attention.faults import runtime_findings
 from seqviz.systems.cosmos.attention.runtime import Runtime, VisionItems, plan_runtime
 from seqviz.systems.cosmos.schema import AUGUST_2026, Attention, Release
@@ -18,7 +18,7 @@ def with_attention(
     batch: B,
     items: VisionItems,
     attention: Attention,
-    model: Model,
+    model: ModelShape,
     assumption: str = "",
     release: Release = "original",
 ) -> B:
@@ -41,13 +41,17 @@ def with_attention(
             alike[id(windows)] = Layer(
                 partial(runtime.mask, number), basis, name=_name(runtime, number), assumption=assumption
             )
-    facts = {"num_layers": count, "attn_implementation": attention.implementation}
+    model_config = {"num_layers": count, "attn_implementation": attention.implementation}
     # As a fact, a scope says that multiview is on.
     scope = {} if runtime.implementation == "multiview" else {"attention_scope": None}
     return replace(
         batch,
         layers=tuple(alike[id(windows)] for windows in runtime.windows),
-        source_facts={**batch.source_facts, **{name: value for name, value in facts.items() if value}, **scope},
+        source_model_config={
+            **batch.source_model_config,
+            **{name: value for name, value in model_config.items() if value},
+            **scope,
+        },
         zeroed=runtime.zeroed,
         findings=(*runtime_findings(runtime, model.num_heads if "num_heads" in stated else None), *batch.findings),
         parts=(*batch.parts, runtime),

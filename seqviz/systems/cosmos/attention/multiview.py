@@ -9,7 +9,7 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Layout, Loss, Modality, Mode
 from seqviz.core.masks import Blocks, Reason
-from seqviz.core.run_lengths import Bools, Ints, changes, ints, locate, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, ints, run_starts
 from seqviz.systems.cosmos.schema import Scope
 
 LIDAR_VIEW = -1
@@ -34,7 +34,7 @@ class ViewFrames:
         """`views` has a count for each vision item, or is empty for one camera each."""
         table = layout.segments
         own = np.flatnonzero((table.modality == Modality.VISION) | (table.modality == Modality.LIDAR))
-        first = changes(table.sample[own], table.modality[own], table.item[own])
+        first = run_starts(table.sample[own], table.modality[own], table.item[own])
         head = own[first]
         area = table.height[head] * table.width[head]
         frames = np.add.reduceat(table.length[own], first) // area if len(own) else area
@@ -42,11 +42,11 @@ class ViewFrames:
         is_lidar, cameras = table.modality[head] == Modality.LIDAR, np.ones_like(head)
         cameras[~is_lidar] = views if len(views) else 1
         is_control = np.ones(len(head), dtype=bool)
-        is_control[changes(table.sample[head], table.modality[head]) - 1] = False
-        item, place = spread(frames)
+        is_control[run_starts(table.sample[head], table.modality[head]) - 1] = False
+        item, place = expand_runs(frames)
         start = table.start[head][item] + place * area[item]
         view, frame = np.divmod(place, (frames // cameras)[item])
-        noisy = table.loss[locate(table.start, start)] == Loss.MSE
+        noisy = table.loss[find_run(table.start, start)] == Loss.MSE
         state = np.where(is_control[item], CONTROL, np.where(noisy, NOISY, CLEAN))
         view = np.where(is_lidar[item], LIDAR_VIEW, view)
         return cls(start, start + area[item], table.sample[head][item], item, view, frame, state)
@@ -57,7 +57,7 @@ class ViewFrames:
     def joined(self, *columns: Ints) -> Self:
         """Touching runs of one sample that agree in these columns, as one."""
         before = np.cumsum(self.stop - self.start)
-        first = changes(self.sample, self.stop - before, *columns)
+        first = run_starts(self.sample, self.stop - before, *columns)
         runs = self[first]
         runs.stop[:] = self.stop[np.append(first[1:], len(self.stop))[: len(first)] - 1]
         return runs
@@ -97,7 +97,7 @@ def _pairs(queries: ViewFrames, keys: ViewFrames, column: str) -> tuple[ViewFram
     order = np.argsort(k_name, kind="stable")
     first, last = (np.searchsorted(k_name[order], q_name, side) for side in ("left", "right"))
     limits.require_within(int((last - first).sum()), limits.SEGMENTS, "blocks in the multiview mask", _SMALLER)
-    query, place = spread(ints(last - first))
+    query, place = expand_runs(ints(last - first))
     return queries[query], keys[order[first[query] + place]]
 
 
@@ -123,9 +123,9 @@ def require_multiview(layout: Layout, frames: ViewFrames, scope: Scope) -> None:
         raise SeqvizError(
             "same_view_or_frame cannot match a LiDAR sweep with a camera's frame. Use all_views or same_view."
         )
-    ends = frames[np.append(changes(frames.item)[1:], len(frames.item)) - 1]
-    streams = changes(ends.sample, ends.view == LIDAR_VIEW)
-    if odd := sorted({*changes(ends.sample, ends.view, ends.frame).tolist()} - {*streams.tolist()}):
+    ends = frames[np.append(run_starts(frames.item)[1:], len(frames.item)) - 1]
+    streams = run_starts(ends.sample, ends.view == LIDAR_VIEW)
+    if odd := sorted({*run_starts(ends.sample, ends.view, ends.frame).tolist()} - {*streams.tolist()}):
         unlike = (
             "LiDAR items differ in frames"
             if ends.view[odd[0]] == LIDAR_VIEW

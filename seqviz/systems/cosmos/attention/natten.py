@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 
 _PROFILES = {"1d": 1, "2d": 2, "3d": 3}
 _INTEGER_KEYS = ("window_size", "stride", "dilation")
@@ -49,7 +49,7 @@ def read_schedule(parameter_list: Any, num_layers: int) -> Schedule:
     ignored: list[str] = []
     for layer, entry in enumerate(parameter_list):
         try:
-            with at(layer_place(layer)):
+            with error_location(layer_place(layer)):
                 profiles, unused = _read_entry(entry)
         except SeqvizError as error:
             problems += error.problems
@@ -80,7 +80,7 @@ def _read_entry(entry: Any) -> tuple[Profiles | None, list[str]]:
             continue
         profiles[rank] = None
         if entry[name] is not None:
-            with at(f"profile {name}"):
+            with error_location(f"profile {name}"):
                 profiles[rank], extra = _read_set(entry[name], rank)
             unused += [f"{name}.{key}" for key in extra]
     return (profiles if any(profiles.values()) else None), unused

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout.rotary import AXES
 from seqviz.core.masks.windows import Grid, neighbourhood
 from seqviz.systems.cosmos.attention.natten import ParameterSet, Schedule, layer_place
@@ -104,7 +104,7 @@ def spatial_windows(shapes: Iterable[Shape], schedule: Schedule) -> tuple[Window
     resolved: dict[ParameterSet | None, Windows | None] = {None: None}
     for layer, parameters in enumerate(chosen):
         if parameters and parameters not in resolved:
-            with at(layer_place(layer)):
+            with error_location(layer_place(layer)):
                 resolved[parameters] = {shape: _resolve(parameters, shape) for shape in distinct}
     return tuple(resolved[parameters] for parameters in chosen)
 

@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 import numpy as np
 
-from seqviz.core.errors import SeqvizError, at
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Layout, Modality, Mode
 from seqviz.core.masks import Blocks, Mask, Reason
 from seqviz.core.masks.splits import split_blocks
-from seqviz.core.run_lengths import Ints, changes, ints, offsets
+from seqviz.core.run_lengths import Ints, ints, offsets, run_starts
 from seqviz.systems.cosmos.attention.factored import Streams, frame_causal_blocks, window_blocks
 from seqviz.systems.cosmos.attention.multiview import (
     ViewFrames,
@@ -159,7 +159,7 @@ def plan_runtime(
     settings = cp_world_size, pad_for_cuda_graphs, release, attention_scope, query_block_size
     runtime = Runtime(layout, media, chosen, schedule, windows, streams, refusal, *settings)
     if chosen == "multiview":
-        with at("implementation"):
+        with error_location("implementation"):
             require_multiview(layout, runtime.view_frames, attention_scope)
     return runtime
 
@@ -196,7 +196,7 @@ def _narrowed(declared: Blocks, layout: Layout, media: VisionItems) -> Blocks:
     """The declared mask with frame-causal supertokens. What follows them sees the whole sample."""
     table = layout.segments
     splits = table.split[table.modality == Modality.VISION]
-    splits = splits[changes(splits)]
+    splits = splits[run_starts(splits)]
     start = layout.splits.start[splits]
     stop, last = start + layout.splits.length[splits], start + media.frames * media.frame_sizes
     replaced = (declared.reason == Reason.FULL) & np.isin(declared.q0, start)

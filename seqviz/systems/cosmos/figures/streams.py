@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from seqviz.core.layout import Layout, Modality
-from seqviz.core.run_lengths import Floats, Ints, changes, locate, pixel_edges
+from seqviz.core.run_lengths import Floats, Ints, find_run, pixel_edges, run_starts
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import ribbons_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
@@ -33,10 +33,10 @@ def streams_figure(layout: Layout, streams: Sequence[PaddedStream]) -> go.Figure
     notes = [_note(f"<b>packed sequence</b> · {layout.length:,} tokens", 0, _PACKED[1], "left", "bottom")]
     for padded, (left, width) in zip(streams, _PLACES, strict=True):
         stream, scale = padded.stream, width / padded.length
-        split = locate(stream.start, table.start)
+        split = find_run(stream.start, table.start)
         inside = (split >= 0) & (table.start < stream.stop[split])
         rows = _band_edges((stream.offsets[split] + table.start - stream.start[split])[inside], stream.size)
-        owner = locate(stream.offsets, rows[:-1])
+        owner = find_run(stream.offsets, rows[:-1])
         data.append(_ribbons(layout, padded, left, scale))
         data.append(
             _token_bars(layout, stream.start[owner] + rows[:-1] - stream.offsets[owner], left + rows * scale, _STREAMS)
@@ -72,7 +72,7 @@ def _token_bars(layout: Layout, tokens: Ints, edges: Floats, level: tuple[float,
     """Bands that start at these tokens, joined where sample and modality stay the same."""
     segment = layout.tokens(tokens).segment
     sample, modality = layout.segments.sample[segment], layout.segments.modality[segment]
-    first = changes(sample, modality)
+    first = run_starts(sample, modality)
     kinds = [Modality(code) for code in modality[first].tolist()]
     labels = [f"sample {number}" for number in sample[first]]
     hovers = [f"{label} · {kind.label}" for label, kind in zip(labels, kinds, strict=True)]

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, model_validator
 
-from seqviz.core.validation.fields import Count, Section, Size
+from seqviz.core.validation.fields import Count, Size, StrictModel
 from seqviz.systems.cosmos.importers.values import Provenance, Value, caption
 
 _ASSUMED_FPS = 24
@@ -16,7 +16,7 @@ def is_video(data: Any) -> bool:
     return isinstance(data, Mapping) and "t2w_windows" in data
 
 
-class Window(Section):
+class Window(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
     start_frame: Count
@@ -36,7 +36,7 @@ class Window(Section):
         return (self.end_frame - self.start_frame) // self.temporal_interval + 1
 
 
-class Video(Section):
+class Video(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
     width: Size

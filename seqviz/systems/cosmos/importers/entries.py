@@ -7,14 +7,14 @@ from itertools import chain, islice
 from typing import Any
 
 from seqviz.core import limits
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.validation.messages import MOST_PROBLEMS, checked, report
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.validation.messages import MOST_PROBLEMS, format_problem, try_validate
 from seqviz.formats.config.json_reader import is_json_lines, json_rows
-from seqviz.formats.config.source import Source
+from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.config.yaml_reader import Path
 from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.clips import Clip, Video, is_video
-from seqviz.systems.cosmos.importers.requests import Request, is_request
+from seqviz.systems.cosmos.importers.requests import InferenceRequest, is_request
 
 _Record = tuple[Any, Callable[[Path], str]]  # the data, and what gives the place of a path in it
 _LONGEST_FIRST_ROW = 1024**2
@@ -23,7 +23,7 @@ _LONGEST_FIRST_ROW = 1024**2
 @dataclass(frozen=True, eq=False)
 class Entries:
     name: str
-    entries: tuple[Request | Clip, ...]
+    entries: tuple[InferenceRequest | Clip, ...]
     whole: bool  # whether the file was read to its end
 
     @property
@@ -37,12 +37,12 @@ class Entries:
     @property
     def pack_alone(self) -> bool:
         """A request with several controls allows no second sample."""
-        return any(isinstance(each, Request) and len(each.controls) > 1 for each in self.entries)
+        return any(isinstance(each, InferenceRequest) and len(each.controls) > 1 for each in self.entries)
 
     def pick(self, numbers: Iterable[int]) -> tuple[int, ...]:
         picked = tuple(islice(numbers, limits.PACKED_ROWS + 1))
         remedy = f"Use 0 to {len(self.entries) - 1}."
-        with at(self.name):
+        with error_location(self.name):
             if not picked:
                 raise SeqvizError(f"no {self.noun} is picked. {remedy}")
             for number in picked:
@@ -60,14 +60,14 @@ def read_json_lines(file: File) -> Entries | None:
     text, whole = file.start(limits.IMPORTED_BYTES), file.size <= limits.IMPORTED_BYTES
 
     def records() -> Iterator[_Record]:
-        with at(file.name):
+        with error_location(file.name):
             for line, data in json_rows(text if whole else text[: text.rfind("\n")]):
                 yield data, partial(_line_place, file.name, line)
 
     return _rows(file.name, records(), whole)
 
 
-def read_rows(source: Source) -> Entries | None:
+def read_rows(source: ConfigSource) -> Entries | None:
     """One row alone, or a list of them."""
     if not isinstance(source.data, list):
         return _rows(source.name, iter([(source.data, source.place)]), True)
@@ -78,7 +78,7 @@ def _line_place(name: str, line: int, path: Path) -> str:
     return f"{name}: line {line}"
 
 
-def _entry_place(source: Source, number: int, path: Path) -> str:
+def _entry_place(source: ConfigSource, number: int, path: Path) -> str:
     return f"{source.place((number, *path))}: row {number}"
 
 
@@ -86,15 +86,15 @@ def _rows(name: str, records: Iterator[_Record], whole: bool) -> Entries | None:
     first = next(records, None)
     if first is None or not (is_video(first[0]) or is_request(first[0])):
         return None
-    schema = Video if is_video(first[0]) else Request
-    entries: list[Request | Clip] = []
+    schema = Video if is_video(first[0]) else InferenceRequest
+    entries: list[InferenceRequest | Clip] = []
     problems: list[str] = []
     for data, place in chain([first], records):
         if len(entries) >= limits.IMPORTED_ROWS or len(problems) > MOST_PROBLEMS:
             whole = False
             break
-        row, found = checked(schema, data)
-        problems += [report(place(path), path, text) for path, text in found]
+        row, found = try_validate(schema, data)
+        problems += [format_problem(place(path), path, text) for path, text in found]
         if row is not None:
             entries += [Clip(row, window) for window in row.t2w_windows] if schema is Video else [row]
     if problems or not entries:

@@ -7,15 +7,15 @@ from typing import Any
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Modality
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import PRESETS
-from seqviz.formats.config.source import spell
+from seqviz.formats.config.source import format_path
 from seqviz.formats.config.yaml_reader import Path
-from seqviz.formats.numbers import spell_numbers
+from seqviz.formats.numbers import format_numbers
 from seqviz.systems.cosmos.importers.imported import origin_of
 from seqviz.systems.cosmos.importers.models import FileKind, fact
 from seqviz.systems.cosmos.importers.origin import Origin
-from seqviz.systems.cosmos.importers.requests import Request
+from seqviz.systems.cosmos.importers.requests import InferenceRequest
 from seqviz.systems.cosmos.importers.sizes import DEFAULT_TIER
 from seqviz.systems.cosmos.importers.values import ABSENT, Provenance, Value, plain, value_at
 
@@ -94,7 +94,7 @@ def _from_preset(batch: Batch) -> Iterator[Value]:
 
 def _label(path: Path) -> str:
     if path[0] != "samples":
-        return spell(path)
+        return format_path(path)
     if "pixels" in path:
         item = f"context {path[4]}" if "context" in path and path[4] else "source" if "context" in path else "vision"
         return f"{item} {_AXES[int(path[-1])]}"
@@ -105,8 +105,8 @@ def _samples(origin: Origin, paths: list[Path]) -> str:
     numbers = [int(path[1]) for path in paths if path[0] == "samples"]
     if not 0 < len(numbers) < len(origin.picked):
         return ""
-    spelt = spell_numbers(numbers)
-    return counted(len(numbers), "sample") if len(spelt) > 24 else f"sample{'s' * (len(numbers) > 1)} {spelt}"
+    spelt = format_numbers(numbers)
+    return pluralize(len(numbers), "sample") if len(spelt) > 24 else f"sample{'s' * (len(numbers) > 1)} {spelt}"
 
 
 def _shown(value: Any) -> str:
@@ -126,16 +126,16 @@ def _notes(origin: Origin, batch: Batch) -> Iterator[str]:
         over = f" This pack has {batch.layout.sample_count:,}." if batch.layout.sample_count > most else ""
         yield f"{name} allows at most {most:,} samples in a pack.{over}"
     entries = [origin.rows.entries[row] for row in origin.picked] if origin.rows else []
-    requests = [entry for entry in entries if isinstance(entry, Request)]
+    requests = [entry for entry in entries if isinstance(entry, InferenceRequest)]
     tier, name = fact(origin.models, "resolution")
     if tier not in (None, DEFAULT_TIER) and any(request.uses_default_tier for request in requests):
         yield f"{name} is for tier {tier}, but a request that names no `resolution` gets {DEFAULT_TIER}."
     applied = {each.path[-1] for each in origin.values}
     for model in origin.models:
         yield from model.notes
-        if (rate := model.facts.get("lidar_fps")) and Modality.LIDAR in batch.layout.modality_counts:
+        if (rate := model.model_config.get("lidar_fps")) and Modality.LIDAR in batch.layout.modality_counts:
             yield f"{model.name} gives `lidar_fps` {rate}. A sample's LiDAR takes its rate from its own `fps`."
-        unused = {key: value for key, value in model.facts.items() if key not in applied and key != "model_type"}
+        unused = {key: value for key, value in model.model_config.items() if key not in applied and key != "model_type"}
         if model.kind is FileKind.QWEN and unused:
             listed = ", ".join(f"`{key}` {value}" for key, value in unused.items())
             yield f"{model.name} also gives {listed}. They describe its vision encoder, and matter only to a dump."

@@ -9,9 +9,9 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.errors import SeqvizError, at
-from seqviz.core.model.config import stated
-from seqviz.formats.config.editing import REMOVE, Edits, applied, as_yaml, edited
+from seqviz.core.errors import SeqvizError, error_location
+from seqviz.core.model.config import known_fields
+from seqviz.formats.config.editing import REMOVE, Edits, apply_edits, as_yaml, edit_text
 from seqviz.formats.config.source import read_source
 from seqviz.formats.config.yaml_reader import Path
 from seqviz.formats.configs import config_of, pack_config, with_origin
@@ -46,7 +46,7 @@ def with_models(batch: Batch, models: Sequence[ModelFile]) -> Batch:
                 f"{model.name} sets the options of a Cosmos config, and {batch.name} is not one. Open them apart."
             )
     if batch.config is None:
-        return batch.with_context(stated(models[-1].data))
+        return batch.with_context(known_fields(models[-1].data))
     before = origin_of(batch) or Origin(own=batch.config, own_name=batch.name)
     after = replace(before, models=stacked([*before.models, *models]))
     return _changed(batch, before, _with_first_rows(after, batch.context))
@@ -122,7 +122,7 @@ def _with_first_rows(origin: Origin, context: PackContext) -> Origin:
 
 def _packed(origin: Origin, data: Mapping[str, Any], context: PackContext) -> Batch:
     """Problems name the user's files, since the generated text is in none."""
-    with at(": with ".join(origin.files[:2]) + "".join(f" and {name}" for name in origin.files[2:])):
+    with error_location(": with ".join(origin.files[:2]) + "".join(f" and {name}" for name in origin.files[2:])):
         batch = pack_config(config_of(data), context)
     return with_origin(batch, origin)
 
@@ -143,9 +143,11 @@ def _changed(batch: Batch, before: Origin, after: Origin) -> Batch:
     if after.own is None and config.data == before.data:
         return _generated(after, batch.context)
     edits = dict(_edits(before.data, after.data, config.data, ()))
-    changed = _packed(after, applied(config.data, edits), batch.context)
+    changed = _packed(after, apply_edits(config.data, edits), batch.context)
     source = config.source
-    return _with_text(changed, source.name, edited(source, edits)) if source and source.data == config.data else changed
+    return (
+        _with_text(changed, source.name, edit_text(source, edits)) if source and source.data == config.data else changed
+    )
 
 
 def _edits(before: Any, after: Any, now: Any, path: Path) -> Iterator[tuple[Path, Any]]:

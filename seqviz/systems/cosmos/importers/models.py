@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, RootModel
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.core.validation.fields import Count, Flag, Rate, Section, Size, Word, shown, word
-from seqviz.core.validation.messages import checked, report
-from seqviz.formats.config.source import Source
+from seqviz.core.validation.fields import Count, Flag, Rate, Size, StrictModel, Word, display_value, normalize_word
+from seqviz.core.validation.messages import format_problem, try_validate
+from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.config.yaml_reader import Path
 from seqviz.systems.cosmos.importers import model_keys
 from seqviz.systems.cosmos.importers.sizes import Tier
@@ -40,7 +40,7 @@ def _by_resolution(value: Any) -> dict[str, Any]:
     return {str(key): each for key, each in value.items()} if isinstance(value, Mapping) else {ANY_RESOLUTION: value}
 
 
-class ModelFacts(Section):
+class ModelFacts(StrictModel):
     """What a model file says that no config holds."""
 
     resolution: Tier | None = None
@@ -58,7 +58,7 @@ class ModelFacts(Section):
     uniae_chunk_frames: Annotated[dict[str, Size] | None, BeforeValidator(_by_resolution)] = None
 
 
-_SECTIONS: dict[str, type[Section]] = {
+_SECTIONS: dict[str, type[StrictModel]] = {
     "options": Options,
     "special_tokens": SpecialTokens,
     "attention": Attention,
@@ -73,12 +73,12 @@ class ModelFile:
     kind: FileKind
     data: Mapping[str, Any]
     values: tuple[Value, ...]
-    facts: Mapping[str, Any]  # those of `Facts` that the file gives
+    model_config: Mapping[str, Any]  # those of `Facts` that the file gives
     notes: tuple[str, ...]
     preset: str | None  # the published model that the file names, if any
 
 
-def read_model(source: Source) -> ModelFile | None:
+def read_model(source: ConfigSource) -> ModelFile | None:
     parts = list(_parts(source.data)) if isinstance(source.data, Mapping) else []
     if not parts:
         return None
@@ -91,22 +91,24 @@ def read_model(source: Source) -> ModelFile | None:
             if name == "eos_token_id" and isinstance(given, list) and given:
                 given = given[0]
             if isinstance(given, str) and ("${" in given or given == "???"):
-                notes.append(f"{source.name}: {detail} is {shown(given)}, which is not expanded, so it sets nothing.")
+                notes.append(
+                    f"{source.name}: {detail} is {display_value(given)}, which is not expanded, so it sets nothing."
+                )
             elif given in (-1, "-1"):  # Cosmos's word for "no limit" and "automatic"
                 if (section, name) == _BUDGET:
                     values.setdefault(_BUDGET, Value(_BUDGET, None, Provenance.FILE, detail))
             elif given not in (ABSENT, None, "") or (given is None and (section, name) == _NATTEN):
-                read, found = checked(_field(section, name), given)
-                problems += [report(source.place(path), (*path, *inner), text) for inner, text in found]
+                read, found = try_validate(_field(section, name), given)
+                problems += [format_problem(source.place(path), (*path, *inner), text) for inner, text in found]
                 if read is not None:
                     values[section, name] = Value((section, name), plain(read.root), Provenance.FILE, detail)
     if problems:
         raise SeqvizError(problems)
     kind = max(kind for kind, _, _ in parts)
     values |= {each.path: each for each in _implied(source, kind, values)}
-    facts = {str(path[1]): values.pop(path).value for path in list(values) if path[0] == "facts"}
+    model_config = {str(path[1]): values.pop(path).value for path in list(values) if path[0] == "facts"}
     own = tuple(replace(each, source=source.name) for each in values.values())
-    return ModelFile(source.name, kind, source.data, own, facts, tuple(notes), _preset(source.data))
+    return ModelFile(source.name, kind, source.data, own, model_config, tuple(notes), _preset(source.data))
 
 
 def _parts(data: Mapping[str, Any]) -> Iterator[tuple[FileKind, Path, Mapping[str, str]]]:
@@ -133,7 +135,7 @@ def _parts(data: Mapping[str, Any]) -> Iterator[tuple[FileKind, Path, Mapping[st
 
 def _cosmos_keys(config: Any) -> Mapping[str, str]:
     mode = value_at(config, ("diffusion_expert_config", "vision_temporal_position_mode"))
-    return model_keys.COSMOS | model_keys.UNIAE if word(mode) == EXPLICIT_TIMES else model_keys.COSMOS
+    return model_keys.COSMOS | model_keys.UNIAE if normalize_word(mode) == EXPLICIT_TIMES else model_keys.COSMOS
 
 
 @cache
@@ -144,7 +146,7 @@ def _field(section: str, name: str) -> type[RootModel[Any]]:
     return RootModel[annotation]
 
 
-def _implied(source: Source, kind: FileKind, values: Mapping[Path, Value]) -> Iterator[Value]:
+def _implied(source: ConfigSource, kind: FileKind, values: Mapping[Path, Value]) -> Iterator[Value]:
     """What a file leaves out because its own reader takes it for granted."""
     model = {path[1]: each.value for path, each in values.items() if path[0] == "model"}
     if "head_dim" not in model and {"hidden_size", "num_heads"} <= model.keys():
@@ -190,7 +192,9 @@ def model_values(models: Sequence[ModelFile]) -> dict[Path, Value]:
 
 def fact(models: Sequence[ModelFile], name: str) -> tuple[Any, str]:
     """The value in the last file that gives one, with that file's name."""
-    return next(((model.facts[name], model.name) for model in reversed(models) if name in model.facts), (None, ""))
+    return next(
+        ((model.model_config[name], model.name) for model in reversed(models) if name in model.model_config), (None, "")
+    )
 
 
 def stacked(models: Sequence[ModelFile]) -> tuple[ModelFile, ...]:

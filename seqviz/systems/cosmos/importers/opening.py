@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.errors import SeqvizError, noting
-from seqviz.formats.config.source import Source
+from seqviz.core.errors import SeqvizError, collect_problems
+from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.extensions import Pack
 from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.entries import Entries, read_json_lines, read_rows
@@ -19,7 +19,7 @@ Content = Entries | ModelFile | Pack
 read_lines = read_json_lines
 
 
-def read_source(source: Source) -> Entries | ModelFile | None:
+def read_source(source: ConfigSource) -> Entries | ModelFile | None:
     return read_rows(source) or read_model(source)
 
 
@@ -47,7 +47,7 @@ def pack_all(
     batches: list[Batch] = []
     used: set[ModelFile] = set()
     for content in others:
-        with noting(problems):
+        with collect_problems(problems):
             if isinstance(content, Entries):
                 suited = stacks
                 batches += [pack_imported(content, [*earlier, *stack], context) for stack in suited]
@@ -57,7 +57,7 @@ def pack_all(
                 batches += [with_models(batch, stack) if stack else batch for stack in suited]
             used |= {model for stack in suited for model in stack}
     for stack in stacks:
-        with noting(problems):
+        with collect_problems(problems):
             if stack and current and not others and all(takes(current, model) for model in stack):
                 batches.append(with_models(replace(current, context=context), stack))
             elif not used.issuperset(stack):

@@ -8,17 +8,17 @@ from typing import Any
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import DEFAULT_PRESET
-from seqviz.core.validation.fields import Section
+from seqviz.core.validation.fields import StrictModel
 from seqviz.formats.config.config import Config, merge
 from seqviz.formats.config.schema import VERSION
 from seqviz.formats.config.yaml_reader import Path
-from seqviz.formats.numbers import spell_numbers
+from seqviz.formats.numbers import format_numbers
 from seqviz.systems.cosmos.importers.clips import Clip
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.models import ANY_RESOLUTION, FileKind, ModelFile, fact, model_values
-from seqviz.systems.cosmos.importers.requests import ASSUMED_CAPTION, Request
+from seqviz.systems.cosmos.importers.requests import ASSUMED_CAPTION, InferenceRequest
 from seqviz.systems.cosmos.importers.sizes import DEFAULT_TIER
 from seqviz.systems.cosmos.importers.values import Provenance, Value, nested
 
@@ -60,25 +60,25 @@ class Origin:
         data = {"version": VERSION, "name": name, "description": self._description(), **nested(self.values)}
         later = [
             merge(sample, {"vision": {"condition_frames": entry.given_frames(self._tcf, later=True)}})
-            if isinstance(entry, Request) and entry.controls
+            if isinstance(entry, InferenceRequest) and entry.controls
             else sample
             for entry, sample in zip(self._entries, deepcopy(data["samples"]), strict=False)
         ]
-        is_transfer = any(isinstance(entry, Request) and entry.controls for entry in self._entries)
+        is_transfer = any(isinstance(entry, InferenceRequest) and entry.controls for entry in self._entries)
         return data | {"variants": {"later chunks": {"samples": later}}} if is_transfer else data
 
     def findings(self) -> Iterator[Finding]:
         """So that a check or a diff does not pass for a file of which it saw only part."""
         rows = self.rows
         if rows and not self.chosen and (len(self.picked) < len(rows.entries) or not rows.whole):
-            message = f"This batch holds only the first {counted(len(self.picked), rows.noun)} of {rows.name}."
+            message = f"This batch holds only the first {pluralize(len(self.picked), rows.noun)} of {rows.name}."
             fix = (
                 "Use `seqviz plan` for the whole dataset." if rows.is_dataset else "Pick other rows, or split the file."
             )
             yield Finding("rows-left-out", "note" if rows.is_dataset else "warning", message, fix, topic="layout")
 
     @property
-    def _entries(self) -> list[Request | Clip]:
+    def _entries(self) -> list[InferenceRequest | Clip]:
         return [self.rows.entries[row] for row in self.picked] if self.rows else []
 
     @property
@@ -88,7 +88,7 @@ class Origin:
 
     def _uniae_chunk(self) -> Iterator[Value]:
         chunks, name = fact(self.models, "uniae_chunk_frames")
-        asked = (entry.resolution for entry in self._entries if isinstance(entry, Request))
+        asked = (entry.resolution for entry in self._entries if isinstance(entry, InferenceRequest))
         tier = next(asked, None) or fact(self.models, "resolution")[0] or DEFAULT_TIER
         if chunks:
             key = next((key for key in (ANY_RESOLUTION, str(tier)) if key in chunks), None)
@@ -102,7 +102,7 @@ class Origin:
         keys = {
             (section, name)
             for section, values in own.spec
-            if isinstance(values, Section)
+            if isinstance(values, StrictModel)
             for name in type(values).model_fields
         }
         for path, each in settings.items():
@@ -127,14 +127,14 @@ class Origin:
             return
         tcf = self._tcf
         for number, entry in enumerate(self._entries):
-            for each in entry.values(tcf) if isinstance(entry, Request) else entry.values():
+            for each in entry.values(tcf) if isinstance(entry, InferenceRequest) else entry.values():
                 source = self.rows.name if each.basis is Provenance.FILE else ""
                 yield replace(each, path=("samples", number, *each.path), source=source)
 
     def _default_sample(self) -> Iterator[Value]:
         tier, name = fact(self.models, "resolution")
         reason = "a model file holds no samples"
-        for each in Request(model_mode="text2video", resolution=tier or DEFAULT_TIER).values():
+        for each in InferenceRequest(model_mode="text2video", resolution=tier or DEFAULT_TIER).values():
             path = ("samples", 0, *each.path)
             if tier and each.basis is Provenance.FILE:
                 yield Value(path, each.value, Provenance.ASSUMPTION, f"{name}: {each.detail}")
@@ -154,7 +154,7 @@ class Origin:
             return f"An inference request: {label}."
         several = len(self.picked) > 1
         total = f"{'' if rows.whole else 'the first '}{len(rows.entries):,}"
-        picked = f"{rows.noun.title()}{'s' * several} {spell_numbers(self.picked)} of {total}"
+        picked = f"{rows.noun.title()}{'s' * several} {format_numbers(self.picked)} of {total}"
         if rows.is_dataset:
             return f"{picked} in a dataset. To pack all of it, use the Plan page or `seqviz plan`."
         return f"{picked}, packed together." if several else f"{picked}: {label}."

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field
 
 from seqviz.core import limits
-from seqviz.core.validation.fields import Count, Flag, Rate, Real, Section, Size, Word, nearest, shown
+from seqviz.core.validation.fields import Count, Flag, Rate, Real, Size, StrictModel, Word, did_you_mean, display_value
 from seqviz.systems.cosmos.importers.sizes import (
     DEFAULT_TIER,
     FOUR_THREE,
@@ -60,7 +60,8 @@ _MODES = {
 def _known_mode(mode: str) -> str:
     if mode not in _MODES:
         raise ValueError(
-            f"{shown(mode)} is not a mode. Did you mean `{nearest(mode, _MODES)}`? Use one of {', '.join(_MODES)}."
+            f"{display_value(mode)} is not a mode. Did you mean `{did_you_mean(mode, _MODES)}`? "
+            f"Use one of {', '.join(_MODES)}."
         )
     return mode
 
@@ -69,17 +70,17 @@ def is_request(data: Any) -> bool:
     """One without its mode counts too, so that it is told what it lacks."""
     if not isinstance(data, Mapping):
         return False
-    known = data.keys() & {*Request.model_fields, *_ABOUT_SAMPLING} - {"name"}
+    known = data.keys() & {*InferenceRequest.model_fields, *_ABOUT_SAMPLING} - {"name"}
     return "model_mode" in known or ("prompt" in known and len(known) > 1)
 
 
-class Control(Section):
+class Control(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
     weight: Annotated[Real, Field(ge=0)] = 1
 
 
-class Request(Section):
+class InferenceRequest(StrictModel):
     """The keys that shape the pack. A request has many others, which are left alone."""
 
     model_config = ConfigDict(extra="allow")

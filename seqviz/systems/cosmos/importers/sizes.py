@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from seqviz.core.validation.fields import number, shown, word
+from seqviz.core.validation.fields import display_value, normalize_word, parse_number
 
 Aspect = tuple[int, int]
 SQUARE, FOUR_THREE, WIDE = (1, 1), (4, 3), (16, 9)
@@ -31,18 +31,22 @@ def bucket(tier: int, aspect: Aspect) -> tuple[int, int]:
 
 def _tier(value: Any) -> int:
     with suppress(ValueError):
-        if (tier := number(word(value).removesuffix("p") if isinstance(value, str) else value)) in TIERS:
+        if (
+            tier := parse_number(normalize_word(value).removesuffix("p") if isinstance(value, str) else value)
+        ) in TIERS:
             return int(tier)
-    raise ValueError(f"{shown(value)} is not a resolution tier. Use one of {', '.join(map(str, TIERS))}.")
+    raise ValueError(f"{display_value(value)} is not a resolution tier. Use one of {', '.join(map(str, TIERS))}.")
 
 
 def _aspect(value: Any) -> Aspect:
-    sides = re.split("[,:x×/]", word(value), maxsplit=2) if isinstance(value, str) else value
+    sides = re.split("[,:x×/]", normalize_word(value), maxsplit=2) if isinstance(value, str) else value
     with suppress(ValueError, TypeError):
-        across, down = map(number, sides)
+        across, down = map(parse_number, sides)
         if (max(across, down), min(across, down)) in _ASPECTS:
             return int(across), int(down)
-    raise ValueError(f'{shown(value)} is not an aspect ratio of Cosmos. Use "1,1", "4,3", "3,4", "16,9" or "9,16".')
+    raise ValueError(
+        f'{display_value(value)} is not an aspect ratio of Cosmos. Use "1,1", "4,3", "3,4", "16,9" or "9,16".'
+    )
 
 
 Tier = Annotated[int, PlainValidator(_tier)]

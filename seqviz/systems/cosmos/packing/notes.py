@@ -7,9 +7,9 @@ import numpy as np
 from seqviz.core.layout import Finding, Modality, Mode
 from seqviz.core.layout.findings import span_tokens
 from seqviz.core.layout.items import grids_of
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.timeline import drift
-from seqviz.core.run_lengths import changes, rounded
+from seqviz.core.run_lengths import round_to_dtype, run_starts
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.samples import Sample, SlotCase
 from seqviz.systems.cosmos.packing.sensor_notes import camera_times, sensor_warnings
@@ -126,7 +126,7 @@ def _drift(pack: Pack, modality: Modality, rule: str, aligns: str) -> Iterator[F
 def _wide_item(pack: Pack) -> Iterator[Finding]:
     """An item whose height or width, not its last frame, set the clock of what follows it."""
     layout, table = pack.layout, pack.layout.segments
-    last = np.append(changes(table.sample, table.modality, table.item)[1:], len(table)) - 1
+    last = np.append(run_starts(table.sample, table.modality, table.item)[1:], len(table)) - 1
     last = last[table.modality[last] == Modality.VISION]
     time = layout.times(last, layout.tokens(table.stop[last] - 1).frame)
     reach = table.corner[last] + np.maximum(table.height[last], table.width[last]) - 1
@@ -154,13 +154,13 @@ def _low_precision(pack: Pack) -> Iterator[Finding]:
     target = [item for item in grids_of(pack.layout, sample) if item.kind.modality is Modality.VISION][-1]
     frames = np.arange(min(target.frames, 100_000))
     times = target.times(pack.layout, frames)
-    distinct = len(np.unique(rounded(times, "bfloat16")))
+    distinct = len(np.unique(round_to_dtype(times, "bfloat16")))
     if distinct < len(frames):
         yield Finding(
             "bfloat16-merges-times",
             "note",
             f"Cast to bfloat16, the {len(frames)} frames of sample {sample} would have "
-            f"{counted(distinct, 'distinct time')}, "
+            f"{pluralize(distinct, 'distinct time')}, "
             f"because they start at {times[0]:,.0f}.",
             "Keep positions and rotary angles in float32.",
             topic="positions",

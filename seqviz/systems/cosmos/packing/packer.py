@@ -10,7 +10,7 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Document, Layout, Loss, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.layout.build import require_within_limits
-from seqviz.core.run_lengths import Ints, locate, offsets
+from seqviz.core.run_lengths import Ints, find_run, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.packing.clocks import Clocks
@@ -73,7 +73,7 @@ class Pack:
         return offsets([sample.repeat for sample in self.samples])[:-1]
 
     def entry_of(self, sample: int) -> int:
-        return int(locate(self.first_samples, sample))
+        return int(find_run(self.first_samples, sample))
 
     def first_with(self, test: Callable[[Sample], object]) -> int | None:
         """The number in the pack of the first sample that passes."""

@@ -38,7 +38,7 @@ class PerToken(NamedTuple):
     text_ids: Tensor
     text_indexes: Tensor
     positions: Tensor  # [1 or 3, N]
-    scored: tuple[Tensor, Tensor, Tensor]  # labels, indexes and weights
+    loss_mask: tuple[Tensor, Tensor, Tensor]  # labels, indexes and weights
     streams: dict[Modality, StreamTokens]
 
 

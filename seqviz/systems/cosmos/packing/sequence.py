@@ -12,7 +12,7 @@ from torch import Tensor
 
 from seqviz.core.devices import resolve_device
 from seqviz.core.layout import Modality
-from seqviz.core.run_lengths import ints, spread
+from seqviz.core.run_lengths import expand_runs, ints
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.per_token import StreamTokens, expanded, written
 from seqviz.systems.cosmos.packing.samples import SlotCase, token_shape
@@ -89,7 +89,7 @@ def packed_sequence(
         else None
         for modality in (Modality.VISION, Modality.ACTION, Modality.SOUND, Modality.LIDAR)
     )
-    labels, scored, weights = tokens.scored if tokens.scored[0].numel() else (None, None, None)
+    labels, scored, weights = tokens.loss_mask if tokens.loss_mask[0].numel() else (None, None, None)
     return PackedSequence(
         **tokens.splits,
         is_image_batch=is_image_batch,
@@ -138,7 +138,7 @@ def _modality_data(
     items: list[tuple[tuple[int, ...], SlotCase | None]]
     items = [(shape, None) for shape in pack.media.shapes] if modality is Modality.VISION else [*_items(pack, modality)]
     frames, noisy = [shape[0] for shape, _ in items], stream.noisy
-    item, frame = spread(ints(frames))
+    item, frame = expand_runs(ints(frames))
     trailing = (1, 1) if modality in (Modality.VISION, Modality.LIDAR) else (1,)
     homes = [(each.device, each.dtype) for each in tokens] if tokens else [(device, torch.float32)] * len(items)
     noisy_frames = _per_item(frame[noisy], np.bincount(item[noisy], minlength=len(items)).tolist(), homes)

@@ -6,7 +6,7 @@ from collections import Counter
 import streamlit as st
 
 from seqviz.core.batch import Batch
-from seqviz.core.layout.naming import counted
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks import Mask
 from seqviz.systems.cosmos.figures.cameras import camera_rows, cameras_figure, reason_colours
 from seqviz.ui import widgets
@@ -19,7 +19,7 @@ def cameras_panel(batch: Batch, mask: Mask, query: int, key: int | None) -> bool
     widgets.chart(cameras_figure(rows, query, key), "cameras", toolbar=False)
     counts = Counter(verdict for row in rows for verdict in row.verdicts)
     lines = (
-        f'<span style="color:{colour}">■</span> <b>{counted(counts[verdict], "frame")} '
+        f'<span style="color:{colour}">■</span> <b>{pluralize(counts[verdict], "frame")} '
         f"{'seen' if verdict.allowed else 'not seen'}</b>: {html.escape(verdict.reason)}."
         for verdict, colour in reason_colours(rows).items()
     )

@@ -23,7 +23,7 @@ def clips_panel(batches: tuple[Batch, ...]) -> None:
         "Longest clip that fits",
         f"at {_FPS} fps, packed with the options of the batch",
     )
-    stated = [min(batch.facts.max_num_tokens or DEFAULT_BUDGET, _LARGEST_BUDGET) for batch in batches]
+    stated = [min(batch.model_config.max_num_tokens or DEFAULT_BUDGET, _LARGEST_BUDGET) for batch in batches]
     with st.container(horizontal=True):
         budget = st.number_input(
             "Token budget",

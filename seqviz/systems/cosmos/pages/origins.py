@@ -9,9 +9,9 @@ import streamlit as st
 
 from seqviz.core.batch import Batch
 from seqviz.core.model.presets import PRESETS
-from seqviz.formats.config.editing import Edits, edited
+from seqviz.formats.config.editing import Edits, edit_text
 from seqviz.formats.files import File
-from seqviz.formats.numbers import read_numbers, spell_numbers
+from seqviz.formats.numbers import format_numbers, read_numbers
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.explaining import Line, by_source, origin_lines, origin_notes
 from seqviz.systems.cosmos.importers.imported import RowEdits, origin_of, with_rows, without_models
@@ -81,9 +81,9 @@ def _row_picker(rows: Entries, picked: tuple[int, ...]) -> None:
     )
     several.text_input(
         "Or pack together",
-        spell_numbers(picked),
+        format_numbers(picked),
         help=f"Numbers and ranges such as 0-3, 7, from 0 to {len(rows.entries) - 1}.",
-        **widgets.bound(several_key, spell_numbers(picked), pick),
+        **widgets.bound(several_key, format_numbers(picked), pick),
     )
     widgets.problems_of(one_key, several_key)
 
@@ -92,7 +92,7 @@ def _write(edits: Edits) -> None:
     """Into the config's text, which stays the one source. A change that does not pack is refused."""
     space = workspace()
     if file := space.config_file():
-        space.rewrite(File.of_text(file.name, edited(file.source, edits)))
+        space.rewrite(File.of_text(file.name, edit_text(file.source, edits)))
 
 
 def _model_closer(models: Sequence[ModelFile]) -> None:

@@ -46,13 +46,13 @@ def _streams(batch: Batch, runtime: Runtime) -> None:
     widgets.chart(streams_figure(batch.layout, padded), "streams", toolbar=False)
     if ranks == runtime.cp_world_size:
         widgets.show_findings(batch.findings, "runtime")
-    elif (heads := batch.facts.num_heads) and heads % ranks:
+    elif (heads := batch.model_config.num_heads) and heads % ranks:
         st.caption(f"The model could not run so: {ranks} ranks do not divide its {heads} query heads.")
 
     left, right = st.columns([2, 3], gap="medium")
     with left:
         widgets.heading("Compute per rank", "attention is shared by head")
-        if model := batch.facts.dimensions:
+        if model := batch.model_config.dimensions:
             pairs = sum(batch.mask(layer).count() for layer in range(batch.num_layers))
             a_row = float(linear_flops(1, model) * batch.num_layers)
             parts = (

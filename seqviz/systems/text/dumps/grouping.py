@@ -7,15 +7,15 @@ import numpy as np
 
 from seqviz.core.layout.completions import Completions
 from seqviz.core.run_lengths import Bools, Floats, Ints, ints
-from seqviz.formats.dumps.columns import Columns
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.keys import DumpInputs
 
 _BY_PROMPT = "rows with the same prompt are taken for a group"
 
 
-def grouped(completions: Completions, inputs: Inputs, columns: Columns) -> Completions:
+def grouped(completions: Completions, inputs: DumpInputs, columns: DumpColumns) -> Completions:
     """By `uid`; else in runs of `num_generations`, unless the advantages show that the rows were shuffled since."""
-    count, size = len(completions), inputs.facts.num_generations
+    count, size = len(completions), inputs.model_config.num_generations
     if "uid" in inputs and len(names := inputs["uid"].words) == count:
         return replace(completions, group=_numbered(names))
     by_prompt = _numbered(prompt.tobytes() for prompt in completions.prompts(columns))

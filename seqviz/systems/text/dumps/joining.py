@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.run_lengths import Bools, Ints, offsets, spread
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, offsets
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import Array, Field
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.keys import DumpInputs
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class JoinedRows:
     """Values for each token, in rows that may be uneven."""
 
     key: str
@@ -21,7 +21,7 @@ class Rows:
     lens: Ints
 
     @classmethod
-    def of(cls, field: Field, *, whole: bool = True) -> "Rows":
+    def of(cls, field: Field, *, whole: bool = True) -> "JoinedRows":
         bounds.require_tokens(field.size)
         values = field.whole if whole else field.values
         if field.lens is not None:
@@ -30,11 +30,11 @@ class Rows:
             raise SeqvizError(f"{field.key}: this has no rows. Give [batch, tokens].")
         return cls(field.key, values.ravel(), np.full(int(np.prod(values.shape[:-1])), values.shape[-1]))
 
-    def holding(self, values: Array | int) -> "Rows":
+    def holding(self, values: Array | int) -> "JoinedRows":
         return replace(self, values=np.broadcast_to(values, self.values.shape))
 
-    def where(self, kept: Bools) -> "Rows":
-        return Rows(self.key, self.values[kept], self.holding(kept).sums())
+    def where(self, kept: Bools) -> "JoinedRows":
+        return JoinedRows(self.key, self.values[kept], self.holding(kept).sums())
 
     def sums(self) -> Array:
         return np.diff(np.concatenate([[0], np.cumsum(self.values)])[offsets(self.lens)])
@@ -47,21 +47,21 @@ class Rows:
     def split(self) -> list[Array]:
         return np.split(self.values, np.cumsum(self.lens)[:-1])
 
-    def then(self, other: "Rows") -> "Rows":
+    def then(self, other: "JoinedRows") -> "JoinedRows":
         """Each row, followed by the other's."""
         self.require_as_many(other)
         lens = self.lens + other.lens
-        row, column = spread(lens)
+        row, column = expand_runs(lens)
         own, values = column < self.lens[row], np.empty(len(row), np.result_type(self.values, other.values))
         values[own], values[~own] = self.values, other.values
-        return Rows(_both(self.key, other.key), values, lens)
+        return JoinedRows(_both(self.key, other.key), values, lens)
 
-    def above(self, other: "Rows") -> "Rows":
+    def above(self, other: "JoinedRows") -> "JoinedRows":
         self.require_as_many(other)
         values, lens = np.append(self.values, other.values), np.append(self.lens, other.lens)
-        return Rows(_both(self.key, other.key), values, lens)
+        return JoinedRows(_both(self.key, other.key), values, lens)
 
-    def require_as_many(self, other: "Rows") -> None:
+    def require_as_many(self, other: "JoinedRows") -> None:
         if len(self.lens) != len(other.lens):
             raise SeqvizError(
                 f"{other.key}: there are {len(other.lens):,} rows, but `{self.key}` has {len(self.lens):,}. Give as "
@@ -77,17 +77,17 @@ def _both(first: str, second: str) -> str:
     return " + ".join(dict.fromkeys([*first.split(" + "), *second.split(" + ")]))
 
 
-def beside(inputs: Inputs, role: str, ids: Rows) -> Rows:
+def beside(inputs: DumpInputs, role: str, ids: JoinedRows) -> JoinedRows:
     """The role's value for each of these ids; without the role, 1."""
     if role not in inputs:
         return ids.holding(1)
-    rows = Rows.of(inputs[role])
+    rows = JoinedRows.of(inputs[role])
     if not np.array_equal(rows.lens, ids.lens):
         raise SeqvizError(f"{rows.key}: its shape is not that of `{ids.key}`. Give one value for each token.")
     return rows
 
 
-def with_rows(inputs: Inputs, rows: Mapping[str, Rows], prompt_lens: Ints | None = None) -> Inputs:
+def with_rows(inputs: DumpInputs, rows: Mapping[str, JoinedRows], prompt_lens: Ints | None = None) -> DumpInputs:
     """With these roles filled. `prompt_lens` counts the columns before each completion, padding included."""
     roles = {**inputs.roles, **{role: each.field() for role, each in rows.items()}}
     if (ids := rows.get("input_ids")) and (ids.lens != ids.lens[0]).any():

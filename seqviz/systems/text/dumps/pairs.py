@@ -8,11 +8,11 @@ import numpy as np
 from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.completions import shared_prefix
-from seqviz.core.run_lengths import Ints, spread
+from seqviz.core.run_lengths import Ints, expand_runs
 from seqviz.formats.dumps.fields import Field
-from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
-from seqviz.systems.text.dumps.joining import Rows, beside, with_rows
+from seqviz.systems.text.dumps.joining import JoinedRows, beside, with_rows
 from seqviz.systems.text.dumps.prompts import completions_of, read_parts
 
 _SIDES = ("chosen", "rejected")
@@ -45,16 +45,16 @@ _STACKED: Roles = {
 
 
 class _Side(NamedTuple):
-    rows: dict[str, Rows]  # by role
+    rows: dict[str, JoinedRows]  # by role
     prompt_lens: Ints | None
 
 
-def _join_sides(inputs: Inputs) -> Inputs:
+def _join_sides(inputs: DumpInputs) -> DumpInputs:
     if missing := [side for side in _SIDES if f"{side}_input_ids" not in inputs]:
         raise SeqvizError(f"there is no `{missing[0]}_input_ids`, which a batch of pairs has. Add it.")
     chosen, rejected = sides = [_side(inputs, side) for side in _SIDES]
     if "prompt_input_ids" in inputs:
-        ids = Rows.of(inputs["prompt_input_ids"])
+        ids = JoinedRows.of(inputs["prompt_input_ids"])
         prompts = ids.where(beside(inputs, "prompt_attention_mask", ids).values != 0)
         for side in sides:
             prompts.require_as_many(side.rows["input_ids"])
@@ -70,21 +70,21 @@ def _join_sides(inputs: Inputs) -> Inputs:
     return with_rows(inputs, rows, np.append(chosen.prompt_lens, rejected.prompt_lens))
 
 
-def _side(inputs: Inputs, side: str) -> _Side:
-    ids = Rows.of(inputs[f"{side}_input_ids"])
+def _side(inputs: DumpInputs, side: str) -> _Side:
+    ids = JoinedRows.of(inputs[f"{side}_input_ids"])
     rows = {role: beside(inputs, f"{side}_{role}", ids) for role in _NAMES if f"{side}_{role}" in inputs}
     return _Side(rows, None)
 
 
-def _kept(rows: dict[str, Rows]) -> Rows:
+def _kept(rows: dict[str, JoinedRows]) -> JoinedRows:
     return rows.get("attention_mask") or rows["input_ids"].holding(1)
 
 
-def _real_rows(rows: dict[str, Rows]) -> list[Ints]:
+def _real_rows(rows: dict[str, JoinedRows]) -> list[Ints]:
     return rows["input_ids"].where(_kept(rows).values != 0).split()
 
 
-def _opens_with(side: _Side, prompts: Rows) -> bool:
+def _opens_with(side: _Side, prompts: JoinedRows) -> bool:
     """Whether most rows do. A prompt's last token may have merged with the first of the answer."""
     opening = [
         shared_prefix(row, prompt) >= max(len(prompt) - 1, 2)
@@ -93,18 +93,18 @@ def _opens_with(side: _Side, prompts: Rows) -> bool:
     return 2 * sum(opening) > len(opening)
 
 
-def _with_prompt_lens(side: _Side, prompts: Rows) -> _Side:
+def _with_prompt_lens(side: _Side, prompts: JoinedRows) -> _Side:
     rows, kept = side.rows, _kept(side.rows)
     if rows.keys() & {"labels", "loss_mask"} and not _opens_with(side, prompts):
         return side  # the prompt was cut in one place only, so the loss says more than its length
     lens = kept.first_true() + prompts.lens
     if not rows.keys() & {"labels", "loss_mask"}:
-        row, column = spread(kept.lens)
+        row, column = expand_runs(kept.lens)
         rows = rows | {"loss_mask": kept.holding(kept.values * (column >= lens[row]))}
     return _Side(rows, lens)
 
 
-def _after(prompts: Rows, side: _Side) -> _Side:
+def _after(prompts: JoinedRows, side: _Side) -> _Side:
     """The prompts come without their padding, since the trainer flushes the joined rows to the left."""
     kept = _kept(side.rows)
     rows = {
@@ -123,7 +123,7 @@ def _finish(batch: Batch) -> Batch:
             f"{inputs['input_ids'].key}: there are {count:,} rows. Give the chosen, then as many rejected."
         )
     if completions.first is None and columns.targets is not None:
-        learnt = Rows("", np.roll(columns.scored, 1), np.diff(completions.edges))
+        learnt = JoinedRows("", np.roll(columns.loss_mask, 1), np.diff(completions.edges))
         first = learnt.first_true()
         # With loss on the whole text, nothing says where a prompt ends.
         if (first > learnt.holding(~columns.padding).first_true() + 1).any():
@@ -157,14 +157,14 @@ def _is_stacked(clues: Clues) -> bool:
     return "completion_mask" in clues.names and (clues.says("trl") or _prompts_recur(found))
 
 
-def _rows_in(found: dict[str, Field]) -> dict[str, Rows]:
-    return {role: Rows.of(found[role], whole=False) for role in ("input_ids", "attention_mask")}
+def _rows_in(found: dict[str, Field]) -> dict[str, JoinedRows]:
+    return {role: JoinedRows.of(found[role], whole=False) for role in ("input_ids", "attention_mask")}
 
 
 def _prompts_recur(found: dict[str, Field]) -> bool:
     """Whether any two rows share a prompt, or a chosen row's ends as its rejected row's does, but is shorter."""
-    rows, learnt = _rows_in(found), Rows.of(found["loss_mask"], whole=False)
-    row, column = spread(learnt.lens)
+    rows, learnt = _rows_in(found), JoinedRows.of(found["loss_mask"], whole=False)
+    row, column = expand_runs(learnt.lens)
     prompts = rows["input_ids"].where((column < learnt.first_true()[row]) & (_kept(rows).values != 0)).split()
     filled, half = [prompt.tobytes() for prompt in prompts if len(prompt)], len(prompts) // 2
     return len(set(filled)) < len(filled) or any(

@@ -7,17 +7,17 @@ import numpy as np
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.completions import Completions
-from seqviz.formats.dumps.columns import Columns
-from seqviz.formats.dumps.keys import Inputs
+from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.keys import DumpInputs
 
 
-def read_parts(batch: Batch) -> tuple[Inputs, Columns]:
-    inputs, columns = batch.part(Inputs), batch.part(Columns)
+def read_parts(batch: Batch) -> tuple[DumpInputs, DumpColumns]:
+    inputs, columns = batch.part(DumpInputs), batch.part(DumpColumns)
     assert inputs and columns
     return inputs, columns
 
 
-def completions_of(inputs: Inputs, columns: Columns) -> Completions:
+def completions_of(inputs: DumpInputs, columns: DumpColumns) -> Completions:
     """`context_lengths` has a number for each row, or for each document of packed rows."""
     edges, lens = columns.row_edges, inputs.flat("context_lengths")
     if lens is None:

@@ -8,11 +8,11 @@ from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.completions import Completions
 from seqviz.core.run_lengths import Bools, Floats, offsets
-from seqviz.formats.dumps.columns import Columns
-from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.grouping import grouped
-from seqviz.systems.text.dumps.joining import Rows, beside, with_rows
+from seqviz.systems.text.dumps.joining import JoinedRows, beside, with_rows
 from seqviz.systems.text.dumps.prompts import completions_of, read_parts
 
 VISION_ROLES: Roles = {
@@ -38,13 +38,13 @@ _VERL: Roles = {
 }
 
 
-def _required(inputs: Inputs, role: str) -> Rows:
+def _required(inputs: DumpInputs, role: str) -> JoinedRows:
     if role not in inputs:
         raise SeqvizError(f"there is no `{role}`, which a batch of {inputs.convention.title} has. Add it.")
-    return Rows.of(inputs[role])
+    return JoinedRows.of(inputs[role])
 
 
-def _join_trl(inputs: Inputs) -> Inputs:
+def _join_trl(inputs: DumpInputs) -> DumpInputs:
     prompts, completions = _required(inputs, "prompt_ids"), _required(inputs, "completion_ids")
     kept = beside(inputs, "completion_mask", completions)
     learnt = kept.holding(kept.values * beside(inputs, "tool_mask", completions).values)
@@ -56,14 +56,16 @@ def _join_trl(inputs: Inputs) -> Inputs:
     return with_rows(inputs, rows, prompts.lens)
 
 
-def _join_verl(inputs: Inputs) -> Inputs:
+def _join_verl(inputs: DumpInputs) -> DumpInputs:
     if "input_ids" in inputs:
-        ids = Rows.of(inputs["input_ids"])
+        ids = JoinedRows.of(inputs["input_ids"])
     else:
         ids = _required(inputs, "prompts").then(_required(inputs, "responses"))
-    masks = [Rows.of(inputs[role], whole=False) for role in ("loss_mask", "response_mask") if role in inputs]
+    masks = [JoinedRows.of(inputs[role], whole=False) for role in ("loss_mask", "response_mask") if role in inputs]
     tail = (
-        Rows.of(inputs["responses"]) if "responses" in inputs else (masks or [_required(inputs, "response_mask")])[-1]
+        JoinedRows.of(inputs["responses"])
+        if "responses" in inputs
+        else (masks or [_required(inputs, "response_mask")])[-1]
     )
     learnt = _in_last_columns(tail.holding(1), ids)
     prompt_lens = ids.lens - tail.lens
@@ -78,13 +80,13 @@ def _join_verl(inputs: Inputs) -> Inputs:
     return with_rows(inputs, rows, prompt_lens)
 
 
-def _in_last_columns(values: Rows, ids: Rows) -> Rows:
+def _in_last_columns(values: JoinedRows, ids: JoinedRows) -> JoinedRows:
     ids.require_as_many(values)
     if ((spare := ids.lens - values.lens) < 0).any():
         raise SeqvizError(
             f"{values.key}: its rows are longer than those of `{ids.key}`. Cover their last columns only."
         )
-    return Rows(values.key, np.zeros(spare.sum(), values.values.dtype), spare).then(values)
+    return JoinedRows(values.key, np.zeros(spare.sum(), values.values.dtype), spare).then(values)
 
 
 def _finish(batch: Batch) -> Batch:
@@ -95,29 +97,31 @@ def _finish(batch: Batch) -> Batch:
         parts=(*batch.parts, grouped(plain, inputs, columns)),
         other_loss=_dropped(inputs, columns, plain),
         # These trainers always pad prompts on the left, which rotary positions do not feel.
-        traits=replace(batch.traits, counts_positions=inputs.facts.position_embedding == "absolute"),
+        traits=replace(batch.traits, counts_positions=inputs.model_config.position_embedding == "absolute"),
     )
 
 
-def _advantages(inputs: Inputs, columns: Columns) -> Floats | None:
+def _advantages(inputs: DumpInputs, columns: DumpColumns) -> Floats | None:
     """One for each row. Where each token has one, their mean over the tokens that are learnt."""
     if "advantages" not in inputs:
         return None
     field, lens = inputs["advantages"], np.diff(columns.row_edges)
     if field.values.size == len(lens):
         return field.values.ravel().astype(np.float64)
-    ids = Rows(inputs["input_ids"].key, np.roll(columns.scored, 1), lens)
-    values = np.where(ids.values, _in_last_columns(Rows.of(field, whole=False), ids).values, 0).astype(np.float64)
+    ids = JoinedRows(inputs["input_ids"].key, np.roll(columns.loss_mask, 1), lens)
+    values = np.where(ids.values, _in_last_columns(JoinedRows.of(field, whole=False), ids).values, 0).astype(np.float64)
     inputs.note("advantages", "shown as each row's mean")
     return np.add.reduceat(values, offsets(lens)[:-1]) / np.maximum(ids.sums(), 1)
 
 
-def _dropped(inputs: Inputs, columns: Columns, completions: Completions) -> Bools | None:
+def _dropped(inputs: DumpInputs, columns: DumpColumns, completions: Completions) -> Bools | None:
     """Completions that never stop and are masked whole, as `mask_truncated_completions` does on purpose."""
-    learning = columns.rows_with(columns.scored)
+    learning = columns.rows_with(columns.loss_mask)
     if not learning.any() or columns.ids is None or completions.is_completion is None:
         return None
-    return ~learning & ~columns.rows_with(np.isin(columns.ids, inputs.facts.eos_token_id) & completions.is_completion)
+    return ~learning & ~columns.rows_with(
+        np.isin(columns.ids, inputs.model_config.eos_token_id) & completions.is_completion
+    )
 
 
 def _is_verl(clues: Clues) -> bool:

@@ -9,7 +9,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.run_lengths import offsets
 from seqviz.formats.dumps.fields import Field
-from seqviz.formats.dumps.keys import Clues, Convention, Inputs, Roles
+from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.prompts import read_parts, with_prompts
 
@@ -28,10 +28,10 @@ def _also(**keys: tuple[str, ...]) -> Roles:
 
 
 def _is_megatron(clues: Clues) -> bool:
-    facts, names = clues.facts, clues.names
-    if clues.says("megatron") or "nemo" in facts.framework:
+    model_config, names = clues.model_config, clues.names
+    if clues.says("megatron") or "nemo" in model_config.framework:
         return True
-    if facts.framework or facts.label_convention == "shifted-by-model":
+    if model_config.framework or model_config.label_convention == "shifted-by-model":
         return False
     if "input_ids" not in names and "tokens" in names:
         return True
@@ -40,7 +40,7 @@ def _is_megatron(clues: Clues) -> bool:
     )
 
 
-def _with_shift(inputs: Inputs) -> Inputs:
+def _with_shift(inputs: DumpInputs) -> DumpInputs:
     """torchtune once shifted labels in its recipes, and now does in its datasets, so only the values tell."""
     ids, labels = inputs.flat("input_ids"), inputs.flat("labels")
     if ids is None or labels is None or len(ids) != len(labels):
@@ -51,11 +51,11 @@ def _with_shift(inputs: Inputs) -> Inputs:
 
 def _with_shift_stated(batch: Batch) -> Batch:
     inputs, _ = read_parts(batch)
-    inferred = inputs.traits.pre_shifted and not inputs.facts.label_convention
+    inferred = inputs.traits.pre_shifted and not inputs.model_config.label_convention
     return replace(batch, findings=(*batch.findings, _SHIFT_INFERRED)) if inferred else batch
 
 
-def _with_offsets(inputs: Inputs) -> Inputs:
+def _with_offsets(inputs: DumpInputs) -> DumpInputs:
     if (lens := inputs.flat("packed_seq_lengths")) is None or "cu_seqlens" in inputs:
         return inputs
     key = inputs["packed_seq_lengths"].key
@@ -117,7 +117,7 @@ TORCHTUNE = replace(
     rank=57,
     recognises=lambda clues: (
         clues.says("torchtune")
-        or (not clues.facts.framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"}))
+        or (not clues.model_config.framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"}))
     ),
     roles=_also(attention_mask=("mask",)),
     anchors=("input_ids",),

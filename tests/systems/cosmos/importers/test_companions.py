@@ -27,6 +27,6 @@ def test_a_wav_that_a_config_names_is_no_batch_of_its_own(tmp_path):
 def test_a_qwen_config_is_the_context_of_a_dump():
     dump = File("dump.json", json.dumps({"input_ids": [[1, 905, 905, 2]]}).encode())
     (alone,) = together(dump)
-    assert alone.facts.image_token_id is None
+    assert alone.model_config.image_token_id is None
     for (batch,) in (together(dump, "qwen.json"), together("qwen.json", current=alone)):
-        assert (batch.facts.image_token_id, batch.facts.spatial_merge_size) == (905, 2)
+        assert (batch.model_config.image_token_id, batch.model_config.spatial_merge_size) == (905, 2)

@@ -9,7 +9,7 @@ import seqviz
 from seqviz import SeqvizError
 from seqviz.cli import main
 from seqviz.core.batch import PackContext
-from seqviz.formats.config.editing import edited
+from seqviz.formats.config.editing import edit_text
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_files
 from seqviz.systems.cosmos.importers.explaining import origin_notes
@@ -27,7 +27,7 @@ def cosmos(**config):
 
 def with_edit(batch, edits):
     """As the app's editor does it."""
-    return replace(opened(edited(batch.config.source, edits)), origin=batch.origin)
+    return replace(opened(edit_text(batch.config.source, edits)), origin=batch.origin)
 
 
 @pytest.mark.parametrize("as_checkpoint", [False, True])

@@ -5,7 +5,7 @@ import pytest
 import seqviz
 from seqviz import SeqvizError
 from seqviz.core import limits
-from seqviz.formats.numbers import read_numbers, spell_numbers
+from seqviz.formats.numbers import format_numbers, read_numbers
 from seqviz.systems.cosmos.importers.explaining import origin_lines, origin_notes
 from seqviz.systems.cosmos.importers.imported import with_rows
 from tests.systems.cosmos.importers.support import FILES, generated, opened, origins, together
@@ -154,7 +154,7 @@ def test_rows_that_are_left_out_get_a_warning(monkeypatch):
 
 def test_row_numbers_as_text():
     assert list(read_numbers(" 0 - 2, 7 9,")) == [0, 1, 2, 7, 9]
-    assert spell_numbers([0, 1, 2, 7, 9]) == "0-2, 7, 9"
+    assert format_numbers([0, 1, 2, 7, 9]) == "0-2, 7, 9"
     for text in ("", "3-1", "one", "1-2-3"):
         with pytest.raises(SeqvizError, match="not a row"):
             list(read_numbers(text))
