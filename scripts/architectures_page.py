@@ -1,10 +1,10 @@
-"""docs/architectures.md, from the package's table."""
+"""docs/reference/architectures.md, from the package's table."""
 
 from pathlib import Path
 
 from seqviz.formats.dumps.architectures import Architecture, known_architecture, table
 
-PAGE = Path(__file__).parent.parent / "docs" / "architectures.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "architectures.md"
 _HEAD = """\
 # Which architectures are safe to pack
 
@@ -12,7 +12,7 @@ Measured on miniatures with transformers {version}, on a CPU, by `python -m scri
 writes this page. Each ran one row of two documents with restarting `position_ids`, no `attention_mask` and
 `use_cache=False`. Flash attention ran through transformers' own dispatch over plain-torch stand-ins, and Mamba and
 linear attention through their fallbacks. Fused kernels may honour `seq_idx` and offsets where those do not:
-[trace](tracing.md) your own model to know.
+[trace](../guides/tracing.md) your own model to know.
 
 {safe} of these {count} keep the documents apart under every kernel that they have.
 

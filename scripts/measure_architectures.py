@@ -1,6 +1,6 @@
 """Run a miniature of each of transformers' architectures, and write down what it does with a packed batch.
 
-`python -m scripts.measure_architectures [MODEL_TYPE…]` writes the package's table and docs/architectures.md.
+`python -m scripts.measure_architectures [MODEL_TYPE…]` writes the package's table and docs/reference/architectures.md.
 """
 
 import inspect

@@ -1,4 +1,4 @@
-"""The debugger for sequence packing. docs/python.md describes everything that is public."""
+"""The debugger for sequence packing. docs/reference/python.md describes everything that is public."""
 
 from importlib import import_module
 from typing import Any

@@ -1,4 +1,4 @@
-"""The batch collator of Higgs-Audio, on real tensors or on lengths alone. docs/audio.md describes it."""
+"""The batch collator of Higgs-Audio, on real tensors or on lengths alone. docs/systems/audio.md describes it."""
 
 import os
 from collections.abc import Sequence

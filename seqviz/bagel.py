@@ -1,4 +1,4 @@
-"""Interleaved text, images and video, packed as ByteDance's BAGEL does. See docs/interleaved.md."""
+"""Interleaved text, images and video, packed as ByteDance's BAGEL does. See docs/systems/bagel.md."""
 
 from seqviz.systems.bagel.flat_ids import get_flattened_position_ids_extrapolate, get_flattened_position_ids_interpolate
 from seqviz.systems.bagel.images import InterleavedSequence, Text, VaeImage, VaeVideo, VitImage, pack_interleaved

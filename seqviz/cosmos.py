@@ -1,6 +1,6 @@
 """The calls of NVIDIA Cosmos' sequence packer and attention runtime, under their own names.
 
-docs/cosmos.md describes them, and where they differ from Cosmos.
+docs/systems/cosmos.md describes them, and where they differ from Cosmos.
 """
 
 from seqviz.systems.bagel.flat_ids import get_flattened_position_ids_extrapolate, get_flattened_position_ids_interpolate

@@ -1,4 +1,4 @@
-"""Adding and removing padding. See docs/tokens.md and docs/speculative.md."""
+"""Adding and removing padding. See docs/systems/text.md and docs/systems/speculative.md."""
 
 from seqviz.analysis.attention.grouped import repeat_kv
 from seqviz.systems.speculative.removal import PaddingOffsets, Unpadded, padding_offsets, remove_padding

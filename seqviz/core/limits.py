@@ -1,4 +1,4 @@
-"""Sizes past which seqviz refuses instead of running out of time or memory. docs/limits.md lists them."""
+"""Sizes past which seqviz refuses instead of running out of time or memory. docs/reference/limits.md lists them."""
 
 from seqviz.core.errors import SeqvizError
 

@@ -1,4 +1,4 @@
-"""The record of a packing system, and the table of those that are registered. docs/architecture.md has a recipe."""
+"""The record of a packing system, and the table of registered ones. docs/reference/architecture.md has a recipe."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field

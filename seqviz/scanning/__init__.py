@@ -1,4 +1,4 @@
-"""Checking every batch of a run. docs/runs.md describes it."""
+"""Checking every batch of a run. docs/guides/runs.md describes it."""
 
 from importlib import import_module
 from typing import Any

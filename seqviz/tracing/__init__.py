@@ -1,4 +1,4 @@
-"""What a model really does with a batch. docs/tracing.md describes it."""
+"""What a model really does with a batch. docs/guides/tracing.md describes it."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Which samples share a pack, and what that costs. docs/planning.md describes it."""
+"""Which samples share a pack, and what that costs. docs/guides/planning.md describes it."""
 
 from typing import Any
 

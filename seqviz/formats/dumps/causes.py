@@ -39,7 +39,7 @@ CAUSES = {
     ),
     "never reads positions": (
         "Under this kernel, this architecture does not look for boundaries in position_ids",
-        "Give each document a row of its own, or pick a kernel that docs/architectures.md lists for it.",
+        "Give each document a row of its own, or pick a kernel that docs/reference/architectures.md lists for it.",
     ),
     "no thd": (
         "Megatron's GPT layers run a causal mask and ignore attention_mask",

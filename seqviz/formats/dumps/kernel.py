@@ -1,4 +1,4 @@
-"""What attention does with a batch of rows that brings no 4D mask. docs/dumps.md lists the cases."""
+"""What attention does with a batch of rows that brings no 4D mask. docs/reference/dumps.md lists the cases."""
 
 from dataclasses import replace
 

@@ -60,7 +60,7 @@ class Clues:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Convention:
-    """One framework's way to write a batch. docs/architecture.md has a recipe."""
+    """One framework's way to write a batch. docs/reference/architecture.md has a recipe."""
 
     name: str
     title: str

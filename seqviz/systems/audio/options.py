@@ -45,7 +45,7 @@ class Options(StrictModel):
 
 
 class AudioOptions(Options):
-    """Five ids are required. docs/audio.md gives the other options and their defaults."""
+    """Five ids are required. docs/systems/audio.md gives the other options and their defaults."""
 
     # Hidden, so that type checkers keep the signature that they derive from the fields.
     if not TYPE_CHECKING:

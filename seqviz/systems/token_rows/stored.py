@@ -1,4 +1,4 @@
-"""The token-row file: its tensors, its digests and its safetensors header. docs/token-rows.md defines it."""
+"""The token-row file: its tensors, its digests and its safetensors header. docs/systems/token-rows.md defines it."""
 
 import hashlib
 import math
