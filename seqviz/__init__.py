@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import Any
 
 from seqviz.core.batch import Batch
+from seqviz.core.config.config import Config
 from seqviz.core.display import RENDERERS
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.masks import Mask
 from seqviz.core.registry import resolve
-from seqviz.formats.config.config import Config
 from seqviz.formats.opening import pack, read_config
 from seqviz.formats.storing import save
 from seqviz.systems import register_built_in

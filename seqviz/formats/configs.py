@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.batch.batch import Origin
+from seqviz.core.config.config import Config, parse_config
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.model.config import known_fields
 from seqviz.core.registry import packers, resolve
 from seqviz.formats.chat.model_config import tokenizer_config_fields
-from seqviz.formats.config.config import Config, parse_config
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.source import ConfigSource
 
 B = TypeVar("B", bound=Batch)
 

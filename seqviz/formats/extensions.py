@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.formats.config.source import ConfigSource
+from seqviz.core.config.source import ConfigSource
 from seqviz.formats.files import File
 
 Pack = Callable[[PackContext], Batch]

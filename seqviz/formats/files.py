@@ -6,9 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from seqviz.core import limits
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.config.decoding import decode
-from seqviz.formats.config.source import ConfigSource, read_source
+from seqviz.formats.config.source import read_source
 
 _HEAD_BYTES = 65_536
 

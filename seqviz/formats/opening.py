@@ -10,19 +10,19 @@ from typing import Any
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext
+from seqviz.core.config.config import Config
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.devices import resolve_device
 from seqviz.core.errors import SeqvizError, collect_problems
 from seqviz.core.registry import from_all_systems
-from seqviz.formats.config.config import Config
 from seqviz.formats.config.json_reader import is_json_lines
-from seqviz.formats.config.source import ConfigSource
-from seqviz.formats.config.text import Tokenizer
 from seqviz.formats.configs import config_of, pack_config, pack_variant, repacked
 from seqviz.formats.dumps import readers
 from seqviz.formats.dumps.fields import Dump, dump_of
 from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.extensions import Importer, Pack
 from seqviz.formats.files import File
+from seqviz.formats.tokenizer import load_tokenizer, tokenizer_from_json
 
 PathLike = str | os.PathLike[str]
 Given = Any
@@ -74,7 +74,7 @@ def _is_tokenizer(file: File) -> bool:
 
 def make_context(device: Any = "cpu", tokenizer: Any = None) -> PackContext:
     device = "cpu" if device == "cpu" else str(resolve_device(device))
-    return PackContext(device, None if tokenizer is None or tokenizer == "" else Tokenizer.of(tokenizer))
+    return PackContext(device, None if tokenizer is None or tokenizer == "" else load_tokenizer(tokenizer))
 
 
 @_without_collections()
@@ -152,7 +152,7 @@ def open_files(files: Sequence[File], context: PackContext, current: Batch | Non
     for file in files:
         with collect_problems(problems):
             if _is_tokenizer(file):
-                context = replace(context, tokenizer=Tokenizer.from_json(file.name, file.read()))
+                context = replace(context, tokenizer=tokenizer_from_json(file.name, file.read()))
                 continue
             if any(each.attachable and each.recognises(file) for each in from_all_systems("formats")):
                 context = replace(context, attachments=_attached(context.attachments, file))

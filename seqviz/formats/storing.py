@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from seqviz.core.batch import Batch
+from seqviz.core.config.config import Config
 from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
-from seqviz.formats.config.config import Config
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
 from seqviz.formats.dumps.opened import dump_batch, facts_in

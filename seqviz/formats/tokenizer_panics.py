@@ -1,4 +1,4 @@
-"""The failures of `tokenizers` as messages. It is written in Rust, and some damaged files make it panic."""
+"""Keeping the panics of `tokenizers` off the screen. It is written in Rust, and some damaged files make it panic."""
 
 import os
 import sys
@@ -11,19 +11,6 @@ from seqviz.core.errors import SeqvizError
 
 _STDERR = 2
 _REDIRECTING = threading.Lock()
-_LONGEST_CAUSE = 200
-
-
-@contextmanager
-def refusing_failures(problem: str, remedy: str) -> Iterator[None]:
-    """Turn an exception or a panic inside the block into a `SeqvizError` that reads "problem (cause). Remedy"."""
-    try:
-        yield
-    except BaseException as error:
-        # A panic is no `Exception`, and its class cannot be imported.
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-            raise
-        raise SeqvizError(f"{problem} ({str(error)[:_LONGEST_CAUSE]}). {remedy}") from None
 
 
 @contextmanager

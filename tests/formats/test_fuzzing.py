@@ -21,7 +21,7 @@ from seqviz.formats.dumps import records
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_file, open_files
-from seqviz.formats.tokenizer import MAIN_FILE, Tokenizer
+from seqviz.formats.tokenizer import MAIN_FILE, tokenizer_from_json, with_side_files
 from seqviz.ui.gallery import samples
 from tests.analysis.planning.test_holdings import WRITERS
 from tests.figures.transcripts.support import CHATML, collated, talk, tokenizer
@@ -189,7 +189,7 @@ def test_runs(tmp_path_factory, data):
 
 @cache
 def bare_tokenizer():
-    return Tokenizer.from_json(MAIN_FILE, tokenizer().backend_tokenizer.to_str().encode())
+    return tokenizer_from_json(MAIN_FILE, tokenizer().backend_tokenizer.to_str().encode())
 
 
 @examples(60)
@@ -209,7 +209,7 @@ def test_the_files_beside_a_tokenizer(data):
         files[name] = damaged(data, files.get(name, CHATML.encode()))
     for batch in (collated([talk("Hi", "Paris.")]), {"layout": "tokens", "samples": [{"messages": talk("a", "b")}]}):
         with suppress(SeqvizError):
-            use(seqviz.pack(batch, tokenizer=bare_tokenizer().with_files(files)))
+            use(seqviz.pack(batch, tokenizer=with_side_files(bare_tokenizer(), files)))
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,10 @@ from pydantic import Field
 
 from seqviz.checks.rule import Hit, rule
 from seqviz.core.batch import Batch
+from seqviz.core.config.schema import Spec
 from seqviz.core.layout import Document, Kind, Loss, Modality, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.registry import Packer, System
 from seqviz.core.validation.fields import Count, StrictModel
-from seqviz.formats.config.schema import Spec
 
 WORD = Kind(Modality.TEXT, "word", "token")
 

@@ -23,12 +23,12 @@ from seqviz.analysis.planning.tables.table import (
     require_few_enough,
 )
 from seqviz.core.batch import Batch, PackContext
+from seqviz.core.config.config import Config
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import DEFAULT_PRESET
 from seqviz.core.registry import from_all_systems
 from seqviz.core.validation.fields import display_value
-from seqviz.formats.config.config import Config
 from seqviz.formats.configs import config_of, pack_config
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_file

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from seqviz.core.config.schema import Spec
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
 from seqviz.core.model.shape import Dimensions, ModelShape
 from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word
 from seqviz.core.validation.messages import validated
-from seqviz.formats.config.schema import Spec
 
 DEFAULT_BUDGET: int = 74_000
 MOST_RANKS = 16_384

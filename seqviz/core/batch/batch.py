@@ -12,6 +12,7 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.batch.layers import Basis, Layer, declared_mask
 from seqviz.core.batch.traits import Traits
+from seqviz.core.config.config import Config
 from seqviz.core.display import Displayed
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding, Layout, Mode
@@ -21,8 +22,7 @@ from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.masks import Mask
 from seqviz.core.model.config import ModelConfig, model_config_from
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets
-from seqviz.formats.config.config import Config
-from seqviz.formats.config.text import Tokenizer
+from seqviz.core.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import torch

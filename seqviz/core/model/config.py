@@ -10,9 +10,9 @@ from seqviz.core import limits
 from seqviz.core.errors import error_location
 from seqviz.core.model.shape import ModelShape
 from seqviz.core.model.turn_markers import TurnMarkers
+from seqviz.core.tokenizer import default_template
 from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, normalize_word
 from seqviz.core.validation.messages import try_validate, validated
-from seqviz.formats.tokenizer import default_template
 
 _Dashed = BeforeValidator(lambda value: normalize_word(value).replace("_", "-") if isinstance(value, str) else value)
 _Several = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])

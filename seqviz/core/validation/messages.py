@@ -8,8 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.validation.fields import did_you_mean, display_value
-from seqviz.formats.config.source import format_path
-from seqviz.formats.config.yaml_reader import Path
+from seqviz.core.validation.paths import Path, format_path
 
 MOST_PROBLEMS = 50
 

@@ -7,10 +7,10 @@ import numpy as np
 from seqviz.core.batch import Batch, ModelConfig
 from seqviz.core.layout.table import Layout, Slices, as_array
 from seqviz.core.run_lengths import Ints, ints
+from seqviz.core.tokenizer import Tokenizer
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 from seqviz.formats.chat.words import Words
-from seqviz.formats.tokenizer import Tokenizer
 
 
 def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:

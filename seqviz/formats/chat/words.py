@@ -13,7 +13,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.escaping import visible
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets
-from seqviz.formats.tokenizer import Tokenizer
+from seqviz.core.tokenizer import Tokenizer
 
 # In `token_strings`, a byte that is only part of a character is written as SentencePiece writes it.
 _LOOSE_BYTE = re.compile(rb"<0x([89A-F][0-9A-F])>")

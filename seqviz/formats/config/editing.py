@@ -11,9 +11,11 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from yaml import YAMLError as ParserError
 
+from seqviz.core.config.source import ConfigSource
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.json_editing import REMOVE, with_value
-from seqviz.formats.config.source import ConfigSource, read_source
-from seqviz.formats.config.yaml_reader import Path, plain_scalar
+from seqviz.formats.config.source import read_source
+from seqviz.formats.config.yaml_reader import plain_scalar
 
 # The libraries that keep comments take many seconds over more.
 _MOST_CHARACTERS = 500_000

@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.json_reader import standard
-from seqviz.formats.config.yaml_reader import Path
 
 REMOVE = object()
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.config.yaml_reader import Path, read_yaml, require_depth
+from seqviz.core.validation.paths import Path
+from seqviz.formats.config.yaml_reader import read_yaml, require_depth
 
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _COMMENT = r"//[^\n]*|#[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"

@@ -6,7 +6,8 @@ from typing import Any
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.config.yaml_reader import Path, require_depth
+from seqviz.core.validation.paths import Path
+from seqviz.formats.config.yaml_reader import require_depth
 
 _NAME = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')"""
 _DOTTED = rf"{_NAME}(?:[ \t]*+\.[ \t]*+{_NAME})*+"

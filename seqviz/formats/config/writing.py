@@ -1,6 +1,6 @@
 """A parsed config as text again."""
 
-from seqviz.formats.config.config import Config
+from seqviz.core.config.config import Config
 from seqviz.formats.config.editing import as_yaml
 
 

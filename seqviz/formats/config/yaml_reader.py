@@ -11,8 +11,7 @@ import yaml
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-
-Path = tuple[str | int, ...]
+from seqviz.core.validation.paths import Path
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _INTEGER = re.compile(r"[-+]?\d{1,100}(_\d{3}){0,30}", re.ASCII)

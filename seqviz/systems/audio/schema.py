@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
+from seqviz.core.config.schema import Spec
 from seqviz.core.validation.fields import Count, Flag, Real, Size, StrictModel, Whole, Word
-from seqviz.formats.config.schema import Spec
 from seqviz.systems.audio.options import Options
 
 

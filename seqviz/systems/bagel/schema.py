@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.text import Text
 from seqviz.core.validation.fields import Count, Flag, Size, StrictModel
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.text import Text
 
 FORMS = ("text", "vit_image", "vae_image", "vae_video")
 

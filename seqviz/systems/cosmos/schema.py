@@ -5,6 +5,8 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.shape import HeadCount, HeadDim, LayerCount, ModelShape, Theta
 from seqviz.core.validation.fields import (
@@ -19,8 +21,6 @@ from seqviz.core.validation.fields import (
     normalize_word,
     parse_number,
 )
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.text import Text
 
 Implementation = Literal["flex", "two_way", "three_way", "multiview"]
 Scope = Literal["all_views", "same_view", "same_view_or_frame"]

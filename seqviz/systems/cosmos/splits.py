@@ -8,10 +8,10 @@ from pydantic import Field
 from seqviz.analysis.compare.stated_masks import mask_switches
 from seqviz.analysis.compare.switches import Switch
 from seqviz.core.batch import Batch, PackContext
+from seqviz.core.config.schema import Spec
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Document, Kind, Modality, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.validation.fields import Count, Size, StrictModel, Word
-from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.stated_mask import StatedMask
 from seqviz.formats.stated_masks import with_stated_mask
 from seqviz.systems.cosmos.attention.layers import with_attention

@@ -9,7 +9,7 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Kind, Loss, Modality, Placement, Segment
 from seqviz.core.layout.parts import Ids
-from seqviz.formats.config.text import Tokenizer
+from seqviz.core.tokenizer import Tokenizer
 from seqviz.formats.dumps.columns import IMAGE, VIDEO
 from seqviz.systems.qwen_vl.grids import Grid, image_grid, video_grid
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, ItemSpec, Options, SpecialTokens

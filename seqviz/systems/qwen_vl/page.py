@@ -4,8 +4,8 @@ from functools import partial
 
 import streamlit as st
 
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.editing import REMOVE
-from seqviz.formats.config.yaml_reader import Path
 from seqviz.systems.qwen_vl.schema import SampleSpec
 from seqviz.ui.views.form import Form
 from seqviz.ui.views.text_field import text_field

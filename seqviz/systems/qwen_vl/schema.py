@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.text import Text
 from seqviz.core.validation.fields import Count, Flag, Rate, Size, StrictModel, Word, normalize_word
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.text import Text
 from seqviz.systems.qwen_vl.presets import PROCESSORS
 
 FORMS = ("text", "image", "video")

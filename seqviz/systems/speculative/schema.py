@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.text import Text
 from seqviz.core.validation.fields import Count, Flag, Size, StrictModel
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.text import Text
 
 
 class Options(StrictModel):

@@ -9,13 +9,13 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext, split_fields
+from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding, Modality
 from seqviz.core.layout.findings import span_tokens
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import Ints, ints, offsets
-from seqviz.formats.config.text import Text
 from seqviz.formats.stated_masks import with_stated_mask
 from seqviz.systems.text.conversations import Renderer
 from seqviz.systems.text.documents import Example, tokens_layout

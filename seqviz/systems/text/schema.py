@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.text import Text
 from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word, display_value, normalize_word
-from seqviz.formats.config.schema import Spec
 from seqviz.formats.config.stated_mask import StatedMask
-from seqviz.formats.config.text import Text
 
 Batching = Literal["right_padded", "left_padded", "padding_free", "concatenated"]
 MODES: tuple[Batching, ...] = get_args(Batching)

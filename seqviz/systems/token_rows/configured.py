@@ -10,10 +10,10 @@ import torch
 
 from seqviz.core import limits
 from seqviz.core.batch import PackContext
+from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import find_run, ints, offsets
-from seqviz.formats.config.text import Text
 from seqviz.systems.text.documents import Example
 from seqviz.systems.token_rows import stored
 from seqviz.systems.token_rows.arrays import TokenRows

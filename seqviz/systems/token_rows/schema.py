@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.text import Text
 from seqviz.core.validation.fields import Flag, Real, Size, StrictModel, parse_number
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.text import Text
 from seqviz.systems.token_rows.sources import HEX_DIGEST
 
 

@@ -6,8 +6,8 @@ import streamlit as st
 
 from seqviz.core.devices import available_devices
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.config.text import Tokenizer
 from seqviz.formats.files import File
+from seqviz.formats.tokenizer import tokenizer_from_hub, tokenizer_from_json
 from seqviz.ui import widgets
 from seqviz.ui.state.address import encoded_batch
 from seqviz.ui.state.workspace import Workspace
@@ -43,10 +43,10 @@ def settings(space: Workspace) -> None:
         space.use(replace(space.context, **changes))  # type: ignore[arg-type]
 
     def named(name: str) -> None:
-        use(tokenizer=Tokenizer.from_hub(name.strip()) if name.strip() else None)
+        use(tokenizer=tokenizer_from_hub(name.strip()) if name.strip() else None)
 
     def uploaded(files: list[File]) -> None:
-        use(tokenizer=Tokenizer.from_json(files[0].name, files[0].read()))
+        use(tokenizer=tokenizer_from_json(files[0].name, files[0].read()))
 
     with holder:
         devices, context = available_devices(), space.context

@@ -11,8 +11,9 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
 from seqviz.core.registry import Packer, packers, resolve
 from seqviz.core.validation.fields import StrictModel
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.editing import REMOVE, Edits, edit_text
-from seqviz.formats.config.yaml_reader import Path, read_yaml
+from seqviz.formats.config.yaml_reader import read_yaml
 from seqviz.formats.configs import config_of
 from seqviz.formats.files import File
 from seqviz.ui import widgets

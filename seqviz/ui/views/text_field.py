@@ -4,9 +4,9 @@ import re
 
 import streamlit as st
 
+from seqviz.core.config.text import Text
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.editing import Edits
-from seqviz.formats.config.text import Text
-from seqviz.formats.config.yaml_reader import Path
 from seqviz.ui.views.form import Form
 
 

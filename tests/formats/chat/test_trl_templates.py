@@ -9,7 +9,7 @@ import pytest
 import seqviz
 from seqviz.formats.chat.turns import Turns
 from seqviz.formats.chat.words import TAG
-from seqviz.formats.tokenizer import Tokenizer
+from seqviz.formats.tokenizer import load_tokenizer
 from tests.formats.chat.support import TEMPLATES, alarms, said, smollm2
 
 TWINS = [name.removesuffix("_training") for name in TEMPLATES if name.endswith("_training")]
@@ -56,7 +56,7 @@ def marked(own, name, messages):
 def opened(own, template, ids, mask):
     batch = {"input_ids": ids[None], "labels": np.where(mask, ids, -100)[None]}
     context = {"chat_template": TEMPLATES[template].read_text(), "assistant_only_loss": True}
-    return seqviz.pack(batch | {"context": context}, tokenizer=Tokenizer.of(own))
+    return seqviz.pack(batch | {"context": context}, tokenizer=load_tokenizer(own))
 
 
 @pytest.mark.parametrize("whole_tags", [True, False])

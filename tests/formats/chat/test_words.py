@@ -14,7 +14,7 @@ import seqviz
 from seqviz import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.formats.chat.words import Words
-from seqviz.formats.tokenizer import Tokenizer
+from seqviz.formats.tokenizer import load_tokenizer
 from tests.formats.chat.support import smollm2
 
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}"
@@ -38,7 +38,7 @@ def byte_fallback():
     return backend
 
 
-TOKENIZERS = [Tokenizer.of(byte_level()), Tokenizer.of(byte_fallback())]
+TOKENIZERS = [load_tokenizer(byte_level()), load_tokenizer(byte_fallback())]
 
 
 @settings(max_examples=60)
@@ -65,7 +65,7 @@ def test_a_split_character_goes_to_its_last_token():
 def test_word_pieces_keep_their_spaces():
     backend = tokenizers.Tokenizer(models.WordPiece({"[UNK]": 0, "pack": 1, "##ing": 2, "rows": 3}, unk_token="[UNK]"))
     backend.decoder = decoders.WordPiece()
-    assert Words({}, Tokenizer.of(backend)).text([1, 2, 3]) == " packing rows"
+    assert Words({}, load_tokenizer(backend)).text([1, 2, 3]) == " packing rows"
 
 
 def test_no_control_code_reaches_a_message():
@@ -106,12 +106,12 @@ def test_without_a_tokenizer_or_strings_there_are_no_words():
 def test_a_broken_side_file_is_named(folder, content):
     (folder / "tokenizer_config.json").write_bytes(content)
     with pytest.raises(SeqvizError, match=r"tokenizer_config\.json: this is not"):
-        Tokenizer.of(folder)
+        load_tokenizer(folder)
 
 
 def test_what_is_no_tokenizer_is_refused():
     with pytest.raises(SeqvizError, match=r"no tokenizer\.json behind it"):
-        Tokenizer.of(object())
+        load_tokenizer(object())
 
 
 def test_a_transformers_tokenizer_and_a_processor(tmp_path):
@@ -120,7 +120,7 @@ def test_a_transformers_tokenizer_and_a_processor(tmp_path):
     real.save_pretrained(tmp_path)
     processor = SimpleNamespace(tokenizer=real, chat_template={"default": TEMPLATE}, image_token="<filename>")
     for source in (real, tmp_path, processor):
-        own = Tokenizer.of(source)
+        own = load_tokenizer(source)
         assert (own.encode(text), Words({}, own).text(ids)) == (ids, text)
         assert own.id_of("eos_token") == real.eos_token_id
         assert own.chat_template == (TEMPLATE if source is processor else real.chat_template)

@@ -8,7 +8,8 @@ import tokenizers
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.formats.tokenizer_panics import refusing_failures, without_panic_report
+from seqviz.core.tokenizer import refusing_failures
+from seqviz.formats.tokenizer_panics import without_panic_report
 
 SOUND = json.loads(tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "tea": 1}, "?")).to_str())
 # Each with the call of the library that panics on it, and seqviz's message.

@@ -15,8 +15,8 @@ from seqviz import cosmos
 from seqviz.analysis.attention.explain import explain
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.analysis.compare.switches import switched, switches
+from seqviz.core.config.config import merge
 from seqviz.core.layout.naming import describe_token
-from seqviz.formats.config.config import merge
 from seqviz.systems.cosmos.attention.ranks import padded_streams
 from seqviz.systems.cosmos.attention.runtime import Runtime
 from seqviz.systems.cosmos.figures.cameras import camera_rows, cameras_figure

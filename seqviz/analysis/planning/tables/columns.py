@@ -10,8 +10,8 @@ from typing import Any
 from seqviz.analysis.planning.tables.summaries import SummaryRows
 from seqviz.analysis.planning.tables.table import SHAPE_COLUMNS, TOKEN_COLUMNS, WINDOWS
 from seqviz.core.errors import SeqvizError
+from seqviz.core.tokenizer import Tokenizer
 from seqviz.core.validation.fields import display_value
-from seqviz.formats.config.text import Tokenizer
 from seqviz.formats.tables import UNNAMED, TableReader, cells_of
 from seqviz.formats.tables.cells import holds_lists, number_in
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from seqviz.analysis.planning.tables.counts import count_of
 from seqviz.analysis.planning.tables.table import WINDOWS
+from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError, error_location
-from seqviz.formats.config.text import Text, Tokenizer
+from seqviz.core.tokenizer import Tokenizer
 
 
 def clips_in(windows: Any, tokenizer: Tokenizer | None) -> list[tuple[int, int]]:

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from typing import Any
 
 from seqviz.core import limits
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.validation.messages import MOST_PROBLEMS, format_problem, try_validate
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.json_reader import is_json_lines, json_rows
-from seqviz.formats.config.source import ConfigSource
-from seqviz.formats.config.yaml_reader import Path
 from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.clips import Clip, Video, is_video
 from seqviz.systems.cosmos.importers.requests import InferenceRequest, is_request

@@ -9,8 +9,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout import Modality
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import PRESETS
-from seqviz.formats.config.source import format_path
-from seqviz.formats.config.yaml_reader import Path
+from seqviz.core.validation.paths import Path, format_path
 from seqviz.formats.numbers import format_numbers
 from seqviz.systems.cosmos.importers.imported import origin_of
 from seqviz.systems.cosmos.importers.models import FileKind, fact

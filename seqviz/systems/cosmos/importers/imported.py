@@ -11,9 +11,9 @@ from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.model.config import known_fields
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.editing import REMOVE, Edits, apply_edits, as_yaml, edit_text
 from seqviz.formats.config.source import read_source
-from seqviz.formats.config.yaml_reader import Path
 from seqviz.formats.configs import config_of, pack_config, with_origin
 from seqviz.systems.cosmos.importers.entries import Entries
 from seqviz.systems.cosmos.importers.models import FileKind, ModelFile, fact, stacked

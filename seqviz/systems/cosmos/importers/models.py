@@ -11,11 +11,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, RootModel
 
 from seqviz.core import limits
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError
 from seqviz.core.validation.fields import Count, Flag, Rate, Size, StrictModel, Word, display_value, normalize_word
 from seqviz.core.validation.messages import format_problem, try_validate
-from seqviz.formats.config.source import ConfigSource
-from seqviz.formats.config.yaml_reader import Path
+from seqviz.core.validation.paths import Path
 from seqviz.systems.cosmos.importers import model_keys
 from seqviz.systems.cosmos.importers.sizes import Tier
 from seqviz.systems.cosmos.importers.values import ABSENT, Provenance, Value, plain, value_at

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from seqviz.core.batch import Batch, PackContext
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError, collect_problems
-from seqviz.formats.config.source import ConfigSource
 from seqviz.formats.extensions import Pack
 from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.entries import Entries, read_json_lines, read_rows

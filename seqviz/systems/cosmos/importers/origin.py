@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from seqviz.core.config.config import Config, merge
+from seqviz.core.config.schema import VERSION
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import DEFAULT_PRESET
 from seqviz.core.validation.fields import StrictModel
-from seqviz.formats.config.config import Config, merge
-from seqviz.formats.config.schema import VERSION
-from seqviz.formats.config.yaml_reader import Path
+from seqviz.core.validation.paths import Path
 from seqviz.formats.numbers import format_numbers
 from seqviz.systems.cosmos.importers.clips import Clip
 from seqviz.systems.cosmos.importers.entries import Entries

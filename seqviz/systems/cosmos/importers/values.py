@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from seqviz.formats.config.yaml_reader import Path
+from seqviz.core.validation.paths import Path
 
 ABSENT: Any = object()
 

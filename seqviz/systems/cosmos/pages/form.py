@@ -6,8 +6,8 @@ from typing import Any
 
 import streamlit as st
 
+from seqviz.core.validation.paths import Path
 from seqviz.formats.config.editing import REMOVE, Edits
-from seqviz.formats.config.yaml_reader import Path
 from seqviz.systems.cosmos.importers.values import value_at
 from seqviz.systems.cosmos.schema import SampleSpec as CosmosSample
 from seqviz.systems.cosmos.splits import SampleSpec as SplitsSample

@@ -7,8 +7,8 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from seqviz.core.layout.parts import Ids
+from seqviz.core.tokenizer import Tokenizer
 from seqviz.core.validation.fields import Count, StrictModel
-from seqviz.formats.tokenizer import Tokenizer
 
 # Roughly how byte-pair tokenizers of the Qwen family cut text: common words whole, digits one by one.
 _PIECE = re.compile(r"[A-Za-z]{1,9}|[!-/:-@\[-`{-~]{1,3}|[\u00c0-\u052f]{1,3}|\n+|\S")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqviz.core import limits
+from seqviz.core.config.schema import Spec
+from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
 from seqviz.core.validation.fields import did_you_mean, display_value, normalize_word
 from seqviz.core.validation.messages import MOST_PROBLEMS, format_problem, try_validate
-from seqviz.formats.config.schema import Spec
-from seqviz.formats.config.source import ConfigSource
-from seqviz.formats.config.yaml_reader import Path
+from seqviz.core.validation.paths import Path
 
 Schemas = Mapping[str, Callable[[], type[Spec]]]
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from seqviz.core.config.text import Text
 from seqviz.core.model.presets import PRESETS
 from seqviz.core.model.shape import ModelShape
 from seqviz.core.validation.fields import StrictModel, Word, normalize_word, parse_number
-from seqviz.formats.config.text import Text
 
 VERSION = 1
 
