@@ -1,42 +1,89 @@
 """The debugger for sequence packing. docs/reference/python.md describes everything that is public."""
 
-from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from seqviz.core.batch import Batch
 from seqviz.core.config.config import Config
 from seqviz.core.display import RENDERERS
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
+from seqviz.core.lazy import import_on_first_use
 from seqviz.core.masks import Mask
 from seqviz.core.registry import resolve
 from seqviz.formats.opening import pack, read_config
 from seqviz.formats.storing import save
 from seqviz.systems import register_built_in
 
-__all__ = ["Batch", "Config", "Finding", "Mask", "SeqvizError", "pack", "read_config", "save"]
+if TYPE_CHECKING:
+    from seqviz import audio, bagel, cosmos, figures, padding, scanning, token_rows
+    from seqviz.analysis.planning import Plan, plan
+    from seqviz.checks import Findings, NotRun, check
+    from seqviz.figures.transcripts import Transcript, transcript
+    from seqviz.scanning import Run, ScanCallback, scan, watch
+    from seqviz.tracing import trace
+    from seqviz.ui.showing import show
+else:
+    __getattr__, __dir__ = import_on_first_use(
+        __name__,
+        {
+            "Findings": "seqviz.checks:Findings",
+            "NotRun": "seqviz.checks:NotRun",
+            "Plan": "seqviz.analysis.planning:Plan",
+            "Run": "seqviz.scanning:Run",
+            "ScanCallback": "seqviz.scanning:ScanCallback",
+            "Transcript": "seqviz.figures.transcripts:Transcript",
+            "audio": "seqviz.audio",
+            "bagel": "seqviz.bagel",
+            "check": "seqviz.checks:check",
+            "cosmos": "seqviz.cosmos",
+            "figures": "seqviz.figures",
+            "padding": "seqviz.padding",
+            "plan": "seqviz.analysis.planning:plan",
+            "scan": "seqviz.scanning:scan",
+            "scanning": "seqviz.scanning",
+            "show": "seqviz.ui.showing:show",
+            "token_rows": "seqviz.token_rows",
+            "trace": "seqviz.tracing:trace",
+            "transcript": "seqviz.figures.transcripts:transcript",
+            "watch": "seqviz.scanning:watch",
+        },
+    )
 
-# These load torch, Plotly or pyarrow, each of which takes a while.
-_LATE_MODULES = ("audio", "bagel", "cosmos", "figures", "padding", "scanning", "token_rows")
-_LATE_FUNCTIONS = {
-    "check": "checks",
-    "plan": "analysis.planning",
-    "scan": "scanning",
-    "ScanCallback": "scanning",
-    "show": "ui.showing",
-    "trace": "tracing",
-    "transcript": "figures.transcripts",
-    "watch": "scanning",
-}
+__all__ = [
+    "Batch",
+    "Config",
+    "Finding",
+    "Findings",
+    "Mask",
+    "NotRun",
+    "Plan",
+    "Run",
+    "ScanCallback",
+    "SeqvizError",
+    "Transcript",
+    "audio",
+    "bagel",
+    "check",
+    "cosmos",
+    "figures",
+    "pack",
+    "padding",
+    "plan",
+    "read_config",
+    "save",
+    "scan",
+    "scanning",
+    "show",
+    "token_rows",
+    "trace",
+    "transcript",
+    "watch",
+]
+# `help(seqviz)` and `from seqviz import *` fetch every listed name, and must work without the optional transformers.
+if not TYPE_CHECKING and find_spec("transformers") is None:
+    __all__.remove("ScanCallback")
 
 register_built_in()
 RENDERERS[Batch] = lambda batch: resolve("seqviz.figures.transcripts.notebook:batch_html")(batch)
 RENDERERS[Mask] = lambda mask: resolve("seqviz.figures.notebook:mask_html")(mask)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _LATE_MODULES:
-        return import_module(f"seqviz.{name}")
-    if name in _LATE_FUNCTIONS:
-        return getattr(import_module(f"seqviz.{_LATE_FUNCTIONS[name]}"), name)
-    raise AttributeError(f"module 'seqviz' has no attribute {name!r}")

@@ -1,17 +1,19 @@
-"""Checking every batch of a run. docs/guides/runs.md describes it."""
+"""Checking every batch of a training run. docs/guides/runs.md describes it."""
 
-from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
+from seqviz.core.lazy import import_on_first_use
 from seqviz.scanning.driving import scan
 from seqviz.scanning.run import Run, load, merge
 from seqviz.scanning.watching import watch
 
-__all__ = ["Run", "load", "merge", "scan", "watch"]
+if TYPE_CHECKING:
+    from seqviz.scanning.callback import ScanCallback
+else:
+    __getattr__, __dir__ = import_on_first_use(__name__, {"ScanCallback": "seqviz.scanning.callback:ScanCallback"})
 
-
-def __getattr__(name: str) -> Any:
-    # It loads transformers, which is optional.
-    if name == "ScanCallback":
-        return import_module("seqviz.scanning.callback").ScanCallback
-    raise AttributeError(f"module 'seqviz.scanning' has no attribute {name!r}")
+__all__ = ["Run", "ScanCallback", "load", "merge", "scan", "watch"]
+# `help` and `import *` fetch every listed name, and must work without the optional transformers.
+if not TYPE_CHECKING and find_spec("transformers") is None:
+    __all__.remove("ScanCallback")

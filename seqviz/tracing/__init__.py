@@ -1,12 +1,13 @@
-"""What a model really does with a batch. docs/guides/tracing.md describes it."""
+"""Measuring what a model really does with a batch. docs/guides/tracing.md describes it."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from seqviz.core.registry import resolve
+from seqviz.core.lazy import import_on_first_use
 
+if TYPE_CHECKING:
+    from seqviz.tracing.traced import trace
+else:
+    # It loads torch, which a page that only offers to measure does not need.
+    __getattr__, __dir__ = import_on_first_use(__name__, {"trace": "seqviz.tracing.traced:trace"})
 
-def __getattr__(name: str) -> Any:
-    # It loads torch, which a page that only offers to measure has no need of.
-    if name == "trace":
-        return resolve("seqviz.tracing.traced:trace")
-    raise AttributeError(f"module 'seqviz.tracing' has no attribute {name!r}")
+__all__ = ["trace"]
