@@ -10,7 +10,7 @@ from seqviz.core.layout import Modality
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.view import Media
 from seqviz.core.run_lengths import Ints, offsets
-from seqviz.formats.dumps.columns import IMAGE, VIDEO
+from seqviz.formats.dumps.columns import IMAGE, KEY_PREFIXES, VIDEO
 
 COUNT = "image-token-count-mismatch"
 # Models that take grids of patches, but one row of positions.
@@ -20,8 +20,8 @@ _FLAT_MODELS = ("llava", "gemma", "paligemma", "idefics", "smolvlm", "internvl",
 def require_placeholders(case: Case) -> None:
     """Grids are no use until something says which tokens fill them."""
     for kind in (IMAGE, VIDEO):
-        if f"{kind.label}_grid_thw" in case.roles and not any(each.kind is kind for each in case.claimed_media):
-            raise LackingError(f"{kind.label}_token_id")
+        if f"{KEY_PREFIXES[kind]}_grid_thw" in case.roles and not any(each.kind is kind for each in case.claimed_media):
+            raise LackingError(f"{KEY_PREFIXES[kind]}_token_id")
 
 
 @rule("mrope-flat-positions", topic="positions")

@@ -61,6 +61,9 @@ class Kind(NamedTuple):
     unit: str = ""  # what a frame is called; empty where there is only one
     grid: bool = False  # whether rows and columns mean anything
     role: str = ""  # tells parts of one item apart when two packs are matched
+    camera: int | None = None  # its number, where an item has several cameras
+    context_name: str = ""  # for a camera of a context item, that item's name, such as "control 0"
+    shape_known: bool = True  # False for media whose tokens were only counted, as where a dump's grids do not fit
 
 
 PADDING = Kind(Modality.PADDING, "padding")

@@ -16,6 +16,7 @@ class Timeline:
     times: Floats  # counted from `origin`
     origin: float
     speed: float  # positions a second
+    camera: int | None = None  # its number, where an item has several cameras
 
 
 def drift(stream: Timeline, video: Timeline) -> float:

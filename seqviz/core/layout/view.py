@@ -219,5 +219,4 @@ def _media(layout: Layout, modality: Modality) -> Media:
     height, width = table.height[own[first]], table.width[own[first]]
     shapes = np.stack([np.add.reduceat(table.length[own], first) // (height * width), height, width], axis=1)
     kind = layout.kinds[table.kind[own[0]]]
-    # Tokens that are only counted, as where a dump's grids do not fit them, have no shape.
-    return Media(kind, _tokens_of(layout, own), None if kind.unit == "token" else shapes)
+    return Media(kind, _tokens_of(layout, own), shapes if kind.shape_known else None)

@@ -1,7 +1,6 @@
 """Labelled bands along the token axis: the tracks of the Layout page and the edges of a mask."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqviz.core.layout import Kind, Layout, Loss, Modality, Mode, Tokens
+from seqviz.core.layout import Layout, Loss, Modality, Mode, Tokens
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import UNFRAMED
 from seqviz.core.layout.table import NO_SAMPLE
@@ -20,7 +19,6 @@ from seqviz.figures.kit.picture import Json
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.ticks import Decode
 
-_CAMERA = re.compile(r"(.*)camera (\d{1,4})")
 _EXACT_PIECES = 300
 _PIXELS_A_CHARACTER = 6.2
 _THINNEST = 2
@@ -101,9 +99,8 @@ def modality_track(pieces: BandPieces) -> Track:
     def look(n: int) -> tuple[str, list[str]]:
         own = pieces.layout.kinds[kind[n]]
         colour = style.MODALITY_COLOURS[own.modality]
-        if camera := camera_of(own):  # a rig has many, side by side, and its controls are paler
-            title, number = camera
-            alpha = (0.5 if title else 1) * (0.75 if number % 2 else 1)
+        if (number := own.camera) is not None:  # a rig has many, side by side, and its controls are paler
+            alpha = (0.5 if own.context_name else 1) * (0.75 if number % 2 else 1)
             tint = style.hex_colour(round(255 - alpha * (255 - channel)) for channel in style.rgb(colour))
             return tint, [own.label, f"camera {number}", str(number)]
         return colour, [own.label, own.modality.label]
@@ -111,22 +108,16 @@ def modality_track(pieces: BandPieces) -> Track:
     return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)
 
 
-def camera_of(kind: Kind) -> tuple[str, int] | None:
-    """The title of its context item, which a target lacks, and its number."""
-    found = kind.grid and _CAMERA.fullmatch(kind.label)
-    return (found[1].strip(), int(found[2])) if found else None
-
-
 def rig_track(pieces: BandPieces) -> Track:
     """A name over each item's cameras, whose own bands may have room only for a number."""
     kind, item, sample = map(pieces.column, ("kind", "item", "sample"))
-    cameras = [camera_of(each) for each in pieces.layout.kinds]
-    numbers = ints([each[1] if each else -1 for each in cameras])[kind]
+    kinds = pieces.layout.kinds
+    numbers = ints([-1 if each.camera is None else each.camera for each in kinds])[kind]
 
     def look(n: int) -> tuple[str | None, list[str]]:
-        if not (camera := cameras[kind[n]]):
+        if (first := kinds[kind[n]].camera) is None:
             return None, []
-        title, first = camera[0] or "target", camera[1]
+        title = kinds[kind[n]].context_name or "target"
         last = numbers[(item == item[n]) & (sample == sample[n])].max()
         own = f"cameras {first}–{last}" if last > first else f"camera {first}"
         return style.FAINT, [f"{title}: {own}", f"{title}: cameras", title]

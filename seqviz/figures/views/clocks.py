@@ -24,7 +24,7 @@ _MOST_COLUMNS = 240
 def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
     """Streams that keep step lie on one line."""
     figure = go.Figure()
-    cameras = [line for line in lines if "camera" in line.label]
+    cameras = [line for line in lines if line.camera is not None]
     apart = len({line.times[-1] for line in cameras}) == len(cameras)
     for line in lines:
         if line in cameras and apart:

@@ -103,7 +103,7 @@ def mask_picture(
     knots = knots or [ints([0, pane.layout.length]) for pane in panes]
     scales = [scale_of(pane.layout, by_segment) for pane in panes]
     makers = [bands.sample_track] * (not by_segment or any(pane.layout.sample_count > 1 for pane in panes))
-    makers += [bands.rig_track] * any(bands.camera_of(kind) for pane in panes for kind in pane.layout.kinds)
+    makers += [bands.rig_track] * any(kind.camera is not None for pane in panes for kind in pane.layout.kinds)
     makers.append(bands.modality_track)
     # The counts of many segments fit only if they are written across their track, which then takes two bands.
     depth = by_segment * (1 + any(len(scale.segments) > _FEW_SEGMENTS + 1 for scale in scales))

@@ -13,6 +13,8 @@ from seqviz.formats.dumps.boundaries import Offsets
 
 IMAGE = Kind(Modality.VISION, "image", grid=True)
 VIDEO = Kind(Modality.VISION, "video", "frame", grid=True)
+KEY_PREFIXES = {IMAGE: "image", VIDEO: "video"}
+"""How transformers' keys for each kind start, as in `image_grid_thw` and `video_token_id`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -98,11 +98,11 @@ def _restored(text: str) -> GivenMask:
     if version != str(VERSION):
         raise SeqvizError(f"this saved mask has another version than {VERSION}. Upgrade seqviz.")
     try:
-        rows, note, stale = records.of_text(data)
+        rows, note, stale = records.masks_of_text(data)
         for mask in rows:
             records.require_sound_mask(mask, rows[0].length)
         records.require(0 < rows[0].length <= limits.MASK_TOKENS)
         records.require(stale is None or (stale.faults.shape[1:] == (6,) and stale.faults.dtype.kind == "i"))
     except Exception:  # damage can lie anywhere in it
         raise SeqvizError("this saved mask is damaged. Save the batch again.") from None
-    return GivenMask(rows, str(note), None if stale is None else lambda: stale)
+    return GivenMask(rows, note, None if stale is None else lambda: stale)

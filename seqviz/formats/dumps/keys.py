@@ -73,6 +73,7 @@ class Convention:
     derive: Callable[["DumpInputs"], "DumpInputs"] | None = None  # adds roles that the trainer computes
     more_rows: Callable[["DumpInputs", Any], Any] | None = None  # the columns, with rows that are only drawn
     finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
+    shuffles_groups: bool = False  # whether its trainer shuffles the rows after it has computed each group's advantages
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,7 @@ class DumpInputs:
     convention: Convention
     roles: Mapping[str, Field]
     notes: dict[str, str] = field(default_factory=dict)  # by key: how it was read, where that took a decision
+    skipped: set[str] = field(default_factory=set)  # the keys that have a role, but could not be used in it
 
     def __contains__(self, role: str) -> bool:
         return role in self.roles
@@ -108,9 +110,14 @@ class DumpInputs:
     def note(self, role: str, text: str) -> None:
         self.notes[self[role].key] = text
 
+    def skip(self, role: str, reason: str) -> None:
+        """Record that the key in this role is not used, and why."""
+        self.skipped.add(self[role].key)
+        self.note(role, f"not used, since {reason}")
+
     def unread(self) -> list[str]:
         """The keys of the tensors and lists that no rule sees, unless the user has said that they are unused."""
-        read = {each.key for each in self.roles.values() if not self.notes.get(each.key, "").startswith("not used")}
+        read = {each.key for each in self.roles.values() if each.key not in self.skipped}
         return [
             key
             for key, each in self.dump.fields.items()

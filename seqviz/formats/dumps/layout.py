@@ -111,7 +111,9 @@ def _items(columns: DumpColumns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
             item[medium.indexes].any() or sum(np.isin(s.indexes, medium.indexes).any() for s in columns.media) > 1
         )
         if medium.shapes is None or overlaps or not has_grids(columns, medium):
-            medium = replace(medium, kind=medium.kind._replace(grid=False, unit="token"), shapes=None)
+            medium = replace(
+                medium, kind=medium.kind._replace(grid=False, unit="token", shape_known=False), shapes=None
+            )
         shapes = np.ones((len(medium.sizes), 3), dtype=np.int64) if medium.shapes is None else medium.shapes
         item[medium.indexes] = medium.places[0] + sum(map(len, sides))
         sides.append(shapes[:, 1:])

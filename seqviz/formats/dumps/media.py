@@ -8,7 +8,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.view import Media
 from seqviz.core.run_lengths import Bools, Ints, ints
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.columns import IMAGE, VIDEO
+from seqviz.formats.dumps.columns import IMAGE, KEY_PREFIXES, VIDEO
 from seqviz.formats.dumps.keys import DumpInputs
 
 
@@ -25,7 +25,10 @@ def vision_media(inputs: DumpInputs, ids: Ints | None, types: Ints | None, maske
     """The model counts placeholders by their id, so that wins over `mm_token_type_ids`."""
     media, free = [], ~masked
     for kind, code in ((IMAGE, 1), (VIDEO, 2)):
-        role, placeholder = f"{kind.label}_grid_thw", getattr(inputs.model_config, f"{kind.label}_token_id")
+        role, placeholder = (
+            f"{KEY_PREFIXES[kind]}_grid_thw",
+            getattr(inputs.model_config, f"{KEY_PREFIXES[kind]}_token_id"),
+        )
         if ids is not None and placeholder is not None:
             chosen = (ids == placeholder) & free
         elif types is not None:

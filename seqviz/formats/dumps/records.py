@@ -1,36 +1,33 @@
-"""Layouts and masks as plain data and arrays, and back."""
+"""Writing layouts and masks as plain data and arrays. `schemas.py` reads them back."""
 
 import base64
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import ConfigDict, TypeAdapter
 
 from seqviz.core import limits
-from seqviz.core.layout import Kind, Layout, Modality
+from seqviz.core.layout import Kind
 from seqviz.core.layout.parts import Ids
-from seqviz.core.layout.table import Segments, Slices, Splits, as_array
-from seqviz.core.masks import Blocks, Mask, Reason
-from seqviz.core.masks.bitmaps import Bitmaps
+from seqviz.core.layout.table import as_array
+from seqviz.core.masks import Mask, Reason
 from seqviz.core.masks.staleness import Staleness
-from seqviz.core.masks.windows import Grid, Window
 from seqviz.core.run_lengths import ints, offsets
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.typed import typed
+from seqviz.formats.dumps.schemas import LISTED_IDS, NO_IDS, RANGE_OF_IDS, StoredMask, StoredStaleness
 
 Array = NDArray[Any]
 
 _MOST_CHARACTERS = 90_000_000  # safetensors refuses a header of 100 MB
-# The only classes that a file can have built. A field that is added to one needs a default, for older files.
-_RECORDS = {
-    each.__name__: each for each in (Layout, Segments, Splits, Slices, Mask, Blocks, Grid, Window, Bitmaps, Staleness)
-}
-_NONE, _RANGE, _VALUES = range(3)
+_MASK_TEXT: TypeAdapter[Any] = TypeAdapter(
+    tuple[tuple[StoredMask, ...], str, StoredStaleness | None], config=ConfigDict(defer_build=True)
+)
 
 
 def packed(arrays: dict[str, Array]) -> str:
@@ -49,9 +46,10 @@ def as_text(value: Any) -> str:
     return f"{packed(arrays)}:{plain}"
 
 
-def of_text(text: str) -> Any:
+def masks_of_text(text: str) -> tuple[tuple[Mask, ...], str, Staleness | None]:
+    """Read a given mask that `as_text` wrote: its rows, how it was read, and where its tiles are stale."""
     arrays, _, plain = text.partition(":")
-    return read(json.loads(plain), unpacked(arrays))
+    return _MASK_TEXT.validate_python(json.loads(plain), context=unpacked(arrays))
 
 
 def written(value: Any, arrays: dict[str, Array]) -> Any:
@@ -63,7 +61,7 @@ def written(value: Any, arrays: dict[str, Array]) -> Any:
         arrays[key := str(len(arrays))] = np.array(value, order="C")
         return {"array": key}
     if isinstance(value, Kind):
-        return {"kind": list(value)}
+        return {"kind": value._asdict()}
     if is_dataclass(value):
         own = {each.name: getattr(value, each.name) for each in fields(value)}
         contents = {name for name in ("ids", "labels") if isinstance(own.get(name), tuple)}
@@ -76,35 +74,19 @@ def written(value: Any, arrays: dict[str, Array]) -> Any:
 
 def _contents(contents: Sequence[Ids | None], arrays: dict[str, Array]) -> Any:
     """A range stays one, since it stands in for ids that nobody knows."""
-    forms = [_NONE if each is None else _RANGE if isinstance(each, range) else _VALUES for each in contents]
-    parts = [
-        ints([]) if each is None else ints([each.start, each.stop, each.step] if form == _RANGE else as_array(each))  # type: ignore[union-attr]
-        for each, form in zip(contents, forms, strict=True)
-    ]
+    forms, parts = [], []
+    for ids in contents:
+        if ids is None:
+            forms.append(NO_IDS)
+            parts.append(ints([]))
+        elif isinstance(ids, range):
+            forms.append(RANGE_OF_IDS)
+            parts.append(ints([ids.start, ids.stop, ids.step]))
+        else:
+            forms.append(LISTED_IDS)
+            parts.append(ints(as_array(ids)))
     columns = ints(forms), offsets([len(each) for each in parts]), np.concatenate([ints([]), *parts])
     return {"contents": written(columns, arrays)}
-
-
-def read(value: Any, arrays: Mapping[str, Array]) -> Any:
-    match value:
-        case {"array": key}:
-            return arrays[key]
-        case {"words": words, "codes": codes}:
-            return np.array(list(map(str, words)), dtype=object)[read(codes, arrays)]
-        case {"kind": [modality, label, unit, grid, role]}:
-            return Kind(Modality(modality), str(label), str(unit), bool(grid), str(role))
-        case {"contents": columns}:
-            forms, edges, values = read(columns, arrays)
-            parts = zip(forms.tolist(), np.split(values, edges[1:-1]), strict=False)
-            return tuple(None if form == _NONE else range(*own) if form == _RANGE else own for form, own in parts)
-        case {"record": name, "fields": own}:
-            own = {key: read(each, arrays) for key, each in own.items()}
-            if name == "Blocks" and "floor" not in own:  # older files have none
-                own["floor"] = -own["q1"]
-            return typed(_RECORDS[name], **own)
-        case list():
-            return tuple(read(each, arrays) for each in value)
-    return value
 
 
 def require_sound_mask(mask: Mask, length: int) -> None:

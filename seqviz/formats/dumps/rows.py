@@ -128,7 +128,7 @@ def _per_token(inputs: DumpInputs, role: str, length: int, *, whole: bool = True
         return (field.whole if whole else field.values).ravel()
     # Class labels and a decoder's labels have shapes of their own, and `side-tensor-misaligned` reports the rest.
     if role in ("labels", "loss_mask", "mm_token_type_ids"):
-        inputs.note(role, "not used, since it has no value for each token")
+        inputs.skip(role, "it has no value for each token")
         return None
     raise SeqvizError(f"{field.key}: there are {field.values.size:,} values for {length:,} tokens. Give one for each.")
 
@@ -140,7 +140,7 @@ def _with_targets(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
         _per_token(inputs, "loss_mask", columns.length, whole=False),
     )
     if inputs.model_config.is_encoder_decoder and role in inputs:
-        inputs.note(role, "not used, since they belong to the decoder's sequence")
+        inputs.skip(role, "they belong to the decoder's sequence")
         return replace(columns, causal=False)
     if inputs.model_config.is_causal is False or (
         inputs.model_config.is_causal is None and _is_masked_lm(columns.ids, labels)

@@ -2,17 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, fields
 from functools import partial
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, Layer, Traits
+from seqviz.core.batch.layers import Basis, LayerKind
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode
+from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode, Severity
 from seqviz.core.layout.table import Slices
 from seqviz.core.masks import Mask
 from seqviz.core.run_lengths import ints, offsets
@@ -20,11 +21,45 @@ from seqviz.formats.dumps import bounds, records
 from seqviz.formats.dumps.fields import Array, Dump
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.records import require, require_sound_mask, within, written
-from seqviz.formats.dumps.typed import typed
+from seqviz.formats.dumps.schemas import BoolArray, IntArray, Number, Stored, StoredLayout, StoredMask
 
 VERSION = 2
 _READABLE_VERSIONS = (1, 2)
 _PLAIN = ("position_basis", "estimated", "time_margin")
+
+
+class _Layer(Stored):
+    """The fields of `Layer`. One that a file lacks keeps the default of `Layer`."""
+
+    mask: StoredMask
+    basis: Basis
+    kind: LayerKind
+    name: str = ""
+    assumption: str = ""
+    needs: tuple[str, ...] = ()
+    leak_severity: Severity = "error"
+    leak_cause: str = ""
+    leak_fix: str = ""
+
+
+class _Snapshot(Stored):
+    """What `snapshot_of` writes. The fields that version 1 may lack have defaults."""
+
+    version: int
+    tensors_sha256: str
+    arrays: str
+    layout: StoredLayout
+    layers: list[_Layer]
+    layer_order: list[int] = Field(min_length=1, max_length=limits.LAYERS)
+    zeroed: tuple[IntArray, IntArray]
+    other_loss: BoolArray | None
+    traits: Traits
+    findings: tuple[Finding, ...]
+    position_basis: Basis
+    estimated: bool
+    time_margin: Number
+    packer_output: bool = False
+    not_observed: tuple[tuple[str, str], ...] = ()
 
 
 def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
@@ -58,7 +93,7 @@ def restored(dump: Dump) -> Batch | None:
             raise SeqvizError(f"its saved layout has a version that is not 1 to {VERSION}. Upgrade seqviz.")
         if saved["tensors_sha256"] != _digest(dump, saved["version"]):
             return None
-        return _batch(saved, partial(records.read, arrays=records.unpacked(saved["arrays"])))
+        return _batch(_Snapshot.model_validate(saved, context=records.unpacked(saved["arrays"])))
     except SeqvizError:
         raise
     except Exception:  # damage can lie anywhere in it
@@ -70,32 +105,29 @@ def holds_packer_output(dump: Dump) -> bool:
     return dump.snapshot.get("packer_output") is True
 
 
-def _batch(saved: Mapping[str, Any], read: Any) -> Batch:
-    layout = read(saved["layout"])
+def _batch(saved: Any) -> Batch:
+    """`saved` is a validated `_Snapshot`, in which layouts, masks and arrays have replaced their stored forms."""
+    layout = saved.layout
     _require_sound(layout)
     layers = []
-    for each in saved["layers"]:
-        mask = read(each["mask"])
-        require_sound_mask(mask, layout.length)
-        own: dict[str, Any] = {
-            key: tuple(value) if key == "needs" else value for key, value in each.items() if key != "mask"
-        }
-        layers.append(typed(Layer, make_mask=partial(_itself, mask), **own))
-    require(0 < len(saved["layer_order"]) <= limits.LAYERS)
-    batch = typed(
-        Batch,
+    for layer in saved.layers:
+        require_sound_mask(layer.mask, layout.length)
+        described = {name: getattr(layer, name) for name in layer.model_fields_set - {"mask"}}
+        layers.append(Layer(partial(_itself, layer.mask), **described))
+    batch = Batch(
         layout=layout,
-        layers=tuple(layers[number] for number in saved["layer_order"]),
-        zeroed=read(saved["zeroed"]),
-        other_loss=read(saved["other_loss"]),
-        not_observed=tuple((str(name), str(needs)) for name, needs in saved.get("not_observed", ())),
-        traits=typed(Traits, **saved["traits"]),
-        findings=tuple(typed(Finding, **each | {"tokens": tuple(each["tokens"])}) for each in saved["findings"]),
-        **{name: saved[name] for name in _PLAIN},
+        layers=tuple(layers[number] for number in saved.layer_order),
+        zeroed=saved.zeroed,
+        other_loss=saved.other_loss,
+        not_observed=saved.not_observed,
+        traits=saved.traits,
+        findings=saved.findings,
+        **{name: getattr(saved, name) for name in _PLAIN},
     )
     rows = len(layout.row_lens)
     require(batch.other_loss is None or batch.other_loss.shape == (rows,))
     require(all(0 <= each.row < rows for each in batch.findings))
+    require(all(abs(token) < 2**63 for finding in batch.findings for token in finding.tokens))
     require(batch.traits.splits or not batch.traits.image_shares_position)
     return batch
 

@@ -14,7 +14,7 @@ from seqviz.core.layout.items import grids_of
 from seqviz.core.layout.parts import IGNORE, PADDING
 from seqviz.core.layout.timeline import Timeline
 from seqviz.core.run_lengths import expand_runs, find_run, offsets
-from seqviz.formats.dumps.columns import IMAGE, VIDEO
+from seqviz.formats.dumps.columns import IMAGE, KEY_PREFIXES, VIDEO
 from seqviz.systems.qwen_vl.documents import SampleWriter, Visual, step_times
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, Schema
 
@@ -76,7 +76,7 @@ class QwenBatch(Batch):
         ]
         for kind in (IMAGE, VIDEO):
             if grids := [each.grid for each in visuals if each.kind is kind]:
-                arrays[f"{kind.label}_grid_thw"] = np.array(grids)
+                arrays[f"{KEY_PREFIXES[kind]}_grid_thw"] = np.array(grids)
         if self.spec.options.counts_seconds and "video_grid_thw" in arrays:
             seconds = [self.spec.options.temporal_patch_size / each.fps for each in visuals if each.kind is VIDEO]
             arrays["second_per_grid_ts"] = np.array(seconds, dtype=np.float32)

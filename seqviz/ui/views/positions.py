@@ -105,7 +105,7 @@ def _clocks(batch: Batch, sample: int) -> None:
     if not lines:
         widgets.nothing_here("This sample has no video, actions or sound with a rate on an mRoPE clock.", _SUITABLE)
         return
-    cameras = [line for line in lines if "camera" in line.label]
+    cameras = [line for line in lines if line.camera is not None]
     labels = ["each camera" if line in cameras else line.label for line in lines]
     figures = {
         f"{label[0].upper()}{label[1:]}, positions a second": f"{line.speed:.4g}"

@@ -41,6 +41,20 @@ class Line:
         return f"{self.label} ({self.samples})" if self.samples else self.label
 
     @property
+    def is_caption(self) -> bool:
+        path = self.paths[0]
+        return path[0] == "samples" and path[2] == "text"
+
+    @property
+    def is_rate(self) -> bool:
+        return self.paths[0][-1] in ("fps", "base_fps", "sound_fps")
+
+    @property
+    def is_side(self) -> bool:
+        """Whether it is a clip's height or width, which follow the frames under `pixels`."""
+        return self.paths[0][-2:] in (("pixels", 1), ("pixels", 2))
+
+    @property
     def shown(self) -> str:
         distinct = list(dict.fromkeys(map(_shown, self.values)))
         return "; ".join(distinct[:_MOST_SHOWN]) + ("; …" if len(distinct) > _MOST_SHOWN else "")

@@ -32,7 +32,8 @@ def item_kind(modality: Modality, is_video: bool, title: str = "", camera: int |
     if modality is Modality.LIDAR:
         return Kind(modality, f"{title} LiDAR".lstrip(), "frame", grid=True)
     noun = ("video" if is_video else "image") if camera is None else f"camera {camera}"
-    return Kind(modality, f"{title} {noun}".lstrip(), "frame" * is_video, True, noun if camera else "")
+    kind = Kind(modality, f"{title} {noun}".lstrip(), "frame" * is_video, True, noun if camera else "")
+    return kind if camera is None else kind._replace(camera=camera, context_name=title)
 
 
 def text_split(before: Sequence[int], caption: Ids, after: Sequence[int], placement: Placement) -> Split:

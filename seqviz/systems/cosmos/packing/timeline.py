@@ -45,5 +45,6 @@ def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
         if modality is Modality.VISION and source.times:
             seconds = np.array(source.times[item.number])[frames] / per_second
             speed = options.base_fps / tcf if options.enable_fps_modulation and own_fps else per_second
-        result.append(Timeline(modality, item.kind.label, fps, own_fps is None, seconds, times - origin, origin, speed))
+        label, camera = item.kind.label, item.kind.camera
+        result.append(Timeline(modality, label, fps, own_fps is None, seconds, times - origin, origin, speed, camera))
     return result

@@ -127,21 +127,21 @@ def _assumption(line: Line) -> None:
     def changed(new: Any) -> None:
         _write(dict.fromkeys(line.paths, plain(new)))
 
-    label = widgets.plain((line.title + " tokens" * (line.label == "caption")).capitalize())
+    label = widgets.plain((line.title + " tokens" * (line.is_caption)).capitalize())
     reason = widgets.plain(
         f"Your edit; it {line.detail}." if line.basis is Provenance.EDIT else f"Assumed: {line.detail}."
     )
     # Text that does not pack yet is in the editor, and must not be lost to a change here.
     common: dict[str, Any] = widgets.bound(key, value, changed) | {"help": reason, "disabled": bool(space.draft)}
     presets = [name for name, preset in PRESETS.items() if preset["layout"] == "cosmos"]
-    if line.label == "preset" and value in presets:
+    if line.paths[0] == ("preset",) and value in presets:
         st.selectbox(label, presets, presets.index(value), **common)
     elif isinstance(value, bool):
         st.toggle(label, value, **common)
-    elif isinstance(value, int | float) and line.label.endswith("fps"):
+    elif isinstance(value, int | float) and line.is_rate:
         st.number_input(label, value=float(value), step=1.0, format="%g", **common)
     elif isinstance(value, int):
-        st.number_input(label, value=value, step=16 if line.label.endswith(("height", "width")) else 1, **common)
+        st.number_input(label, value=value, step=16 if line.is_side else 1, **common)
     else:
         st.text_input(
             label, line.shown, key=f"{key}-{space.revision}", help="Change this in the config below.", disabled=True

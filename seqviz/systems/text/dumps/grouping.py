@@ -32,7 +32,7 @@ def grouped(completions: Completions, inputs: DumpInputs, columns: DumpColumns) 
     if count % size or (fits_prompts and not fits_runs):
         known = fits_prompts and whole.all()
         return replace(assumed, needs=() if known else ("whole groups, as they are before the trainer shuffles them",))
-    if fits_prompts and whole.all() and "trl" in inputs.convention.name:
+    if fits_prompts and whole.all() and inputs.convention.shuffles_groups:
         return replace(completions, group=runs, assumption="the trainer has not shuffled these rows yet")
     return replace(completions, group=runs)
 

@@ -132,6 +132,7 @@ def _is_verl(clues: Clues) -> bool:
 
 TRL_ROLLOUTS = Convention(
     name="trl-rollouts",
+    shuffles_groups=True,
     title="TRL's GRPO or RLOO",
     rank=52,
     recognises=lambda clues: {"prompt_ids", "completion_ids"} <= clues.filling(_TRL).keys(),
