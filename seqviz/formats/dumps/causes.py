@@ -1,67 +1,93 @@
 """Why a dump's documents are joined, and the remedy."""
 
+from enum import Enum, auto
+
+
+class LeakCause(Enum):
+    """Why a kernel may attend across documents. `CAUSES` gives each one's explanation and fix."""
+
+    KEY_MASK = auto()
+    CACHE = auto()
+    POSITIONS = auto()
+    NO_TEXT_ROW = auto()
+    OFFSETS = auto()
+    NUMBERS = auto()
+    SAMPLE_LENS = auto()
+    NUMBERS_AS_BOOL = auto()
+    OFFSETS_ALONE = auto()
+    SEVERAL_ROWS = auto()
+    LOWEST_POSITION = auto()
+    NEVER_READS_POSITIONS = auto()
+    NO_THD = auto()
+    BOOL_UNDER_EAGER = auto()
+    IGNORES_4D_MASK = auto()
+    RECURRENT = auto()
+    CONVOLUTION = auto()
+    FUSED = auto()
+
+
 CAUSES = {
-    "key mask": (
+    LeakCause.KEY_MASK: (
         "A 2D attention_mask turns off the detection of boundaries",
         "Leave attention_mask out of a packed batch, or give a block-diagonal 4D one.",
     ),
-    "cache": (
+    LeakCause.CACHE: (
         "With use_cache=True, transformers ignores packed boundaries outside flash attention",
         "Pass use_cache=False.",
     ),
-    "positions": (
+    LeakCause.POSITIONS: (
         "This attention reads boundaries from position_ids, which do not show them",
         "Restart position_ids at each document.",
     ),
-    "no text row": (
+    LeakCause.NO_TEXT_ROW: (
         "Boundaries are read from a text row that position_ids lack",
         "Give four rows, the text row first.",
     ),
-    "offsets": ("The offsets miss a boundary", "Put the start of every document and row in the offsets."),
-    "numbers": ("The mask gives two documents one number", "Give each document a number of its own."),
-    "sample_lens": ("sample_lens joins samples whose positions restart", "Give each sample its own entry."),
-    "numbers as bool": (
+    LeakCause.OFFSETS: ("The offsets miss a boundary", "Put the start of every document and row in the offsets."),
+    LeakCause.NUMBERS: ("The mask gives two documents one number", "Give each document a number of its own."),
+    LeakCause.SAMPLE_LENS: ("sample_lens joins samples whose positions restart", "Give each sample its own entry."),
+    LeakCause.NUMBERS_AS_BOOL: (
         "transformers casts a 2D attention_mask to bool, so its numbers separate nothing",
         "Leave the mask out and restart position_ids. If your trainer patches attention to read the numbers, put "
         "`neat_packing: true` in the context.",
     ),
-    "offsets alone": (
+    LeakCause.OFFSETS_ALONE: (
         "Flash attention uses the offsets only where all of cu_seq_lens_q/k and max_length_q/k come",
         "Give all four.",
     ),
-    "several rows": (
+    LeakCause.SEVERAL_ROWS: (
         "Flash attention reads boundaries from position_ids only in a batch of one row",
         "Flatten the batch to one row, or give cu_seq_lens_q/k and max_length_q/k.",
     ),
-    "lowest position": (
+    LeakCause.LOWEST_POSITION: (
         "Flash attention starts a segment only where a position is the batch's lowest",
         "Start every document at the same position, or give cu_seq_lens_q/k and max_length_q/k.",
     ),
-    "never reads positions": (
+    LeakCause.NEVER_READS_POSITIONS: (
         "Under this kernel, this architecture does not look for boundaries in position_ids",
         "Give each document a row of its own, or pick a kernel that docs/reference/architectures.md lists for it.",
     ),
-    "no thd": (
+    LeakCause.NO_THD: (
         "Megatron's GPT layers run a causal mask and ignore attention_mask",
         "Pack in THD form, with cu_seqlens in packed_seq_params.",
     ),
-    "bool under eager": (
+    LeakCause.BOOL_UNDER_EAGER: (
         "Eager attention adds a bool 4D mask to the scores, where it hides nothing",
         "Use 0.0 to keep a pair and the dtype's lowest value to block it.",
     ),
-    "ignores 4D mask": (
+    LeakCause.IGNORES_4D_MASK: (
         "This architecture does not apply a 4D attention_mask as it is given",
         "Give each document a row of its own.",
     ),
-    "recurrent": (
+    LeakCause.RECURRENT: (
         "A recurrent state carries on across documents, whatever the mask",
         "Give each document a row of its own, or use fused kernels with both seq_idx and cu_seq_lens_q/k.",
     ),
-    "convolution": (
+    LeakCause.CONVOLUTION: (
         "A convolution reaches back across documents, whatever the mask",
         "Give each document a row of its own, or use fused kernels with both seq_idx and cu_seq_lens_q/k.",
     ),
-    "fused": (
+    LeakCause.FUSED: (
         "Unless fused kernels run and honour seq_idx and the offsets, a state carries on across documents",
         "Check on your own device with `seqviz.check(batch, model=model)`.",
     ),

@@ -10,6 +10,7 @@ from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, Floats, Ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
 from seqviz.formats.dumps.boundaries import Offsets
+from seqviz.formats.dumps.causes import LeakCause
 
 IMAGE = Kind(Modality.VISION, "image", grid=True)
 VIDEO = Kind(Modality.VISION, "video", "frame", grid=True)
@@ -22,7 +23,7 @@ class KernelSegments:
     """Without a 4D mask: the segments within which the kernel attends, and why they may differ from the documents."""
 
     boundaries: Bools
-    cause: str = ""
+    cause: LeakCause | None = None
     needs: tuple[str, ...] = ()  # the facts without which this is only the likely case
     unreached: Bools | None = None  # tokens that lie in no segment
     assumption: str = ""  # beyond the model and the kernel

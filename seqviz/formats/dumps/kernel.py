@@ -6,6 +6,7 @@ import numpy as np
 
 from seqviz.core.run_lengths import Bools, indexes_to_flags
 from seqviz.formats.dumps.architectures import architecture_of, kernel_family
+from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.keys import DumpInputs
 
@@ -27,21 +28,23 @@ def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
         and mask.numbers is not None
         and (model_config.neat_packing or model_config.framework in _PATCHING_TRAINERS)
     ):
-        return KernelSegments(columns.boundaries_by_role["attention_mask"], "numbers")
+        return KernelSegments(columns.boundaries_by_role["attention_mask"], LeakCause.NUMBERS)
     # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
     if mask and not (kernel == "flash" and mask.kept.all()) and not (offsets and offsets.unpadded is not None):
-        return KernelSegments(rows, "key mask" if mask.numbers is None else "numbers as bool")
+        return KernelSegments(rows, LeakCause.KEY_MASK if mask.numbers is None else LeakCause.NUMBERS_AS_BOOL)
     architecture, needs = architecture_of(model_config), _needs(inputs, kernel)
     if offsets and kernel in ("flash", "") and architecture.reads_offsets:
         if not offsets.sound:
             return KernelSegments(columns.boundaries, assumption="the broken offsets were meant to mark the documents")
-        by_offsets = KernelSegments(offsets.boundaries, "offsets", needs, offsets.unreached)
+        by_offsets = KernelSegments(offsets.boundaries, LeakCause.OFFSETS, needs, offsets.unreached)
         if not offsets.key.endswith("cu_seq_lens_q"):
             return replace(by_offsets, assumption=f"the trainer hands `{offsets.key}` to the kernel")
         if all(role in inputs for role in _VARLEN_ROLES):
             return by_offsets
         found = _by_positions(inputs, columns, rows, "flash")
-        return replace(found, cause="offsets alone", needs=needs) if kernel else replace(by_offsets, needs=needs)
+        return (
+            replace(found, cause=LeakCause.OFFSETS_ALONE, needs=needs) if kernel else replace(by_offsets, needs=needs)
+        )
     return replace(_by_positions(inputs, columns, rows, kernel), needs=needs)
 
 
@@ -55,9 +58,9 @@ def names_megatron(inputs: DumpInputs) -> bool:
 
 def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Bools) -> KernelSegments:
     if (offsets := columns.offsets) and offsets.sound:
-        return KernelSegments(offsets.boundaries, "offsets", unreached=offsets.unreached)
+        return KernelSegments(offsets.boundaries, LeakCause.OFFSETS, unreached=offsets.unreached)
     if offsets is None and names_megatron(inputs):
-        return KernelSegments(rows, "no thd")
+        return KernelSegments(rows, LeakCause.NO_THD)
     return KernelSegments(columns.boundaries, needs=() if offsets else ("framework",))
 
 
@@ -80,17 +83,17 @@ def _needs(inputs: DumpInputs, kernel: str) -> tuple[str, ...]:
 def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Bools, kernel: str) -> KernelSegments:
     architecture, positions = architecture_of(inputs.model_config), columns.positions
     if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
-        return KernelSegments(rows, "never reads positions")
+        return KernelSegments(rows, LeakCause.NEVER_READS_POSITIONS)
     if kernel and uses_cache(inputs) and kernel not in architecture.despite_cache:
-        return KernelSegments(rows, "cache")
+        return KernelSegments(rows, LeakCause.CACHE)
     if positions and (positions.text is None or (architecture.needs_text_row and len(positions.values) == 1)):
-        return KernelSegments(rows, "no text row")
+        return KernelSegments(rows, LeakCause.NO_TEXT_ROW)
     if not kernel:
         return KernelSegments(columns.boundaries, assumption="the kernel finds every document's start")
     if positions is None or positions.text is None:
-        return KernelSegments(rows, "positions")
+        return KernelSegments(rows, LeakCause.POSITIONS)
     if kernel != "flash":
-        return KernelSegments(rows | (np.diff(positions.text, prepend=0) != 1), "positions")
+        return KernelSegments(rows | (np.diff(positions.text, prepend=0) != 1), LeakCause.POSITIONS)
     if len(columns.row_edges) > 2:
-        return KernelSegments(rows, "several rows")
-    return KernelSegments(rows | (positions.text == positions.text.min()), "lowest position")
+        return KernelSegments(rows, LeakCause.SEVERAL_ROWS)
+    return KernelSegments(rows | (positions.text == positions.text.min()), LeakCause.LOWEST_POSITION)

@@ -17,7 +17,7 @@ from seqviz.core.masks.splits import split_blocks
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, indexes_to_flags, run_starts
 from seqviz.formats.dumps.architectures import architecture_of, kernel_family, known_architecture
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
-from seqviz.formats.dumps.causes import CAUSES
+from seqviz.formats.dumps.causes import CAUSES, LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.kernel import kernel_segments
 from seqviz.formats.dumps.keys import DumpInputs
@@ -33,6 +33,8 @@ _KINDS: dict[str, LayerKind] = {
     "convolution": "convolution",
 }
 _SLIDING, _CHUNKED = "sliding_attention", "chunked_attention"
+
+_STATE_CAUSES = {"recurrent": LeakCause.RECURRENT, "convolution": LeakCause.CONVOLUTION}
 
 
 def layers_of(inputs: DumpInputs, columns: DumpColumns, layout: Layout) -> tuple[Layer, ...]:
@@ -164,7 +166,7 @@ def _attention(inputs: DumpInputs, columns: DumpColumns, layout: Layout) -> Laye
     needs: tuple[str, ...] = ()
     if inputs.traits.trains_on_ids and not inputs.traits.thd:
         if not architecture_of(model_config).obeys_4d_mask:
-            return _inferred(inputs, columns, layout, KernelSegments(_rows(columns), "ignores 4D mask"))
+            return _inferred(inputs, columns, layout, KernelSegments(_rows(columns), LeakCause.IGNORES_4D_MASK))
         is_bool = any(
             field.dtype == "bool"
             for role, field in inputs.roles.items()
@@ -172,7 +174,7 @@ def _attention(inputs: DumpInputs, columns: DumpColumns, layout: Layout) -> Laye
         )
         if is_bool and kernel_family(model_config.attn_implementation) == "eager":
             everything = replace(columns, causal=False, padding=np.zeros(columns.length, dtype=bool))
-            return _inferred(inputs, everything, layout, KernelSegments(_rows(columns), "bool under eager"))
+            return _inferred(inputs, everything, layout, KernelSegments(_rows(columns), LeakCause.BOOL_UNDER_EAGER))
         needs = ("attn_implementation",) * (is_bool and not model_config.attn_implementation)
     return Layer(lambda: _whole(full.blocks(), columns, layout), "given", needs=needs)
 
@@ -181,7 +183,8 @@ def _state(inputs: DumpInputs, columns: DumpColumns, layout: Layout, kind: Layer
     """All that a state can carry: the row so far."""
     # A trainer that has offsets of its own hands them to its own kernels.
     fused = "cu_seqlens" in inputs and ("seq_idx" in inputs or not inputs["cu_seqlens"].key.endswith("cu_seq_lens_q"))
-    layer = _inferred(inputs, columns, layout, KernelSegments(_rows(columns), "fused" if fused else kind))
+    cause = LeakCause.FUSED if fused else _STATE_CAUSES.get(kind)
+    layer = _inferred(inputs, columns, layout, KernelSegments(_rows(columns), cause))
     if kind == "convolution" and (width := inputs.model_config.conv_width):
         layer = replace(layer, make_mask=_then(layer.make_mask, partial(in_window, window=width)))
     assumption = f"{_model(inputs)} carries state along each row"
@@ -209,7 +212,9 @@ def _inferred(inputs: DumpInputs, columns: DumpColumns, layout: Layout, kernel: 
         assumption=", and ".join(filter(None, [runs, kernel.assumption])),
         needs=kernel.needs,
     )
-    cause, fix = CAUSES.get(kernel.cause, (layer.leak_cause, layer.leak_fix))
+    if kernel.cause is None:
+        return layer
+    cause, fix = CAUSES[kernel.cause]
     return replace(layer, leak_cause=cause, leak_fix=fix)
 
 

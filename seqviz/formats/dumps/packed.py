@@ -13,6 +13,7 @@ from seqviz.core.layout.view import Media
 from seqviz.core.run_lengths import Ints, indexes_to_flags, ints, offsets, run_starts
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.attention_mask import read_mask
+from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.fields import Array
 from seqviz.formats.dumps.keys import Clues, DumpInputs, Roles
@@ -60,7 +61,7 @@ def read_pack(
             columns = replace(
                 columns,
                 boundaries=declared | indexes_to_flags(at, length),
-                kernel=KernelSegments(declared, "sample_lens"),
+                kernel=KernelSegments(declared, LeakCause.SAMPLE_LENS),
             )
     return columns
 

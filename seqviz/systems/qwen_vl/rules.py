@@ -9,6 +9,7 @@ from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.vision import COUNT, require_placeholders
 from seqviz.core.masks.leaks import leaks
 from seqviz.core.run_lengths import Ints, find_run
+from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import VIDEO, DumpColumns
 from seqviz.formats.dumps.fields import Array
 
@@ -19,7 +20,7 @@ def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
     view, layers, columns = case.view, case.batch.distinct_layers, case.batch.part(DumpColumns)
     case.only_with("three position rows", case.positions.text is None and not view.splits)
     kernel = columns.kernel if columns else None
-    case.only_with("boundaries that are read from positions", kernel and kernel.cause == "no text row")
+    case.only_with("boundaries that are read from positions", kernel and kernel.cause is LeakCause.NO_TEXT_ROW)
     if not any(leaks(layer.mask, case.batch.layout).count() for layer in layers if layer.kind == "attention"):
         return
     later = view.later_starts

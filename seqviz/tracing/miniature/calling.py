@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
+from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.tracing.inputs import additive, inputs_of, stored_inputs, value_of
 from seqviz.tracing.miniature.building import Miniature
@@ -41,7 +42,7 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
         found["attention_mask"] = mask == 0
     assumed, is_flash = "", "flash" in small.attn_implementation
     columns = batch.part(DumpColumns)
-    if columns and columns.kernel and columns.kernel.cause == "numbers":
+    if columns and columns.kernel and columns.kernel.cause is LeakCause.NUMBERS:
         assumed, numbers = _PATCHED, found.pop("attention_mask")
         if is_flash:
             found |= _offsets(columns.kernel.boundaries)
