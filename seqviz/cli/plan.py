@@ -1,17 +1,15 @@
 """`seqviz plan`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from seqviz.cli import options
-from seqviz.cli.output import print_json, print_table, printable, say
+from seqviz.cli.output import print_json, print_table, say
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.naming import pluralize
+from seqviz.core.progress import terminal_progress
 from seqviz.formats.safe_writing import atomic_write
 
 if TYPE_CHECKING:
@@ -60,7 +58,7 @@ def run(
         )
     choices: dict[str, Any] = {"strategy": strategy, "overflow": overflow, "lookahead": lookahead, "shuffle": shuffle}
     choices["summary_rows"] = summary_rows
-    with _progress_bar() as progress:
+    with terminal_progress() as progress:
         plan = planning.plan(
             file,
             budget,
@@ -69,7 +67,7 @@ def run(
             max_samples=max_samples,
             seed=seed,
             tokenizer=tokenizer,
-            progress=progress,
+            progress=lambda work, share: progress(share, work),
             columns=columns,
             split=split,
             **choices,
@@ -97,18 +95,3 @@ def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
         say(format_advice(compared, plan.settings.strategy))
     for note in (*format_columns(dataset), *dataset.notes, *format_difference(plan.to_dict())):
         say(note)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """On stderr, and only at a terminal."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    if not sys.stderr.isatty():
-        yield lambda work, share: None
-        return
-    columns = TextColumn("{task.description}", markup=False), BarColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Reading", total=1)
-        yield lambda work, share: bar.update(task, description=printable(work), completed=share)

@@ -1,19 +1,19 @@
 """One scan, from its source to its result."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from seqviz.core.errors import SeqvizError
+from seqviz.core.progress import every, terminal_progress
 from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Flag, Size, StrictModel
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import Given, PathLike
 from seqviz.scanning import frameworks
-from seqviz.scanning.progress import Progress, every, shown_progress
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, setup_of
 from seqviz.scanning.sources import BatchSource, SourceFailedError, Stretch, refuse_dataset_options, source_of
@@ -44,7 +44,7 @@ def scan(
     workers: int | None = None,
     cluster: Any = None,
     share: bool = False,
-    progress: bool | Progress = True,
+    progress: bool | Callable[[int, int | None], object] = True,
 ) -> Run:
     """Check every batch of a dataloader, an iterable, a Trainer, a dataset, or the dumps or dataset at a path.
 
@@ -101,7 +101,7 @@ def scan(
 
         save()
         try:
-            with suppress(KeyboardInterrupt, SourceFailedError), shown_progress(rank == 0 and progress) as report:
+            with suppress(KeyboardInterrupt, SourceFailedError), _reporting_to(rank == 0 and progress) as report:
                 rest = _scan_here(source.stretches, scanner, rank, advance, until_traced=is_parallel)
                 if rest:
                     _scan_elsewhere(rest, scanner, rank, advance, asked.workers, cluster)
@@ -164,3 +164,22 @@ def _scan_elsewhere(
 
     with pool_of(workers, cluster) as (pool, width):
         scan_in(pool, width, _cut(stretches, width), scanner.setup, rank, take)
+
+
+@contextmanager
+def _reporting_to(wanted: bool | Callable[[int, int | None], object]) -> Iterator[Callable[[int, int | None], object]]:
+    """What `scan` calls with the batches done and their total: the user's callback, the terminal, or nothing."""
+    if callable(wanted):
+        yield wanted
+    elif not wanted:
+        yield lambda done, total: None
+    else:
+        with terminal_progress() as progress:
+
+            def report(done: int, total: int | None) -> None:
+                if total:
+                    progress(done / total, f"Scanned {done:,} of {total:,} batches")
+                else:
+                    progress(0, f"Scanned {done:,} batches")
+
+            yield report

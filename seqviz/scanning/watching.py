@@ -13,7 +13,7 @@ from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Size, StrictModel
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import Given, PathLike, as_batch
-from seqviz.scanning import frameworks, progress
+from seqviz.scanning import frameworks
 from seqviz.scanning.driving import SAVE_SECONDS
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of, with_named_ids
@@ -61,7 +61,7 @@ class Watcher:
         self._has_observed = False
         self._observing: tuple[Observation, Place] | None = None
         self._warned: set[str] = set()
-        self._save_is_due = progress.every(SAVE_SECONDS)
+        self._save_is_due = every(SAVE_SECONDS)
 
     @property
     def is_observing(self) -> bool:

@@ -1,12 +1,12 @@
 """A batch with a model's own masks and positions, and the verdict of the tests from end to end."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
 from seqviz.core.batch import Batch, Layer
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
+from seqviz.core.progress import Progress
 from seqviz.tracing import verdict
 from seqviz.tracing.dependence import between, by_gradients, by_swaps, narrowed, neighbours
 from seqviz.tracing.documents import Documents
@@ -16,9 +16,6 @@ from seqviz.tracing.positions import with_positions
 from seqviz.tracing.recording import Purpose, Recording, recorded
 from seqviz.tracing.subject import ModelUnderTest
 from seqviz.tracing.swapping import Swaps
-
-Progress = Callable[[float, str], None]
-"""Called with the share that is done, and with what is going on."""
 
 
 class ForwardError(SeqvizError):

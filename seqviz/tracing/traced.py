@@ -11,6 +11,7 @@ from torch import nn
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
+from seqviz.core.progress import Progress, no_progress
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.files import File
@@ -23,7 +24,7 @@ from seqviz.tracing.inputs import (
     subject_of,
 )
 from seqviz.tracing.isolation import require_isolable
-from seqviz.tracing.measuring import ForwardError, Progress, measured_batch
+from seqviz.tracing.measuring import ForwardError, measured_batch
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.building import Miniature, built, planned
 from seqviz.tracing.miniature.calling import SharedMasks, miniature_inputs
@@ -52,7 +53,7 @@ def trace(
     `attn_implementation`. `progress` is called with the share that is done and with what is going on.
     """
     model_config, packing = read_context(context), make_context(tokenizer=tokenizer)
-    report = progress or (lambda share, doing: None)
+    report = progress or no_progress
     if isinstance(model, nn.Module):
         return _of_model(model, batch, model_config, packing, forward, report)
     if not isinstance(model, Mapping | str | os.PathLike) and not hasattr(model, "to_dict"):

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqviz.analysis.attention.probe import NO_KEY, Probe, Progress
+from seqviz.analysis.attention.probe import NO_KEY, Probe
 from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
 
 _AT_A_BOUNDARY = 16

@@ -3,7 +3,7 @@
 Empty tiles are skipped, full ones run whole, and the exported `mask_mod` decides inside the rest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,9 +16,8 @@ from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask
 from seqviz.core.masks.flex import mask_mod
 from seqviz.core.masks.mask import Span
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Bools, Floats, Ints, expand_runs, find_run, ints, run_starts, runs_to_flags
-
-Progress = Callable[[float], object]
 
 NO_KEY = -1
 
@@ -68,7 +67,7 @@ class Probe:
                     if vectors is not None:
                         yield part, keys, self._weights(part, keys, vectors, partial)
                     done += len(part)
-                    progress(done / len(queries))
+                    progress(done / len(queries), "Attending")
 
     def _keys_of(self, queries: Ints) -> tuple[Ints, Ints]:
         """The keys of the tiles that are not empty, and the places among them of those in partial tiles."""

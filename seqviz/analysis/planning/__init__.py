@@ -1,17 +1,19 @@
 """Which samples share a pack, and what that costs. docs/guides/planning.md describes it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from seqviz.analysis.planning.planner import make_plan
 from seqviz.analysis.planning.plans import Plan
 from seqviz.analysis.planning.reading import read_dataset
-from seqviz.analysis.planning.settings import Overflow, Progress, Settings, Strategy, quiet
+from seqviz.analysis.planning.settings import Overflow, Settings, Strategy
 from seqviz.analysis.planning.tables.columns import Columns
 from seqviz.analysis.planning.tables.summaries import SummaryRows
+from seqviz.core.progress import Progress, no_progress, progress_of_part, terminal_progress
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import PathLike, make_context
 
-__all__ = ["Plan", "plan"]
+__all__ = ["Plan", "plan", "progress_of_part", "terminal_progress"]
 
 
 def plan(
@@ -27,7 +29,7 @@ def plan(
     shuffle: bool = False,
     seed: int = 0,
     tokenizer: PathLike | None = None,
-    progress: Progress | None = None,
+    progress: Callable[[str, float], object] | None = None,
     columns: Columns = None,
     split: str | None = None,
     summary_rows: SummaryRows = "auto",
@@ -43,7 +45,6 @@ def plan(
     arguments = locals()
     settings = validated(Settings, {name: arguments[name] for name in Settings.model_fields})
     context = make_context(tokenizer=tokenizer)
-    dataset = read_dataset(
-        source, preset, context, progress or quiet, columns=columns, split=split, summary_rows=summary_rows
-    )
-    return make_plan(dataset, settings, progress or quiet)
+    report: Progress = no_progress if progress is None else lambda share, work: progress(work, share)
+    dataset = read_dataset(source, preset, context, report, columns=columns, split=split, summary_rows=summary_rows)
+    return make_plan(dataset, settings, report)

@@ -8,24 +8,25 @@ from seqviz.analysis.cost import attention_flops, linear_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.pieces import Pieces, fitted, wrapped
 from seqviz.analysis.planning.plans import Plan
-from seqviz.analysis.planning.settings import COUNTING_STRATEGIES, Progress, Settings, quiet
+from seqviz.analysis.planning.settings import COUNTING_STRATEGIES, Settings
 from seqviz.analysis.planning.strategies import in_order
 from seqviz.analysis.planning.strategies.balanced import balanced
 from seqviz.analysis.planning.strategies.best_fit import best_fit_decreasing
 from seqviz.core.errors import SeqvizError
+from seqviz.core.progress import Progress, no_progress
 from seqviz.core.run_lengths import Floats, Ints
 
 _NO_BUDGET = 2**62
 
 
-def make_plan(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> Plan:
+def make_plan(dataset: Dataset, settings: Settings, progress: Progress = no_progress) -> Plan:
     if settings.max_samples and settings.strategy not in COUNTING_STRATEGIES:
         raise SeqvizError(
             f"Only padded and cosmos cap the number of samples, not {settings.strategy}. Leave the cap out."
         )
     count_only = bool(settings.max_samples and not settings.budget)
     budget = _NO_BUDGET if count_only else settings.budget or dataset.budget
-    progress("Packing", 0)
+    progress(0, "Packing")
     pieces, pack = _placed(dataset, settings, budget, progress)
     if not (kept := pack != in_order.DROPPED).all():
         pieces, pack = pieces[kept], pack[kept]

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from seqviz.analysis.planning.dataset import Dataset, of_batch, of_lengths, of_lengths_and_loss
-from seqviz.analysis.planning.settings import Progress, preset_dimensions, quiet
+from seqviz.analysis.planning.settings import preset_dimensions
 from seqviz.analysis.planning.tables.columns import Columns, Request, column_name, headers_by_role, needed_columns
 from seqviz.analysis.planning.tables.gathering import gather
 from seqviz.analysis.planning.tables.summaries import SummaryRows
@@ -27,6 +27,7 @@ from seqviz.core.config.config import Config
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.model.presets import DEFAULT_PRESET
+from seqviz.core.progress import Progress, no_progress
 from seqviz.core.registry import from_all_systems
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.configs import config_of, pack_config
@@ -62,7 +63,7 @@ def read_dataset(
     source: Any,
     preset: str | None,
     context: PackContext,
-    progress: Progress = quiet,
+    progress: Progress = no_progress,
     *,
     columns: Columns = None,
     split: str | None = None,
@@ -122,7 +123,7 @@ def _noted(table: Table, notes: Sequence[str]) -> Table:
 def _in_memory(name: str, source: Any, request: Request) -> Table:
     """Every row that a program passes is a sample."""
     with error_location(name):
-        return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), lambda share: None)
+        return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), no_progress)
 
 
 def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]]:
@@ -164,9 +165,9 @@ def _read_files(
 ) -> Table | Batch:
     shards, rows = [], 0
     for number, file in enumerate(files):
-        progress(f"Reading {file.name}", number / len(files))
+        progress(number / len(files), f"Reading {file.name}")
         with error_location(file.name):
-            table = _table_in(file, request, progress if len(files) == 1 else quiet)
+            table = _table_in(file, request, progress if len(files) == 1 else no_progress)
             if table is None and len(files) > 1:
                 raise SeqvizError("this is not a table of samples, so it cannot be a shard. Plan it by itself.")
         if table is None:
@@ -188,7 +189,7 @@ def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
         return None
     if reader.types and not reader.headers:  # nobody adds a total to an array
         request = replace(request, summary_rows="keep")
-    return gather(file.name, reader, request, lambda share: progress(f"Reading {file.name}", share))
+    return gather(file.name, reader, request, progress)
 
 
 def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:

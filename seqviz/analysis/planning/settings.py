@@ -1,6 +1,5 @@
 """What the user chooses about a plan."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
@@ -21,13 +20,6 @@ Overflow = Literal["drop", "truncate", "split"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 OVERFLOWS: tuple[Overflow, ...] = get_args(Overflow)
 COUNTING_STRATEGIES = ("padded", "cosmos")  # those that take `max_samples`
-
-Progress = Callable[[str, float], object]
-"""Told now and then what is being done, and the share of it that is done."""
-
-
-def quiet(work: str, share: float) -> None:
-    """The progress that tells nobody."""
 
 
 class Settings(StrictModel):

@@ -10,8 +10,9 @@ import numpy as np
 
 from seqviz.analysis.planning.dataset import LONGEST_SAMPLE, Dataset
 from seqviz.analysis.planning.planner import make_plan
-from seqviz.analysis.planning.settings import STRATEGIES, Progress, Settings, Strategy, quiet
+from seqviz.analysis.planning.settings import STRATEGIES, Settings, Strategy
 from seqviz.core.errors import SeqvizError
+from seqviz.core.progress import Progress, no_progress, progress_of_part
 
 Figures = dict[str, Any]
 """What `Plan.to_dict` gives."""
@@ -29,14 +30,13 @@ class BudgetSweep:
     samples: int  # how many were planned
 
 
-def compare_strategies(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> dict[Strategy, Figures]:
+def compare_strategies(
+    dataset: Dataset, settings: Settings, progress: Progress = no_progress
+) -> dict[Strategy, Figures]:
     """A cap on samples stays with the chosen strategy. One that would pass the limit on cuts is left out."""
     compared = {}
     for number, strategy in enumerate(STRATEGIES):
-
-        def report(_: str, share: float, number: int = number) -> None:
-            progress(f"Trying {STRATEGIES[number]}", (number + share) / len(STRATEGIES))
-
+        report = progress_of_part(progress, number, len(STRATEGIES), f"Trying {strategy}")
         own = {} if strategy == settings.strategy else {"strategy": strategy, "max_samples": None}
         with suppress(SeqvizError):
             compared[strategy] = make_plan(dataset, settings.model_copy(update=own), report).to_dict()
@@ -71,14 +71,14 @@ def best_strategy(compared: Mapping[Strategy, Figures]) -> Strategy | None:
     return min(left, key=lambda strategy: strategy != "bfd", default=None)
 
 
-def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = quiet) -> BudgetSweep:
+def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = no_progress) -> BudgetSweep:
     """From a quarter of the budget to four times it."""
     part, budget = _thinned(dataset), settings.budget or dataset.budget
     smallest = part.tokens // _SWEPT_PACKS + 1
     budgets = sorted({min(max(round(budget * factor), smallest), LONGEST_SAMPLE) for factor in _BUDGET_FACTORS})
     figures: dict[Strategy, list[Figures]] = {strategy: [] for strategy in STRATEGIES}
     for number, each in enumerate(budgets):
-        progress("Trying other budgets", number / len(budgets))
+        progress(number / len(budgets), "Trying other budgets")
         tried = settings.model_copy(update={"budget": each, "max_samples": None})
         for strategy, found in compare_strategies(part, tried).items():
             figures[strategy].append(found)

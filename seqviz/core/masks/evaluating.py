@@ -19,9 +19,9 @@ from seqviz.core.masks.bitmaps import TILE, Bits, packed
 from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.choosing import chosen
 from seqviz.core.masks.mask_mod import MaskMod
-from seqviz.core.masks.progress import Progress
 from seqviz.core.masks.tiles import EMPTY, FULL, PARTIAL
 from seqviz.core.masks.tiling import WHOLE, Tiler, in_tiles
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, expand_runs
 
 MOST_PAIRS = 2**40
@@ -199,7 +199,7 @@ def _evaluate(function: Function, rectangles: Blocks, tiler: Tiler, progress: Pr
             k = np.minimum(pieces.k0[tiles] + np.arange(tiler.width), pieces.k1[tiles] - 1)
             numbers[own] = tiler.numbers(function.bits(q, k)[: own.stop - first])
             first, done = own.stop, done + int(pieces.areas[own].sum())
-            progress(done / total)
+            progress(done / total, "Evaluating the mask_mod")
         tiler.add(pieces.q0, pieces.q1, pieces.k0, pieces.k1, numbers)
 
 

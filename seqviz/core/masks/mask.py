@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,9 @@ from seqviz.core.masks.blocks import Blocks
 from seqviz.core.masks.choosing import chosen, is_block_mask, whole
 from seqviz.core.masks.counting import count_cells
 from seqviz.core.masks.dense import tensor_blocks
-from seqviz.core.masks.progress import Progress, printed
 from seqviz.core.masks.splits import checked_splits, split_blocks
 from seqviz.core.masks.tiling import seen_in_bitmaps
+from seqviz.core.progress import Progress, terminal_progress
 from seqviz.core.run_lengths import Bools, Floats, Ints, overlapping_runs, pixel_edges, run_starts, runs_to_flags
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Mask(Displayed):
         batch: int = 0,
         head: int = 0,
         device: "str | torch.device | None" = None,
-        progress: Progress | None = None,
+        progress: Callable[[float], object] | None = None,
     ) -> "Mask":
         """What a FlexAttention mask_mod allows among `length` queries and `kv_length` keys. Every pair is evaluated.
 
@@ -65,20 +66,26 @@ class Mask(Displayed):
         queries = whole(length, "length", 1)
         keys = queries if kv_length is None else whole(kv_length, "kv_length", 1)
         function = function_of(mask_mod, whole(batch, "batch"), whole(head, "head"), device)
-        blocks = function_blocks(function, queries, keys, progress or printed("Evaluating the mask_mod"))
+        with _reporting_to(progress) as report:
+            blocks = function_blocks(function, queries, keys, report)
         return cls.placed(blocks, queries, keys)
 
     @classmethod
     def from_block_mask(
-        cls, block_mask: "BlockMask", *, batch: int = 0, head: int = 0, progress: Progress | None = None
+        cls,
+        block_mask: "BlockMask",
+        *,
+        batch: int = 0,
+        head: int = 0,
+        progress: Callable[[float], object] | None = None,
     ) -> "Mask":
         """What the compiled kernel does with a BlockMask: full tiles whole, and its mask_mod in the partial ones."""
         from seqviz.core.masks.evaluating import block_mask_blocks
 
         if not is_block_mask(block_mask):
             raise SeqvizError(f"This is a {type(block_mask).__name__}. Give a BlockMask, as create_block_mask returns.")
-        progress = progress or printed("Evaluating the BlockMask's partial tiles")
-        blocks = block_mask_blocks(block_mask, whole(batch, "batch"), [whole(head, "head")], progress)
+        with _reporting_to(progress) as report:
+            blocks = block_mask_blocks(block_mask, whole(batch, "batch"), [whole(head, "head")], report)
         return cls.placed(blocks, *block_mask.seq_lengths)
 
     @classmethod
@@ -222,3 +229,10 @@ def _pair(value: Any, name: str) -> tuple[int, int]:
         return operator.index(first), operator.index(second)
     except (TypeError, ValueError):
         raise SeqvizError(f"{name} is {value!r}. Give two whole numbers.") from None
+
+
+def _reporting_to(callback: Callable[[float], object] | None) -> AbstractContextManager[Progress]:
+    """Progress goes to the user's callback, which takes only the share, or else to the terminal."""
+    if callback is None:
+        return terminal_progress()
+    return nullcontext(lambda share, work: callback(share))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from seqviz.core.masks.bitmaps import unpacked
-from seqviz.core.masks.progress import printed
+from seqviz.core.progress import terminal_progress
 from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
     points = max(height, width) if exhaustive else max(2, isqrt(MOST_PAIRS // 8 // tiles))
     (q, q_edges), (k, k_edges) = _lattice(queries, height, points), _lattice(keys, width, points)
     step = max(1, _PAIRS_AT_ONCE // (len(k) * min(points, height)))
-    progress, done = printed("Holding the BlockMask against its mask_mod"), 0
+    done = 0
 
     def faults(row: int, fault: Fault, top: int, wrong: np.ndarray) -> Iterator[list[int]]:
         for n in np.flatnonzero(wrong.any(axis=1)).tolist():
@@ -54,23 +54,24 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
             yield [row, fault, q0, min(q0 + height, queries), int(wrong[n].sum()), int(wrong[n].argmax()) * width]
 
     found: list[list[int]] = []
-    for row, head in product(rows, heads):
-        states = listed_states(block_mask, row, head)
-        if block_mask.q_indices is not None:
-            found += faults(row, Fault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
-        function = Function(block_mask.mask_mod, row, head, block_mask.kv_indices.device)
-        function.expect(len(q) * len(k) * has_function)
-        for top in range(0, len(states) * has_function, step):
-            edges, own = q_edges[top : top + step + 1], states[top : top + step]
-            allowed = unpacked(function.bits(q[None, edges[0] : edges[-1]], k[None])[0], len(k))
-            some, every = (
-                each.reduceat(each.reduceat(allowed, k_edges[:-1], axis=1), edges[:-1] - edges[0])
-                for each in (np.logical_or, np.logical_and)
-            )
-            found += faults(row, Fault.SKIPPED, top, (own == EMPTY) & some)
-            found += faults(row, Fault.UNMASKED, top, (own == FULL) & ~every)
-            done += own.size
-            progress(done / tiles)
+    with terminal_progress() as progress:
+        for row, head in product(rows, heads):
+            states = listed_states(block_mask, row, head)
+            if block_mask.q_indices is not None:
+                found += faults(row, Fault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
+            function = Function(block_mask.mask_mod, row, head, block_mask.kv_indices.device)
+            function.expect(len(q) * len(k) * has_function)
+            for top in range(0, len(states) * has_function, step):
+                edges, own = q_edges[top : top + step + 1], states[top : top + step]
+                allowed = unpacked(function.bits(q[None, edges[0] : edges[-1]], k[None])[0], len(k))
+                some, every = (
+                    each.reduceat(each.reduceat(allowed, k_edges[:-1], axis=1), edges[:-1] - edges[0])
+                    for each in (np.logical_or, np.logical_and)
+                )
+                found += faults(row, Fault.SKIPPED, top, (own == EMPTY) & some)
+                found += faults(row, Fault.UNMASKED, top, (own == FULL) & ~every)
+                done += own.size
+                progress(done / tiles, "Comparing the BlockMask with its mask_mod")
     return Staleness(ints(found).reshape(-1, 6), exhaustive)
 
 

@@ -9,8 +9,8 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.masks import Blocks, Mask
 from seqviz.core.masks.choosing import is_block_mask
-from seqviz.core.masks.progress import printed
 from seqviz.core.masks.staleness import Staleness, staleness
+from seqviz.core.progress import progress_of_part, terminal_progress
 from seqviz.core.run_lengths import offsets
 from seqviz.formats.dumps import bounds, records
 
@@ -73,14 +73,14 @@ def _of_block_mask(block_mask: Any, shape: tuple[int, int] | None) -> GivenMask:
 
     built, heads = (*block_mask.shape[:-2], 1, 1)[:2]
     rows = range(shape[0] if shape and built == 1 else built)
-    progress = printed("Evaluating the BlockMask's partial tiles")
-
-    def of_row(row: int) -> Mask:
-        blocks = block_mask_blocks(block_mask, row, range(heads), lambda share: progress((row + share) / len(rows)))
-        return Mask.placed(blocks, *block_mask.seq_lengths)
+    masks = []
+    with terminal_progress() as progress:
+        for row in rows:
+            blocks = block_mask_blocks(block_mask, row, range(heads), progress_of_part(progress, row, len(rows)))
+            masks.append(Mask.placed(blocks, *block_mask.seq_lengths))
 
     note = "a BlockMask, as the compiled kernel applies it" + (" in any head" if heads > 1 else " at head 0")
-    return GivenMask(tuple(map(of_row, rows)), note, partial(staleness, block_mask, rows, range(heads)))
+    return GivenMask(tuple(masks), note, partial(staleness, block_mask, rows, range(heads)))
 
 
 def along_the_diagonal(samples: Sequence[Any]) -> GivenMask:

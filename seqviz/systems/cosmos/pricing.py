@@ -8,12 +8,13 @@ import numpy as np
 
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.prices import Prices
-from seqviz.analysis.planning.settings import Progress, preset_dimensions
+from seqviz.analysis.planning.settings import preset_dimensions
 from seqviz.analysis.planning.tables.table import BLANK, MOST_PROBLEMS, SHAPE_COLUMNS, Table
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, run_starts
 from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.configured import latent_shape
@@ -44,7 +45,7 @@ def of_shapes(table: Table, preset: str, progress: Progress) -> Dataset:
     limits.require_within(len(first_rows), _MOST_SHAPES, "distinct shapes", "Give a `length` column instead.")
     parts: list[Prices] = []
     for start in range(0, len(first_rows), _SHAPES_AT_ONCE):
-        progress("Pricing shapes", start / len(first_rows))
+        progress(start / len(first_rows), "Pricing shapes")
         parts += _priced(latents, first_rows[start : start + _SHAPES_AT_ONCE], spec, table.place)
     return Dataset(
         table.name, kind, Prices.join(parts), preset_dimensions(preset), config_of=partial(_config, shapes, spec)

@@ -11,11 +11,12 @@ from seqviz.analysis.planning.export import table_bytes
 from seqviz.analysis.planning.planner import make_plan
 from seqviz.analysis.planning.plans import Plan
 from seqviz.analysis.planning.reading import read_dataset
-from seqviz.analysis.planning.settings import Progress, Settings
+from seqviz.analysis.planning.settings import Settings
 from seqviz.analysis.planning.trials import compare_strategies, sweep_budgets
 from seqviz.analysis.planning.wording import NONE, format_advice, format_columns, format_difference, format_plan
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.naming import pluralize
+from seqviz.core.progress import Progress
 from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
 from seqviz.figures.views.packs import MOST_BARS, load_figure, packs_figure
 from seqviz.ui import widgets

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 from streamlit.delta_generator import DeltaGenerator
 
-from seqviz.analysis.planning.settings import Progress, Settings
+from seqviz.analysis.planning.settings import Settings
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
+from seqviz.core.progress import Progress
 from seqviz.core.validation.messages import validated
 from seqviz.formats.files import File
 from seqviz.ui import widgets
@@ -109,7 +110,7 @@ def progress_in(slot: DeltaGenerator) -> Progress:
     """A bar that appears once the work has proved long, in place of the slot's last and now stale content."""
     due = time.monotonic() + _QUIET_SECONDS
 
-    def report(work: str, share: float) -> None:
+    def report(share: float, work: str) -> None:
         nonlocal due
         if time.monotonic() > due:
             slot.progress(min(max(share, 0.0), 1.0), widgets.plain(work))

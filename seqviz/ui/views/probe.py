@@ -84,7 +84,7 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
 
     def run(q_edges: Ints, k_edges: Ints) -> Weights:
         if every_query:
-            with progress_bar(bar, "Attending") as progress:
+            with progress_bar(bar) as progress:
                 return probe.weights(np.arange(q_edges[0], q_edges[-1]), q_edges, k_edges, progress)
         queries = affordable(probe.mask, q_edges[:-1], _QUICK_KEYS)
         return probe.weights(queries, q_edges, k_edges, lambda _: None)

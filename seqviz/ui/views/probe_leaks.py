@@ -11,7 +11,7 @@ import streamlit as st
 
 from seqviz.analysis.attention.heads import Head
 from seqviz.analysis.attention.leak_sweep import LeakSweep, sweep
-from seqviz.analysis.attention.probe import LeakTest, Probe, Progress
+from seqviz.analysis.attention.probe import LeakTest, Probe
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
@@ -19,6 +19,7 @@ from seqviz.core.layout.items import Item, grids_of
 from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks.mask import Span
+from seqviz.core.progress import Progress, progress_of_part
 from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.frames import UNSEEN, frames_figure
@@ -36,15 +37,15 @@ _NOT_THE_MODEL = "<span>This tests seqviz's mask, not the model's. To test the m
 
 
 @contextmanager
-def progress_bar(place: Any, text: str) -> Iterator[Progress]:
+def progress_bar(place: Any) -> Iterator[Progress]:
     """`place` is an `st.empty()`. Updates are sent only as the percentage changes."""
     shown = -1
 
-    def progress(share: float) -> None:
+    def progress(share: float, work: str) -> None:
         nonlocal shown
         if int(100 * share) > shown:
             shown = int(100 * share)
-            place.progress(share, f"{text}: {shown}%")
+            place.progress(share, f"{work}: {shown}%")
 
     yield progress
     place.empty()
@@ -83,7 +84,7 @@ def leak_test_panel(batch: Batch, probe: Probe) -> None:
     results: dict[tuple[Probe, Span], LeakTest] = space.memo("leak test", dict)
     if asked:
         results.clear()
-        with widgets.boundary(), progress_bar(place, "Attending twice") as progress:
+        with widgets.boundary(), progress_bar(place) as progress:
             results[probe, changed] = probe.leak_test(changed, _queries(layout, probe, sample), batch.zeroed, progress)
     if test := results.get((probe, changed)):
         _report(batch, test, sample, clip)
@@ -94,13 +95,10 @@ def _every_sample(batch: Batch, head: Head, asked: bool) -> None:
     results: dict[Head, dict[int, LeakSweep]] = workspace().memo("leak sweep", dict)
     if asked:
         results.clear()
-        with widgets.boundary(), progress_bar(place, "Attending") as progress:
+        with widgets.boundary(), progress_bar(place) as progress:
             swept = {}
             for done, layer in enumerate(layers):
-
-                def advance(share: float, done: int = done) -> None:
-                    progress((done + share) / len(layers))
-
+                advance = progress_of_part(progress, done, len(layers))
                 swept[layer] = sweep(
                     Probe(batch.mask(layer), head), _SWEPT_PAIRS // len(layers), _MOST_QUERIES, advance
                 )

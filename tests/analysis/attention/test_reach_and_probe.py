@@ -10,6 +10,7 @@ from seqviz.analysis.attention.heads import checked_vectors, given_head, random_
 from seqviz.analysis.attention.probe import Probe, allowed_pairs
 from seqviz.analysis.attention.reach import NEVER, reach
 from seqviz.core.layout.items import grids_of
+from seqviz.core.progress import no_progress
 from tests import strategies
 from tests.support import DEVICES, SAMPLES
 
@@ -48,7 +49,7 @@ def test_weights_equal_dense_attention_with_transformers_rotation(config, device
         given_head(batch.layout, batch.model_config.rotary(batch.layout.position_rows), q, k, 2, torch.device(device)),
     )
     edges = np.arange(length + 1)
-    weights = probe.weights(edges[:-1], edges, edges, lambda _: None)
+    weights = probe.weights(edges[:-1], edges, edges, no_progress)
 
     angles = batch.sequence().position_ids[[0, 1, 2, 0, 1, 2]].T * 5e6 ** (-torch.arange(6) / 6)
     angles = angles.repeat(1, 2)[None]
@@ -66,7 +67,9 @@ def leak_test(name, span_of, device="cpu"):
         batch.mask(),
         random_head(batch.layout, batch.model_config.rotary(batch.layout.position_rows), 0, 0, 0, torch.device(device)),
     )
-    test = probe.leak_test(span_of(batch.layout), (0, batch.layout.length), batch.zeroed, shares.append)
+    test = probe.leak_test(
+        span_of(batch.layout), (0, batch.layout.length), batch.zeroed, lambda share, work: shares.append(share)
+    )
     assert np.array_equal(test.moved, test.expected)
     assert shares == sorted(shares) and shares[-1] == 1
     return np.flatnonzero(test.moved).tolist()

@@ -9,6 +9,7 @@ from seqviz.analysis.attention.leak_sweep import sweep
 from seqviz.analysis.attention.probe import Probe
 from seqviz.analysis.attention.reach import reach, sources
 from seqviz.core.layout.items import grids_of
+from seqviz.core.progress import no_progress
 from tests import strategies
 from tests.support import DEVICES, SAMPLES
 
@@ -30,13 +31,13 @@ def leaking_queries(batch):
 @given(config=strategies.configs())
 def test_one_sweep_finds_every_query_that_reads_another_sample(config, device):
     batch = seqviz.pack(config)
-    found = sweep(probe_of(batch, device), 10**9, 10**9, lambda _: None)
+    found = sweep(probe_of(batch, device), 10**9, 10**9, no_progress)
     assert np.array_equal(found.queries, leaking_queries(batch)) and found.agrees and not found.untested
 
 
 def test_a_sweep_over_its_limit_runs_the_leaking_queries_first_and_says_what_it_left():
     batch = seqviz.pack(LEAK)
-    enough, short = (sweep(probe_of(batch), 10**9, most, lambda _: None) for most in (10, 3))
+    enough, short = (sweep(probe_of(batch), 10**9, most, no_progress) for most in (10, 3))
     assert np.array_equal(enough.queries, leaking_queries(batch)) and (enough.run, enough.untested) == (10, False)
     assert len(short.queries) == 3 and short.untested
 
@@ -47,10 +48,10 @@ def test_very_peaked_vectors_agree_with_the_mask(size):
     q, k = torch.randn(2, 34, 1, 8, generator=torch.Generator().manual_seed(0)) * size
     probe = Probe(batch.mask(), given_head(batch.layout, None, q, k, 0, torch.device("cpu")))
     edges = np.arange(35)
-    assert np.array_equal(probe.weights(edges[:-1], edges, edges, lambda _: None).pairs, batch.mask().dense())
-    test = probe.leak_test(batch.layout.sample_span(0), (0, 34), batch.zeroed, lambda _: None)
+    assert np.array_equal(probe.weights(edges[:-1], edges, edges, no_progress).pairs, batch.mask().dense())
+    test = probe.leak_test(batch.layout.sample_span(0), (0, 34), batch.zeroed, no_progress)
     assert np.array_equal(test.moved, test.expected)
-    assert np.array_equal(sweep(probe, 10**9, 10**9, lambda _: None).queries, leaking_queries(batch))
+    assert np.array_equal(sweep(probe, 10**9, 10**9, no_progress).queries, leaking_queries(batch))
 
 
 def sources_of(batch, token, mask=None):

@@ -7,9 +7,9 @@ about the same form a band, and each band is shared out so that its steps get th
 
 import numpy as np
 
-from seqviz.analysis.planning.settings import Progress
 from seqviz.analysis.planning.strategies.best_fit import best_fit_decreasing, longest_first
 from seqviz.analysis.planning.strategies.dealing import deal
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Floats, Ints, expand_runs, offsets
 
 _EXTRA_PACKS = 0.01  # at most, as a share of best fit's
@@ -52,7 +52,7 @@ def _mixed_packs(lengths: Ints, budget: int, random: np.random.Generator, progre
     # A trial on a few packs tells how many extra ones dealing costs.
     is_trial, dealt = count > 4 * _TRIAL_PACKS, count
     for attempt in range(_ATTEMPTS):
-        progress("Balancing", attempt / _ATTEMPTS)
+        progress(attempt / _ATTEMPTS, "Balancing")
         if (dealt := _TRIAL_PACKS if is_trial else dealt) < 2:
             break
         chosen = turn < dealt

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.analysis.planning.settings import Progress
 from seqviz.core.errors import SeqvizError
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, offsets
 
 DROPPED = -1
@@ -87,5 +87,5 @@ def bagel(lengths: Ints, budget: int, progress: Progress) -> Ints:
 def _stream(lengths: Ints, progress: Progress) -> Iterator[tuple[int, int]]:
     """Each sample's number and length."""
     for start in range(0, len(lengths), _ROWS_AT_ONCE):
-        progress("Packing", start / len(lengths))
+        progress(start / len(lengths), "Packing")
         yield from enumerate(lengths[start : start + _ROWS_AT_ONCE].tolist(), start)

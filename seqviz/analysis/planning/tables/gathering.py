@@ -23,24 +23,25 @@ from seqviz.analysis.planning.tables.table import (
 from seqviz.analysis.planning.tables.tokens import lists_in, token_counts
 from seqviz.analysis.planning.tables.windows import clips_in
 from seqviz.core.errors import SeqvizError
+from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 from seqviz.formats.tables import Chunk, TableReader, cells_of
 from seqviz.formats.tables.reader import column_of
 
 
-def gather(name: str, reader: TableReader, request: Request, progress: Callable[[float], object]) -> Table:
+def gather(name: str, reader: TableReader, request: Request, progress: Progress) -> Table:
     """Read a table's samples.
 
     Args:
         name: What messages call the table.
         reader: The open table.
         request: The user's choices.
-        progress: Is told the share that has been read.
+        progress: Is told how much has been read.
     """
     selection = select(reader, request)
     gatherer = _Gatherer(name, reader, selection, request)
     for chunk in reader.chunks(gatherer.wants):
-        progress(chunk.share)
+        progress(chunk.share, f"Reading {name}")
         gatherer.add(chunk)
     return gatherer.table()
 
