@@ -59,13 +59,6 @@ def unwrapped(model: Any) -> Any:
     return model.module if type(model).__name__ in ("DistributedDataParallel", "DataParallel") else model
 
 
-def model_facts(model: Any) -> dict[str, Any]:
-    config = getattr(unwrapped(model), "config", None)
-    if config is None or not hasattr(config, "to_dict"):
-        return {}
-    return _known(config.to_dict() | {"attn_implementation": getattr(config, "_attn_implementation", None)})
-
-
 def trainer_facts(trainer: Any) -> dict[str, Any]:
     """Beside those of its model."""
     from_trl = any(each.__module__.startswith("trl.") for each in type(trainer).__mro__)
@@ -75,7 +68,9 @@ def trainer_facts(trainer: Any) -> dict[str, Any]:
     # The collator pads with the tokenizer's id, whatever the model's config says.
     model_config["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
     # TRL's trainers pass this to the model, and checkpointing forces it.
-    return _known(model_config | {"use_cache": False if from_trl or trainer.args.gradient_checkpointing else None})
+    return fields_with_values(
+        model_config | {"use_cache": False if from_trl or trainer.args.gradient_checkpointing else None}
+    )
 
 
 def trainer_tokenizer(trainer: Any) -> Any:
@@ -84,5 +79,6 @@ def trainer_tokenizer(trainer: Any) -> Any:
     return tokenizer if hasattr(tokenizer, "backend_tokenizer") else None
 
 
-def _known(model_config: Mapping[str, Any]) -> dict[str, Any]:
+def fields_with_values(model_config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the nulls, which would hide what a batch says of itself."""
     return {name: value for name, value in known_fields(model_config).items() if value is not None}

@@ -11,9 +11,10 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
+from seqviz.core.model.from_module import model_config_of
 from seqviz.formats.opening import Given, as_batch, make_context, read_context
 from seqviz.formats.storing import tensor_file
-from seqviz.scanning.frameworks import model_facts, unwrapped
+from seqviz.scanning.frameworks import fields_with_values, unwrapped
 from seqviz.scanning.measures import measured
 from seqviz.scanning.precedents import Precedents
 from seqviz.scanning.tally import Place, Tally
@@ -32,7 +33,7 @@ class Setup:
 def setup_of(context: Given, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None) -> Setup:
     """The user's context wins. A bad one is refused here, once."""
     given = read_context(context)
-    model_config = model_facts(model) | dict(defaults or {}) | known_fields(given)
+    model_config = fields_with_values(model_config_of(unwrapped(model))) | dict(defaults or {}) | known_fields(given)
     # A model's config has hundreds of other keys, which would be searched again for every batch.
     return Setup(
         {key: given[key] for key in misspelled_keys(given, model_config_from(model_config))} | model_config,

@@ -1,4 +1,4 @@
-"""What a model is called with, and what it says of itself."""
+"""What a model is called with."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -84,21 +84,3 @@ def subject_of(
             :1
         ]
     return ModelUnderTest(model, inputs, rows, tuple(keys), batch.view.padding, forward)
-
-
-def model_facts(model: nn.Module) -> dict[str, Any]:
-    """From a transformers model's config and state. Other models state nothing."""
-    inner: Any = next((each for each in model.modules() if hasattr(each, "can_generate")), None)
-    if inner is None:
-        return {}
-    config = inner.config
-    model_config = known_fields(config.to_dict()) | {
-        "attn_implementation": config.get_text_config()._attn_implementation
-    }
-    if any(each.training and getattr(each, "gradient_checkpointing", False) is True for each in inner.modules()):
-        model_config |= {"gradient_checkpointing": True, "use_cache": False}
-    causal = [each.is_causal for each in inner.modules() if isinstance(getattr(each, "is_causal", None), bool)]
-    is_encoder = not inner.can_generate() and not any(causal) and (causal or "Masked" in type(inner).__name__)
-    if is_encoder or getattr(config, "is_encoder_decoder", False):
-        model_config["is_causal"] = False
-    return model_config

@@ -11,6 +11,7 @@ from torch import nn
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
+from seqviz.core.model.from_module import model_config_of
 from seqviz.core.progress import Progress, no_progress
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.opened import dump_batch
@@ -19,7 +20,6 @@ from seqviz.formats.opening import Given, as_batch, is_config, make_context, ope
 from seqviz.formats.storing import tensor_file
 from seqviz.tracing.inputs import (
     given_inputs,
-    model_facts,
     stored_inputs,
     subject_of,
 )
@@ -112,7 +112,7 @@ def _of_model(
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         # Layers and findings are named after the model itself.
         model = model.module
-    batch = opened_for_model(given, model_facts(model), context, packing)
+    batch = opened_for_model(given, model_config_of(model), context, packing)
     is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
     inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
     traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
@@ -138,7 +138,7 @@ def _of_config(
     rows, dense = batch.layout.row_lens, plan.attn_implementation in ("eager", "flex_attention")
     bounds.require_small_batch(len(rows), int(rows.max()), batch.model_config.num_layers or 1, dense)
     small = built(plan)
-    batch = opened_for_model(batch, {"is_causal": model_facts(small.model).get("is_causal")}, {}, PackContext())
+    batch = opened_for_model(batch, {"is_causal": model_config_of(small.model).get("is_causal")}, {}, PackContext())
     with (
         small.running(),
         SharedMasks(),
