@@ -11,7 +11,6 @@ from seqviz.checks.rule import Spot
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
-from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets, run_starts, runs_to_flags
 from seqviz.formats.chat.turns import Turns, own_markers
@@ -107,11 +106,9 @@ class Conversation:
 
     @cached_property
     def trained(self) -> Bools:
-        is_next = (np.roll(self.case.targets, 1) == self.ids) | (self.ids == NO_ID)
+        _ = self.case.targets, self.ids  # either one ends the rule here if the batch lacks it
         # Masked-language, class and decoder labels say nothing of the text's own tokens.
-        self.case.only_with(
-            "labels that are the next tokens", 2 * (self.target_mask & is_next).sum() >= self.target_mask.sum()
-        )
+        self.case.only_with("labels that are the next tokens", self.view.has_next_token_labels)
         return self.target_mask
 
     @cached_property

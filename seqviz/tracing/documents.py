@@ -29,11 +29,7 @@ class Documents:
             # What looks like a document of one repeated id may be padding, and padding may read anything.
             idle = (np.bincount(view.document, ~view.trailing_padding) == 0)[view.document]
             number = np.where(idle & view.in_rows(view.rows_with(~idle)), NO_SAMPLE, number)
-        is_causal = batch.model_config.is_causal is not False
-        if view.targets is not None and view.ids is not None:
-            is_label = np.roll(view.loss_mask, 1) & view.continues
-            is_causal &= bool(2 * (is_label & (np.roll(view.targets, 1) == view.ids)).sum() >= is_label.sum())
-        return cls(view, number, is_causal)
+        return cls(view, number, batch.model_config.is_causal is not False and view.has_next_token_labels)
 
     @cached_property
     def real(self) -> Bools:

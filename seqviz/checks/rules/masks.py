@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.case import Case, LackingError
 from seqviz.checks.foreseen import bidirectional_tokens
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.core.layout.findings import SEVERITIES
 from seqviz.core.layout.naming import pluralize
-from seqviz.core.layout.table import NO_ID
 from seqviz.core.masks import Blocks, Mask
 from seqviz.core.masks.leaks import leaks
 from seqviz.core.run_lengths import Bools, expand_runs, ints, overlapping_runs, run_starts, runs_to_flags
@@ -103,15 +102,11 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
     view = case.view
     case.only_with("a causal model", case.model_config.is_causal is not False)
     case.only_with("tokens", view.length)
-    # Where only a text's length is known, its labels are the next tokens all the same.
+    case.only_with("labels that are the next tokens", view.has_next_token_labels)
     is_label = np.roll(view.loss_mask, 1) & view.continues
-    if view.targets is not None and view.ids is not None:
-        if (
-            2 * (is_label & ((np.roll(view.targets, 1) == view.ids) | (view.ids == NO_ID) & case.is_specified)).sum()
-            < is_label.sum()
-        ):
-            raise AbsentError("labels that are the next tokens")
-    elif view.splits is None and not (case.is_specified and view.targets is not None):
+    # Where a config gives only a text's length, its labels are the next tokens all the same.
+    knows_labels = view.targets is not None and (view.ids is not None or case.is_specified)
+    if view.splits is None and not knows_labels:
         is_label = view.is_text
     copying = _sees_ahead(case, is_label & ~bidirectional_tokens(case))
     yield Hit(
