@@ -94,6 +94,11 @@ class Batch(Displayed):
         """What the rules are run on."""
         return self
 
+    @property
+    def as_packed(self) -> "Batch":
+        """The batch as its system made it, for that system's pages and panels. Only a reopened batch is not that."""
+        return self
+
     def siblings(self) -> Iterator["Batch"]:
         """All the batches of its file in order, itself included."""
         yield self

@@ -2,8 +2,14 @@
 
 from dataclasses import dataclass
 
-from seqviz.core.layout.parts import Modality
+import numpy as np
+
+from seqviz.core.layout.items import items_of
+from seqviz.core.layout.parts import UNFRAMED, Modality
+from seqviz.core.layout.table import Layout
 from seqviz.core.run_lengths import Floats
+
+_MOST_POINTS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +23,41 @@ class Timeline:
     origin: float
     speed: float  # positions a second
     camera: int | None = None  # its number, where an item has several cameras
+    fps_unit: str = "fps"  # what `fps` counts, for a legend
+
+
+def timelines_from_rates(layout: Layout, sample: int) -> list[Timeline]:
+    """Recover a sample's timelines from its layout alone, for a saved batch that cannot be packed again.
+
+    Only items whose positions follow from a frame rate have one. A layout knows the rate of its own frames, which for
+    compressed video is lower than the video's.
+    """
+    table = layout.segments
+    items = [item for item in items_of(layout, sample) if item.kind.modality not in UNFRAMED]
+    origin = min((float(table.clock[item.segments[0]]) for item in items), default=0.0)
+    timelines = []
+    for item in items:
+        segment, kind = item.segments[0], item.kind
+        rate = float(table.rate[segment])
+        if not (rate > 0 and table.step[segment]):
+            continue
+        frames = np.unique(np.linspace(0, item.frames - 1, min(item.frames, _MOST_POINTS)).astype(np.int64))
+        # A later camera's offset is its place in the item, and no delay.
+        delay = 0 if kind.camera else table.offset[segment]
+        timeline = Timeline(
+            modality=kind.modality,
+            label=kind.label,
+            fps=rate,
+            assumed=False,
+            seconds=(frames + delay) / rate,
+            times=item.times(layout, frames).astype(np.float64) - origin,
+            origin=origin,
+            speed=float(table.base_rate[segment]),
+            camera=kind.camera,
+            fps_unit="latent fps" if kind.grid else "fps",
+        )
+        timelines.append(timeline)
+    return timelines
 
 
 def drift(stream: Timeline, video: Timeline) -> float:

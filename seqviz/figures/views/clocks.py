@@ -37,7 +37,7 @@ def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
             y=line.times,
             showlegend=line not in cameras[1:],
             mode="lines+markers" if len(line.times) <= 100 else "lines",
-            name=f"{label}, {line.fps:g} fps{' (assumed)' if line.assumed else ''}",
+            name=f"{label}, {line.fps:g} {line.fps_unit}{' (assumed)' if line.assumed else ''}",
             line={"color": style.MODALITY_COLOURS[line.modality], "width": 2.5},
             marker={"symbol": _SYMBOLS.get(line.modality, "cross"), "size": size},
             hovertemplate="%{x:.3f} s is at +%{y:.6~g}<extra></extra>",

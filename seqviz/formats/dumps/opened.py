@@ -1,6 +1,6 @@
 """A dump as a batch, so that every view works on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from seqviz.core import limits
 from seqviz.core.batch import Batch, ModelConfig, PackContext
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
+from seqviz.core.layout.timeline import Timeline, timelines_from_rates
 from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
 from seqviz.core.run_lengths import Ints, find_run, ints, run_starts
@@ -24,6 +25,7 @@ from seqviz.formats.dumps.keys import DumpInputs, read_keys
 from seqviz.formats.dumps.layers import layers_of
 from seqviz.formats.dumps.layout import layout_of
 from seqviz.formats.dumps.nesting import TOP, batches_in
+from seqviz.formats.dumps.recipe import packed_again
 from seqviz.formats.dumps.rows import guessed_ids
 from seqviz.formats.dumps.snapshot import holds_packer_output, restored
 from seqviz.formats.dumps.writing import as_metadata, context_to_save, parts_of
@@ -59,6 +61,18 @@ class DumpBatch(Batch):
         if self.has_snapshot and not overrides.keys() & {"keys", "convention"}:
             return super().with_overrides(overrides)
         return replace(dump_batch(self.dump, overrides, self.context), name=self.name)
+
+    @cached_property
+    def as_packed(self) -> Batch:
+        packed = packed_again(self)
+        if packed is None:
+            return self
+        return replace(packed, name=self.name, findings=self.findings, overrides=self.overrides)
+
+    def timelines(self, sample: int) -> Sequence[Timeline]:
+        if self.as_packed is not self:
+            return self.as_packed.timelines(sample)
+        return timelines_from_rates(self.layout, sample) if self.position_basis == "specified" else ()
 
     def siblings(self) -> Iterator[Batch]:
         for name, own in batches_in(self.dump).items():
@@ -223,7 +237,7 @@ def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], conte
         name=dump.title or dump.name,
         description=dump.description,
         context=context,
-        parts=parts,
+        parts=(*parts, *saved.parts),
         dump=dump,
         holds_packer_output=holds_packer_output(dump),
     )

@@ -24,7 +24,7 @@ from seqviz.formats.dumps.schemas import LISTED_IDS, NO_IDS, RANGE_OF_IDS, Store
 
 Array = NDArray[Any]
 
-_MOST_CHARACTERS = 90_000_000  # safetensors refuses a header of 100 MB
+MOST_CHARACTERS = 90_000_000  # safetensors refuses a header of 100 MB
 _MASK_TEXT: TypeAdapter[Any] = TypeAdapter(
     tuple[tuple[StoredMask, ...], str, StoredStaleness | None], config=ConfigDict(defer_build=True)
 )
@@ -32,7 +32,7 @@ _MASK_TEXT: TypeAdapter[Any] = TypeAdapter(
 
 def packed(arrays: dict[str, Array]) -> str:
     text = base64.b64encode(zlib.compress(safetensors.numpy.save(arrays), 1)).decode()
-    limits.require_within(len(text), _MOST_CHARACTERS, "bytes of saved layout and masks", "Save fewer rows.")
+    limits.require_within(len(text), MOST_CHARACTERS, "bytes of saved layout and masks", "Save fewer rows.")
     return text
 
 

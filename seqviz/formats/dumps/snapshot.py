@@ -20,6 +20,7 @@ from seqviz.core.run_lengths import ints, offsets
 from seqviz.formats.dumps import bounds, records
 from seqviz.formats.dumps.fields import Array, Dump
 from seqviz.formats.dumps.keys import DumpInputs
+from seqviz.formats.dumps.recipe import Recipe, recipe_of
 from seqviz.formats.dumps.records import require, require_sound_mask, within, written
 from seqviz.formats.dumps.schemas import BoolArray, IntArray, Number, Stored, StoredLayout, StoredMask
 
@@ -60,6 +61,7 @@ class _Snapshot(Stored):
     time_margin: Number
     packer_output: bool = False
     not_observed: tuple[tuple[str, str], ...] = ()
+    recipe: Recipe | None = None
 
 
 def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
@@ -82,7 +84,10 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
         **{name: getattr(batch, name) for name in _PLAIN},
     }
     plain = json.loads(json.dumps(parts))
-    return {"version": VERSION, "tensors_sha256": _digest(dump, VERSION), "arrays": records.packed(arrays), **plain}
+    packed_arrays, recipe = records.packed(arrays), recipe_of(batch)
+    if recipe and len(packed_arrays) + len(recipe.files) <= records.MOST_CHARACTERS:
+        plain["recipe"] = recipe.model_dump(mode="json")
+    return {"version": VERSION, "tensors_sha256": _digest(dump, VERSION), "arrays": packed_arrays, **plain}
 
 
 def restored(dump: Dump) -> Batch | None:
@@ -122,6 +127,7 @@ def _batch(saved: Any) -> Batch:
         not_observed=saved.not_observed,
         traits=saved.traits,
         findings=saved.findings,
+        parts=(saved.recipe,) if saved.recipe else (),
         **{name: getattr(saved, name) for name in _PLAIN},
     )
     rows = len(layout.row_lens)

@@ -1,9 +1,16 @@
 """NVIDIA Cosmos: its sequence packer, its attention and its files. `splits` is its mask, written by hand."""
 
-from seqviz.core.batch import Traits
+from seqviz.core.batch import Batch, Traits
 from seqviz.core.layout import Modality
 from seqviz.core.registry import Packer, Page, System
 from seqviz.systems.cosmos.presets import PRESETS, TRAITS
+
+
+def _has_video(batch: Batch) -> bool:
+    """Whether this is a Cosmos batch with video. A version 1 snapshot names no system, but records supertokens."""
+    saved_as_supertokens = batch.position_basis == "specified" and bool(batch.model_config.video_temporal_causal)
+    return (batch.system == "cosmos" or saved_as_supertokens) and Modality.VISION in batch.layout.modality_counts
+
 
 SYSTEM = System(
     name="cosmos",
@@ -41,7 +48,7 @@ SYSTEM = System(
             hint="Each row is one latent frame as the model reads it: action slots, then patches. A row sees the "
             "text, itself and the rows above.",
             draw=f"{__name__}.pages.supertokens:supertokens_panel",
-            applies=lambda batch: batch.system == "cosmos" and Modality.VISION in batch.layout.modality_counts,
+            applies=_has_video,
             otherwise="Supertokens are made of a Cosmos batch's video, and this one has none.",
             sample="supertokens-training",
         ),

@@ -55,8 +55,8 @@ def system_page(title: str) -> None:
     with page(title, own.hint if own else "") as batch:
         if own is None:
             st.info("The system that draws this page is not installed.", icon=":material/info:")
-        elif own.applies(batch):
-            resolve(own.draw)(batch)
+        elif own.applies(batch.as_packed):
+            resolve(own.draw)(batch.as_packed)
         else:
             widgets.nothing_here(own.otherwise, own.sample)
             if own.instead:

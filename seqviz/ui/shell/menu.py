@@ -25,7 +25,7 @@ def _entries(batch: Batch) -> Iterator[_Entry]:
     yield _Entry("Positions", "schedule")
     yield _Entry("Transcript", "chat")
     for each in from_all_systems("pages"):
-        yield _Entry(each.title, each.icon, each.applies(batch))
+        yield _Entry(each.title, each.icon, each.applies(batch.as_packed))
     yield _Entry("Compare", "compare")
     yield _Entry("Doctor", "stethoscope")
     yield _Entry("Runtime", "account_tree")

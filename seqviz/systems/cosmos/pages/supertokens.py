@@ -4,9 +4,9 @@ import streamlit as st
 
 from seqviz.analysis.compare.switches import switched, switches
 from seqviz.core.batch import Batch
+from seqviz.core.layout import Modality
 from seqviz.core.layout.items import grids_of
-from seqviz.systems.cosmos.configured import CosmosBatch
-from seqviz.systems.cosmos.figures.supertokens import supertoken_figure
+from seqviz.systems.cosmos.figures.supertokens import action_slots, has_supertokens, slot_case, supertoken_figure
 from seqviz.systems.cosmos.packing.samples import SlotCase
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
@@ -22,8 +22,8 @@ _CASES = {
 }
 
 
-def supertokens_panel(batch: CosmosBatch) -> None:
-    if batch.pack.options.video_temporal_causal:
+def supertokens_panel(batch: Batch) -> None:
+    if has_supertokens(batch):
         _supertokens(batch)
     else:
         st.info(
@@ -44,28 +44,28 @@ def _switch(batch: Batch) -> None:
 
 
 @widgets.panel
-def _supertokens(batch: CosmosBatch) -> None:
-    pack = batch.pack
-    first_clip = int(pack.first_samples[next(entry for entry, case in enumerate(pack.cases) if case)])
+def _supertokens(batch: Batch) -> None:
+    layout = batch.layout
+    first_clip = int(layout.segments.sample[layout.segments.modality == Modality.VISION][0])
     with st.container(horizontal=True, vertical_alignment="bottom"):
         summary = st.container()
-        sample = choices.number("Sample", "in_sample", 0, batch.layout.sample_count - 1, first_clip)
-        if not (case := pack.cases[pack.entry_of(sample)]):
+        sample = choices.number("Sample", "in_sample", 0, layout.sample_count - 1, first_clip)
+        if not (case := slot_case(layout, sample)):
             summary.caption(f"Sample {sample} has no vision, so it is packed in the standard way.")
             return
-        clip = grids_of(batch.layout, sample)[0]
+        clip = grids_of(layout, sample)[0]
         first = choices.number("From frame", "from_frame", 0, max(0, clip.frames - _ROWS), 0, step=_ROWS // 2)
     with summary:
-        slots = pack.media.action_slots
+        slots = action_slots(layout, sample)
         widgets.show_figures(
             {
                 "Case": case.value,
                 "Supertokens": f"{clip.frames:,}",
                 "Each holds": f"{slots} slots + {clip.height * clip.width:,} patches",
-                "null_action_supertokens": str(pack.media.null_actions).lower(),
+                "null_action_supertokens": str(case.has_null_slots).lower(),
             }
         )
-    widgets.chart(supertoken_figure(pack, sample, range(first, min(first + _ROWS, clip.frames))), toolbar=False)
+    widgets.chart(supertoken_figure(layout, sample, range(first, min(first + _ROWS, clip.frames))), toolbar=False)
     widgets.show_findings(batch.findings, "supertokens")
     widgets.show_findings(f for f in batch.findings if f.rule.startswith("supertoken") and f.topic == "mask")
     _cases(case)
