@@ -1,5 +1,6 @@
 """`seqviz pack`."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,13 +12,16 @@ from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.layout.summary import sample_table
-from seqviz.core.registry import from_all_systems
+from seqviz.core.registry import ExtensionPoint
 from seqviz.formats.numbers import read_numbers
 from seqviz.formats.opening import pack
 from seqviz.formats.safe_writing import atomic_write, require_other_file
 from seqviz.formats.storing import tensor_file
 
 _MOST_ROWS = 40
+
+SUMMARIES = ExtensionPoint[Callable[[Batch], Iterable[tuple[str, bool]]]]("pack.summaries")
+"""Each gives lines to print after the summary of the batch, and whether each line is a heading."""
 
 
 def run(
@@ -47,7 +51,7 @@ def run(
         print_json(batch.to_dict())
     else:
         _summarise(batch)
-        for line, is_heading in (line for lines_of in from_all_systems("summaries") for line in lines_of(batch)):
+        for line, is_heading in (line for lines_of in SUMMARIES.contributions() for line in lines_of(batch)):
             say(line, "bold" * is_heading)
 
 

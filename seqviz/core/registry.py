@@ -1,13 +1,19 @@
-"""The record of a packing system, and the table of registered ones. docs/reference/architecture.md has a recipe."""
+"""The record of a packing system, the table of registered systems, and the places where they extend seqviz.
+
+Nothing outside a system's folder names that system. Code asks the registry what the installed systems provide, and
+works when they provide nothing. docs/reference/architecture.md has a recipe for adding a system.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from seqviz.core.batch import Batch, Traits
 from seqviz.core.model.presets import PRESETS
+
+T = TypeVar("T")
 
 Ref = Any
 """A thing, or its name as "module:name". A name is imported at its first use, since torch and Plotly load slowly."""
@@ -49,6 +55,8 @@ class Page:
 
 @dataclass(frozen=True, kw_only=True)
 class System:
+    """All that one system adds to seqviz."""
+
     name: str
     packers: Mapping[str, Packer] = field(default_factory=dict)  # by `layout`
     presets: Mapping[str, dict[str, Any]] = field(default_factory=dict)
@@ -57,15 +65,8 @@ class System:
     conventions: tuple[Ref, ...] = ()  # each a `Convention` of dumps
     rules: tuple[Ref, ...] = ()  # each a `Rule`, or a module of them
     formats: tuple[Ref, ...] = ()  # each a `FileFormat`
-    importers: tuple[Ref, ...] = ()  # each an `Importer` of other programs' files
-    # These are offered every batch, and pass over one for which they have nothing.
-    home_panels: tuple[Ref, ...] = ()  # (batch)
-    query_panels: tuple[Ref, ...] = ()  # (batch, mask, query, key) -> whether it drew what the query sees
-    cost_panels: tuple[Ref, ...] = ()  # (batches)
-    runtime_views: tuple[Ref, ...] = ()  # (batch) -> {title: draw}, the ways in which this system shares out a batch
-    report_sections: tuple[Ref, ...] = ()  # (batch) -> [Section]
-    summaries: tuple[Ref, ...] = ()  # (batch) -> [(line, whether it is a heading)], for `seqviz pack`
-    shape_pricers: tuple[Ref, ...] = ()  # (table, preset, progress) -> Dataset, for a table of clips' shapes
+    contributions: Mapping[str, Ref] = field(default_factory=dict)  # by the name of an `ExtensionPoint`
+    defaults: Mapping[str, str] = field(default_factory=dict)  # by the name of a `Default`
 
 
 SYSTEMS: dict[str, System] = {}
@@ -83,3 +84,45 @@ def packers() -> dict[str, Packer]:
 def from_all_systems(name: str) -> Iterator[Any]:
     """What all systems list under this field of their records."""
     return (resolve(ref) for system in SYSTEMS.values() for ref in getattr(system, name))
+
+
+@dataclass(frozen=True)
+class ExtensionPoint(Generic[T]):
+    """A place where systems add to a page, a command or a reader.
+
+    The host module declares it, with the type of a contribution, and uses whatever was contributed:
+
+        PANELS = ExtensionPoint[Callable[[Batch], None]]("home.panels")
+
+        for draw in PANELS.contributions():
+            draw(batch)
+
+    A system contributes by name, as in `System(contributions={"home.panels": "my_system.page:draw"})`. So its record
+    does not import the host, and its code is not imported until the host asks for it.
+    """
+
+    name: str
+
+    def contributions(self) -> Iterator[T]:
+        """Yield what each system contributes here, in the order in which the systems were registered."""
+        for system in SYSTEMS.values():
+            if self.name in system.contributions:
+                yield resolve(system.contributions[self.name])
+
+
+@dataclass(frozen=True)
+class Default:
+    """A choice among things that systems own, such as the layout of a config that names none.
+
+    The host module declares `Default("config.layout")`, and a system fills it with
+    `System(defaults={"config.layout": "my_layout"})`. The host must also work when no system does.
+    """
+
+    name: str
+
+    def value(self) -> str | None:
+        """Return the value of the first registered system that gives one, or None."""
+        for system in SYSTEMS.values():
+            if self.name in system.defaults:
+                return system.defaults[self.name]
+        return None

@@ -12,10 +12,13 @@ from seqviz.core.config.source import ConfigSource
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.model.config import known_fields
-from seqviz.core.registry import packers, resolve
+from seqviz.core.registry import Default, packers, resolve
 from seqviz.formats.chat.model_config import tokenizer_config_fields
 
 B = TypeVar("B", bound=Batch)
+
+DEFAULT_LAYOUT = Default("config.layout")
+"""The layout of a config that names neither a layout nor a preset. Without one, such a config is refused."""
 
 _ESTIMATED = Finding(
     "caption-length-estimated",
@@ -27,7 +30,8 @@ _ESTIMATED = Finding(
 
 
 def config_of(data: Any, source: ConfigSource | None = None) -> Config:
-    return parse_config(data, {layout: partial(resolve, each.schema) for layout, each in packers().items()}, source)
+    schemas = {layout: partial(resolve, packer.schema) for layout, packer in packers().items()}
+    return parse_config(data, schemas, source, DEFAULT_LAYOUT.value())
 
 
 def pack_config(config: Config, context: PackContext) -> Batch:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.config.source import ConfigSource
+from seqviz.core.registry import ExtensionPoint
 from seqviz.formats.files import File
 
 Pack = Callable[[PackContext], Batch]
@@ -38,3 +39,7 @@ class Importer(Protocol):
     ) -> list[Batch]: ...
 
     def with_rows(self, batch: Batch, numbers: Iterable[int]) -> Batch: ...
+
+
+IMPORTERS = ExtensionPoint[Importer]("files.importers")
+"""Each is offered a file before the readers of configs and dumps refuse it."""

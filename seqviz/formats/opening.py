@@ -20,7 +20,7 @@ from seqviz.formats.configs import config_of, pack_config, pack_variant, repacke
 from seqviz.formats.dumps import readers
 from seqviz.formats.dumps.fields import Dump, dump_of
 from seqviz.formats.dumps.opened import dump_batch
-from seqviz.formats.extensions import Importer, Pack
+from seqviz.formats.extensions import IMPORTERS, Importer, Pack
 from seqviz.formats.files import File
 from seqviz.formats.tokenizer import load_tokenizer, tokenizer_from_json
 
@@ -84,7 +84,7 @@ def open_file(file: File, context: PackContext) -> Batch:
 
 def _content(file: File, as_dump: bool = False, *, looking: bool = False) -> _Content:
     """A file is told by what it holds, never by its name."""
-    for importer in from_all_systems("importers"):
+    for importer in IMPORTERS.contributions():
         if (value := importer.read_lines(file)) is not None:
             return _Imported(importer, value)
     for each in from_all_systems("formats"):
@@ -108,7 +108,7 @@ def _parsed(source: ConfigSource, located: ConfigSource | None, as_dump: bool) -
     if is_config(data):
         return config_of(data, located)
     if not readers.is_dump(data):
-        for importer in from_all_systems("importers"):
+        for importer in IMPORTERS.contributions():
             if (value := importer.read_source(source)) is not None:
                 return _Imported(importer, value)
         if not (as_dump or readers.has_matrix(data)):
@@ -132,7 +132,7 @@ def _unwrapped(content: _Content, model_config: Mapping[str, Any] | None = None)
 def _importer(contents: Iterable[_Content] = ()) -> Importer:
     for importer in (
         *(each.importer for each in contents if isinstance(each, _Imported)),
-        *from_all_systems("importers"),
+        *IMPORTERS.contributions(),
     ):
         return importer
     raise SeqvizError("No system here reads model files or files of requests.")

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.registry import SYSTEMS
+from seqviz.core.registry import SYSTEMS, Default
 from seqviz.formats.files import File
 from seqviz.ui.resources import SAMPLES_FOLDER
 
-FIRST_SAMPLE = "tiny-video-with-actions"
+_FIRST_SAMPLE = Default("home.sample")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ def samples() -> dict[str, GallerySample]:
                 key, file = path.relative_to(SAMPLES_FOLDER).with_suffix("").as_posix(), File.at_path(path)
                 found[key] = GallerySample(key, group, file.source.data["name"], file.source.data["description"], file)
     return found
+
+
+def first_sample() -> str:
+    """Return the key of the sample that a new tab opens."""
+    return _FIRST_SAMPLE.value() or next(iter(samples()))
 
 
 def sample_named(key: str) -> GallerySample:

@@ -1,7 +1,7 @@
 """From whatever the user has to a dataset: files, a folder of shards, values in memory, or a batch."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from seqviz.analysis.planning.dataset import Dataset, of_batch, of_lengths, of_lengths_and_loss
-from seqviz.analysis.planning.settings import preset_dimensions
+from seqviz.analysis.planning.settings import default_model_name, preset_dimensions
 from seqviz.analysis.planning.tables.columns import Columns, Request, column_name, headers_by_role, needed_columns
 from seqviz.analysis.planning.tables.gathering import gather
 from seqviz.analysis.planning.tables.summaries import SummaryRows
@@ -26,9 +26,8 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.config.config import Config
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout.naming import pluralize
-from seqviz.core.model.presets import DEFAULT_PRESET
 from seqviz.core.progress import Progress, no_progress
-from seqviz.core.registry import from_all_systems
+from seqviz.core.registry import ExtensionPoint
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.configs import config_of, pack_config
 from seqviz.formats.files import File
@@ -54,9 +53,10 @@ _SHARD_SUFFIXES = (TABLE_SUFFIXES, (".json",), (".txt",))
 _NO_ROW_KEYS = frozenset(("samples", "model_mode", "sample_lens"))
 _BATCH_KEYS = _NO_ROW_KEYS | {"layout", "model", "position_ids"}
 _IN_MEMORY = "the table"
-_BORROWED = (
-    f"This batch states no model, so FLOPs and memory are those of {DEFAULT_PRESET}. Pick a preset, or state one."
-)
+_BORROWED = "This batch states no model, so FLOPs and memory are those of {model}. Pick a preset, or state one."
+
+SHAPE_PRICERS = ExtensionPoint[Callable[[Table, str | None, Progress], Dataset]]("plan.shape_pricers")
+"""Each counts the tokens of a table of clips' shapes, for a preset or for its default one. The first is used."""
 
 
 def read_dataset(
@@ -78,19 +78,21 @@ def read_dataset(
     if isinstance(found, Batch):
         own = None if preset else found.model_config.dimensions
         dataset = of_batch(found, own or model)
-        return dataset if own or preset else replace(dataset, notes=(*dataset.notes, _BORROWED))
+        if own or preset:
+            return dataset
+        return replace(dataset, notes=(*dataset.notes, _BORROWED.format(model=default_model_name())))
     if "loss" in found.columns:
         dataset = of_lengths_and_loss(found.name, *map(found.column, ("length", *LOSS_COLUMNS)), model=model)
     elif "length" in found.columns:
         dataset = of_lengths(found.name, found.columns["length"], model)
     else:
-        dataset = _of_shapes(found, preset or DEFAULT_PRESET, progress)
+        dataset = _of_shapes(found, preset, progress)
     notes = (*found.notes, *_assumptions(found), *_passed_over(found, bool(columns)))
     return replace(dataset, notes=notes, headers=found.headers, columns=found.read)
 
 
-def _of_shapes(table: Table, preset: str, progress: Progress) -> Dataset:
-    for price in from_all_systems("shape_pricers"):
+def _of_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
+    for price in SHAPE_PRICERS.contributions():
         return price(table, preset, progress)
     raise SeqvizError(f"{table.name}: no system here packs clips by their shapes. Give a `length` column.")
 

@@ -5,15 +5,19 @@ from typing import Annotated, Literal, get_args
 from pydantic import Field
 
 from seqviz.core.config.schema import Spec
-from seqviz.core.errors import SeqvizError
-from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
+from seqviz.core.model.presets import PRESETS
 from seqviz.core.model.shape import Dimensions, ModelShape
+from seqviz.core.registry import Default
 from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word
 from seqviz.core.validation.messages import validated
 
 DEFAULT_BUDGET: int = 74_000
 MOST_RANKS = 16_384
 MOST_LOOKAHEAD = 1_000
+
+DEFAULT_PRESET = Default("plan.preset")
+"""The model that packs are priced with when the user picks none. Without one, `_GENERIC_MODEL` is used."""
+_GENERIC_MODEL = Dimensions(num_layers=36, num_heads=32, num_kv_heads=8, head_dim=128, hidden_size=4096, mlp_size=12288)
 
 Strategy = Literal["padded", "sequential", "cosmos", "bagel", "bfd", "wrapped", "balanced"]
 Overflow = Literal["drop", "truncate", "split"]
@@ -36,7 +40,12 @@ class Settings(StrictModel):
 def preset_dimensions(preset: str | None) -> Dimensions:
     """A preset without figures, such as `bagel`, is priced as the default one."""
     name = validated(Spec, {"preset": preset}).preset
-    for each in (name, DEFAULT_PRESET):
-        if dimensions := validated(ModelShape, PRESETS.get(each, {}).get("model", {})).dimensions:
+    for candidate in (name, DEFAULT_PRESET.value()):
+        if dimensions := validated(ModelShape, PRESETS.get(candidate or "", {}).get("model", {})).dimensions:
             return dimensions
-    raise SeqvizError("No preset gives a model to price the packs with. Name one.")
+    return _GENERIC_MODEL
+
+
+def default_model_name() -> str:
+    """Name the model that packs are priced with when the user picks none."""
+    return DEFAULT_PRESET.value() or "a generic 8B model"

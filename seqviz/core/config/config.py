@@ -24,6 +24,7 @@ class Config:
     layout: str
     source: ConfigSource | None
     schemas: Schemas
+    default_layout: str | None = None  # for data that names neither a layout nor a preset
 
     @property
     def variants(self) -> list[str]:
@@ -36,7 +37,7 @@ class Config:
         return self.overridden(self.spec.variants[name] or {})
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Config":
-        return parse_config(_with_overrides(self.data, overrides), self.schemas, self.source)
+        return parse_config(_with_overrides(self.data, overrides), self.schemas, self.source, self.default_layout)
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -62,9 +63,11 @@ def _with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     return {key: value for key, value in merge(data, filled).items() if key != "variants"}
 
 
-def parse_config(data: Any, schemas: Schemas, source: ConfigSource | None = None) -> Config:
+def parse_config(
+    data: Any, schemas: Schemas, source: ConfigSource | None = None, default_layout: str | None = None
+) -> Config:
     """Reports every problem at once, those of the variants included."""
-    spec, layout, problems = _validate(data, schemas)
+    spec, layout, problems = _validate(data, schemas, default_layout)
     variants = data.get("variants") if isinstance(data, Mapping) else None
     if isinstance(variants, Mapping) and len(variants) > limits.VARIANTS:
         problems.append((("variants",), f"there are more than the limit of {limits.VARIANTS}. Remove some."))
@@ -72,14 +75,14 @@ def parse_config(data: Any, schemas: Schemas, source: ConfigSource | None = None
         known = set(problems)
         for name, overrides in variants.items():
             if isinstance(overrides, Mapping) and len(problems) <= MOST_PROBLEMS:
-                found = _validate(_variant_to_check(data, overrides), schemas)[2]
+                found = _validate(_variant_to_check(data, overrides), schemas, default_layout)[2]
                 problems += [(("variants", name, *path), text) for path, text in found if (path, text) not in known]
     if problems or spec is None:
         first = sorted(problems[: MOST_PROBLEMS + 1], key=lambda problem: source.line(problem[0]) if source else 0)
         raise SeqvizError(
             _capped([format_problem(source.place(path) if source else "", path, text) for path, text in first])
         )
-    return Config(data, spec, layout, source, schemas)
+    return Config(data, spec, layout, source, schemas, default_layout)
 
 
 def _variant_to_check(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,12 +93,16 @@ def _variant_to_check(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
     return merged
 
 
-def _validate(data: Any, schemas: Schemas) -> tuple[Spec | None, str, list[tuple[Path, str]]]:
+def _validate(
+    data: Any, schemas: Schemas, default_layout: str | None
+) -> tuple[Spec | None, str, list[tuple[Path, str]]]:
     if not isinstance(data, Mapping):
         found = "the config is empty" if data is None else f"the config is {display_value(data)}, not a map of keys"
         return None, "", [((), f"{found}. Start with `samples:`, as the files in samples/ do.")]
     preset = PRESETS.get(normalize_word(data["preset"]), {}) if isinstance(data.get("preset"), str) else {}
-    layout = normalize_word(data.get("layout") or preset.get("layout", "cosmos"))
+    layout = normalize_word(data.get("layout") or preset.get("layout", default_layout))
+    if layout is None:
+        return None, "", [(("layout",), f"this key is missing. Use one of {', '.join(schemas)}.")]
     if not isinstance(layout, str) or layout not in schemas:
         guess = f"Did you mean `{did_you_mean(layout, schemas)}`? " if isinstance(layout, str) else ""
         return (

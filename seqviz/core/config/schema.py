@@ -19,7 +19,7 @@ class Spec(StrictModel):
     version: Annotated[int, BeforeValidator(parse_number)] = VERSION
     name: str = ""
     description: str = ""
-    layout: Annotated[str, Word] = "cosmos"
+    layout: Annotated[str, Word] = ""  # as written; `Config.layout` is the one in force
     preset: Annotated[str | None, Word] = None
     model: ModelShape = ModelShape()
     variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)

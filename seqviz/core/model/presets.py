@@ -4,6 +4,3 @@ from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {}
 """Each system adds its own as it is registered."""
-
-DEFAULT_PRESET = "cosmos3-nano"
-"""For imported files and tables that name no model."""

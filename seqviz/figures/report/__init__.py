@@ -1,6 +1,6 @@
 """One offline HTML file with the figures, findings and config of a batch or a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import jinja2
@@ -12,7 +12,8 @@ from seqviz.core.batch import Batch
 from seqviz.core.display import message_html
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import sample_table
-from seqviz.core.registry import from_all_systems
+from seqviz.core.registry import ExtensionPoint
+from seqviz.core.registry import from_all_systems as from_all_systems
 from seqviz.figures.basis import mask_basis, position_basis
 from seqviz.figures.kit.scale import thin_modalities
 from seqviz.figures.report.layers import MASK_HINT, layer_sections
@@ -32,6 +33,9 @@ _LAYOUT_HINT = "Read down at any token for its sample, split, frame and loss."
 _POSITIONS_HINT = "Where a pixel holds many tokens, the band is their range."
 _WORDS_HINT = "Hover over a token for its id, label and position."
 _BY_SEGMENT = " Short segments are widened, so that each can be seen."
+
+SECTIONS = ExtensionPoint[Callable[[Batch], Iterable[ReportSection]]]("report.sections")
+"""Each gives the sections that its system adds to the end of a batch's report."""
 
 
 def batch_report(batch: Batch, layer: int = 0) -> str:
@@ -54,7 +58,7 @@ def batch_report(batch: Batch, layer: int = 0) -> str:
         sections.append(
             ReportSection("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(lines))
         )
-    sections += [section for sections_of in from_all_systems("report_sections") for section in sections_of(batch)]
+    sections += [section for sections_of in SECTIONS.contributions() for section in sections_of(batch)]
     return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
 
 

@@ -150,8 +150,10 @@ def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
             f"context: convention: {display_value(model_config.convention)} will not do. Use one of {', '.join(known)}."
         )
     convention = known.get(model_config.convention or "") or next(
-        each for each in known.values() if each.recognises(clues)
+        (each for each in known.values() if each.recognises(clues)), None
     )
+    if convention is None:
+        raise SeqvizError(f"No installed system recognises these tensors. Name their convention: {', '.join(known)}.")
     return DumpInputs(dump, model_config, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
 
 

@@ -3,7 +3,7 @@
 from seqviz.core.batch import Batch, Traits
 from seqviz.core.layout import Modality
 from seqviz.core.registry import Packer, Page, System
-from seqviz.systems.cosmos.presets import PRESETS, TRAITS
+from seqviz.systems.cosmos.presets import DEFAULT_PRESET, PRESETS, TRAITS
 
 
 def _has_video(batch: Batch) -> bool:
@@ -54,12 +54,22 @@ SYSTEM = System(
         ),
     ),
     conventions=(f"{__name__}.dump:COSMOS", f"{__name__}.dump:SPLITS"),
-    importers=(f"{__name__}.importers.opening",),
-    home_panels=(f"{__name__}.pages.origins:origins_panel",),
-    query_panels=(f"{__name__}.pages.cameras:cameras_panel",),
-    runtime_views=(f"{__name__}.pages.runtime:runtime_views",),
-    cost_panels=(f"{__name__}.pages.clips:clips_panel",),
-    report_sections=(f"{__name__}.figures.sections:report_sections",),
-    summaries=(f"{__name__}.importers.explaining:summary_lines",),
-    shape_pricers=(f"{__name__}.pricing:of_shapes",),
+    contributions={
+        "files.importers": f"{__name__}.importers.opening",
+        "home.panels": f"{__name__}.pages.origins:origins_panel",
+        "mask.query_panels": f"{__name__}.pages.cameras:cameras_panel",
+        "runtime.views": f"{__name__}.pages.runtime:runtime_views",
+        "cost.panels": f"{__name__}.pages.clips:clips_panel",
+        "report.sections": f"{__name__}.figures.sections:report_sections",
+        "pack.summaries": f"{__name__}.importers.explaining:summary_lines",
+        "plan.shape_pricers": f"{__name__}.pricing:of_shapes",
+    },
+    defaults={
+        "config.layout": "cosmos",
+        "plan.preset": DEFAULT_PRESET,
+        "plan.sample_table": "datasets/video-mix.csv",
+        "home.sample": "tiny-video-with-actions",
+        "positions.sample": "tiny-sound-and-actions",
+        "compare.sample": "cosmos-policy",
+    },
 )

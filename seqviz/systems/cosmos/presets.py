@@ -37,5 +37,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "cosmos3-super": _cosmos3(64, 64, 5120, 25600),
 }
 
+DEFAULT_PRESET = "cosmos3-nano"
+"""For imported files and tables that name no model."""
 
 TRAITS = Traits(splits=True, pre_shifted=True, clip_shares_position=True)

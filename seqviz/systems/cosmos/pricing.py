@@ -13,13 +13,14 @@ from seqviz.analysis.planning.tables.table import BLANK, MOST_PROBLEMS, SHAPE_CO
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
+from seqviz.core.model.presets import PRESETS
 from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, run_starts
 from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.configured import latent_shape
 from seqviz.systems.cosmos.packing.packer import pack_samples
 from seqviz.systems.cosmos.packing.samples import Frames, Sample
+from seqviz.systems.cosmos.presets import DEFAULT_PRESET
 from seqviz.systems.cosmos.schema import Schema
 
 _MOST_SHAPES = 5_000_000
@@ -34,7 +35,8 @@ def cosmos_spec(preset: str) -> Schema:
     return cosmos_spec(DEFAULT_PRESET).model_copy(update={"model": spec.model})
 
 
-def of_shapes(table: Table, preset: str, progress: Progress) -> Dataset:
+def of_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
+    preset = preset or DEFAULT_PRESET
     spec = cosmos_spec(preset)
     shapes = _shapes(table, spec.model.spatial_compression)
     latents = shapes.copy()

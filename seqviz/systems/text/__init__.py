@@ -10,6 +10,7 @@ SYSTEM = System(
         )
     },
     samples={"chat-": "Chat, preferences and rollouts", "tokens-": "Text batches"},
+    defaults={"transcript.sample": "chat-fine-tuning"},
     pages=(
         Page(
             title="Tokens",

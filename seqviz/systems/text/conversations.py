@@ -12,13 +12,13 @@ import numpy as np
 
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding, Kind, Modality
+from seqviz.core.layout.text import TextPart
 from seqviz.core.model.turn_markers import TurnMarkers
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts, runs_to_flags
 from seqviz.core.tokenizer import Tokenizer
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.spans import TurnSpan, find_spans
 from seqviz.formats.chat.templates import Rendered, render_all
-from seqviz.systems.text.documents import TextPart
 from seqviz.systems.text.estimating import Estimator
 from seqviz.systems.text.schema import TEMPLATES, Options, SampleSpec
 

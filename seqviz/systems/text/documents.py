@@ -1,28 +1,16 @@
 """Prompts and answers, or conversations, as a layout."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from seqviz.core.layout import Document, Kind, Layout, Loss, Modality, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout import Document, Layout, Loss, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.layout.parts import PADDING, Ids
+from seqviz.core.layout.text import ANSWER, PROMPT, TextPart, text_split
 from seqviz.core.run_lengths import ints, run_starts
 from seqviz.systems.text.schema import Options
-
-PROMPT = Kind(Modality.TEXT, "prompt", "token", role="prompt")
-ANSWER = Kind(Modality.TEXT, "answer", "token", role="answer")
-
-
-class TextPart(NamedTuple):
-    """Tokens of one kind that are all trained on, or all not."""
-
-    kind: Kind
-    item: int
-    ids: Ids
-    trained: bool
 
 
 class Example(NamedTuple):
@@ -67,7 +55,7 @@ def tokens_layout(examples: Sequence[Example], options: Options, width: int) -> 
     if options.padded:
         documents = [_row(example, options, width) for example in examples]
         return build_layout(documents, row_lens=[width] * sum(d.repeat for d in documents), next_token_labels=True)
-    documents = [Document([_text(example, options)], example.repeat) for example in examples]
+    documents = [Document([text_split(example.runs(options))], example.repeat) for example in examples]
     if spare := width - sum(example.length * example.repeat for example in examples):
         documents.append(Document([_padding(spare, options)]))
     layout = build_layout(documents, next_token_labels=True)
@@ -75,27 +63,10 @@ def tokens_layout(examples: Sequence[Example], options: Options, width: int) -> 
 
 
 def _row(example: Example, options: Options, width: int) -> Document:
-    splits = [_text(example, options)]
+    splits = [text_split(example.runs(options))]
     if spare := width - example.length:
         splits.insert(0 if options.mode == "left_padded" else 1, _padding(spare, options))
     return Document(splits, example.repeat)
-
-
-def _text(example: Example, options: Options) -> Split:
-    """A token has the loss when the next one is trained on: the prompt's last does, and the answer's last does not."""
-    runs, segments, start = example.runs(options), [], 0
-    placed = Counter[tuple[Kind, int]]()
-    for number, (kind, item, ids, trained) in enumerate(runs, 1):
-        size, first = len(ids), placed[kind, item]
-        last = number < len(runs) and runs[number].trained
-        whole = number < len(runs) and last == trained
-        for a, b, scored in [(0, size, trained)] if whole else [(0, size - 1, trained), (size - 1, size, last)]:
-            if a < b:
-                loss, place = Loss.CROSS_ENTROPY if scored else Loss.NONE, Placement(start - first)
-                segments.append(Segment(kind, b - a, place, item, first + a, loss=loss, ids=ids[a:b]))
-        placed[kind, item] += size
-        start += size
-    return Split(Mode.CAUSAL, segments, "text")
 
 
 def _padding(length: int, options: Options) -> Split:

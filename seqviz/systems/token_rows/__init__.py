@@ -1,4 +1,4 @@
-"""Rows of a prompt and its answer in one flat array, and their file. They are laid out as the text system's are."""
+"""Rows of a prompt and its answer in one flat array, and their file."""
 
 from seqviz.core.registry import Packer, Page, System
 

@@ -14,12 +14,11 @@ from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import find_run, ints, offsets
-from seqviz.systems.text.documents import Example
 from seqviz.systems.token_rows import stored
 from seqviz.systems.token_rows.arrays import TokenRows
 from seqviz.systems.token_rows.hashing import digest_tensor
 from seqviz.systems.token_rows.schema import RowSpec, Schema
-from seqviz.systems.token_rows.window import Hashed, TokenRowsBatch, change_findings, rows_layout
+from seqviz.systems.token_rows.window import Hashed, TokenRowsBatch, change_findings, row_document, rows_layout
 
 Pair = tuple[Ids, Ids]
 
@@ -48,7 +47,7 @@ def pack(spec: Schema, context: PackContext) -> TokenRowsBatch:
 
     shown = corrected if spec.options.use_corrected_prompts else [None] * len(corrected)
     layout = rows_layout([
-        Example(prompt if other is None else other, answer, row.repeat)
+        row_document(prompt if other is None else other, answer, row.repeat)
         for row, (prompt, answer), other in zip(spec.samples, current, shown, strict=True)
     ])  # fmt: skip
     starts = offsets([row.repeat for row in spec.samples])

@@ -4,12 +4,12 @@ import numpy as np
 
 from seqviz.core.layout import Layout, Loss, Modality
 from seqviz.core.layout.parts import IGNORE
+from seqviz.core.layout.text import ANSWER
 from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before
 from seqviz.figures.kit import bands, style
 from seqviz.figures.kit.picture import Json, Picture, edges_for, fixed_legend, legend_entries, panel, token_axis
 from seqviz.figures.views.tracks import LEFT, RIGHT
-from seqviz.systems.text.documents import ANSWER
 from seqviz.systems.token_rows.window import TokenRowsBatch
 
 _ANSWER = style.MODALITY_COLOURS[Modality.TEXT]

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout import Finding, Layout
+from seqviz.core.layout import Document, Finding, Layout, build_layout
 from seqviz.core.layout.findings import span_tokens
 from seqviz.core.layout.parts import Ids
-from seqviz.systems.text.documents import Example, tokens_layout
-from seqviz.systems.text.schema import Options
+from seqviz.core.layout.text import ANSWER, PROMPT, TextPart, text_split
 from seqviz.systems.token_rows import stored
 from seqviz.systems.token_rows.arrays import TokenRows
 from seqviz.systems.token_rows.file import TokenRowFile, readable, unverified_rows, were_changed
@@ -108,9 +107,15 @@ def _hex(digests: NDArray[np.uint8]) -> Any:
     return digests.tobytes().hex() if digests.ndim == 1 else [_hex(each) for each in digests]
 
 
-def rows_layout(examples: Sequence[Example], first_row: int = 0) -> Layout:
+def row_document(prompt: Ids, answer: Ids, repeat: int = 1) -> Document:
+    """One row, of which only the answer is trained on."""
+    parts = [TextPart(PROMPT, 0, prompt, trained=False), TextPart(ANSWER, 0, answer, trained=True)]
+    return Document([text_split(parts)], repeat)
+
+
+def rows_layout(documents: Sequence[Document], first_row: int = 0) -> Layout:
     """That of a padding-free batch, since the model shifts the targets. A later window names its rows."""
-    layout = tokens_layout(examples, Options(mode="padding_free"), sum(each.length * each.repeat for each in examples))
+    layout = build_layout(documents, next_token_labels=True)
     if not first_row:
         return layout
     names = np.array([f"row {first_row + sample}" for sample in range(len(layout.splits))], dtype=object)
@@ -132,11 +137,11 @@ def change_findings(layout: Layout, changed: Sequence[int], first_row: int = 0) 
 
 def _layout_of(rows: TokenRows, first_row: int = 0) -> Layout:
     tokens, edges, lengths = rows.token_ids.numpy(), rows.row_offsets.tolist(), rows.prompt_lengths.tolist()
-    examples = [
-        Example(tokens[start : start + length], tokens[start + length : stop])
+    documents = [
+        row_document(tokens[start : start + length], tokens[start + length : stop])
         for (start, stop), length in zip(pairwise(edges), lengths, strict=True)
     ]
-    return rows_layout(examples, first_row)
+    return rows_layout(documents, first_row)
 
 
 def as_batch(rows: TokenRows, name: str = "token rows") -> Batch:

@@ -9,7 +9,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.formats import links
 from seqviz.formats.opening import open_file
-from seqviz.ui.gallery import FIRST_SAMPLE, sample_named
+from seqviz.ui.gallery import first_sample, sample_named
 from seqviz.ui.state.served import SERVED
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import Workspace
@@ -57,7 +57,7 @@ def _open_first_batch(space: Workspace, *, with_files: bool) -> None:
             take_files(space, SERVED.read_files())
     if not space.entries:
         fixing = space.fixing
-        space.open_sample(FIRST_SAMPLE)
+        space.open_sample(first_sample())
         space.fixing = fixing
 
 

@@ -12,6 +12,7 @@ from seqviz.core.registry import from_all_systems
 from seqviz.formats.config.json_reader import is_json_lines
 from seqviz.formats.config.writing import config_text
 from seqviz.formats.dumps import readers
+from seqviz.formats.extensions import IMPORTERS
 from seqviz.formats.files import File
 from seqviz.formats.opening import is_config
 
@@ -34,7 +35,7 @@ def may_be_table(file: File) -> bool:
     if is_json_lines(head):
         # Those of requests, clips and conversations have a reader, whose message says more than the planner's.
         try:
-            has_importer = any(importer.read_lines(file) is not None for importer in from_all_systems("importers"))
+            has_importer = any(importer.read_lines(file) is not None for importer in IMPORTERS.contributions())
         except SeqvizError:
             return False
         return not (has_importer or any(each.recognises(file) for each in from_all_systems("formats")))

@@ -10,6 +10,7 @@ from seqviz.analysis.compare.intended import intended, is_measured
 from seqviz.analysis.compare.switches import OTHER_SYSTEM, switched, switches
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
+from seqviz.core.registry import Default
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.formats.configs import pack_variant
 from seqviz.formats.files import File
@@ -23,6 +24,8 @@ from seqviz.ui.widgets import choices
 
 _AS_IT_IS = "the open batch"
 _LAYER = "Flip: layer"
+
+_SAMPLE = Default("compare.sample")
 
 
 def choose_sides(batch: Batch) -> SideBySide | None:
@@ -73,7 +76,7 @@ def choose_sides(batch: Batch) -> SideBySide | None:
             st.button(f"Pack as {system.choices[0]}", on_click=_other_system)
         _uploader()
     if not makers:
-        widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", "cosmos-policy")
+        widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", _SAMPLE.value())
         return None
 
     def make() -> SideBySide:

@@ -1,5 +1,7 @@
 """What one batch costs, or two side by side."""
 
+from collections.abc import Callable
+
 import streamlit as st
 
 from seqviz.analysis.cost import Cost, applied_masks, batch_cost, format_bytes, format_flops
@@ -7,9 +9,12 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent
 from seqviz.core.layout.summary import LossShare
 from seqviz.core.model.shape import COST_FIGURES
-from seqviz.core.registry import from_all_systems
+from seqviz.core.registry import ExtensionPoint
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
+
+PANELS = ExtensionPoint[Callable[[tuple[Batch, ...]], None]]("cost.panels")
+"""Each draws beside the table of costs, or draws nothing if it has nothing to say of the batches."""
 
 
 @widgets.panel
@@ -18,7 +23,7 @@ def cost_panel(*batches: Batch) -> None:
     with left:
         _costs(batches)
     with right:
-        for draw in from_all_systems("cost_panels"):
+        for draw in PANELS.contributions():
             draw(batches)
 
 

@@ -1,13 +1,15 @@
 """The Home page: the open batch at a glance, and every way to open or change one."""
 
 import html
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 import streamlit as st
 
 from seqviz.core.batch import Batch, PackContext
-from seqviz.core.registry import from_all_systems
+from seqviz.core.errors import SeqvizError
+from seqviz.core.registry import ExtensionPoint
 from seqviz.figures.views.panes import mask_pane
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_file
@@ -24,6 +26,9 @@ from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
 _CARDS_ACROSS = 3
 _MOST_LISTED_FILES = 2_000
 
+PANELS = ExtensionPoint[Callable[[Batch], None]]("home.panels")
+"""Each draws above the editor, or draws nothing if it has nothing to say of the batch."""
+
 
 def home_panel(batch: Batch) -> None:
     left, right = st.columns([6, 5], gap="medium")
@@ -35,7 +40,7 @@ def home_panel(batch: Batch) -> None:
         _openers()
         # One container, so that the editor keeps its place, and its focus, whatever is drawn above it.
         with st.container():
-            for draw in from_all_systems("home_panels"):
+            for draw in PANELS.contributions():
                 draw(batch)
         _editor(batch)
         keys_panel(batch)
@@ -127,7 +132,13 @@ def gallery_panel() -> None:
 @cache
 def _card(key: str) -> str:
     sample = samples()[key]
-    batch = open_file(sample.file, PackContext())
+    try:
+        batch = open_file(sample.file, PackContext())
+    except SeqvizError as error:
+        # Faulty batches belong to no system's group, so one is listed even where its system is not installed.
+        return (
+            f'<div class="sv-card"><div><b>{html.escape(sample.name)}</b><p>{html.escape(str(error))}</p></div></div>'
+        )
     return (
         f'<div class="sv-card"><img alt="" src="{mask_pane(batch.layout, batch.mask()).overview}">'
         f"<div><b>{html.escape(sample.name)}</b> · {batch.layout.length:,} tokens"

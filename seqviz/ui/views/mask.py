@@ -1,6 +1,7 @@
 """The Mask page: the map, its controls, and what a click explains."""
 
 import html
+from collections.abc import Callable
 
 import streamlit as st
 
@@ -11,7 +12,7 @@ from seqviz.core.layout.items import Item, grids_of
 from seqviz.core.layout.naming import describe_token, percent, pluralize
 from seqviz.core.masks import Mask
 from seqviz.core.masks.tiles import count_tiles
-from seqviz.core.registry import from_all_systems
+from seqviz.core.registry import ExtensionPoint
 from seqviz.core.run_lengths import ints
 from seqviz.figures.kit.frames import seen_figure
 from seqviz.figures.kit.picture import Picture
@@ -31,6 +32,9 @@ from seqviz.ui.widgets.viewer import live_chart
 
 _ABOVE_THE_MAP, _SWITCH, _LEAST_HEIGHT = 180, 36, 440
 _MOST_ITEMS = 3
+
+QUERY_PANELS = ExtensionPoint[Callable[[Batch, Mask, int, int | None], bool]]("mask.query_panels")
+"""Each takes the batch, its mask, the query and the key, and returns whether it drew what that query sees."""
 
 
 def viewed_mask(batch: Batch) -> Mask:
@@ -120,7 +124,7 @@ def show_selection(batch: Batch, mask: Mask) -> None:
             st.html('<p class="sv-verdict">Click a cell to learn whether its query sees its key, and why.</p>')
             return
         st.html(verdict_html(layout, mask, view.query, view.key, decoder_for(batch)))
-        drawn = [draw(batch, mask, view.query, view.key) for draw in from_all_systems("query_panels")]
+        drawn = [draw(batch, mask, view.query, view.key) for draw in QUERY_PANELS.contributions()]
         for item in _items_to_paint(layout, mask, view.query):
             if any(drawn) and item.sample == layout.segments.sample[layout.tokens(view.query).segment[0]]:
                 continue

@@ -12,9 +12,10 @@ from seqviz.analysis.planning.settings import (
     OVERFLOWS,
     STRATEGIES,
     Settings,
+    default_model_name,
 )
 from seqviz.analysis.planning.wording import RULES
-from seqviz.core.model.presets import DEFAULT_PRESET, PRESETS
+from seqviz.core.model.presets import PRESETS
 from seqviz.ui import widgets
 from seqviz.ui.views.plan_state import SOURCES, PlanState
 
@@ -28,7 +29,7 @@ _UPLOAD_HELP = (
 def plan_controls(state: PlanState) -> None:
     settings = state.settings
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        sources = [source for source in SOURCES if source != "files" or state.files]
+        sources = state.sources()
         st.selectbox("Data", sources, format_func=lambda source: SOURCES[source], width=135, **_bound(state, "source"))
         _uploader(state)
         st.number_input(
@@ -38,7 +39,7 @@ def plan_controls(state: PlanState) -> None:
         rules = "\n".join(f"- `{name}`: {rule}" for name, rule in RULES.items())
         st.selectbox("Strategy", STRATEGIES, width=135, help=rules, **_bound(state, "strategy"))
         with st.popover("More", icon=":material/tune:"):
-            own = "the batch's own" if state.source == "batch" else DEFAULT_PRESET
+            own = "the batch's own" if state.source == "batch" else default_model_name()
             st.selectbox("Model", list(PRESETS), None, placeholder=own, **_bound(state, "preset"))
             st.selectbox(
                 "A sample over the budget",

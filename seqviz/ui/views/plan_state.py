@@ -12,6 +12,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
 from seqviz.core.progress import Progress
+from seqviz.core.registry import Default
 from seqviz.core.validation.messages import validated
 from seqviz.formats.files import File
 from seqviz.ui import widgets
@@ -23,16 +24,20 @@ T = TypeVar("T")
 
 SOURCES = {"sample": "Sample mix", "files": "Your table", "batch": "Open batch"}
 _FIRST_SETTINGS = Settings(budget=45_056, strategy="cosmos", ranks=8)
-_SAMPLE = SAMPLES_FOLDER / "datasets" / "video-mix.csv"
+_SAMPLE_TABLE = Default("plan.sample_table")  # a path in the samples' folder
 _NO_TABLE = "That view was of an uploaded table, which no address holds. This is the sample mix; drop the table in."
 _QUIET_SECONDS, _REPORT_SECONDS = 0.4, 0.15
+
+
+def _first_source() -> str:
+    return "sample" if _SAMPLE_TABLE.value() else "batch"
 
 
 @dataclass
 class PlanState:
     settings: Settings = _FIRST_SETTINGS
     preset: str | None = None
-    source: str = "sample"
+    source: str = field(default_factory=_first_source)
     files: tuple[File, ...] = ()
     columns: Sequence[str] = field(default_factory=list)  # of `files`, as the user chose them
     split: str = ""
@@ -57,13 +62,20 @@ class PlanState:
         self.files, self.source, self.problems = tuple(files), "files", ()
         self.columns, self.split, self.summary_rows, self.headers = [], "", "auto", ()
 
+    def sources(self) -> list[str]:
+        """The keys of `SOURCES` that have something to plan."""
+        has_data = {"sample": _SAMPLE_TABLE.value(), "files": self.files, "batch": True}
+        return [source for source in SOURCES if has_data[source]]
+
     def given(self) -> Any:
         """What `read_dataset` takes."""
         if self.source == "batch":
             if self.batch is None or workspace().batch is not self.opened:
                 self.batch = workspace().batch
             return self.batch
-        return self.files if self.source == "files" else (self.kept("sample", (), lambda: File.at_path(_SAMPLE)),)
+        if self.source == "sample" and (path := _SAMPLE_TABLE.value()):
+            return (self.kept("sample", (), lambda: File.at_path(SAMPLES_FOLDER / path)),)
+        return self.files
 
     def kept(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """One result of each name, since a plan may be large."""
@@ -91,7 +103,7 @@ class PlanState:
             return self
         preset, data = choices.get("plan_preset"), choices.get("plan_data")
         self.preset = preset if preset in PRESETS else None
-        self.source = "batch" if data == "batch" else "files" if data == UNLINKED and self.files else "sample"
+        self.source = "batch" if data == "batch" else "files" if data == UNLINKED and self.files else _first_source()
         self.problems = (_NO_TABLE,) if data == UNLINKED and not self.files else ()
         return self
 

@@ -9,6 +9,7 @@ from seqviz.core.layout import Modality
 from seqviz.core.layout.items import grids_of
 from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.layout.timeline import drift
+from seqviz.core.registry import Default
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.clocks import clocks_figure, rotary_figure, rotary_tokens
 from seqviz.figures.views.layers import layer_name
@@ -23,7 +24,7 @@ from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
 _VIEWS = ("Sequence and frames", "Clocks", "3D", "Rotary angles")
-_SUITABLE = "tiny-sound-and-actions"
+_SUITABLE = Default("positions.sample")
 
 
 @widgets.panel
@@ -53,7 +54,7 @@ def positions_panel(batch: Batch) -> None:
         st.caption("Drag to turn. Text runs along the diagonal; each frame is a sheet. Large grids are thinned evenly.")
         widgets.chart(space_figure(source, layout.sample_span(sample)))
     else:
-        widgets.nothing_here("This batch has one position row, so its tokens lie on a line.", _SUITABLE)
+        widgets.nothing_here("This batch has one position row, so its tokens lie on a line.", _SUITABLE.value())
     widgets.show_findings(batch.findings, "positions")
 
 
@@ -103,7 +104,9 @@ def _frames(batch: Batch, sample: int) -> None:
 def _clocks(batch: Batch, sample: int) -> None:
     lines = batch.timelines(sample)
     if not lines:
-        widgets.nothing_here("This sample has no video, actions or sound with a rate on an mRoPE clock.", _SUITABLE)
+        widgets.nothing_here(
+            "This sample has no video, actions or sound with a rate on an mRoPE clock.", _SUITABLE.value()
+        )
         return
     cameras = [line for line in lines if line.camera is not None]
     labels = ["each camera" if line in cameras else line.label for line in lines]
@@ -129,7 +132,7 @@ def _rotary(batch: Batch, sample: int) -> None:
         return
     if rotary is None:
         line = "This batch does not state its model's head_dim, rope_theta and, for three rows, mrope_section."
-        widgets.nothing_here(line, _SUITABLE)
+        widgets.nothing_here(line, _SUITABLE.value())
         return
     first = choices.number("From token", "from", start, max(start, stop - 2), start, slider=True)
     tokens = rotary_tokens((first, max(stop, first + 1)))

@@ -2,6 +2,7 @@
 
 import html
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
@@ -10,7 +11,7 @@ import streamlit as st
 from seqviz.analysis.attention.sharding import MOST_RANKS, MOST_TOKENS_TIMES_RANKS, SCHEMES, Load, Total, best, shards
 from seqviz.core.batch import Batch, Layer
 from seqviz.core.layout.naming import pluralize
-from seqviz.core.registry import from_all_systems
+from seqviz.core.registry import ExtensionPoint
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.mask import mask_picture
 from seqviz.figures.views.shards import shard_pane
@@ -24,10 +25,13 @@ _USUAL_RANKS = 4
 _ALL = "All ranks"
 _ABOVE_THE_MAPS, _LEAST_HEIGHT = 300, 360
 
+VIEWS = ExtensionPoint[Callable[[Batch], dict[str, Callable[[], None]]]]("runtime.views")
+"""Each gives its system's ways to share the batch out over ranks: a title, and a function that draws the view."""
+
 
 def runtime_page(batch: Batch) -> None:
     """A system's own way to share out its batch comes first."""
-    views = {title: draw for offer in from_all_systems("runtime_views") for title, draw in offer(batch).items()}
+    views = {title: draw for offer in VIEWS.contributions() for title, draw in offer(batch).items()}
     views["Shards of any mask"] = partial(_shards_panel, batch)
     views[choices.tabs("sharing", list(views)) if len(views) > 1 else next(iter(views))]()
 

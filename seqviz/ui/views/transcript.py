@@ -7,6 +7,7 @@ import streamlit as st
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import describe_token
+from seqviz.core.registry import Default
 from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.figures.transcripts import Transcript, markup, search
 from seqviz.figures.transcripts.page import TranscriptPage
@@ -17,7 +18,7 @@ from seqviz.ui.views.dump_keys import findings_of
 from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.transcript import live_transcript
 
-_SAMPLE = "chat-fine-tuning"
+_SAMPLE = Default("transcript.sample")
 _LONGEST_SEARCH = 200
 _MASK_TOKENS = 48
 
@@ -70,7 +71,7 @@ def _no_words(transcript: Transcript) -> None:
             "For words, pick a tokenizer in the sidebar, or save the batch with `tokenizer=`."
             if transcript.has_ids or transcript.batch.estimated
             else "This batch has no token ids, so it has no words to read.",
-            _SAMPLE,
+            _SAMPLE.value(),
         )
 
 

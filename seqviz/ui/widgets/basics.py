@@ -103,9 +103,11 @@ def chart(figure: go.Figure, key: str | None = None, *, toolbar: bool = True, **
     return st.plotly_chart(figure, key=key, config=config, height=figure.layout.height or "content", **options)
 
 
-def nothing_here(line: str, sample: str) -> None:
-    """For a page that has nothing to show of this batch: say so, and offer a sample that suits it."""
+def nothing_here(line: str, sample: str | None) -> None:
+    """For a page that has nothing to show of this batch: say so, and offer a sample that suits it, if there is one."""
     st.info(plain(line), icon=":material/info:")
+    if sample is None:
+        return
     label = f"Open the sample “{plain(sample_named(sample).name)}”"
     if st.button(label, type="primary", key=f"offer-{sample}"):
         workspace().open_sample(sample)

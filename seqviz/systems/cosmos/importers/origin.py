@@ -11,7 +11,6 @@ from seqviz.core.config.schema import VERSION
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.layout.naming import pluralize
-from seqviz.core.model.presets import DEFAULT_PRESET
 from seqviz.core.validation.fields import StrictModel
 from seqviz.core.validation.paths import Path
 from seqviz.formats.numbers import format_numbers
@@ -21,6 +20,7 @@ from seqviz.systems.cosmos.importers.models import ANY_RESOLUTION, FileKind, Mod
 from seqviz.systems.cosmos.importers.requests import ASSUMED_CAPTION, InferenceRequest
 from seqviz.systems.cosmos.importers.sizes import DEFAULT_TIER
 from seqviz.systems.cosmos.importers.values import Provenance, Value, nested
+from seqviz.systems.cosmos.presets import DEFAULT_PRESET
 
 
 @dataclass(frozen=True, eq=False)
