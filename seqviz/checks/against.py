@@ -14,9 +14,10 @@ from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode, Tokens
 from seqviz.core.layout.naming import describe_token
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.rotary import AXES
-from seqviz.core.layout.table import NO_ID, NO_SAMPLE
+from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import made_up_id_flags
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, indexes_to_flags, ints, run_starts
+from seqviz.core.masks.shapes import keys_per_query
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, indexes_to_flags, ints
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Array
@@ -78,13 +79,10 @@ class _Side:
         return indexes_to_flags(tokens[tokens < self.layout.length], self.layout.length)[self.index]
 
     def sample_starts(self) -> Bools:
-        edges, sample = self.layout.sample_runs
-        real = sample != NO_SAMPLE
-        return self.starts(edges[:-1][real][run_starts(sample[real])])
+        return self.starts(self.layout.samples.starts)
 
     def keys_seen(self) -> Ints:
-        length = self.layout.length
-        return self.batch.mask().counts(np.arange(length + 1), ints([0, length]))[self.index, 0]
+        return keys_per_query(self.batch.mask())[self.index]
 
 
 def differences(dump: Batch, config: Batch) -> list[Difference]:

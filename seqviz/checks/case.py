@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from seqviz.core.batch import Batch, ModelConfig, Traits
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.view import Media, PositionIds, TokenView
 from seqviz.core.run_lengths import Bools, Ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
@@ -107,7 +108,7 @@ class Case:
         return self._claimed("full_masks", [])
 
     @property
-    def boundaries_by_role(self) -> dict[str, Bools]:
+    def boundaries_by_role(self) -> dict[str, Boundaries]:
         return self._claimed("boundaries_by_role", {})
 
     @property

@@ -12,7 +12,8 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Ints, ints, offsets, run_starts, runs_to_flags
+from seqviz.core.masks.shapes import keys_per_query
+from seqviz.core.run_lengths import Bools, Ints, ints, offsets, runs_to_flags
 from seqviz.formats.chat.turns import Turns, own_markers
 from seqviz.formats.chat.words import Words
 
@@ -32,12 +33,6 @@ def before(flags: Bools, by: int = 1) -> Bools:
     moved = np.roll(flags, by)
     moved[slice(by) if by > 0 else slice(by, None)] = False
     return moved
-
-
-def runs_of(flags: Bools, *within: Ints) -> tuple[Ints, Ints]:
-    """The starts and stops of the runs of true flags."""
-    first = run_starts(flags, *within)
-    return first[flags[first]], np.append(first[1:], len(flags))[flags[first]]
 
 
 def counts_in(flags: Bools, start: Ints, stop: Ints) -> Ints:
@@ -101,7 +96,8 @@ class Conversation:
         """Like `trained`, but with no loss at all in place of an error where there are no labels."""
         view = self.view
         return (
-            before(view.loss_mask if view.weights is None else view.loss_mask & (view.weights != 0)) & ~view.boundaries
+            before(view.loss_mask if view.weights is None else view.loss_mask & (view.weights != 0))
+            & ~view.boundaries.flags
         )
 
     @cached_property
@@ -149,8 +145,7 @@ class Conversation:
     @cached_property
     def ends(self) -> Ints:
         """Each document's last token that is no padding."""
-        real = np.flatnonzero(~self.view.padding)
-        return real[np.append(run_starts(self.view.document[real])[1:], len(real))[: len(real)] - 1]
+        return self.view.stops - 1
 
     @cached_property
     def trained_answers(self) -> Bools:
@@ -181,8 +176,7 @@ class Conversation:
             first = np.maximum(plain.q0, plain.k0 + np.maximum(-plain.diagonal, 1))
             cuts &= ~runs_to_flags(np.minimum(first, plain.q1), plain.q1, mask.length)[:length]
             if len(left := np.flatnonzero(cuts)):
-                edges = np.union1d(left, left + 1)
-                cuts[left] = mask.counts(edges, ints([0, mask.length]))[np.searchsorted(edges, left), 0] == 1
+                cuts[left] = keys_per_query(mask, left) == 1
         return cuts
 
     def labels_of(self, tokens: Bools) -> Bools:

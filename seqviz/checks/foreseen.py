@@ -18,12 +18,10 @@ def bidirectional_tokens(case: Case) -> Bools:
     found = np.zeros(view.length, dtype=bool)
     if masks and view.ids is None and view.targets is None:
         return ~found
-    real = np.flatnonzero(~view.padding)
-    stops = real[np.searchsorted(real, view.starts) + np.bincount(view.document[real])[view.document[view.starts]] - 1]
     for mask in masks:
         found |= _in_diffusion(case, mask)
         if view.targets is None:
-            found |= prefixes(mask, view.starts, stops + 1)
+            found |= prefixes(mask, view.starts, view.stops)
     return found
 
 
@@ -34,5 +32,7 @@ def _in_diffusion(case: Case, mask: Mask) -> Bools:
     restarts = indexes_to_flags((view.starts + size // 2)[size > 1], view.length)
     if view.positions and (falls := view.continues & (np.diff(view.positions.values[0], prepend=0) < 0)).any():
         restarts = falls
-    noised, _ = diffusion_copies(mask, view.boundaries | restarts, view.padding, view.row_edges)
+    noised, _ = diffusion_copies(
+        mask, view.boundaries.with_starts(np.flatnonzero(restarts)), view.padding, view.row_edges
+    )
     return np.isin(view.document, view.document[noised])

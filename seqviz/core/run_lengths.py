@@ -55,6 +55,26 @@ def run_starts(*columns: NDArray[Any]) -> Ints:
     return np.flatnonzero(new)
 
 
+def true_runs(flags: Bools, *within: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Find the runs of true flags. This is the inverse of `runs_to_flags`.
+
+    Args:
+        flags: One flag for each element.
+        within: Arrays of the same length, such as each token's sample. A run also ends where any of them changes.
+
+    Returns:
+        The start of each run, and one past its end.
+
+    Example:
+        >>> true_runs(np.array([True, True, False, True]))
+        (array([0, 3]), array([2, 4]))
+    """
+    starts = run_starts(flags, *within)
+    stops = np.append(starts, len(flags))[1:]
+    is_true = flags[starts]
+    return starts[is_true], stops[is_true]
+
+
 def runs_to_flags(starts: Ints, stops: Ints, size: int) -> Bools:
     """Which of `size` places lie in any of the runs."""
     steps = np.zeros(size + 1, dtype=np.int32)
@@ -78,6 +98,7 @@ def round_to_dtype(values: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 
 def indexes_to_flags(tokens: Ints, length: int) -> Bools:
-    boundaries_by_role = np.zeros(length, dtype=bool)
-    boundaries_by_role[tokens] = True
-    return boundaries_by_role
+    """`length` flags, which are true at these indexes."""
+    flags = np.zeros(length, dtype=bool)
+    flags[tokens] = True
+    return flags

@@ -13,7 +13,7 @@ from seqviz.core.masks import Mask, Reason
 from seqviz.core.masks.leaks import leaks
 from seqviz.core.masks.narrowing import in_chunks, in_window, with_whole_spans
 from seqviz.core.model.shape import ModelShape
-from seqviz.core.run_lengths import Bools, Ints, find_run, offsets, run_starts
+from seqviz.core.run_lengths import Bools, Ints, find_run, offsets, run_starts, true_runs
 from seqviz.formats.config.stated_mask import CHUNKED, SLIDING, LayerType, StatedMask
 
 B = TypeVar("B", bound=Batch)
@@ -75,12 +75,10 @@ def _before_answers(layout: Layout) -> Bools:
 def _spans(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
     """Each sample's runs of the chosen segments."""
     table = layout.segments
-    first = run_starts(chosen, table.sample)
-    edges = np.append(table.start[first], layout.length)
-    return edges[:-1][chosen[first]], edges[1:][chosen[first]]
+    first, after = true_runs(chosen, table.sample)
+    return table.start[first], table.stop[after - 1]
 
 
 def _first_tokens(layout: Layout) -> Ints:
     """Of each document, after any padding. Sinks lie there, and transformers counts chunks from there."""
-    real = layout.segments.start[layout.segments.modality != Modality.PADDING]
-    return real[run_starts(find_run(offsets(layout.document_lens), real))]
+    return layout.documents.without_padding(*layout.real_runs)[0]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqviz.core.batch import ModelConfig
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Ints, ints, run_starts
 from seqviz.formats.chat.well_known import VOCABULARIES
@@ -62,14 +63,14 @@ def structure_of(batch: Any, model_config: ModelConfig, special: Ints) -> Struct
     if len(shape) not in (1, 2) or any(tensors[key].shape != shape for key in flat):
         return None
     ids, width = ints(flat["input_ids"]), shape[-1]
-    if not 0 < len(ids) <= _MOST_TOKENS or (edges := _documents(flat, width, model_config)) is None:
+    if not 0 < len(ids) <= _MOST_TOKENS or (samples := _plain_samples(flat, width, model_config)) is None:
         return None
     trained = flat["labels"] != IGNORE if "labels" in flat else np.zeros(len(ids), dtype=bool)
-    if not _is_plain(ids, flat, trained, width) or (extra := _boundaries(tensors, edges)) is None:
+    if not _is_plain(ids, flat, trained, width) or (extra := _boundaries(tensors, samples)) is None:
         return None
-    rows = _rows(np.where(np.isin(ids, special), ids, _ORDINARY), trained, edges, width, model_config)
+    rows = _rows(np.where(np.isin(ids, special), ids, _ORDINARY), trained, samples, width, model_config)
     key = (frozenset(dtypes.items()), shape[:-1], extra, rows)
-    return Structure(key, np.diff(edges), int(trained.sum() - trained[::width].sum()))
+    return Structure(key, samples.lengths, int(trained.sum() - trained[::width].sum()))
 
 
 def special_ids(model_config: ModelConfig) -> Ints:
@@ -77,17 +78,20 @@ def special_ids(model_config: ModelConfig) -> Ints:
     return ints([each for value in named for each in (value if isinstance(value, tuple) else [value])])
 
 
-def _documents(flat: Mapping[str, Any], width: int, model_config: ModelConfig) -> Ints | None:
-    """Their edges, if positions count from 0 in each, none is tiny, and a window would not narrow any."""
+def _plain_samples(flat: Mapping[str, Any], width: int, model_config: ModelConfig) -> Boundaries | None:
+    """The samples, if positions count from 0 in each, none is tiny, and a window would not narrow any."""
     count = len(flat["input_ids"])
     if (positions := flat.get("position_ids")) is None:
-        edges = np.arange(0, count + 1, width)
+        samples = Boundaries(np.arange(0, count, width), count)
     else:
-        edges = np.append(np.flatnonzero(positions == 0), count)
-        if positions[::width].any() or (positions != np.arange(count) - np.repeat(edges[:-1], np.diff(edges))).any():
+        samples = Boundaries.from_flags(positions == 0)
+        if (
+            positions[::width].any()
+            or (positions != np.arange(count) - np.repeat(samples.starts, samples.lengths)).any()
+        ):
             return None
-    lengths = np.diff(edges)
-    return edges if lengths.min() >= _LONG and lengths.max() <= (model_config.sliding_window or count) else None
+    lengths = samples.lengths
+    return samples if lengths.min() >= _LONG and lengths.max() <= (model_config.sliding_window or count) else None
 
 
 def _is_plain(ids: Ints, flat: Mapping[str, Any], trained: Any, width: int) -> bool:
@@ -101,9 +105,9 @@ def _is_plain(ids: Ints, flat: Mapping[str, Any], trained: Any, width: int) -> b
     )
 
 
-def _boundaries(tensors: Mapping[str, Any], edges: Ints) -> Hashable | None:
+def _boundaries(tensors: Mapping[str, Any], samples: Boundaries) -> Hashable | None:
     """None unless every other tensor tells the same documents. Else, which offsets are filled out with empty ones."""
-    lengths, filled = np.diff(edges), set()
+    edges, lengths, filled = samples.offsets, samples.lengths, set()
     for key in tensors.keys() & _OFFSETS:
         own = tensors[key]
         if own.ndim != 1 or not np.array_equal(own[: len(edges)], edges) or (own[len(edges) :] != edges[-1]).any():
@@ -113,15 +117,15 @@ def _boundaries(tensors: Mapping[str, Any], edges: Ints) -> Hashable | None:
         return None
     if any(tensors[key].ndim or tensors[key] < lengths.max() for key in tensors.keys() & _LONGEST):
         return None
-    if "seq_idx" in tensors and (tensors["seq_idx"].ravel() != np.repeat(np.arange(len(lengths)), lengths)).any():
+    if "seq_idx" in tensors and (tensors["seq_idx"].ravel() != samples.sample_of_token).any():
         return None
     return frozenset(filled)
 
 
-def _rows(kinds: Ints, trained: Any, edges: Ints, width: int, model_config: ModelConfig) -> Hashable:
+def _rows(kinds: Ints, trained: Any, samples: Boundaries, width: int, model_config: ModelConfig) -> Hashable:
     """Each row's different documents, each as its runs of like tokens and with those of the document before it."""
-    lengths = np.diff(edges)
-    starts = run_starts(kinds, trained, np.repeat(np.arange(len(lengths)), lengths))
+    edges, lengths = samples.offsets, samples.lengths
+    starts = run_starts(kinds, trained, samples.sample_of_token)
     sizes = np.minimum(np.diff(starts, append=len(kinds)), _LONG)
     runs = ((kinds[starts] * 2 + trained[starts]) * (_LONG + 1) + sizes).tolist()
     documents = [tuple(runs[a:b]) for a, b in pairwise(np.searchsorted(starts, edges).tolist())]

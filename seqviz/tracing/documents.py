@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.core.batch import Batch
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Ints, find_run, run_starts
+from seqviz.core.run_lengths import Bools, Ints, run_starts, true_runs
 
 # Each cut costs a backward pass, so a small batch can afford more.
 _SMALL_BATCH, _CUTS_IF_SMALL, _CUTS = 512, 12, 4
@@ -36,20 +37,24 @@ class Documents:
         return self.number != NO_SAMPLE
 
     @cached_property
+    def boundaries(self) -> Boundaries:
+        """`Layout.samples`, less any that may be padding."""
+        real = np.flatnonzero(self.real)
+        return Boundaries(real[run_starts(self.number[real])], len(self.number))
+
+    @cached_property
     def spans(self) -> tuple[Ints, Ints]:
         """Each document's first token, and one past its last."""
-        real = np.flatnonzero(self.real)
-        first = run_starts(self.number[real])
-        return real[first], real[np.append(first[1:], len(real))[: len(first)] - 1] + 1
+        return self.boundaries.without_padding(*true_runs(self.real))
 
     @property
     def count(self) -> int:
-        return len(self.spans[0])
+        return self.boundaries.count
 
-    @cached_property
+    @property
     def order(self) -> Ints:
         """For each token, the place among `spans` of the last document that has started."""
-        return find_run(self.spans[0], np.arange(len(self.number)))
+        return self.boundaries.sample_of_token
 
     def halves(self) -> Iterator[Bools]:
         """Sets of documents, by the bits of their places. Of any two documents, some set has the one without the other.

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqviz.core.masks import Blocks, Mask, Reason
 from seqviz.core.masks.algebra import moved
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, run_starts
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, true_runs
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
 from seqviz.tracing.steps import ForwardStep
@@ -128,6 +128,5 @@ def _carried(
         first = np.flatnonzero(np.append(True, ~joined))
         start, stop = opening[first], np.append(opening[first[1:]], len(reached))
         blocks = Blocks.of(start, stop, start, stop, Reason.GIVEN, ahead, -back)
-    runs = run_starts(reached)
-    start, lens = runs[reached[runs]], np.diff(runs, append=len(reached))[reached[runs]]
-    return moved(blocks, start, lens, start)
+    start, stop = true_runs(reached)
+    return moved(blocks, start, stop - start, start)

@@ -11,6 +11,7 @@ from seqviz.core.layout.findings import MAX_TOKENS, SEVERITIES
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
+from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, run_starts
 from seqviz.tracing.dependence import Leak
 from seqviz.tracing.documents import Documents
@@ -45,14 +46,13 @@ def layer_leaks(
         leaked = leaks(layer.mask, layout)
         if not leaked.count():
             continue
-        edges = np.arange(layout.length + 1)
-        queries = np.flatnonzero((leaked.counts(edges, edges[[0, -1]])[:, 0] > 0) & documents.real)
+        queries = np.flatnonzero((keys_per_query(leaked) > 0) & documents.real)
         fix = _mask_fix(inferred) if not each.path else _RESET if layer.leak_severity == "error" else _WITH_FUSED
         for row, own in _by_row(queries, layout):
             if row not in found and len(found) < _MOST_ROWS:
                 key = _last_key(leaked, int(own[0]))
                 cause = f"{_on(number, each.step)}, {_reads(documents, own[0], key)} through {_PATHS[each.path]}"
-                pairs = int(leaked.counts(layout.row_offsets[row : row + 2], edges[[0, -1]])[0, 0])
+                pairs = int(leaked.counts(layout.row_offsets[row : row + 2], layout.row_offsets[[0, -1]])[0, 0])
                 more = f"{_kernels(each.step) if each.path else ''} {_HARM}"
                 message = f"{cause}, from {_spot(own, layout)} on ({pluralize(pairs, 'pair')}).{more}"
                 found[row] = replace(_finding(LEAK, message, fix, own, layout), severity=layer.leak_severity)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.analysis.attention.probe import NO_KEY, Probe
-from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
+from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.progress import Progress
-from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
+from seqviz.core.run_lengths import Ints, expand_runs, offsets
 
 _AT_A_BOUNDARY = 16
 
@@ -36,10 +36,10 @@ def sweep(probe: Probe, most_pairs: int, most_queries: int, progress: Progress) 
         ends = _tokens(
             np.maximum(edges - _AT_A_BOUNDARY, 0), np.minimum(edges + _AT_A_BOUNDARY, mask.length), most_queries
         )
-        wanted = np.concatenate([suspects[_keys_seen(leaked, suspects) > 0], ends])
+        wanted = np.concatenate([suspects[keys_per_query(leaked, suspects) > 0], ends])
         wanted = wanted[np.sort(np.unique(wanted, return_index=True)[1])][:most_queries]
-        queries = np.sort(wanted[: max(1, int(np.searchsorted(np.cumsum(_keys_seen(mask, wanted)), most_pairs)))])
-    keys, predicted = probe.foreign_keys(queries, progress), _keys_seen(leaked, queries)
+        queries = np.sort(wanted[: max(1, int(np.searchsorted(np.cumsum(keys_per_query(mask, wanted)), most_pairs)))])
+    keys, predicted = probe.foreign_keys(queries, progress), keys_per_query(leaked, queries)
     moved = keys != NO_KEY
     untested = int(predicted.sum()) < leaked.count()
     return LeakSweep(queries[moved], keys[moved], len(queries), untested, np.array_equal(moved, predicted > 0))
@@ -52,10 +52,3 @@ def _tokens(start: Ints, stop: Ints, most: int) -> Ints:
     start = np.maximum(start[order], np.append(0, stop[:-1]))
     run, place = expand_runs(np.diff(np.minimum(offsets(np.maximum(stop - start, 0)), most)))
     return start[run] + place
-
-
-def _keys_seen(mask: Mask, queries: Ints) -> Ints:
-    if not len(queries):
-        return ints([])
-    edges = np.union1d(queries, queries + 1)
-    return mask.counts(edges, ints([0, mask.length]))[np.searchsorted(edges, queries), 0]

@@ -16,6 +16,7 @@ from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask
 from seqviz.core.masks.flex import mask_mod
 from seqviz.core.masks.mask import Span
+from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Bools, Floats, Ints, expand_runs, find_run, ints, run_starts, runs_to_flags
 
@@ -162,5 +163,4 @@ def affordable(mask: Mask, queries: Ints, most_keys: int) -> Ints:
 
 def allowed_pairs(mask: Mask, queries: Ints, keys: Span) -> int:
     """By counting blocks, to hold against the pairs that got a weight."""
-    edges = np.union1d(queries, queries + 1)
-    return int(mask.counts(edges, ints(keys))[np.searchsorted(edges, queries)].sum())
+    return int(keys_per_query(mask, queries, keys).sum())

@@ -9,7 +9,7 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.layout import Layout
 from seqviz.core.masks import Mask
-from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets, runs_to_flags
+from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, runs_to_flags
 
 CONTIGUOUS, ZIGZAG, PER_DOCUMENT = SCHEMES = ("contiguous", "zigzag", "per-document zigzag")
 MOST_RANKS = 1024
@@ -41,9 +41,7 @@ def shards(layout: Layout, scheme: str, ranks: int) -> Shards:
     """Each row, or each document, is padded at its end and cut into equal pieces: one for each rank, or in a zigzag
     two, so that rank r holds the r-th from the front and the r-th from the back.
     """
-    edges = (
-        np.union1d(offsets(layout.document_lens), layout.row_offsets) if scheme == PER_DOCUMENT else layout.row_offsets
-    )
+    edges = np.union1d(layout.documents.offsets, layout.row_offsets) if scheme == PER_DOCUMENT else layout.row_offsets
     lens, pieces = np.diff(edges), ranks if scheme == CONTIGUOUS or ranks == 1 else 2 * ranks
     size = np.maximum(-(-lens // pieces), 1)
     counts = -(-lens // size)

@@ -36,7 +36,7 @@ def bos_inside_document(case: Case) -> Iterator[Hit]:
     is_bos = (chat.ids == bos) & ~view.padding
     # Those that open a document are at worst doubled.
     text = np.cumsum(~is_bos & ~view.padding & (chat.ids != model_config.pad_token_id))
-    inside = is_bos & (text > np.append(0, text)[np.flatnonzero(view.boundaries)][view.document])
+    inside = is_bos & (text > np.append(0, text)[view.boundaries.starts][view.document])
     inside &= ~_after_lone_token(view)
     if chat.generated:
         # A model may sample any token, but a BOS that opens a completion was added to it.
@@ -162,9 +162,9 @@ def document_split_by_mask(case: Case) -> Iterator[Hit]:
     cuts = chat.cuts & ~view.trailing_padding & ~_after_lone_token(view)
     cuts[view.starts[run_starts(view.row_of(view.starts))]] = False
     if size := case.model_config.attention_chunk_size:
-        cuts &= (np.arange(view.length) - np.flatnonzero(view.boundaries)[view.document]) % size > 0
+        cuts &= (np.arange(view.length) - view.boundaries.starts[view.document]) % size > 0
     inner = cuts & ~indexes_to_flags(view.starts, view.length)
-    piece = np.cumsum(cuts | view.boundaries) - 1
+    piece = view.boundaries.with_starts(np.flatnonzero(cuts)).sample_of_token
     # A row that nothing else divides may hold several documents, which only the mask tells apart.
     is_divided = len(view.later_starts) > 0 or bool(case.boundaries_by_role.keys() - {"position_ids"})
     learning = np.bincount(piece, chat.target_mask & ~cuts) > 0
@@ -174,7 +174,7 @@ def document_split_by_mask(case: Case) -> Iterator[Hit]:
         question, answer = turns.start[asked - 1], turns.close[asked] - 1
         same_row = view.row_of(question) == view.row_of(answer)
         wrong = wrong | (cuts & runs_to_flags(question[same_row] + 1, answer[same_row] + 1, view.length))
-    stop = np.append(np.flatnonzero(view.boundaries), view.length)[view.document[wrong] + 1]
+    stop = view.boundaries.stops[view.document[wrong]]
     yield Hit(
         runs_to_flags(np.flatnonzero(wrong), stop, view.length) & ~view.padding,
         lambda at: (

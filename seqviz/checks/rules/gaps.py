@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, require_causal, runs_of
+from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, require_causal
 from seqviz.checks.rule import Hit, rule
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
 
 
 @rule("padding-has-loss", "warning", topic="layout", unless=MISALIGNED)
@@ -37,8 +37,8 @@ def padding_has_loss(case: Case) -> Iterator[Hit]:
 def _kept_pads(case: Case) -> Bools:
     """Runs of the pad's id at either end of a document, whatever the mask says."""
     view, model_config = case.view, case.model_config
-    start, stop = runs_of((case.ids == model_config.pad_token_id) | view.padding, view.document)
-    opening, closing = view.boundaries[start], np.append(view.boundaries, True)[stop]
+    start, stop = true_runs((case.ids == model_config.pad_token_id) | view.padding, view.document)
+    opening, closing = view.boundaries.flags[start], np.append(view.boundaries.flags, True)[stop]
     start = start + (~opening & (model_config.pad_token_id in model_config.eos_token_id))
     stop = stop - (~closing & (model_config.pad_token_id == model_config.bos_token_id))
     return runs_to_flags(start[opening | closing], stop[opening | closing], view.length)
@@ -47,7 +47,7 @@ def _kept_pads(case: Case) -> Bools:
 def _between(chat: Conversation, flags: Bools) -> tuple[Ints, Ints]:
     """The runs of flagged tokens that have another token of their row on each side."""
     edges = chat.view.row_edges
-    start, stop = runs_of(flags, np.cumsum(indexes_to_flags(edges[:-1], len(flags))))
+    start, stop = true_runs(flags, np.cumsum(indexes_to_flags(edges[:-1], len(flags))))
     inner = ~np.isin(start, edges) & ~np.isin(stop, edges)
     return start[inner], stop[inner]
 

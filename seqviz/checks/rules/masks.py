@@ -11,7 +11,8 @@ from seqviz.core.layout.findings import SEVERITIES
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks import Blocks, Mask
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.run_lengths import Bools, expand_runs, ints, overlapping_runs, run_starts, runs_to_flags
+from seqviz.core.masks.shapes import keys_per_query
+from seqviz.core.run_lengths import Bools, expand_runs, ints, overlapping_runs, runs_to_flags, true_runs
 
 BROKEN_MASK = ("float-mask-not-additive", "mask-inverted")
 
@@ -52,8 +53,7 @@ def _seeing(mask: Mask) -> Bools:
     if blocks.gridded.any():
         # A grid may leave some of its block's queries without one.
         queries = np.flatnonzero(seeing)
-        edges = np.union1d(queries, queries + 1)
-        seeing[edges[:-1]] = mask.counts(edges, ints([0, mask.length]))[:, 0] > 0
+        seeing[queries] = keys_per_query(mask, queries) > 0
     return seeing
 
 
@@ -132,9 +132,8 @@ def attention_to_future(case: Case) -> Iterator[Hit]:
 def _sees_ahead(case: Case, keys: Bools) -> Bools:
     """The real queries that, on any layer, see one of these keys later in their document."""
     view = case.view
-    first = run_starts(keys, view.document)
-    start, stop = first[keys[first]], np.append(first[1:], view.length)[keys[first]]
-    opening = np.flatnonzero(view.boundaries)[view.document[start]]
+    start, stop = true_runs(keys, view.document)
+    opening = view.boundaries.starts[view.document[start]]
     ahead = np.zeros(view.length, dtype=bool)
     for layer in case.batch.distinct_layers:
         blocks = layer.mask.blocks

@@ -94,7 +94,7 @@ def disagree(case: Case) -> Iterator[Hit]:
     settled[view.row_edges[:-1]] = False
     for key, boundaries in others:
         yield Hit(
-            (boundaries != given.boundaries) & settled,
+            (boundaries.flags != given.boundaries.flags) & settled,
             lambda at: (
                 f"{given.key} and {key} disagree on whether a document starts at {at}. Layers that read one "
                 "separate documents elsewhere than layers that read the other, so state crosses a boundary."
@@ -106,8 +106,7 @@ def disagree(case: Case) -> Iterator[Hit]:
 def _segments(case: Case) -> tuple[Ints, Ints]:
     if case.offsets and case.offsets.sound:
         return case.offsets.segments
-    start = np.flatnonzero(case.view.boundaries)
-    return start, np.diff(start, append=case.view.length)
+    return case.view.boundaries.starts, case.view.boundaries.lengths
 
 
 @rule("max-seqlen-too-small", topic="layout", unless=BROKEN_OFFSETS, about=("max_seqlen", "max_seqlen_k"))
@@ -147,7 +146,7 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
     same_row = ~indexes_to_flags(view.row_edges[:-1], view.length)[1:]
     for role in sources:
         boundaries, key = case.boundaries_by_role[role], case.inputs[role].key
-        alone = view.padding & boundaries & np.append(boundaries[1:], True)
+        alone = view.padding & boundaries.flags & np.append(boundaries.flags[1:], True)
         pairs = alone[1:] & alone[:-1] & same_row
         tokens = (np.append(pairs, False) | np.append(False, pairs)) & ~told
         told |= tokens

@@ -86,7 +86,7 @@ def low_precision_positions(case: Case) -> Iterator[Hit]:
     if view.splits:  # the markers of an image share its position
         counts_up &= np.repeat(view.splits[1] == Mode.CAUSAL, view.splits[0])
     counts_up &= np.roll(counts_up, 1) & (
-        view.continues if view.splits or count.dtype.kind == "f" else ~view.boundaries
+        view.continues if view.splits or count.dtype.kind == "f" else ~view.boundaries.flags
     )
     repeats = counts_up & (count == np.roll(count, 1))
     if not repeats.any() and dtype not in ("bfloat16", "float16"):

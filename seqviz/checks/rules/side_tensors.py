@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import Conversation, before, counts_in, runs_of
+from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.rules.masks import BROKEN_MASK
 from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout import Modality
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets, run_starts, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets, run_starts, runs_to_flags, true_runs
 from seqviz.formats.dumps.architectures import known_architecture
 from seqviz.formats.dumps.fields import Field
 from seqviz.formats.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
@@ -75,7 +75,7 @@ def _misplaced_types(case: Case, name: str, field: Field) -> Iterator[Hit]:
     if name == "token_type_ids" and not model and (field.values != 0).sum() != placeholders.sum():
         raise LackingError("model_type")
     # Some processors also mark the tokens around an image, so only a mark that is far from any is wrong by itself.
-    start, stop = runs_of((field.values.ravel() == 1) & ~view.padding)
+    start, stop = true_runs((field.values.ravel() == 1) & ~view.padding)
     astray = counts_in(placeholders, start, stop) == 0
     untyped = placeholders & ~typed
     beside = typed & ~placeholders & (field.values.ravel() == 1) & view.in_rows(view.rows_with(untyped))
@@ -94,7 +94,7 @@ def _images(case: Case) -> tuple[Ints, Ints]:
     view = case.view
     media = [each for each in view.media if each.kind.modality is Modality.VISION and len(each.indexes)]
     if not media and case.roles and (types := _side_tensors(case).get("token_type_ids")) and types.size == view.length:
-        return runs_of((types.values.ravel() == 1) & ~view.padding, view.document)
+        return true_runs((types.values.ravel() == 1) & ~view.padding, view.document)
     edges = [(each.indexes, offsets(each.sizes[each.sizes > 0])) for each in media]
     start = np.concatenate([ints([]), *(indexes[own[:-1]] for indexes, own in edges)])
     stop = np.concatenate([ints([]), *(indexes[own[1:] - 1] + 1 for indexes, own in edges)])
@@ -138,17 +138,17 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
     follows = view.continues
     if case.boundaries_by_role.keys() == {"position_ids"}:
         # Positions that stay at 0 make each token look like a document, but no such document has a label.
-        labelled = before(view.loss_mask) if view.targets is not None else _in_long_runs(view.boundaries)
-        follows = follows | (labelled & ~view.padding & before(~view.padding & view.boundaries))
+        labelled = before(view.loss_mask) if view.targets is not None else _in_long_runs(view.boundaries.flags)
+        follows = follows | (labelled & ~view.padding & before(~view.padding & view.boundaries.flags))
         follows[view.row_edges[:-1]] = False
     differs = np.ones(view.length, dtype=bool) if view.ids is None else view.ids != np.roll(view.ids, 1)
     stuck = np.zeros(view.length, dtype=bool)
     for rows in [positions.values] + ([] if positions.text is None else [positions.text[None]]):
-        start, stop = runs_of(follows & (rows == np.roll(rows, 1, axis=1)).all(axis=0))
+        start, stop = true_runs(follows & (rows == np.roll(rows, 1, axis=1)).all(axis=0))
         # Placeholders of one image may share a position, and unmarked padding may too.
         own = counts_in(differs & view.is_text, start, stop) > (1 if view.ids is not None else 3)
         # Documents of one token share their first position, but have no label.
-        lone = view.boundaries[start - 1] & (stop - start <= _MOST_LONE_TOKENS) & (case.key_mask is None)
+        lone = view.boundaries.flags[start - 1] & (stop - start <= _MOST_LONE_TOKENS) & (case.key_mask is None)
         own &= ~lone | (counts_in(before(view.loss_mask), start, stop) > 0)
         if case.full_masks:
             # The branches of a tree of drafts share one too, but do not read each other.
@@ -165,7 +165,7 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
 
 
 def _in_long_runs(flags: Bools) -> Bools:
-    start, stop = runs_of(flags)
+    start, stop = true_runs(flags)
     return runs_to_flags(start[stop - start > _MOST_LONE_TOKENS], stop[stop - start > _MOST_LONE_TOKENS], len(flags))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, runs_of
+from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
 
 _CAUSES = (*MISALIGNED, "loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
 
@@ -15,7 +15,7 @@ _CAUSES = (*MISALIGNED, "loss-mask-off-by-one", "real-token-masked", "padding-in
 def _untrained_stops(chat: Conversation) -> Bools:
     """The tokens that end an answer with loss and have none themselves."""
     view, trained, model_config, length = chat.view, chat.trained, chat.case.model_config, len(chat.ids)
-    after_words = chat.is_stop & ~trained & before(trained & ~chat.is_stop) & ~view.boundaries
+    after_words = chat.is_stop & ~trained & before(trained & ~chat.is_stop) & ~view.boundaries.flags
     lost = after_words & view.continues
     if model_config.pad_token_id not in model_config.eos_token_id:
         # An EOS may also follow an end of turn and its newline, or be the BOS of a next document.
@@ -68,7 +68,7 @@ def _by_padding(chat: Conversation, lost: Bools) -> Bools:
     if turns.markers.marks_end is False:
         return np.zeros_like(lost)
     # Masking by id takes the label of every such token, and leaves that of the newline after it.
-    trailing = before(lost) & chat.is_blank & ~chat.in_turn & ~view.padding & ~view.boundaries
+    trailing = before(lost) & chat.is_blank & ~chat.in_turn & ~view.padding & ~view.boundaries.flags
     stops_short = view.rows_with(trailing) & ~view.rows_with(trailing & chat.trained)
     return lost & is_pad & view.in_rows(~view.rows_with(is_pad & chat.trained) & ~stops_short)
 
@@ -201,12 +201,12 @@ def loss_after_stop(case: Case) -> Iterator[Hit]:
         own = turns.having("tool") if chat.generated else ~turns.having("assistant")
         going_on &= ~runs_to_flags(turns.start[own], turns.stop[own], length)
     stops = chat.is_stop & answering & going_on
-    start, stop = runs_of(going_on, view.document)
+    start, stop = true_runs(going_on, view.document)
     run = np.cumsum(indexes_to_flags(start, length)) - 1
     past = going_on & (counts_in(stops, np.append(start, 0)[run], np.arange(length)) > 0) & ~chat.is_blank
     if chat.generated:
         # Where the words are unknown, one token before a tool's result may be a newline.
-        past &= ~(before(stops) & before(~trained & ~view.padding & ~view.boundaries, -1) & (chat.words is None))
+        past &= ~(before(stops) & before(~trained & ~view.padding & ~view.boundaries.flags, -1) & (chat.words is None))
     else:
         # A template may write a newline and an EOS after an answer's end.
         past &= ~chat.is_stop & ~view.padding & (chat.ids != case.model_config.pad_token_id)

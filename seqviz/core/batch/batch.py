@@ -21,7 +21,7 @@ from seqviz.core.layout.timeline import Timeline
 from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.masks import Mask
 from seqviz.core.model.config import ModelConfig, model_config_from
-from seqviz.core.run_lengths import Bools, Ints, ints, offsets
+from seqviz.core.run_lengths import Bools, Ints, ints
 from seqviz.core.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ class Batch(Displayed):
             "position_ids": self._position_ids(),
             "sample_lens": self.layout.document_lens,
             "split_lens": self.layout.splits.length,
-            "cu_seqlens": offsets(self.layout.document_lens).astype(np.int32),
+            "cu_seqlens": self.layout.documents.offsets.astype(np.int32),
         }
         return {name: torch.tensor(array, device=self.context.device) for name, array in arrays.items()}
 

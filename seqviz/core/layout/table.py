@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE, Ids, Kind, Loss, Modality, Mode
-from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets, run_starts
+from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets, run_starts, true_runs
 
 NO_SAMPLE = -1
 NO_ID = -1
@@ -108,6 +109,26 @@ class Layout:
     @cached_property
     def length(self) -> int:
         return int(self.document_lens.sum())
+
+    @cached_property
+    def documents(self) -> Boundaries:
+        """The units of the declared mask. `boundaries.py` explains how they differ from the samples."""
+        return Boundaries.from_lengths(self.document_lens)
+
+    @cached_property
+    def samples(self) -> Boundaries:
+        """The samples that have tokens, each starting at its first token that is not padding."""
+        edges, sample = self.sample_runs
+        real = sample != NO_SAMPLE
+        # Padding may interrupt a sample, whose tokens then lie in several runs.
+        return Boundaries(edges[:-1][real][run_starts(sample[real])], self.length)
+
+    @cached_property
+    def real_runs(self) -> tuple[Ints, Ints]:
+        """The starts and stops of the runs of tokens that are not padding."""
+        edges, sample = self.sample_runs
+        first, after = true_runs(sample != NO_SAMPLE)
+        return edges[first], edges[after]
 
     @cached_property
     def sample_count(self) -> int:

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE, UNFRAMED, Ids, Kind, Loss, Modality, Mode
-from seqviz.core.layout.table import NO_ID, NO_SAMPLE, Layout, Slices, as_array
+from seqviz.core.layout.table import NO_ID, Layout, Slices, as_array
 from seqviz.core.run_lengths import (
     Bools,
     Floats,
     Ints,
     expand_runs,
     find_run,
-    indexes_to_flags,
     ints,
     offsets,
     run_starts,
     runs_to_flags,
+    true_runs,
 )
 
 
@@ -67,7 +68,7 @@ class PositionIds:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TokenView:
     row_edges: Ints
-    boundaries: Bools  # where a row or a document starts
+    boundaries: Boundaries  # a start for every row, document and sample
     padding: Bools
     ids: Ints | None = None  # NO_ID for patches, and for text of which only the length is known
     positions: PositionIds | None = None
@@ -80,17 +81,26 @@ class TokenView:
 
     @property
     def length(self) -> int:
-        return len(self.boundaries)
+        return self.boundaries.length
 
-    @cached_property
+    @property
     def document(self) -> Ints:
-        return np.cumsum(self.boundaries) - 1
+        """Each token's sample. Padding counts with the sample that it lies in."""
+        return self.boundaries.sample_of_token
 
     @cached_property
+    def _real_spans(self) -> tuple[Ints, Ints]:
+        return self.boundaries.without_padding(*true_runs(~self.padding))
+
+    @property
     def starts(self) -> Ints:
-        """Each document's first token that is no padding."""
-        real = np.flatnonzero(~self.padding)
-        return real[run_starts(self.document[real])]
+        """Each sample's first token that is not padding. Samples of padding alone are left out."""
+        return self._real_spans[0]
+
+    @property
+    def stops(self) -> Ints:
+        """For each of `starts`, one past the sample's last token that is not padding."""
+        return self._real_spans[1]
 
     @cached_property
     def later_starts(self) -> Ints:
@@ -100,7 +110,7 @@ class TokenView:
     @cached_property
     def continues(self) -> Bools:
         """Whether a token and the one before it are both real, and of one document."""
-        return ~self.boundaries & ~self.padding & ~np.roll(self.padding, 1)
+        return ~self.boundaries.flags & ~self.padding & ~np.roll(self.padding, 1)
 
     @cached_property
     def loss_mask(self) -> Bools:
@@ -154,12 +164,9 @@ def token_view(layout: Layout, *, splits: bool = False, positions: bool = True) 
     def spread_out(column: NDArray[Any]) -> Any:
         return np.repeat(column, table.length)
 
-    edges, samples = layout.sample_runs
-    real = samples != NO_SAMPLE
-    starts = offsets(layout.document_lens)[:-1]
     # Samples that share a document, as concatenated ones do, are boundaries that the model is not told of.
-    first = edges[:-1][real][run_starts(samples[real])]
-    joined = np.delete(first, run_starts(find_run(starts, first)))
+    sample_starts = layout.samples.starts
+    joined = np.delete(sample_starts, run_starts(layout.documents.sample_at(sample_starts)))
     ids = _per_token(layout, layout.ids, NO_ID)
     if layout.labels is None:
         scored = spread_out(table.loss == Loss.CROSS_ENTROPY)
@@ -171,7 +178,7 @@ def token_view(layout: Layout, *, splits: bool = False, positions: bool = True) 
     has_modes = splits or (not layout.inferred and np.isin(layout.splits.mode, (Mode.FULL, Mode.NOISE)).any())
     return TokenView(
         row_edges=layout.row_offsets,
-        boundaries=indexes_to_flags(np.append(starts[starts < layout.length], joined), layout.length),
+        boundaries=layout.documents.with_starts(joined),
         padding=spread_out(table.modality == Modality.PADDING),
         ids=None if ids is None or (ids == NO_ID).all() else ids,
         positions=_positions(layout) if positions else None,

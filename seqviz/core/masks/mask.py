@@ -18,7 +18,15 @@ from seqviz.core.masks.dense import tensor_blocks
 from seqviz.core.masks.splits import checked_splits, split_blocks
 from seqviz.core.masks.tiling import seen_in_bitmaps
 from seqviz.core.progress import Progress, terminal_progress
-from seqviz.core.run_lengths import Bools, Floats, Ints, overlapping_runs, pixel_edges, run_starts, runs_to_flags
+from seqviz.core.run_lengths import (
+    Bools,
+    Floats,
+    Ints,
+    overlapping_runs,
+    pixel_edges,
+    runs_to_flags,
+    true_runs,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -163,8 +171,7 @@ class Mask(Displayed):
         plain = used & ~blocks.gridded & ~blocks.banded
         seen = runs_to_flags(blocks.k0[plain], np.minimum(blocks.k1, last + blocks.diagonal + 1)[plain], size)
         if len(bands := blocks[used & blocks.banded]):
-            first = run_starts(queries)
-            top, bottom = first[queries[first]], np.append(first[1:], size)[queries[first]]
+            top, bottom = true_runs(queries)
             block, run = overlapping_runs(bands.q0, bands.q1, top, bottom)
             rows = bands[block].cut(top[run], bottom[run], 0, size).trimmed()
             seen |= runs_to_flags(rows.k0, rows.k1, size)

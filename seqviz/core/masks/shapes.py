@@ -8,14 +8,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.masks.algebra import intersection
 from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.mask import Mask
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts, runs_to_flags
 
 
-def keys_per_query(mask: Mask) -> Ints:
-    return mask.counts(np.arange(mask.length + 1), ints([0, mask.length]))[:, 0]
+def keys_per_query(mask: Mask, queries: Ints | None = None, keys: tuple[int, int] | None = None) -> Ints:
+    """Count the keys that each query sees: the row sums of the mask.
+
+    Args:
+        mask: The mask to count in.
+        queries: The queries to count for, in any order. By default, all of them.
+        keys: The start and stop of the keys to count. By default, all of them.
+
+    Returns:
+        One count for each query, in the order of `queries`.
+    """
+    key_edges = ints((0, mask.length) if keys is None else keys)
+    if queries is None:
+        return mask.counts(np.arange(mask.length + 1), key_edges)[:, 0]
+    if not len(queries):
+        return ints([])
+    query_edges = np.union1d(queries, queries + 1)
+    return mask.counts(query_edges, key_edges)[np.searchsorted(query_edges, queries), 0]
 
 
 def queries_per_key(mask: Mask) -> Ints:
@@ -57,14 +74,14 @@ def branches(mask: Mask, tokens: Ints, positions: NDArray[Any]) -> Bools:
     return follows
 
 
-def diffusion_copies(mask: Mask, boundaries: Bools, padding: Bools, row_edges: Ints) -> tuple[Ints, Ints]:
+def diffusion_copies(mask: Mask, boundaries: Boundaries, padding: Bools, row_edges: Ints) -> tuple[Ints, Ints]:
     """Starts of the noised segments of block diffusion, and of their clean copies.
 
     Of another segment, a noised block sees exactly the blocks before it, in a copy of its own length. A clean copy
     sees no other segment. A row in which anything else crosses a boundary has none.
     """
-    length, start = mask.length, np.flatnonzero(boundaries)
-    stop, segment = np.append(start[1:], length), np.cumsum(boundaries) - 1
+    length, start = mask.length, boundaries.starts
+    stop, segment = boundaries.stops, boundaries.sample_of_token
     others = Blocks.join(
         Blocks.of(start, stop, 0, start, Reason.GIVEN), Blocks.of(start, stop, stop, length, Reason.GIVEN)
     )

@@ -13,7 +13,7 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import UNFRAMED
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks.mask import Span
-from seqviz.core.run_lengths import Bools, Floats, Ints, expand_runs, find_run, ints, run_starts
+from seqviz.core.run_lengths import Bools, Floats, Ints, expand_runs, find_run, ints, run_starts, true_runs
 from seqviz.figures.kit import style
 from seqviz.figures.kit.picture import Json
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
@@ -155,8 +155,8 @@ def _turns(length: Ints, thin: Bools, sample: Ints) -> tuple[Ints, dict[int, int
     """Each segment's band, as the number of its first segment; and how many pairs the shared bands hold."""
     band, turns = np.arange(len(length)), {}
     repeats = (length[2:] == length[:-2]) & (sample[2:] == sample[:-2]) & (thin[2:] | thin[1:-1])
-    edges, free = np.flatnonzero(np.diff(repeats, prepend=False, append=False)), 0
-    for start, stop in edges.reshape(-1, 2)[:_EXACT_PIECES].tolist():
+    free = 0
+    for start, stop in np.column_stack(true_runs(repeats))[:_EXACT_PIECES].tolist():
         start = max(start, free)
         if (pairs := (stop + 2 - start) // 2) >= 3:
             free = start + 2 * pairs

@@ -43,7 +43,7 @@ class RowGrid:
         table, edges = layout.segments, layout.row_offsets
         is_padding = table.modality == Modality.PADDING
         before = kept_before(table.start[is_padding], table.length[is_padding], edges)
-        return cls(layout, edges, np.diff(before), offsets(layout.document_lens))
+        return cls(layout, edges, np.diff(before), layout.documents.offsets)
 
     def __len__(self) -> int:
         return len(self.padding)

@@ -91,7 +91,12 @@ def _turns_of(batch: Batch) -> Turns | None:
     if words is None:
         return None
     # A lone hidden token between real ones is still part of the text, such as an EOS that shares the pad's id.
-    lone = ~np.roll(view.padding, 1) & ~np.roll(view.padding, -1) & ~view.boundaries & ~np.roll(view.boundaries, -1)
+    lone = (
+        ~np.roll(view.padding, 1)
+        & ~np.roll(view.padding, -1)
+        & ~view.boundaries.flags
+        & ~np.roll(view.boundaries.flags, -1)
+    )
     spelling = words.spelt(np.where(view.padding & ~lone, NO_ID, view.ids))
     if (markers := own_markers(batch)) and _occurs(markers, spelling.data, "user", "assistant"):
         return _found(view, spelling, markers, "")
@@ -123,7 +128,7 @@ def _fits(markers: TurnMarkers, data: bytes) -> bool:
 
 def _found(view: TokenView, spelling: Spelling, markers: TurnMarkers, assumption: str) -> Turns | None:
     finder, spans = SpanFinder(markers), list[TurnSpan]()
-    for start, stop in pairwise(spelling.edges[np.append(np.flatnonzero(view.boundaries), view.length)].tolist()):
+    for start, stop in pairwise(spelling.edges[view.boundaries.offsets].tolist()):
         spans += finder.find(spelling.data, start, stop)
     if not spans:
         return None

@@ -6,13 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.run_lengths import (
     Bools,
     Ints,
     expand_runs,
     find_run,
-    indexes_to_flags,
-    ints,
     run_starts,
     runs_to_flags,
 )
@@ -72,9 +71,10 @@ class Offsets:
         return np.clip(self.values[entries], self.spans[owner], self.spans[owner + 1] - 1)
 
     @cached_property
-    def boundaries(self) -> Bools:
+    def boundaries(self) -> Boundaries:
+        """A start at every offset that lies within its list's tokens, and at the first token of each list."""
         inside = (self.values >= self.spans[self.owner]) & (self.values < self.spans[self.owner + 1])
-        return indexes_to_flags(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
+        return Boundaries.from_starts(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
 
 
 def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
@@ -100,12 +100,26 @@ def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
     return Offsets(field.key, field.dtype, given, owner, spans, unpadded)
 
 
-def number_boundaries(numbers: Ints, row_edges: Ints) -> Bools:
-    return indexes_to_flags(np.append(run_starts(numbers), row_edges[:-1]), len(numbers))
+def number_boundaries(numbers: Ints, row_edges: Ints) -> Boundaries:
+    """Find sample starts from each token's sample number, as in `seq_idx`: `[0, 0, 1]` gives `[0, 2]`."""
+    return Boundaries.from_offsets(row_edges).with_starts(run_starts(numbers))
 
 
-def position_boundaries(values: Array, text: Array | None, is_text: Bools, masked: Bools, row_edges: Ints) -> Bools:
-    """Where text positions fall or repeat 0; with three rows alone, at a text token that is 0 on all of them."""
+def position_boundaries(
+    values: Array, text: Array | None, is_text: Bools, masked: Bools, row_edges: Ints
+) -> Boundaries:
+    """Find sample starts from position ids: `[0, 1, 2, 0, 1]` gives `[0, 3]`.
+
+    A sample starts where the text position drops or repeats 0. With only the three rows of time, height and width,
+    it starts at a text token that is 0 on all of them.
+
+    Args:
+        values: The position ids, [1 or 3, tokens].
+        text: The plain count of tokens, if the position ids have one.
+        is_text: The tokens that belong to no image or video.
+        masked: The padding, whose positions are skipped.
+        row_edges: The offsets of the rows. Each row starts a sample.
+    """
     real = np.flatnonzero(~masked)
     if text is None:
         restarts = ((values == 0).all(axis=0) & is_text)[real[1:]]
@@ -113,4 +127,4 @@ def position_boundaries(values: Array, text: Array | None, is_text: Bools, maske
         before, own = text[real[:-1]], text[real[1:]]
         restarts = (own < before) | ((own == 0) & (before == 0) & is_text[real[1:]])
     restarts &= np.diff(find_run(row_edges, real)) == 0
-    return indexes_to_flags(np.append(real[1:][restarts], ints(row_edges[:-1])), len(masked))
+    return Boundaries.from_offsets(row_edges).with_starts(real[1:][restarts])

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from seqviz.core.layout import Kind, Modality
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, Floats, Ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
@@ -22,7 +23,7 @@ KEY_PREFIXES = {IMAGE: "image", VIDEO: "video"}
 class KernelSegments:
     """Without a 4D mask: the segments within which the kernel attends, and why they may differ from the documents."""
 
-    boundaries: Bools
+    boundaries: Boundaries
     cause: LeakCause | None = None
     needs: tuple[str, ...] = ()  # the facts without which this is only the likely case
     unreached: Bools | None = None  # tokens that lie in no segment
@@ -35,7 +36,7 @@ class DumpColumns(TokenView):
     causal: bool = True
     timesteps: Floats | None = None
     offsets: Offsets | None = None
-    boundaries_by_role: dict[str, Bools] = field(default_factory=dict)  # where each tensor says that segments start
+    boundaries_by_role: dict[str, Boundaries] = field(default_factory=dict)  # what each tensor claims
     key_mask: KeyMask | None = None
     full_mask: FullMask | None = None
     masks_by_type: dict[str, KeyMask | FullMask | None] = field(default_factory=dict)  # of layer

@@ -2,19 +2,21 @@
 
 import numpy as np
 
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.masks.shapes import branches, diffusion_copies
-from seqviz.core.run_lengths import Bools, indexes_to_flags, runs_to_flags
+from seqviz.core.run_lengths import indexes_to_flags, runs_to_flags
 from seqviz.formats.dumps.columns import DumpColumns
 
 
-def without_repeats(boundaries: Bools, columns: DumpColumns) -> Bools:
+def without_repeats(boundaries: Boundaries, columns: DumpColumns) -> Boundaries:
     """Of the boundaries that positions show, those that the batch's own mask does not explain."""
     full, positions = columns.full_mask, columns.positions
-    restarts = np.flatnonzero(boundaries & ~indexes_to_flags(columns.row_edges[:-1], columns.length))
+    restarts = np.flatnonzero(boundaries.flags & ~indexes_to_flags(columns.row_edges[:-1], columns.length))
     if full is None or positions is None or not len(restarts):
         return boundaries
     count = positions.values[0] if positions.text is None else positions.text
-    kept = boundaries & ~indexes_to_flags(restarts[branches(full.mask, restarts, count)], columns.length)
-    noised, clean = diffusion_copies(full.mask, kept, full.padding, columns.row_edges)
+    kept = boundaries.flags & ~indexes_to_flags(restarts[branches(full.mask, restarts, count)], columns.length)
+    noised, clean = diffusion_copies(full.mask, Boundaries.from_flags(kept), full.padding, columns.row_edges)
     noised, clean = (each[count[noised] == count[clean]] for each in (noised, clean))
-    return kept & ~runs_to_flags(np.minimum(noised, clean) + 1, np.maximum(noised, clean) + 1, columns.length)
+    between_copies = runs_to_flags(np.minimum(noised, clean) + 1, np.maximum(noised, clean) + 1, columns.length)
+    return Boundaries.from_flags(kept & ~between_copies)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.core.run_lengths import Bools, indexes_to_flags
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.formats.dumps.architectures import architecture_of, kernel_family
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
@@ -17,10 +17,8 @@ _VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
 def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
     """Follows transformers' `create_causal_mask` and its flash attention, or Megatron's THD kernels."""
     model_config, mask, offsets = inputs.model_config, columns.key_mask, columns.offsets
-    rows, kernel = (
-        indexes_to_flags(columns.row_edges[:-1], columns.length),
-        kernel_family(model_config.attn_implementation),
-    )
+    rows = Boundaries.from_offsets(columns.row_edges)
+    kernel = kernel_family(model_config.attn_implementation)
     if inputs.traits.thd:
         return _megatron(inputs, columns, rows)
     if (
@@ -56,7 +54,7 @@ def names_megatron(inputs: DumpInputs) -> bool:
     )
 
 
-def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Bools) -> KernelSegments:
+def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries) -> KernelSegments:
     if (offsets := columns.offsets) and offsets.sound:
         return KernelSegments(offsets.boundaries, LeakCause.OFFSETS, unreached=offsets.unreached)
     if offsets is None and names_megatron(inputs):
@@ -80,7 +78,7 @@ def _needs(inputs: DumpInputs, kernel: str) -> tuple[str, ...]:
     return ("attn_implementation",) * (not kernel) + ("use_cache",) * (cache_matters and uses_cache(inputs) is None)
 
 
-def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Bools, kernel: str) -> KernelSegments:
+def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries, kernel: str) -> KernelSegments:
     architecture, positions = architecture_of(inputs.model_config), columns.positions
     if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
         return KernelSegments(rows, LeakCause.NEVER_READS_POSITIONS)
@@ -93,7 +91,11 @@ def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Bools, kernel:
     if positions is None or positions.text is None:
         return KernelSegments(rows, LeakCause.POSITIONS)
     if kernel != "flash":
-        return KernelSegments(rows | (np.diff(positions.text, prepend=0) != 1), LeakCause.POSITIONS)
+        return KernelSegments(
+            rows.with_starts(np.flatnonzero(np.diff(positions.text, prepend=0) != 1)), LeakCause.POSITIONS
+        )
     if len(columns.row_edges) > 2:
         return KernelSegments(rows, LeakCause.SEVERAL_ROWS)
-    return KernelSegments(rows | (positions.text == positions.text.min()), LeakCause.LOWEST_POSITION)
+    return KernelSegments(
+        rows.with_starts(np.flatnonzero(positions.text == positions.text.min())), LeakCause.LOWEST_POSITION
+    )

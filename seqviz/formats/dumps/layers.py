@@ -10,11 +10,12 @@ from seqviz.core.batch import Layer, ModelConfig
 from seqviz.core.batch.layers import LayerKind, declared_mask
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Layout
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.masks import Blocks, Mask, Reason
 from seqviz.core.masks.algebra import intersection
 from seqviz.core.masks.narrowing import in_chunks, in_window
 from seqviz.core.masks.splits import split_blocks
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, indexes_to_flags, run_starts
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, run_starts, true_runs
 from seqviz.formats.dumps.architectures import architecture_of, kernel_family, known_architecture
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
 from seqviz.formats.dumps.causes import CAUSES, LeakCause
@@ -117,7 +118,7 @@ def _layer(inputs: DumpInputs, columns: DumpColumns, layout: Layout, name: str) 
 def _chunk_starts(columns: DumpColumns, size: int) -> Ints:
     """After left padding; in a packed row, wherever the positions say."""
     assert columns.kernel
-    starts, real = columns.kernel.boundaries.copy(), np.flatnonzero(~columns.masked)
+    starts, real = columns.kernel.boundaries.flags.copy(), np.flatnonzero(~columns.masked)
     starts[real[run_starts(columns.row_of(real))]] = True
     if starts.sum() > len(columns.row_edges) - 1 and not columns.key_mask and columns.positions:
         starts |= columns.positions.values[0] % size == 0
@@ -153,8 +154,8 @@ def _with_mask(inputs: DumpInputs, columns: DumpColumns, mask: KeyMask | FullMas
     return replace(own, kernel=kernel_segments(inputs, own))
 
 
-def _rows(columns: DumpColumns) -> Bools:
-    return indexes_to_flags(columns.row_edges[:-1], columns.length)
+def _rows(columns: DumpColumns) -> Boundaries:
+    return Boundaries.from_offsets(columns.row_edges)
 
 
 def _attention(inputs: DumpInputs, columns: DumpColumns, layout: Layout) -> Layer:
@@ -232,26 +233,24 @@ def _kernel_blocks(columns: DumpColumns, kernel: KernelSegments) -> Blocks:
     if kernel.unreached is not None:
         hidden = hidden | kernel.unreached
     lens, modes = split_table(replace(columns, padding=hidden), kernel.boundaries)
-    segments = np.diff(np.flatnonzero(kernel.boundaries), append=columns.length)
     if not columns.causal:
         return _among(~hidden, kernel.boundaries)
-    blocks = split_blocks(segments, lens, modes)
-    as_declared = (hidden == padding).all() and (kernel.boundaries == columns.boundaries).all()
+    blocks = split_blocks(kernel.boundaries.lengths, lens, modes)
+    as_declared = (hidden == padding).all() and np.array_equal(kernel.boundaries.starts, columns.boundaries.starts)
     return blocks if as_declared else replace(blocks, reason=np.full(len(blocks), Reason.GIVEN))
 
 
-def _among(kept: Bools, boundaries: Bools) -> Blocks:
+def _among(kept: Bools, boundaries: Boundaries) -> Blocks:
     """Every pair of kept tokens in one segment."""
-    segment = np.cumsum(boundaries)
-    first = run_starts(kept, segment)
-    start, stop = first[kept[first]], np.append(first[1:], len(kept))[kept[first]]
+    segment = boundaries.sample_of_token
+    start, stop = true_runs(kept, segment)
     low, high = (np.searchsorted(segment[start], segment[start], side) for side in ("left", "right"))
     query, place = expand_runs(high - low)
     return Blocks.of(start[query], stop[query], start[low[query] + place], stop[low[query] + place], Reason.FULL)
 
 
-def _with_whole_images(is_image: Bools, boundaries: Bools, mask: Mask) -> Mask:
-    first = run_starts(is_image, np.cumsum(boundaries))
+def _with_whole_images(is_image: Bools, boundaries: Boundaries, mask: Mask) -> Mask:
+    first = run_starts(is_image, boundaries.sample_of_token)
     stop, own = np.append(first[1:], mask.length), is_image[first]
     outside = Blocks.join(
         Blocks.of(first, stop, 0, np.where(own, first, mask.length), Reason.GIVEN),

@@ -6,10 +6,11 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.layout import Kind, Layout, Loss, Modality, Mode
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import PADDING
 from seqviz.core.layout.table import NO_SAMPLE, Segments, Slices, Splits
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, ints, offsets, run_starts
+from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets, run_starts
 from seqviz.formats.dumps.columns import IMAGE, VIDEO, DumpColumns
 from seqviz.formats.dumps.fields import Array
 
@@ -17,16 +18,16 @@ TEXT = Kind(Modality.TEXT, "text", "token")
 TOKENS = Kind(Modality.TOKENS, "tokens", "token")
 
 
-def split_table(columns: DumpColumns, boundaries: Bools) -> tuple[Ints, Ints]:
-    """Lengths and modes of splits that are cut at `opens`. Empty splits stay."""
+def split_table(columns: DumpColumns, boundaries: Boundaries) -> tuple[Ints, Ints]:
+    """Lengths and modes of splits that are cut at `boundaries`. Empty splits stay."""
     if columns.splits is None:
-        start = run_starts(np.cumsum(boundaries), columns.padding)
+        start = run_starts(boundaries.sample_of_token, columns.padding)
         return np.diff(start, append=columns.length), np.where(
             columns.padding[start], Mode.PADDING, Mode.CAUSAL if columns.causal else Mode.FULL
         )
     lens, modes = columns.splits
     start = offsets(lens)[:-1]
-    cuts = np.setdiff1d(np.flatnonzero(boundaries), start)
+    cuts = np.setdiff1d(boundaries.starts, start)
     split = find_run(start, cuts)
     start = ints(np.insert(start, split + 1, cuts))
     return np.diff(start, append=columns.length), np.insert(modes, split + 1, modes[split])
@@ -75,7 +76,7 @@ def layout_of(columns: DumpColumns) -> Layout:
     return Layout(
         segments=segments,
         splits=Splits(split_start, split_lens, ints(modes), document, np.full(len(modes), "", dtype=object)),
-        document_lens=np.diff(np.flatnonzero(columns.boundaries), append=columns.length),
+        document_lens=columns.boundaries.lengths,
         row_lens=np.diff(columns.row_edges),
         kinds=kinds,
         ids=Slices(columns.ids, edges),

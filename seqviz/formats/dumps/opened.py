@@ -11,10 +11,11 @@ from seqviz.core import limits
 from seqviz.core.batch import Batch, ModelConfig, PackContext
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.timeline import Timeline, timelines_from_rates
 from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
-from seqviz.core.run_lengths import Ints, find_run, ints, run_starts
+from seqviz.core.run_lengths import Ints, ints, true_runs
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.chat.model_config import tokenizer_config_fields
 from seqviz.formats.configs import with_tokenizer_facts
@@ -88,7 +89,9 @@ class DumpBatch(Batch):
         if self.text_length is None or self.has_snapshot:
             return super().view
         if (columns := self.part(DumpColumns)) is None:
-            return TokenView(row_edges=ints([0]), boundaries=np.zeros(0, dtype=bool), padding=np.zeros(0, dtype=bool))
+            return TokenView(
+                row_edges=ints([0]), boundaries=Boundaries.from_lengths([]), padding=np.zeros(0, dtype=bool)
+            )
         return token_view(layout_of(columns), positions=columns.positions is not None)
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
@@ -263,7 +266,7 @@ def _misspellings(context: Mapping[str, Any], model_config: ModelConfig) -> Iter
 
 def _require_few_gaps(columns: DumpColumns) -> None:
     """A document with n gaps of padding takes n² blocks to draw."""
-    gaps = run_starts(columns.padding)
-    boundaries = np.flatnonzero(columns.boundaries if columns.kernel is None else columns.kernel.boundaries)
-    blocks = (np.bincount(find_run(boundaries, gaps[columns.padding[gaps]])).astype(float) ** 2).sum()
+    gap_starts, _ = true_runs(columns.padding)
+    boundaries = columns.boundaries if columns.kernel is None else columns.kernel.boundaries
+    blocks = (np.bincount(boundaries.sample_at(gap_starts)).astype(float) ** 2).sum()
     limits.require_within(int(blocks), limits.SEGMENTS, "blocks between gaps of padding", "Save fewer or shorter rows.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Mode
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import Media
@@ -39,8 +40,7 @@ def read_pack(
 ) -> DumpColumns:
     length = _length(inputs)
     row_edges, sample_lens = ints([0, length]), lengths(inputs, "sample_lens")
-    edges = offsets([] if sample_lens is None else sample_lens)
-    declared = indexes_to_flags(edges[edges < length], length)
+    declared = Boundaries.from_starts(offsets([] if sample_lens is None else sample_lens), length)
     columns = DumpColumns(
         row_edges=row_edges,
         boundaries=declared,
@@ -57,10 +57,10 @@ def read_pack(
         # A text split that goes back to the pack's first position opens a sample, whatever sample_lens says.
         time, at = columns.positions.values[0], offsets(lens)[:-1][(lens > 0) & (modes == Mode.CAUSAL)]
         at = at[(at > 0) & (time[at] == time[0]) & (time[at - 1] > time[at]) & columns.is_text[at]]
-        if not declared[at].all():
+        if not declared.flags[at].all():
             columns = replace(
                 columns,
-                boundaries=declared | indexes_to_flags(at, length),
+                boundaries=declared.with_starts(at),
                 kernel=KernelSegments(declared, LeakCause.SAMPLE_LENS),
             )
     return columns

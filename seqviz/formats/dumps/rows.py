@@ -8,8 +8,9 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, offsets, run_starts, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, offsets, runs_to_flags, true_runs
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask, masks_by_type, read_mask
 from seqviz.formats.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
@@ -62,7 +63,7 @@ def read_rows(inputs: DumpInputs) -> DumpColumns | None:
     none = np.zeros(length, dtype=bool)
     columns = DumpColumns(
         row_edges=row_edges,
-        boundaries=indexes_to_flags(row_edges[:-1], length),
+        boundaries=Boundaries.from_offsets(row_edges),
         padding=mask.padding if (mask := key_mask or full_mask) else none,
         ids=ids,
         positions=read_positions(inputs, row_edges),
@@ -74,7 +75,7 @@ def read_rows(inputs: DumpInputs) -> DumpColumns | None:
     columns = _with_targets(inputs, replace(columns, media=vision_media(inputs, ids, types, columns.padding)))
     columns = _with_documents(inputs, columns)
     columns = replace(columns, padding=columns.padding | _padding_by_id(inputs, columns))
-    columns = replace(columns, boundaries=columns.boundaries | _unmarked_restarts(columns))
+    columns = replace(columns, boundaries=columns.boundaries.with_starts(np.flatnonzero(_unmarked_restarts(columns))))
     ignored = inputs.traits.thd and (columns.offsets or names_megatron(inputs))
     return replace(columns, kernel=kernel_segments(inputs, columns) if ignored or not full_mask else None)
 
@@ -193,9 +194,10 @@ def _with_documents(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
         is_text = columns.is_text | columns.padding
         restarts = position_boundaries(positions.values, positions.text, is_text, columns.masked, columns.row_edges)
         boundaries_by_role["position_ids"] = without_repeats(restarts, columns)
+    most_explicit = next(iter(boundaries_by_role.values()), columns.boundaries)
     return replace(
         columns,
-        boundaries=columns.boundaries | next(iter(boundaries_by_role.values()), False),
+        boundaries=columns.boundaries.with_starts(most_explicit.starts),
         offsets=given,
         boundaries_by_role=boundaries_by_role,
     )
@@ -209,13 +211,14 @@ def _padding_by_id(inputs: DumpInputs, columns: DumpColumns) -> Bools:
     row_start = indexes_to_flags(columns.row_edges[:-1], columns.length)
     unsettled = ~columns.rows_with(columns.masked)
     if columns.key_mask:
-        unsettled &= columns.rows_with(columns.boundaries & ~row_start)
+        unsettled &= columns.rows_with(columns.boundaries.flags & ~row_start)
     is_pad = (columns.ids == model_config.pad_token_id) & columns.in_rows(unsettled)
-    edges = np.append(run_starts(is_pad, columns.document), columns.length)
-    start, stop = edges[:-1][is_pad[edges[:-1]]], edges[1:][is_pad[edges[:-1]]]
-    closing = np.append(columns.boundaries, True)[stop]
+    start, stop = true_runs(is_pad, columns.document)
+    closing = np.append(columns.boundaries.flags, True)[stop]
     # Where the ids are shared, a document's first such token is its EOS, and the last before its text is its BOS.
-    start = start + (closing & ~columns.boundaries[start] & (model_config.pad_token_id in model_config.eos_token_id))
+    start = start + (
+        closing & ~columns.boundaries.flags[start] & (model_config.pad_token_id in model_config.eos_token_id)
+    )
     stop = stop - (~closing & (model_config.pad_token_id == model_config.bos_token_id))
     # One such id alone may be a word, unless a BOS of another id follows it.
     before_bos = (np.append(columns.ids, 0)[stop] == model_config.bos_token_id) & (
@@ -235,7 +238,7 @@ def _unmarked_restarts(columns: DumpColumns) -> Bools:
         and columns.positions
         and columns.positions.text is not None
     ):
-        at = np.flatnonzero((columns.boundaries_by_role["position_ids"] & columns.continues)[:-1])
+        at = np.flatnonzero((columns.boundaries_by_role["position_ids"].flags & columns.continues)[:-1])
         count = columns.positions.text
         restarts[at] = (count[at] == 0) & (count[at + 1] == 1) & (columns.ids[at] != columns.ids[at + 1])
     return restarts

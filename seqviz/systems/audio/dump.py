@@ -9,10 +9,11 @@ import numpy as np
 from seqviz.core.batch import Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Kind, Modality
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import Media
-from seqviz.core.run_lengths import Ints, indexes_to_flags, ints
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.keys import Convention, DumpInputs, Roles
@@ -73,7 +74,9 @@ def _with_codes(inputs: DumpInputs, columns: DumpColumns | None) -> DumpColumns 
 
         columns = DumpColumns(
             row_edges=np.append(columns.row_edges if columns else 0, before + steps),
-            boundaries=joined("boundaries", False, indexes_to_flags(starts, steps)),
+            boundaries=Boundaries(
+                np.append(columns.boundaries.starts, before + starts) if columns else starts, before + steps
+            ),
             padding=joined("padding", False, False),
             ids=joined("ids", NO_ID, own[0]),
             targets=joined("targets", IGNORE, IGNORE),

@@ -67,7 +67,7 @@ def _named(inputs: DumpInputs, columns: DumpColumns) -> tuple[tuple[Kind, Ints],
         ):
             parts.append((kind, np.flatnonzero(np.isin(columns.ids, own) & ~columns.loss_mask)))
         if (bos := inputs.model_config.bos_token_id) is not None:
-            parts.append((segments.BOS, np.flatnonzero(columns.boundaries & (columns.ids == bos))))
+            parts.append((segments.BOS, np.flatnonzero(columns.boundaries.flags & (columns.ids == bos))))
     slots = inputs.number("num_action_tokens_per_supertoken")
     for medium in columns.media:
         if medium.kind is segments.ACTION and slots and inputs.number("null_action_supertokens"):

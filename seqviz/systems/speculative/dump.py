@@ -4,8 +4,9 @@ import numpy as np
 
 from seqviz.core.batch import Traits
 from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.table import NO_ID
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, indexes_to_flags, ints, offsets
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.packed import lengths
@@ -27,7 +28,7 @@ def read_requests(inputs: DumpInputs) -> DumpColumns:
                 ids[known] = inputs[role].whole.ravel()[(offsets(widths)[request] + place)[known]]
     return DumpColumns(
         row_edges=edges[[0, -1]],
-        boundaries=indexes_to_flags(edges[:-1][lens > 0], len(ids)),
+        boundaries=Boundaries.from_lengths(lens[lens > 0]),
         padding=np.zeros(len(ids), dtype=bool),
         ids=None if (ids == NO_ID).all() else ids,
         positions=read_positions(inputs, ints([0, len(ids)])),

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent
-from seqviz.core.run_lengths import find_run, offsets
+from seqviz.core.run_lengths import find_run
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import (
@@ -105,7 +105,7 @@ def _part(batch: TokensBatch, shown: range, options: Options, sizes: Sizes) -> B
 
 
 def _boundaries(part: Batch) -> str:
-    edges = offsets(part.layout.document_lens).tolist()
+    edges = part.layout.documents.offsets.tolist()
     if len(edges) == 2:
         return f"one document; positions run on to {edges[1] - 1:,}"
     return f"cu_seqlens {', '.join(map(str, edges[:5]))}" + ", …" * (len(edges) > 5)

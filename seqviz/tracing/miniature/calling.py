@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.boundaries import Boundaries
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.tracing.inputs import additive, inputs_of, stored_inputs, value_of
@@ -54,8 +54,8 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
     return small.inputs(found), assumed
 
 
-def _offsets(boundaries: Any) -> dict[str, Any]:
-    edges = torch.tensor([*np.flatnonzero(boundaries), len(boundaries)], dtype=torch.int32)
+def _offsets(boundaries: Boundaries) -> dict[str, Any]:
+    edges = torch.tensor(boundaries.offsets, dtype=torch.int32)
     return dict(zip(_OFFSET_KEYS, (edges, edges, *[int(edges.diff().max())] * 2), strict=True))
 
 

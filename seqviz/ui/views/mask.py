@@ -11,6 +11,7 @@ from seqviz.core.layout import Layout
 from seqviz.core.layout.items import Item, grids_of
 from seqviz.core.layout.naming import describe_token, percent, pluralize
 from seqviz.core.masks import Mask
+from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.masks.tiles import count_tiles
 from seqviz.core.registry import ExtensionPoint
 from seqviz.core.run_lengths import ints
@@ -140,7 +141,7 @@ def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell:
         quoted = f"“<bdi>{html.escape(word)}</bdi>” " * bool(word)
         return f"<span>{role} {token:,}</span> {quoted}{html.escape(describe_token(layout, token))}"
 
-    seen = int(mask.counts(ints([query, query + 1]), ints([0, mask.length]))[0, 0])
+    seen = int(keys_per_query(mask, ints([query]))[0])
     lines = [named("Query", query)]
     look = ""
     if key is not None:
