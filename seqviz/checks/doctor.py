@@ -17,6 +17,7 @@ from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule, by_row, findings_of
 from seqviz.core.batch import Batch
 from seqviz.core.errors import error_location
+from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.registry import from_all_systems
 from seqviz.formats.dumps.keys import DumpInputs
@@ -81,6 +82,11 @@ def _examined(batch: Batch) -> Findings:
             case.only_with(" or ".join(rule.about), name in told or not rule.about or case.roles.keys() & rule.about)
             with error_location(batch.name), np.errstate(all="ignore"):
                 for hit in () if name in told else rule.find(case):
+                    if isinstance(hit, Finding):
+                        if hit.row not in quiet:
+                            rows[name].add(hit.row)
+                            findings.append(hit)
+                        continue
                     found = by_row(hit, batch.layout, quiet)
                     rows[name].update(row for row, _ in found)
                     findings += findings_of(rule, hit, found, batch.layout)

@@ -7,10 +7,8 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.core.layout import Finding, Layout, Severity
-from seqviz.core.layout.findings import MAX_TOKENS
+from seqviz.core.layout.findings import MAX_ROWS, MAX_TOKENS
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts
-
-MOST_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Hit:
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
-    find: Callable[[Case], Iterable[Hit]]
+    find: Callable[[Case], Iterable[Hit | Finding]]
     severity: Severity
     topic: str
     unless: tuple[str, ...]
@@ -48,8 +46,10 @@ class Rule:
 
 def rule(
     name: str, severity: Severity = "error", *, topic: str, unless: tuple[str, ...] = (), about: tuple[str, ...] = ()
-) -> Callable[[Callable[[Case], Iterable[Hit]]], Rule]:
+) -> Callable[[Callable[[Case], Iterable[Hit | Finding]]], Rule]:
     """`unless` names the faults of which this one would be a mere symptom; it keeps quiet in their rows.
+
+    The function yields hits, or findings that are ready as they are.
 
     `about` names roles of a dump's tensors. The rule applies only to a batch that has one of them.
     """
@@ -70,14 +70,14 @@ def by_row(hit: Hit, layout: Layout, quiet: Collection[int]) -> list[tuple[int, 
 def findings_of(rule: Rule, hit: Hit, rows: list[tuple[int, Ints]], layout: Layout) -> Iterator[Finding]:
     """One for each of the first rows; the last says how many more there are."""
     edges = layout.row_offsets
-    for number, (row, flat) in enumerate(rows[:MOST_ROWS], 1):
+    for number, (row, flat) in enumerate(rows[:MAX_ROWS], 1):
         tokens = flat - edges[row]
         message = hit.message
         if not isinstance(message, str):
             message = message(Spot(int(flat[0]), int(tokens[0]), row, len(tokens)))
         if len(layout.row_lens) > 1 and len(tokens):
             message = f"Row {row:,}: {message}"
-        if number == MOST_ROWS < len(rows):
-            message += f" Later rows with this fault: {len(rows) - MOST_ROWS:,}."
+        if number == MAX_ROWS < len(rows):
+            message += f" Later rows with this fault: {len(rows) - MAX_ROWS:,}."
         kept = np.append(tokens[: MAX_TOKENS - 1], tokens[-1]) if len(tokens) > MAX_TOKENS else tokens
         yield Finding(rule.name, hit.severity or rule.severity, message, hit.fix, row, tuple(kept.tolist()), rule.topic)

@@ -10,7 +10,6 @@ from seqviz.core.batch import Batch, Layer
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Layout, Modality
 from seqviz.core.masks import Mask, Reason
-from seqviz.core.masks.leaks import leaks
 from seqviz.core.masks.narrowing import in_chunks, in_window, with_whole_spans
 from seqviz.core.model.shape import ModelShape
 from seqviz.core.run_lengths import Bools, Ints, find_run, offsets, run_starts, true_runs
@@ -49,17 +48,9 @@ def with_stated_mask(batch: B, stated: StatedMask, model: ModelShape, prompts: B
         return full()
 
     layers = {name: Layer(partial(mask_of, name), name=name) for name in dict.fromkeys(types)}
-    # The packer counted leaked pairs under a plain causal mask. Where there are fewer now, the rule counts them.
-    findings = [
-        each
-        for each in batch.findings
-        if each.rule != "cross-document-leak"
-        or leaks(layers[types[0]].mask, layout).count() == leaks(full(), layout).count()
-    ]
     return replace(
         batch,
         layers=tuple(layers[name] for name in types),
-        findings=tuple(findings),
         source_model_config={**batch.source_model_config, **({"num_layers": len(types)} if len(types) > 1 else {})},
     )
 

@@ -1,17 +1,17 @@
 """A trace's findings, and what it did not observe, in words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from seqviz.core.batch import Batch, Layer
+from seqviz.core.batch.leaks import LEAK_RULE, Explanation, RowLeak, leak_finding, leak_findings, leaking_layers
 from seqviz.core.layout import Finding, Layout
-from seqviz.core.layout.findings import MAX_TOKENS, SEVERITIES
+from seqviz.core.layout.findings import MAX_TOKENS
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
-from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, run_starts
 from seqviz.tracing.dependence import Leak
 from seqviz.tracing.documents import Documents
@@ -20,9 +20,7 @@ from seqviz.tracing.recording import Recording
 from seqviz.tracing.states import hides_attention
 from seqviz.tracing.steps import ForwardStep
 
-LEAK, FUTURE = "cross-document-leak", "attention-to-future"
-_MOST_ROWS = 64
-_HARM = "The model learns from context that it will not have at inference."
+LEAK, FUTURE = LEAK_RULE, "attention-to-future"
 _PATHS = {None: "the attention mask", "recurrent": "a recurrent state", "convolution": "a convolution"}
 _RESET = "Give `seq_idx` and offsets, with fused kernels that honour them. Otherwise, put one document in each row."
 _WITH_FUSED = "The batch has `seq_idx` and offsets, so trace the model itself, with its fused kernels."
@@ -37,34 +35,36 @@ def layer_leaks(
     measured: Sequence[Measured], layers: Sequence[Layer], inferred: Batch, documents: Documents
 ) -> list[Finding]:
     """For each row, the first layer whose mask joins documents, of those whose leaks are gravest."""
-    layout, found, seen = inferred.layout, dict[int, Finding](), set()
-    for number in sorted(range(len(measured)), key=lambda number: SEVERITIES.index(layers[number].leak_severity)):
-        each, layer = measured[number], layers[number]
-        if layer in seen or each.blocks is None:
-            continue
-        seen.add(layer)
-        leaked = leaks(layer.mask, layout)
-        if not leaked.count():
-            continue
-        queries = np.flatnonzero((keys_per_query(leaked) > 0) & documents.real)
-        fix = _mask_fix(inferred) if not each.path else _RESET if layer.leak_severity == "error" else _WITH_FUSED
-        for row, own in _by_row(queries, layout):
-            if row not in found and len(found) < _MOST_ROWS:
-                key = _last_key(leaked, int(own[0]))
-                cause = f"{_on(number, each.step)}, {_reads(documents, own[0], key)} through {_PATHS[each.path]}"
-                pairs = int(leaked.counts(layout.row_offsets[row : row + 2], layout.row_offsets[[0, -1]])[0, 0])
-                more = f"{_kernels(each.step) if each.path else ''} {_HARM}"
-                message = f"{cause}, from {_spot(own, layout)} on ({pluralize(pairs, 'pair')}).{more}"
-                found[row] = replace(_finding(LEAK, message, fix, own, layout), severity=layer.leak_severity)
-    return [found[row] for row in sorted(found)]
+    layout = inferred.layout
+    observed: dict[Layer, int] = {}
+    for number, layer in enumerate(measured):
+        if layer.blocks is not None:
+            observed.setdefault(layers[number], number)
+
+    @cache
+    def mask_fix() -> str:
+        return _mask_fix(inferred)
+
+    def explain(leak: RowLeak) -> Explanation:
+        layer, number, pairs = leak.leaking
+        step, path = measured[number].step, measured[number].path
+        reads = _reads(documents, leak.first_query, _last_key(pairs, leak.first_query))
+        cause = f"{_on(number, step)}, {reads} through {_PATHS[path]}, from token {leak.first_token:,} on"
+        if path is None:
+            return Explanation(cause, mask_fix())
+        return Explanation(cause, _RESET if layer.leak_severity == "error" else _WITH_FUSED, _kernels(step))
+
+    return leak_findings(leaking_layers(observed, layout), layout, explain, among=documents.real)
 
 
 def breach_leak(breach: Leak, measured: Sequence[Measured], documents: Documents, layout: Layout) -> Finding:
     """A leak that no layer's mask shows."""
     queries, key = np.flatnonzero(breach.queries), int(np.flatnonzero(breach.keys)[0])
     reads = _reads(documents, queries[0], key)
-    message = f"{_where(breach, measured)}, {reads} through {_path(breach, measured)}. {_HARM}"
-    return _finding(LEAK, message, _ONE_IN_EACH_ROW, queries, layout)
+    cause = f"{_where(breach, measured)}, {reads} through {_path(breach, measured)}"
+    row, _ = next(_by_row(queries, layout))
+    in_row = breach.queries[layout.row_offsets[row] : layout.row_offsets[row + 1]]
+    return leak_finding(Explanation(cause, _ONE_IN_EACH_ROW), layout, row, in_row)
 
 
 def breach_future(breach: Leak, measured: Sequence[Measured], layout: Layout) -> Finding:
@@ -101,8 +101,8 @@ def _mask_fix(inferred: Batch) -> str:
 
 def _kernels(step: ForwardStep) -> str:
     if step.fused:
-        return f" It ran the fused kernels of {', '.join(sorted(step.fused))}."
-    return " It ran the fallback in plain torch; a fused kernel may honour `seq_idx` or offsets where that does not."
+        return f"It ran the fused kernels of {', '.join(sorted(step.fused))}."
+    return "It ran the fallback in plain torch; a fused kernel may honour `seq_idx` or offsets where that does not."
 
 
 def _on(number: int, step: ForwardStep) -> str:

@@ -6,55 +6,41 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.foreseen import bidirectional_tokens
-from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.layout.naming import pluralize
-from seqviz.core.masks import Blocks, Mask
-from seqviz.core.masks.leaks import leaks
-from seqviz.core.masks.shapes import keys_per_query
-from seqviz.core.run_lengths import Bools, expand_runs, ints, overlapping_runs, runs_to_flags, true_runs
+from seqviz.checks.rule import Hit, rule
+from seqviz.core.batch.leaks import LEAK_RULE, Explanation, RowLeak, leak_findings, leaking_layers
+from seqviz.core.layout import Finding
+from seqviz.core.masks import Blocks
+from seqviz.core.run_lengths import Bools, expand_runs, overlapping_runs, runs_to_flags, true_runs
 
 BROKEN_MASK = ("float-mask-not-additive", "mask-inverted")
 
 
-@rule("cross-document-leak", topic="mask", unless=(*BROKEN_MASK, "mrope-missing-text-row"))
-def cross_document_leak(case: Case) -> Iterator[Hit]:
-    batch, edges = case.batch, case.batch.layout.row_offsets
-    gravest_first = sorted(batch.distinct_layers, key=lambda layer: SEVERITIES.index(layer.leak_severity))
-    found = ((layer, leaks(layer.mask, batch.layout)) for layer in gravest_first)
-    layer, leaked = next(((layer, leaked) for layer, leaked in found if leaked.count()), (None, None))
-    if layer is None or leaked is None:
-        needs = dict.fromkeys(need for each in batch.distinct_layers for need in each.needs)
+@rule(LEAK_RULE, topic="mask", unless=(*BROKEN_MASK, "mrope-missing-text-row"))
+def cross_document_leak(case: Case) -> Iterator[Finding]:
+    batch = case.batch
+    layers = leaking_layers(batch.distinct_layers, batch.layout)
+    if not layers:
+        needs = dict.fromkeys(need for layer in batch.distinct_layers for need in layer.needs)
         if needs and len(case.view.later_starts):
             raise LackingError(*needs)
         return
-    where = f" on layer {batch.distinct_layers[layer]}" * (len(batch.distinct_layers) > 1)
 
-    def message(at: Spot) -> str:
-        pairs = int(leaked.counts(edges[at.row : at.row + 2], ints([0, leaked.length]))[0, 0])
-        return (
-            f"{layer.leak_cause}{where}, so {at} can read another document ({pluralize(pairs, 'pair')}). The model "
-            "learns from context that it will not have at inference."
-        )
+    def explain(leak: RowLeak) -> Explanation:
+        layer = leak.leaking.layer
+        where = f" on layer {leak.leaking.number}" if len(batch.distinct_layers) > 1 else ""
+        more = f" (and {leak.query_count - 1:,} more)" if leak.query_count > 1 else ""
+        cause = f"{layer.leak_cause}{where}, so token {leak.first_token:,}{more} can read another sample"
+        return Explanation(cause, layer.leak_fix)
 
-    queries = _seeing(leaked)
-    if case.model_config.pad_token_id is None and not case.is_specified and (view := case.view).length == leaked.length:
-        # What looks like a document of one repeated id may be padding, and padding may read anything.
-        queries &= (np.bincount(view.document, ~view.trailing_padding) > 0)[view.document]
-        if not queries.any():
-            raise LackingError("pad_token_id")
-    yield Hit(queries, message, layer.leak_fix, layer.leak_severity)
-
-
-def _seeing(mask: Mask) -> Bools:
-    """The queries that see any key."""
-    blocks = mask.blocks[mask.blocks.areas > 0]
-    seeing = runs_to_flags(blocks.q0, blocks.q1, mask.length)
-    if blocks.gridded.any():
-        # A grid may leave some of its block's queries without one.
-        queries = np.flatnonzero(seeing)
-        seeing[queries] = keys_per_query(mask, queries) > 0
-    return seeing
+    surely_real = None
+    if case.model_config.pad_token_id is None and not case.is_specified and case.view.length == layers[0].pairs.length:
+        # What looks like a sample of one repeated id may be padding, and padding may read anything.
+        view = case.view
+        surely_real = (np.bincount(view.document, ~view.trailing_padding) > 0)[view.document]
+    findings = leak_findings(layers, batch.layout, explain, surely_real)
+    if not findings:
+        raise LackingError("pad_token_id")
+    yield from findings
 
 
 @rule("float-mask-not-additive", topic="mask")

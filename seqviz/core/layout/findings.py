@@ -26,6 +26,7 @@ class Finding:
             object.__setattr__(self, name, visible(getattr(self, name)))
 
 
+MAX_ROWS = 64  # that get a finding of their own for one fault
 MAX_TOKENS = 256
 
 

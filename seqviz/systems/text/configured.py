@@ -1,6 +1,6 @@
 """A batch of prompts and answers, or of conversations, from its config."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,18 +9,17 @@ import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext, split_fields
+from seqviz.core.batch.leaks import Explanation, RowLeak, leak_findings, leaking_layers
 from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError, error_location
-from seqviz.core.layout import Finding, Modality
-from seqviz.core.layout.findings import span_tokens
-from seqviz.core.layout.naming import pluralize
+from seqviz.core.layout import Modality
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import Ints, ints, offsets
 from seqviz.formats.stated_masks import with_stated_mask
 from seqviz.systems.text.conversations import Renderer
 from seqviz.systems.text.documents import Example, tokens_layout
 from seqviz.systems.text.schema import Options, Schema
-from seqviz.systems.text.sizes import Sizes, checked_sizes
+from seqviz.systems.text.sizes import checked_sizes
 
 if TYPE_CHECKING:
     import torch
@@ -77,7 +76,7 @@ class TokensBatch(Batch):
 
 
 def pack(spec: Schema, context: PackContext) -> TokensBatch:
-    return with_stated_mask(_causal_batch(spec, context), spec.attention, spec.model)
+    return _with_leaks(with_stated_mask(_causal_batch(spec, context), spec.attention, spec.model))
 
 
 def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
@@ -91,13 +90,13 @@ def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
     ]
     options, tokenizer = spec.options, context.tokenizer
     if not (conversations := {number: each for number, each in enumerate(spec.samples) if each.messages}):
-        return tokens_batch([each.truncated(options) for each in examples], options, context)
+        return _laid_out([each.truncated(options) for each in examples], options, context)
     if tokenizer and "pad_token_id" not in options.model_fields_set:
         options = options.model_copy(update={"pad_token_id": tokenizer.id_of("pad_token") or 0})
     renderer = Renderer(options, tokenizer)
     for number, runs in renderer.runs(conversations):
         examples[number] = examples[number]._replace(turns=runs)
-    batch = tokens_batch([each.truncated(options) for each in examples], options, context)
+    batch = _laid_out([each.truncated(options) for each in examples], options, context)
     return replace(
         batch,
         source_model_config=renderer.model_config() | {"pad_token_id": options.pad_token_id},
@@ -107,12 +106,15 @@ def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
 
 
 def tokens_batch(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
+    return _with_leaks(_laid_out(examples, options, context))
+
+
+def _laid_out(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
     lengths = sample_lengths(examples)
     require_filled([example.length for example in examples])
     sizes = checked_sizes(lengths, options)
     layout = tokens_layout(examples, options, sizes.width)
-    findings = tuple(_leak(lengths, sizes))
-    return TokensBatch(layout=layout, findings=findings, context=context, examples=examples, options=options)
+    return TokensBatch(layout=layout, context=context, examples=examples, options=options)
 
 
 def sample_lengths(examples: Sequence[Example]) -> Ints:
@@ -129,14 +131,16 @@ def require_filled(lengths: Sequence[int]) -> None:
         )
 
 
-def _leak(lengths: Ints, sizes: Sizes) -> Iterator[Finding]:
-    if sizes.leaked_pairs:
-        yield Finding(
-            "cross-document-leak",
-            "error",
-            f"The row joins {len(lengths):,} samples with no boundaries, so each reads all those before it: "
-            f"{pluralize(sizes.leaked_pairs, 'leaked pair')}.",
+def _with_leaks(batch: TokensBatch) -> TokensBatch:
+    """Only the mode `concatenated` joins samples, so the other modes are spared making their masks."""
+    if batch.options.mode != "concatenated":
+        return batch
+
+    def explain(leak: RowLeak) -> Explanation:
+        return Explanation(
+            f"The row joins {len(batch.lengths):,} samples with no boundaries, so later ones read earlier ones",
             "Use the mode padding_free, which restarts positions and gives cu_seqlens.",
-            tokens=span_tokens(int(lengths[0]), int(lengths[:2].sum())),
-            topic="mask",
         )
+
+    findings = leak_findings(leaking_layers(batch.distinct_layers, batch.layout), batch.layout, explain)
+    return replace(batch, findings=(*findings, *batch.findings))

@@ -9,6 +9,7 @@ from streamlit.delta_generator import DeltaGenerator
 from seqviz.analysis.compare.intended import first_leaking_layer
 from seqviz.checks import Findings
 from seqviz.core.batch import Batch
+from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.display import message_html
 from seqviz.core.errors import collect_problems
 from seqviz.core.layout import Finding
@@ -110,7 +111,7 @@ def _show(batch: Batch, finding: Finding, number: int) -> None:
         span = int(batch.layout.row_offsets[finding.row]), space.view.spans(batch.layout.length)[0][1]
         space.jump(span)
         space.look(query=tokens[0], key=None, declared=False)
-    if finding.rule == "cross-document-leak":
+    if finding.rule == LEAK_RULE:
         space.look(layer=first_leaking_layer(batch))
 
 
