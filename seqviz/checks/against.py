@@ -1,31 +1,16 @@
 """A dump beside the config that should give it: the user's packer against ours, token for token."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
-import numpy as np
-
-from seqviz.analysis.compare.matching import match
+from seqviz.analysis.compare.changes import Comparison
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode, Tokens
+from seqviz.core.layout import Finding
 from seqviz.core.layout.naming import describe_token
-from seqviz.core.layout.parts import IGNORE
-from seqviz.core.layout.rotary import AXES
-from seqviz.core.layout.table import NO_ID
-from seqviz.core.layout.view import made_up_id_flags
-from seqviz.core.masks.shapes import keys_per_query
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, indexes_to_flags, ints
+from seqviz.core.run_lengths import find_run, ints
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.columns import DumpColumns
-from seqviz.formats.dumps.fields import Array
 
 RULE = "differs-from-config"
-
-_Field = tuple[str, Array, Array, Bools | bool, Callable[[Any], str]]
-"""Its name, both sides' values, where they can be compared, and how a value is spelt."""
 
 
 @dataclass(frozen=True)
@@ -53,38 +38,6 @@ class Difference:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Side:
-    """One batch's matched tokens."""
-
-    batch: Batch
-    index: Ints
-
-    @property
-    def layout(self) -> Layout:
-        return self.batch.layout
-
-    @cached_property
-    def tokens(self) -> Tokens:
-        return self.layout.tokens(self.index)
-
-    @cached_property
-    def rows(self) -> Ints:
-        return find_run(self.layout.row_offsets[:-1], self.index)
-
-    def column(self, name: str) -> Array:
-        return getattr(self.layout.segments, name)[self.tokens.segment]
-
-    def starts(self, tokens: Ints) -> Bools:
-        return indexes_to_flags(tokens[tokens < self.layout.length], self.layout.length)[self.index]
-
-    def sample_starts(self) -> Bools:
-        return self.starts(self.layout.samples.starts)
-
-    def keys_seen(self) -> Ints:
-        return keys_per_query(self.batch.mask())[self.index]
-
-
 def differences(dump: Batch, config: Batch) -> list[Difference]:
     """Earliest first. Fields that the dump lacks, and ids that the config only stands in for, are passed over."""
     if dump.config is not None or not dump.view.length:
@@ -92,77 +45,14 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
     if config.config is None:
         raise SeqvizError(f"{config.name}: this is a dump, not a config. Compare two dumps with `seqviz diff`.")
     bounds.require_tokens(config.layout.length)
-    length, edges, runs = dump.view.length, dump.view.row_edges, match(dump.layout, config.layout).runs
-    run, place = expand_runs(np.clip(length - runs.a, 0, runs.length))
-    a, b = _Side(dump, runs.a[run] + place), _Side(config, runs.b[run] + place)
-
-    def difference(field: str, index: int, yours: str, ours: str, count: int) -> Difference:
-        row, (partner, found) = int(find_run(edges[:-1], index)), runs.find(ints([index]))
-        meaning = describe_token(config.layout, int(partner[0])) if found[0] else "which the config lacks"
-        return Difference(field, row, index - int(edges[row]), yours, ours, count, meaning)
-
+    comparison, edges = Comparison(dump, config), dump.view.row_edges
     found = []
-    for field, yours, ours, known, spell in _fields(a, b):
-        same = np.isclose(yours, ours, 1e-6, 0, True) if field in ("loss weight", "timestep") else yours == ours
-        if len(at := np.flatnonzero(known & ~same)):
-            found.append(difference(field, int(a.index[at[0]]), spell(yours[at[0]]), spell(ours[at[0]]), len(at)))
-    if alone := length + config.layout.length - 2 * len(a.index):
-        first = int(np.setdiff1d(np.arange(length), a.index).min(initial=length - 1))
-        found.append(difference("length", first, f"{length:,} tokens", f"{config.layout.length:,} tokens", alone))
-    return sorted(found, key=lambda each: (each.row, each.token))
-
-
-def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
-    view, columns = a.batch.view, a.batch.part(DumpColumns)
-    yours, ours = a.column("modality"), b.column("modality")
-    real = (yours != Modality.PADDING) & (ours != Modality.PADDING)
-    yield "row", a.rows, b.rows, real, str
-    slots = [side.index - side.layout.row_offsets[side.rows] for side in (a, b)]
-    yield "place in the row", slots[0], slots[1], real, str
-    # A dump of rows cannot tell audio placeholders from text, nor a config of splits text from anything.
-    told = real & bool(view.media) & (ours != Modality.TOKENS)
-    # Nor can it tell padding without a mask or the pad's id.
-    told |= ~real & bool(
-        view.padding.any() or (columns and columns.key_mask) or not a.batch.model_config.lacks("pad_token_id")
-    )
-    yield "modality", yours, ours, told, lambda code: Modality(code).label
-    yield "sample start", a.sample_starts(), b.sample_starts(), real, _start
-    if view.splits:
-        yield "split start", a.starts(a.layout.splits.start), b.starts(b.layout.splits.start), real, _start
-        yours, ours = (side.layout.splits.mode[side.column("split")] for side in (a, b))
-        yield "attention mode", yours, ours, real, lambda code: Mode(code).label
-    made_up = made_up_id_flags(b.layout)
-    if view.ids is not None:
-        ids = b.layout.token_ids(b.tokens)
-        yield "token id", view.ids[a.index], ids, real & ~made_up[b.index] & (ids != NO_ID), str
-    if view.positions:
-        yours, ours = view.positions.values[:, a.index], b.layout.positions(b.tokens)
-        if len(yours) != len(ours):
-            yield "position rows", np.full(len(real), len(yours)), np.full(len(real), len(ours)), True, str
-        for name, own, other in zip(AXES, yours, ours, strict=False):
-            yield "position" if len(yours) == 1 else f"{name} position", own, other, real, str
-    yield from _loss_fields(a, b, real, np.roll(made_up, -1)[b.index])
-    own_values, other_values = a.batch.token_values(), b.batch.token_values()
-    for name in own_values.keys() & other_values.keys():
-        yours, ours = own_values[name][a.index], other_values[name][b.index]
-        yield name, yours, ours, (yours != NO_ID) & (ours != NO_ID), str
-    if columns is None or columns.full_mask or columns.kernel:
-        yield "keys seen", a.keys_seen(), b.keys_seen(), real, "{:,}".format
-
-
-def _loss_fields(a: _Side, b: _Side, real: Bools, made_up: Bools) -> Iterator[_Field]:
-    view = a.batch.view
-    if view.targets is not None or view.denoised is not None:
-        yield "loss", a.column("loss"), b.column("loss"), real, lambda code: Loss(code).label
-    both = a.column("loss") == b.column("loss")
-    if view.targets is not None:
-        scored = both & (view.targets[a.index] != IGNORE)
-        yield "label", view.targets[a.index], b.layout.token_labels(b.tokens), scored & ~made_up, str
-        if (columns := a.batch.part(DumpColumns)) is None or columns.weights is not None:
-            yield "loss weight", a.column("weight"), b.column("weight"), scored, "{:.7g}".format
-    timed = both & ~np.isnan(a.column("timestep")) & ~np.isnan(b.column("timestep"))
-    yield "timestep", a.column("timestep"), b.column("timestep"), timed, "{:.7g}".format
-
-
-def _start(starts: bool) -> str:
-    return "a start" if starts else "no start"
+    for difference in comparison.field_differences:
+        row = int(find_run(edges[:-1], difference.index))
+        partner, is_matched = comparison.matching.runs.find(ints([difference.index]))
+        meaning = describe_token(config.layout, int(partner[0])) if is_matched[0] else "which the config lacks"
+        token = difference.index - int(edges[row])
+        found.append(
+            Difference(difference.field, row, token, difference.in_a, difference.in_b, difference.count, meaning)
+        )
+    return found

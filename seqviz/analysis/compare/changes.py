@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from seqviz.analysis.compare.differences import Difference, difference_at, pair_from
+from seqviz.analysis.compare.fields import FieldDifference, field_differences
 from seqviz.analysis.compare.masks import MaskDifference
 from seqviz.analysis.compare.matching import Matching, match
 from seqviz.analysis.compare.values import id_changes, loss_changes, position_changes
@@ -54,6 +55,11 @@ class Comparison:
     @cached_property
     def first_difference(self) -> Difference | None:
         return difference_at(self.masks, *self.first_pair) if self.first_pair else None
+
+    @cached_property
+    def field_differences(self) -> list[FieldDifference]:
+        """Where each field first differs, earliest first. Unlike `changes`, this needs arrays as long as the batch."""
+        return sorted(field_differences(self.a, self.b, self.matching), key=lambda difference: difference.index)
 
     def pair_in_sides(self, query: int, key: int) -> list[tuple[int, int] | None]:
         """A pair of the union's tokens as A's and as B's; None for a side that lacks either token."""
