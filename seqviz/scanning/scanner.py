@@ -99,7 +99,7 @@ class Scanner:
 
     def finish(self, rank: int) -> None:
         if self.awaits_trace:
-            self.tally.notes.add("The model was not traced, since no batch holds several documents.")
+            self.tally.notes.add("The model was not traced, since no batch holds several samples.")
         self.tally.finished.add(rank)
 
 

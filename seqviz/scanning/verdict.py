@@ -59,7 +59,7 @@ def spell_figures(figures: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Fill": spelt("fill", lambda share: percent(share, 1)),
         "With loss": spelt("loss_share", lambda share: percent(share, 1)),
-        "Documents": f"{figures['documents']:,}",
+        "Samples": f"{figures['documents']:,}",
         "Mean length": spelt("mean_length", "{:,.0f}".format),
         "Truncated answers": spelt("truncated_answers", "{:,}".format),
         "Keys per token": spelt("pairs_per_token", "{:,.0f}".format),

@@ -129,7 +129,7 @@ def _layers(
 
 
 def _tested(recording: Recording, gradients: Gradients, batch: Batch, documents: Documents, meter: _Meter) -> _Result:
-    meter.start("Testing whether documents read each other")
+    meter.start("Testing whether samples read each other")
     failed = by_gradients(between(documents), gradients, meter.advance)
     meter.start("Measuring each layer")
     result = _layers(recording, gradients, batch, documents, leaks=failed is not None)

@@ -22,12 +22,12 @@ from seqviz.tracing.steps import ForwardStep
 
 LEAK, FUTURE = LEAK_RULE, "attention-to-future"
 _PATHS = {None: "the attention mask", "recurrent": "a recurrent state", "convolution": "a convolution"}
-_RESET = "Give `seq_idx` and offsets, with fused kernels that honour them. Otherwise, put one document in each row."
+_RESET = "Give `seq_idx` and offsets, with fused kernels that honour them. Otherwise, put one sample in each row."
 _WITH_FUSED = "The batch has `seq_idx` and offsets, so trace the model itself, with its fused kernels."
-_ONE_IN_EACH_ROW = "Keep that path within each document, or put one document in each row."
+_ONE_IN_EACH_ROW = "Keep that path within each sample, or put one sample in each row."
 _BY_MASK = (
     "Give a block-diagonal 4D attention_mask, or use an attention that reads this batch's boundaries. If the model "
-    "has neither, put one document in each row."
+    "has neither, put one sample in each row."
 )
 
 
@@ -131,7 +131,7 @@ def _path(breach: Leak, measured: Sequence[Measured]) -> str:
 
 
 def _reads(documents: Documents, query: int, key: int) -> str:
-    return f"document {documents.number[query]:,} reads document {documents.number[key]:,}"
+    return f"sample {documents.number[query]:,} reads sample {documents.number[key]:,}"
 
 
 def _last_key(mask: Mask, query: int) -> int:

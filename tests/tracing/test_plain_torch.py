@@ -102,7 +102,7 @@ def test_each_layer_has_the_mask_that_gradients_show(name):
 def test_a_leak_names_its_first_layer_documents_and_path(name, path):
     model = Model(Attention(), MIXERS[name][0](), MIXERS["is_causal"][0]())
     said = errors(seqviz.trace(model, packed()))[LEAK]
-    assert f"On layer 1 (`blocks.1`), document 1 reads document 0 through {path}, from token 6" in said
+    assert f"On layer 1 (`blocks.1`), sample 1 reads sample 0 through {path}, from token 6" in said
 
 
 def test_a_state_that_resets_can_leak_through_its_convolution():
@@ -118,7 +118,7 @@ def test_a_leak_between_two_far_documents_outside_any_layer():
         return x + torch.zeros_like(x).index_copy(1, torch.tensor([19]), x[:, 3:4])
 
     said = errors(seqviz.trace(Model(Attention(), after=after), packed((3,) * 8)))[LEAK]
-    assert "document 6 reads document 1" in said
+    assert "sample 6 reads sample 1" in said
 
 
 def test_a_path_without_a_gradient_is_found():

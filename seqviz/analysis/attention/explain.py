@@ -13,7 +13,7 @@ _ALLOWED = {
     Reason.CAUSAL: "the split is causal, so a token sees itself and all before it",
     Reason.FULL: "both lie in the same full split",
     Reason.NOISE: "both lie in the same noise split, which sees itself",
-    Reason.EARLIER_SPLIT: "the key lies in an earlier split of the same document",
+    Reason.EARLIER_SPLIT: "the key lies in an earlier split of the same sample",
     Reason.FRAME: "the key's supertoken is the same frame or an earlier one",
     Reason.WHOLE_SAMPLE: "this query sees the whole sample that its split is paired with",
     Reason.PAIRED_TEXT: "a generation token sees all of the causal split that it is paired with",

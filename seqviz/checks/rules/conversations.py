@@ -178,7 +178,7 @@ def document_split_by_mask(case: Case) -> Iterator[Hit]:
     yield Hit(
         runs_to_flags(np.flatnonzero(wrong), stop, view.length) & ~view.padding,
         lambda at: (
-            f"The mask cuts a document at token {at.token:,}{chat.quote_to(at.index)}: from there on, nothing reads "
+            f"The mask cuts a sample at token {at.token:,}{chat.quote_to(at.index)}: from there on, nothing reads "
             "what came before. An answer is learnt without its question."
         ),
         "Take boundaries from the samples' lengths, not from EOS, which also ends the turns of a conversation.",

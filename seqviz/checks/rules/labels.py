@@ -70,13 +70,11 @@ def label_crosses_boundary(case: Case) -> Iterator[Hit]:
     yield Hit(
         np.append(start - first, start),
         lambda at: (
-            f"The end of one document is trained to predict the start of the next, at token {at.token + first:,}"
+            f"The end of one sample is trained to predict the start of the next, at token {at.token + first:,}"
             f"{f' (and {more:,} more)' if (more := at.count // (1 + first) - 1) > 0 else ''}. "
-            "That teaches an order of documents which means nothing."
+            "That teaches an order of samples which means nothing."
         ),
-        "Give each document's last token no loss."
-        if first
-        else "Set the label of each document's first token to -100.",
+        "Give each sample's last token no loss." if first else "Set the label of each sample's first token to -100.",
     )
 
 
@@ -118,7 +116,7 @@ def double_bos(case: Case) -> Iterator[Hit]:
     yield Hit(
         start[doubled] + 1,
         lambda at: (
-            f"A document opens with two BOS; the second is {at}. The model is trained on an opening that it never saw "
+            f"A sample opens with two BOS; the second is {at}. The model is trained on an opening that it never saw "
             "before, and may not see at inference."
         ),
         "The chat template and the tokenizer each add one: tokenize templated text with add_special_tokens=False.",

@@ -49,7 +49,7 @@ def float_mask_not_additive(case: Case) -> Iterator[Hit]:
     yield Hit(
         case.view.in_rows(np.any([mask.not_additive for mask in case.full_masks], axis=0)),
         "The mask is ones and zeros stored as floats. A float mask is added to the scores, so this one hides "
-        "nothing: every token sees the future, the padding and the other documents.",
+        "nothing: every token sees the future, the padding and the other samples.",
         "Use 0.0 to keep a pair and the dtype's lowest value to block it. Under sdpa, a cast to bool will do too.",
     )
 

@@ -96,8 +96,8 @@ def disagree(case: Case) -> Iterator[Hit]:
         yield Hit(
             (boundaries.flags != given.boundaries.flags) & settled,
             lambda at: (
-                f"{given.key} and {key} disagree on whether a document starts at {at}. Layers that read one "
-                "separate documents elsewhere than layers that read the other, so state crosses a boundary."
+                f"{given.key} and {key} disagree on whether a sample starts at {at}. Layers that read one "
+                "separate samples elsewhere than layers that read the other, so state crosses a boundary."
             ),
             "Derive both from one list of lengths.",
         )
@@ -153,7 +153,7 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
         yield Hit(
             tokens,
             lambda at: (
-                f"By {key}, each of {pluralize(at.count, 'pad')} from token {at.token:,} on is a document of its own. "
+                f"By {key}, each of {pluralize(at.count, 'pad')} from token {at.token:,} on is a sample of its own. "
                 "The kernel does the work of a full-length segment for each, and the offsets change shape every step."
             ),
             "Make a row's padding one segment: count its positions 0, 1, 2, and so on.",

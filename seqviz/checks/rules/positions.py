@@ -39,10 +39,10 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
     yield Hit(
         np.isin(view.document, view.document[start[running]]) & ~view.padding,
         lambda at: (
-            f"Positions run on across the boundary at token {at.token:,}. Later documents are trained at positions "
+            f"Positions run on across the boundary at token {at.token:,}. Later samples are trained at positions "
             "that they never have at inference, and attention that reads boundaries from positions finds none."
         ),
-        "Restart position_ids at each document.",
+        "Restart position_ids at each sample.",
     )
 
 

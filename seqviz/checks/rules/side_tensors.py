@@ -160,7 +160,7 @@ def positions_do_not_advance(case: Case) -> Iterator[Hit]:
             f"Positions are stuck at {positions.values[0, at.index]:g}, from token {at.token:,} on. The model cannot "
             "tell the order of these tokens."
         ),
-        "Count positions through every document. Where a mask numbers the documents, test it with `> 0`, not `== 1`.",
+        "Count positions through every sample. Where a mask numbers the samples, test it with `> 0`, not `== 1`.",
     )
 
 

@@ -26,8 +26,8 @@ class Layer:
     assumption: str = ""  # in words, where the basis is `assumed`
     needs: tuple[str, ...] = ()  # the facts without which the mask is only the likely one
     leak_severity: Severity = "error"
-    leak_cause: str = "The mask joins documents"
-    leak_fix: str = "Block every pair whose query and key lie in different documents."
+    leak_cause: str = "The mask joins samples"
+    leak_fix: str = "Block every pair whose query and key lie in different samples."
 
     @cached_property
     def mask(self) -> Mask:

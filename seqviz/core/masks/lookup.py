@@ -29,7 +29,7 @@ def lookup_tables(blocks: Blocks, length: int) -> dict[str, Ints]:
     np.maximum.at(last, band, right[block])
     # Entry 0 allows nothing; pairs outside a band's list are sent there.
     start = offsets(np.maximum(last - first, 0)) + 1
-    limits.require_within(int(start[-1]), _ENTRIES, "table entries", "Use fewer splits in one document.")
+    limits.require_within(int(start[-1]), _ENTRIES, "table entries", "Use fewer splits in one sample.")
     strip, place = expand_runs((right - left)[block])
     entry = (start[band] + left[block] - first[band])[strip] + place
 

@@ -28,7 +28,7 @@ def checked_splits(
             raise SeqvizError(f"attn_modes[{number}] is {mode!r}. Use causal, full or noise.")
     if splits.sum() != documents.sum():
         raise SeqvizError(
-            f"split_lens sum to {splits.sum():,} but the documents to {documents.sum():,}. Make them cover the "
+            f"split_lens sum to {splits.sum():,} but the samples to {documents.sum():,}. Make them cover the "
             "same tokens."
         )
     return documents, splits, ints([_MODES[mode] for mode in attn_modes])

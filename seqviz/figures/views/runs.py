@@ -29,7 +29,7 @@ class _Measure(NamedTuple):
 _MEASURES = (
     _Measure("Fill", *RATIOS["fill"], ".1%"),
     _Measure("Tokens with loss", *RATIOS["loss_share"], ".1%"),
-    _Measure("Mean document length", *RATIOS["mean_length"], ",.0f"),
+    _Measure("Mean sample length", *RATIOS["mean_length"], ",.0f"),
     _Measure("Attention: allowed pairs in a batch", "pairs", "batches", ".3s"),
     _Measure("Truncated answers in a batch", "truncated", "truncation_checked", ",.2f"),
 )
@@ -114,7 +114,7 @@ def findings_figure(runs: Sequence[Run], rank: int | None = None, opened: Exampl
 
 
 def steps_figure(runs: Sequence[Run], rank: int | None = None) -> go.Figure:
-    figure = _grid([*(each.title for each in _MEASURES), "Documents, by length (all ranks)"])
+    figure = _grid([*(each.title for each in _MEASURES), "Samples, by length (all ranks)"])
     for side, run in enumerate(runs):
         series = run.tally.series
         for cell, measure in enumerate(_MEASURES):
@@ -138,7 +138,7 @@ def steps_figure(runs: Sequence[Run], rank: int | None = None) -> go.Figure:
             offset=0,
             marker={"color": _colour(side, runs), "opacity": 1 / len(runs)},
             customdata=np.stack([starts, stops - 1], axis=1),
-            hovertemplate="%{y:,} documents of %{customdata[0]:,} to %{customdata[1]:,} tokens<extra></extra>",
+            hovertemplate="%{y:,} samples of %{customdata[0]:,} to %{customdata[1]:,} tokens<extra></extra>",
             **_of_run(side, runs, len(_MEASURES)),
         )
     for cell in range(len(_MEASURES)):

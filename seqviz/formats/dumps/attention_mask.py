@@ -85,7 +85,7 @@ def _key_mask(inputs: DumpInputs, values: Array, row_edges: Ints, ids: Ints | No
     kept = _keeps(inputs, extended or float(values.min()) <= BLOCKS_AT, values.dtype.kind == "b")(values)
     numbers = None
     if values.max() > 1 and values.min() >= 0:
-        inputs.note("attention_mask", "numbers the documents; 0 is padding")
+        inputs.note("attention_mask", "numbers the samples; 0 is padding")
         numbers = np.nan_to_num(values).clip(0, 2**31).astype(np.int64)
     inverted = np.zeros(len(row_edges) - 1, dtype=bool)
     if ids is not None and not kept.all():

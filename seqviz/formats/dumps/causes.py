@@ -37,14 +37,14 @@ CAUSES = {
     ),
     LeakCause.POSITIONS: (
         "This attention reads boundaries from position_ids, which do not show them",
-        "Restart position_ids at each document.",
+        "Restart position_ids at each sample.",
     ),
     LeakCause.NO_TEXT_ROW: (
         "Boundaries are read from a text row that position_ids lack",
         "Give four rows, the text row first.",
     ),
-    LeakCause.OFFSETS: ("The offsets miss a boundary", "Put the start of every document and row in the offsets."),
-    LeakCause.NUMBERS: ("The mask gives two documents one number", "Give each document a number of its own."),
+    LeakCause.OFFSETS: ("The offsets miss a boundary", "Put the start of every sample and row in the offsets."),
+    LeakCause.NUMBERS: ("The mask gives two samples one number", "Give each sample a number of its own."),
     LeakCause.SAMPLE_LENS: ("sample_lens joins samples whose positions restart", "Give each sample its own entry."),
     LeakCause.NUMBERS_AS_BOOL: (
         "transformers casts a 2D attention_mask to bool, so its numbers separate nothing",
@@ -61,11 +61,11 @@ CAUSES = {
     ),
     LeakCause.LOWEST_POSITION: (
         "Flash attention starts a segment only where a position is the batch's lowest",
-        "Start every document at the same position, or give cu_seq_lens_q/k and max_length_q/k.",
+        "Start every sample at the same position, or give cu_seq_lens_q/k and max_length_q/k.",
     ),
     LeakCause.NEVER_READS_POSITIONS: (
         "Under this kernel, this architecture does not look for boundaries in position_ids",
-        "Give each document a row of its own, or pick a kernel that docs/reference/architectures.md lists for it.",
+        "Give each sample a row of its own, or pick a kernel that docs/reference/architectures.md lists for it.",
     ),
     LeakCause.NO_THD: (
         "Megatron's GPT layers run a causal mask and ignore attention_mask",
@@ -77,18 +77,18 @@ CAUSES = {
     ),
     LeakCause.IGNORES_4D_MASK: (
         "This architecture does not apply a 4D attention_mask as it is given",
-        "Give each document a row of its own.",
+        "Give each sample a row of its own.",
     ),
     LeakCause.RECURRENT: (
-        "A recurrent state carries on across documents, whatever the mask",
-        "Give each document a row of its own, or use fused kernels with both seq_idx and cu_seq_lens_q/k.",
+        "A recurrent state carries on across samples, whatever the mask",
+        "Give each sample a row of its own, or use fused kernels with both seq_idx and cu_seq_lens_q/k.",
     ),
     LeakCause.CONVOLUTION: (
-        "A convolution reaches back across documents, whatever the mask",
-        "Give each document a row of its own, or use fused kernels with both seq_idx and cu_seq_lens_q/k.",
+        "A convolution reaches back across samples, whatever the mask",
+        "Give each sample a row of its own, or use fused kernels with both seq_idx and cu_seq_lens_q/k.",
     ),
     LeakCause.FUSED: (
-        "Unless fused kernels run and honour seq_idx and the offsets, a state carries on across documents",
+        "Unless fused kernels run and honour seq_idx and the offsets, a state carries on across samples",
         "Check on your own device with `seqviz.check(batch, model=model)`.",
     ),
 }

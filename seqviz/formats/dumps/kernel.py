@@ -33,7 +33,7 @@ def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
     architecture, needs = architecture_of(model_config), _needs(inputs, kernel)
     if offsets and kernel in ("flash", "") and architecture.reads_offsets:
         if not offsets.sound:
-            return KernelSegments(columns.boundaries, assumption="the broken offsets were meant to mark the documents")
+            return KernelSegments(columns.boundaries, assumption="the broken offsets were meant to mark the samples")
         by_offsets = KernelSegments(offsets.boundaries, LeakCause.OFFSETS, needs, offsets.unreached)
         if not offsets.key.endswith("cu_seq_lens_q"):
             return replace(by_offsets, assumption=f"the trainer hands `{offsets.key}` to the kernel")
@@ -87,7 +87,7 @@ def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries, ke
     if positions and (positions.text is None or (architecture.needs_text_row and len(positions.values) == 1)):
         return KernelSegments(rows, LeakCause.NO_TEXT_ROW)
     if not kernel:
-        return KernelSegments(columns.boundaries, assumption="the kernel finds every document's start")
+        return KernelSegments(columns.boundaries, assumption="the kernel finds every sample's start")
     if positions is None or positions.text is None:
         return KernelSegments(rows, LeakCause.POSITIONS)
     if kernel != "flash":

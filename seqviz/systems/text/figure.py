@@ -107,7 +107,7 @@ def _part(batch: TokensBatch, shown: range, options: Options, sizes: Sizes) -> B
 def _boundaries(part: Batch) -> str:
     edges = part.layout.documents.offsets.tolist()
     if len(edges) == 2:
-        return f"one document; positions run on to {edges[1] - 1:,}"
+        return f"no boundaries; positions run on to {edges[1] - 1:,}"
     return f"cu_seqlens {', '.join(map(str, edges[:5]))}" + ", …" * (len(edges) > 5)
 
 

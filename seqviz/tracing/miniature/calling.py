@@ -19,7 +19,7 @@ from seqviz.tracing.miniature.building import Miniature
 _OFFSET_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _SAME_NAME = ("input_ids", "position_ids", "attention_mask", "seq_idx", "labels")
 _HANDED_OVER = "the trainer's code; its offsets are assumed to be handed over to attention"
-_PATCHED = "the trainer's code; its patch is assumed to part the documents that the mask numbers"
+_PATCHED = "the trainer's code; its patch is assumed to separate the samples that the mask numbers"
 
 
 def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], str]:

@@ -20,7 +20,7 @@ def test_a_config_is_measured_and_compared_with_what_was_intended(app):
     app.go("Home").upload(("config.json", json.dumps(config).encode())).go("Doctor")
     expect(app.main.get_by_text("from your config.json")).to_be_visible()
     button.click()
-    expect(app.main.get_by_text("document 1 reads document 0 through a convolution")).to_be_visible()
+    expect(app.main.get_by_text("sample 1 reads sample 0 through a convolution")).to_be_visible()
     app.settle().go("Compare")
     expect(
         app.main.get_by_text("What the batch intends").or_(app.main.locator("input[value^='What the']"))
