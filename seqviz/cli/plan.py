@@ -83,14 +83,21 @@ def run(
 
 
 def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
-    from seqviz.analysis.planning.wording import NONE, format_advice, format_columns, format_difference, format_plan
+    from seqviz.analysis.planning.wording import (
+        DROPPED,
+        NONE,
+        format_advice,
+        format_columns,
+        format_difference,
+        format_plan,
+    )
 
     dataset, ranks = plan.dataset, f" on {pluralize(plan.ranks, 'rank')}" if plan.settings.ranks else ""
     say(f"{dataset.name}: {pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}", "bold")
     say(f"Packs of {pluralize(plan.budget, 'token')}{ranks}. FLOPs are for one forward pass over all packs.")
     spelt = {name: format_plan(each) for name, each in (compared or {plan.settings.strategy: plan.to_dict()}).items()}
     rows = ([label, *(each[label] for each in spelt.values())] for label in spelt[plan.settings.strategy])
-    print_table(["", *spelt], (row for row in rows if row[0] == "Dropped" or set(row[1:]) != {NONE}))
+    print_table(["", *spelt], (row for row in rows if row[0] == DROPPED or set(row[1:]) != {NONE}))
     if compared:
         say(format_advice(compared, plan.settings.strategy))
     for note in (*format_columns(dataset), *dataset.notes, *format_difference(plan.to_dict())):

@@ -187,7 +187,7 @@ def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
         lambda headers: needed_columns(headers, request.columns).values(),
         lambda data: _rows_in_object(data, request),
     )
-    if reader is None or (reader.has_records and reader.unit == "line" and _NO_ROW_KEYS & set(reader.headers)):
+    if reader is None or (reader.is_json_lines and _NO_ROW_KEYS & set(reader.headers)):
         return None
     if reader.types and not reader.headers:  # nobody adds a total to an array
         request = replace(request, summary_rows="keep")

@@ -9,6 +9,8 @@ from seqviz.analysis.planning.trials import Figures, best_strategy, lost_share, 
 from seqviz.core.layout.naming import percent, pluralize
 
 NONE = "none"
+DROPPED = "Dropped"
+"""The key of the one figure that is shown even when it is NONE, since it says that no data was lost."""
 _TRL_ROWS = 1_000  # the default batch of `Dataset.map`
 
 RULES: dict[Strategy, str] = {
@@ -49,9 +51,9 @@ def format_plan(figures: Figures) -> dict[str, str]:
     }
     if "idle" in figures:
         spelt |= {"Idle": format_per_step(figures, "idle"), "Mix distance": format_per_step(figures, "mix_distance")}
-    for fate in ("dropped", "truncated", "split"):
+    for fate, label in (("dropped", DROPPED), ("truncated", "Truncated"), ("split", "Split")):
         tokens = pluralize(figures[f"{fate}_tokens"], "token") + (" lost" if fate == "truncated" else "")
-        spelt[fate.title()] = f"{figures[fate]:,} ({tokens})" if figures[fate] else NONE
+        spelt[label] = f"{figures[fate]:,} ({tokens})" if figures[fate] else NONE
     return spelt | {
         "Padding": pluralize(figures["padding_tokens"], "token") if figures["padding_tokens"] else NONE,
         "With loss": percent(figures["loss_share"], 1),

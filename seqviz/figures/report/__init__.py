@@ -58,7 +58,7 @@ def batch_report(batch: Batch, layer: int = 0) -> str:
         sections.append(
             ReportSection("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(lines))
         )
-    sections += [section for sections_of in SECTIONS.contributions() for section in sections_of(batch)]
+    sections += [section for sections_of in SECTIONS.contributions() for section in sections_of(batch.as_packed)]
     return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
 
 

@@ -38,6 +38,7 @@ class TableReader:
         unit: What a message calls a row's place: "line" or "row".
         types: The columns' types, if the table declares them, as Parquet does. Text does not.
         has_records: Whether each row has its own keys, as in JSON. `headers` then has those of the first row.
+        is_json_lines: Whether it is a text file with one JSON record on each line.
         notes: What was assumed in opening it.
     """
 
@@ -45,6 +46,7 @@ class TableReader:
     unit: str = "row"
     types: Mapping[str, pa.DataType] = {}
     has_records: bool = False
+    is_json_lines: bool = False
     notes: Sequence[str] = ()
 
     def _all_chunks(self, wanted: ColumnFilter) -> Iterable[Chunk]:

@@ -22,6 +22,7 @@ class JsonLinesReader(TableReader):
 
     unit = "line"
     has_records = True
+    is_json_lines = True
 
     def __init__(self, file: File) -> None:
         self._file = file

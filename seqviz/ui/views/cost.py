@@ -24,7 +24,7 @@ def cost_panel(*batches: Batch) -> None:
         _costs(batches)
     with right:
         for draw in PANELS.contributions():
-            draw(batches)
+            draw(tuple(batch.as_packed for batch in batches))
 
 
 def _costs(batches: tuple[Batch, ...]) -> None:

@@ -125,7 +125,7 @@ def show_selection(batch: Batch, mask: Mask) -> None:
             st.html('<p class="sv-verdict">Click a cell to learn whether its query sees its key, and why.</p>')
             return
         st.html(verdict_html(layout, mask, view.query, view.key, decoder_for(batch)))
-        drawn = [draw(batch, mask, view.query, view.key) for draw in QUERY_PANELS.contributions()]
+        drawn = [draw(batch.as_packed, mask, view.query, view.key) for draw in QUERY_PANELS.contributions()]
         for item in _items_to_paint(layout, mask, view.query):
             if any(drawn) and item.sample == layout.segments.sample[layout.tokens(view.query).segment[0]]:
                 continue

@@ -13,7 +13,14 @@ from seqviz.analysis.planning.plans import Plan
 from seqviz.analysis.planning.reading import read_dataset
 from seqviz.analysis.planning.settings import Settings
 from seqviz.analysis.planning.trials import compare_strategies, sweep_budgets
-from seqviz.analysis.planning.wording import NONE, format_advice, format_columns, format_difference, format_plan
+from seqviz.analysis.planning.wording import (
+    DROPPED,
+    NONE,
+    format_advice,
+    format_columns,
+    format_difference,
+    format_plan,
+)
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.progress import Progress
@@ -115,7 +122,7 @@ def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int
 def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:
     figures = state.kept("figures", key, plan.to_dict)
     spelt = format_plan(figures)
-    widgets.show_figures({label: text for label, text in spelt.items() if text != NONE or label == "Dropped"})
+    widgets.show_figures({label: text for label, text in spelt.items() if text != NONE or label == DROPPED})
     for line in format_difference(figures):
         st.caption(widgets.plain(line))
     if not plan.packs:

@@ -31,7 +31,7 @@ VIEWS = ExtensionPoint[Callable[[Batch], dict[str, Callable[[], None]]]]("runtim
 
 def runtime_page(batch: Batch) -> None:
     """A system's own way to share out its batch comes first."""
-    views = {title: draw for offer in VIEWS.contributions() for title, draw in offer(batch).items()}
+    views = {title: draw for offer in VIEWS.contributions() for title, draw in offer(batch.as_packed).items()}
     views["Shards of any mask"] = partial(_shards_panel, batch)
     views[choices.tabs("sharing", list(views)) if len(views) > 1 else next(iter(views))]()
 

@@ -33,7 +33,7 @@ def camera_rows(layout: Layout, mask: Mask, query: int) -> list[Row]:
     """Empty unless the query's sample has cameras, LiDAR or controls. A large rig shows the part around the query."""
     token = layout.tokens(query)
     items = grids_of(layout, int(layout.segments.sample[token.segment[0]]))
-    has_sensors = any(item.kind.role or item.kind.modality is Modality.LIDAR for item in items)
+    has_sensors = any(item.kind.camera is not None or item.kind.modality is Modality.LIDAR for item in items)
     if not (has_sensors or np.isin(mask.blocks.within(query, query + 1, 0, mask.length).reason, _BY_VIEW).any()):
         return []
     items.sort(key=lambda item: (item.kind.modality, -item.number))  # targets before their controls

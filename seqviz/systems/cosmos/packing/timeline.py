@@ -41,7 +41,7 @@ def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
         times = item.times(layout, frames).astype(np.float64)
         speed = float(table.base_rate[segment]) if table.rate[segment] else per_second * int(table.step[segment])
         # A later camera's offset is its place in the item, and no delay.
-        seconds = (frames + (0 if item.kind.role else table.offset[segment])) / per_second
+        seconds = (frames + (0 if item.kind.camera else table.offset[segment])) / per_second
         if modality is Modality.VISION and source.times:
             seconds = np.array(source.times[item.number])[frames] / per_second
             speed = options.base_fps / tcf if options.enable_fps_modulation and own_fps else per_second

@@ -13,6 +13,7 @@ from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices
 
 _ROWS = 16
+_MASK_RULES = ("supertoken-sound", "supertoken-closing-token")  # shown on the Mask page too
 _CASES = {
     SlotCase.TRAINING: ("T > 1", "(T − 1) · tcf", "null in frame 0, then the steps"),
     SlotCase.CONTINUATION: ("T > 1", "T · tcf", "the steps"),
@@ -67,7 +68,7 @@ def _supertokens(batch: Batch) -> None:
         )
     widgets.chart(supertoken_figure(layout, sample, range(first, min(first + _ROWS, clip.frames))), toolbar=False)
     widgets.show_findings(batch.findings, "supertokens")
-    widgets.show_findings(f for f in batch.findings if f.rule.startswith("supertoken") and f.topic == "mask")
+    widgets.show_findings(finding for finding in batch.findings if finding.rule in _MASK_RULES)
     _cases(case)
 
 
