@@ -11,19 +11,19 @@ from seqviz.core.errors import error_location
 from seqviz.formats.files import File
 from seqviz.systems.audio.collation import plan_batch
 from seqviz.systems.audio.features import Extractor
-from seqviz.systems.audio.laid_out import batch_of
+from seqviz.systems.audio.laid_out import build_batch
 from seqviz.systems.audio.options import AudioOptions
-from seqviz.systems.audio.outputs import CollatedAudio, outputs_of
+from seqviz.systems.audio.outputs import CollatedAudio, build_outputs
 from seqviz.systems.audio.recording import parse_recording
 from seqviz.systems.audio.samples import (
     AudioGroup,
     AudioSample,
-    Entry,
+    BatchEntry,
     Waveform,
     dpo_entries,
     grpo_entries,
     plain_entries,
-    tensors_in,
+    values_that_set_device,
 )
 from seqviz.systems.audio.streams import apply_delay_pattern, revert_delay_pattern
 
@@ -50,9 +50,35 @@ def collate(
     extractor: Extractor | None = None,
     device: str | torch.device | None = None,
 ) -> CollatedAudio:
-    """With an `extractor`, such as transformers' `WhisperFeatureExtractor`, the features are computed too.
+    """Collate samples into a padded batch, as Higgs-Audio's collator does. The samples are never changed.
 
-    Outputs go to `device`, or by default to that of the samples' tensors.
+    Args:
+        samples: One sample for every row of the batch.
+        options: The token ids and the collator's other options.
+        extractor: A feature extractor, such as transformers' `WhisperFeatureExtractor`. It is called once, with all
+            chunks. Without one, `audio_features` is None and everything else is computed from the lengths.
+        device: Where the outputs go. By default, the device of the samples' tensors.
+
+    Returns:
+        The padded text, the encoder's inputs and the streams of codes.
+
+    Raises:
+        SeqvizError: If a sample's fields do not fit its placeholders or the options, if the extractor does not fit the
+            encoder, or if the batch is empty or too large.
+
+    Example:
+        >>> from seqviz import audio
+        >>> options = audio.AudioOptions(
+        ...     audio_in_token_id=90, audio_out_token_id=91, pad_token_id=0,
+        ...     audio_stream_bos_id=98, audio_stream_eos_id=99,
+        ... )
+        >>> question = audio.Waveform(sample_rate=16_000, length=40 * 16_000)
+        >>> sample = audio.AudioSample([1, 90, 2], waveforms=[question], codes=[[[5, 6, 7]]])
+        >>> batch = audio.collate([sample], options)
+        >>> batch.input_ids.tolist()  # 40 seconds make two chunks, so the placeholder repeats
+        [[1, 90, 90, 2, 0, 0, 0, 0]]
+        >>> batch.audio_features_shape
+        (2, 128, 3000)
     """
     return _collate(plain_entries(samples), options, extractor, device)
 
@@ -64,7 +90,31 @@ def collate_dpo(
     extractor: Extractor | None = None,
     device: str | torch.device | None = None,
 ) -> CollatedAudio:
-    """Every group's highest-scored sample, then every group's lowest, each with its score as its reward."""
+    """Collate the best and the worst sample of every group, for direct preference optimisation (DPO).
+
+    Args:
+        groups: The groups, with a score for every sample. The earliest sample wins a tie.
+        options: The token ids and the collator's other options.
+        extractor: A feature extractor, as for `collate`.
+        device: Where the outputs go. By default, the device of the samples' tensors.
+
+    Returns:
+        A batch of every group's highest-scored sample, then every group's lowest. A row's `reward` is its score.
+
+    Raises:
+        SeqvizError: If a group is empty or lacks a finite score for a sample, and for whatever `collate` refuses.
+
+    Example:
+        >>> from seqviz import audio
+        >>> options = audio.AudioOptions(
+        ...     audio_in_token_id=90, audio_out_token_id=91, pad_token_id=0,
+        ...     audio_stream_bos_id=98, audio_stream_eos_id=99,
+        ... )
+        >>> answers = [audio.AudioSample([1, answer]) for answer in (11, 12, 13)]
+        >>> batch = audio.collate_dpo([audio.AudioGroup(answers, scores=[0.5, 1.0, 0.0])], options)
+        >>> batch.input_ids[:, 1].tolist(), batch.reward.tolist()
+        ([12, 13], [1.0, 0.0])
+    """
     return _collate(dpo_entries(groups), options, extractor, device)
 
 
@@ -75,25 +125,92 @@ def collate_grpo(
     extractor: Extractor | None = None,
     device: str | torch.device | None = None,
 ) -> CollatedAudio:
-    """Every sample, group by group. They bring their own `reward` and `group_id`."""
+    """Collate every sample of every group, for group relative policy optimisation (GRPO).
+
+    Args:
+        groups: The groups. Their `scores` are not read: a sample brings its own `reward` and `group_id`.
+        options: The token ids and the collator's other options.
+        extractor: A feature extractor, as for `collate`.
+        device: Where the outputs go. By default, the device of the samples' tensors.
+
+    Returns:
+        A batch of all the samples, group by group.
+
+    Raises:
+        SeqvizError: For whatever `collate` refuses.
+
+    Example:
+        >>> from seqviz import audio
+        >>> options = audio.AudioOptions(
+        ...     audio_in_token_id=90, audio_out_token_id=91, pad_token_id=0,
+        ...     audio_stream_bos_id=98, audio_stream_eos_id=99,
+        ... )
+        >>> good = audio.AudioSample([1, 11], reward=1.0, group_id=7)
+        >>> bad = audio.AudioSample([1, 12], reward=0.0, group_id=7)
+        >>> batch = audio.collate_grpo([audio.AudioGroup([good, bad])], options)
+        >>> batch.reward.tolist(), batch.group_id.tolist()
+        ([1.0, 0.0], [7, 7])
+    """
     return _collate(grpo_entries(groups), options, extractor, device)
 
 
 def _collate(
-    entries: Sequence[Entry], options: AudioOptions, extractor: Extractor | None, device: str | torch.device | None
+    entries: Sequence[BatchEntry], options: AudioOptions, extractor: Extractor | None, device: str | torch.device | None
 ) -> CollatedAudio:
-    return outputs_of(plan_batch(entries, options), common_device(tensors_in(entries), device), extractor)
+    plan = plan_batch(entries, options)
+    return build_outputs(plan, common_device(values_that_set_device(entries), device), extractor)
 
 
 def as_batch(samples: Sequence[AudioSample], options: AudioOptions, name: str = "audio") -> Batch:
-    """What `collate` makes of these samples, in the shared layout: for masks, figures, checks and comparisons."""
-    return batch_of(plan_batch(plain_entries(samples), options), name=name)
+    """Collate samples into a `seqviz.Batch`, for masks, figures, checks and comparisons.
+
+    Args:
+        samples: One sample for every row of the batch.
+        options: The token ids and the collator's other options.
+        name: What figures and messages call the batch.
+
+    Returns:
+        The text that `collate` gives, in which a placeholder is one token.
+
+    Raises:
+        SeqvizError: For whatever `collate` refuses.
+
+    Example:
+        >>> from seqviz import audio
+        >>> options = audio.AudioOptions(
+        ...     audio_in_token_id=90, audio_out_token_id=91, pad_token_id=0,
+        ...     audio_stream_bos_id=98, audio_stream_eos_id=99,
+        ... )
+        >>> batch = audio.as_batch([audio.AudioSample([1, 2, 3]), audio.AudioSample([4, 5])], options)
+        >>> batch.layout.length  # two rows, padded to 8 tokens
+        16
+    """
+    return build_batch(plan_batch(plain_entries(samples), options), name=name)
 
 
 def read_wav(path: str | os.PathLike[str], cuts: Sequence[tuple[int, int]] = ()) -> Waveform:
-    """As float32 between -1 and 1, at the file's own rate, with its channels averaged."""
+    """Read a WAV, FLAC or MP3 file as a waveform.
+
+    Args:
+        path: The file.
+        cuts: Voice-activity ranges as `(start, end)` pairs, in audio samples.
+
+    Returns:
+        A waveform of float32 values between -1 and 1, with the channels averaged. It keeps the file's sample rate.
+
+    Raises:
+        SeqvizError: If the file cannot be read, is not a sound file, or is damaged or cut short.
+
+    Example:
+        >>> import soundfile
+        >>> from seqviz import audio
+        >>> soundfile.write("take.wav", [0.0, 0.5, -0.5], 16_000)
+        >>> waveform = audio.read_wav("take.wav")
+        >>> waveform.sample_rate, waveform.audio.tolist()
+        (16000, [0.0, 0.5, -0.5])
+    """
     file = File.at_path(path)
     content = file.read()
     with error_location(file.name):
-        wav = parse_recording(content)
-    return Waveform(sample_rate=wav.sample_rate, audio=torch.from_numpy(wav[:]), cuts=cuts)
+        recording = parse_recording(content)
+    return Waveform(sample_rate=recording.sample_rate, audio=torch.from_numpy(recording[:]), cuts=cuts)

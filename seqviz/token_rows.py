@@ -1,4 +1,4 @@
-"""Rows of a prompt and its answer in one flat array, and their file. docs/systems/token-rows.md describes them."""
+"""Prompt-and-answer rows in one flat array, and their file format. docs/systems/token-rows.md describes them."""
 
 from seqviz.systems.token_rows.arrays import ShardGeometry, TokenRows
 from seqviz.systems.token_rows.file import TokenRowFile, open_rows, save_rows

@@ -1,4 +1,8 @@
-"""The batch collator of Boson AI's Higgs-Audio."""
+"""The batch collator of Boson AI's Higgs-Audio.
+
+A sample's text holds one placeholder token for every audio clip. The audio travels beside the text in two forms: as
+waveform chunks for an encoder, and as streams of discrete codes. Start reading at collation.py, which plans a batch.
+"""
 
 from seqviz.core.registry import Packer, Page, System
 

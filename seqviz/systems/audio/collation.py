@@ -1,4 +1,8 @@
-"""The collator's decisions, made before any output exists: each row's text, chunks and clips."""
+"""Plans an audio batch: the text, the waveform chunks and the codes of every row.
+
+The plan is made, and the samples are validated, before any output tensor exists. The tensors (outputs.py), the layout
+(laid_out.py) and the figure are all read from it, so they cannot disagree.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,85 +18,95 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 from seqviz.systems.audio import streams
-from seqviz.systems.audio.chunks import FEWER_CHUNKS, MOST_CHUNKS, chunks_of, cuts_of, repeated_text
-from seqviz.systems.audio.features import require_long_enough
+from seqviz.systems.audio.chunks import active_cuts, chunk_ranges, repeat_placeholders, require_chunk_count
+from seqviz.systems.audio.features import require_long_enough, round_up
 from seqviz.systems.audio.options import Options, check_options
-from seqviz.systems.audio.samples import Array, Entry, Waveform, integers_of, require_all_or_none
+from seqviz.systems.audio.samples import Array, BatchEntry, Waveform, check_optional_fields, integer_array
 
-MOST_CODEBOOKS = 1_024
+MAX_CODEBOOKS = 1_024
+_NO_SLOTS = np.zeros(0, dtype=np.int64)
 _NO_RANGES = np.zeros((0, 2), dtype=np.int64)
-_SMALLER = "Use fewer or shorter samples, or a lower `repeat`."
+_USE_A_SMALLER_BATCH = "Use fewer or shorter samples, or a lower `repeat`."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Clip:
-    """What one placeholder of the incoming text stands for."""
+    """The audio that one placeholder in a sample's `input_ids` stands for."""
 
-    is_input: bool
-    slots: Ints  # where its placeholders lie after chunking, before padding
-    waveform: Waveform | None = None  # only where it is encoded
-    cuts: Ints
-    chunks: Ints  # [count, 2]
-    codes: Ints | None = None  # [K, T], only where they are returned
-    code_labels: Ints | None = None  # only where codes pass through
-    trained: bool = False
+    is_input: bool  # true for audio-in, false for audio-out
+    slots: Ints  # the indexes of its placeholders in the row, after chunking and before padding
+    waveform: Waveform | None = None  # None unless the clip goes through the encoder
+    cuts: Ints  # [cuts, 2]
+    chunks: Ints  # [chunks, 2]
+    codes: Ints | None = None  # [codebooks, frames]; None unless the collator returns them
+    code_labels: Ints | None = None  # [codebooks, frames]; None unless `disable_audio_codes_transform` is on
+    has_loss: bool = False
 
     @property
-    def matrix(self) -> Ints:
-        """The codes of a clip that has them."""
+    def code_matrix(self) -> Ints:
+        """`codes`, for callers that know that this clip has them."""
         assert self.codes is not None
         return self.codes
 
-    def stream(self, options: Options, device: torch.device | str = "cpu") -> Tensor:
-        return streams.code_stream(torch.tensor(self.matrix, device=device), options)
+    def code_stream(self, options: Options, device: torch.device | str = "cpu") -> Tensor:
+        """Return the codes as the model gets them, as [codebooks, columns]."""
+        return streams.code_stream(torch.tensor(self.code_matrix, device=device), options)
 
-    def labels(self, options: Options, device: torch.device | str = "cpu") -> Tensor:
-        if not self.trained:
-            return torch.full_like(self.stream(options, device), IGNORE)
+    def label_stream(self, options: Options, device: torch.device | str = "cpu") -> Tensor:
+        """Return the labels of `code_stream`, in the same shape."""
+        if not self.has_loss:
+            return torch.full_like(self.code_stream(options, device), IGNORE)
         if self.code_labels is not None:
             return torch.tensor(self.code_labels, device=device)
-        return streams.label_stream(torch.tensor(self.matrix, device=device), options)
+        return streams.label_stream(torch.tensor(self.code_matrix, device=device), options)
 
-    def width(self, options: Options) -> int:
-        return streams.stream_width(len(self.matrix), self.matrix.shape[1], options)
+    def stream_width(self, options: Options) -> int:
+        codebooks, frames = self.code_matrix.shape
+        return streams.stream_width(codebooks, frames, options)
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
-    entry: Entry
-    ids: Ints  # after chunking, before padding
-    labels: Ints | None
-    clips: tuple[Clip, ...]
+class PlannedRow:
+    """One sample after chunking and before padding. It fills `entry.repeat` rows of the batch."""
+
+    entry: BatchEntry
+    ids: Ints  # [tokens]
+    labels: Ints | None  # [tokens]
+    clips: tuple[Clip, ...]  # in the order of their placeholders
 
     @property
-    def encoded_clips(self) -> list[tuple[int, Clip]]:
-        """Those that have a waveform, each with its number."""
-        return [(number, clip) for number, clip in enumerate(self.clips) if clip.waveform is not None]
+    def clips_with_waveform(self) -> list[tuple[int, Clip]]:
+        """Pairs of an index in `clips` and the clip."""
+        return [(index, clip) for index, clip in enumerate(self.clips) if clip.waveform is not None]
 
     @property
-    def coded_clips(self) -> list[tuple[int, Clip]]:
-        """Those that have a code stream, each with its number."""
-        return [(number, clip) for number, clip in enumerate(self.clips) if clip.codes is not None]
+    def clips_with_codes(self) -> list[tuple[int, Clip]]:
+        """Pairs of an index in `clips` and the clip."""
+        return [(index, clip) for index, clip in enumerate(self.clips) if clip.codes is not None]
 
 
 @dataclass(frozen=True, eq=False)
 class Collation:
+    """The plan of a whole batch. A repeated sample is in `rows` only once."""
+
     options: Options
-    rows: tuple[Row, ...]  # each stands for `entry.repeat` rows of the batch
+    rows: tuple[PlannedRow, ...]
 
     @cached_property
     def repeats(self) -> Ints:
+        """How many rows of the batch each planned row fills."""
         return ints([row.entry.repeat for row in self.rows])
 
     @cached_property
-    def starts(self) -> Ints:
-        """The first row of the batch that each of `rows` fills."""
+    def first_batch_rows(self) -> Ints:
+        """The first row of the batch that each planned row fills. Repeats of `[3, 1, 2]` give `[0, 3, 4]`."""
         return offsets(self.repeats)[:-1]
 
     @cached_property
     def width(self) -> int:
-        multiple = max(1, self.options.round_to)
-        return -(-max(len(row.ids) for row in self.rows) // multiple) * multiple
+        """The length of every row after padding."""
+        longest_row = max(len(row.ids) for row in self.rows)
+        return round_up(longest_row, max(1, self.options.round_to))
 
     @cached_property
     def chunk_count(self) -> int:
@@ -100,125 +114,160 @@ class Collation:
 
     @cached_property
     def longest_chunk(self) -> int:
+        """Its length in audio samples, or 0 if the batch has no chunks."""
         return max((int(np.diff(clip.chunks).max(initial=0)) for _, clip in self.clips()), default=0)
 
-    def clips(self) -> Iterator[tuple[Row, Clip]]:
+    def clips(self) -> Iterator[tuple[PlannedRow, Clip]]:
         return ((row, clip) for row in self.rows for clip in row.clips)
 
-    def row(self, number: int) -> Row:
-        """By its number in the batch."""
-        return self.rows[int(find_run(self.starts, number))]
+    def row_at(self, batch_row: int) -> PlannedRow:
+        """Return the planned row that fills this row of the batch."""
+        return self.rows[int(find_run(self.first_batch_rows, batch_row))]
 
-    def first_slot(self, row: Row) -> int:
+    def left_padding(self, row: PlannedRow) -> int:
+        """Return the number of pad tokens in front of the row's text."""
         return self.width - len(row.ids) if self.options.pad_left else 0
 
 
-def plan_batch(entries: Sequence[Entry], options: Options) -> Collation:
+def plan_batch(entries: Sequence[BatchEntry], options: Options) -> Collation:
+    """Validate the samples and the options, and plan their batch."""
     check_options(options)
     if not entries:
         raise SeqvizError("samples: the batch is empty. Give at least one sample.", code="empty_batch")
-    require_all_or_none(entries)
-    rows, chunks = [], 0
+    check_optional_fields(entries)
+    rows = []
+    chunk_count = 0
     for entry in entries:
-        rows.append(_row(entry, options))
-        chunks += entry.repeat * sum(len(clip.chunks) for clip in rows[-1].clips)
-        limits.require_within(chunks, MOST_CHUNKS, "chunks", FEWER_CHUNKS)
+        row = _plan_row(entry, options)
+        rows.append(row)
+        # Checked after every row, so that a huge batch is refused before it fills the memory.
+        chunk_count += entry.repeat * sum(len(clip.chunks) for clip in row.clips)
+        require_chunk_count(chunk_count)
     plan = Collation(options, tuple(rows))
-    limits.require_within(sum(plan.repeats.tolist()) * plan.width, limits.TOKENS, "tokens", _SMALLER)
+    limits.require_within(sum(plan.repeats.tolist()) * plan.width, limits.TOKENS, "tokens", _USE_A_SMALLER_BATCH)
     require_long_enough(plan.longest_chunk, options)
     _check_streams(plan)
     return plan
 
 
-def _row(entry: Entry, options: Options) -> Row:
-    sample, place = entry.sample, entry.place
-    ids = integers_of(sample.input_ids, f"{place}.input_ids")
-    labels = None if sample.label_ids is None else integers_of(sample.label_ids, f"{place}.label_ids")
-    if labels is not None and len(labels) != len(ids):
+def _plan_row(entry: BatchEntry, options: Options) -> PlannedRow:
+    ids, labels = _read_text(entry)
+    is_output = ids == options.audio_out_token_id
+    is_placeholder = is_output | (ids == options.audio_in_token_id)
+    placeholders = np.flatnonzero(is_placeholder)
+    # Codes are matched to placeholders before chunking repeats or removes any, so that chunking cannot shift them.
+    clips = _read_clips(entry, ids, labels, placeholders, options)
+
+    # Token i of the row is a copy of ids[source[i]].
+    chunk_counts = [len(clip.chunks) for clip in clips if clip.waveform is not None]
+    source = repeat_placeholders(ids, chunk_counts, options, entry.location) if chunk_counts else np.arange(len(ids))
+    if labels is not None:
+        if options.mask_audio_out_token_label:
+            labels = np.where(is_output, IGNORE, labels)
+        labels = labels[source]
+
+    slots = np.flatnonzero(is_placeholder[source])
+    slots_by_clip = np.split(slots, np.searchsorted(source[slots], placeholders[1:]))
+    # Not strict, because `np.split` returns one empty part for a row without clips.
+    clips = [replace(clip, slots=clip_slots) for clip, clip_slots in zip(clips, slots_by_clip, strict=False)]
+    return PlannedRow(entry, ids[source], labels, tuple(clips))
+
+
+def _read_text(entry: BatchEntry) -> tuple[Ints, Ints | None]:
+    """Return the sample's `input_ids` and `label_ids` as arrays."""
+    ids = integer_array(entry.sample.input_ids, f"{entry.location}.input_ids")
+    if entry.sample.label_ids is None:
+        return ids, None
+    labels = integer_array(entry.sample.label_ids, f"{entry.location}.label_ids")
+    if len(labels) != len(ids):
         raise SeqvizError(
-            f"{place}.label_ids: there are {len(labels):,} for {len(ids):,} input_ids. Give one for each.",
+            f"{entry.location}.label_ids: there are {len(labels):,} for {len(ids):,} input_ids. Give one for each.",
             code="label_ids",
         )
-    is_input, is_output = ids == options.audio_in_token_id, ids == options.audio_out_token_id
-    slots = np.flatnonzero(is_input | is_output)
-    clips, heard, chunks = [], 0, 0
-    # Codes are matched to the incoming placeholders, so that chunking cannot shift them.
-    for number, slot in enumerate(slots.tolist()):
-        clip = Clip(is_input=bool(is_input[slot]), slots=slots[:0], cuts=_NO_RANGES, chunks=_NO_RANGES)
-        if clip.is_input and options.encode_whisper_embed:
-            clip, heard = _with_chunks(clip, entry, heard, options), heard + 1
-            limits.require_within(chunks := chunks + len(clip.chunks), MOST_CHUNKS, "chunks", FEWER_CHUNKS)
-        if not clip.is_input or options.return_audio_in_tokens:
-            clip = replace(clip, codes=_matrix(sample.codes, number, f"{place}.codes", options))
-        if not clip.is_input and labels is not None:
-            clip = _with_labels(clip, entry, number, options, trained=bool(labels[slot] >= 0))
+    return ids, labels
+
+
+def _read_clips(entry: BatchEntry, ids: Ints, labels: Ints | None, placeholders: Ints, options: Options) -> list[Clip]:
+    """Give every placeholder its waveform, codes and labels. The clips' `slots` are left empty."""
+    clips = []
+    waveform_index = chunk_count = 0
+    for clip_index, placeholder in enumerate(placeholders.tolist()):
+        is_input = bool(ids[placeholder] == options.audio_in_token_id)
+        clip = Clip(is_input=is_input, slots=_NO_SLOTS, cuts=_NO_RANGES, chunks=_NO_RANGES)
+        if is_input and options.encode_whisper_embed:
+            clip = _with_waveform(clip, entry, waveform_index, options)
+            waveform_index += 1
+            chunk_count += len(clip.chunks)
+            require_chunk_count(chunk_count)
+        if not is_input or options.return_audio_in_tokens:
+            clip = replace(clip, codes=_read_matrix(entry, "codes", clip_index, options))
+        if not is_input and labels is not None:
+            clip = replace(clip, has_loss=bool(labels[placeholder] >= 0))
+            if options.disable_audio_codes_transform:
+                clip = _with_code_labels(clip, entry, clip_index, options)
         clips.append(clip)
-    source = np.arange(len(ids))
-    if heard:
-        source = repeated_text(ids, [len(clip.chunks) for clip in clips if clip.is_input], options, place)
-    if labels is not None:
-        labels = np.where(is_output & options.mask_audio_out_token_label, IGNORE, labels)[source]
-    copies = np.flatnonzero((is_input | is_output)[source])
-    own_slots = np.split(copies, np.searchsorted(source[copies], slots[1:]))
-    placed = (replace(clip, slots=own) for clip, own in zip(clips, own_slots, strict=False))
-    return Row(entry, ids[source], labels, tuple(placed))
+    return clips
 
 
-def _with_chunks(clip: Clip, entry: Entry, number: int, options: Options) -> Clip:
-    if number >= len(entry.sample.waveforms):
+def _with_waveform(clip: Clip, entry: BatchEntry, waveform_index: int, options: Options) -> Clip:
+    if waveform_index >= len(entry.sample.waveforms):
         raise SeqvizError(
-            f"{entry.place}.waveforms: there is none for audio-in placeholder {number}. "
+            f"{entry.location}.waveforms: there is none for audio-in placeholder {waveform_index}. "
             "Give one for each, or turn `encode_whisper_embed` off.",
             code="waveforms",
         )
-    waveform, place = entry.sample.waveforms[number], f"{entry.place}.waveforms[{number}]"
-    cuts = cuts_of(waveform, options, place)
-    return replace(clip, waveform=waveform, cuts=cuts, chunks=chunks_of(waveform, cuts, options, place))
+    waveform = entry.sample.waveforms[waveform_index]
+    location = f"{entry.location}.waveforms[{waveform_index}]"
+    cuts = active_cuts(waveform, options, location)
+    return replace(clip, waveform=waveform, cuts=cuts, chunks=chunk_ranges(waveform, cuts, options, location))
 
 
-def _with_labels(clip: Clip, entry: Entry, number: int, options: Options, trained: bool) -> Clip:
-    if not options.disable_audio_codes_transform:
-        return replace(clip, trained=trained)
-    place = f"{entry.place}.code_labels"
-    labels, shape = _matrix(entry.sample.code_labels, number, place, options), clip.matrix.shape
-    if labels.shape != shape:
+def _with_code_labels(clip: Clip, entry: BatchEntry, clip_index: int, options: Options) -> Clip:
+    code_labels = _read_matrix(entry, "code_labels", clip_index, options)
+    if code_labels.shape != clip.code_matrix.shape:
         raise SeqvizError(
-            f"{place}[{number}]: it has shape {list(labels.shape)}, and its codes {list(shape)}. Make them equal.",
+            f"{entry.location}.code_labels[{clip_index}]: it has shape {list(code_labels.shape)}, and its codes "
+            f"{list(clip.code_matrix.shape)}. Make them equal.",
             code="code_labels",
         )
-    return replace(clip, code_labels=labels, trained=trained)
+    return replace(clip, code_labels=code_labels)
 
 
-def _matrix(matrices: Sequence[Array], number: int, place: str, options: Options) -> Ints:
-    code = place.rpartition(".")[2]
-    if number >= len(matrices):
+def _read_matrix(entry: BatchEntry, field: str, clip_index: int, options: Options) -> Ints:
+    """Return one [codebooks, frames] matrix from the sample's `field`, which is "codes" or "code_labels"."""
+    matrices: Sequence[Array] = getattr(entry.sample, field)
+    if clip_index >= len(matrices):
         raise SeqvizError(
-            f"{place}: there is no matrix for placeholder {number}. Give one for each placeholder, audio-in and "
-            "audio-out alike, in the order of the text.",
-            code=code,
+            f"{entry.location}.{field}: there is no matrix for placeholder {clip_index}. Give one for each "
+            "placeholder, audio-in and audio-out alike, in the order of the text.",
+            code=field,
         )
-    matrix = integers_of(matrices[number], f"{place}[{number}]", 2)[: options.audio_num_codebooks]
-    if not 0 < len(matrix) <= MOST_CODEBOOKS:
+    location = f"{entry.location}.{field}[{clip_index}]"
+    matrix = integer_array(matrices[clip_index], location, ndim=2)[: options.audio_num_codebooks]
+    if not 0 < len(matrix) <= MAX_CODEBOOKS:
         raise SeqvizError(
-            f"{place}[{number}]: it has {len(matrix):,} codebooks. Give [codebooks, frames], with 1 to "
-            f"{MOST_CODEBOOKS:,} codebooks.",
-            code=code,
+            f"{location}: it has {len(matrix):,} codebooks. Give [codebooks, frames], with 1 to "
+            f"{MAX_CODEBOOKS:,} codebooks.",
+            code=field,
         )
     return matrix
 
 
 def _check_streams(plan: Collation) -> None:
-    codebooks: dict[bool, int] = {}
-    cells = 0
+    """Refuse codes that are too many, or that cannot be concatenated in time because their codebook counts differ."""
+    # Audio-in and audio-out codes go to separate tensors, so each kind has its own count. The key is `is_input`.
+    codebooks_by_kind: dict[bool, int] = {}
+    code_count = 0
     for row, clip in plan.clips():
         if clip.codes is None:
             continue
-        cells += row.entry.repeat * len(clip.codes) * max(1, clip.width(plan.options))
-        if (first := codebooks.setdefault(clip.is_input, len(clip.codes))) != len(clip.codes):
+        codebooks = len(clip.codes)
+        code_count += row.entry.repeat * codebooks * max(1, clip.stream_width(plan.options))
+        expected = codebooks_by_kind.setdefault(clip.is_input, codebooks)
+        if codebooks != expected:
             raise SeqvizError(
-                f"{row.entry.place}.codes[{row.clips.index(clip)}]: "
-                f"it has {pluralize(len(clip.codes), 'codebook')}, and "
-                f"earlier clips of its stream have {first}. Make them equal, or set `audio_num_codebooks`.",
+                f"{row.entry.location}.codes[{row.clips.index(clip)}]: it has {pluralize(codebooks, 'codebook')}, and "
+                f"earlier clips of its stream have {expected}. Make them equal, or set `audio_num_codebooks`.",
                 code="codes",
             )
-    limits.require_within(cells, limits.TOKENS, "audio codes", _SMALLER)
+    limits.require_within(code_count, limits.TOKENS, "audio codes", _USE_A_SMALLER_BATCH)

@@ -1,10 +1,14 @@
-"""Higgs-Audio's dumps: rows of text, and streams of codes."""
+"""Reads a dump of a Higgs-Audio batch: padded rows of text, and beside them streams of audio codes.
+
+A stream is a [codebooks, steps] tensor in which the clips lie end to end.
+"""
 
 import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from seqviz.core.batch import Traits
 from seqviz.core.errors import SeqvizError
@@ -19,80 +23,109 @@ from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.keys import Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 
-_STREAMS = ("audio_out_ids", "audio_in_ids")
-_ROLES: Roles = dict.fromkeys(
-    (
-        *("audio_out_ids", "audio_out_ids_start", "audio_out_ids_start_group_loc", "label_audio_ids"),
-        *("audio_in_ids", "audio_in_ids_start", "reward", "group_id"),
-    ),
-    (),
-)
+_STREAM_ROLES = ("audio_out_ids", "audio_in_ids")
+# These tensors go by no other names, so none has aliases.
+_AUDIO_ROLES: Roles = {
+    "audio_out_ids": (),
+    "audio_out_ids_start": (),
+    "audio_out_ids_start_group_loc": (),
+    "label_audio_ids": (),
+    "audio_in_ids": (),
+    "audio_in_ids_start": (),
+    "reward": (),
+    "group_id": (),
+}
 
 
-def audio_codes(inputs: DumpInputs) -> dict[str, Ints]:
-    """[codebooks, steps] by role, for the streams that have any."""
-    found = {}
-    for role in _STREAMS:
-        if role in inputs and (codes := inputs[role].whole).size:
-            if codes.ndim < 2 or codes.size != math.prod(codes.shape[-2:]):
-                raise SeqvizError(f"{inputs[role].key}: its shape is {list(codes.shape)}. Give [codebooks, steps].")
-            bounds.require_tokens(codes.shape[-1])
-            found[role] = codes.reshape(codes.shape[-2:])
-    return found
+def code_streams(inputs: DumpInputs) -> dict[str, Ints]:
+    """Return the streams that are not empty, by role, as [codebooks, steps]. Leading axes of size 1 are dropped."""
+    streams = {}
+    for role in _STREAM_ROLES:
+        if role not in inputs:
+            continue
+        codes = inputs[role].whole
+        if not codes.size:
+            continue
+        if codes.ndim < 2 or codes.size != math.prod(codes.shape[-2:]):
+            raise SeqvizError(f"{inputs[role].key}: its shape is {list(codes.shape)}. Give [codebooks, steps].")
+        bounds.require_tokens(codes.shape[-1])
+        streams[role] = codes.reshape(codes.shape[-2:])
+    return streams
 
 
 def clip_starts(inputs: DumpInputs, role: str, codes: Ints) -> Ints:
-    """As given; else where the first codebook has a start marker."""
-    starts, marker = inputs.flat(f"{role}_start"), inputs.model_config.audio_stream_bos_id
+    """Return the step at which every clip of a stream starts. The first is always 0.
+
+    If the dump does not list them, a clip starts wherever a run of BOS markers starts in the first codebook.
+    """
+    starts = inputs.flat(f"{role}_start")
     if starts is None:
-        opening = codes[0] == marker if marker is not None else np.zeros(codes.shape[1], dtype=bool)
-        starts = np.flatnonzero(opening[1:] & ~opening[:-1]) + 1
+        bos_id = inputs.model_config.audio_stream_bos_id
+        if bos_id is None:
+            return ints([0])
+        is_bos = codes[0] == bos_id
+        starts = np.flatnonzero(is_bos[1:] & ~is_bos[:-1]) + 1
     return np.union1d(ints([0]), starts[(starts > 0) & (starts < codes.shape[1])])
 
 
-def _read(inputs: DumpInputs) -> DumpColumns | None:
+def _read_text_rows(inputs: DumpInputs) -> DumpColumns | None:
+    """Read the rows of text, and mark those that have a loss on their audio codes."""
     columns = read_rows(inputs)
-    if columns is None or (labels := inputs.flat("label_audio_ids")) is None or (labels < 0).all():
+    if columns is None:
+        return None
+    audio_labels = inputs.flat("label_audio_ids")
+    if audio_labels is None or (audio_labels < 0).all():
         return columns
-    rows, every = inputs.flat("audio_out_ids_start_group_loc"), np.arange(len(columns.row_edges) - 1)
-    return replace(columns, other_loss=np.isin(every, every if rows is None else rows))
+    all_rows = np.arange(len(columns.row_edges) - 1)
+    rows_with_audio = inputs.flat("audio_out_ids_start_group_loc")
+    if rows_with_audio is None:
+        rows_with_audio = all_rows
+    return replace(columns, other_loss=np.isin(all_rows, rows_with_audio))
 
 
-def _with_codes(inputs: DumpInputs, columns: DumpColumns | None) -> DumpColumns | None:
-    """Each stream of codes is drawn as one more row, with a token for each step and a sample for each clip."""
-    for role, own in audio_codes(inputs).items():
-        before, steps = columns.length if columns else 0, own.shape[1]
-        starts = clip_starts(inputs, role, own)
-        shapes = np.ones((len(starts), 3), dtype=np.int64)
-        shapes[:, 0] = np.diff(starts, append=steps)
-        kind = Kind(Modality.SOUND, role.removesuffix("_ids").replace("_", " "), "step")
-        inputs.note(role, f"{len(own)} codebooks; drawn as row {len(columns.row_edges) - 1 if columns else 0}")
-
-        def joined(name: str, fill: Any, added: Any) -> Any:
-            head = getattr(columns, name, None)  # noqa: B023
-            return np.append(np.full(before, fill) if head is None else head, np.broadcast_to(added, steps))  # noqa: B023
-
-        columns = DumpColumns(
-            row_edges=np.append(columns.row_edges if columns else 0, before + steps),
-            boundaries=Boundaries(
-                np.append(columns.boundaries.starts, before + starts) if columns else starts, before + steps
-            ),
-            padding=joined("padding", False, False),
-            ids=joined("ids", NO_ID, own[0]),
-            targets=joined("targets", IGNORE, IGNORE),
-            media=(*(columns.media if columns else ()), Media(kind, before + np.arange(steps), shapes)),
-        )
+def _append_streams(inputs: DumpInputs, columns: DumpColumns | None) -> DumpColumns | None:
+    for role, codes in code_streams(inputs).items():
+        columns = _append_stream(inputs, columns, role, codes)
     return columns
+
+
+def _append_stream(inputs: DumpInputs, columns: DumpColumns | None, role: str, codes: Ints) -> DumpColumns:
+    """Add a stream as one more row, so that it is drawn: every step is a token, and every clip is a sample."""
+    codebooks, steps = codes.shape
+    first_token = columns.length if columns else 0
+    row_edges = columns.row_edges if columns else ints([0])
+    starts = clip_starts(inputs, role, codes)
+    sample_starts = np.append(columns.boundaries.starts, first_token + starts) if columns else starts
+    clip_shapes = np.ones((len(starts), 3), dtype=np.int64)  # [clips, 3]: frames, height and width
+    clip_shapes[:, 0] = np.diff(starts, append=steps)
+    kind = Kind(Modality.SOUND, role.removesuffix("_ids").replace("_", " "), "step")
+    inputs.note(role, f"{codebooks} codebooks; drawn as row {len(row_edges) - 1}")
+
+    def extend_column(name: str, added: ArrayLike, default: int) -> NDArray[Any]:
+        """Append the stream's values to a column. The earlier rows get `default` if they do not have that column."""
+        earlier = getattr(columns, name, None)
+        if earlier is None:
+            earlier = np.full(first_token, default)
+        return np.append(earlier, np.broadcast_to(added, steps))
+
+    return DumpColumns(
+        row_edges=np.append(row_edges, first_token + steps),
+        boundaries=Boundaries(sample_starts, first_token + steps),
+        padding=extend_column("padding", False, default=False),
+        ids=extend_column("ids", codes[0], default=NO_ID),
+        targets=extend_column("targets", IGNORE, default=IGNORE),
+        media=(*(columns.media if columns else ()), Media(kind, first_token + np.arange(steps), clip_shapes)),
+    )
 
 
 HIGGS_AUDIO = Convention(
     name="higgs-audio",
     title="Higgs-Audio",
     rank=50,
-    recognises=lambda clues: bool(clues.filling(_ROLES).keys() & _STREAMS),
-    roles={**ROW_ROLES, **_ROLES},
-    anchors=_STREAMS,
+    recognises=lambda clues: bool(clues.filling(_AUDIO_ROLES).keys() & _STREAM_ROLES),
+    roles={**ROW_ROLES, **_AUDIO_ROLES},
+    anchors=_STREAM_ROLES,
     traits=Traits(),
-    read=_read,
-    more_rows=_with_codes,
+    read=_read_text_rows,
+    more_rows=_append_streams,
 )

@@ -1,4 +1,4 @@
-"""A sound file alone, which opens as the audio-in clip of a small config."""
+"""Opens a sound file on its own, by writing a small config that has the file as its audio-in clip."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from seqviz.formats.configs import config_of, pack_config
 from seqviz.formats.extensions import FileFormat
 from seqviz.formats.files import File
 
-_CONFIG = """\
+_CONFIG_TEMPLATE = """\
 version: 1
 name: {name}
 description: {description}
@@ -41,14 +41,18 @@ samples:
       - {{codebooks: 8, frames: {frames}}}
       - {{codebooks: 8, frames: 12}}
 """
-_CODES_A_SECOND = 25
+_CODE_FRAMES_PER_SECOND = 25
+# The first bytes of a WAV file, a FLAC file, and an MP3 file with or without tags.
 _SIGNATURE = re.compile(rb"(RIFF|RIFX|RF64|BW64)....WAVE|fLaC|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
 
 
 def recognises(file: File) -> bool:
-    """By its name too, so that a damaged one is refused as what it is."""
-    named = file.name.lower().endswith((".wav", ".flac", ".mp3"))
-    return (b"\0" in file.head and (named or bool(_SIGNATURE.match(file.head)))) or (named and not file.head)
+    """Recognise a sound file by its first bytes or its name. The name gets a damaged one the right message."""
+    has_sound_suffix = file.name.lower().endswith((".wav", ".flac", ".mp3"))
+    if not file.head:
+        return has_sound_suffix
+    is_binary = b"\0" in file.head
+    return is_binary and (has_sound_suffix or bool(_SIGNATURE.match(file.head)))
 
 
 def open_file(file: File, context: PackContext) -> Batch:
@@ -57,23 +61,25 @@ def open_file(file: File, context: PackContext) -> Batch:
 
     content = file.read()
     with error_location(file.name):
-        wav = parse_recording(content)
-    seconds = len(wav) / wav.sample_rate
-    text = _CONFIG.format(
-        name=_quoted(file.name),
-        description=_quoted(
-            f"{seconds:,.1f} s at {wav.sample_rate:,} Hz in {pluralize(wav.channels, 'channel')}, "
-            "set in stand-in text. "
-            "The Audio page shows its chunks."
-        ),
-        frames=min(round(seconds * _CODES_A_SECOND), 2**31 - 1),
+        recording = parse_recording(content)
+    seconds = len(recording) / recording.sample_rate
+    description = (
+        f"{seconds:,.1f} s at {recording.sample_rate:,} Hz in {pluralize(recording.channels, 'channel')}, "
+        "set in stand-in text. The Audio page shows its chunks."
     )
-    source = File.of_text(f"{file.name.rpartition('.')[0] or file.name}.yaml", text).source
+    text = _CONFIG_TEMPLATE.format(
+        name=_quoted(file.name),
+        description=_quoted(description),
+        frames=min(round(seconds * _CODE_FRAMES_PER_SECOND), 2**31 - 1),
+    )
+    stem = file.name.rpartition(".")[0] or file.name
+    source = File.of_text(f"{stem}.yaml", text).source
     attachments = {**context.attachments, file.name: content}
     return pack_config(config_of(source.data, source), replace(context, attachments=attachments))
 
 
 def _quoted(text: str) -> str:
+    """Quote text for YAML, in which a JSON string is valid."""
     return json.dumps(text, ensure_ascii=False)
 
 

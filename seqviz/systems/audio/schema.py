@@ -1,4 +1,4 @@
-"""The keys of `layout: audio`."""
+"""The keys of a `layout: audio` config. docs/systems/audio.md describes them for users."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -11,15 +11,17 @@ from seqviz.systems.audio.options import Options
 
 
 class WaveformSpec(StrictModel):
-    length: Count | None = None
+    """An audio-in clip, given by exactly one of `length`, `seconds` and `file`."""
+
+    length: Count | None = None  # in audio samples
     seconds: Real | None = None
     file: str | None = None  # the name of a WAV that was opened with the config, never a path
     sample_rate: Size | None = None  # by default the file's, or else the encoder's
-    resample: Flag = False
+    resample: Flag = False  # count the length at the encoder's rate, instead of refusing another rate
     cuts: tuple[tuple[Count, Count], ...] = ()
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _require_one_form(self) -> Self:
         if sum(form is not None for form in (self.length, self.seconds, self.file)) != 1:
             raise ValueError("give exactly one of length, seconds and file.")
         if self.seconds is not None and not 0 <= self.seconds <= 1e6:
@@ -30,7 +32,7 @@ class WaveformSpec(StrictModel):
 
 
 class CodesSpec(StrictModel):
-    """A matrix, or only its shape."""
+    """A clip's codes: a [codebooks, frames] matrix of `ids`, or only its shape."""
 
     ids: tuple[tuple[Whole, ...], ...] | None = None
     codebooks: Size | None = None
@@ -39,11 +41,14 @@ class CodesSpec(StrictModel):
     @model_validator(mode="before")
     @classmethod
     def _from_matrix(cls, value: Any) -> Any:
+        """Let a config write a bare matrix in place of `{ids: matrix}`."""
         return value if isinstance(value, Mapping | CodesSpec) else {"ids": value}
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        if (self.codebooks is None, self.frames is None) != (self.ids is not None,) * 2:
+    def _require_one_form(self) -> Self:
+        only_ids = self.ids is not None and self.codebooks is None and self.frames is None
+        only_shape = self.ids is None and self.codebooks is not None and self.frames is not None
+        if not (only_ids or only_shape):
             raise ValueError("give a list of rows, or both codebooks and frames.")
         if self.ids is not None and len(set(map(len, self.ids))) != 1:
             raise ValueError("give one row for each codebook, all of one length.")
@@ -51,6 +56,8 @@ class CodesSpec(StrictModel):
 
 
 class GroupSampleSpec(StrictModel):
+    """The fields of an `AudioSample`. Inside a group, a sample cannot repeat."""
+
     input_ids: tuple[Count, ...]
     label_ids: tuple[Whole, ...] | None = None
     waveforms: tuple[WaveformSpec, ...] = ()
@@ -75,6 +82,9 @@ class Schema(Spec):
     samples: tuple[SampleSpec, ...] = ()
     groups: tuple[GroupSpec, ...] = ()
 
+    def all_samples(self) -> list[GroupSampleSpec]:
+        """Return the samples, inside groups or not."""
+        return [*self.samples, *(sample for group in self.groups for sample in group.samples)]
+
     def files(self) -> Iterable[str]:
-        samples = (*self.samples, *(sample for group in self.groups for sample in group.samples))
-        return (each.file for sample in samples for each in sample.waveforms if each.file)
+        return (waveform.file for sample in self.all_samples() for waveform in sample.waveforms if waveform.file)

@@ -1,4 +1,8 @@
-"""Rows of a prompt and its answer in one flat array, and their file."""
+"""Token rows: training rows, each a prompt followed by its answer, that lie end to end in one flat array.
+
+arrays.py holds the rows in memory. stored.py and file.py keep them in a file in which every row has its own digest.
+window.py lays them out as a padding-free batch.
+"""
 
 from seqviz.core.registry import Packer, Page, System
 

@@ -1,4 +1,4 @@
-"""The keys of `layout: token_rows`."""
+"""The keys of a `layout: token_rows` config. docs/systems/token-rows.md describes them for users."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -11,26 +11,28 @@ from seqviz.core.validation.fields import Flag, Real, Size, StrictModel, parse_n
 from seqviz.systems.token_rows.sources import HEX_DIGEST
 
 
-def _digest(text: str) -> str:
+def _lower_case_digest(text: str) -> str:
     if not HEX_DIGEST.fullmatch(text):
         raise ValueError("this is not a SHA-256 digest. Give 64 hex digits, in quotes.")
     return text.lower()
 
 
-Digest = Annotated[str, AfterValidator(_digest)]
+Digest = Annotated[str, AfterValidator(_lower_case_digest)]
 
 
 class Tamper(StrictModel):
-    """What takes the place of a row's tokens after they were hashed."""
+    """Tokens that replace a row's own after it was hashed, to show what a damaged file looks like."""
 
     prompt: Text | None = None
     answer: Text | None = None
 
 
 class RowSpec(StrictModel):
+    """One row. `TokenRows` describes the digests and the intent targets."""
+
     prompt: Text
     answer: Text
-    corrected_prompt: Text | None = None
+    corrected_prompt: Text | None = None  # another prompt for the same answer
     task_intent_targets: tuple[Real, ...] = ()
     prompt_sha256: Digest | None = None
     window_sha256: Digest | None = None
@@ -40,7 +42,7 @@ class RowSpec(StrictModel):
 
 
 class Options(StrictModel):
-    use_corrected_prompts: Flag = False
+    use_corrected_prompts: Flag = False  # lay them out; the tensors and the file keep the original prompts
     global_cursor_start: Annotated[int, Field(ge=0), BeforeValidator(parse_number)] = 0
 
 
@@ -50,6 +52,5 @@ class Schema(Spec):
 
     def texts(self) -> Iterable[Text]:
         for row in self.samples:
-            yield from filter(
-                None, (row.prompt, row.answer, row.corrected_prompt, row.tamper.prompt, row.tamper.answer)
-            )
+            texts = (row.prompt, row.answer, row.corrected_prompt, row.tamper.prompt, row.tamper.answer)
+            yield from (text for text in texts if text)

@@ -106,7 +106,7 @@ TRIPLETS, THROUGH = {"duplicate_audio_triplet": True}, {"disable_audio_codes_tra
         ([AudioSample([80, IN], **HEARD)], TRIPLETS, "is the last token"),
         ([AudioSample([1, IN, OUT], None, [clip(0)], [CODES] * 2)], TRIPLETS, "touches another placeholder"),
         ([AudioSample([IN], None, [clip(900, [(0, 901)])], [CODES])], {"vad_cut": True}, r"cuts\[0\].*outside"),
-        ([AudioSample([1])], {"chunk_size_seconds": 0}, "chunk_size_seconds: 0 will not do"),
+        ([AudioSample([1])], {"chunk_size_seconds": 0}, "chunk_size_seconds: 0 is out of range"),
         ([AudioSample([1])], {"chunk_size_seconds": 30.5}, "at most 30"),
         ([AudioSample([1])], {"add_new_bos_eos_for_long_chunk": True}, "unknown key"),
         ([AudioSample([1])], {"audio_out_token_id": IN}, "its own id"),

@@ -34,7 +34,7 @@ def test_the_layout_says_what_the_training_rows_say(samples):
         assert layout.positions(tokens)[0].tolist() == [n for row in rows for n in range(len(row["input_ids"]))]
     causal = [torch.ones(len(row["input_ids"]), len(row["input_ids"])).tril() for row in rows]
     assert torch.equal(batch.mask().dense(), torch.block_diag(*causal).bool())
-    assert batch.whole.changed_rows() == []
+    assert batch.as_file.changed_rows() == []
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -21,7 +21,7 @@ from seqviz.formats.files import File
 from seqviz.formats.opening import open_file
 from seqviz.formats.safe_writing import safetensors_bytes
 from seqviz.systems.token_rows import opening as reader
-from seqviz.systems.token_rows.file import rows_in
+from seqviz.systems.token_rows.file import open_content
 from seqviz.systems.token_rows.window import WINDOW_ROWS, WINDOW_TOKENS, window_batch
 from tests.systems.token_rows.files import even_rows, flip, place_of
 
@@ -87,14 +87,14 @@ def test_every_changed_byte_is_refused():
     for place in range(len(content)):
         for bit in (1, 128):
             with pytest.raises(SeqvizError, match=r"^rows: "):
-                rows_in("rows", content[:place] + bytes([content[place] ^ bit]) + content[place + 1 :]).verify()
+                open_content("rows", content[:place] + bytes([content[place] ^ bit]) + content[place + 1 :]).verify()
 
 
 def test_every_truncation_is_refused():
     content = VERSION_1.read_bytes()
     for size in range(len(content)):
         with pytest.raises(SeqvizError, match="cut short"):
-            rows_in("rows", content[:size])
+            open_content("rows", content[:size])
     for size in (60, len(content) - 1):
         with pytest.raises(SeqvizError, match=r"rows\.safetensors: the file is cut short"):
             open_file(File("rows.safetensors", content[:size]), PackContext())
@@ -193,7 +193,7 @@ def test_a_window_shows_a_changed_row_and_does_not_launder_it(large):
     assert batch.findings[0].message.startswith("Row 31234 was changed")
     assert batch.findings[0].tokens[0] == 1_234 * 250
     saved = safetensors_bytes(batch.tensors(), batch.metadata())
-    assert rows_in("window", saved).changed_rows() == [1_234]
+    assert open_content("window", saved).changed_rows() == [1_234]
 
 
 def test_long_rows_make_a_shorter_window_that_still_holds_the_row(tmp_path):

@@ -1,5 +1,6 @@
-"""The three parts of the audio figure, one above the other."""
+"""Assembles the audio figure from its three parts, top to bottom: the waveforms, the text and the code streams."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,115 +12,177 @@ from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, ribbons_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
 from seqviz.systems.audio.collation import Clip
-from seqviz.systems.audio.figures import marks, staircase, text, waves
-from seqviz.systems.audio.figures.marks import GAP, SOUND, WIDTH, Box, note
+from seqviz.systems.audio.figures import marks, staircase, waves
+from seqviz.systems.audio.figures.marks import GAP, SOUND_COLOUR, WIDTH, Box, annotation, middle
+from seqviz.systems.audio.figures.text import TextStrip
 from seqviz.systems.audio.laid_out import AudioBatch
 from seqviz.systems.audio.options import Options
 
-WAVEFORMS_SHOWN, STREAMS_SHOWN = 4, 2
+WAVEFORMS_SHOWN = 4
+STREAMS_SHOWN = 2
 
-Numbered = Sequence[tuple[int, Clip]]
-_COLUMNS, _WIDEST_COLUMN = 40, 56
-_GRID_HEIGHT, _TALLEST_CODEBOOK = 224, 30
-_NARROWEST_WAVE = 0.18
-_LEGEND = 58
+_STREAM_COLUMNS = 40  # shared by the streams that are shown
+_MIN_WAVEFORM_SHARE = 0.18  # of the width, so that a short clip stays readable beside a long one
+# In pixels.
+_MAX_COLUMN_WIDTH = 56
+_MAX_CODEBOOK_HEIGHT = 30
+_MAX_GRID_HEIGHT = 224
+_TOP_MARGIN = 24
+_LEGEND_HEIGHT = 58
+_LINE_HEIGHT = 14
+_DIGIT_WIDTH = 7
+
+# Neighbouring ribbons alternate between these, or they would read as one.
+_DARK_RIBBON = style.translucent(SOUND_COLOUR, 0.34)
+_LIGHT_RIBBON = style.translucent(SOUND_COLOUR, 0.17)
+
+IndexedClips = Sequence[tuple[int, Clip]]
 
 
 @dataclass
-class _Sheet:
-    """What has been drawn so far, from the top down."""
+class _Canvas:
+    """What has been drawn so far. It grows downwards, one horizontal lane at a time."""
 
-    y: float = 0
+    height: float = 0
     traces: list[Json] = field(default_factory=list)
     boxes: list[Box] = field(default_factory=list)
-    notes: list[Json] = field(default_factory=list)
-    names: dict[float, str] = field(default_factory=dict)
-    legend: dict[str, str] = field(default_factory=dict)
+    annotations: list[Json] = field(default_factory=list)
+    lane_names: dict[float, str] = field(default_factory=dict)  # by the y of the lane's middle
+    legend: dict[str, str] = field(default_factory=dict)  # colours by name
 
-    def lane(self, height: float, name: str = "", below: float = 0) -> Range:
-        top, self.y = self.y, self.y + height + below
+    def add_lane(self, height: float, name: str = "", gap_below: float = 0) -> Range:
+        """Reserve a lane below the others, and return its top and bottom."""
+        top = self.height
+        self.height = top + height + gap_below
         if name:
-            self.names[top + height / 2] = f"{name}  "
+            self.lane_names[top + height / 2] = f"{name}  "
         return top, top + height
+
+    def figure(self) -> go.Figure:
+        layout = style.base_layout(int(self.height) + _TOP_MARGIN + _LEGEND_HEIGHT) | {
+            "margin": {"l": 92, "r": 12, "t": _TOP_MARGIN, "b": _LEGEND_HEIGHT, "autoexpand": False},
+            "barmode": "overlay",
+            "legend": fixed_legend(-6 / self.height),
+            "xaxis": {"range": [-2, WIDTH + 2], "visible": False, "minallowed": -2, "maxallowed": WIDTH + 2},
+            "yaxis": {
+                "showgrid": False,
+                "automargin": False,
+                "fixedrange": True,
+                "range": [self.height, 0],
+                "tickvals": list(self.lane_names),
+                "ticktext": list(self.lane_names.values()),
+                "tickfont": {"size": 12},
+            },
+            "annotations": self.annotations,
+        }
+        data = [*self.traces, *marks.box_traces(self.boxes), *legend_entries(self.legend.items())]
+        return Picture(data, layout).figure()
 
 
 def audio_figure(batch: AudioBatch, row: int = 0, first_waveform: int = 0, first_stream: int = 0) -> go.Figure:
-    """Draws a few of the row's waveforms and streams, from these on."""
-    plan, sheet = batch.plan, _Sheet()
-    own, strip = plan.row(row), text.Strip.of(plan, plan.row(row))
-    if heard := own.encoded_clips[first_waveform : first_waveform + WAVEFORMS_SHOWN]:
-        _waveforms(sheet, heard, batch, strip)
-    lanes = (
-        sheet.lane(30, "input_ids", 2),
-        sheet.lane(0 if own.labels is None else 24, "label_ids" * (own.labels is not None)),
-    )
-    sheet.boxes += strip.boxes(*lanes)
-    present = np.unique(strip.kinds)
-    sheet.legend |= {name: colour for kind, (name, colour) in enumerate(text.KINDS.items()) if kind in present}
-    if coded := own.coded_clips[first_stream : first_stream + STREAMS_SHOWN]:
-        _streams(sheet, coded, plan.options, strip)
-    if own.labels is not None:
-        sheet.legend["has a loss"] = marks.LOSS
-    fixed = {"showgrid": False, "automargin": False, "fixedrange": True}
-    layout = style.base_layout(int(sheet.y) + 24 + _LEGEND) | {
-        "margin": {"l": 92, "r": 12, "t": 24, "b": _LEGEND, "autoexpand": False},
-        "barmode": "overlay",
-        "legend": fixed_legend(-6 / sheet.y),
-        "xaxis": {"range": [-2, WIDTH + 2], "visible": False, "minallowed": -2, "maxallowed": WIDTH + 2},
-        "yaxis": fixed
-        | {"range": [sheet.y, 0], "tickvals": list(sheet.names), "ticktext": list(sheet.names.values())}
-        | {"tickfont": {"size": 12}},
-        "annotations": sheet.notes,
-    }
-    data = [*sheet.traces, *marks.box_traces(sheet.boxes), *legend_entries(sheet.legend.items())]
-    return Picture(data, layout).figure()
+    """Draw one row of the batch. Only a few waveforms and streams fit, so the last two arguments choose which."""
+    planned_row = batch.plan.row_at(row)
+    strip = TextStrip.from_row(batch.plan, planned_row)
+    waveform_clips = planned_row.clips_with_waveform[first_waveform : first_waveform + WAVEFORMS_SHOWN]
+    stream_clips = planned_row.clips_with_codes[first_stream : first_stream + STREAMS_SHOWN]
+
+    canvas = _Canvas()
+    if waveform_clips:
+        _draw_waveforms(canvas, waveform_clips, batch, strip)
+    _draw_text(canvas, strip)
+    if stream_clips:
+        _draw_streams(canvas, stream_clips, batch.plan.options, strip)
+    if planned_row.labels is not None:
+        canvas.legend["has a loss"] = marks.LOSS_COLOUR
+    return canvas.figure()
 
 
-def _waveforms(sheet: _Sheet, clips: Numbered, batch: AudioBatch, strip: text.Strip) -> None:
-    titles, has_cuts = sheet.lane(20), any(len(clip.cuts) for _, clip in clips)
-    cuts_lane = sheet.lane(16 * has_cuts, "VAD cuts" * has_cuts, 3)
-    wave_lane, chunks_lane, ribbons = sheet.lane(84, "waveform", 3), sheet.lane(22, "chunks"), sheet.lane(54)
+def _draw_waveforms(canvas: _Canvas, clips: IndexedClips, batch: AudioBatch, strip: TextStrip) -> None:
+    """Draw the waveforms side by side, with a ribbon from every chunk down to its placeholder."""
+    titles_lane = canvas.add_lane(20)
+    if any(len(clip.cuts) for _, clip in clips):
+        cuts_lane = canvas.add_lane(16, "VAD cuts", gap_below=3)
+    else:
+        cuts_lane = canvas.add_lane(0, gap_below=3)
+    waveform_lane = canvas.add_lane(84, "waveform", gap_below=3)
+    chunks_lane = canvas.add_lane(22, "chunks")
+    ribbons_lane = canvas.add_lane(54)
+
     waveforms = [clip.waveform for _, clip in clips if clip.waveform is not None]
     lengths = np.array([max(1, len(waveform)) for waveform in waveforms], dtype=float)
-    shares = np.maximum(lengths / lengths.sum(), _NARROWEST_WAVE)
-    places = marks.side_by_side((shares / shares.sum() * (WIDTH - GAP * (len(clips) - 1))).tolist())
-    for (number, clip), waveform, across in zip(clips, waveforms, places, strict=True):
-        wave = waves.Wave(clip, waveform, batch.recordings.get(waveform), across)
-        traces, dropped = wave.traces(wave_lane)
-        ends = [(top, strip.across(clip.slots[first], clip.slots[last])) for first, last, top in wave.groups()]
-        # Neighbours differ in shade, or they would read as one ribbon.
-        shades = [style.translucent(SOUND, alpha) for alpha in (0.34, 0.17)]
-        sheet.traces += traces + [ribbons_trace(ends[n::2], ribbons, shade) for n, shade in enumerate(shades)]
-        sheet.boxes += wave.boxes(cuts_lane, chunks_lane)
-        name = f"clip {number} · {len(waveform) / waveform.sample_rate:,.2f} s"
-        sizes = f"{name} · {pluralize(len(waveform), 'sample')} in {pluralize(len(clip.chunks), 'chunk')}"
-        sheet.notes.append(note(marks.fitting([sizes, name], across[1] - across[0]), across[0], sum(titles) / 2))
-        sheet.legend |= {"sketch: only the length is known": waves.SKETCH} if wave.is_sketch else {}
-        sheet.legend |= {"in no chunk": waves.DROPPED} if dropped else {}
+    shares = np.maximum(lengths / lengths.sum(), _MIN_WAVEFORM_SHARE)
+    widths = shares / shares.sum() * (WIDTH - GAP * (len(clips) - 1))
+    x_ranges = marks.side_by_side(widths.tolist())
+
+    for (clip_index, clip), waveform, (left, right) in zip(clips, waveforms, x_ranges, strict=True):
+        plot = waves.WaveformPlot(clip, waveform, batch.recordings.get(waveform), (left, right))
+        envelope_traces, has_dropped_audio = plot.envelope_traces(waveform_lane)
+        canvas.traces += envelope_traces
+        ribbons = [
+            (chunks_x_range, strip.x_range(clip.slots[first], clip.slots[last]))
+            for first, last, chunks_x_range in plot.chunk_groups()
+        ]
+        canvas.traces.append(ribbons_trace(ribbons[0::2], ribbons_lane, _DARK_RIBBON))
+        canvas.traces.append(ribbons_trace(ribbons[1::2], ribbons_lane, _LIGHT_RIBBON))
+        canvas.boxes += plot.cut_boxes(cuts_lane)
+        canvas.boxes += plot.chunk_boxes(chunks_lane)
+
+        short_title = f"clip {clip_index} · {len(waveform) / waveform.sample_rate:,.2f} s"
+        long_title = f"{short_title} · {pluralize(len(waveform), 'sample')} in {pluralize(len(clip.chunks), 'chunk')}"
+        title = marks.first_that_fits([long_title, short_title], right - left, default=short_title)
+        canvas.annotations.append(annotation(title, left, middle(titles_lane)))
+        if plot.is_sketch:
+            canvas.legend["sketch: only the length is known"] = waves.SKETCH_COLOUR
+        if has_dropped_audio:
+            canvas.legend["in no chunk"] = waves.DROPPED_COLOUR
 
 
-def _streams(sheet: _Sheet, clips: Numbered, options: Options, strip: text.Strip) -> None:
-    stairs = [staircase.Staircase.of(clip, options, _COLUMNS // len(clips)) for _, clip in clips]
-    columns, codebooks = [max(1, len(each.columns)) for each in stairs], max(len(each.ids) for each in stairs)
-    gaps = GAP * (len(clips) - 1)
-    cell = min(_WIDEST_COLUMN, (WIDTH - gaps) / sum(columns)), min(_TALLEST_CODEBOOK, _GRID_HEIGHT / codebooks)
-    places = marks.side_by_side([count * cell[0] for count in columns], (WIDTH - gaps - sum(columns) * cell[0]) / 2)
-    ribbons, titles = sheet.lane(40), sheet.lane(22)
-    step = int(np.ceil(14 / cell[1]))
+def _draw_text(canvas: _Canvas, strip: TextStrip) -> None:
+    ids_lane = canvas.add_lane(30, "input_ids", gap_below=2)
+    labels_lane = canvas.add_lane(0) if strip.labels is None else canvas.add_lane(24, "label_ids")
+    canvas.boxes += strip.boxes(ids_lane, labels_lane)
+    canvas.legend |= strip.legend()
+
+
+def _draw_streams(canvas: _Canvas, clips: IndexedClips, options: Options, strip: TextStrip) -> None:
+    """Draw the code streams side by side and centred, with a ribbon from every clip's placeholders down to its grid."""
+    grids = [staircase.Staircase.from_clip(clip, options, _STREAM_COLUMNS // len(clips)) for _, clip in clips]
+    column_counts = [max(1, len(grid.columns)) for grid in grids]
+    codebooks = max(len(grid.ids) for grid in grids)
+    available_width = WIDTH - GAP * (len(clips) - 1)
+    cell_width = min(_MAX_COLUMN_WIDTH, available_width / sum(column_counts))
+    cell_height = min(_MAX_CODEBOOK_HEIGHT, _MAX_GRID_HEIGHT / codebooks)
+    margin = (available_width - sum(column_counts) * cell_width) / 2
+    x_ranges = marks.side_by_side([count * cell_width for count in column_counts], left=margin)
+
+    ribbons_lane = canvas.add_lane(40)
+    titles_lane = canvas.add_lane(22)
+    # Where cells are too small for a label each, only every few are labelled.
+    codebooks_per_label = math.ceil(_LINE_HEIGHT / cell_height)
     for codebook in range(codebooks):
-        sheet.lane(cell[1], f"codebook {codebook}" * (codebook % step == 0))
-    numbers = sheet.lane(18, "column")
-    for (number, clip), each, across in zip(clips, stairs, places, strict=True):
+        canvas.add_lane(cell_height, f"codebook {codebook}" if codebook % codebooks_per_label == 0 else "")
+    numbers_lane = canvas.add_lane(18, "column")
+    grid_top, grid_bottom = titles_lane[1], numbers_lane[0]
+
+    for (clip_index, clip), grid, x_range in zip(clips, grids, x_ranges, strict=True):
+        left, right = x_range
         if len(clip.slots):
-            ends = [(strip.across(clip.slots[0], clip.slots[-1]), across)]
-            sheet.traces.append(ribbons_trace(ends, ribbons, style.translucent(SOUND, 0.17)))
-        sheet.boxes += each.boxes(across[0], titles[1], cell)
-        title = marks.fitting(each.titles(number), across[1] - across[0] + GAP)
-        sheet.notes.append(note(title, sum(across) / 2, sum(titles) / 2, "center"))
-        for place, column in enumerate(each.columns.tolist()):
-            x = across[0] + (place + 0.5) * cell[0]
+            ribbon = (strip.x_range(clip.slots[0], clip.slots[-1]), x_range)
+            canvas.traces.append(ribbons_trace([ribbon], ribbons_lane, _LIGHT_RIBBON))
+        canvas.boxes += grid.boxes(left, grid_top, cell_width, cell_height)
+        titles = grid.titles(clip_index)
+        title = marks.first_that_fits(titles, right - left + GAP, default=titles[-1])
+        canvas.annotations.append(annotation(title, middle(x_range), middle(titles_lane), "center"))
+
+        for drawn_column, column in enumerate(grid.columns.tolist()):
+            x = left + (drawn_column + 0.5) * cell_width
+            label_width = _DIGIT_WIDTH * len(str(grid.columns[-1])) + 4
             if column == staircase.SKIPPED:
-                sheet.notes.append(note("…", x, (titles[1] + numbers[0]) / 2, "center", 18))
-            elif place % int(np.ceil((7 * len(str(each.columns[-1])) + 4) / cell[0])) == 0:
-                sheet.notes.append(note(str(column), x, sum(numbers) / 2, "center", 10))
-    sheet.legend |= {"code": staircase.CODE, "stream BOS": staircase.BOS, "stream EOS": staircase.EOS}
+                canvas.annotations.append(annotation("…", x, (grid_top + grid_bottom) / 2, "center", size=18))
+            elif drawn_column % math.ceil(label_width / cell_width) == 0:
+                canvas.annotations.append(annotation(str(column), x, middle(numbers_lane), "center", size=10))
+    canvas.legend |= {
+        "code": staircase.CODE_COLOUR,
+        "stream BOS": staircase.BOS_COLOUR,
+        "stream EOS": staircase.EOS_COLOUR,
+    }

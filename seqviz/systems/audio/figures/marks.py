@@ -1,4 +1,7 @@
-"""What the audio figure is drawn with. Both axes count pixels of the figure at its usual width, y from the top."""
+"""The boxes and annotations that the audio figure is drawn with.
+
+Both axes count pixels of the figure at its usual width, and y counts from the top.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,51 +15,51 @@ from seqviz.figures.kit.picture import Json
 
 WIDTH = 1040
 GAP = 28  # between clips that stand side by side
-SOUND = style.MODALITY_COLOURS[Modality.SOUND]
-NO_LOSS = "#e8e9ec"
-LOSS = style.ACCENT
+SOUND_COLOUR = style.MODALITY_COLOURS[Modality.SOUND]
+LOSS_COLOUR = style.ACCENT
+NO_LOSS_COLOUR = "#e8e9ec"
 
-_PIXELS_A_CHARACTER = 5.4
-_THINNEST = 1.5
+_CHARACTER_WIDTH = 5.4
+_MIN_BOX_WIDTH = 1.5
+_MIN_LABELLED_HEIGHT = 12
+_MAX_SIZE_WITHOUT_OUTLINE = 5
 
 
 class Box(NamedTuple):
-    """Its colour is opaque, so that its label reads in both themes."""
+    """A filled rectangle with a label inside."""
 
-    across: Range
-    down: Range
-    colour: str
-    labels: Sequence[str] = ()  # the first that fits is shown
+    x_range: Range
+    y_range: Range
+    colour: str  # opaque, so that the label is readable in both the light and the dark theme
+    labels: Sequence[str] = ()  # longest first; the first that fits is shown
     hover: str = ""
 
 
 def box_traces(boxes: Sequence[Box]) -> list[Json]:
-    """A trace for each colour, since Plotly checks a list of colours slowly. Marks of loss lie on top."""
-    colours = sorted(dict.fromkeys(box.colour for box in boxes), key=LOSS.__eq__)
-    return [_bars([box for box in boxes if box.colour == colour], colour) for colour in colours]
+    """Return one bar trace for every colour, because Plotly is slow to validate a trace with a list of colours."""
+    colours = list(dict.fromkeys(box.colour for box in boxes))
+    # The marks of loss are drawn last, so that they lie on top of their cells.
+    colours.sort(key=lambda colour: colour == LOSS_COLOUR)
+    return [_bar_trace([box for box in boxes if box.colour == colour], colour) for colour in colours]
 
 
-def _bars(boxes: Sequence[Box], colour: str) -> Json:
-    widths = [max(_THINNEST, box.across[1] - box.across[0]) for box in boxes]
-    heights = [box.down[1] - box.down[0] for box in boxes]
+def _bar_trace(boxes: Sequence[Box], colour: str) -> Json:
+    widths = [max(_MIN_BOX_WIDTH, box.x_range[1] - box.x_range[0]) for box in boxes]
+    heights = [box.y_range[1] - box.y_range[0] for box in boxes]
+    outline_widths, labels = [], []
+    for box, width, height in zip(boxes, widths, heights, strict=True):
+        outline_widths.append(1 if min(width, height) > _MAX_SIZE_WITHOUT_OUTLINE else 0)
+        labels.append(first_that_fits(box.labels, width) if height >= _MIN_LABELLED_HEIGHT else "")
+    # For horizontal bars, Plotly's `x` is a bar's length and its `width` is the bar's height.
     return {
         "type": "bar",
         "orientation": "h",
-        "base": [round(box.across[0], 2) for box in boxes],
+        "base": [round(box.x_range[0], 2) for box in boxes],
         "x": [round(width, 2) for width in widths],
-        "y": [sum(box.down) / 2 for box in boxes],
+        "y": [middle(box.y_range) for box in boxes],
         "width": heights,
-        "marker": {
-            "color": colour,
-            "line": {
-                "color": style.SEAM,
-                "width": [int(min(sides) > 5) for sides in zip(widths, heights, strict=True)],
-            },
-        },
-        "text": [
-            next((label for label in box.labels if len(label) * _PIXELS_A_CHARACTER <= width and height >= 12), "")
-            for box, width, height in zip(boxes, widths, heights, strict=True)
-        ],
+        "marker": {"color": colour, "line": {"color": style.SEAM, "width": outline_widths}},
+        "text": labels,
         "textposition": "inside",
         "insidetextanchor": "middle",
         "constraintext": "none",
@@ -68,15 +71,19 @@ def _bars(boxes: Sequence[Box], colour: str) -> Json:
     }
 
 
-def note(text: str, x: float, y: float, anchor: str = "left", size: float = 12) -> Json:
+def annotation(text: str, x: float, y: float, anchor: str = "left", size: float = 12) -> Json:
     return {"text": text, "x": x, "y": y, "xanchor": anchor, "showarrow": False, "font": {"size": size}}
 
 
-def fitting(titles: Sequence[str], width: float) -> str:
-    """The first that fits, or else the last."""
-    return next((title for title in titles if len(title) * _PIXELS_A_CHARACTER <= width), titles[-1])
+def first_that_fits(texts: Sequence[str], width: float, default: str = "") -> str:
+    return next((text for text in texts if len(text) * _CHARACTER_WIDTH <= width), default)
+
+
+def middle(extent: Range) -> float:
+    return (extent[0] + extent[1]) / 2
 
 
 def side_by_side(widths: Sequence[float], left: float = 0) -> list[Range]:
-    ends = left + np.cumsum(np.add(widths, GAP)) - GAP
-    return [(end - width, end) for end, width in zip(ends.tolist(), widths, strict=True)]
+    """Return the x ranges of items of these widths, laid out from `left` with a `GAP` between them."""
+    rights = left + np.cumsum(np.add(widths, GAP)) - GAP
+    return [(right - width, right) for right, width in zip(rights.tolist(), widths, strict=True)]

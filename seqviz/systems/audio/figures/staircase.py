@@ -1,74 +1,102 @@
-"""A clip's stream as a grid of codebooks by time. A long one keeps its two ends, where the markers are."""
+"""Draws a clip's code stream as a grid of codebooks by time, in which the delay pattern looks like a staircase.
+
+Of a long stream only the two ends are drawn, because that is where the markers are.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit import style
-from seqviz.figures.kit.outlines import Range
 from seqviz.systems.audio.collation import Clip
-from seqviz.systems.audio.figures.marks import LOSS, Box
+from seqviz.systems.audio.figures.marks import LOSS_COLOUR, Box
 from seqviz.systems.audio.options import Options
 
-CODE, BOS, EOS = "#fbf0c0", style.GREEN, style.NOISY
-MOST_CODEBOOKS = 32
-SKIPPED = -1
-_LOSS_SHARE = 0.2
+CODE_COLOUR = "#fbf0c0"
+BOS_COLOUR = style.GREEN
+EOS_COLOUR = style.NOISY
+SKIPPED = -1  # in place of a column's number: the middle of the stream, which is not drawn
+
+_MAX_CODEBOOKS_DRAWN = 32
+# A cell with a loss is underlined, by this share of its height but at most these pixels.
+_UNDERLINE_SHARE = 0.2
+_MAX_UNDERLINE_HEIGHT = 4.5
 
 
 @dataclass(frozen=True, eq=False)
 class Staircase:
+    """The part of a clip's stream that is drawn."""
+
     clip: Clip
     options: Options
     ids: Ints  # [codebooks drawn, columns drawn]
-    labels: Ints
-    columns: Ints  # each one's number in the stream; SKIPPED stands for the middle
+    labels: Ints  # [codebooks drawn, columns drawn]
+    columns: Ints  # [columns drawn]: the number of each in the whole stream, or SKIPPED
 
     @classmethod
-    def of(cls, clip: Clip, options: Options, room: int) -> "Staircase":
-        """`room` is the number of columns that it should keep to."""
-        width, count = clip.width(options), len(clip.matrix)
-        end = max(room // 2, min(count, MOST_CODEBOOKS) + 2)
-        columns, short = np.arange(min(width, 2 * end + 1)), clip
-        if width > len(columns):
-            columns = np.concatenate([columns[:end], [SKIPPED], np.arange(width - end, width)])
-        if clip.matrix.shape[1] > 2 * end + 1:
-            # Without its middle frames a clip's stream has the same two ends.
-            frames = np.roll(np.arange(-end, end + 1), -end)
-            own_labels = None if clip.code_labels is None else clip.code_labels[:, frames]
-            short = replace(clip, codes=clip.matrix[:, frames], code_labels=own_labels)
-        taken = np.where(columns < end, columns, columns - width) if SKIPPED in columns else columns
-        ids, labels = (each.numpy()[:MOST_CODEBOOKS, taken] for each in (short.stream(options), short.labels(options)))
+    def from_clip(cls, clip: Clip, options: Options, column_budget: int) -> Self:
+        """Choose about `column_budget` columns, or more if the markers at the two ends need them."""
+        codebooks, frames = clip.code_matrix.shape
+        width = clip.stream_width(options)
+        columns_per_end = max(column_budget // 2, min(codebooks, _MAX_CODEBOOKS_DRAWN) + 2)
+        max_columns = 2 * columns_per_end + 1
+        if width <= max_columns:
+            columns = indexes = np.arange(width)
+        else:
+            head, tail = np.arange(columns_per_end), np.arange(-columns_per_end, 0)
+            columns = np.concatenate([head, [SKIPPED], width + tail])
+            # The tail is indexed from the end, so these also fit the shortened clip below.
+            indexes = np.concatenate([head, [SKIPPED], tail])
+
+        # Dropping the middle frames leaves both ends of the stream as they are, and saves building all of it.
+        shortened = clip
+        if frames > max_columns:
+            kept = np.concatenate([np.arange(columns_per_end + 1), np.arange(-columns_per_end, 0)])
+            code_labels = None if clip.code_labels is None else clip.code_labels[:, kept]
+            shortened = replace(clip, codes=clip.code_matrix[:, kept], code_labels=code_labels)
+        ids = shortened.code_stream(options).numpy()[:_MAX_CODEBOOKS_DRAWN, indexes]
+        labels = shortened.label_stream(options).numpy()[:_MAX_CODEBOOKS_DRAWN, indexes]
         return cls(clip, options, ids, labels, columns)
 
-    def titles(self, number: int) -> list[str]:
-        """Longest first."""
-        clip, (count, frames) = self.clip, self.clip.matrix.shape
-        scored = count * (frames + 1) if clip.code_labels is None else int((clip.code_labels >= 0).sum())
-        name = f"clip {number} · audio {'in' if clip.is_input else 'out'}"
-        loss = f"loss on {scored:,}" if clip.trained else "no loss"
-        drawn = f", {MOST_CODEBOOKS} codebooks drawn" * (count > MOST_CODEBOOKS)
-        size = f"{count} × {frames:,} codes in {pluralize(clip.width(self.options), 'column')}{drawn}"
-        return [f"{name} · {size} · {loss}", f"{name} · {loss}", f"clip {number}"]
+    def titles(self, clip_index: int) -> list[str]:
+        """Return titles to choose from, longest first."""
+        clip = self.clip
+        codebooks, frames = clip.code_matrix.shape
+        name = f"clip {clip_index} · audio {'in' if clip.is_input else 'out'}"
+        size = f"{codebooks} × {frames:,} codes in {pluralize(clip.stream_width(self.options), 'column')}"
+        if codebooks > _MAX_CODEBOOKS_DRAWN:
+            size += f", {_MAX_CODEBOOKS_DRAWN} codebooks drawn"
+        if not clip.has_loss:
+            loss = "no loss"
+        elif clip.code_labels is None:
+            loss = f"loss on {codebooks * (frames + 1):,}"  # the codes, and one EOS for every codebook
+        else:
+            loss = f"loss on {int((clip.code_labels >= 0).sum()):,}"
+        return [f"{name} · {size} · {loss}", f"{name} · {loss}", f"clip {clip_index}"]
 
-    def boxes(self, left: float, top: float, cell: tuple[float, float]) -> Iterator[Box]:
-        markers = {self.options.audio_stream_bos_id: ("BOS", BOS), self.options.audio_stream_eos_id: ("EOS", EOS)}
-        for (codebook, place), code in np.ndenumerate(self.ids):
-            if self.columns[place] == SKIPPED:
+    def boxes(self, left: float, top: float, cell_width: float, cell_height: float) -> Iterator[Box]:
+        """Yield a box for every cell, and an underline for every cell that has a loss."""
+        underline_height = min(_MAX_UNDERLINE_HEIGHT, _UNDERLINE_SHARE * cell_height)
+        for (codebook, drawn_column), code in np.ndenumerate(self.ids):
+            column = self.columns[drawn_column]
+            if column == SKIPPED:
                 continue
-            across: Range = (left + place * cell[0], left + (place + 1) * cell[0])
-            upper, lower = top + codebook * cell[1], top + (codebook + 1) * cell[1]
-            (name, colour), label = markers.get(int(code), (str(code), CODE)), self.labels[codebook, place]
-            hover = f"codebook {codebook}, column {self.columns[place]:,}: id {code}, " + (
-                f"label {label}" if label >= 0 else "no loss"
-            )
-            yield Box(across, (upper, lower), colour, [name, name[0]] if colour != CODE else [name], hover)
+            x0, x1 = left + drawn_column * cell_width, left + (drawn_column + 1) * cell_width
+            y0, y1 = top + codebook * cell_height, top + (codebook + 1) * cell_height
+            colour, texts = self._colour_and_texts(int(code))
+            label = self.labels[codebook, drawn_column]
+            loss = f"label {label}" if label >= 0 else "no loss"
+            yield Box((x0, x1), (y0, y1), colour, texts, f"codebook {codebook}, column {column:,}: id {code}, {loss}")
             if label >= 0:
-                yield Box(
-                    (across[0] + 0.5, across[1] - 0.5),
-                    (lower - min(4.5, _LOSS_SHARE * cell[1]) - 0.5, lower - 0.5),
-                    LOSS,
-                )
+                yield Box((x0 + 0.5, x1 - 0.5), (y1 - underline_height - 0.5, y1 - 0.5), LOSS_COLOUR)
+
+    def _colour_and_texts(self, code: int) -> tuple[str, list[str]]:
+        if code == self.options.audio_stream_eos_id:
+            return EOS_COLOUR, ["EOS", "E"]
+        if code == self.options.audio_stream_bos_id:
+            return BOS_COLOUR, ["BOS", "B"]
+        return CODE_COLOUR, [str(code)]

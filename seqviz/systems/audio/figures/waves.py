@@ -1,4 +1,4 @@
-"""A waveform with its cuts above and its chunks below."""
+"""Draws a waveform, with its voice-activity cuts above it and its chunks below it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,104 +7,130 @@ from itertools import pairwise
 import numpy as np
 from torch import Tensor, as_tensor
 
-from seqviz.core.run_lengths import Floats, Ints, find_run, runs_to_flags
+from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, runs_to_flags
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, outline_trace
 from seqviz.figures.kit.picture import Json, edges_for
 from seqviz.systems.audio.collation import Clip
-from seqviz.systems.audio.figures.marks import SOUND, Box
+from seqviz.systems.audio.figures.marks import SOUND_COLOUR, Box, middle
 from seqviz.systems.audio.recording import Recording
 from seqviz.systems.audio.samples import Waveform
 
-CUT = style.SLATE
-SKETCH = style.translucent(SOUND, 0.45)
-DROPPED = style.AMBER
-CHUNKS = (SOUND, "#e3b3ce")
-_MOST_CHUNKS, _MOST_CUTS = 64, 300
+SKETCH_COLOUR = style.translucent(SOUND_COLOUR, 0.45)
+DROPPED_COLOUR = style.AMBER
+_CUT_COLOUR = style.SLATE
+_CHUNK_COLOURS = (SOUND_COLOUR, "#e3b3ce")
+_MAX_CHUNK_BOXES = 64
+_MAX_CUT_BOXES = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Wave:
+class WaveformPlot:
+    """One clip's waveform at its place in the figure. Every `start` and `stop` counts audio samples."""
+
     clip: Clip
     waveform: Waveform
-    recording: Recording | None
-    across: Range
+    recording: Recording | None  # the sound file, if a config named one
+    x_range: Range
 
     @property
     def is_sketch(self) -> bool:
+        """Whether only the length is known, so that a made-up shape is drawn."""
         return self.recording is None and self.waveform.audio is None
 
-    def place(self, start: int, stop: int) -> Range:
-        scale = (self.across[1] - self.across[0]) / max(1, len(self.waveform))
-        return self.across[0] + start * scale, self.across[0] + stop * scale
+    def chunk_groups(self) -> list[tuple[int, int, Range]]:
+        """Return the first chunk, the last chunk and the x range of every box. Too many chunks share boxes."""
+        chunks = self.clip.chunks
+        if not len(chunks):
+            return []
+        groups = []
+        for first, end in pairwise(edges_for((0, len(chunks)), _MAX_CHUNK_BOXES).tolist()):
+            groups.append((first, end - 1, self._x_range_of(chunks[first:end].min(), chunks[first:end].max())))
+        return groups
 
-    def seconds(self, start: int, stop: int) -> str:
+    def cut_boxes(self, lane: Range) -> Iterator[Box]:
+        cuts = self.clip.cuts
+        step = 1 + len(cuts) // _MAX_CUT_BOXES
+        for index in range(0, len(cuts), step):
+            start, stop = cuts[index].tolist()
+            if start < stop:
+                hover = f"cut {index}: {self._describe_range(start, stop)}"
+                yield Box(self._x_range_of(start, stop), lane, _CUT_COLOUR, [f"cut {index}", str(index)], hover)
+
+    def chunk_boxes(self, lane: Range) -> Iterator[Box]:
+        for index, (first, last, x_range) in enumerate(self.chunk_groups()):
+            if first == last:
+                name, short_name = f"chunk {first}", str(first)
+            else:
+                name, short_name = f"chunks {first}–{last}", ""
+            start, stop = int(self.clip.chunks[first, 0]), int(self.clip.chunks[last, 1])
+            seconds = (stop - start) / self.waveform.sample_rate
+            labels = [f"{name} · {seconds:,.3g} s", name, short_name]
+            yield Box(x_range, lane, _CHUNK_COLOURS[index % 2], labels, f"{name}: {self._describe_range(start, stop)}")
+
+    def envelope_traces(self, lane: Range) -> tuple[list[Json], bool]:
+        """Return the traces of the waveform's outline, and whether any of the audio is in no chunk."""
+        if not len(self.waveform):
+            return [], False
+        pixel_edges = edges_for((0, len(self.waveform)), int(self.x_range[1] - self.x_range[0]))
+        low, high = self._sketched_envelope(pixel_edges) if self.is_sketch else self._real_envelope(pixel_edges)
+        x = np.linspace(*self.x_range, len(low)).round(1)
+        # The loudest audio sample reaches the edge of the lane.
+        scale = (lane[1] - lane[0]) / 2 / max(1e-9, high.max(), -low.min())
+        top, bottom = (middle(lane) - scale * high).round(1), (middle(lane) - scale * low).round(1)
+        in_a_chunk = _pixels_touched(self.clip.chunks, pixel_edges)
+        traces = [
+            _outline(x, top, bottom, in_a_chunk, SKETCH_COLOUR if self.is_sketch else SOUND_COLOUR),
+            _outline(x, top, bottom, ~in_a_chunk, DROPPED_COLOUR),
+        ]
+        return traces, not in_a_chunk.all()
+
+    def _sketched_envelope(self, pixel_edges: Ints) -> tuple[Floats, Floats]:
+        """Make up a shape that looks like speech, and that is quiet between the cuts."""
+        pixel = np.arange(len(pixel_edges) - 1)
+        high = (0.25 + 0.75 * np.sin(pixel / 6.1) ** 2) * (0.7 + 0.3 * np.sin(pixel / 17.3))
+        if len(self.clip.cuts):
+            high *= np.where(_pixels_touched(self.clip.cuts, pixel_edges), 1, 0.08)
+        return -high, high
+
+    def _real_envelope(self, pixel_edges: Ints) -> tuple[Floats, Floats]:
+        """Return the lowest and the highest audio sample of every pixel."""
+        audio = self.waveform.audio if self.recording is None else self.recording
+        assert audio is not None
+        # With `resample`, the recording has another length than the waveform that stands for it.
+        audio_edges = (pixel_edges * (len(audio) / len(self.waveform))).astype(np.int64).clip(0, len(audio))
+        extremes = []
+        for start, stop in pairwise(audio_edges.tolist()):
+            part = audio[min(start, len(audio) - 1) : max(stop, start + 1)]  # never empty
+            values = part.detach() if isinstance(part, Tensor) else as_tensor(np.array(part))
+            extremes.append((float(values.min()), float(values.max())))
+        low, high = np.nan_to_num(np.array(extremes)).T
+        return low, high
+
+    def _x_range_of(self, start: int, stop: int) -> Range:
+        left, right = self.x_range
+        scale = (right - left) / max(1, len(self.waveform))
+        return left + start * scale, left + stop * scale
+
+    def _describe_range(self, start: int, stop: int) -> str:
         rate = self.waveform.sample_rate
         return f"samples {start:,} to {stop:,} ({start / rate:,.2f} to {stop / rate:,.2f} s)"
 
-    def groups(self) -> list[tuple[int, int, Range]]:
-        """The first and last chunk of each box, and its place. Very many chunks share boxes."""
-        chunks = self.clip.chunks
-        edges = edges_for((0, len(chunks)), _MOST_CHUNKS).tolist() if len(chunks) else []
-        return [(a, b - 1, self.place(chunks[a:b].min(), chunks[a:b].max())) for a, b in pairwise(edges)]
 
-    def boxes(self, cuts_lane: Range, chunks_lane: Range) -> Iterator[Box]:
-        cuts, chunks = self.clip.cuts, self.clip.chunks
-        for number in range(0, len(cuts), 1 + len(cuts) // _MOST_CUTS):
-            start, stop = cuts[number].tolist()
-            if start < stop:
-                hover = f"cut {number}: {self.seconds(start, stop)}"
-                yield Box(self.place(start, stop), cuts_lane, CUT, [f"cut {number}", str(number)], hover)
-        for turn, (first, last, across) in enumerate(self.groups()):
-            name = f"chunk {first}" if first == last else f"chunks {first}–{last}"
-            start, stop = int(chunks[first, 0]), int(chunks[last, 1])
-            labels = [
-                f"{name} · {(stop - start) / self.waveform.sample_rate:,.3g} s",
-                name,
-                str(first) * (first == last),
-            ]
-            yield Box(across, chunks_lane, CHUNKS[turn % 2], labels, f"{name}: {self.seconds(start, stop)}")
-
-    def traces(self, lane: Range) -> tuple[list[Json], bool]:
-        """The envelope, and whether some of it is grey because no chunk holds it."""
-        if not len(self.waveform):
-            return [], False
-        edges = edges_for((0, len(self.waveform)), int(self.across[1] - self.across[0]))
-        low, high = self._envelope(edges)
-        x = np.linspace(*self.across, len(low)).round(1)
-        middle, reach = sum(lane) / 2, (lane[1] - lane[0]) / 2 / max(1e-9, high.max(), -low.min())
-        heard, traces = _within(self.clip.chunks, edges), []
-        for chosen, colour in ((heard, SKETCH if self.is_sketch else SOUND), (~heard, DROPPED)):
-            xs: list[float | None] = []
-            ys: list[float | None] = []
-            for run in np.split(np.arange(len(x)), np.flatnonzero(np.diff(chosen)) + 1):
-                if chosen[run[0]]:
-                    xs += [*x[run].tolist(), *x[run[::-1]].tolist(), None]
-                    ys += [*(middle - reach * np.append(high[run], low[run[::-1]])).round(1).tolist(), None]
-            traces.append(outline_trace(xs, ys, colour, line=1))
-        return traces, not heard.all()
-
-    def _envelope(self, edges: Ints) -> tuple[Floats, Floats]:
-        """The lowest and highest sample of each pixel."""
-        if self.is_sketch:
-            pixel = np.arange(len(edges) - 1)
-            swell = (0.25 + 0.75 * np.sin(pixel / 6.1) ** 2) * (0.7 + 0.3 * np.sin(pixel / 17.3))
-            high = swell * np.where(_within(self.clip.cuts, edges) | (not len(self.clip.cuts)), 1, 0.08)
-            return -high, high
-        audio = self.waveform.audio if self.recording is None else self.recording
-        assert audio is not None
-        # A recording may have another rate than the waveform that is counted for it.
-        own = (edges * (len(audio) / len(self.waveform))).astype(np.int64).clip(0, len(audio))
-        parts = (_numbers(audio[min(a, len(audio) - 1) : max(b, a + 1)]) for a, b in pairwise(own.tolist()))
-        low, high = np.nan_to_num(np.array([(float(part.min()), float(part.max())) for part in parts])).T
-        return low, high
+def _outline(x: Floats, top: Floats, bottom: Floats, is_drawn: Bools, colour: str) -> Json:
+    """Return a trace with a filled shape for every run of drawn pixels: along its top, and back along its bottom."""
+    xs: list[float | None] = []
+    ys: list[float | None] = []
+    for pixels in np.split(np.arange(len(x)), np.flatnonzero(np.diff(is_drawn)) + 1):
+        if is_drawn[pixels[0]]:
+            # None lifts Plotly's pen between two shapes.
+            xs += [*x[pixels].tolist(), *x[pixels[::-1]].tolist(), None]
+            ys += [*top[pixels].tolist(), *bottom[pixels[::-1]].tolist(), None]
+    return outline_trace(xs, ys, colour, line=1)
 
 
-def _numbers(samples: object) -> Tensor:
-    return samples.detach() if isinstance(samples, Tensor) else as_tensor(np.array(samples))
-
-
-def _within(ranges: Ints, edges: Ints) -> np.ndarray:
-    """Which pixels any of the ranges touches."""
+def _pixels_touched(ranges: Ints, pixel_edges: Ints) -> Bools:
+    """Return which pixels overlap any of the [ranges, 2] ranges of audio samples."""
     starts, stops = ranges[ranges[:, 0] < ranges[:, 1]].T
-    return runs_to_flags(find_run(edges, starts), find_run(edges, stops - 1) + 1, len(edges) - 1)
+    first_pixels, last_pixels = find_run(pixel_edges, starts), find_run(pixel_edges, stops - 1)
+    return runs_to_flags(first_pixels, last_pixels + 1, len(pixel_edges) - 1)
