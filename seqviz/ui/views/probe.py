@@ -11,6 +11,7 @@ from seqviz.analysis.attention.probe import Probe, Weights, affordable, allowed_
 from seqviz.core.batch import Batch
 from seqviz.core.devices import resolve_device
 from seqviz.core.errors import error_location
+from seqviz.core.progress import no_progress
 from seqviz.core.run_lengths import Ints, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.layers import layer_name
@@ -87,7 +88,7 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
             with progress_bar(bar) as progress:
                 return probe.weights(np.arange(q_edges[0], q_edges[-1]), q_edges, k_edges, progress)
         queries = affordable(probe.mask, q_edges[:-1], _QUICK_KEYS)
-        return probe.weights(queries, q_edges, k_edges, lambda _: None)
+        return probe.weights(queries, q_edges, k_edges, no_progress)
 
     def attend(q_edges: Ints, k_edges: Ints) -> Weights:
         view = (probe, every_query, q_edges.tobytes(), k_edges.tobytes())
