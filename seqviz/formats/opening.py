@@ -1,9 +1,7 @@
 """From whatever the user has to a batch."""
 
-import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +12,7 @@ from seqviz.core.config.config import Config
 from seqviz.core.config.source import ConfigSource
 from seqviz.core.devices import resolve_device
 from seqviz.core.errors import SeqvizError, collect_problems
+from seqviz.core.garbage import without_collections
 from seqviz.core.registry import from_all_systems
 from seqviz.formats.config.json_reader import is_json_lines
 from seqviz.formats.configs import config_of, pack_config, pack_variant, repacked
@@ -47,18 +46,6 @@ class Opened:
     context: PackContext  # with the tokenizer and attachments that came among the files
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """A large config makes millions of objects and no cycles. Searching them for cycles took over half the time."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
 def _attached(attachments: Mapping[str, bytes], file: File) -> dict[str, bytes]:
     """With this file, and without the oldest ones if together they would pass the limit."""
     kept = {name: data for name, data in attachments.items() if name != file.name} | {file.name: file.read()}
@@ -77,7 +64,7 @@ def make_context(device: Any = "cpu", tokenizer: Any = None) -> PackContext:
     return PackContext(device, None if tokenizer is None or tokenizer == "" else load_tokenizer(tokenizer))
 
 
-@_without_collections()
+@without_collections()
 def open_file(file: File, context: PackContext) -> Batch:
     return _packed(_content(file), context)
 
@@ -144,7 +131,7 @@ def _packed(content: _Content, context: PackContext, models: Sequence[File] = ()
     return _unwrapped(content)(context)
 
 
-@_without_collections()
+@without_collections()
 def open_files(files: Sequence[File], context: PackContext, current: Batch | None = None) -> Opened:
     """Files that are opened together in the app. A bad one does not keep the others from opening."""
     problems: list[str] = []
@@ -192,7 +179,7 @@ def _in_context(batch: Batch, context: PackContext) -> Batch:
     return replace(batch, context=replace(batch.context, device=context.device))
 
 
-@_without_collections()
+@without_collections()
 def as_batch(thing: Any, model_config: Mapping[str, Any] | None = None, context: PackContext | None = None) -> Batch:
     """A `Batch`, a config, tensors by name or a path. Some dumps open only with facts that name their keys."""
     model_config, context = model_config or {}, context or PackContext()
@@ -206,7 +193,7 @@ def as_batch(thing: Any, model_config: Mapping[str, Any] | None = None, context:
     return _packed(content, context).with_context(model_config)
 
 
-@_without_collections()
+@without_collections()
 def read_config(config: PathLike | Mapping[str, Any]) -> Config:
     """Parse a config from a path (YAML, JSON or TOML) or a dict. A request or model file is turned into one."""
     content = _given(config)
@@ -218,7 +205,7 @@ def read_config(config: PathLike | Mapping[str, Any]) -> Config:
     return batch.config
 
 
-@_without_collections()
+@without_collections()
 def pack(
     config: Any,
     device: Any = "cpu",

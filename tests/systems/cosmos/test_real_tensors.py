@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -188,8 +189,8 @@ def test_plans_from_a_data_batch():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("device", DEVICES)
 @given(strategies.configs())
-def test_remembered_shapes_keep_each_samples_own_ids_and_timestep(device, config):
-    """Against the config's packer, which remembers nothing."""
+def test_samples_of_one_shape_keep_their_own_ids_and_timestep(device, config):
+    """Against the config's packer, which makes its tensors from the layout."""
     for timestep, first in ((0.25, 7), (0.75, 90)):
         samples = [
             sample | {"timestep": timestep + n / 64, "text": {"ids": [first + n, first]}, "repeat": 1}
@@ -203,3 +204,21 @@ def test_remembered_shapes_keep_each_samples_own_ids_and_timestep(device, config
             assert name in ("", "noisy_frame_indexes") or torch.equal(
                 getattr(getattr(packed, stream), name), wanted[f"{stream}.{name}"]
             )
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_packing_leaves_the_garbage_collector_as_it_was_and_warns_at_the_caller(enabled):
+    plans = [cosmos.SequencePlan(True, True, condition_frame_indexes_vision=[9])]
+    data = cosmos.GenerationDataClean(1, True, [torch.zeros(1, 1, 1, 2, 2)])
+    special = {"eos_token_id": 1, "start_of_generation": 2, "end_of_generation": 3}
+    if not enabled:
+        gc.disable()
+    try:
+        with pytest.warns(UserWarning) as warned:
+            cosmos.pack_input_sequence(plans, [[5]], data, torch.zeros(1), special)
+        with pytest.raises(seqviz.SeqvizError, match="0 captions"):
+            cosmos.pack_input_sequence(plans, [], data, torch.zeros(1), special)
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
+    assert warned[0].filename == __file__

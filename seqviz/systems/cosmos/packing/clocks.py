@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,19 +80,27 @@ class Clocks(NamedTuple):
         """The clock after a vision item: past its largest value on any of the three rows."""
         if not self.mrope:
             return placement.clock
-        return math.ceil(max(last_time(placement, shape[0]), placement.corner + max(shape[1:]) - 1)) + 1
+        return math.ceil(max(frame_time(placement, shape[0] - 1), placement.corner + max(shape[1:]) - 1)) + 1
 
 
 def frame_times(placement: Placement, first: int, frames: int) -> NDArray[Any]:
-    """`Layout.times` for one segment."""
-    count = np.arange(first, first + frames) * placement.step + placement.offset
-    if not placement.rate:
-        return count + int(placement.clock)
+    """The times of `frames` frames from frame `first` on, as `Layout.times` gives them for one segment."""
+    clock, offset, step, rate, base_rate, _, _ = placement
+    start = first * step + offset
+    count = np.arange(start, start + frames * step, step) if step else np.full(frames, start)
+    if not rate:
+        return count + int(clock)
+    # NumPy rounds a Python float to the array's float32 before it uses it.
+    return count.astype(np.float32) / rate * base_rate + clock
+
+
+def frame_time(placement: Placement, frame: int) -> float:
+    """`frame_times` for a single frame, without an array. The last bit of its float32 decides the next clock."""
+    clock, offset, step, rate, base_rate, _, _ = placement
+    count = frame * step + offset
+    if not rate:
+        return count + int(clock)
+    if count == 0:
+        return float(np.float32(clock))
     f32 = np.float32
-    return count.astype(f32) / f32(placement.rate) * f32(placement.base_rate) + f32(placement.clock)
-
-
-@lru_cache(maxsize=4096)
-def last_time(placement: Placement, frames: int) -> float:
-    """The last bit of float32 decides the next clock."""
-    return frame_times(placement, frames - 1, 1).item()
+    return float(f32(count) / f32(rate) * f32(base_rate) + f32(clock))

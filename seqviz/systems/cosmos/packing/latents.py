@@ -11,6 +11,7 @@ from torch import Tensor
 
 from seqviz.core.devices import resolve_device
 from seqviz.core.errors import SeqvizError
+from seqviz.core.garbage import without_collections
 from seqviz.core.layout import Modality
 from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.packing.notes import dropped_conditions, over_budget
@@ -38,6 +39,7 @@ _OPTIONS = [name for name in Options.model_fields if not name.startswith("uniae_
 _SPECIAL = list(SpecialTokens.model_fields)
 
 
+@without_collections()
 def pack_input_sequence(
     sequence_plans: Sequence[SequencePlan],
     input_text_indexes: Sequence[Sequence[int]],
@@ -80,9 +82,9 @@ def pack_input_sequence(
             f"There are {len(input_text_indexes)} captions for {len(sequence_plans)} plans. Give one list of ids each."
         )
     samples = reader.samples(sequence_plans, repeat(()) if skip_text_tokens else input_text_indexes, timesteps)
-    pack = pack_samples(samples, options, special, loader=True)
+    pack = pack_samples(samples, options, special)
     for finding in (*dropped_conditions(pack), *over_budget(pack), *sensor_warnings(pack)):
-        warnings.warn(f"{finding.message} {finding.fix}", stacklevel=2)
+        warnings.warn(f"{finding.message} {finding.fix}", stacklevel=3)  # past the decorator, to the caller
 
     latents = reader.taken | (
         {Modality.ACTION: _action_rows(pack, reader.taken)} if reader.taken[Modality.ACTION] else {}

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout import Document, Layout, Loss, Mode, Placement, Segment, Split, build_layout
+from seqviz.core.layout import Document, Layout, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.layout.build import require_within_limits
 from seqviz.core.run_lengths import Ints, find_run, offsets
 from seqviz.systems.cosmos.attention.neighbourhoods import Shape
@@ -16,20 +16,12 @@ from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.packing.clocks import Clocks
 from seqviz.systems.cosmos.packing.refusals import require_explicit_options, require_packable, require_weights_on_all
 from seqviz.systems.cosmos.packing.samples import Sample, SlotCase, supertoken_case, token_shape
-from seqviz.systems.cosmos.packing.segments import CLOSING, media_segments, text_split
+from seqviz.systems.cosmos.packing.segments import media_segments, text_split
 from seqviz.systems.cosmos.schema import Options, SpecialTokens
-
-_REMEMBERED = 8192  # caption lengths × sizes; about a kilobyte each
-_STREAMS = slice(Sample._fields.index("latents"), Sample._fields.index("timesteps"))
-_EXTRAS = slice(Sample._fields.index("repeat"), None)
-_NO_EXTRAS = Sample()[_EXTRAS]
 
 
 class SampleParts(NamedTuple):
-    """A sample's text split, as the ids around its caption, and its generation split.
-
-    Samples of one shape may share these, so where a sample has one timestep, that overrules its segments'.
-    """
+    """A sample's text split, as the ids around its caption, and its generation split."""
 
     before: tuple[int, ...]
     after: tuple[int, ...]
@@ -63,7 +55,7 @@ class Pack:
         documents = []
         for sample, (before, after, text_length, segments, *_) in zip(self.samples, self.parts, strict=True):
             text = [text_split(before, sample.caption, after, self.text_placement)] if text_length else []
-            documents.append(Document([*text, Split(Mode.FULL, _timed(segments, sample), "generation")], sample.repeat))
+            documents.append(Document([*text, Split(Mode.FULL, segments, "generation")], sample.repeat))
         rows = 3 if self.options.mrope else 1
         return build_layout(documents, position_rows=rows, float_positions=self.float_positions, next_token_labels=True)
 
@@ -80,34 +72,20 @@ class Pack:
         return next((int(self.first_samples[n]) for n, sample in enumerate(self.samples) if test(sample)), None)
 
 
-def _timed(segments: list[Segment], sample: Sample) -> list[Segment]:
-    timestep, *others = sample.timesteps
-    if others:
-        return segments
-    return [
-        each._replace(timestep=timestep) if each.loss is Loss.MSE and each.timestep != timestep else each
-        for each in segments
-    ]
-
-
-def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTokens, loader: bool = False) -> Pack:
-    """A `loader` meets the same shapes in batch after batch, so their parts are remembered."""
+def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTokens) -> Pack:
+    """Place the samples one after another. Every sample's problem is reported, not only the first."""
     clocks = Clocks.of(options, any(sample.latents for sample in samples))
     if clocks.explicit:
         require_explicit_options(options)
     require_weights_on_all(samples)
     if supertokens := options.video_temporal_causal:
         _require_few_supertokens(samples, options.latent_patch_size)
-    recall = _memory(options, special, clocks) if loader and not supertokens else None
     parts, problems = [], []
     shapes: list[Shape] = []
     count = length = segments = 0
     for number, sample in enumerate(samples):
         try:
-            if recall and len(sample.timesteps) == 1 and sample[_EXTRAS] == _NO_EXTRAS:
-                part = recall(len(sample.caption), sample[_STREAMS])
-            else:
-                part = _parts(sample, options, special, clocks)
+            part = _parts(sample, options, special, clocks)
         except SeqvizError as error:
             problems += [f"samples[{number}]: {problem}" for problem in error.problems]
             continue
@@ -133,28 +111,22 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     return Pack(options, samples, cases, parts, clocks.text(clocks.start), length, media)
 
 
-@lru_cache(maxsize=2)
-def _memory(options: Options, special: SpecialTokens, clocks: Clocks) -> Callable[[int, Any], SampleParts]:
-    @lru_cache(maxsize=_REMEMBERED)
-    def recall(caption: int, streams: Any) -> SampleParts:
-        return _parts(Sample(range(caption), *streams), options, special, clocks)
-
-    return recall
-
-
 def _parts(sample: Sample, options: Options, special: SpecialTokens, clocks: Clocks) -> SampleParts:
     require_packable(sample, options, clocks.explicit)
+    patch = options.latent_patch_size
     case = supertoken_case(sample, clocks.tcf) if options.video_temporal_causal and sample.latents else None
-    shapes = [token_shape(latent, options.latent_patch_size) for latent in sample.latents]
+    shapes = [token_shape(latent, patch) for latent in sample.latents]
     has_media = bool(sample.vision or sample.lidar or sample.action or sample.sound)
     before = () if special.bos_token_id is None else (special.bos_token_id,)
     after = (special.eos_token_id, special.start_of_generation) if has_media else (special.eos_token_id,)
-    length = 0 if options.skip_text_tokens else len(before) + len(sample.caption) + len(after)
-    start = clocks.start + length + clocks.margin if length else clocks.start
-    segments, clock = media_segments(sample, shapes, options.latent_patch_size, case, start, clocks)
-    if has_media and options.include_end_of_generation_token:
-        segments.append(Segment(CLOSING, 1, clocks.text(clock), ids=(special.end_of_generation,)))
-    return SampleParts(before, after, length, segments, length + sum([each.length for each in segments]), shapes, case)
+    text_length = 0 if options.skip_text_tokens else len(before) + len(sample.caption) + len(after)
+    start = clocks.start + text_length + clocks.margin if text_length else clocks.start
+    closing = (special.end_of_generation,) if has_media and options.include_end_of_generation_token else None
+    segments = media_segments(sample, shapes, patch, case, start, clocks, closing)
+    length = text_length
+    for segment in segments:
+        length += segment.length
+    return SampleParts(before, after, text_length, segments, length, shapes, case)
 
 
 def _views(samples: Sequence[Sample]) -> list[int]:

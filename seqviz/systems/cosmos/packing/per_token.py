@@ -5,7 +5,9 @@ and never builds the layout. That is several times as fast for a data loader's b
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -15,10 +17,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqviz.core.batch import split_fields
-from seqviz.core.layout import Loss, Modality, Placement
+from seqviz.core.layout import Loss, Modality
 from seqviz.core.layout.tensors import Expander
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets
-from seqviz.systems.cosmos.packing.clocks import frame_times, last_time
+from seqviz.systems.cosmos.packing.clocks import frame_time, frame_times
 from seqviz.systems.cosmos.packing.packer import Pack
 
 _LONG_RUN = 2048
@@ -68,21 +70,19 @@ def written(pack: Pack) -> PerToken:
     parts = pack.parts
     text_lens, sample_lens = [each.text_length for each in parts], [each.length for each in parts]
     positions, streams = _positions_and_streams(pack, max(text_lens, default=0))
-    ids: list[int] = []
+    pieces: list[Iterable[int]] = []
     for sample, part in zip(pack.samples, parts, strict=True):
         if part.text_length:
-            ids += part.before
-            ids += sample.caption
-            ids += part.after
+            pieces += (part.before, sample.caption, part.after)
         if part.segments and (closing := part.segments[-1].ids):
-            ids += closing
-    text_ids = np.fromiter(ids, np.int64, len(ids))
+            pieces.append(closing)
 
     # Each sample has two runs of text: its text split, and the token that closes it, if there is one.
     edges, text = offsets(sample_lens), np.zeros((2, len(parts), 2), np.int64)
     text[0, :, 0], text[0, :, 1], text[1, :, 0] = edges[:-1], edges[1:] - 1, text_lens
     if pack.options.include_end_of_generation_token:
         text[1, :, 1] = [bool(each.segments and each.segments[-1].ids) for each in parts]
+    text_ids = np.fromiter(chain.from_iterable(pieces), np.int64, int(text[1].sum()))
     scored = ints([each.text_length and each.text_length - len(each.after) for each in parts])
     labels = text_ids[_ramps(offsets(text[1].ravel())[:-1:2] + 1, scored)]
     weights = np.ones(len(labels), np.float32)
@@ -111,23 +111,28 @@ def _positions_and_streams(pack: Pack, longest_text: int) -> tuple[NDArray[Any],
     dtype, rows = np.float32 if pack.float_positions else np.int64, 3 if pack.options.mrope else 1
     positions = _empty((rows, pack.length), dtype)
     text_times = frame_times(pack.text_placement, 0, longest_text).astype(dtype)
+    times, space = positions[0], positions[1:]
     streams: dict[Modality, list[_Run]] = defaultdict(list)
     stop, mse = 0, Loss.MSE
-    for sample, part in zip(pack.samples, pack.parts, strict=True):
-        start, stop, timesteps = stop, stop + part.text_length, sample.timesteps
+    for part in pack.parts:
+        start, stop = stop, stop + part.text_length
         positions[:, start:stop] = text_times[: stop - start]
         for kind, length, placement, _, first, height, width, loss, timestep, _, ids, _ in part.segments:
             start, stop, area = stop, stop + length, height * width
-            if length == area <= _LONG_RUN:
-                positions[:, start:stop] = _frame_positions(placement, first // area, height, width, rows, dtype)
+            frames = length // area
+            if placement.diagonal and frames == 1:  # the closing token, or a frame in a pack with one position row
+                positions[:, start:stop] = frame_time(placement, first // area)
+            elif frames == 1:
+                times[start:stop] = frame_time(placement, first // area)
+                space[:, start:stop] = _frame_grid(height, width, placement.corner, dtype)
             else:
-                block = positions[:, start:stop].reshape(rows, length // area, area)
-                block[0] = _clip_times(placement, first // area, length // area)
+                times[start:stop].reshape(frames, area).T[:] = frame_times(placement, first // area, frames)
                 if rows == 3:
-                    block[1:] = _frame_space(height, width, placement.corner, dtype)
+                    space[:, start:stop].reshape(2, frames, area)[:] = _frame_grid(
+                        height, width, placement.corner, dtype
+                    )[:, None]
             if ids is None and length:
-                timestep = timesteps[0] if len(timesteps) == 1 else timestep
-                streams[kind.modality].append((start, length, length // area, loss is mse, timestep))
+                streams[kind.modality].append((start, length, frames, loss is mse, timestep))
     return positions, streams
 
 
@@ -135,9 +140,11 @@ def _stream_tokens(runs: list[_Run]) -> StreamTokens:
     *columns, timesteps = zip(*runs, strict=True)
     starts, lengths, frames, noisy = np.array(columns, np.int64)
     noisy = noisy.astype(bool)
+    indexes = _ramps(starts, lengths)
+    noisy_indexes = indexes.copy() if noisy.all() else _ramps(starts[noisy], lengths[noisy])
     return StreamTokens(
-        torch.from_numpy(_ramps(starts, lengths)),
-        torch.from_numpy(_ramps(starts[noisy], lengths[noisy])),
+        torch.from_numpy(indexes),
+        torch.from_numpy(noisy_indexes),
         torch.from_numpy(np.array(timesteps, np.float32)[noisy].repeat(lengths[noisy])),
         noisy.repeat(frames),
     )
@@ -167,21 +174,15 @@ def _empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     return torch.empty(shape, dtype=torch.int64 if dtype is np.int64 else torch.float32).numpy()
 
 
-@lru_cache(maxsize=1024)
-def _clip_times(placement: Placement, first: int, frames: int) -> NDArray[Any]:
-    return frame_times(placement, first, frames)[:, None]
-
-
-@lru_cache(maxsize=512)
-def _frame_positions(placement: Placement, frame: int, height: int, width: int, rows: int, dtype: Any) -> NDArray[Any]:
-    """[rows, height · width]. Images come in few sizes, and their captions in few lengths."""
-    result = np.full((3, height * width), last_time(placement, frame + 1), dtype)
-    if not placement.diagonal:
-        result[1:] = _frame_space(height, width, placement.corner, dtype)[:, 0]
-    return result[:rows]
+def _frame_grid(height: int, width: int, corner: int, dtype: Any) -> NDArray[Any]:
+    """[2, height · width]: the row and column of each token in a frame, counted from `corner`."""
+    if corner:
+        # Add as integers, so that float32 rounds a large corner only once.
+        return _rows_and_columns(height, width, np.int64) + corner
+    return _rows_and_columns(height, width, dtype)
 
 
 @lru_cache(maxsize=64)
-def _frame_space(height: int, width: int, corner: int, dtype: Any) -> NDArray[Any]:
-    """[2, 1, height · width]: the rows and columns of one frame."""
-    return (np.indices((height, width)).reshape(2, 1, -1) + corner).astype(dtype)
+def _rows_and_columns(height: int, width: int, dtype: Any) -> NDArray[Any]:
+    """Kept between batches, since a dataset has few resolutions however its samples differ."""
+    return np.indices((height, width), dtype).reshape(2, -1)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import pairwise
 
 from seqviz.core import limits
@@ -26,7 +25,6 @@ _CLEAN = math.nan
 _LOSSES = (Loss.MSE, Loss.NONE)  # by whether a run is clean
 
 
-@lru_cache(maxsize=1024)
 def item_kind(modality: Modality, is_video: bool, title: str = "", camera: int | None = None) -> Kind:
     """`title` names a context item. The first camera has no role, so that it matches a clip of one camera."""
     if modality is Modality.LIDAR:
@@ -36,31 +34,49 @@ def item_kind(modality: Modality, is_video: bool, title: str = "", camera: int |
     return kind if camera is None else kind._replace(camera=camera, context_name=title)
 
 
+_IMAGE = item_kind(Modality.VISION, is_video=False)
+_VIDEO = item_kind(Modality.VISION, is_video=True)
+
+
 def text_split(before: Sequence[int], caption: Ids, after: Sequence[int], placement: Placement) -> Split:
     """`before` is BOS, if there is one; `after` is EOS, and the start of generation if there are media."""
-    first, own, last = _around_caption(before, len(caption), after, placement)
-    words = Segment(CAPTION, len(caption), own, loss=Loss.CROSS_ENTROPY, ids=caption)
-    return Split(Mode.CAUSAL, (*first, words, *last), "text")
-
-
-@lru_cache(maxsize=4096)
-def _around_caption(
-    before: Sequence[int], length: int, after: Sequence[int], placement: Placement
-) -> tuple[list[Segment], Placement, list[Segment]]:
-    """The special tokens before and after a caption of this length, and where the caption itself is placed."""
-    first = [Segment(BOS, 1, placement, loss=Loss.CROSS_ENTROPY, ids=(each,)) for each in before]
-    last = [
-        Segment(kind, 1, placement._replace(offset=len(before) + length + number), ids=(each,))
-        for number, (kind, each) in enumerate(zip((EOS, OPENING), after, strict=False))
-    ]
-    return first, placement._replace(offset=len(before)), last
+    segments = [Segment(BOS, 1, placement, loss=Loss.CROSS_ENTROPY, ids=(token,)) for token in before]
+    offset = len(before)
+    segments.append(
+        Segment(CAPTION, len(caption), placement._replace(offset=offset), loss=Loss.CROSS_ENTROPY, ids=caption)
+    )
+    offset += len(caption)
+    for kind, token in zip((EOS, OPENING), after, strict=False):
+        segments.append(Segment(kind, 1, placement._replace(offset=offset), ids=(token,)))
+        offset += 1
+    return Split(Mode.CAUSAL, segments, "text")
 
 
 def media_segments(
-    sample: Sample, shapes: Sequence[Shape], patch: int, case: SlotCase | None, start: float, clocks: Clocks
-) -> tuple[list[Segment], float]:
-    """Vision, LiDAR, actions and sound from the clock `start`, and the clock after them."""
-    segments, clock = _vision(sample, sample.vision, shapes, case, start, clocks) if sample.vision else ([], start)
+    sample: Sample,
+    shapes: Sequence[Shape],
+    patch: int,
+    case: SlotCase | None,
+    start: float,
+    clocks: Clocks,
+    closing: tuple[int] | None,
+) -> list[Segment]:
+    """Vision, LiDAR, actions and sound from the clock `start`, then the `closing` token if there is one."""
+    vision, clock = sample.vision, start
+    if not vision:
+        segments = []
+    elif len(shapes) == 1 and not (case or sample.views or sample.times):
+        # Nearly every sample of a loader is one clip from one camera, which needs none of `_vision`'s bookkeeping.
+        shape, placement = shapes[0], clocks.vision(start, vision.fps, 0)
+        frames = shape[0]
+        kind = _VIDEO if frames > 1 else _IMAGE
+        segments = []
+        for first, stop, timestep in _noise_runs(frames, vision.clean, sample.timesteps[:frames], False):
+            segments.append(_frames(kind, shape, placement, 0, first, stop, timestep))
+        if closing:
+            clock = clocks.after(placement, shape)
+    else:
+        segments, clock = _vision(sample, vision, shapes, case, start, clocks)
     if lidar := sample.lidar:
         placement, target = clocks.lidar(start, lidar), len(sample.lidar_latents) - 1
         for number, latent in enumerate(sample.lidar_latents):
@@ -76,7 +92,9 @@ def media_segments(
         segments += _stream(ACTION, action, clocks.action(start, action, action.offset), sample.timesteps)
     if sample.sound:
         segments += _stream(SOUND, sample.sound, clocks.sound(start, sample.sound), sample.timesteps)
-    return segments, clock
+    if closing:
+        segments.append(Segment(CLOSING, 1, clocks.text(clock), ids=closing))
+    return segments
 
 
 def _vision(
@@ -97,7 +115,6 @@ def _vision(
     return segments, latest if sample.groups else clock
 
 
-@lru_cache(maxsize=1024)
 def _placed_item(
     clocks: Clocks, clock: float, fps: float | None, offset: int, shape: Shape, times: tuple[float, ...]
 ) -> tuple[Sequence[Placement], float]:
