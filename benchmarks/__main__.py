@@ -1,4 +1,4 @@
-"""`python -m benchmarks [GROUP…]` prints the table of docs/reference/speed.md."""
+"""`python -m benchmarks [GROUP…]` prints the rows of docs/reference/speed.md."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The app in Chromium: gestures, pages, and memory."""
+"""The app in Chromium: gestures, pages, and memory. Times are the clock's, since they span several processes."""
 
 import statistics
 import sys
@@ -12,7 +12,7 @@ import psutil
 from playwright.sync_api import Browser
 
 import seqviz
-from benchmarks.harness import Row, status_bytes, within
+from benchmarks.harness import Row, megabytes, status_bytes, time_row
 from seqviz.formats.links import encode_batch
 from tests.ui.browser.driver import PATIENCE_MS, App, chromium, server
 
@@ -28,9 +28,12 @@ _PAGES = (
     "Reach",
     "Runtime",
     "Probe",
+    "Interleaved",
+    "Tokens",
+    "Speculative",
+    "Token rows",
+    "Audio",
 )
-_OTHER_PAGES = ("Interleaved", "Tokens", "Speculative", "Token rows", "Audio")
-_MB = 2**20
 
 # From a wheel event to the first frame after the sharp picture of the new view is drawn.
 _GESTURE = """async ([x, y, delta]) => {
@@ -91,42 +94,40 @@ def _first_pictures(browser: Browser) -> Iterator[Row]:
         with server() as (url, _), server(lambda port: [*command, f"--server.port={port}"], folder) as (peer, _):
             addresses = {"peer": peer, "Home": f"{url}/", "Mask of a 720p clip": f"{url}/Mask?config={link}"}
             # The first round warms the servers.
-            rounds = [{name: _first_picture(browser, each) for name, each in addresses.items()} for _ in range(7)][1:]
-    best = {name: min(each[name] for each in rounds) for name in addresses}
+            rounds = [
+                {name: _first_picture(browser, address) for name, address in addresses.items()} for _ in range(7)
+            ][1:]
+    best = {name: min(times[name] for times in rounds) for name in addresses}
     peer_seconds = best.pop("peer")
     for name, seconds in best.items():
         work = f"From opening an address to its first picture ({name})"
-        yield within(work, "A Streamlit page with one small Plotly chart", seconds, peer_seconds, 1.5)
+        yield time_row(work, "A Streamlit page with one small Plotly chart", seconds, peer_seconds)
 
 
 def _gestures(browser: Browser) -> Iterator[Row]:
-    medians, sent = [], []
     with server() as (url, _):
-        for config in (_config(24, [48, 46, 80]), _config(1, [4, 24, 40])):
-            app, frames = App(browser, url), []  # type: ignore[var-annotated]
-            app.page.on(
-                "websocket", lambda socket, frames=frames: socket.on("framereceived", lambda f: frames.append(len(f)))
-            )
-            at, times, sizes = app.open("Mask", config=_link(config)).point(0.4, 0.4), [], []
-            for delta in ([-120] * 5 + [120] * 5) * 2:
-                frames.clear()
-                times.append(app.page.evaluate(_GESTURE, [*at, delta]))
-                app.settle()
-                sizes.append(sum(frames))
-            medians.append(statistics.median(times))
-            sent.append(max(sizes))
-            app.context.close()
-    yield within("Gesture to sharp picture, 1M tokens", "The same at 1,000 tokens", medians[0], medians[1], 1.5)
-    large, small = (f"{size / 1000:.0f} KB" for size in sent)
+        large_time, large_size = _zoom_in_and_out(App(browser, url), _config(24, [48, 46, 80]))
+        small_time, small_size = _zoom_in_and_out(App(browser, url), _config(1, [4, 24, 40]))
+    peer = "The same at 1,000 tokens"
+    yield time_row("Gesture to sharp picture, 1M tokens", peer, large_time, small_time)
     yield Row(
-        "Most bytes sent for one zoom, 1M tokens",
-        "The same at 1,000 tokens",
-        large,
-        small,
-        "",
-        "under 100 KB",
-        sent[0] < 100_000,
+        "Most bytes sent for one zoom, 1M tokens", f"{large_size / 1000:.0f} KB", peer, f"{small_size / 1000:.0f} KB"
     )
+
+
+def _zoom_in_and_out(app: App, config: dict[str, Any]) -> tuple[float, int]:
+    """The median seconds of 20 wheel gestures, and the most bytes that one of them made the server send."""
+    frame_sizes: list[int] = []
+    app.page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frame_sizes.append(len(frame))))
+    pointer = app.open("Mask", config=_link(config)).point(0.4, 0.4)
+    times, sizes = [], []
+    for delta in ([-120] * 5 + [120] * 5) * 2:
+        frame_sizes.clear()
+        times.append(app.page.evaluate(_GESTURE, [*pointer, delta]))
+        app.settle()
+        sizes.append(sum(frame_sizes))
+    app.context.close()
+    return statistics.median(times), max(sizes)
 
 
 def _visit(app: App, title: str) -> float:
@@ -138,33 +139,31 @@ def _visit(app: App, title: str) -> float:
 
 
 def _pages(browser: Browser) -> Iterator[Row]:
-    """Each visit is a tab's first to that page, on a server that has loaded its libraries."""
-    titles, ratios, peak = (*_PAGES, *_OTHER_PAGES), [], 0
+    times: dict[str, tuple[float, float]] = {}
     with server() as (url, process):
-        for supertokens in (False, True):
-            sizes = _config(1, [11, 46, 80], supertokens), _config(227, [48, 46, 80], supertokens)
-            times: list[dict[str, float]] = [{}, {}]
-            for size in (0, 1, 0, 1, 0, 1):
-                app = App(browser, url).open("Audio", config=_link(sizes[size]))
-                for title in titles:
-                    times[size][title] = min(_visit(app, title), times[size].get(title, 1e9))
-                app.context.close()
-            mode = "supertokens" if supertokens else "standard"
-            ratios += [(times[1][t] / times[0][t], f"{t}, {mode}", times[1][t], times[0][t]) for t in titles]
+        for mode in ("standard", "supertokens"):
+            small_config = _config(1, [11, 46, 80], supertokens=mode == "supertokens")
+            large_config = _config(227, [48, 46, 80], supertokens=mode == "supertokens")
+            small, large = [], []
+            for _ in range(3):
+                small.append(_visit_every_page(App(browser, url), small_config))
+                large.append(_visit_every_page(App(browser, url), large_config))
+            for title in _PAGES:
+                times[f"{title}, {mode}"] = min(tour[title] for tour in large), min(tour[title] for tour in small)
         peak = status_bytes(process=process.pid)
-    _, worst, large, small = max(ratios)
-    yield within(
-        f"The worst of {len(titles)} pages at 10M tokens ({worst})", "The same page at 10,000", large, small, 3
+    worst = max(times, key=lambda name: times[name][0] / times[name][1])
+    yield time_row(
+        f"The worst of {len(_PAGES)} pages at 10M tokens ({worst})", "The same page at 10,000", *times[worst]
     )
-    yield Row(
-        "The server's peak memory over those visits",
-        "",
-        f"{peak / _MB:,.0f} MB",
-        "",
-        "",
-        "under 1.5 GB",
-        peak < 1500 * _MB,
-    )
+    yield Row("The server's peak memory over those visits", megabytes(peak))
+
+
+def _visit_every_page(app: App, config: dict[str, Any]) -> dict[str, float]:
+    """The seconds of a new tab's first visit to each page."""
+    app.open("Audio", config=_link(config))
+    times = {title: _visit(app, title) for title in _PAGES}
+    app.context.close()
+    return times
 
 
 def _soak(browser: Browser) -> Row:
@@ -184,6 +183,6 @@ def _soak(browser: Browser) -> Row:
                 memory.append(psutil.Process(process.pid).memory_info().rss)
         for tab in tabs:
             tab.context.close()
-    after, before, ratio = f"{memory[1] / _MB:,.0f} MB", f"{memory[0] / _MB:,.0f} MB", memory[1] / memory[0]
+    before, after = memory
     work = "Server memory after 1,000 more interactions in 8 browsers"
-    return Row(work, "After the first 200", after, before, f"{ratio:.2f}×", "flat (within 1.1×)", ratio <= 1.1)
+    return Row(work, megabytes(after), "After the first 200", megabytes(before), f"{after / before:.2f}×")

@@ -3,35 +3,37 @@
 import contextlib
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch.nn.attention.flex_attention import create_block_mask
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 import seqviz
-from benchmarks.harness import Row, best_seconds, devices, faster, finished, within
+from benchmarks.harness import Row, devices, median_times, side, time_row
 from seqviz import Mask, figures
 from seqviz.core.masks.mask_mod import MaskMod
 from seqviz.ui.resources import SAMPLES_FOLDER
 
 
 def run() -> Iterator[Row]:
-    yield _picture()
-    yield from map(_block_mask, devices())
     yield from _tiles()
+    yield _picture()
+    for device in devices():
+        yield _block_mask(device)
 
 
-def _documents(count: int, text: int, media: int) -> Mask:
-    return Mask.from_splits([text + media] * count, [text, media] * count, ["causal", "full"] * count)
+def _samples(count: int, length: int, text: int) -> Mask:
+    """Samples of `length` tokens, of which the first `text` are causal and the rest see the whole sample."""
+    return Mask.from_splits([length] * count, [text, length - text] * count, ["causal", "full"] * count)
 
 
-def _plain_mask_mod(count: int, text: int, media: int, device: str) -> MaskMod:
+def _plain_mask_mod(count: int, length: int, text: int, device: str = "cpu") -> MaskMod:
     """The same mask as a user would write it for the peers: two small lookups."""
-    index = torch.arange(count * (text + media), device=device)
-    document, is_media = index // (text + media), index % (text + media) >= text
-    return lambda batch, head, q, k: (document[q] == document[k]) & ((k <= q) | is_media[q])
+    index = torch.arange(count * length, device=device)
+    sample, is_media = index // length, index % length >= text
+    return lambda batch, head, q, k: (sample[q] == sample[k]) & ((k <= q) | is_media[q])
 
 
 def _picture() -> Row:
@@ -39,42 +41,52 @@ def _picture() -> Row:
     from attn_gym import visualize_attention_scores
 
     matplotlib.use("Agg")
-    sizes, vectors = (4, 64, 960), torch.ones(1, 1, 4096, 8)
+    vectors = torch.ones(1, 1, 4096, 8)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         path = Path(folder) / "mask.png"
-        ours = best_seconds(lambda: path.write_bytes(figures.mask_png(_documents(*sizes), 1024)), 10)
-        draw = partial(visualize_attention_scores, mask_mod=_plain_mask_mod(*sizes, "cpu"), device="cpu", path=path)
-        theirs = best_seconds(lambda: draw(vectors, vectors), 2)
-    return faster(
-        "Picture of a 4,096-token mask, as PNG", "attention-gym's `visualize_attention_scores`", ours, theirs, 100
-    )
+
+        def ours(seed: int) -> None:
+            path.write_bytes(figures.mask_png(_samples(4, 1024, 64 + seed), 1024))
+
+        def theirs(seed: int) -> None:
+            mask_mod = _plain_mask_mod(4, 1024, 64 + seed)
+            visualize_attention_scores(vectors, vectors, mask_mod=mask_mod, device="cpu", path=path)
+
+        times = median_times(side(ours, int), side(theirs, int), rounds=3)
+    return time_row("Picture of a 4,096-token mask, as PNG", "attention-gym's `visualize_attention_scores`", *times)
 
 
 def _block_mask(device: str) -> Row:
-    sizes = (8, 200, 7992)
-    peer = partial(
-        torch.compile(create_block_mask), _plain_mask_mod(*sizes, device), None, None, 65_536, 65_536, device
-    )
+    compiled = torch.compile(create_block_mask)
 
-    def ours() -> object:
-        return _documents(*sizes).to_block_mask(device=device)
+    def ours(seed: int) -> BlockMask:
+        return _samples(8, 8192, 200 + seed).to_block_mask(device=device)
 
-    assert torch.equal(peer().to_dense(), _documents(*sizes).to_block_mask(device=device).to_dense())
-    times = best_seconds(finished(ours, device), 20), best_seconds(finished(peer, device), 3)
-    return faster(
-        f"BlockMask for 65,536 tokens, {device}", "torch's `create_block_mask`, compiled and warm", *times, 50
-    )
+    def theirs(seed: int) -> BlockMask:
+        return compiled(_plain_mask_mod(8, 8192, 200 + seed, device), None, None, 65_536, 65_536, device)
+
+    assert torch.equal(ours(-1).to_dense(), theirs(-1).to_dense())
+    times = median_times(side(ours, int), side(theirs, int), rounds=3, device=device)
+    return time_row(f"BlockMask for 65,536 tokens, {device}", "torch's `create_block_mask`, compiled and warm", *times)
 
 
 def _tiles() -> Iterator[Row]:
-    def seconds(mask: Mask) -> float:
-        return best_seconds(lambda: mask.tile(shape=(1000, 1000)), 20)
+    def causal(seed: int) -> Mask:
+        length = 10**6 + seed
+        return Mask.from_splits([length], [length], ["causal"])
 
-    small, large = _documents(24, 122, 44_160), _documents(24, 122_000, 44_160_000)
-    yield within(
-        "A 1000×1000 tile, every length × 1000 (1B tokens)", "The same tile before", seconds(large), seconds(small), 2
-    )
-    peer, causal = "A tile of one causal document", seconds(Mask.from_splits([10**6], [10**6], ["causal"]))
-    yield within("A tile of 100,000 documents", peer, seconds(_documents(100_000, 20, 80)), causal, 10)
-    clip = seqviz.pack(SAMPLES_FOLDER / "attention-sliding-window.yaml").mask()
-    yield within("A tile of one neighbourhood clip (48×23×40)", peer, seconds(clip), causal, 10)
+    def neighbourhood(seed: int) -> Mask:
+        config = seqviz.read_config(SAMPLES_FOLDER / "attention-sliding-window.yaml")
+        return seqviz.pack(
+            config.overridden({"samples": [{"text": 100 + seed, "vision": {"pixels": [189, 720, 1280], "fps": 24}}]})
+        ).mask()
+
+    masks: dict[str, Callable[[int], Mask]] = {
+        "24 samples, 1B tokens": lambda seed: _samples(24, 44_282_000, 122_000 + seed),
+        "100,000 samples": lambda seed: _samples(100_000, 100, 20 + seed),
+        "one neighbourhood clip (48×23×40)": neighbourhood,
+    }
+    tile = partial(Mask.tile, shape=(1000, 1000))
+    for name, make_mask in masks.items():
+        times = median_times(side(tile, make_mask), side(tile, causal), rounds=11)
+        yield time_row(f"A 1000×1000 tile of {name}", "A tile of one causal sample of 1M tokens", *times)

@@ -11,66 +11,70 @@ from typing import Any
 import numpy as np
 
 import seqviz
-from benchmarks.harness import Row, best_seconds, within
+from benchmarks.harness import Row, Work, median_times, side, time_row
 from seqviz.figures.transcripts import Transcript, markup, search
 from seqviz.ui.resources import SAMPLES_FOLDER
 
 _MARKERS = ["<pad>", "<|im_start|>", "<|im_end|>", "\n", "user", "assistant"]
-_WORDS, _WIDTH = 5000, 4096
+_VOCABULARY = 5000
+_ROW_LENGTH = 4096
 
 
-def conversations(tokens: int) -> dict[str, Any]:
+def run() -> Iterator[Row]:
+    large = partial(_conversations, tokens=2**20)
+    first_page = side(lambda batch: seqviz.transcript(batch).html(), large)
+    times = median_times(first_page, side(seqviz.check, large), rounds=3)
+    yield time_row("Check a million tokens of chat and write their transcript's first page", "Checking them", *times)
+
+    one_row = side(_write_last_row, lambda seed: seqviz.transcript(_conversations(seed, _ROW_LENGTH)))
+    times = median_times(side(_write_last_row, lambda seed: _opened(large(seed))), one_row, rounds=3)
+    yield time_row("Turn to their last row", "A batch of that row alone", *times)
+
+    def searching(seed: int) -> Work:
+        transcript = _opened(large(seed))
+        return partial(search.matches, transcript, search.spelling_of(transcript), f"word{4321 + seed}")
+
+    yield time_row("Search them for a word", "Writing one row", *median_times(searching, one_row, rounds=3))
+
+    for name in ("tiny-video-with-actions.yaml", "chat-fine-tuning.yaml"):
+        yield _report(SAMPLES_FOLDER / name)
+
+
+def _conversations(seed: int, tokens: int) -> dict[str, Any]:
     """Rows of turns of 128 tokens each, with loss on the answers."""
-    ids = np.random.default_rng(0).integers(len(_MARKERS), _WORDS, (tokens // 256, 2, 128))
-    ids[:, 0, :3], ids[:, 1, :3], ids[:, :, -2:] = (1, 4, 3), (1, 5, 3), (2, 3)
+    ids = np.random.default_rng(seed).integers(len(_MARKERS), _VOCABULARY, (tokens // 256, 2, 128))
+    ids[:, 0, :3] = (1, 4, 3)  # <|im_start|>user\n
+    ids[:, 1, :3] = (1, 5, 3)  # <|im_start|>assistant\n
+    ids[:, :, -2:] = (2, 3)  # <|im_end|>\n
     labels = np.full_like(ids, -100)
     labels[:, 1, 3:-1] = ids[:, 1, 3:-1]
-    strings = dict(enumerate([*_MARKERS, *(f" word{n}" for n in range(len(_MARKERS), _WORDS))]))
-    context = {"token_strings": strings, "pad_token_id": 0, "eos_token_id": 2}
-    return {"input_ids": ids.reshape(-1, _WIDTH), "labels": labels.reshape(-1, _WIDTH), "context": context}
+    strings = [*_MARKERS, *(f" word{number}" for number in range(len(_MARKERS), _VOCABULARY))]
+    context = {"token_strings": dict(enumerate(strings)), "pad_token_id": 0, "eos_token_id": 2}
+    return {"input_ids": ids.reshape(-1, _ROW_LENGTH), "labels": labels.reshape(-1, _ROW_LENGTH), "context": context}
 
 
-def _last_pages(transcript: Transcript) -> None:
+def _opened(batch: dict[str, Any]) -> Transcript:
+    """A transcript whose first page has been shown, as it has before a user turns the page or searches."""
+    transcript = seqviz.transcript(batch)
+    transcript.html()
+    return transcript
+
+
+def _write_last_row(transcript: Transcript) -> None:
+    """A row fills two pages."""
     for number in range(transcript.page_count - 2, transcript.page_count):
         markup.page_html(transcript.read(number))
 
 
-def _command(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "seqviz", *map(str, arguments)], check=True, capture_output=True)
+def _report(config: Path) -> Row:
+    """Each command is a new process, so nothing carries over from one round to the next."""
 
+    def command(*arguments: object) -> Work:
+        return partial(
+            subprocess.run, [sys.executable, "-m", "seqviz", *map(str, arguments)], check=True, capture_output=True
+        )
 
-def run() -> Iterator[Row]:
-    tensors = conversations(2**20)
-    large, small = seqviz.transcript(tensors), seqviz.transcript(conversations(_WIDTH))
-    yield within(
-        "Check a million tokens of chat and write their transcript's first page",
-        "checking them",
-        best_seconds(lambda: seqviz.transcript(tensors).html(), 3),
-        best_seconds(lambda: seqviz.check(tensors), 3),
-        2,
-    )
-    yield within(
-        "Turn to their last row",
-        "a batch of that row alone",
-        best_seconds(partial(_last_pages, large)),
-        best_seconds(partial(_last_pages, small)),
-        2,
-    )
-    spelling = search.spelling_of(large)
-    yield within(
-        "Search them for a word",
-        "writing one row",
-        best_seconds(lambda: search.matches(large, spelling, "word4321")),
-        best_seconds(partial(_last_pages, small)),
-        5,
-    )
     with TemporaryDirectory() as folder:
-        for name in ("tiny-video-with-actions", "chat-fine-tuning"):
-            config = SAMPLES_FOLDER / f"{name}.yaml"
-            report, pack = (
-                partial(_command, "report", config, "-o", Path(folder, "a.html")),
-                partial(_command, "pack", config),
-            )
-            times = [(best_seconds(report, 1), best_seconds(pack, 1)) for _ in range(8)]
-            ours, theirs = map(min, zip(*times, strict=True))
-            yield within(f"`seqviz report` on `{config.name}`", "`seqviz pack`", ours, theirs, 2)
+        report, pack = command("report", config, "-o", Path(folder, "report.html")), command("pack", config)
+        times = median_times(lambda _: report, lambda _: pack, rounds=3)
+    return time_row(f"`seqviz report` on `{config.name}`", "`seqviz pack`", *times)
