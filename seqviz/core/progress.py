@@ -84,7 +84,7 @@ def _progress_bar() -> Iterator[Progress]:
 
 
 def _progress_lines() -> Progress:
-    is_due = every(_SECONDS_BETWEEN_LINES)
+    is_due = once_every(_SECONDS_BETWEEN_LINES)
 
     def report(share: float, work: str) -> None:
         if is_due():
@@ -94,7 +94,7 @@ def _progress_lines() -> Progress:
     return report
 
 
-def every(seconds: float) -> Callable[[], bool]:
+def once_every(seconds: float) -> Callable[[], bool]:
     """A function that returns true when `seconds` have passed since it last did, or since it was made."""
     due = time.monotonic() + seconds
 

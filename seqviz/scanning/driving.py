@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seqviz.core.errors import SeqvizError
-from seqviz.core.progress import every, terminal_progress
+from seqviz.core.progress import once_every, terminal_progress
 from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Flag, Size, StrictModel
 from seqviz.core.validation.messages import validated
@@ -86,7 +86,7 @@ def scan(
             source=f"{Path(batches).resolve()} {split or 'train'}" if scans_one_path else None,
             limit=asked.limit * asked.batch_size if asked.limit else None,
         )
-        scanner, is_due = Scanner(setup, run.tally, model), every(SAVE_SECONDS)
+        scanner, is_due = Scanner(setup, run.tally, model), once_every(SAVE_SECONDS)
         done = 0
 
         def save() -> None:

@@ -61,7 +61,7 @@ class Watcher:
         self._has_observed = False
         self._observing: tuple[Observation, Place] | None = None
         self._warned: set[str] = set()
-        self._save_is_due = every(SAVE_SECONDS)
+        self._save_is_due = once_every(SAVE_SECONDS)
 
     @property
     def is_observing(self) -> bool:
