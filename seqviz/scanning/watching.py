@@ -9,6 +9,7 @@ from seqviz.checks.doctor import run_rules
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
+from seqviz.core.progress import once_every
 from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Size, StrictModel
 from seqviz.core.validation.messages import validated
