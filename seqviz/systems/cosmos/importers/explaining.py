@@ -72,7 +72,7 @@ def origin_lines(batch: Batch) -> list[Line]:
         if now is ABSENT and each.basis is not Provenance.PRESET:
             continue
         now = each.value if now is ABSENT else now
-        assumed, changed = each.basis is Provenance.ASSUMPTION, now != plain(each.value)
+        assumed, changed = each.basis is Provenance.ASSUMPTION, plain(now) != plain(each.value)
         source = preset if each.basis is Provenance.PRESET else each.source
         came = (Provenance.EDIT, "", f"was {_shown(each.value)}") if changed else (each.basis, source, each.detail)
         # Assumptions are edited together, so they are grouped only where they are equal.

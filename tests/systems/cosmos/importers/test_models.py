@@ -154,6 +154,10 @@ def test_a_model_file_sets_the_options_of_the_users_config_and_keeps_its_comment
     assert without_models(batch).config.data == own.config.data
 
 
+def test_a_request_that_nobody_edited_has_no_edits():
+    assert "your edit" not in origins(together("requests.jsonl")[0]).values()
+
+
 def test_edits_survive_other_rows_and_models():
     batch = with_rows(together("requests.jsonl")[0], [0])
     batch = with_edit(batch, {("samples", 0, "vision", "pixels", 2): 640, ("special_tokens", "bos_token_id"): 5})
