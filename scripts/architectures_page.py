@@ -8,13 +8,16 @@ PAGE = Path(__file__).parent.parent / "docs" / "reference" / "architectures.md"
 _HEAD = """\
 # Which architectures are safe to pack
 
-Measured on miniatures with transformers {version}, on a CPU, by `python -m scripts.measure_architectures`, which
-writes this page. Each ran one row of two documents with restarting `position_ids`, no `attention_mask` and
-`use_cache=False`. Flash attention ran through transformers' own dispatch over plain-torch stand-ins, and Mamba and
-linear attention through their fallbacks. Fused kernels may honour `seq_idx` and offsets where those do not:
-[trace](../guides/tracing.md) your own model to know.
+An architecture is *safe* if it keeps packed samples apart when only `position_ids` marks their boundaries. Of the
+{count} architectures that were measured, {safe} are safe under every attention kernel that they have.
 
-{safe} of these {count} keep the documents apart under every kernel that they have.
+Each was measured on a [miniature](tracing.md#miniatures) with transformers {version}, on a CPU, by
+`python -m scripts.measure_architectures`, which writes this page. The miniature ran one row of two samples with
+restarting `position_ids`, no `attention_mask`, and `use_cache=False`.
+
+Flash attention ran through transformers' own dispatch, with plain torch standing in for the kernels. Mamba and linear
+attention ran their fallbacks. The fused kernels may honour `seq_idx` and `cu_seqlens` where the fallbacks do not, so
+[trace your own model](../guides/tracing.md) to be sure.
 
 | What happens | `model_type` |
 |---|---|
@@ -22,15 +25,23 @@ linear attention through their fallbacks. Fused kernels may honour `seq_idx` and
 
 
 def verdict(architecture: Architecture) -> str:
-    own, kernels = architecture.reads_positions, architecture.kernels
+    """Say in a few words whether an architecture keeps packed samples apart, and under which kernels."""
+    safe_kernels = architecture.reads_positions
     if architecture.states:
         return f"**Leaks** through a {' and a '.join(architecture.states)} layer, whatever the mask"
-    if own == kernels:
+    if safe_kernels == architecture.kernels:
         return "Safe with four rows of positions, and leaks with one" if architecture.needs_text_row else "Safe"
-    if own:
-        return f"Safe under {' and '.join(own)}; **leaks** under {' and '.join(k for k in kernels if k not in own)}"
-    ways = ["a 4D float mask"] * architecture.obeys_4d_mask + ["flash attention's offsets"] * architecture.reads_offsets
-    return "**Leaks**: positions are not read for boundaries" + f", but {' or '.join(ways)} will do" * bool(ways)
+    if safe_kernels:
+        leaking_kernels = [kernel for kernel in architecture.kernels if kernel not in safe_kernels]
+        return f"Safe under {' and '.join(safe_kernels)}; **leaks** under {' and '.join(leaking_kernels)}"
+
+    leak = "**Leaks**, since it does not find boundaries from positions"
+    remedies = []
+    if architecture.obeys_4d_mask:
+        remedies.append("a 4D float mask")
+    if architecture.reads_offsets:
+        remedies.append("`cu_seqlens` under flash attention")
+    return f"{leak}. To keep samples apart, give it {' or '.join(remedies)}" if remedies else leak
 
 
 def page() -> str:

@@ -1,4 +1,4 @@
-"""The doctor: what is wrong with this batch? docs/guides/checks.md lists the rules."""
+"""The doctor: what is wrong with this batch? docs/reference/rules.md lists the rules."""
 
 from seqviz.checks.doctor import check
 from seqviz.checks.findings import Findings, NotRun

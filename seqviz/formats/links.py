@@ -1,4 +1,4 @@
-"""A view as the query string of an address. docs/guides/sharing.md gives the format."""
+"""A view as the query string of an address. docs/reference/links.md gives the format."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""Sizes and times past which a miniature is refused. docs/guides/tracing.md lists them."""
+"""Sizes and times past which a miniature is refused. docs/reference/limits.md lists them."""
 
 import time
 from collections.abc import Callable, Mapping

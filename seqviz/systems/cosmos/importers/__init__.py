@@ -1,1 +1,1 @@
-"""Other systems' files as ordinary configs. docs/guides/importing.md lists the keys that are read."""
+"""Other systems' files as ordinary configs. docs/reference/importing.md lists the keys that are read."""
