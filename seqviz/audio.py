@@ -9,9 +9,9 @@ from seqviz.core.arguments import common_device
 from seqviz.core.batch import Batch
 from seqviz.core.errors import error_location
 from seqviz.formats.files import File
+from seqviz.systems.audio.batch import build_batch
 from seqviz.systems.audio.collation import plan_batch
 from seqviz.systems.audio.features import Extractor
-from seqviz.systems.audio.laid_out import build_batch
 from seqviz.systems.audio.options import AudioOptions
 from seqviz.systems.audio.outputs import CollatedAudio, build_outputs
 from seqviz.systems.audio.recording import parse_recording

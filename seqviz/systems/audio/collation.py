@@ -1,7 +1,7 @@
 """Plans an audio batch: the text, the waveform chunks and the codes of every row.
 
 The plan is made, and the samples are validated, before any output tensor exists. The tensors (outputs.py), the layout
-(laid_out.py) and the figure are all read from it, so they cannot disagree.
+(batch.py) and the figure are all read from it, so they cannot disagree.
 """
 
 from collections.abc import Iterator, Sequence

@@ -11,8 +11,8 @@ from seqviz.core.batch import PackContext
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
 from seqviz.core.validation.fields import display_value
+from seqviz.systems.audio.batch import AudioBatch, build_batch
 from seqviz.systems.audio.collation import plan_batch
-from seqviz.systems.audio.laid_out import AudioBatch, build_batch
 from seqviz.systems.audio.options import Options, check_options
 from seqviz.systems.audio.recording import Recording, parse_recording
 from seqviz.systems.audio.samples import (

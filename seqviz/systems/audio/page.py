@@ -4,10 +4,10 @@ import pandas as pd
 import streamlit as st
 
 from seqviz.core.layout.naming import percent
+from seqviz.systems.audio.batch import AudioBatch
 from seqviz.systems.audio.collation import Collation, PlannedRow
 from seqviz.systems.audio.features import feature_shape, padded_audio_length
 from seqviz.systems.audio.figures import STREAMS_SHOWN, WAVEFORMS_SHOWN, audio_figure
-from seqviz.systems.audio.laid_out import AudioBatch
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices, script_of

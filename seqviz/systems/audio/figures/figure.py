@@ -11,11 +11,11 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.figures.kit import style
 from seqviz.figures.kit.outlines import Range, ribbons_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
+from seqviz.systems.audio.batch import AudioBatch
 from seqviz.systems.audio.collation import Clip
 from seqviz.systems.audio.figures import marks, staircase, waves
 from seqviz.systems.audio.figures.marks import GAP, SOUND_COLOUR, WIDTH, Box, annotation, middle
 from seqviz.systems.audio.figures.text import TextStrip
-from seqviz.systems.audio.laid_out import AudioBatch
 from seqviz.systems.audio.options import Options
 
 WAVEFORMS_SHOWN = 4
