@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from seqviz import audio, bagel, cosmos, figures, padding, scanning, token_rows
     from seqviz.analysis.planning import Plan, plan
     from seqviz.checks import Findings, NotRun, check
-    from seqviz.figures.transcripts import Transcript, transcript
+    from seqviz.figures.transcripts.transcript import Transcript, transcript
     from seqviz.scanning import Run, ScanCallback, scan, watch
     from seqviz.tracing import trace
     from seqviz.ui.showing import show

@@ -63,6 +63,7 @@ def media_segments(
 ) -> list[Segment]:
     """Vision, LiDAR, actions and sound from the clock `start`, then the `closing` token if there is one."""
     vision, clock = sample.vision, start
+    segments: list[Segment]
     if not vision:
         segments = []
     elif len(shapes) == 1 and not (case or sample.views or sample.times):
