@@ -100,6 +100,14 @@ def test_without_a_default_layout_a_config_must_name_one(monkeypatch):
         seqviz.pack({"samples": [{"answer": 3}]})
 
 
+def test_features_that_borrow_a_missing_system_are_refused(monkeypatch):
+    monkeypatch.setattr(registry, "SYSTEMS", {name: registry.SYSTEMS[name] for name in BUILT_IN if name != "text"})
+    with pytest.raises(seqviz.SeqvizError, match="No installed system recognises these tensors"):
+        seqviz.check({"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]})
+    with pytest.raises(seqviz.SeqvizError, match="is not a layout"):
+        seqviz.plan([5, 6, 7], budget=16).batch(0)
+
+
 def test_no_module_imports_itself_by_any_path():
     """Imports inside functions and for types count too."""
     graph = grimp.build_graph("seqviz", cache_dir=None)
