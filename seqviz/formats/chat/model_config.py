@@ -1,12 +1,12 @@
-"""What a tokenizer knows of a batch, as facts, so that a saved dump reads the same without it."""
+"""Copy what a tokenizer knows about a batch into its model config, so that a saved dump reads the same without it."""
 
 from typing import Any
 
 import numpy as np
 
-from seqviz.core.batch import Batch, ModelConfig
+from seqviz.core.batch import Batch
 from seqviz.core.layout.table import Layout, Slices, as_array
-from seqviz.core.run_lengths import Ints, ints
+from seqviz.core.run_lengths import ints
 from seqviz.core.tokenizer import Tokenizer
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
@@ -14,46 +14,58 @@ from seqviz.formats.chat.words import Words
 
 
 def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:
-    """What the batch's own tokenizer adds to its facts."""
-    if (tokenizer := batch.context.tokenizer) is None:
+    """Return the fields that the batch's tokenizer adds to its model config.
+
+    They are the special ids, the turn markers, and the text of every id that the batch uses. A value that the model
+    config already states is never replaced.
+    """
+    tokenizer, stated = batch.context.tokenizer, batch.model_config
+    if tokenizer is None:
         return {}
-    # A config names its own special ids, and a packer that is given none adds none.
-    return tokenizer_facts(tokenizer, _ids_in(batch.layout), batch.model_config, special_ids=batch.layout.inferred)
+    used_ids = _used_ids(batch.layout)
 
+    fields: dict[str, Any] = {}
+    # Only a layout that was inferred from tensors takes the tokenizer's pad, BOS and EOS. A config names the ones it
+    # uses, and a packer that is given none adds none.
+    if batch.layout.inferred:
+        fields |= _named_token_ids(tokenizer, used_ids)
+    fields["special_token_ids"] = sorted(used_ids & tokenizer.added_tokens.keys())
+    if markers := markers_of(stated.chat_template or tokenizer.chat_template, tokenizer.named_tokens):
+        fields["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
+    fields = {name: value for name, value in fields.items() if value not in (None, []) and stated.lacks(name)}
 
-def _ids_in(layout: Layout) -> Ints:
-    """Of tokens and labels, without spelling out a config's repeats or the stand-ins for a length."""
-    parts = [
-        each
-        for own in (layout.ids, layout.labels or ())
-        for each in ([own.values] if isinstance(own, Slices) else own)
-        if each is not None and not isinstance(each, range)
-    ]
-    return np.concatenate([ints([]), *map(as_array, parts)])
-
-
-def tokenizer_facts(
-    tokenizer: Tokenizer, ids: Ints, stated: ModelConfig, *, special_ids: bool = True
-) -> dict[str, Any]:
-    """The facts to lay over those stated, for a batch that uses these ids. None of them changes a stated one."""
-    used = set(np.unique(ids[ids >= 0]).tolist())
-    found: dict[str, Any] = _special_ids(tokenizer, used) if special_ids else {}
-    found["special_token_ids"] = sorted(used & tokenizer.added_tokens.keys())
-    template = stated.chat_template or tokenizer.chat_template
-    if markers := markers_of(template, tokenizer.named_tokens):
-        found["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
-    found = {name: value for name, value in found.items() if value not in (None, []) and stated.lacks(name)}
     words = Words({}, tokenizer)
-    strings = {each: words.piece(each) for each in sorted(used) if words.knows(each)}
-    return found | {"token_strings": strings | stated.token_strings}
+    token_strings = {token_id: words.piece(token_id) for token_id in sorted(used_ids) if words.knows(token_id)}
+    return fields | {"token_strings": token_strings | stated.token_strings}
 
 
-def _special_ids(tokenizer: Tokenizer, used: set[int]) -> dict[str, Any]:
-    stops = dict.fromkeys(each for each in (tokenizer.id_of("eos_token"), *tokenizer.stop_ids) if each is not None)
-    found: dict[str, Any] = {f"{name}_id": tokenizer.id_of(name) for name in ("pad_token", "bos_token")}
-    added = {text: number for number, text in tokenizer.added_tokens.items()}
-    for name, usual in PLACEHOLDERS.items():
-        named = tokenizer.id_of(name)
-        candidates = [named] if named is not None else [added[text] for text in usual if text in added]
-        found[f"{name}_id"] = next((each for each in candidates if each in used), None)
-    return found | {"eos_token_id": list(stops)}
+def _used_ids(layout: Layout) -> set[int]:
+    """Collect the ids of the tokens and labels, without expanding a config's repeated samples."""
+    arrays = [ints([])]
+    for column in (layout.ids, layout.labels or ()):
+        parts = [column.values] if isinstance(column, Slices) else column
+        for part in parts:
+            # A range stands in for text that a config gave only as a length. Its ids mean nothing.
+            if part is not None and not isinstance(part, range):
+                arrays.append(as_array(part))
+    ids = np.concatenate(arrays)
+    return set(np.unique(ids[ids >= 0]).tolist())
+
+
+def _named_token_ids(tokenizer: Tokenizer, used_ids: set[int]) -> dict[str, Any]:
+    """Find the pad, BOS and EOS ids, and the ids of the image, video and audio placeholders that the batch uses."""
+    fields: dict[str, Any] = {
+        "pad_token_id": tokenizer.id_of("pad_token"),
+        "bos_token_id": tokenizer.id_of("bos_token"),
+    }
+    id_of_added_token = {text: token_id for token_id, text in tokenizer.added_tokens.items()}
+    for name, usual_texts in PLACEHOLDERS.items():
+        named_id = tokenizer.id_of(name)
+        if named_id is not None:
+            candidates = [named_id]
+        else:
+            candidates = [id_of_added_token[text] for text in usual_texts if text in id_of_added_token]
+        fields[f"{name}_id"] = next((token_id for token_id in candidates if token_id in used_ids), None)
+    eos_ids = [token_id for token_id in (tokenizer.id_of("eos_token"), *tokenizer.stop_ids) if token_id is not None]
+    fields["eos_token_id"] = list(dict.fromkeys(eos_ids))
+    return fields

@@ -1,4 +1,7 @@
-"""Rendering messages with a chat template. A template is code, so it runs in a sandbox, within limits."""
+"""Render messages with a chat template.
+
+A template is untrusted code, so it runs in a child process (`sandbox.py`) with limits on its time and memory.
+"""
 
 import atexit
 import json
@@ -18,24 +21,29 @@ from seqviz.core.errors import SeqvizError
 
 TEMPLATE_CHARACTERS = 256 * 1024
 RENDERED_CHARACTERS = 32 * 1024**2
-SECONDS = 3  # of processor time, and one more for each `_CHARACTERS_A_SECOND` of messages
+SECONDS = 3  # of CPU time. Long messages get one more second for every `_CHARACTERS_PER_SECOND`
 MEMORY_BYTES = 1024**3
-_CHARACTERS_A_SECOND = 200_000
-_PATIENCE = 10  # on a busy machine, the clock runs this many times faster than a process
-_MARKS = re.compile("([\ufdd0\ufdd1])")  # as sandbox.py writes them
+_CHARACTERS_PER_SECOND = 200_000
+_WALL_SECONDS_PER_CPU_SECOND = 10  # allows for a busy machine
+
+# sandbox.py writes these around the text of each `{% generation %}` block.
+_MARK_START, _MARK_STOP = "\ufdd0", "\ufdd1"
+_MARK = re.compile(f"([{_MARK_START}{_MARK_STOP}])")
 
 Messages = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """What a template made of one conversation."""
+
     text: str = ""
-    marked: tuple[tuple[int, int], ...] = ()  # the characters inside `{% generation %}` marks
+    marked: tuple[tuple[int, int], ...] = ()  # the start and stop in `text` of each `{% generation %}` block
     error: str = ""  # why the template refused these messages
 
 
 def render(template: str, messages: Messages, **variables: Any) -> Rendered:
-    """As `apply_chat_template` does. Pass a tokenizer's `named_tokens` among the variables."""
+    """Render one conversation, as `apply_chat_template` does. Include the tokenizer's `named_tokens` in `variables`."""
     (rendered,) = render_all(template, [{**variables, "messages": messages}])
     if rendered.error:
         raise SeqvizError(f"The chat template refuses these messages ({rendered.error}). Change them, or the template.")
@@ -43,12 +51,16 @@ def render(template: str, messages: Messages, **variables: Any) -> Rendered:
 
 
 def render_all(template: str, jobs: Sequence[Mapping[str, Any]]) -> list[Rendered]:
-    """Each job holds the variables of one rendering, `messages` among them. One that fails has an `error`."""
+    """Render the template once for each job, which is a mapping of its variables, including `messages`.
+
+    If the template refuses a job, that job's result has an `error`. If the template is not valid Jinja or exceeds a
+    limit, this raises SeqvizError.
+    """
     limits.require_within(len(template), TEMPLATE_CHARACTERS, "characters of chat template", "Use a shorter one.")
     jobs = [{"add_generation_prompt": False, "tools": None, "documents": None, **job} for job in jobs]
     size = len(json.dumps(jobs, default=str, ensure_ascii=False))
     limits.require_within(size, RENDERED_CHARACTERS, "characters of messages", "Give fewer or shorter ones.")
-    seconds = SECONDS + size // _CHARACTERS_A_SECOND
+    seconds = SECONDS + size // _CHARACTERS_PER_SECOND
     answer = _SANDBOX.ask({"template": template, "jobs": jobs, "seconds": seconds, "characters": RENDERED_CHARACTERS})
     if answer is None:
         raise SeqvizError(f"The chat template did not finish within {seconds} seconds. Look for a loop in it.")
@@ -59,52 +71,59 @@ def render_all(template: str, jobs: Sequence[Mapping[str, Any]]) -> list[Rendere
             f"The chat template makes more than {RENDERED_CHARACTERS:,} characters, or needs too much memory. "
             "Look for a loop in it."
         )
-    return [_unmarked(each["text"]) if "text" in each else Rendered(error=each["error"]) for each in answer["results"]]
+    return [
+        _extract_marks(result["text"]) if "text" in result else Rendered(error=result["error"])
+        for result in answer["results"]
+    ]
 
 
-def _unmarked(text: str) -> Rendered:
-    parts = _MARKS.split(text)
-    spans, start, place = [], 0, 0
-    for before, mark in zip(parts[::2], parts[1::2], strict=False):
-        place += len(before)
-        if mark == "\ufdd0":
-            start = place
-        elif place > start:
-            spans.append((start, place))
-    # A lone surrogate, which a template can write, is no text that a tokenizer takes.
-    return Rendered("".join(parts[::2]).encode(errors="replace").decode(), tuple(spans))
+def _extract_marks(text: str) -> Rendered:
+    """Remove the generation marks from the sandbox's output, and record the ranges that they enclosed."""
+    parts = _MARK.split(text)  # text, mark, text, ..., text
+    pieces, marks = parts[::2], parts[1::2]
+    marked = []
+    start = offset = 0
+    for piece, mark in zip(pieces, marks, strict=False):
+        offset += len(piece)
+        if mark == _MARK_START:
+            start = offset
+        elif offset > start:
+            marked.append((start, offset))
+    # A template can write a lone surrogate, which no tokenizer accepts. Encoding replaces it with "?".
+    return Rendered("".join(pieces).encode(errors="replace").decode(), tuple(marked))
 
 
 class _Sandbox:
-    """One process serves every rendering, until a template makes it end."""
+    """The child process. It starts on first use and serves every request, and restarts if a template kills it."""
 
     def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
+        """Start afresh without killing the process, which after a fork belongs to the parent."""
         self._lock = threading.Lock()
         self._process: subprocess.Popen[str] | None = None
 
     def ask(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
-        """None if the time ran out."""
+        """Send a request and wait for its answer. Returns None if the process ran out of time."""
         with self._lock:
-            process = self._running()
+            process = self._running_process()
             assert process.stdin and process.stdout
-            clock = threading.Timer(request["seconds"] * _PATIENCE, process.kill)
-            clock.start()
+            timer = threading.Timer(request["seconds"] * _WALL_SECONDS_PER_CPU_SECOND, process.kill)
+            timer.start()
             line = ""
             try:
                 with suppress(OSError):
                     print(json.dumps(request, default=str), file=process.stdin, flush=True)
                     line = process.stdout.readline()
             finally:
-                clock.cancel()
-                # After an interruption too, or the next request would get this one's answer.
+                timer.cancel()
+                # With no whole answer, as after Ctrl-C, kill the process, or the next request would get this answer.
                 if not line.endswith("\n"):
                     self.close()
             return json.loads(line) if line.endswith("\n") else None
 
-    def _running(self) -> "subprocess.Popen[str]":
+    def _running_process(self) -> "subprocess.Popen[str]":
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The turns of the conversations in a batch."""
+"""Find the turns of the conversations in a batch: which tokens belong to the system, user, assistant or a tool."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,15 +19,16 @@ from seqviz.formats.chat.well_known import FORMATS, VOCABULARIES
 from seqviz.formats.chat.words import Spelling, Words
 
 ROLES: tuple[Role, ...] = get_args(Role)
-_OF_BATCH: WeakKeyDictionary[Batch, "Turns | None"] = WeakKeyDictionary()
+_TURNS_OF_BATCH: WeakKeyDictionary[Batch, "Turns | None"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Turns:
-    """One entry for each turn, in order, as tokens on the batch's flat axis.
+    """A table of a batch's turns, in order. Each array has one entry for each turn.
 
-    A turn is its header, a preamble, its words and its end marker. What lies between turns, such as a BOS or a
-    newline, is in none, and nor is the text before a document's first header.
+    A turn consists of a header, a preamble, its words and an end marker. The arrays hold the index of the token at
+    which each part begins, counted over the whole flattened batch; `TurnSpan` has a picture. Tokens between turns,
+    such as a BOS or a newline, belong to no turn, and neither does text before a sample's first header.
     """
 
     role: Ints  # an index into `ROLES`
@@ -35,50 +36,55 @@ class Turns:
     body: Ints  # after the header
     words: Ints  # after the preamble, such as an empty thinking block
     close: Ints  # where the end marker starts
-    stop: Ints
-    ended: Bools  # whether it has an end marker
+    stop: Ints  # after the end marker
+    ended: Bools  # whether the turn has an end marker
     markers: TurnMarkers
-    spelling: Spelling  # of the whole batch, with nothing for padding
-    assumption: str = ""  # in words, where the markers are not those of the batch's own template
+    spelling: Spelling  # the text of the whole batch, in which padding takes up no bytes
+    assumption: str = ""  # a sentence for the user, if the markers were guessed and not learnt from a template
 
     @classmethod
     def of(cls, batch: Batch) -> "Turns | None":
-        """By its template's markers, else by well-known ones. None where neither finds a turn."""
-        if batch not in _OF_BATCH:
-            _OF_BATCH[batch] = _turns_of(batch)
-        return _OF_BATCH[batch]
+        """Find the batch's turns with its template's markers, or else well-known ones. None if neither finds any."""
+        if batch not in _TURNS_OF_BATCH:
+            _TURNS_OF_BATCH[batch] = _turns_of(batch)
+        return _TURNS_OF_BATCH[batch]
 
     def __len__(self) -> int:
         return len(self.role)
 
     def spans(self) -> list[tuple[Role, int, int]]:
-        """Each turn's role, start and stop."""
-        return list(zip([ROLES[each] for each in self.role], self.start.tolist(), self.stop.tolist(), strict=True))
+        """Return each turn's role, start and stop."""
+        return list(zip([ROLES[role] for role in self.role], self.start.tolist(), self.stop.tolist(), strict=True))
 
     def having(self, *roles: Role) -> Bools:
+        """Flag the turns that have one of these roles."""
         return np.isin(self.role, [ROLES.index(role) for role in roles])
 
     @cached_property
     def answer_tokens(self) -> Bools:
-        """Every token of an answer, after its header."""
-        own = self.having("assistant")
-        return runs_to_flags(self.body[own], self.stop[own], len(self.spelling.edges) - 1)
+        """Flag the tokens that the assistant writes: those of its turns, less their headers."""
+        is_answer = self.having("assistant")
+        token_count = len(self.spelling.edges) - 1
+        return runs_to_flags(self.body[is_answer], self.stop[is_answer], token_count)
 
 
 def own_markers(batch: Batch) -> TurnMarkers | None:
-    """Those that the batch states, or that its template gives."""
+    """Return the markers that the batch's model config states, or else those learnt from its chat template."""
     model_config, tokenizer = batch.model_config, batch.context.tokenizer
     template = model_config.chat_template or (tokenizer.chat_template if tokenizer else "")
     return model_config.turn_markers or markers_of(template, _named_tokens(batch))
 
 
 def _named_tokens(batch: Batch) -> dict[str, str]:
-    model_config = batch.model_config
-    ids = {"bos_token": model_config.bos_token_id, "eos_token": next(iter(model_config.eos_token_id), None)}
-    stated = {
-        name: model_config.token_strings[each] for name, each in ids.items() if each in model_config.token_strings
+    """Collect the text of the special tokens that a template may print, such as `bos_token`."""
+    config, tokenizer = batch.model_config, batch.context.tokenizer
+    ids = {"bos_token": config.bos_token_id, "eos_token": next(iter(config.eos_token_id), None)}
+    tokens = {
+        name: config.token_strings[token_id] for name, token_id in ids.items() if token_id in config.token_strings
     }
-    return {**stated, **(batch.context.tokenizer.named_tokens if batch.context.tokenizer else {})}
+    if tokenizer:
+        tokens.update(tokenizer.named_tokens)
+    return tokens
 
 
 def _turns_of(batch: Batch) -> Turns | None:
@@ -86,68 +92,74 @@ def _turns_of(batch: Batch) -> Turns | None:
     if view.ids is None:
         return None
     words = Words.of(batch)
-    if not batch.context.tokenizer and (known := _by_ids(view.ids)):
-        words = Words({**known, **batch.model_config.token_strings})
+    if not batch.context.tokenizer and (vocabulary := _recognise_vocabulary(view.ids)):
+        words = Words({**vocabulary, **batch.model_config.token_strings})
     if words is None:
         return None
-    # A lone hidden token between real ones is still part of the text, such as an EOS that shares the pad's id.
-    lone = (
-        ~np.roll(view.padding, 1)
-        & ~np.roll(view.padding, -1)
-        & ~view.boundaries.flags
-        & ~np.roll(view.boundaries.flags, -1)
-    )
-    spelling = words.spelt(np.where(view.padding & ~lone, NO_ID, view.ids))
-    if (markers := own_markers(batch)) and _occurs(markers, spelling.data, "user", "assistant"):
-        return _found(view, spelling, markers, "")
+    # Padding is left out of the text. But a single padding token in the middle of a sample is kept, since it is
+    # usually an EOS that was masked because it shares the pad token's id.
+    starts_sample = view.boundaries.flags
+    mid_sample = ~np.roll(view.padding, 1) & ~np.roll(view.padding, -1) & ~starts_sample & ~np.roll(starts_sample, -1)
+    spelling = words.spelt(np.where(view.padding & ~mid_sample, NO_ID, view.ids))
+    if (markers := own_markers(batch)) and _has_header(markers, spelling.data, "user", "assistant"):
+        return _find_turns(view, spelling, markers, assumption="")
     for name, markers in FORMATS.items():
-        if _fits(markers, spelling.data):
+        if _format_fits(markers, spelling.data):
             assumption = f"Turns are assumed from the well-known markers of {name}, not learnt from a chat template."
-            return _found(view, spelling, markers, assumption)
+            return _find_turns(view, spelling, markers, assumption)
     return None
 
 
-def _by_ids(ids: Ints) -> dict[int, str]:
+def _recognise_vocabulary(ids: Ints) -> dict[int, str]:
+    """Return the token strings of the well-known vocabulary whose assistant header occurs in `ids`, if any does."""
     for header, strings in VOCABULARIES.items():
-        places = np.flatnonzero(ids[: max(len(ids) - len(header) + 1, 0)] == header[0])
-        if (ids[places[:, None] + np.arange(len(header))] == header).all(axis=1).any():
+        starts = np.flatnonzero(ids[: max(len(ids) - len(header) + 1, 0)] == header[0])
+        windows = ids[starts[:, None] + np.arange(len(header))]  # [candidates, header length]
+        if (windows == header).all(axis=1).any():
             return strings
     return {}
 
 
-def _occurs(markers: TurnMarkers, data: bytes, *roles: Role) -> bool:
+def _has_header(markers: TurnMarkers, data: bytes, *roles: Role) -> bool:
+    """Check whether the text contains a header of any of these roles."""
     return any(text.rstrip().encode() in data for role in roles for text in markers.headers.get(role, ()))
 
 
-def _fits(markers: TurnMarkers, data: bytes) -> bool:
-    """Formats share headers, so a guess also needs a sign of its own."""
+def _format_fits(markers: TurnMarkers, data: bytes) -> bool:
+    """Check whether the text is in this format. Formats share headers, so an end marker or opening must occur too."""
     signs = markers.ends.get("user") or (*markers.ends.get("assistant", ()), markers.opening)
     has_sign = any(sign and sign.encode() in data for sign in signs)
-    return has_sign and _occurs(markers, data, "user") and _occurs(markers, data, "assistant")
+    return has_sign and _has_header(markers, data, "user") and _has_header(markers, data, "assistant")
 
 
-def _found(view: TokenView, spelling: Spelling, markers: TurnMarkers, assumption: str) -> Turns | None:
-    finder, spans = SpanFinder(markers), list[TurnSpan]()
-    for start, stop in pairwise(spelling.edges[view.boundaries.offsets].tolist()):
-        spans += finder.find(spelling.data, start, stop)
+def _find_turns(view: TokenView, spelling: Spelling, markers: TurnMarkers, assumption: str) -> Turns | None:
+    """Find each sample's turns in the text, and convert their byte offsets to token indexes."""
+    finder = SpanFinder(markers)
+    spans: list[TurnSpan] = []
+    for sample_start, sample_stop in pairwise(spelling.edges[view.boundaries.offsets].tolist()):
+        spans += finder.find(spelling.data, sample_start, sample_stop)
     if not spans:
         return None
     role = ints([ROLES.index(span.role) for span in spans])
-    start_at, body_at, words_at, close_at, stop_at = ints([span[1:] for span in spans]).T
-    # A token that straddles two parts goes with an answer's words, and otherwise with neither part.
-    start = spelling.token_at(start_at)
-    start += spelling.edges[start] < start_at
-    close, stop = spelling.token_from(close_at), spelling.token_from(stop_at)
-    close -= (role != ROLES.index("assistant")) & (stop_at == close_at) & (spelling.edges[close] > close_at)
-    body, words = (np.clip(spelling.token_at(each), start, close) for each in (body_at, words_at))
+    start_byte, body_byte, words_byte, close_byte, stop_byte = ints([span[1:] for span in spans]).T
+    ended = stop_byte > close_byte
+
+    # A byte offset can fall inside a token. A token that straddles the start or stop of a turn is left out of it,
+    # unless it holds some of an answer's words. One that straddles the start or end of the words counts as words.
+    start = spelling.token_at(start_byte)
+    start += spelling.edges[start] < start_byte
+    close = spelling.token_from(close_byte)
+    close -= (role != ROLES.index("assistant")) & ~ended & (spelling.edges[close] > close_byte)
+    stop = spelling.token_from(stop_byte)
+    stop -= spelling.edges[stop] > stop_byte
     return Turns(
         role=role,
         start=np.minimum(start, close),
-        body=body,
-        words=words,
+        body=np.clip(spelling.token_at(body_byte), start, close),
+        words=np.clip(spelling.token_at(words_byte), start, close),
         close=close,
-        stop=np.maximum(stop - (spelling.edges[stop] > stop_at), close),
-        ended=stop_at > close_at,
+        stop=np.maximum(stop, close),
+        ended=ended,
         markers=markers,
         spelling=spelling,
         assumption=assumption,

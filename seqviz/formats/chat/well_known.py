@@ -1,38 +1,38 @@
-"""The markers of widely used chat formats, for a batch that comes without its template."""
+"""The turn markers of widely used chat formats, for a batch that comes without its chat template."""
 
 from seqviz.core.model.turn_markers import Role, TurnMarkers
 
 
-def _by_name(header: str, *ends: str, opening: str = "", answerer: str = "assistant") -> TurnMarkers:
-    """For a format whose headers differ only in the role's name."""
+def _with_role_names(header: str, *ends: str, opening: str = "", assistant_name: str = "assistant") -> TurnMarkers:
+    """Build the markers of a format whose headers differ only in the role's name, which fills `{}` in `header`."""
     names: dict[Role, tuple[str, ...]] = {
         "system": ("system", "developer"),
         "user": ("user",),
-        "assistant": (answerer,),
+        "assistant": (assistant_name,),
         "tool": ("tool", "ipython"),
     }
-    headers = {role: tuple(header.format(name) for name in own) for role, own in names.items()}
+    headers = {role: tuple(header.format(name) for name in role_names) for role, role_names in names.items()}
     return TurnMarkers(headers=headers, ends=dict.fromkeys(names, ends), opening=opening)
 
 
-def _with_headers(markers: TurnMarkers, **more: tuple[str, ...]) -> TurnMarkers:
-    headers = {role: (*own, *more.get(role, ())) for role, own in markers.headers.items()}
+def _add_headers(markers: TurnMarkers, **extra: tuple[str, ...]) -> TurnMarkers:
+    headers = {role: (*existing, *extra.get(role, ())) for role, existing in markers.headers.items()}
     return markers.model_copy(update={"headers": headers})
 
 
-# A format that extends another's headers comes before it.
+# The first format that fits a batch is used, so one whose headers extend another's must come before it.
 FORMATS: dict[str, TurnMarkers] = {
-    "Phi-4": _by_name("<|im_start|>{}<|im_sep|>", "<|im_end|>"),
-    "ChatML": _with_headers(
-        _by_name("<|im_start|>{}\n", "<|im_end|>", "<|endoftext|>"),
+    "Phi-4": _with_role_names("<|im_start|>{}<|im_sep|>", "<|im_end|>"),
+    "ChatML": _add_headers(
+        _with_role_names("<|im_start|>{}\n", "<|im_end|>", "<|endoftext|>"),
         tool=("<|im_start|>user\n<tool_response>", "<|im_start|>environment\n"),
     ),
-    "Llama 3": _by_name(
+    "Llama 3": _with_role_names(
         "<|start_header_id|>{}<|end_header_id|>\n\n", "<|eot_id|>", "<|eom_id|>", opening="<|begin_of_text|>"
     ),
-    "Gemma": _by_name("<start_of_turn>{}\n", "<end_of_turn>", opening="<bos>", answerer="model"),
-    "Gemma 4": _with_headers(
-        _by_name("<|turn>{}\n", "<turn|>", opening="<bos>", answerer="model"),
+    "Gemma": _with_role_names("<start_of_turn>{}\n", "<end_of_turn>", opening="<bos>", assistant_name="model"),
+    "Gemma 4": _add_headers(
+        _with_role_names("<|turn>{}\n", "<turn|>", opening="<bos>", assistant_name="model"),
         tool=("<|tool_response>",),
         assistant=("<tool_response|>",),
     ).model_copy(update={"preambles": ("<|channel>thought\n<channel|>", "<|channel>thought")}),
@@ -50,9 +50,9 @@ FORMATS: dict[str, TurnMarkers] = {
         },
         preambles=("<|channel|>final<|message|>", "<|channel|>analysis<|message|>", "to=user<|message|>"),
     ),
-    "Phi-3": _by_name("<|{}|>\n", "<|end|>"),
-    "Zephyr": _by_name("<|{}|>\n", "</s>"),
-    "GLM": _with_headers(_by_name("<|{}|>", opening="[gMASK]<sop>"), tool=("<|observation|>",)),
+    "Phi-3": _with_role_names("<|{}|>\n", "<|end|>"),
+    "Zephyr": _with_role_names("<|{}|>\n", "</s>"),
+    "GLM": _add_headers(_with_role_names("<|{}|>", opening="[gMASK]<sop>"), tool=("<|observation|>",)),
     "DeepSeek": TurnMarkers(
         headers={
             "user": ("<｜User｜>",),
@@ -84,8 +84,10 @@ FORMATS: dict[str, TurnMarkers] = {
     ),
 }
 
-# The text of the markers' ids in three vocabularies, each under the ids of its header for answers.
+# Just enough of three vocabularies to find turns with no tokenizer. A vocabulary is recognised by its key, which is
+# the ids of its assistant header.
 VOCABULARIES: dict[tuple[int, ...], dict[int, str]] = {
+    # Qwen
     (151644, 77091, 198): {
         151643: "<|endoftext|>",
         151644: "<|im_start|>",
@@ -99,6 +101,7 @@ VOCABULARIES: dict[tuple[int, ...], dict[int, str]] = {
         8948: "system",
         77091: "assistant",
     },
+    # Llama 3
     (128006, 78191, 128007): {
         128000: "<|begin_of_text|>",
         128006: "<|start_header_id|>",
@@ -110,6 +113,7 @@ VOCABULARIES: dict[tuple[int, ...], dict[int, str]] = {
         9125: "system",
         78191: "assistant",
     },
+    # Gemma 3
     (105, 4368, 107): {
         2: "<bos>",
         105: "<start_of_turn>",
@@ -120,7 +124,7 @@ VOCABULARIES: dict[tuple[int, ...], dict[int, str]] = {
     },
 }
 
-# Most tokenizers leave it to their processor to name these.
+# The usual texts of media placeholders. Most tokenizers do not name these tokens: only their processor does.
 PLACEHOLDERS = {
     "image_token": ("<|image_pad|>", "<image_soft_token>", "<|IMAGE|>", "<|image|>", "<image>", "[IMG]"),
     "video_token": ("<|video_pad|>", "<|VIDEO|>", "<|video|>", "<video>"),

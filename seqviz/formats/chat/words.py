@@ -1,4 +1,4 @@
-"""The text of a batch's tokens."""
+"""Decode a batch's token ids to text, with its tokenizer or with the `token_strings` of its model config."""
 
 import codecs
 import re
@@ -15,118 +15,133 @@ from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets
 from seqviz.core.tokenizer import Tokenizer
 
-# In `token_strings`, a byte that is only part of a character is written as SentencePiece writes it.
-_LOOSE_BYTE = re.compile(rb"<0x([89A-F][0-9A-F])>")
+# `token_strings` writes a byte that is only part of a character as SentencePiece does: `<0xE4>`.
+_BYTE_NOTATION = re.compile(rb"<0x([89A-F][0-9A-F])>")
+# Python's "surrogateescape" decodes such a byte to the code point 0xDC00 + byte.
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 TAG = re.compile(r"<<?/?[^<>\s]{1,60}>>?|〈[^〈〉\s]{1,60}〉|\[/?g?[A-Z_]{3,40}\]")
-"""What a special token looks like, where no tokenizer says which they are."""
+"""What a special token usually looks like: `<|im_end|>`, `</s>`, `<<SYS>>`, `[INST]` or `[gMASK]`."""
 
 TEXT_BYTES = 256 * 1024**2
 _QUOTED_CHARACTERS = 60
-_OF_BATCH: WeakKeyDictionary[Batch, "Words | None"] = WeakKeyDictionary()
+_WORDS_OF_BATCH: WeakKeyDictionary[Batch, "Words | None"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Words:
-    """Methods take token ids. An id whose text is unknown reads as `⟨501⟩`, and a token without an id as nothing."""
+    """A decoder from token ids to text.
 
-    strings: Mapping[int, str]  # these win over the tokenizer's
+    An id whose text is unknown decodes to its number in brackets, such as `⟨501⟩`. `NO_ID` decodes to nothing.
+    """
+
+    strings: Mapping[int, str]  # text by id, which takes priority over the tokenizer's
     tokenizer: Tokenizer | None = None
     special_ids: frozenset[int] = frozenset()
-    guesses_special: bool = True  # whether what looks like a special token is taken for one
-    _bytes: dict[int, bytes | None] = field(default_factory=dict, repr=False)
+    guesses_special: bool = True  # whether a token that matches `TAG` also counts as special
+    _bytes_cache: dict[int, bytes | None] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, batch: Batch) -> "Words | None":
-        """From the fact `token_strings` and the batch's tokenizer. None where there is neither."""
-        if batch not in _OF_BATCH:
-            model_config, tokenizer = batch.model_config, batch.context.tokenizer
-            listed = {*model_config.special_token_ids, *(tokenizer.added_tokens if tokenizer else ())}
-            named = {
-                model_config.pad_token_id,
-                model_config.bos_token_id,
-                model_config.image_token_id,
-                model_config.video_token_id,
-            }
-            special = frozenset({*listed, *model_config.eos_token_id, *(each for each in named if each is not None)})
-            known = tokenizer or model_config.token_strings
-            _OF_BATCH[batch] = cls(model_config.token_strings, tokenizer, special, not listed) if known else None
-        return _OF_BATCH[batch]
-
-    def _known(self, token_id: int) -> bytes | None:
-        if token_id not in self._bytes:
-            if (text := self.strings.get(token_id)) is not None:
-                data = text.encode(errors="replace")
-                self._bytes[token_id] = _LOOSE_BYTE.sub(lambda byte: bytes([int(byte[1], 16)]), data)
-            else:
-                self._bytes[token_id] = self.tokenizer.piece(token_id) if self.tokenizer else None
-        return self._bytes[token_id]
-
-    def _data(self, token_id: int) -> bytes:
-        known = self._known(token_id)
-        return known if known is not None else b"" if token_id == NO_ID else f"⟨{token_id}⟩".encode()
+        """Return the batch's decoder, or None if it has neither a tokenizer nor `token_strings`."""
+        if batch not in _WORDS_OF_BATCH:
+            _WORDS_OF_BATCH[batch] = _words_of(batch)
+        return _WORDS_OF_BATCH[batch]
 
     def knows(self, token_id: int) -> bool:
-        return self._known(int(token_id)) is not None
+        return self._known_bytes(int(token_id)) is not None
 
     def is_special(self, token_id: int) -> bool:
         return token_id in self.special_ids or (self.guesses_special and bool(TAG.fullmatch(self.piece(token_id))))
 
     def piece(self, token_id: int) -> str:
-        """One token alone. Bytes that are only part of a character read as `<0xE4>`."""
-        text = self._data(int(token_id)).decode(errors="surrogateescape")
-        return _ESCAPED_BYTE.sub(lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
+        """Decode one token by itself. A byte that is only part of a character is written like `<0xE4>`."""
+        text = self._bytes(int(token_id)).decode(errors="surrogateescape")
+        return _ESCAPED_BYTE.sub(lambda match: f"<0x{ord(match[0]) - 0xDC00:02X}>", text)
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
-        return [self.piece(each) for each in ids]
+        return [self.piece(token_id) for token_id in ids]
 
     def running(self, ids: Iterable[int]) -> list[str]:
-        """What each token adds to the text. A character split over tokens goes to the last of them."""
+        """Return what each token adds to the text. A character split over two tokens gives `["", "é"]`."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        texts = [decoder.decode(self._data(int(each))) for each in ids]
+        texts = [decoder.decode(self._bytes(int(token_id))) for token_id in ids]
         if texts:
             texts[-1] += decoder.decode(b"", final=True)
         return texts
 
     def text(self, ids: Iterable[int]) -> str:
-        return b"".join(self._data(int(each)) for each in ids).decode(errors="replace")
+        return b"".join(self._bytes(int(token_id)) for token_id in ids).decode(errors="replace")
 
     def spelt(self, ids: Ints) -> "Spelling":
-        """Many tokens at once, for searching."""
-        used, which = _distinct(ids)
-        data = np.array([self._data(each) for each in used.tolist()], dtype=object)
-        edges = offsets(ints([len(each) for each in data])[which])
+        """Decode a whole batch's tokens into one byte string that can be searched."""
+        distinct_ids, inverse = _unique_with_inverse(ids)
+        pieces = np.array([self._bytes(token_id) for token_id in distinct_ids.tolist()], dtype=object)
+        edges = offsets(ints([len(piece) for piece in pieces])[inverse])
         limits.require_within(int(edges[-1]), TEXT_BYTES, "bytes of text", "Save fewer rows, or shorter token_strings.")
-        blank = np.array([each.isspace() for each in data], dtype=bool)
-        return Spelling(b"".join(data[which].tolist()), edges, blank[which])
+        is_blank = np.array([piece.isspace() for piece in pieces], dtype=bool)
+        return Spelling(b"".join(pieces[inverse].tolist()), edges, is_blank[inverse])
 
     def quoted(self, ids: Iterable[int]) -> str:
-        """For a message: short, on one line and with no control codes."""
+        """Decode tokens for a message: in quotes, on one line, with no control codes, and shortened in the middle."""
         text = visible(self.text(ids))
-        half = _QUOTED_CHARACTERS // 2
-        return f"“{text if len(text) <= _QUOTED_CHARACTERS else f'{text[:half]}…{text[-half:]}'}”"
+        if len(text) > _QUOTED_CHARACTERS:
+            half = _QUOTED_CHARACTERS // 2
+            text = f"{text[:half]}…{text[-half:]}"
+        return f"“{text}”"
+
+    def _known_bytes(self, token_id: int) -> bytes | None:
+        if token_id not in self._bytes_cache:
+            data = None
+            if (text := self.strings.get(token_id)) is not None:
+                data = _BYTE_NOTATION.sub(lambda match: bytes([int(match[1], 16)]), text.encode(errors="replace"))
+            elif self.tokenizer:
+                data = self.tokenizer.piece(token_id)
+            self._bytes_cache[token_id] = data
+        return self._bytes_cache[token_id]
+
+    def _bytes(self, token_id: int) -> bytes:
+        known = self._known_bytes(token_id)
+        if known is not None:
+            return known
+        return b"" if token_id == NO_ID else f"⟨{token_id}⟩".encode()
 
 
 @dataclass(frozen=True, eq=False)
 class Spelling:
-    """Tokens as UTF-8, end to end."""
+    """The decoded text of N tokens, with the byte range of each token in it."""
 
-    data: bytes
-    edges: Ints  # each token's first byte, then the length
-    blank: Bools  # the tokens that are nothing but white space
+    data: bytes  # UTF-8
+    edges: Ints  # [N + 1]; token i is `data[edges[i] : edges[i + 1]]`
+    blank: Bools  # [N]; true for a token that is only white space
 
-    def token_at(self, places: Ints) -> Ints:
-        """The tokens that hold these bytes."""
-        return ints(np.searchsorted(self.edges, places, side="right") - 1)
+    def token_at(self, byte_offsets: Ints) -> Ints:
+        """Find the token that contains each of these bytes."""
+        return ints(np.searchsorted(self.edges, byte_offsets, side="right") - 1)
 
-    def token_from(self, places: Ints) -> Ints:
-        """The first tokens that start at these bytes or later."""
-        return ints(np.searchsorted(self.edges, places, side="left"))
+    def token_from(self, byte_offsets: Ints) -> Ints:
+        """Find the first token that starts at or after each of these bytes."""
+        return ints(np.searchsorted(self.edges, byte_offsets, side="left"))
 
 
-def _distinct(ids: Ints) -> tuple[Ints, Ints]:
-    """`np.unique` with its inverse. Where tokens outnumber the vocabulary, a table is quicker than sorting."""
-    if not len(ids) or int(ids.max()) - int(least := ids.min()) > len(ids):
+def _words_of(batch: Batch) -> Words | None:
+    config, tokenizer = batch.model_config, batch.context.tokenizer
+    if not tokenizer and not config.token_strings:
+        return None
+    listed_ids = set(config.special_token_ids)
+    if tokenizer:
+        listed_ids.update(tokenizer.added_tokens)
+    named_ids = (config.pad_token_id, config.bos_token_id, config.image_token_id, config.video_token_id)
+    special_ids = listed_ids | set(config.eos_token_id) | {token_id for token_id in named_ids if token_id is not None}
+    return Words(config.token_strings, tokenizer, frozenset(special_ids), guesses_special=not listed_ids)
+
+
+def _unique_with_inverse(ids: Ints) -> tuple[Ints, Ints]:
+    """Do what `np.unique(ids, return_inverse=True)` does, by counting where that is quicker than sorting."""
+    if not len(ids):
         return np.unique(ids, return_inverse=True)
-    present = np.bincount(places := ids - least) > 0
-    return np.flatnonzero(present) + least, (np.cumsum(present) - 1)[places]
+    smallest = ids.min()
+    if int(ids.max()) - int(smallest) > len(ids):
+        return np.unique(ids, return_inverse=True)
+    shifted = ids - smallest
+    is_present = np.bincount(shifted) > 0
+    return np.flatnonzero(is_present) + smallest, (np.cumsum(is_present) - 1)[shifted]
