@@ -1,4 +1,11 @@
-"""ByteDance's BAGEL: text, images and video in any order."""
+"""ByteDance's BAGEL, whose samples interleave text, images and video in any order.
+
+An image enters the model through a ViT (to be understood) or a VAE (to be generated, or to condition on). All of its
+patches share one position, so a second, 2D id tells the model where each patch lies (see `flat_ids`).
+
+`documents` lays out samples, whether they come from a config (`configured`) or from real tensors (`images`), and
+`tensors` turns that layout into the model's inputs. `dump` reads a batch that BAGEL's own data loader packed.
+"""
 
 from seqviz.core.registry import Packer, Page, System
 from seqviz.systems.bagel.presets import PRESETS, TRAITS

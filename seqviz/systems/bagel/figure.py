@@ -1,5 +1,10 @@
-"""An image's flat 2D ids, extrapolated beside interpolated: on its patches, and in the table that they index."""
+"""The figure of an image's flat 2D ids.
 
+It has four panels: the image's patches and the table of embeddings, first for extrapolated ids and then for
+interpolated ones. An id has the same colour in all of them.
+"""
+
+import math
 from dataclasses import replace
 from functools import cache
 
@@ -7,27 +12,31 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.colors import sample_colorscale, unlabel_rgb
 
-from seqviz.core.run_lengths import Ints
+from seqviz.core.run_lengths import Bools, Ints
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.frames import UNSEEN
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.picture import Json, Picture, axis_id, axis_key, fixed_legend, legend_entries, token_axis
 from seqviz.systems.bagel.flat_ids import IdGrid
 
+# The table is an image with a palette of 256 colours: the shades of the ids, and then two for special entries.
 _SHADES = 254
-_UNUSED, _SHARED = _SHADES, _SHADES + 1
-_SIDE, _TOP, _BOTTOM = 210, 52, 52
-_DOMAINS = ((0, 0.2), (0.245, 0.445), (0.51, 0.71), (0.755, 0.955))
-_MOST_LINES = 128
-_PIXELS_A_DIGIT, _LINE = 6.5, 15
-_NARROWEST_PANEL = 175  # in a window of 1,280 pixels
+_UNUSED_COLOUR, _FAULT_COLOUR = _SHADES, _SHADES + 1
+
+_PANEL_DOMAINS = ((0, 0.2), (0.245, 0.445), (0.51, 0.71), (0.755, 0.955))  # as fractions of the figure's width
+_MAX_CELLS_PER_SIDE = 128
+
+# Sizes in pixels.
+_PANEL_HEIGHT, _TOP_MARGIN, _BOTTOM_MARGIN = 210, 52, 52
+_DIGIT_WIDTH, _LINE_HEIGHT = 6.5, 15
+_NARROWEST_PANEL = 175  # in a window that is 1,280 pixels wide
 
 
 def flat_ids_figure(grid: IdGrid) -> go.Figure:
-    """Both kinds of id for `grid`. The kind that it names is marked as the one in use."""
-    figure: Json = style.base_layout(_TOP + _SIDE + _BOTTOM) | {
-        "margin": {"l": 36, "r": 56, "t": _TOP, "b": _BOTTOM, "pad": 0, "autoexpand": False},
-        "legend": fixed_legend(-24 / _SIDE),
+    """Draw both kinds of id for an image. The kind that `grid.interpolate` selects is titled "this batch"."""
+    figure: Json = style.base_layout(_TOP_MARGIN + _PANEL_HEIGHT + _BOTTOM_MARGIN) | {
+        "margin": {"l": 36, "r": 56, "t": _TOP_MARGIN, "b": _BOTTOM_MARGIN, "pad": 0, "autoexpand": False},
+        "legend": fixed_legend(-24 / _PANEL_HEIGHT),
         "showlegend": True,
         "annotations": [],
         "coloraxis": {
@@ -38,61 +47,83 @@ def flat_ids_figure(grid: IdGrid) -> go.Figure:
         },
     }
     data: list[Json] = []
-    faulty = False
-    for half, name in enumerate(("Extrapolated", "Interpolated")):
-        own = replace(grid, interpolate=bool(half))
-        uses = own.uses()
-        faulty |= any(own.faults())
+    has_faults = False
+    for first_panel, name, interpolate in ((0, "Extrapolated", False), (2, "Interpolated", True)):
+        variant = replace(grid, interpolate=interpolate)
+        uses = variant.uses()
+        has_faults |= any(variant.faults())
+        image_caption = f"the image's {grid.height:,}×{grid.width:,} patches"
+        table_caption = f"reads {np.count_nonzero(uses):,} of the table's {uses.size:,} ids"
         panels = (
-            (_image(own), own.height, own.width, f"the image's {own.height:,}×{own.width:,} patches"),
-            ([_table(own)], own.side, own.side, f"reads {np.count_nonzero(uses):,} of the table's {uses.size:,} ids"),
+            (_image_traces(variant), grid.height, grid.width, image_caption),
+            ([_table_trace(variant)], grid.side, grid.side, table_caption),
         )
-        for number, (traces, height, width, caption) in enumerate(panels, 2 * half):
-            x, y = axis_id("x", number + 1), axis_id("y", number + 1)
+        for panel, (traces, height, width, caption) in enumerate(panels, first_panel):
+            x, y = axis_id("x", panel + 1), axis_id("y", panel + 1)
             data += [trace | {"xaxis": x, "yaxis": y} for trace in traces]
-            figure |= _axes(x, y, height, width, _DOMAINS[number])
-            figure["annotations"].append(note(caption, _DOMAINS[number][0], 1, 2, size=12))
-        title = f"<b>{name}</b>" + " · this batch" * (own == grid)
-        figure["annotations"].append(note(title, _DOMAINS[2 * half][0], 1, 22, size=15))
-    legend = [("id not read", style.FAINT)] + [
-        ("id shared by several patches, or past the table", style.FAULT)
-    ] * faulty
+            figure |= _axes(x, y, height, width, _PANEL_DOMAINS[panel])
+            figure["annotations"].append(note(caption, _PANEL_DOMAINS[panel][0], 1, 2, size=12))
+        title = f"<b>{name}</b>"
+        if variant == grid:
+            title += " · this batch"
+        figure["annotations"].append(note(title, _PANEL_DOMAINS[first_panel][0], 1, 22, size=15))
+
+    legend = [("id not read", style.FAINT)]
+    if has_faults:
+        legend.append(("id shared by several patches, or past the table", style.FAULT))
     return Picture(data + legend_entries(legend), figure).figure()
 
 
-def _image(grid: IdGrid) -> list[Json]:
-    """A very large image shows every n-th patch."""
-    rows, columns = (np.arange(0, size, -(-size // _MOST_LINES)) for size in (grid.height, grid.width))
-    ids, uses = grid.ids(rows, columns), grid.uses().reshape(-1)
-    wrong = (ids >= len(uses)) | (uses[ids.clip(max=len(uses) - 1)] > 1)
-    cell = _NARROWEST_PANEL / max(grid.height, grid.width)
-    gap = int(cell >= 10)
-    cells = {"type": "heatmap", "x": columns, "y": rows, "xgap": gap, "ygap": gap}
+def _image_traces(grid: IdGrid) -> list[Json]:
+    """Colour the image's patches by id, and faulty ones red. A very large image shows only every n-th patch."""
+    rows, columns = (np.arange(0, size, math.ceil(size / _MAX_CELLS_PER_SIDE)) for size in (grid.height, grid.width))
+    ids = grid.ids(rows, columns)
+    cell_pixels = _NARROWEST_PANEL / max(grid.height, grid.width)
+    gap = 1 if cell_pixels >= 10 else 0
+    heatmap = {"type": "heatmap", "x": columns, "y": rows, "xgap": gap, "ygap": gap}
     hover = "row %{y}, column %{x}: id %{z:,}<extra></extra>"
-    red = {"colorscale": [[0, style.FAULT], [1, style.FAULT]], "showscale": False, "hoverinfo": "skip"}
-    faults = [cells | red | {"z": np.where(wrong, ids, np.nan)}] * bool(wrong.any())
-    return [cells | {"z": ids, "coloraxis": "coloraxis", "hovertemplate": hover}, *faults, _labels(grid, cell)]
+    traces: list[Json] = [heatmap | {"z": ids, "coloraxis": "coloraxis", "hovertemplate": hover}]
+    faulty = _is_faulty(grid, ids)
+    if faulty.any():
+        red = {"colorscale": [[0, style.FAULT], [1, style.FAULT]], "showscale": False, "hoverinfo": "skip"}
+        traces.append(heatmap | red | {"z": np.where(faulty, ids, np.nan)})
+    traces.append(_label_trace(grid, cell_pixels))
+    return traces
 
 
-def _labels(grid: IdGrid, cell: float) -> Json:
-    """Every id where they fit, and else those of evenly spaced patches, each under a dot on its own patch."""
-    width = _PIXELS_A_DIGIT * len(str(grid.ids(np.array([grid.height - 1]), np.array([grid.width - 1])).max())) + 4
-    every = cell >= max(width, _LINE)
-    steps = (1, 1) if every else (int(np.ceil(2.2 * _LINE / cell)), int(np.ceil(1.5 * width / cell)))
-    rows, columns = (
-        np.arange(min(step // 3, size - 1), size - (size > step) * (step // 3), step)
-        for size, step in zip((grid.height, grid.width), steps, strict=True)
-    )
-    ids, uses = grid.ids(rows, columns).reshape(-1), grid.uses().reshape(-1)
-    shades = np.where((ids >= len(uses)) | (uses[ids.clip(max=len(uses) - 1)] > 1), _SHARED, _shade(ids, len(uses)))
-    inks = [style.ink(style.hex_colour(_palette()[shade][:3])) for shade in shades.tolist()]
+def _is_faulty(grid: IdGrid, ids: Ints) -> Bools:
+    """Flag the ids that are past the table's end, or that several patches share."""
+    uses = grid.uses().reshape(-1)
+    return (ids >= len(uses)) | (uses[ids.clip(max=len(uses) - 1)] > 1)
+
+
+def _labelled_lines(size: int, step: int) -> Ints:
+    """Choose every `step`-th row or column, keeping a third of a step from the edges so that labels are not cut."""
+    margin = step // 3
+    stop = size - margin if size > step else size
+    return np.arange(min(margin, size - 1), stop, step)
+
+
+def _label_trace(grid: IdGrid, cell_pixels: float) -> Json:
+    """Write each patch's id on it. If they do not fit, label evenly spaced patches, and mark those with a dot."""
+    largest_id = grid.ids(np.array([grid.height - 1]), np.array([grid.width - 1])).max()
+    label_width = _DIGIT_WIDTH * len(str(largest_id)) + 4
+    all_fit = cell_pixels >= max(label_width, _LINE_HEIGHT)
+    row_step = column_step = 1
+    if not all_fit:
+        row_step = math.ceil(2.2 * _LINE_HEIGHT / cell_pixels)
+        column_step = math.ceil(1.5 * label_width / cell_pixels)
+    rows, columns = _labelled_lines(grid.height, row_step), _labelled_lines(grid.width, column_step)
+    ids = grid.ids(rows, columns).reshape(-1)
+    backgrounds = np.where(_is_faulty(grid, ids), _FAULT_COLOUR, _shade(ids, grid.side**2))
+    inks = [style.ink(style.hex_colour(_palette()[background][:3])) for background in backgrounds.tolist()]
     return {
         "type": "scatter",
-        "mode": "text" if every else "markers+text",
+        "mode": "text" if all_fit else "markers+text",
         "x": np.tile(columns, len(rows)),
         "y": np.repeat(rows, len(columns)),
-        "text": [str(each) for each in ids.tolist()],
-        "textposition": "middle center" if every else "bottom center",
+        "text": [str(patch_id) for patch_id in ids.tolist()],
+        "textposition": "middle center" if all_fit else "bottom center",
         "textfont": {"size": 12, "color": inks},
         "marker": {"size": 3, "color": inks},
         "hoverinfo": "skip",
@@ -100,14 +131,16 @@ def _labels(grid: IdGrid, cell: float) -> Json:
     }
 
 
-def _shade(ids: Ints, count: int) -> Ints:
-    return ids * (_SHADES - 1) // max(1, count - 1)
+def _shade(ids: Ints, table_size: int) -> Ints:
+    """Convert ids to indexes into the palette."""
+    return ids * (_SHADES - 1) // max(1, table_size - 1)
 
 
-def _table(grid: IdGrid) -> Json:
+def _table_trace(grid: IdGrid) -> Json:
+    """Colour the entries of the table that the image reads."""
     uses = grid.uses()
     shade = _shade(np.arange(uses.size).reshape(uses.shape), uses.size)
-    codes = np.select([uses == 0, uses > 1], [_UNUSED, _SHARED], shade).astype(np.uint8)
+    codes = np.select([uses == 0, uses > 1], [_UNUSED_COLOUR, _FAULT_COLOUR], shade).astype(np.uint8)
     return raster.image_trace(codes, _palette(), (0, grid.side), (0, grid.side))
 
 
@@ -122,9 +155,11 @@ def _palette() -> list[raster.Colour]:
 
 
 def _axes(x: str, y: str, height: int, width: int, domain: tuple[float, float]) -> Json:
-    longest, shared = max(height, width), {"constrain": "domain", "fixedrange": True, "ticklen": 3}
-    across = token_axis((0, width), 2 * _SIDE * width // longest)
-    down = token_axis((0, height), 2 * _SIDE * height // longest, downward=True)
+    """Set up one panel's axes, with square cells and the origin at the top left."""
+    longest = max(height, width)
+    shared = {"constrain": "domain", "fixedrange": True, "ticklen": 3}
+    across = token_axis((0, width), 2 * _PANEL_HEIGHT * width // longest)
+    down = token_axis((0, height), 2 * _PANEL_HEIGHT * height // longest, downward=True)
     return {
         axis_key(x): across | shared | {"domain": domain, "anchor": y, "constraintoward": "left"},
         axis_key(y): down | shared | {"anchor": x, "scaleanchor": x, "constraintoward": "top"},

@@ -1,4 +1,4 @@
-"""Packing real ids and images."""
+"""`pack_interleaved`, which packs real token ids and image tensors as BAGEL does."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +13,23 @@ from seqviz.core.batch import Batch, PackContext, split_fields
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.validation.messages import validated
 from seqviz.systems.bagel.configured import interleaved_batch
-from seqviz.systems.bagel.documents import Item, Sample
+from seqviz.systems.bagel.documents import BagelItem, BagelSample
 from seqviz.systems.bagel.schema import Markers, Options
 
 
 @dataclass(frozen=True, eq=False)
 class Text:
-    """Token ids, without BOS and EOS."""
+    """A piece of text in an interleaved sample.
+
+    Args:
+        ids: Its token ids, as a list or a 1-D tensor. Leave out BOS and EOS, which the packer adds.
+        loss: Whether the model is trained to predict it.
+
+    Example:
+        >>> from seqviz.bagel import Text, pack_interleaved
+        >>> pack_interleaved([[Text([7, 8], loss=True)]]).label_ids.tolist()
+        [7, 8, 151645]
+    """
 
     ids: Integers
     loss: bool = False
@@ -27,14 +37,35 @@ class Text:
 
 @dataclass(frozen=True, eq=False)
 class VitImage:
-    """An image for the model to understand: [channels, height, width]."""
+    """An image for the model to understand, which it reads through its ViT.
+
+    Args:
+        pixels: A tensor of shape [channels, height, width]. Both sides must be multiples of `vit_patch_size`.
+
+    Example:
+        >>> import torch
+        >>> from seqviz.bagel import VitImage, pack_interleaved
+        >>> pack_interleaved([[VitImage(torch.zeros(3, 28, 42))]]).vit_token_seqlens
+        [6]
+    """
 
     pixels: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class VaeImage:
-    """An image to generate (with `loss`) or to condition on: [channels, height, width]."""
+    """An image for the model to generate or to condition on, which it reads through its VAE.
+
+    Args:
+        pixels: A tensor of shape [channels, height, width]. Both sides must be multiples of `vae_image_downsample`.
+        loss: Whether the model is trained to generate it. If so the image is noisy, and later tokens cannot see it.
+
+    Example:
+        >>> import torch
+        >>> from seqviz.bagel import VaeImage, pack_interleaved
+        >>> pack_interleaved([[VaeImage(torch.zeros(3, 32, 32), loss=True)]]).mse_loss_indexes.tolist()
+        [1, 2, 3, 4]
+    """
 
     pixels: Tensor
     loss: bool = False
@@ -42,7 +73,22 @@ class VaeImage:
 
 @dataclass(frozen=True, eq=False)
 class VaeVideo:
-    """[frames, channels, height, width], and each frame's number in its source."""
+    """A video for the model to generate or to condition on, which it reads frame by frame through its VAE.
+
+    Args:
+        pixels: A tensor of shape [frames, channels, height, width].
+        frame_indexes: Each frame's number in the source video, in ascending order. Positions advance by their gaps.
+        loss: Whether the model is trained to generate it.
+
+    Example:
+        Each of these two frames is one patch between two markers.
+
+        >>> import torch
+        >>> from seqviz.bagel import VaeVideo, pack_interleaved
+        >>> video = VaeVideo(torch.zeros(2, 3, 16, 16), frame_indexes=[0, 8])
+        >>> pack_interleaved([[video]]).position_ids.tolist()
+        [0, 0, 0, 8, 8, 8]
+    """
 
     pixels: Tensor
     frame_indexes: Integers
@@ -54,7 +100,41 @@ AnyItem = Text | VitImage | VaeImage | VaeVideo
 
 @dataclass(frozen=True, eq=False)
 class InterleavedSequence:
-    """Indexes count over the whole pack, and are int64. Image markers count as text."""
+    """The result of `pack_interleaved`: the inputs of BAGEL's model for one packed sequence.
+
+    Indexes count tokens from the start of the whole sequence. Ids and indexes are 1-D int64 tensors. BOS, EOS and the
+    markers around an image count as text.
+
+    Attributes:
+        sequence_length: The number of tokens.
+        sample_lens: The number of tokens in each sample.
+        split_lens: The number of tokens in each split. Every item is one split.
+        attn_modes: Each split's attention: "causal", "full" or "noise".
+        text_ids: The ids of the text tokens.
+        text_indexes: Where the text tokens are.
+        position_ids: Every token's position. Positions restart in each sample.
+        label_ids: The id that each token with a cross-entropy loss must predict.
+        ce_loss_indexes: Where the tokens with a cross-entropy loss are.
+        ce_loss_weights: The weight of each of those losses, as float32.
+        vit_token_indexes: Where the ViT patches are.
+        vit_position_ids: The flat 2D id of each ViT patch.
+        vae_token_indexes: Where the VAE patches are.
+        latent_position_ids: The flat 2D id of each VAE patch.
+        mse_loss_indexes: Where the VAE patches with a loss are.
+        vit_tokens: The ViT patches' pixels, [patches, patch_size * patch_size * channels], with channels last.
+            None if there is no ViT image.
+        vit_token_seqlens: The number of patches in each ViT image.
+        padded_images: The VAE frames, [frames, channels, largest height, largest width], padded with zeros below and
+            to the right. None if there is no VAE frame.
+        vae_latent_shapes: The rows and columns of patches in each VAE frame.
+        batch: The same sequence as a seqviz batch, for masks, checks and figures.
+
+    Example:
+        >>> from seqviz.bagel import Text, pack_interleaved
+        >>> packed = pack_interleaved([[Text([7, 8])], [Text([9])]])
+        >>> packed.sample_lens, packed.position_ids.tolist()
+        ([4, 3], [0, 1, 2, 3, 0, 1, 2])
+    """
 
     sequence_length: int
     sample_lens: list[int]
@@ -65,17 +145,17 @@ class InterleavedSequence:
     position_ids: Tensor
     label_ids: Tensor
     ce_loss_indexes: Tensor
-    ce_loss_weights: Tensor  # float32
+    ce_loss_weights: Tensor
     vit_token_indexes: Tensor
     vit_position_ids: Tensor
     vae_token_indexes: Tensor
     latent_position_ids: Tensor
     mse_loss_indexes: Tensor
-    vit_tokens: Tensor | None  # [ViT patches, patch · patch · channels], channels last
-    vit_token_seqlens: list[int]  # patches in each ViT image
-    padded_images: Tensor | None  # [VAE frames, channels, tallest, widest], zero below and to the right
-    vae_latent_shapes: list[tuple[int, int]]  # each VAE frame's rows and columns of patches
-    batch: Batch = field(repr=False)  # for masks, checks and figures
+    vit_tokens: Tensor | None
+    vit_token_seqlens: list[int]
+    padded_images: Tensor | None
+    vae_latent_shapes: list[tuple[int, int]]
+    batch: Batch = field(repr=False)
 
 
 def pack_interleaved(
@@ -89,7 +169,35 @@ def pack_interleaved(
     interpolate_pos: bool = False,
     device: str | torch.device | None = None,
 ) -> InterleavedSequence:
-    """Pack samples, each a list of items, into one sequence on `device`; by default, where the inputs are."""
+    """Pack samples of interleaved text, images and video into one sequence, as BAGEL does.
+
+    Args:
+        samples: The samples. Each is a list of `Text`, `VitImage`, `VaeImage` and `VaeVideo` items.
+        special_tokens: Ids to use in place of BAGEL's. The keys are `bos_token_id`, `eos_token_id`, and
+            `start_of_generation` and `end_of_generation`, which are the markers around an image.
+        vit_patch_size: The side of a ViT patch in pixels.
+        max_num_patch_per_side: The side of the ViT's table of 2D position embeddings.
+        vae_image_downsample: The side, in pixels, of the square that one VAE token covers.
+        max_latent_size: The side of the VAE's table of 2D position embeddings.
+        interpolate_pos: Whether to stretch each image over the whole table, instead of placing it in the corner.
+        device: Where to put the results. By default, they go where the input tensors are.
+
+    Returns:
+        The model's inputs, and the same sequence as a seqviz batch.
+
+    Raises:
+        SeqvizError: If a sample is empty, an item has the wrong type or shape, an image is not a whole number of
+            patches, or the images of one encoder differ in channels or dtype.
+
+    Example:
+        >>> import torch
+        >>> from seqviz.bagel import Text, VitImage, pack_interleaved
+        >>> packed = pack_interleaved([[VitImage(torch.zeros(3, 14, 28)), Text([7, 8], loss=True)]])
+        >>> packed.split_lens, packed.attn_modes
+        ([4, 4], ['full', 'causal'])
+        >>> packed.position_ids.tolist()
+        [0, 0, 0, 0, 1, 2, 3, 4]
+    """
     settings = {
         "vit_patch_size": vit_patch_size,
         "max_num_patch_per_side": max_num_patch_per_side,
@@ -100,77 +208,95 @@ def pack_interleaved(
     options: Options = validated(Options, settings)
     with error_location("special_tokens"):
         markers = validated(Markers, special_tokens or {})
-    described = _described(samples)
+    bagel_samples = _convert_samples(samples)
     items = [item for sample in samples for item in sample]
     device = common_device((item.ids if isinstance(item, Text) else item.pixels for item in items), device)
-    batch = interleaved_batch(described, options, markers, PackContext(str(device)))
+    batch = interleaved_batch(bagel_samples, options, markers, PackContext(str(device)))
 
-    vit = _alike([item.pixels for item in items if isinstance(item, VitImage)], "ViT", device)
-    clips = [item.pixels for item in items if isinstance(item, VaeImage | VaeVideo)]
-    vae = _alike([frame for clip in clips for frame in (clip if clip.ndim == 4 else [clip])], "VAE", device)
-    patches, downsample = [_patches(image, options.vit_patch_size) for image in vit], options.vae_image_downsample
-    indexes: dict[str, Any] = split_fields(batch.layout) | batch.index_tensors()
+    vit_images: list[Tensor] = []
+    vae_frames: list[Tensor] = []
+    for item in items:
+        if isinstance(item, VitImage):
+            vit_images.append(item.pixels)
+        elif isinstance(item, VaeImage):
+            vae_frames.append(item.pixels)
+        elif isinstance(item, VaeVideo):
+            vae_frames.extend(item.pixels)
+    _require_same_channels_and_dtype(vit_images, "ViT")
+    _require_same_channels_and_dtype(vae_frames, "VAE")
+
+    vit_patches = [_patchify(image.to(device), options.vit_patch_size) for image in vit_images]
+    downsample = options.vae_image_downsample
+    layout_fields: dict[str, Any] = split_fields(batch.layout) | batch.index_tensors()
     return InterleavedSequence(
-        **indexes,
-        vit_tokens=torch.cat(patches) if vit else None,
-        vit_token_seqlens=[len(each) for each in patches],
-        padded_images=_padded(vae) if vae else None,
-        vae_latent_shapes=[(frame.shape[1] // downsample, frame.shape[2] // downsample) for frame in vae],
+        **layout_fields,
+        vit_tokens=torch.cat(vit_patches) if vit_patches else None,
+        vit_token_seqlens=[len(patches) for patches in vit_patches],
+        padded_images=_pad_and_stack([frame.to(device) for frame in vae_frames]) if vae_frames else None,
+        vae_latent_shapes=[(frame.shape[1] // downsample, frame.shape[2] // downsample) for frame in vae_frames],
         batch=batch,
     )
 
 
-def _described(samples: Sequence[Sequence[AnyItem]]) -> list[Sample]:
+def _convert_samples(samples: Sequence[Sequence[AnyItem]]) -> list[BagelSample]:
+    """Validate the caller's samples, and keep only what decides their layout."""
     if not isinstance(samples, Sequence) or not samples:
         raise SeqvizError("There are no samples. Give a list of samples, each a list of items.")
-    described = []
-    for s, sample in enumerate(samples):
+    converted = []
+    for sample_index, sample in enumerate(samples):
+        location = f"samples[{sample_index}]"
         if not isinstance(sample, Sequence) or not sample:
-            raise SeqvizError(f"samples[{s}] is not a list of items. Give a list of at least one.")
-        described.append(Sample([_item(item, f"samples[{s}][{i}]") for i, item in enumerate(sample)]))
-    return described
+            raise SeqvizError(f"{location} is not a list of items. Give a list of at least one.")
+        items = [_convert_item(item, f"{location}[{item_index}]") for item_index, item in enumerate(sample)]
+        converted.append(BagelSample(items))
+    return converted
 
 
-def _item(item: Any, place: str) -> Item:
+def _convert_item(item: Any, location: str) -> BagelItem:
     if isinstance(item, Text):
-        return Item("text", bool(item.loss), integers(item.ids, f"{place}.ids").cpu().numpy().astype(np.int64))
+        return BagelItem("text", bool(item.loss), integers(item.ids, f"{location}.ids").cpu().numpy().astype(np.int64))
     if not isinstance(item, VitImage | VaeImage | VaeVideo):
-        raise SeqvizError(f"{place} is a {type(item).__name__}. Give a Text, VitImage, VaeImage or VaeVideo.")
-    axes = ["frames"] * isinstance(item, VaeVideo) + ["channels", "height", "width"]
+        raise SeqvizError(f"{location} is a {type(item).__name__}. Give a Text, VitImage, VaeImage or VaeVideo.")
+    axes = ["channels", "height", "width"]
+    if isinstance(item, VaeVideo):
+        axes.insert(0, "frames")
     if not isinstance(item.pixels, Tensor) or item.pixels.ndim != len(axes):
         raise SeqvizError(
-            f"{place}.pixels is no tensor of rank {len(axes)}. Give [{', '.join(axes)}].", code="bad_rank"
+            f"{location}.pixels is not a tensor of rank {len(axes)}. Give [{', '.join(axes)}].", code="bad_rank"
         )
     pixels = item.pixels.shape[-2], item.pixels.shape[-1]
     if isinstance(item, VitImage):
-        return Item("vit_image", pixels=pixels)
+        return BagelItem("vit_image", pixels=pixels)
     if isinstance(item, VaeImage):
-        return Item("vae_image", bool(item.loss), pixels=pixels)
-    indexes = integers(item.frame_indexes, f"{place}.frame_indexes").tolist()
+        return BagelItem("vae_image", bool(item.loss), pixels=pixels)
+    indexes = integers(item.frame_indexes, f"{location}.frame_indexes").tolist()
     if len(indexes) != len(item.pixels):
         raise SeqvizError(
-            f"{place} has {len(item.pixels)} frames but {len(indexes)} frame_indexes. Give one for each frame.",
+            f"{location} has {len(item.pixels)} frames but {len(indexes)} frame_indexes. Give one for each frame.",
             code="bad_shapes",
         )
-    return Item("vae_video", bool(item.loss), pixels=pixels, frame_indexes=indexes)
+    return BagelItem("vae_video", bool(item.loss), pixels=pixels, frame_indexes=indexes)
 
 
-def _alike(images: list[Tensor], name: str, device: torch.device) -> list[Tensor]:
-    """Images that are to share a tensor, on its device."""
+def _require_same_channels_and_dtype(images: list[Tensor], encoder: str) -> None:
+    """Check that the images of one encoder can share a tensor."""
     if len(channels := {len(image) for image in images}) > 1:
-        raise SeqvizError(f"The {name} images have {sorted(channels)} channels. Give all the same.", code="bad_shapes")
+        raise SeqvizError(
+            f"The {encoder} images have {sorted(channels)} channels. Give all the same.", code="bad_shapes"
+        )
     if len(dtypes := {str(image.dtype) for image in images}) > 1:
-        found = " and ".join(sorted(dtypes))
-        raise SeqvizError(f"The {name} images are {found}. Convert them to one dtype.", code="bad_dtypes")
-    return [image.to(device) for image in images]
+        listed = " and ".join(sorted(dtypes))
+        raise SeqvizError(f"The {encoder} images are {listed}. Convert them to one dtype.", code="bad_dtypes")
 
 
-def _patches(image: Tensor, size: int) -> Tensor:
-    # [channels, rows, columns, size, size] to [rows · columns, size · size · channels]
-    return image.unfold(1, size, size).unfold(2, size, size).permute(1, 2, 3, 4, 0).flatten(2).flatten(0, 1)
+def _patchify(image: Tensor, size: int) -> Tensor:
+    """Cut a [channels, height, width] image into flat patches of `size` pixels a side, in row-major order."""
+    patches = image.unfold(1, size, size).unfold(2, size, size)  # [channels, rows, columns, size, size]
+    patches = patches.permute(1, 2, 3, 4, 0)  # [rows, columns, size, size, channels]
+    return patches.flatten(2).flatten(0, 1)  # [rows * columns, size * size * channels]
 
 
-def _padded(frames: list[Tensor]) -> Tensor:
+def _pad_and_stack(frames: list[Tensor]) -> Tensor:
     height, width = (max(frame.shape[axis] for frame in frames) for axis in (1, 2))
     padded = frames[0].new_zeros((len(frames), len(frames[0]), height, width))
     for number, frame in enumerate(frames):

@@ -1,4 +1,7 @@
-"""What is true to BAGEL, but worth telling the user. Each rule speaks once for a batch."""
+"""Findings about a batch that seqviz packed: BAGEL would pack it the same way, but it may not be what the user wants.
+
+Each kind of finding reports only its first occurrence.
+"""
 
 from collections.abc import Iterator
 
@@ -10,51 +13,55 @@ from seqviz.systems.bagel.documents import table_side
 from seqviz.systems.bagel.flat_ids import IdGrid
 from seqviz.systems.bagel.schema import Options
 
+# The option that sets the side of each encoder's table of 2D ids.
 _SIDE_OPTIONS = {Modality.VIT: "max_num_patch_per_side", Modality.VISION: "max_latent_size"}
 
 
 def interleaved_findings(layout: Layout, options: Options) -> Iterator[Finding]:
     for modality in _SIDE_OPTIONS:
-        yield from _too_large(layout, modality, options)
-    yield from _noise_read_later(layout)
+        yield from _image_larger_than_table(layout, modality, options)
+    yield from _noisy_video_read_later(layout)
 
 
-def _too_large(layout: Layout, modality: Modality, options: Options) -> Iterator[Finding]:
-    table, side = layout.segments, table_side(modality, options)
-    longest = np.maximum(table.height, table.width) * (table.modality == modality)
-    if longest.max() <= side:
+def _image_larger_than_table(layout: Layout, modality: Modality, options: Options) -> Iterator[Finding]:
+    segments, side = layout.segments, table_side(modality, options)
+    longer_side = np.where(segments.modality == modality, np.maximum(segments.height, segments.width), 0)
+    if longer_side.max() <= side:
         return
-    n = int(np.argmax(longest > side))
-    outside, shared = IdGrid(int(table.height[n]), int(table.width[n]), side, options.interpolate_pos).faults()
-    effects = [
-        f"{outside:,} get ids past its end" * bool(outside),
-        f"{shared:,} share an id with another" * bool(shared),
-    ]
-    effect = " and ".join(filter(None, effects)) or "some take the ids of the next row"
+    segment = int(np.argmax(longer_side > side))
+    height, width = int(segments.height[segment]), int(segments.width[segment])
+    past_end, shared = IdGrid(height, width, side, options.interpolate_pos).faults()
+    effects = []
+    if past_end:
+        effects.append(f"{past_end:,} get ids past its end")
+    if shared:
+        effects.append(f"{shared:,} share an id with another")
+    effect = " and ".join(effects) or "some take the ids of the next row"
     yield Finding(
         "image-larger-than-id-table",
         "warning" if options.interpolate_pos else "error",
-        f"Sample {table.sample[n]} has a {layout.kinds[table.kind[n]].label} of "
-        f"{table.height[n]:,}×{table.width[n]:,} patches, but the table of 2D ids has {side} a side. Of its "
+        f"Sample {segments.sample[segment]} has a {layout.kinds[segments.kind[segment]].label} of "
+        f"{height:,}×{width:,} patches, but the table of 2D ids has {side} a side. Of its "
         f"patches, {effect}.",
-        f"Resize it, or raise {_SIDE_OPTIONS[modality]} to {longest.max():,}.",
-        tokens=span_tokens(int(table.start[n]), int(table.stop[n])),
+        f"Resize it, or raise {_SIDE_OPTIONS[modality]} to {longer_side.max():,}.",
+        tokens=span_tokens(int(segments.start[segment]), int(segments.stop[segment])),
         topic="positions",
     )
 
 
-def _noise_read_later(layout: Layout) -> Iterator[Finding]:
-    table, splits = layout.segments, layout.splits
-    followed = np.append(splits.document[1:] == splits.document[:-1], False)
-    read = np.flatnonzero((table.loss == Loss.MSE) & (followed & (splits.mode == Mode.FULL))[table.split])
-    if len(read):
-        n = read[0]
+def _noisy_video_read_later(layout: Layout) -> Iterator[Finding]:
+    segments, splits = layout.segments, layout.splits
+    has_next_split = np.append(splits.document[1:] == splits.document[:-1], False)
+    is_read_later = has_next_split & (splits.mode == Mode.FULL)  # [splits]
+    noisy_and_read = np.flatnonzero((segments.loss == Loss.MSE) & is_read_later[segments.split])
+    if len(noisy_and_read):
+        segment = noisy_and_read[0]
         yield Finding(
             "noisy-video-read-later",
             "note",
-            f"Sample {table.sample[n]} goes on after a video with loss. Several frames make a full split, not a "
-            "noise split, so what follows reads them while they are noisy.",
+            f"Sample {segments.sample[segment]} goes on after a video with loss. Several frames make a full split, "
+            "not a noise split, so what follows reads them while they are noisy.",
             "To hide them, end the sample there, or give each frame as an item of its own.",
-            tokens=span_tokens(int(table.start[n]), int(table.stop[n])),
+            tokens=span_tokens(int(segments.start[segment]), int(segments.stop[segment])),
             topic="mask",
         )

@@ -1,4 +1,4 @@
-"""The Interleaved page: the 2D ids of one sample's images."""
+"""The app's Interleaved page, which draws the flat 2D ids of each image in one sample."""
 
 import numpy as np
 import streamlit as st
@@ -22,13 +22,14 @@ def interleaved_page(batch: InterleavedBatch) -> None:
     if set(batch.layout.modality_counts) == {Modality.TEXT}:
         widgets.nothing_here("This batch has only text, and so no 2D ids.", "bagel-tiny")
     else:
-        _images(batch)
+        _images_panel(batch)
 
 
 @widgets.panel
-def _images(batch: InterleavedBatch) -> None:
-    layout, options, table = batch.layout, batch.options, batch.layout.segments
-    workspace().choices.setdefault("image-sample", str(table.sample[np.argmax(table.modality != Modality.TEXT)]))
+def _images_panel(batch: InterleavedBatch) -> None:
+    layout, options, segments = batch.layout, batch.options, batch.layout.segments
+    first_sample_with_image = segments.sample[np.argmax(segments.modality != Modality.TEXT)]
+    workspace().choices.setdefault("image-sample", str(first_sample_with_image))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         widgets.show_figures(token_figures(layout))
         sample = choices.number("Sample", "image-sample", 0, layout.sample_count - 1, 0, width=150)
@@ -39,19 +40,21 @@ def _images(batch: InterleavedBatch) -> None:
         st.caption(f"Sample {sample:,} has only text. Pick another.")
     for number in shown:
         image = images[number]
-        patch, side = (of(image.kind.modality, options) for of in (patch_size, table_side))
+        patch = patch_size(image.kind.modality, options)
         size = f"{image.height * patch:,}×{image.width * patch:,} pixels"
         widgets.heading(
-            image.kind.label.replace("noisy", "Noisy"), f"image {number:,} · {size} · {_place(layout, image)}"
+            image.kind.label.replace("noisy", "Noisy"),
+            f"image {number:,} · {size} · {_describe_location(layout, image)}",
         )
-        grid = IdGrid(image.height, image.width, side, options.interpolate_pos)
+        grid = IdGrid(image.height, image.width, table_side(image.kind.modality, options), options.interpolate_pos)
         widgets.chart(flat_ids_figure(grid), f"flat-ids-{number}", toolbar=False)
 
 
-def _place(layout: Layout, image: Item) -> str:
-    table, segment = layout.segments, image.segments[0]
+def _describe_location(layout: Layout, image: Item) -> str:
+    """Say where an image lies, such as "full split · from token 12 · position 7"."""
+    split = layout.segments.split[image.segments[0]]
     first, last = layout.positions(layout.tokens(image.starts[[0, -1]]))[0]
-    mode = Mode(layout.splits.mode[table.split[segment]]).label
+    mode = Mode(layout.splits.mode[split]).label
     where = f"position {first:,}"
     if image.frames > 1:
         where = f"{pluralize(image.frames, 'frame')} with the same ids, at positions {first:,} to {last:,}"

@@ -1,4 +1,4 @@
-"""The settings of the published BAGEL model."""
+"""The settings of the published BAGEL model, and the constants that its packer and its dump reader share."""
 
 from typing import Any
 
@@ -18,4 +18,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 TRAITS = Traits(splits=True, pre_shifted=True, image_shares_position=True)
+
+# The name under which a token's flat 2D id is shown.
 PATCH_ID = "2D patch id"
+# For the ViT and the VAE: the tensor of flat 2D ids, and the tensor that says which tokens they belong to.
+PATCH_ID_TENSORS = (("vit_position_ids", "vit_token_indexes"), ("latent_position_ids", "vae_token_indexes"))

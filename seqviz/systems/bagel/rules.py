@@ -1,4 +1,4 @@
-"""What only a BAGEL pack can get wrong."""
+"""The rule that applies only to BAGEL's batches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,20 +12,30 @@ from seqviz.core.layout import Modality, Mode
 
 @rule("bagel-image-positions-advance", topic="positions")
 def bagel_image_positions_advance(case: Case) -> Iterator[Hit]:
+    """Positions change inside an image block, where BAGEL gives its patches and both markers a single position."""
     case.only_with("BAGEL's image blocks", case.traits.image_shares_position)
     view = case.view
     assert view.splits
-    position, astray = case.positions.values[0], np.zeros(view.length, dtype=bool)
-    is_marker = np.append(view.is_text & np.repeat(view.splits[1] != Mode.CAUSAL, view.splits[0]), False)
+    split_lens, split_modes = view.splits[0], view.splits[1]
+    positions = case.positions.values[0]
+    # A marker is a text token in a split that is not causal. The extra False answers for the indexes -1 and N.
+    is_marker = np.append(view.is_text & np.repeat(split_modes != Mode.CAUSAL, split_lens), False)
+    wrong = np.zeros(view.length, dtype=bool)
     for medium in view.media:
-        if medium.kind.modality in (Modality.VIT, Modality.VISION):
-            # A video's frames are blocks of their own, so each unbroken run of patches counts as one.
-            first = replace(medium, shapes=None).firsts
-            for tokens in (medium.indexes - 1, medium.indexes, medium.indexes + 1):
-                own = np.ones(len(tokens), dtype=bool) if tokens is medium.indexes else is_marker[tokens]
-                astray[tokens[own]] |= position[tokens[own]] != position[(first - is_marker[first - 1])[own]]
+        if medium.kind.modality not in (Modality.VIT, Modality.VISION):
+            continue
+        patches = medium.indexes
+        # Each frame of a video is a separate block. Dropping the shapes makes each unbroken run of patches an item.
+        first_patch = replace(medium, shapes=None).firsts
+        block_start = np.where(is_marker[first_patch - 1], first_patch - 1, first_patch)
+        block_position = positions[block_start]  # [patches]
+        wrong[patches] |= positions[patches] != block_position
+        for neighbours in (patches - 1, patches + 1):
+            beside_marker = is_marker[neighbours]
+            markers = neighbours[beside_marker]
+            wrong[markers] |= positions[markers] != block_position[beside_marker]
     yield Hit(
-        astray,
+        wrong,
         lambda at: (
             f"Positions change inside an image block, at {at}. BAGEL gives a block, markers included, one position, "
             "so the patches get an order that the model never saw, and all later text is displaced."

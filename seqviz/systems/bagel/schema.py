@@ -1,4 +1,4 @@
-"""The config of an interleaved batch."""
+"""The schema of a `layout: interleaved` config. Options and special tokens have the names that BAGEL gives them."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Self
@@ -12,25 +12,27 @@ from seqviz.core.validation.fields import Count, Flag, Size, StrictModel
 FORMS = ("text", "vit_image", "vae_image", "vae_video")
 
 
-def _two(value: Any) -> Any:
+def _require_height_and_width(value: Any) -> Any:
     if isinstance(value, list | tuple) and len(value) != 2:
         raise ValueError(f"there are {len(value)} values. Give two: [height, width] in pixels.")
     return value
 
 
-Pixels = Annotated[tuple[Size, Size], BeforeValidator(_two)]
-Side = Annotated[Size, Field(le=1024)]
+Pixels = Annotated[tuple[Size, Size], BeforeValidator(_require_height_and_width)]
+TableSide = Annotated[Size, Field(le=1024)]
 
 
 class Options(StrictModel):
-    vit_patch_size: Size = 14
-    max_num_patch_per_side: Side = 70
-    vae_image_downsample: Size = 16
-    max_latent_size: Side = 32
-    interpolate_pos: Flag = False
+    vit_patch_size: Size = 14  # the side of a ViT patch, in pixels
+    max_num_patch_per_side: TableSide = 70  # the side of the ViT's table of 2D position embeddings
+    vae_image_downsample: Size = 16  # the side of the square that one VAE token covers, in pixels
+    max_latent_size: TableSide = 32  # the side of the VAE's table of 2D position embeddings
+    interpolate_pos: Flag = False  # stretch each image over the whole table, instead of placing it in the corner
 
 
 class Markers(StrictModel):
+    """The ids that surround each text (BOS and EOS) and each image or frame (start and end of generation)."""
+
     eos_token_id: Count = 151645
     start_of_generation: Count = 151652
     end_of_generation: Count = 151653
@@ -38,15 +40,17 @@ class Markers(StrictModel):
 
 
 class ItemSpec(StrictModel):
+    """One text, image or video. Exactly one of the fields in `FORMS` is set."""
+
     text: Text | None = None
     vit_image: Pixels | None = None
     vae_image: Pixels | None = None
     vae_video: Pixels | None = None
-    frame_indexes: tuple[Count, ...] = ()
+    frame_indexes: tuple[Count, ...] = ()  # each frame's number in the source video
     loss: Flag = False
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _require_one_form(self) -> Self:
         if sum(getattr(self, form) is not None for form in FORMS) != 1:
             raise ValueError("give exactly one of text, vit_image, vae_image and vae_video; start each item with `-`.")
         if self.frame_indexes and not self.vae_video:

@@ -1,4 +1,10 @@
-"""Qwen-VL: text with images and videos, on three rows of positions."""
+"""Qwen2-VL, Qwen2.5-VL and Qwen3-VL: text with images and videos, and multimodal RoPE (mRoPE).
+
+Every token has three positions: time, height and width. They are equal for text, and follow the grid for patches.
+
+To pack a config, `grids` resizes each image, `documents` gives a sample's tokens their positions, and `configured`
+assembles the batch. `dump` recognises a real batch, which `rules` and `position_rules` check.
+"""
 
 from seqviz.core.registry import Packer, System
 from seqviz.systems.qwen_vl.presets import PRESETS, TRAITS

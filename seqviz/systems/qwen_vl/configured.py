@@ -1,4 +1,4 @@
-"""A Qwen-VL batch from its config."""
+"""The Qwen-VL batch, and the packer that builds it from a `layout: qwen_vl` config."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,78 +14,107 @@ from seqviz.core.layout.items import grids_of
 from seqviz.core.layout.parts import IGNORE, PADDING
 from seqviz.core.layout.timeline import Timeline
 from seqviz.core.run_lengths import expand_runs, find_run, offsets
-from seqviz.formats.dumps.columns import IMAGE, KEY_PREFIXES, VIDEO
+from seqviz.formats.dumps.columns import IMAGE, VIDEO
 from seqviz.systems.qwen_vl.documents import SampleWriter, Visual, step_times
 from seqviz.systems.qwen_vl.schema import DEFAULT_FPS, Schema
 
 if TYPE_CHECKING:
     import torch
 
-_MOST_POINTS = 400
+_MAX_TIMELINE_POINTS = 400
+_TOKEN_TYPE_IDS = {IMAGE: 1, VIDEO: 2}  # the values of `mm_token_type_ids`. Text is 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class QwenBatch(Batch):
+    """Samples laid out as Qwen-VL's processor and `get_rope_index` would lay them out."""
+
     spec: Schema
-    visuals: Sequence[Sequence[Visual]]  # for each of the spec's samples
+    visuals: Sequence[Sequence[Visual]]  # the images and videos of each entry in `spec.samples`
 
     def timelines(self, sample: int) -> Sequence[Timeline]:
-        entry = int(find_run(offsets([each.repeat for each in self.spec.samples])[:-1], sample))
-        given = [item.fps for item in self.spec.samples[entry].items if item.text is None]
-        lines: list[Timeline] = []
-        for item, visual, fps in zip(grids_of(self.layout, sample), self.visuals[entry], given, strict=True):
-            if visual.kind is VIDEO and item.frames > 1:
-                steps = np.unique(np.linspace(0, item.frames - 1, min(item.frames, _MOST_POINTS)).astype(np.int64))
-                times = item.times(self.layout, steps).astype(np.float64)
-                seconds = steps * self.spec.options.temporal_patch_size / visual.fps
-                origin, speed = lines[0].origin if lines else times[0], (times[-1] - times[0]) / seconds[-1]
-                speed = self.spec.options.tokens_per_second if self.spec.options.counts_seconds else speed
-                label = f"video {item.number}" if len(given) > 1 else "video"
-                lines.append(
-                    Timeline(Modality.VISION, label, visual.fps, not fps, seconds, times - origin, origin, speed)
+        """Relate seconds to time positions, for each video in the sample that has more than one step."""
+        options = self.spec.options
+        # An entry of the config stands for `repeat` consecutive samples.
+        entry = int(find_run(offsets([spec.repeat for spec in self.spec.samples])[:-1], sample))
+        stated_fps = [item.fps for item in self.spec.samples[entry].items if item.text is None]
+        timelines: list[Timeline] = []
+        for item, visual, fps in zip(grids_of(self.layout, sample), self.visuals[entry], stated_fps, strict=True):
+            if visual.kind is not VIDEO or item.frames <= 1:
+                continue
+            points = min(item.frames, _MAX_TIMELINE_POINTS)
+            steps = np.unique(np.linspace(0, item.frames - 1, points).astype(np.int64))
+            times = item.times(self.layout, steps).astype(np.float64)
+            seconds = steps * options.temporal_patch_size / visual.fps
+            origin = timelines[0].origin if timelines else times[0]
+            speed = options.tokens_per_second if options.counts_seconds else (times[-1] - times[0]) / seconds[-1]
+            timelines.append(
+                Timeline(
+                    modality=Modality.VISION,
+                    label=f"video {item.number}" if len(stated_fps) > 1 else "video",
+                    fps=visual.fps,
+                    assumed=not fps,
+                    seconds=seconds,
+                    times=times - origin,
+                    origin=origin,
+                    speed=speed,
                 )
-        return lines
+            )
+        return timelines
 
     def to_dict(self) -> dict[str, Any]:
         return split_fields(self.layout) | {name: array.tolist() for name, array in self._arrays().items()}
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
-        """What the model takes, less the pixels."""
+        """Build the keyword arguments of the model's `forward`, all but the pixels."""
         import torch
 
         return {name: torch.tensor(array, device=self.context.device) for name, array in self._arrays().items()}
 
     def _arrays(self) -> dict[str, Any]:
-        layout, table = self.layout, self.layout.segments
+        return self._token_arrays() | self._grid_arrays()
+
+    def _token_arrays(self) -> dict[str, Any]:
+        """Build the inputs with a value for each token: [B, N], or [3 or 4, B, N] for the positions."""
+        layout, segments = self.layout, self.layout.segments
         tokens = layout.tokens(np.arange(layout.length))
-        codes = np.array([{IMAGE: 1, VIDEO: 2}.get(kind, 0) for kind in layout.kinds])
-        rows = {
+        type_of_kind = np.array([_TOKEN_TYPE_IDS.get(kind, 0) for kind in layout.kinds])
+        flat = {
             "input_ids": layout.token_ids(tokens),
-            "mm_token_type_ids": np.repeat(codes[table.kind], table.length),
+            "mm_token_type_ids": np.repeat(type_of_kind[segments.kind], segments.length),
             "position_ids": layout.positions(tokens),
         }
         if layout.text_positions is None:
-            rows["attention_mask"] = np.repeat(table.modality != Modality.PADDING, table.length).astype(np.int64)
+            flat["attention_mask"] = np.repeat(segments.modality != Modality.PADDING, segments.length).astype(np.int64)
         else:
-            rows["position_ids"] = np.vstack([layout.text_positions, rows["position_ids"]])
+            # With no padding, transformers finds the samples' boundaries in an extra, first row of text positions.
+            flat["position_ids"] = np.vstack([layout.text_positions, flat["position_ids"]])
         if layout.loss_count:
-            rows["labels"] = np.append(IGNORE, layout.token_labels(tokens)[:-1])
-        arrays = {name: each.reshape(*each.shape[:-1], len(layout.row_lens), -1) for name, each in rows.items()}
-        visuals = [
-            each for own, sample in zip(self.visuals, self.spec.samples, strict=True) for each in [*own] * sample.repeat
-        ]
-        for kind in (IMAGE, VIDEO):
-            if grids := [each.grid for each in visuals if each.kind is kind]:
-                arrays[f"{KEY_PREFIXES[kind]}_grid_thw"] = np.array(grids)
-        if self.spec.options.counts_seconds and "video_grid_thw" in arrays:
-            seconds = [self.spec.options.temporal_patch_size / each.fps for each in visuals if each.kind is VIDEO]
-            arrays["second_per_grid_ts"] = np.array(seconds, dtype=np.float32)
+            # The layout holds what each token predicts. transformers wants labels that line up with `input_ids`.
+            flat["labels"] = np.append(IGNORE, layout.token_labels(tokens)[:-1])
+        return {name: array.reshape(*array.shape[:-1], len(layout.row_lens), -1) for name, array in flat.items()}
+
+    def _grid_arrays(self) -> dict[str, Any]:
+        """Build the inputs with an entry for each image or video."""
+        visuals: list[Visual] = []
+        for sample_visuals, sample in zip(self.visuals, self.spec.samples, strict=True):
+            visuals += list(sample_visuals) * sample.repeat
+        images = [visual for visual in visuals if visual.kind is IMAGE]
+        videos = [visual for visual in visuals if visual.kind is VIDEO]
+        arrays: dict[str, Any] = {}
+        if images:
+            arrays["image_grid_thw"] = np.array([image.grid for image in images])
+        if videos:
+            arrays["video_grid_thw"] = np.array([video.grid for video in videos])
+        if videos and self.spec.options.counts_seconds:
+            seconds_per_step = [self.spec.options.temporal_patch_size / video.fps for video in videos]
+            arrays["second_per_grid_ts"] = np.array(seconds_per_step, dtype=np.float32)
         return arrays
 
 
 def pack(spec: Schema, context: PackContext) -> QwenBatch:
     samples, visuals, problems = [], [], []
-    segments = 0
+    segment_count = 0
     for number, sample in enumerate(spec.samples):
         writer = SampleWriter(spec.options, spec.special_tokens, context.tokenizer)
         try:
@@ -95,35 +124,43 @@ def pack(spec: Schema, context: PackContext) -> QwenBatch:
             continue
         samples.append(list(writer.segments()))
         visuals.append(writer.visuals)
-        require_within_limits(0, 0, segments := segments + len(samples[-1]))
+        segment_count += len(samples[-1])
+        require_within_limits(0, 0, segment_count)
     if problems:
         raise SeqvizError(problems)
-    findings = (*_shared_times(spec, visuals), *_assumed_fps(spec))
+    findings = (*_steps_share_times(spec, visuals), *_fps_assumed(spec))
     return QwenBatch(layout=_layout(samples, spec), findings=findings, spec=spec, visuals=visuals)
 
 
 def _layout(samples: list[list[Segment]], spec: Schema) -> Layout:
-    lengths, mode = [sum(each.length for each in segments) for segments in samples], spec.options.mode
-    width, documents = max(lengths), []
+    """Arrange the samples end to end in one row, or each in its own row, padded to the longest."""
+    mode = spec.options.mode
+    lengths = [sum(segment.length for segment in segments) for segments in samples]
+    width = max(lengths)
+    documents = []
     for segments, length, sample in zip(samples, lengths, spec.samples, strict=True):
         splits = [Split(Mode.CAUSAL, segments, "sample")]
         if mode != "padding_free" and length < width:
             ids = np.broadcast_to(np.int64(spec.special_tokens.pad_token_id), width - length)
             padding = Split(Mode.PADDING, [Segment(PADDING, len(ids), Placement(step=0), ids=ids)], "padding")
-            splits.insert(mode == "right_padded", padding)
+            splits = [*splits, padding] if mode == "right_padded" else [padding, *splits]
         documents.append(Document(splits, sample.repeat))
-    trains = any(each.loss for segments in samples for each in segments)
-    layout = build_layout(documents, position_rows=3, next_token_labels=trains)
+    has_loss = any(segment.loss for segments in samples for segment in segments)
+    layout = build_layout(documents, position_rows=3, next_token_labels=has_loss)
     if mode == "padding_free":
         return replace(layout, text_positions=expand_runs(layout.document_lens)[1])
     return replace(layout, row_lens=layout.document_lens)
 
 
-def _shared_times(spec: Schema, visuals: Sequence[Sequence[Visual]]) -> Iterator[Finding]:
+def _steps_share_times(spec: Schema, visuals: Sequence[Sequence[Visual]]) -> Iterator[Finding]:
+    """Report the first video that is sampled so densely that several of its steps get the same time position."""
     options = spec.options
-    for number, own in enumerate(visuals if options.counts_seconds else ()):
-        for video in own:
-            if (distinct := len(set(step_times(video.grid.frames, video.fps, options)))) < video.grid.frames:
+    if not options.counts_seconds:
+        return
+    for number, sample_visuals in enumerate(visuals):
+        for video in sample_visuals:
+            distinct = len(set(step_times(video.grid.frames, video.fps, options)))
+            if distinct < video.grid.frames:
                 yield Finding(
                     "video-steps-share-times",
                     "note",
@@ -135,7 +172,7 @@ def _shared_times(spec: Schema, visuals: Sequence[Sequence[Visual]]) -> Iterator
                 return
 
 
-def _assumed_fps(spec: Schema) -> Iterator[Finding]:
+def _fps_assumed(spec: Schema) -> Iterator[Finding]:
     reads_fps = spec.options.counts_seconds or spec.options.writes_timestamps
     if reads_fps and any(item.video and not item.fps for sample in spec.samples for item in sample.items):
         message = f"A video has no fps, so {DEFAULT_FPS} is assumed. Its times depend on it."

@@ -1,4 +1,4 @@
-"""Qwen-VL's dumps: rows, with grids of patches and three or four rows of positions."""
+"""Recognise a Qwen-VL batch: [batch, tokens] tensors, with grids of patches and three or four rows of positions."""
 
 from seqviz.formats.dumps.keys import Clues, Convention
 from seqviz.formats.dumps.positions import is_like_ids
@@ -7,10 +7,11 @@ from seqviz.systems.qwen_vl.presets import TRAITS
 
 
 def _recognises(clues: Clues) -> bool:
-    rows, model = clues.filling(ROW_ROLES), clues.model_config.model_type
-    three_rows = "position_ids" in rows and rows["position_ids"].values.ndim == 3 and not is_like_ids(rows)
-    named = "qwen" in model and ("vl" in model or "omni" in model)
-    return three_rows or named or bool(rows.keys() & {"image_grid_thw", "video_grid_thw"})
+    tensors, model_type = clues.filling(ROW_ROLES), clues.model_config.model_type
+    has_mrope = "position_ids" in tensors and tensors["position_ids"].values.ndim == 3 and not is_like_ids(tensors)
+    has_grids = "image_grid_thw" in tensors or "video_grid_thw" in tensors
+    names_qwen_vl = "qwen" in model_type and ("vl" in model_type or "omni" in model_type)
+    return has_mrope or has_grids or names_qwen_vl
 
 
 QWEN_VL = Convention(

@@ -1,4 +1,4 @@
-"""Home's form for one sample of a `qwen_vl` config."""
+"""The form on the app's Home page that edits one sample of a `layout: qwen_vl` config."""
 
 from functools import partial
 
@@ -11,25 +11,26 @@ from seqviz.ui.views.form import Form
 from seqviz.ui.views.text_field import text_field
 
 _NEW_ITEMS = {"text": {"text": 8}, "image": {"image": [480, 640]}, "video": {"video": [16, 360, 640], "fps": 2}}
-_MOST_ITEMS = 50
+_MAX_ITEMS_SHOWN = 50
 
 
 def qwen_sample(form: Form, sample: SampleSpec, path: Path) -> None:
-    for number, item in enumerate(sample.items[:_MOST_ITEMS]):
-        own = (*path, "items", number)
-        first, second, last = st.columns([6, 3, 1], vertical_alignment="bottom")
-        with first:
+    """Draw a line of fields for each item, and buttons that add items. `path` locates the sample in the config."""
+    for number, item in enumerate(sample.items[:_MAX_ITEMS_SHOWN]):
+        item_path = (*path, "items", number)
+        content_column, option_column, delete_column = st.columns([6, 3, 1], vertical_alignment="bottom")
+        with content_column:
             if item.text is None:
-                form.field(item, own, "image" if item.image else "video")
+                form.field(item, item_path, "image" if item.image else "video")
             else:
-                text_field(form, item.text, (*own, "text"), "Text, or a number of tokens")
-        with second:
+                text_field(form, item.text, (*item_path, "text"), "Text, or a number of tokens")
+        with option_column:
             if not item.image:
-                form.field(item, own, "fps" if item.video else "loss")
-        with last:
-            form.button(":material/delete:", own, partial(dict, {own: REMOVE}))
+                form.field(item, item_path, "fps" if item.video else "loss")
+        with delete_column:
+            form.button(":material/delete:", item_path, partial(dict, {item_path: REMOVE}))
         form.problems()
     with st.container(horizontal=True):
-        for name, new in _NEW_ITEMS.items():
-            form.button(f"Add {name}", path, partial(dict, {(*path, "items", len(sample.items)): new}))
+        for name, new_item in _NEW_ITEMS.items():
+            form.button(f"Add {name}", path, partial(dict, {(*path, "items", len(sample.items)): new_item}))
     form.fields(sample, path, ["repeat"])

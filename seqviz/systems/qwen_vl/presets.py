@@ -1,4 +1,4 @@
-"""The published Qwen-VL models: Qwen2-VL-7B, Qwen2.5-VL-7B and Qwen3-VL-8B."""
+"""The settings of the published models Qwen2-VL-7B, Qwen2.5-VL-7B and Qwen3-VL-8B."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ PROCESSORS = {
     "qwen3_vl": _QWEN3_PROCESSOR,
     "qwen3_vl_moe": _QWEN3_PROCESSOR,
 }
-"""By `model_type`. A model's config.json has no pixel limits, so they follow its type."""
+"""The processor's settings for each `model_type`. A model's config.json has no pixel limits, so they come from here."""
 
 _QWEN2_7B = {
     "num_layers": 28,

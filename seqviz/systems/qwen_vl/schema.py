@@ -1,4 +1,4 @@
-"""The config of a Qwen-VL batch."""
+"""The schema of a `layout: qwen_vl` config."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -12,25 +12,29 @@ from seqviz.systems.qwen_vl.presets import PROCESSORS
 
 FORMS = ("text", "image", "video")
 DEFAULT_FPS = 2
-_DEFAULT_TYPE = "qwen2_5_vl"
+_DEFAULT_MODEL_TYPE = "qwen2_5_vl"
 
 
-def _sizes(*names: str) -> BeforeValidator:
-    def counted(value: Any) -> Any:
+def _one_value_for(*names: str) -> BeforeValidator:
+    """Make a validator that requires one value for each name, and lists the names in its error."""
+
+    def check_count(value: Any) -> Any:
         if isinstance(value, list | tuple) and len(value) != len(names):
             raise ValueError(f"there are {len(value)} values. Give {len(names)}: [{', '.join(names)}].")
         return value
 
-    return BeforeValidator(counted)
+    return BeforeValidator(check_count)
 
 
 class Options(StrictModel):
+    """The settings of the model and its processor. Those with no default here take one from `model_type`."""
+
     model_type: Annotated[Literal["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"], Word]
     mode: Annotated[Literal["right_padded", "left_padded", "padding_free"], Word] = "right_padded"
-    patch_size: Annotated[Size, Field(le=1024)]
-    spatial_merge_size: Annotated[Size, Field(le=1024)] = 2
-    temporal_patch_size: Annotated[Size, Field(le=1024)] = 2
-    tokens_per_second: Rate = 2
+    patch_size: Annotated[Size, Field(le=1024)]  # the side of a patch, in pixels
+    spatial_merge_size: Annotated[Size, Field(le=1024)] = 2  # the side of a token, in patches
+    temporal_patch_size: Annotated[Size, Field(le=1024)] = 2  # the frames in one step of a video
+    tokens_per_second: Rate = 2  # the time positions in one second of video, for Qwen2.5-VL
     min_pixels: Size
     max_pixels: Size
     video_min_pixels: Size
@@ -38,10 +42,12 @@ class Options(StrictModel):
 
     @property
     def counts_seconds(self) -> bool:
+        """Whether a video's time positions follow its seconds, instead of counting its steps."""
         return self.model_type == "qwen2_5_vl"
 
     @property
     def writes_timestamps(self) -> bool:
+        """Whether each step of a video comes after a timestamp in text."""
         return self.model_type.startswith("qwen3")
 
     @model_validator(mode="before")
@@ -49,13 +55,16 @@ class Options(StrictModel):
     def _fill_from_type(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        given = {"model_type": _DEFAULT_TYPE, **cls.filled(data)}
-        return PROCESSORS.get(str(normalize_word(given["model_type"])), PROCESSORS[_DEFAULT_TYPE]) | given
+        given = {"model_type": _DEFAULT_MODEL_TYPE, **cls.filled(data)}
+        model_type = str(normalize_word(given["model_type"]))
+        # An unknown type gets defaults too, so that the type is the only error that the user sees.
+        return PROCESSORS.get(model_type, PROCESSORS[_DEFAULT_MODEL_TYPE]) | given
 
     @model_validator(mode="after")
     def _limits_in_order(self) -> Self:
         for prefix in ("", "video_"):
-            if (least := getattr(self, f"{prefix}min_pixels")) > (most := getattr(self, f"{prefix}max_pixels")):
+            least, most = getattr(self, f"{prefix}min_pixels"), getattr(self, f"{prefix}max_pixels")
+            if least > most:
                 raise ValueError(f"{prefix}min_pixels is {least:,}, above {prefix}max_pixels, {most:,}. Lower it.")
         return self
 
@@ -69,14 +78,16 @@ class SpecialTokens(StrictModel):
 
 
 class ItemSpec(StrictModel):
+    """One text, image or video. Exactly one of the fields in `FORMS` is set."""
+
     text: Text | None = None
-    image: Annotated[tuple[Size, Size], _sizes("height", "width")] | None = None
-    video: Annotated[tuple[Size, Size, Size], _sizes("frames", "height", "width")] | None = None
-    fps: Rate | None = None
+    image: Annotated[tuple[Size, Size], _one_value_for("height", "width")] | None = None
+    video: Annotated[tuple[Size, Size, Size], _one_value_for("frames", "height", "width")] | None = None
+    fps: Rate | None = None  # the video's frame rate after sampling
     loss: Flag = False
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _require_one_form(self) -> Self:
         if sum(getattr(self, form) is not None for form in FORMS) != 1:
             raise ValueError("give exactly one of text, image and video; start each item with `-`.")
         if self.fps and not self.video:

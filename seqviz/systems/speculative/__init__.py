@@ -1,4 +1,12 @@
-"""Padding removal for a step of speculative decoding, after PaddlePaddle's FastDeploy."""
+"""Padding removal in one step of speculative decoding, as PaddlePaddle's FastDeploy does it.
+
+A serving engine keeps its requests in a padded grid, one row each. In a step, a request is in one of three phases:
+prefill (it feeds its prompt), decode (it feeds its last accepted token and the draft tokens), or idle. Before the
+model runs, an operator gathers the live tokens of all rows into one flat stream.
+
+`offsets` has the arithmetic of that operator, and an example. `removal` runs it on real tensors, `configured` builds a
+step from a config, and `dump` and `rules` read and check an engine's own tensors.
+"""
 
 from seqviz.core.batch import Traits
 from seqviz.core.registry import Packer, Page, System

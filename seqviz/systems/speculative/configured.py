@@ -1,4 +1,4 @@
-"""A step of speculative decoding from its config."""
+"""The batch of one speculative decoding step, and the packer that builds it from a `layout: speculative` config."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,28 +24,28 @@ PROMPT = Kind(Modality.TEXT, "prompt", "token", role="prompt")
 ACCEPTED = Kind(Modality.TEXT, "last accepted token", role="accepted")
 DRAFT = Kind(Modality.TEXT, "draft", "token", role="draft")
 
-_LARGEST_OFFSET = 2**31 - 1
+_INT32_MAX = 2**31 - 1
 
 
 class ServingRequest(NamedTuple):
-    ids: Ids  # a prompt, or a draft row; none for an idle request
+    ids: Ids  # the prompt, or the last accepted token and the drafts. Empty for an idle request
     prefill: bool
-    cached: int = 0
+    cached: int = 0  # the tokens already in the KV cache, which is where this step's positions start
     repeat: int = 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class SpeculativeBatch(Batch):
-    """The layout is the flat stream that the lengths give. A request is a sample, and an idle one has no tokens."""
+    """One step, laid out as its flat stream. Each request is a sample, and an idle request's sample is empty."""
 
     system: str = "speculative"
     traits: Traits = field(default=Traits(resumes=True))
-    prefill: Bools
-    stream: FlatOffsets
-    supplied: FlatOffsets | None = None  # only where the supplied values contradict the lengths
+    prefill: Bools  # [requests]
+    stream: FlatOffsets  # the correct offsets, derived from the lengths
+    supplied: FlatOffsets | None = None  # the config's `supplied` offsets, only if they contradict the lengths
 
     def phase(self, request: int) -> str:
-        """prefill, decode or idle."""
+        """Return "prefill", "decode" or "idle"."""
         return self.layout.splits.name[request]
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
@@ -67,8 +67,12 @@ class SpeculativeBatch(Batch):
 
     def to_dict(self) -> dict[str, Any]:
         scalars = {"max_seq_len": self.stream.max_seq_len, "token_num": self.stream.token_num}
-        result = split_fields(self.layout) | scalars | {name: each.tolist() for name, each in self.tensors().items()}
-        result["supplied"] = self.supplied and {
+        result = (
+            split_fields(self.layout) | scalars | {name: tensor.tolist() for name, tensor in self.tensors().items()}
+        )
+        if self.supplied is None:
+            return result | {"supplied": None}
+        result["supplied"] = {
             "cum_offsets": self.supplied.cum_offsets.tolist(),
             "token_num": self.supplied.token_num,
             "cu_seqlens_q": self.supplied.cu_seqlens.tolist(),
@@ -91,13 +95,13 @@ def pack(spec: Schema, context: PackContext) -> SpeculativeBatch:
         with error_location(f"samples[{number}]"):
             ids = request.text.token_ids(context.tokenizer)
         requests.append(ServingRequest(ids, request.prefill is not None, request.cached, request.repeat))
-    if problems := list(_too_long(requests, spec.options)):
+    if problems := list(_length_problems(requests, spec.options)):
         raise SeqvizError(problems)
     max_seq_len = spec.options.max_seq_len or max(len(request.ids) for request in requests)
     batch = speculative_batch(requests, max_seq_len, context)
-    supplied = _supplied(batch.stream, spec.supplied)
+    supplied = _with_supplied_values(batch.stream, spec.supplied)
     if difference := supplied.first_difference():
-        return replace(batch, supplied=supplied, findings=(_mismatch(supplied, *difference),))
+        return replace(batch, supplied=supplied, findings=(_mismatch_finding(supplied, *difference),))
     return batch
 
 
@@ -110,45 +114,61 @@ def speculative_batch(requests: Sequence[ServingRequest], max_seq_len: int, cont
 
 
 def require_int32(requests: int, max_seq_len: int) -> None:
+    """Refuse a padded grid with more slots than int32 offsets can address."""
     remedy = "The offsets are int32; use fewer requests or a smaller max_seq_len."
-    limits.require_within(requests * max_seq_len, _LARGEST_OFFSET, "slots in the padded grid", remedy)
+    limits.require_within(requests * max_seq_len, _INT32_MAX, "slots in the padded grid", remedy)
 
 
 def _document(request: ServingRequest) -> Document:
     ids, cached = request.ids, request.cached
-    parts = [(PROMPT, ids, cached)] if request.prefill else [(ACCEPTED, ids[:1], cached), (DRAFT, ids[1:], cached + 1)]
-    segments = [Segment(kind, len(own), Placement(position), ids=own) for kind, own, position in parts]
-    name = "idle" if not len(ids) else "prefill" if request.prefill else "decode"
-    return Document([Split(Mode.CAUSAL, segments, name)], request.repeat)
+    if request.prefill:
+        phase = "prefill"
+        segments = [Segment(PROMPT, len(ids), Placement(cached), ids=ids)]
+    else:
+        phase = "decode"
+        accepted, drafts = ids[:1], ids[1:]
+        segments = [
+            Segment(ACCEPTED, len(accepted), Placement(cached), ids=accepted),
+            Segment(DRAFT, len(drafts), Placement(cached + 1), ids=drafts),
+        ]
+    return Document([Split(Mode.CAUSAL, segments, phase if len(ids) else "idle")], request.repeat)
 
 
-def _too_long(requests: Sequence[ServingRequest], options: Options) -> Iterator[str]:
+def _length_problems(requests: Sequence[ServingRequest], options: Options) -> Iterator[str]:
     for number, request in enumerate(requests):
-        for name in ("max_seq_len",) if request.prefill else ("max_seq_len", "draft_width"):
-            if (most := getattr(options, name)) and len(request.ids) > most:
+        phase = "prefill" if request.prefill else "decode"
+        widths = {"max_seq_len": options.max_seq_len}
+        if not request.prefill:
+            widths["draft_width"] = options.draft_width
+        for option, width in widths.items():
+            if width and len(request.ids) > width:
                 yield (
-                    f"samples[{number}].{'prefill' if request.prefill else 'decode'}: {len(request.ids):,} tokens do "
-                    f"not fit in a {name} of {most:,}. Shorten the request, or raise options.{name}."
+                    f"samples[{number}].{phase}: {len(request.ids):,} tokens do not fit in a {option} of {width:,}. "
+                    f"Shorten the request, or raise options.{option}."
                 )
 
 
-def _supplied(stream: FlatOffsets, supplied: Supplied) -> FlatOffsets:
+def _with_supplied_values(stream: FlatOffsets, supplied: Supplied) -> FlatOffsets:
     if supplied.cum_offsets is not None:
-        if (given := len(supplied.cum_offsets)) != (count := len(stream.seq_lens)):
+        given, count = len(supplied.cum_offsets), len(stream.seq_lens)
+        if given != count:
             raise SeqvizError(
                 f"supplied.cum_offsets: there are {given:,} for {pluralize(count, 'request')}. Give one for each "
                 "request, idle and repeated ones included."
             )
         stream = replace(stream, cum_offsets=ints(supplied.cum_offsets))
-    return stream if supplied.token_num is None else replace(stream, token_num=supplied.token_num)
+    if supplied.token_num is not None:
+        stream = replace(stream, token_num=supplied.token_num)
+    return stream
 
 
-def _mismatch(supplied: FlatOffsets, difference: str, token: int) -> Finding:
-    effects = [
-        f"leave {pluralize(supplied.hole_count, 'slot')} unwritten, passing for request 0" * bool(supplied.hole_count),
-        f"lose {pluralize(supplied.lost_count, 'token')}" * bool(supplied.lost_count),
-    ]
-    effect = ", and ".join(filter(None, effects)) or "give wrong boundaries"
+def _mismatch_finding(supplied: FlatOffsets, difference: str, token: int) -> Finding:
+    effects = []
+    if supplied.hole_count:
+        effects.append(f"leave {pluralize(supplied.hole_count, 'slot')} unwritten, passing for request 0")
+    if supplied.lost_count:
+        effects.append(f"lose {pluralize(supplied.lost_count, 'token')}")
+    effect = ", and ".join(effects) or "give wrong boundaries"
     length = int(supplied.seq_lens.sum())
     return Finding(
         "offsets-disagree-with-lengths",

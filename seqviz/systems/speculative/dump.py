@@ -1,4 +1,4 @@
-"""FastDeploy's requests, as the stream that is left once the padding is removed."""
+"""Recognise FastDeploy's tensors, and read them as the flat stream that remains once the padding is removed."""
 
 import numpy as np
 
@@ -14,18 +14,15 @@ from seqviz.formats.dumps.positions import read_positions
 
 
 def read_requests(inputs: DumpInputs) -> DumpColumns:
-    """By the lengths alone. Offsets that contradict them are a finding."""
+    """Lay out the stream from `seq_lens` alone. If the dump's offsets contradict the lengths, a rule reports it."""
     lens = lengths(inputs, "seq_lens")
     if lens is None or not lens.any():
         raise SeqvizError("no request has a token. Give `seq_lens`, the live tokens of each.")
-    edges, (request, place) = offsets(lens), expand_runs(lens)
-    ids, decoding = inputs.flat("x_remove_padding"), decodes(inputs, len(lens))
+    edges = offsets(lens)
+    is_decoding = decoding_requests(inputs, len(lens))
+    ids = inputs.flat("x_remove_padding")
     if ids is None or len(ids) != edges[-1]:
-        ids = np.full(edges[-1], NO_ID)
-        for role, own in (("input_ids", ~decoding), ("draft_tokens", decoding)):
-            if (widths := row_widths(inputs, role, len(lens))) is not None:
-                known = own[request] & (place < widths[request])
-                ids[known] = inputs[role].whole.ravel()[(offsets(widths)[request] + place)[known]]
+        ids = _gather_ids(inputs, lens, is_decoding)
     return DumpColumns(
         row_edges=edges[[0, -1]],
         boundaries=Boundaries.from_lengths(lens[lens > 0]),
@@ -35,7 +32,21 @@ def read_requests(inputs: DumpInputs) -> DumpColumns:
     )
 
 
+def _gather_ids(inputs: DumpInputs, lens: Ints, is_decoding: Bools) -> Ints:
+    """Gather the stream's ids from the padded rows. A token that the dump's rows do not hold gets `NO_ID`."""
+    request, column = expand_runs(lens)  # [tokens] each
+    ids = np.full(len(request), NO_ID)
+    for role, reads_role in (("input_ids", ~is_decoding), ("draft_tokens", is_decoding)):
+        widths = row_widths(inputs, role, len(lens))
+        if widths is not None:
+            in_row = reads_role[request] & (column < widths[request])
+            slots = offsets(widths)[request] + column
+            ids[in_row] = inputs[role].whole.ravel()[slots[in_row]]
+    return ids
+
+
 def row_widths(inputs: DumpInputs, role: str, rows: int) -> Ints | None:
+    """Return the width of each request's row in a padded or ragged tensor, or None if the dump lacks the tensor."""
     if (values := inputs.flat(role)) is None:
         return None
     widths = inputs[role].lens
@@ -46,8 +57,8 @@ def row_widths(inputs: DumpInputs, role: str, rows: int) -> Ints | None:
     return widths
 
 
-def decodes(inputs: DumpInputs, rows: int) -> Bools:
-    """The requests whose tokens are drafts."""
+def decoding_requests(inputs: DumpInputs, rows: int) -> Bools:
+    """Flag the requests that read `draft_tokens`, which are those with no prompt tokens in `seq_lens_encoder`."""
     if (encoder := inputs.flat("seq_lens_encoder")) is None:
         return np.zeros(rows, dtype=bool)
     if len(encoder) != rows:
@@ -57,6 +68,7 @@ def decodes(inputs: DumpInputs, rows: int) -> Bools:
     return encoder <= 0
 
 
+# The operator's inputs and outputs, each with the other names that it goes by.
 _ROLES: Roles = {
     "seq_lens": ("seq_lens_this_time",),
     "max_seq_len": ("max_len",),
@@ -65,12 +77,17 @@ _ROLES: Roles = {
     **dict.fromkeys(("cum_offsets_out", "padding_offset", "batch_id_per_token", "cu_seqlens_k"), ()),
     **dict.fromkeys(("x_remove_padding", "position_ids"), ()),
 }
-_SHARED = {"input_ids", "position_ids", "cu_seqlens_q", "cu_seqlens_k"}  # with batches of rows
+_COMMON_ROLES = {
+    "input_ids",
+    "position_ids",
+    "cu_seqlens_q",
+    "cu_seqlens_k",
+}  # ordinary training batches have these too
 
 
 def _recognises(clues: Clues) -> bool:
-    found = clues.filling(_ROLES).keys()
-    return "seq_lens" in found and (len(found - _SHARED) > 1 or clues.says("fastdeploy"))
+    present = clues.filling(_ROLES).keys()
+    return "seq_lens" in present and (len(present - _COMMON_ROLES) > 1 or clues.says("fastdeploy"))
 
 
 FASTDEPLOY = Convention(

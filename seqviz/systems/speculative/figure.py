@@ -1,4 +1,7 @@
-"""A padded grid of requests, joined by ribbons to the flat stream that it collapses into.
+"""The figure of padding removal.
+
+From left to right, it shows the padded grid with a row for each request, ribbons from each row to where its tokens
+land, the flat stream running downwards, and a table of the operator's outputs.
 
 Everything is drawn on one pair of axes: x in hundredths of the width, y in pixels from the top.
 """
@@ -21,13 +24,18 @@ from seqviz.figures.views.row_grid import HATCH, PADDING_FILL, padding_key, pale
 from seqviz.systems.speculative.configured import SpeculativeBatch
 from seqviz.systems.speculative.offsets import HOLE, FlatOffsets
 
-_COLOURS = {"prefill": style.BLUE, "decode": style.ACCENT, "idle": style.SILVER}
-_LOST = pale(style.FAULT)
-_HEIGHT, _TALLEST_ROW, _THINNEST, _LINE = 540, 54, 2, 13
+_PHASE_COLOURS = {"prefill": style.BLUE, "decode": style.ACCENT, "idle": style.SILVER}
+_LOST_COLOUR = pale(style.FAULT)
+
+# Vertical sizes, in pixels.
+_HEIGHT, _MAX_ROW_HEIGHT, _MIN_RUN_HEIGHT, _TEXT_HEIGHT = 540, 54, 2, 13
+# Horizontal places, in hundredths of the width.
 _GRID_RIGHT, _STREAM_LEFT, _STREAM_RIGHT = 46, 64, 74
-_TABLE = {"index": 78.5, "batch_id_<br>per_token": 87, "padding_<br>offset": 96}
-_COUNTABLE_SLOTS, _DIGITS_A_ROW = 32, 66
-_MOST_RUNS = 200
+_TABLE_COLUMNS = {"index": 78.5, "batch_id_<br>per_token": 87, "padding_<br>offset": 96}
+
+_MAX_SLOTS_AS_CELLS = 32  # a wider grid draws runs of tokens as bars
+_DIGITS_PER_ROW = 66  # that fit across the grid
+_MAX_RUNS_DRAWN = 200
 
 
 class _Box(NamedTuple):
@@ -42,64 +50,77 @@ class _Box(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Scene:
+    """What is in view, and the conversions from slots and requests to the figure's coordinates."""
+
     batch: SpeculativeBatch
     stream: FlatOffsets
-    shown: range
+    shown: range  # of requests
 
     @cached_property
     def slots(self) -> int:
-        """The grid's columns in view. A grid that is nearly all padding is cut off soon after its longest row."""
+        """The number of grid columns drawn. A grid that is mostly padding is cut off soon after its longest row."""
         longest = int(self.stream.seq_lens[self.shown].max())
         cut = max(16, longest * 5 // 4)
         return cut if self.stream.max_seq_len > 2 * cut else self.stream.max_seq_len
 
     @cached_property
     def span(self) -> tuple[int, int]:
-        """The part of the stream in view. The spans of all requests together leave no hole out."""
+        """The start and stop of the stream's slots in view.
+
+        It reaches to the next request's start, or to the stream's end, so that every hole shows on some page.
+        """
         stream, shown = self.stream, self.shown
         ends = [stream.starts[shown], (stream.starts + stream.seq_lens)[shown], stream.cu_seqlens[[shown.stop]]]
-        places = np.concatenate(ends).clip(0, stream.token_num)
-        return int(places.min()), stream.token_num if shown.stop == len(stream.seq_lens) else int(places.max())
+        slots = np.concatenate(ends).clip(0, stream.token_num)
+        shows_last_request = shown.stop == len(stream.seq_lens)
+        return int(slots.min()), stream.token_num if shows_last_request else int(slots.max())
 
     @cached_property
     def token_height(self) -> float:
-        return min(_TALLEST_ROW, _HEIGHT / max(1, self.span[1] - self.span[0]))
+        return min(_MAX_ROW_HEIGHT, _HEIGHT / max(1, self.span[1] - self.span[0]))
 
     def x(self, slot: float) -> float:
+        """Locate a column of the grid."""
         return _GRID_RIGHT * slot / self.slots
 
     def y(self, index: float) -> float:
+        """Locate a slot of the stream."""
         return (index - self.span[0]) * self.token_height
 
     def row(self, request: int, share: float = 0.86) -> tuple[float, float]:
-        height = min(_TALLEST_ROW, _HEIGHT / len(self.shown))
+        """Return the top and bottom of a band in the middle of a request's row, that fills `share` of its height."""
+        height = min(_MAX_ROW_HEIGHT, _HEIGHT / len(self.shown))
         middle = (request - self.shown.start + 0.5) * height
         return middle - share * height / 2, middle + share * height / 2
 
     def run(self, start: int, stop: int) -> tuple[float, float]:
-        return self.y(start), max(self.y(stop), self.y(start) + _THINNEST)
+        """Return the top and bottom of a run of the stream's slots, made tall enough to see."""
+        return self.y(start), max(self.y(stop), self.y(start) + _MIN_RUN_HEIGHT)
 
     def kept(self, request: int) -> list[tuple[int, int]]:
-        return np.transpose(self.stream.kept(request))[:_MOST_RUNS].tolist()
+        """List the runs of the stream's slots that end up holding this request's tokens."""
+        return np.transpose(self.stream.kept(request))[:_MAX_RUNS_DRAWN].tolist()
 
-    def token_id(self, request: int, place: int) -> str:
+    def token_id(self, request: int, column: int) -> str:
         layout = self.batch.layout
-        return str(layout.token_ids(layout.tokens(self.batch.stream.starts[request] + place))[0])
+        return str(layout.token_ids(layout.tokens(self.batch.stream.starts[request] + column))[0])
 
 
 def ribbons_figure(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -> go.Figure:
-    """`stream` is the batch's own, or the supplied one. Tokens get a cell each where there is room."""
+    """Draw the requests in `shown`, with the offsets `stream`: either `batch.stream` or `batch.supplied`."""
     scene = _Scene(batch, stream, shown)
-    padding = [_padding(scene, request) for request in shown]
-    boxes = [box for request in shown for box in _grid_row(scene, request)] + list(_stream(scene))
+    padding = [_padding_box(scene, request) for request in shown]
+    boxes = [box for request in shown for box in _row_boxes(scene, request)] + list(_stream_boxes(scene))
     ribbons = [ribbon for request in shown for ribbon in _ribbons(scene, request)]
-    legend = [(phase, _COLOURS[phase]) for phase in ("prefill", "decode")]
-    legend += [("hole: never written", style.FAULT)] * bool(stream.hole_count)
-    legend += [("lost: overwritten, or outside the stream", _LOST)] * bool(stream.lost_count)
-    data = [_bars(padding, HATCH), *ribbons, _bars(boxes), _table(scene), *legend_entries(legend), padding_key()]
+    legend = [(phase, _PHASE_COLOURS[phase]) for phase in ("prefill", "decode")]
+    if stream.hole_count:
+        legend.append(("hole: never written", style.FAULT))
+    if stream.lost_count:
+        legend.append(("lost: overwritten, or outside the stream", _LOST_COLOUR))
+    data = [_bars(padding, HATCH), *ribbons, _bars(boxes), _table_trace(scene), *legend_entries(legend), padding_key()]
 
-    height = int(max(scene.row(shown[-1], 1)[1], scene.y(scene.span[1]))) + _THINNEST
-    ticks = range(0, scene.slots, _round_step(scene.slots))
+    height = int(max(scene.row(shown[-1], 1)[1], scene.y(scene.span[1]))) + _MIN_RUN_HEIGHT
+    ticks = range(0, scene.slots, _tick_step(scene.slots))
     fixed = {"showgrid": False, "fixedrange": True, "automargin": False, "tickfont": {"size": 12}}
     layout: Json = style.base_layout(height + 104) | {
         "margin": {"l": 150, "r": 24, "t": 68, "b": 36, "pad": 0, "autoexpand": False},
@@ -110,8 +131,12 @@ def ribbons_figure(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -
         "annotations": _titles(scene),
     }
     layout["xaxis"] |= {
-        "tickvals": [*(scene.x(slot + 0.5) for slot in ticks), (_STREAM_LEFT + _STREAM_RIGHT) / 2, *_TABLE.values()],
-        "ticktext": [*(f"{slot:,}" for slot in ticks), "x_remove_<br>padding", *_TABLE],
+        "tickvals": [
+            *(scene.x(slot + 0.5) for slot in ticks),
+            (_STREAM_LEFT + _STREAM_RIGHT) / 2,
+            *_TABLE_COLUMNS.values(),
+        ],
+        "ticktext": [*(f"{slot:,}" for slot in ticks), "x_remove_<br>padding", *_TABLE_COLUMNS],
     }
     layout["yaxis"] |= {
         "tickvals": [scene.row(request, 0)[0] for request in shown],
@@ -120,13 +145,15 @@ def ribbons_figure(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -
     return Picture(data, layout).figure()
 
 
-def _round_step(count: int) -> int:
-    return next(step for power in range(10) for unit in (1, 2, 5) if count <= 12 * (step := unit * 10**power))
+def _tick_step(count: int) -> int:
+    """Choose the smallest of 1, 2, 5, 10, 20, ... that gives at most 12 ticks."""
+    steps = (unit * 10**power for power in range(10) for unit in (1, 2, 5))
+    return next(step for step in steps if count <= 12 * step)
 
 
 def _titles(scene: _Scene) -> list[Json]:
     stream = scene.stream
-    cut = f", the first {scene.slots:,} drawn" * (scene.slots < stream.max_seq_len)
+    cut = f", the first {scene.slots:,} drawn" if scene.slots < stream.max_seq_len else ""
     titles = {
         0: f"<b>Padded grid</b>  {len(stream.seq_lens):,} × {stream.max_seq_len:,} slots{cut}",
         _STREAM_LEFT: f"<b>Flat stream</b>  {pluralize(stream.token_num, 'slot')}",
@@ -134,42 +161,49 @@ def _titles(scene: _Scene) -> list[Json]:
     return [note(text, x / 100, 1, 38, size=15) for x, text in titles.items()]
 
 
-def _padding(scene: _Scene, request: int) -> _Box:
+def _padding_box(scene: _Scene, request: int) -> _Box:
     length = int(scene.stream.seq_lens[request])
     hover = f"request {request:,}: {pluralize(scene.stream.max_seq_len - length, 'slot')} of padding"
     return _Box(scene.x(length), _GRID_RIGHT, *scene.row(request), PADDING_FILL, hover)
 
 
-def _grid_row(scene: _Scene, request: int) -> Iterator[_Box]:
-    length, origin = int(scene.stream.seq_lens[request]), int(scene.stream.starts[request])
+def _row_boxes(scene: _Scene, request: int) -> Iterator[_Box]:
+    """Draw a request's live tokens in the grid: a cell for each if they fit, or else a bar for each run."""
+    length, stream_start = int(scene.stream.seq_lens[request]), int(scene.stream.starts[request])
     phase, row = scene.batch.phase(request), scene.row(request)
-    kept = [(start - origin, stop - origin) for start, stop in scene.kept(request)]
+    kept_columns = [(start - stream_start, stop - stream_start) for start, stop in scene.kept(request)]
     key = "input_ids" if phase == "prefill" else "draft_tokens"
     hover = f"request {request:,}: {pluralize(length, 'token')} from {key}"
-    if scene.slots <= _COUNTABLE_SLOTS:
-        for place in range(length):
-            colour = _COLOURS[phase] if any(start <= place < stop for start, stop in kept) else _LOST
-            label = scene.token_id(request, place)
-            label *= len(label) * scene.slots <= _DIGITS_A_ROW
-            yield _Box(scene.x(place), scene.x(place + 1), *row, colour, hover, label)
+    if scene.slots <= _MAX_SLOTS_AS_CELLS:
+        for column in range(length):
+            is_kept = any(start <= column < stop for start, stop in kept_columns)
+            colour = _PHASE_COLOURS[phase] if is_kept else _LOST_COLOUR
+            label = scene.token_id(request, column)
+            if len(label) * scene.slots > _DIGITS_PER_ROW:
+                label = ""
+            yield _Box(scene.x(column), scene.x(column + 1), *row, colour, hover, label)
         return
-    lost = [(0, length, _LOST)] * (sum(stop - start for start, stop in kept) < length)
-    for start, stop, colour in lost + [(*run, _COLOURS[phase]) for run in kept]:
+    bars = [(start, stop, _PHASE_COLOURS[phase]) for start, stop in kept_columns]
+    if sum(stop - start for start, stop in kept_columns) < length:
+        bars.insert(0, (0, length, _LOST_COLOUR))  # underneath, so that it shows wherever no kept run covers it
+    for start, stop, colour in bars:
         yield _Box(scene.x(start), max(scene.x(stop), scene.x(start) + 0.4), *row, colour, hover)
 
 
-def _stream(scene: _Scene) -> Iterator[_Box]:
-    """Other requests' slots stay faint. Holes come last, so that nothing covers them."""
-    (first, last), (edges, owners) = scene.span, scene.stream.owners
+def _stream_boxes(scene: _Scene) -> Iterator[_Box]:
+    """Draw the stream. Slots of requests that are not in view stay faint, and holes go last, so nothing hides them."""
+    first, last = scene.span
+    edges, owners = scene.stream.owners
     yield _Box(_STREAM_LEFT, _STREAM_RIGHT, 0, scene.y(last), style.FAINT)
-    holes = np.flatnonzero((owners == HOLE) & (edges[1:] > first) & (edges[:-1] < last))[:_MOST_RUNS]
+    holes = np.flatnonzero((owners == HOLE) & (edges[1:] > first) & (edges[:-1] < last))[:_MAX_RUNS_DRAWN]
     runs = [(request, *run) for request in scene.shown for run in scene.kept(request)]
-    for request, start, stop in runs + [(HOLE, max(first, edges[n]), min(last, edges[n + 1])) for n in holes]:
+    runs += [(HOLE, max(first, edges[hole]), min(last, edges[hole + 1])) for hole in holes]
+    for request, start, stop in runs:
         name = "hole" if request == HOLE else f"request {request:,}"
-        colour = style.FAULT if request == HOLE else _COLOURS[scene.batch.phase(request)]
+        colour = style.FAULT if request == HOLE else _PHASE_COLOURS[scene.batch.phase(request)]
         hover = f"{name}: slots {start:,} to {stop - 1:,}"
-        if scene.token_height < _LINE:
-            label = name if (stop - start) * scene.token_height >= _LINE else ""
+        if scene.token_height < _TEXT_HEIGHT:
+            label = name if (stop - start) * scene.token_height >= _TEXT_HEIGHT else ""
             yield _Box(_STREAM_LEFT, _STREAM_RIGHT, *scene.run(start, stop), colour, hover, label)
             continue
         for index in range(start, stop):
@@ -177,52 +211,61 @@ def _stream(scene: _Scene) -> Iterator[_Box]:
             yield _Box(_STREAM_LEFT, _STREAM_RIGHT, *scene.run(index, index + 1), colour, hover, label)
 
 
-def _table(scene: _Scene) -> Json:
-    """The operator's outputs beside the stream."""
-    before, (edges, owners) = scene.stream.cum_offsets_out, scene.stream.owners
+def _table_trace(scene: _Scene) -> Json:
+    """Write the operator's outputs beside the stream. A hole's are zeros, in red."""
+    padding_before = scene.stream.cum_offsets_out
+    edges, owners = scene.stream.owners
     x: list[float] = []
     y: list[float] = []
     text: list[str] = []
     for index, middle in _table_lines(scene).items():
         request = owners[find_run(edges, index)]
-        values = (index, 0, 0) if request == HOLE else (index, request, before[request])
-        x += _TABLE.values()
-        y += [middle] * len(_TABLE)
-        text += [f'<b style="color:{style.FAULT}">{n:,}</b>' if request == HOLE else f"{n:,}" for n in values]
+        if request == HOLE:
+            text += [f'<b style="color:{style.FAULT}">{value:,}</b>' for value in (index, 0, 0)]
+        else:
+            text += [f"{value:,}" for value in (index, request, padding_before[request])]
+        x += _TABLE_COLUMNS.values()
+        y += [middle] * len(_TABLE_COLUMNS)
     look = {"type": "scatter", "mode": "text", "textfont": {"size": 12}, "hoverinfo": "skip", "showlegend": False}
     return look | {"x": x, "y": y, "text": text, "cliponaxis": False}
 
 
 def _table_lines(scene: _Scene) -> dict[int, float]:
-    """The slots that get a line, and its height: every slot, or else the first of each run that has room."""
-    if scene.token_height >= _LINE:
+    """Choose the slots that get a line in the table, and return each line's y by its slot.
+
+    If there is no room for every slot, the first slot of each run gets a line where one fits, longest runs first.
+    """
+    if scene.token_height >= _TEXT_HEIGHT:
         return {index: scene.y(index + 0.5) for index in range(*scene.span)}
     lines: dict[int, float] = {}
     runs = [run for request in scene.shown for run in scene.kept(request)]
-    for start, _ in sorted(runs, key=lambda run: run[0] - run[1]):
-        middle = min(scene.y(start) + _LINE / 2, scene.y(scene.span[1]) - _LINE / 2)
-        if all(abs(middle - other) >= _LINE for other in lines.values()):
+    for start, _ in sorted(runs, key=lambda run: run[1] - run[0], reverse=True):
+        middle = min(scene.y(start) + _TEXT_HEIGHT / 2, scene.y(scene.span[1]) - _TEXT_HEIGHT / 2)
+        if all(abs(middle - other) >= _TEXT_HEIGHT for other in lines.values()):
             lines[start] = middle
     return lines
 
 
 def _ribbons(scene: _Scene, request: int) -> Iterator[Json]:
-    """From the row's last live token, over its padding, then curving to each run that it keeps."""
+    """Draw a ribbon to each of a request's runs in the stream: straight over the row's padding, and then curving."""
     steps = np.linspace(0, 1, 17)
-    eased = np.append(0, steps * steps * (3 - 2 * steps))
+    eased = np.append(0, steps * steps * (3 - 2 * steps))  # smoothstep
     x = np.append(scene.x(int(scene.stream.seq_lens[request])), _GRID_RIGHT + (_STREAM_LEFT - _GRID_RIGHT) * steps)
+    row_top, row_bottom = scene.row(request, share=0.3)
+    opacity = 0.25 if request % 2 else 0.38  # alternates, to tell neighbours apart
     for start, stop in scene.kept(request):
-        top, bottom = (
-            a + (b - a) * eased for a, b in zip(scene.row(request, 0.3), scene.run(start, stop), strict=True)
-        )
+        run_top, run_bottom = scene.run(start, stop)
+        top = row_top + (run_top - row_top) * eased
+        bottom = row_bottom + (run_bottom - row_bottom) * eased
         yield outline_trace(
             np.append(x, x[::-1]).round(2).tolist(),
             np.append(top, bottom[::-1]).round(1).tolist(),
-            style.translucent(_COLOURS[scene.batch.phase(request)], 0.25 if request % 2 else 0.38),
+            style.translucent(_PHASE_COLOURS[scene.batch.phase(request)], opacity),
         )
 
 
 def _bars(boxes: list[_Box], pattern: Json | None = None) -> Json:
+    """Draw all the boxes as one trace of horizontal bars, which can have hover text and labels."""
     return {
         "type": "bar",
         "orientation": "h",

@@ -1,4 +1,4 @@
-"""The Speculative page: the ribbons, then the offsets of the requests in view."""
+"""The app's Speculative page: a figure of the padding's removal, and a table of the offsets of the requests in view."""
 
 import numpy as np
 import pandas as pd
@@ -17,18 +17,19 @@ _REQUESTS_SHOWN = 16
 @widgets.panel
 def speculative_page(batch: SpeculativeBatch) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        figures = st.container()
+        summary_area = st.container()
         stream = _chosen_stream(batch)
         shown = choices.window("Draw from request", "first-request", len(stream.seq_lens), _REQUESTS_SHOWN)
-        with figures:
-            widgets.show_figures(_figures(batch, stream))
+        with summary_area:
+            widgets.show_figures(_summary(batch, stream))
     widgets.show_findings(batch.findings)
     widgets.chart(ribbons_figure(batch, stream, shown), "ribbons", toolbar=False)
     widgets.heading("Offsets", f"requests {shown[0]:,} to {shown[-1]:,}")
-    st.dataframe(_offsets(batch, stream, shown), hide_index=True, height=38 + 30 * len(shown), row_height=30)
+    st.dataframe(_offsets_table(batch, stream, shown), hide_index=True, height=38 + 30 * len(shown), row_height=30)
 
 
 def _chosen_stream(batch: SpeculativeBatch) -> FlatOffsets:
+    """Return the offsets to draw. If the config supplies wrong ones, the user can switch to the right ones."""
     if batch.supplied is None:
         return batch.stream
     chosen = choices.choice(
@@ -43,19 +44,20 @@ def _chosen_stream(batch: SpeculativeBatch) -> FlatOffsets:
     return batch.stream if chosen == "derived" else batch.supplied
 
 
-def _figures(batch: SpeculativeBatch, stream: FlatOffsets) -> dict[str, str]:
+def _summary(batch: SpeculativeBatch, stream: FlatOffsets) -> dict[str, str]:
     live, slots = stream.seq_lens > 0, len(stream.seq_lens) * stream.max_seq_len
-    figures = {
+    summary = {
         "Prefill requests": f"{np.sum(live & batch.prefill):,}",
         "Decode": f"{np.sum(live & ~batch.prefill):,}",
         "Idle": f"{np.sum(~live):,}",
         "Padding removed": percent(slots - batch.layout.length, slots),
     }
-    faults = {"Holes": f"{stream.hole_count:,}", "Lost tokens": f"{stream.lost_count:,}"}
-    return figures | faults if batch.supplied else figures
+    if batch.supplied:
+        summary |= {"Holes": f"{stream.hole_count:,}", "Lost tokens": f"{stream.lost_count:,}"}
+    return summary
 
 
-def _offsets(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -> pd.DataFrame:
+def _offsets_table(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -> pd.DataFrame:
     columns = {"request": shown, "phase": map(batch.phase, shown), "seq_lens": stream.seq_lens[shown]}
     columns["cum_offsets"] = stream.cum_offsets[shown]
     if stream is batch.supplied:

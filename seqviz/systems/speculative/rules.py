@@ -1,18 +1,18 @@
-"""FastDeploy's padding offsets."""
+"""Rules that check the inputs and outputs of FastDeploy's padding-removal operator against the requests' lengths."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets
-from seqviz.systems.speculative.dump import decodes, row_widths
+from seqviz.systems.speculative.dump import decoding_requests, row_widths
 from seqviz.systems.speculative.offsets import FlatOffsets
 
 
-def _slots(case: Case, requests: int) -> int | None:
-    """`max_seq_len`, which is also the width of `input_ids`."""
+def _max_seq_len(case: Case, requests: int) -> int | None:
+    """Return the width of the padded grid: the dump's `max_seq_len`, or else the width of its `input_ids`."""
     if (given := case.inputs.number("max_seq_len")) is not None:
         return given
     widths = row_widths(case.inputs, "input_ids", requests)
@@ -21,37 +21,45 @@ def _slots(case: Case, requests: int) -> int | None:
 
 @rule("offsets-disagree-with-lengths", topic="layout", unless=("request-too-long",), about=("seq_lens",))
 def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
+    """An offset in the dump differs from the one that `seq_lens` gives. Only the first such value is reported."""
     lens = case.inputs["seq_lens"].whole.ravel()
-    if (slots := _slots(case, len(lens))) is None:
+    max_seq_len = _max_seq_len(case, len(lens))
+    if max_seq_len is None:
         raise LackingError("max_seq_len")
-    right, edges, request = FlatOffsets.derived(lens, slots), offsets(lens), expand_runs(lens)[0]
-    every = np.arange(right.token_num)
-    # Each value that follows from the lengths, with the first token that a slip in it misplaces.
+    correct, edges = FlatOffsets.derived(lens, max_seq_len), offsets(lens)
+    request, _ = expand_runs(lens)
+    tokens = np.arange(correct.token_num)
+    # For each tensor: its correct values, and the first token that an error in each value would misplace.
     derived: dict[str, tuple[Ints, Ints]] = {
-        "cum_offsets": (right.cum_offsets, edges[1:]),
-        "token_num": (ints([right.token_num]), edges[-1:]),
-        "cum_offsets_out": (right.cum_offsets_out, edges[:-1]),
+        "cum_offsets": (correct.cum_offsets, edges[1:]),
+        "token_num": (ints([correct.token_num]), edges[-1:]),
+        "cum_offsets_out": (correct.cum_offsets_out, edges[:-1]),
         "cu_seqlens_q": (edges, edges),
         "cu_seqlens_k": (edges, edges),
-        "padding_offset": (right.cum_offsets_out[request], every),
-        "batch_id_per_token": (request, every),
+        "padding_offset": (correct.cum_offsets_out[request], tokens),
+        "batch_id_per_token": (request, tokens),
     }
-    for role, (wanted, tokens) in derived.items():
-        if (given := case.inputs.flat(role)) is None or np.array_equal(given, wanted):
+    for role, (expected, affected_tokens) in derived.items():
+        given = case.inputs.flat(role)
+        if given is None or np.array_equal(given, expected):
             continue
-        key, n = case.inputs[role].key, len(wanted) - 1
-        slip = f"{key} has {len(given):,} entries, but the lengths give {len(wanted):,}"
-        if len(given) == len(wanted):
-            n = int(np.argmax(given != wanted))
-            slip = f"{key}{f'[{n}]' * (role != 'token_num')} is {given[n]:,}, but the lengths give {wanted[n]:,}"
-        first = min(
-            tokens[n], right.token_num - 1, max(0, given[0]) if role == "token_num" and len(given) else tokens[n]
-        )
+        key = case.inputs[role].key
+        if len(given) == len(expected):
+            index = int(np.argmax(given != expected))
+            name = key if role == "token_num" else f"{key}[{index}]"
+            difference = f"{name} is {given[index]:,}, but the lengths give {expected[index]:,}"
+        else:
+            index = len(expected) - 1
+            difference = f"{key} has {len(given):,} entries, but the lengths give {len(expected):,}"
+
+        first_token = min(affected_tokens[index], correct.token_num - 1)
+        if role == "token_num" and len(given):
+            first_token = min(first_token, max(0, given[0]))  # a stream that is too short drops the tokens after it
+        request_stop = edges[find_run(edges[:-1], first_token) + 1]
         yield Hit(
-            every[first : edges[find_run(edges[:-1], first) + 1]],
-            f"{slip}. Nothing checks this: tokens land in the wrong slots or are dropped, and slots that "
-            "stay unwritten "
-            "pass for request 0.",
+            tokens[first_token:request_stop],
+            f"{difference}. Nothing checks this: tokens land in the wrong slots or are dropped, and slots that stay "
+            "unwritten pass for request 0.",
             "Derive cum_offsets as the running sum of max_seq_len − seq_lens, and token_num as the sum of seq_lens.",
         )
         return
@@ -59,17 +67,24 @@ def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
 
 @rule("request-too-long", topic="layout", about=("seq_lens",))
 def request_too_long(case: Case) -> Iterator[Hit]:
+    """A request has more live tokens than its row of `input_ids` or `draft_tokens` can hold."""
     lens = case.inputs["seq_lens"].whole.ravel()
-    slots, drafts = _slots(case, len(lens)), row_widths(case.inputs, "draft_tokens", len(lens))
-    room = lens if slots is None else np.full(len(lens), slots)
-    if drafts is not None:
-        room = np.where(decodes(case.inputs, len(lens)), np.minimum(room, drafts), room)
-    request, place = expand_runs(lens)
-    yield Hit(
-        place >= room[request],
-        lambda at: (
-            f"Request {(n := request[at.index])} has {lens[n]:,} tokens, but its row holds {room[n]:,}. The rest are "
+    max_seq_len = _max_seq_len(case, len(lens))
+    capacity = lens if max_seq_len is None else np.full(len(lens), max_seq_len)  # [requests]
+    draft_widths = row_widths(case.inputs, "draft_tokens", len(lens))
+    if draft_widths is not None:
+        capacity = np.where(decoding_requests(case.inputs, len(lens)), np.minimum(capacity, draft_widths), capacity)
+    request_of_token, column = expand_runs(lens)
+
+    def message(at: Spot) -> str:
+        request = request_of_token[at.index]
+        return (
+            f"Request {request} has {lens[request]:,} tokens, but its row holds {capacity[request]:,}. The rest are "
             "read from the next request's row."
-        ),
+        )
+
+    yield Hit(
+        column >= capacity[request_of_token],
+        message,
         "Keep each length within max_seq_len, and a decoding request's within its row of draft_tokens.",
     )

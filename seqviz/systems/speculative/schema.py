@@ -1,4 +1,4 @@
-"""The config of one step of speculative decoding."""
+"""The schema of a `layout: speculative` config, which describes one step of speculative decoding."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -11,27 +11,30 @@ from seqviz.core.validation.fields import Count, Flag, Size, StrictModel
 
 
 class Options(StrictModel):
-    max_seq_len: Size | None = None
-    draft_width: Size | None = None
+    max_seq_len: Size | None = None  # the width of the padded grid; by default, that of the longest request
+    draft_width: Size | None = None  # the most tokens that a decoding request may have
 
 
 class Supplied(StrictModel):
-    """What an engine hands to the operator, though the lengths already decide it."""
+    """Values that an engine passes to the operator. They follow from the lengths, so give them only to check them."""
 
     cum_offsets: tuple[Count, ...] | None = None
     token_num: Count | None = None
 
 
 class RequestSpec(StrictModel):
-    prefill: Text | None = None
-    decode: Text | None = None
+    """One request, in exactly one of the three phases."""
+
+    prefill: Text | None = None  # the prompt
+    decode: Text | None = None  # the last accepted token, then the drafts
     idle: Flag = False
-    cached: Count = 0
+    cached: Count = 0  # the tokens already in the KV cache
     repeat: Size = 1
 
     @model_validator(mode="after")
-    def _one_phase(self) -> Self:
-        if (self.prefill is not None) + (self.decode is not None) + self.idle != 1:
+    def _require_one_phase(self) -> Self:
+        phases = [self.prefill is not None, self.decode is not None, self.idle]
+        if phases.count(True) != 1:
             raise ValueError("give exactly one of `prefill`, `decode` and `idle: true`.")
         return self
 

@@ -189,3 +189,13 @@ def test_findings():
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("bagel-*")), ids=lambda path: path.stem)
 def test_only_the_faulty_sample_has_findings(path):
     assert bool(seqviz.pack(path).findings) == ("too-wide" in path.stem)
+
+
+def test_a_dump_is_compared_with_the_configs_2d_ids():
+    items = [{"text": {"ids": [7, 8]}}, {"vit_image": [28, 42]}, {"vae_image": [32, 32], "loss": True}]
+    reference = pack_items(*items)
+    dump = reference.to_dict()
+    assert "2D patch id" not in str(seqviz.check(dump, against=reference))
+    for name in ("vit_position_ids", "latent_position_ids"):
+        reversed_ids = dump | {name: dump[name][::-1]}
+        assert "2D patch id" in str(seqviz.check(reversed_ids, against=reference))
