@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 import seqviz
 from seqviz import SeqvizError
 from seqviz.bagel import Text, VaeImage, VaeVideo, VitImage, pack_interleaved
+from seqviz.checks.against import differences
 from tests.support import DEVICES, SAMPLES, vectors
 
 BOS, EOS, START, END = 151644, 151645, 151652, 151653
@@ -191,11 +193,14 @@ def test_only_the_faulty_sample_has_findings(path):
     assert bool(seqviz.pack(path).findings) == ("too-wide" in path.stem)
 
 
-def test_a_dump_is_compared_with_the_configs_2d_ids():
-    items = [{"text": {"ids": [7, 8]}}, {"vit_image": [28, 42]}, {"vae_image": [32, 32], "loss": True}]
-    reference = pack_items(*items)
+@pytest.mark.parametrize("name", ["vit_position_ids", "latent_position_ids"])
+def test_a_dump_is_compared_with_the_2d_ids_of_its_config(name, tmp_path):
+    reference = pack_items({"text": {"ids": [7, 8]}}, {"vit_image": [28, 42]}, {"vae_image": [32, 32], "loss": True})
+
+    def differing_fields(dump):
+        (tmp_path / "dump.json").write_text(json.dumps(dump))
+        return [difference.field for difference in differences(seqviz.pack(tmp_path / "dump.json"), reference)]
+
     dump = reference.to_dict()
-    assert "2D patch id" not in str(seqviz.check(dump, against=reference))
-    for name in ("vit_position_ids", "latent_position_ids"):
-        reversed_ids = dump | {name: dump[name][::-1]}
-        assert "2D patch id" in str(seqviz.check(reversed_ids, against=reference))
+    assert differing_fields(dump) == []
+    assert differing_fields(dump | {name: [patch_id + 1 for patch_id in dump[name]]}) == ["2D patch id"]
