@@ -54,7 +54,7 @@ def test_every_name_that_the_manual_uses_is_listed():
 
 
 @pytest.mark.slow
-def test_mypy_knows_every_name_and_refuses_a_misspelt_one():
+def test_mypy_knows_every_name_and_refuses_a_misspelt_one(tmp_path):
     names = [
         f"{module.__name__}.{name}"
         for module in MODULES
@@ -63,7 +63,8 @@ def test_mypy_knows_every_name_and_refuses_a_misspelt_one():
     ]
     program = ["import seqviz", *(f"reveal_type({name})" for name in names)]
     program += [f"{module.__name__}.chekc" for module in MODULES]
-    output = python("-m", "mypy", "--follow-imports=silent", "-c", "\n".join(program)).stdout
+    (tmp_path / "program.py").write_text("\n".join(program), encoding="utf-8")
+    output = python("-m", "mypy", "--follow-imports=silent", tmp_path / "program.py").stdout
 
     types = dict(zip(names, re.findall(r'Revealed type is "(.*)"', output), strict=True))
     assert [name for name, revealed in types.items() if not revealed.startswith(("def ", "Overload("))] == []
