@@ -69,6 +69,6 @@ def test_mypy_knows_every_name_and_refuses_a_misspelt_one(tmp_path):
     types = dict(zip(names, re.findall(r'Revealed type is "(.*)"', output), strict=True))
     assert [name for name, revealed in types.items() if not revealed.startswith(("def ", "Overload("))] == []
     assert types["seqviz.check"].endswith(".Findings")
-    errors = re.findall(r"error: (.*)", output)
+    errors = re.findall(r"\d: error: (.*)", output)
     assert len(errors) == len(MODULES), output
     assert all('has no attribute "chekc"' in error for error in errors), output
