@@ -25,11 +25,27 @@ from seqviz.formats.opening import Given, as_batch, make_context, read_context
 
 
 def check(batch: Any, context: Given = None, *, model: Any = None, tokenizer: Any = None) -> Findings:
-    """What is wrong with a batch: a dict of tensors, a `BatchEncoding`, a `PackedSequence`, a `Batch` or a path.
+    """Find what is wrong with a batch.
 
-    `context` holds what no tensor says, such as `pad_token_id`. It is a dict or the path of a file, and wins over
-    the batch's own. Tensors may be on any device, and are not changed. With a `model`, or its config, the masks are
-    measured and not inferred. A `tokenizer` supplies the special ids, the words and the chat template.
+    Args:
+        batch: A dict of tensors, a `BatchEncoding`, a `PackedSequence`, a `Batch`, a config, or the path of a file.
+            Tensors may be on any device, and are not changed.
+        context: What no tensor says, such as `pad_token_id`, as a dict or the path of a file like config.json. It wins
+            over what the batch says of itself.
+        model: A model, or a transformers config to build a miniature from. Its masks are then measured, not assumed.
+        tokenizer: Supplies the special ids, the words and the chat template.
+
+    Returns:
+        The findings, with the rules that ran and those that could not. Print them for the verdict.
+
+    Raises:
+        SeqvizError: The batch or the context cannot be read, or the model cannot be traced safely.
+
+    Example:
+        >>> import seqviz
+        >>> packed = {"input_ids": [[1, 5, 1, 6]], "labels": [[-100, 5, 1, 6]], "position_ids": [[0, 1, 0, 1]]}
+        >>> [finding.rule for finding in seqviz.check(packed)]
+        ['label-crosses-boundary']
     """
     if model is not None:
         from seqviz.tracing import trace

@@ -17,6 +17,18 @@ _MEASURE = "to measure it: seqviz.check(batch, model=model), or seqviz check FIL
 
 @dataclass(frozen=True)
 class NotRun:
+    """A rule that could not be evaluated.
+
+    Attributes:
+        rule: The rule's name.
+        needs: What it lacked: fields of the context, or keys of the batch.
+
+    Example:
+        >>> import seqviz
+        >>> print(seqviz.NotRun("double-bos", ("bos_token_id",)))
+        not run [double-bos] needs bos_token_id
+    """
+
     rule: str
     needs: tuple[str, ...]  # facts of the context, or keys of the dump
 
@@ -25,7 +37,22 @@ class NotRun:
 
 
 class Findings(list[Finding]):
-    """The findings, gravest first. Every rule is in one of `ran`, `not_run` and `not_applicable`."""
+    """The result of `check`: a list of findings, the most severe first. Printing it gives the verdict.
+
+    Attributes:
+        ran: The names of the rules that were evaluated.
+        not_run: The rules that apply but lacked something, each as a `NotRun`.
+        not_applicable: The rules whose subject the batch does not have.
+        unread: The batch's keys that no rule looked at.
+        basis: How the masks are known: `specified`, `given`, `measured` or `assumed`.
+        assumed: What was assumed about the masks, in words.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> list(seqviz.check(batch))
+        []
+    """
 
     def __init__(
         self,
@@ -68,7 +95,20 @@ class Findings(list[Finding]):
         return any("input_ids" in each.needs for each in self.not_run)
 
     def passed(self, strict: bool = False) -> bool:
-        """Whether there is no error; if `strict`, no warning either, and the token ids were found."""
+        """Whether the batch has no error.
+
+        Args:
+            strict: Also fail on a warning, and if the token ids were not found.
+
+        Returns:
+            Whether `seqviz check` would exit with 0.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> seqviz.check(batch).passed()
+            True
+        """
         grave = any(finding.severity in SEVERITIES[: 1 + strict] for finding in self)
         return not grave and not (strict and self.blind)
 
@@ -96,7 +136,17 @@ class Findings(list[Finding]):
         return [visible(line) for line in lines]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `seqviz check --json` prints."""
+        """The result as plain data, which is what `seqviz check --json` prints.
+
+        Returns:
+            The findings, and the lists of what ran and what did not.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> seqviz.check(batch).to_dict()["findings"]
+            []
+        """
         names = ("rule", "severity", "message", "fix", "row")
 
         def listed(rules: Iterable[NotRun]) -> list[dict[str, Any]]:

@@ -45,6 +45,15 @@ class ScanCallback(TrainerCallback):
         trace: Whether to observe the trainer's forward pass. Without that, all masks are assumed.
         output: The folder that the result is saved to. It holds training data. The default is `_seqviz` in the
             trainer's `output_dir`, which `push_to_hub` leaves out.
+
+    Raises:
+        SeqvizError: The context or `every` is not valid. During training it never raises.
+
+    Example:
+        >>> import seqviz
+        >>> callback = seqviz.ScanCallback(every=5)  # then: Trainer(..., callbacks=[callback])
+        >>> callback.run is None  # until training begins
+        True
     """
 
     def __init__(

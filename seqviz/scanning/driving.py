@@ -48,14 +48,36 @@ def scan(
 ) -> Run:
     """Check every batch of a dataloader, an iterable, a Trainer, a dataset, or the dumps or dataset at a path.
 
-    `context` and `tokenizer` are those of `check`. `model` is traced on the first batch that holds several documents.
-    `output` is a folder that the result is saved to as the scan goes. Ctrl-C ends the scan, and keeps its result.
+    Ctrl-C ends the scan and returns the result so far, marked as unfinished.
 
-    A Trainer is read in a copy of this process, up to its `max_steps`, so it then trains as if it had not been scanned.
-    Any other iterable is read directly, and a generator is used up.
+    Args:
+        batches: What to scan. A Trainer is read in a copy of this process, up to its `max_steps`, so it then trains as
+            if it had not been scanned. Any other iterable is read directly, and a generator is used up.
+        context: Overrides of the model config, as for `check`.
+        tokenizer: Supplies the special ids, the words and the chat template, as for `check`.
+        model: A model to trace on the first batch that holds several samples.
+        limit: Scan only this many batches.
+        output: A folder that the result is saved to as the scan goes. It holds training data.
+        split: The split of a dataset to read, such as `"train+test"`. By default, `train`.
+        batch_size: How many rows of a dataset are checked as one batch.
+        workers: How many local processes divide a path or a dataset of known size.
+        cluster: A Dask client, or a scheduler's address, to divide the work among in place of local processes.
+        share: Under `torchrun`, divide one dataset among the ranks.
+        progress: False for silence, or a function that is called with the batches done and their total, if known.
 
-    For a dataset or a path: `batch_size` rows make a batch; `workers` local processes, or a Dask `cluster` (a client
-    or an address), divide the work; and with `share` the ranks of `torchrun` do.
+    Returns:
+        A `Run`. Print it for the verdict.
+
+    Raises:
+        SeqvizError: The source or an option cannot be used, or there are no batches. One unreadable batch does not
+            raise: it is counted and named in the result.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> run = seqviz.scan([batch] * 3, progress=False)
+        >>> run.to_dict()["batches"], run.passed()
+        (3, True)
     """
     asked = validated(_Settings, {"limit": limit, "batch_size": batch_size, "workers": workers, "share": share})
     rank, ranks = frameworks.process_rank()
@@ -95,7 +117,8 @@ def scan(
 
         def advance(batches: int) -> None:
             nonlocal done
-            report(done := done + batches, source.total)
+            done += batches
+            report(done, source.total)
             if is_due():
                 save()
 
@@ -119,8 +142,9 @@ def scan(
 
 
 def _share_of(source: BatchSource, rank: int, ranks: int) -> BatchSource:
-    own = _cut(source.stretches, ranks)[rank::ranks]
-    return replace(source, stretches=own, total=sum(map(_size, own)))
+    """The part of a source that one rank scans: every `ranks`-th piece."""
+    pieces = _cut(source.stretches, ranks)[rank::ranks]
+    return replace(source, stretches=pieces, total=sum(map(_size, pieces)))
 
 
 def _size(stretch: Stretch) -> int:
@@ -128,6 +152,7 @@ def _size(stretch: Stretch) -> int:
 
 
 def _cut(stretches: Sequence[Stretch], workers: int) -> list[Stretch]:
+    """Cut the work into several pieces for each worker, so that a slow piece does not leave the others idle."""
     size = sum(map(_size, stretches)) // (workers * STRETCHES_PER_WORKER) + 1
     return [part for stretch in stretches for part in stretch.cut(size)]
 
@@ -135,18 +160,23 @@ def _cut(stretches: Sequence[Stretch], workers: int) -> list[Stretch]:
 def _scan_here(
     stretches: Sequence[Stretch], scanner: Scanner, rank: int, advance: Callable[[int], None], until_traced: bool
 ) -> list[Stretch]:
-    """Gives what is left. The model stays in this process, so it is traced before the work is divided."""
+    """Scan in this process, and return the stretches that are left.
+
+    The model cannot be sent to workers. So with `until_traced`, this stops once the model has been traced, and the
+    workers get the rest.
+    """
     for number, stretch in enumerate(stretches):
         batches, start = iter(stretch), stretch.start
-        while scanner.awaits_trace or not until_traced:
-            if (found := next(batches, None)) is None:
+        while True:
+            if until_traced and not scanner.awaits_trace:
+                return [replace(stretch, start=start), *stretches[number + 1 :]]
+            numbered = next(batches, None)
+            if numbered is None:
                 break
-            step, (name, thing) = found
-            scanner.check(thing, Place(step, rank, name))
+            step, (name, batch) = numbered
+            scanner.check(batch, Place(step, rank, name))
             start += 1
             advance(1)
-        else:
-            return [replace(stretch, start=start), *stretches[number + 1 :]]
     return []
 
 
@@ -158,6 +188,8 @@ def _scan_elsewhere(
     workers: int | None,
     cluster: Any,
 ) -> None:
+    """Scan in worker processes or on a cluster, and add their tallies to the scanner's."""
+
     def take(tally: Tally) -> None:
         scanner.tally.absorb(tally)
         advance(tally.series.totals()["batches"])

@@ -10,20 +10,24 @@ from seqviz.core.model.config import known_fields
 
 
 def process_rank() -> tuple[int, int]:
-    """This process's rank, and the number of ranks."""
-    if (distributed := _process_group()) is not None:
+    """This process's rank and the number of ranks, from the process group or else the launcher's variables."""
+    distributed = _process_group()
+    if distributed is not None:
         return distributed.get_rank(), distributed.get_world_size()
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() and int(rank) < int(size) else (0, 1)
+    if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
+        return int(rank), int(size)
+    return 0, 1
 
 
 def _process_group() -> Any:
+    """The module `torch.distributed` if a process group is running, else None. This never imports torch."""
     distributed = sys.modules.get("torch.distributed")
     return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
 
 
 def on_any_rank(flag: bool, device: Any) -> bool:
-    """Every rank must ask at the same step."""
+    """Whether `flag` is true on any rank. This is a collective, so every rank must call it at the same step."""
     if (distributed := _process_group()) is None:
         return flag
     import torch
@@ -38,7 +42,7 @@ def under_torchrun() -> bool:
 
 
 def from_all_ranks(value: Any) -> list[Any]:
-    """For a command under `torchrun`, which has no process group yet. It waits for the slowest rank."""
+    """Gather one value from each rank of a command under `torchrun`, which has no process group yet."""
     from torch import distributed
 
     distributed.init_process_group("gloo", timeout=timedelta(days=7))
@@ -55,30 +59,29 @@ def is_trainer(thing: Any) -> bool:
 
 
 def unwrapped(model: Any) -> Any:
-    """Without DistributedDataParallel, whose forward pass waits for the other ranks."""
+    """The model inside a DistributedDataParallel or DataParallel wrapper, or the model itself."""
     return model.module if type(model).__name__ in ("DistributedDataParallel", "DataParallel") else model
 
 
 def trainer_facts(trainer: Any) -> dict[str, Any]:
-    """Beside those of its model."""
-    from_trl = any(each.__module__.startswith("trl.") for each in type(trainer).__mro__)
-    model_config = {
-        name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")
-    }
+    """The fields of the model config that a trainer's own settings decide."""
+    fields = {name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")}
     # The collator pads with the tokenizer's id, whatever the model's config says.
-    model_config["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
-    # TRL's trainers pass this to the model, and checkpointing forces it.
-    return fields_with_values(
-        model_config | {"use_cache": False if from_trl or trainer.args.gradient_checkpointing else None}
-    )
+    fields["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
+    # TRL's trainers pass `use_cache=False` to the model, and checkpointing forces it.
+    is_from_trl = any(base.__module__.startswith("trl.") for base in type(trainer).__mro__)
+    if is_from_trl or trainer.args.gradient_checkpointing:
+        fields["use_cache"] = False
+    return fields_with_values(fields)
 
 
 def trainer_tokenizer(trainer: Any) -> Any:
+    """A trainer's fast tokenizer, which may be inside its processor. None if it has none."""
     processor = getattr(trainer, "processing_class", None)
     tokenizer = getattr(processor, "tokenizer", processor)
     return tokenizer if hasattr(tokenizer, "backend_tokenizer") else None
 
 
 def fields_with_values(model_config: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the nulls, which would hide what a batch says of itself."""
+    """The known fields that are not null. A null would hide what a batch says of itself."""
     return {name: value for name, value in known_fields(model_config).items() if value is not None}

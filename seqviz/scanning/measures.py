@@ -16,12 +16,12 @@ TRUNCATION_RULE = "answer-truncated"
 
 @dataclass(frozen=True, eq=False)
 class Measures:
-    lengths: Ints  # of its documents, without padding
+    lengths: Ints  # of its samples, without padding
     slots: int  # its tokens and padding, or its budget if that is more
     loss: int  # tokens with loss, without padding
     pairs: int  # allowed pairs, as the mean over the layers
     flops: int  # of attention in one forward pass; 0 if the model is not stated
-    bases: frozenset[str]  # of its masks
+    bases: frozenset[str]  # how its masks are known, such as `assumed` or `measured`
 
     @property
     def tokens(self) -> int:
@@ -29,11 +29,17 @@ class Measures:
 
 
 def measured(batch: Batch) -> Measures:
-    """The batches of a file of several count as one."""
-    parts = [_measured(each) for each in (batch.siblings() if batch.batch_names else [batch])]
-    slots, loss, pairs, flops = map(sum, zip(*((e.slots, e.loss, e.pairs, e.flops) for e in parts), strict=True))
-    bases = frozenset(basis for each in parts for basis in each.bases)
-    return Measures(np.concatenate([each.lengths for each in parts]), slots, loss, pairs, flops, bases)
+    """Measure a batch. If its file holds several batches, they are added up and count as one."""
+    batches = batch.siblings() if batch.batch_names else [batch]
+    parts = [_measured(sibling) for sibling in batches]
+    return Measures(
+        lengths=np.concatenate([part.lengths for part in parts]),
+        slots=sum(part.slots for part in parts),
+        loss=sum(part.loss for part in parts),
+        pairs=sum(part.pairs for part in parts),
+        flops=sum(part.flops for part in parts),
+        bases=frozenset(basis for part in parts for basis in part.bases),
+    )
 
 
 def _measured(batch: Batch) -> Measures:
@@ -55,7 +61,7 @@ def _measured(batch: Batch) -> Measures:
 
 
 def sums_of(measures: Measures, findings: Findings) -> dict[str, int]:
-    """What adds up over batches."""
+    """The counts of one batch that a `Series` adds up over a run. Saved runs store these keys."""
     return {
         "batches": 1,
         "tokens": measures.tokens,
@@ -64,7 +70,7 @@ def sums_of(measures: Measures, findings: Findings) -> dict[str, int]:
         "documents": len(measures.lengths),
         "pairs": measures.pairs,
         "flops": measures.flops,
-        "truncated": sum(each.rule == TRUNCATION_RULE for each in findings),
+        "truncated": sum(finding.rule == TRUNCATION_RULE for finding in findings),
         "truncation_checked": int(TRUNCATION_RULE in findings.ran),
         "blind": int(findings.blind),
     }

@@ -22,7 +22,7 @@ from seqviz.formats.tables.shards import TABLE_SUFFIXES, suffix_of
 from seqviz.formats.tables.streams import GZIP
 
 Row = Mapping[str, Any] | SeqvizError
-PACKED_LENGTHS = "seq_lengths"  # of the documents in a row that TRL has packed
+PACKED_LENGTHS = "seq_lengths"  # of the samples in a row that TRL has packed
 _LOSS_MASKS = ("loss_mask", "completion_mask", "assistant_masks")
 _PER_TOKEN = ("input_ids", "labels", "attention_mask", "position_ids")
 _NO_IDS = "no column holds token ids. Tokenize the dataset first, or scan its dataloader."
@@ -31,10 +31,11 @@ _JSON_TABLE = re.compile(r'\s*(\[\s*\{.*?"input_ids"\s*:\s*\[\s*\d|\{.*?"input_i
 
 
 def holds_rows(file: File) -> bool:
-    """Whether it is a dataset, and no dump."""
+    """Whether the file is a dataset of rows, rather than a dump of one batch."""
     if suffix_of(file.name) in TABLE_SUFFIXES or file.head.startswith((*COLUMNAR, GZIP)):
         return True
-    return bool(_JSON_TABLE.match(head := file.start())) or is_json_lines(head)
+    head = file.start()
+    return bool(_JSON_TABLE.match(head)) or is_json_lines(head)
 
 
 def count_rows(file: File, most: int | None) -> int:
@@ -122,28 +123,45 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
 
 
 def tensors_of(row: Row) -> dict[str, Any]:
-    """Its lists of numbers. A row that TRL has packed gets what TRL's collator would give it."""
+    """A row's lists of numbers, by column. Text and single values are left out."""
     if isinstance(row, SeqvizError):
         raise row
-    tensors = {
-        str(name): _on_host(cell)
-        for name, cell in row.items()
-        if getattr(cell, "ndim", 0) or (holds_lists([cell]) and (not isinstance(cell, str) or _is_list(name, cell)))
-    }
-    if not tensors or ("input_ids" in row and "input_ids" not in tensors):
-        raise SeqvizError("this row has no token ids." if "input_ids" in row else _NO_IDS)
+    tensors = {str(name): _on_host(cell) for name, cell in row.items() if _is_tensor(name, cell)}
+    if "input_ids" in row and "input_ids" not in tensors:
+        raise SeqvizError("this row has no token ids.")
+    if not tensors:
+        raise SeqvizError(_NO_IDS)
     for name in tensors.keys() & _PER_TOKEN:
-        with suppress(ValueError):  # what is wrong with uneven lists is told when they are read
-            tensors[name] = array if (array := np.asarray(tensors[name])).dtype.kind == "i" else tensors[name]
+        # Uneven lists raise here. They stay lists, and the reader of dumps says what is wrong with them.
+        with suppress(ValueError):
+            array = np.asarray(tensors[name])
+            if array.dtype.kind == "i":
+                tensors[name] = array
     if PACKED_LENGTHS in tensors and "input_ids" in tensors:
-        lengths = list_in(tensors.pop(PACKED_LENGTHS)).astype(np.int64)
-        if lengths.min() < 0 or lengths.sum() != len(tensors["input_ids"]):
-            raise SeqvizError(f"{PACKED_LENGTHS} do not add up to the {len(tensors['input_ids']):,} ids. Pack again.")
-        tensors.pop("attention_mask", None)
-        tensors["position_ids"] = positions = expand_runs(lengths)[1]
-        for name in tensors.keys() & {"labels", *_LOSS_MASKS}:
-            tensors[name] = np.where(positions == 0, IGNORE if name == "labels" else 0, list_in(tensors[name]))
+        _collate_packed_row(tensors)
     return tensors
+
+
+def _is_tensor(name: str, cell: Any) -> bool:
+    """Whether a cell is an array, a list, or the text of a list as a CSV file has it."""
+    if getattr(cell, "ndim", 0):
+        return True
+    if not holds_lists([cell]):
+        return False
+    return not isinstance(cell, str) or _is_list(name, cell)
+
+
+def _collate_packed_row(tensors: dict[str, Any]) -> None:
+    """Do in place what TRL's collator does to a packed row: restart positions, and mask each sample's first label."""
+    lengths = list_in(tensors.pop(PACKED_LENGTHS)).astype(np.int64)
+    if lengths.min() < 0 or lengths.sum() != len(tensors["input_ids"]):
+        raise SeqvizError(f"{PACKED_LENGTHS} do not add up to the {len(tensors['input_ids']):,} ids. Pack again.")
+    tensors.pop("attention_mask", None)
+    _, positions = expand_runs(lengths)
+    tensors["position_ids"] = positions
+    for name in tensors.keys() & {"labels", *_LOSS_MASKS}:
+        no_loss = IGNORE if name == "labels" else 0
+        tensors[name] = np.where(positions == 0, no_loss, list_in(tensors[name]))
 
 
 def _on_host(cell: Any) -> Any:
@@ -159,8 +177,11 @@ def _is_list(name: str, text: str) -> bool:
 
 
 def batch_of(rows: Sequence[Row]) -> dict[str, Any]:
-    """Rows of uneven length stay uneven, so no padding is made up."""
-    first, *others = tensors = [tensors_of(row) for row in rows]
-    if any(each.keys() != first.keys() for each in others):
+    """Several rows as one batch. Rows of uneven length stay uneven, so that no padding is made up."""
+    tensors = [tensors_of(row) for row in rows]
+    first = tensors[0]
+    if len(tensors) == 1:
+        return first
+    if any(row.keys() != first.keys() for row in tensors):
         raise SeqvizError("these rows have different columns. Scan one row at a time.")
-    return {name: [each[name] for each in tensors] for name in first} if others else first
+    return {name: [row[name] for row in tensors] for name in first}

@@ -29,7 +29,19 @@ from seqviz.scanning.verdict import headline, spell_run
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """What one or more jobs found. Printing it gives the verdict."""
+    """The result of `scan`, `watch` or `ScanCallback`: what one or more jobs found. Printing it gives the verdict.
+
+    Attributes:
+        name: What was scanned, such as a folder's name.
+        rank: The rank whose part of a job this is, or None for a whole run.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> run = seqviz.scan([batch] * 3, progress=False)
+        >>> print(run)
+        list: No findings; 3 batches, 9 tokens; ...
+    """
 
     parts: tuple[Part, ...]
     superseded: tuple[Part, ...] = ()  # earlier scans of a path that was scanned again; they are not counted
@@ -55,7 +67,18 @@ class Run:
         return ", ".join(sorted(self.tally.names))
 
     def to_dict(self) -> Summary:
-        """What `seqviz scan --json` prints."""
+        """The run as plain data, which is what `seqviz scan --json` prints.
+
+        Returns:
+            Its counts, figures and findings, and what was not checked.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> run = seqviz.scan([batch] * 3, progress=False)
+            >>> run.to_dict()["tokens"]
+            9
+        """
         return summary_of(self.tally, jobs_of(self.parts), jobs_of(self.superseded))
 
     def passed(self, strict: bool = False) -> bool:
@@ -65,6 +88,16 @@ class Run:
 
         Args:
             strict: Also fail on a warning, and on a batch whose token ids were not found.
+
+        Returns:
+            Whether `seqviz scan` would exit with 0.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> run = seqviz.scan([batch] * 3, progress=False)
+            >>> run.passed()
+            True
         """
         summary = self.to_dict()
         if self.rank is None:
@@ -74,8 +107,9 @@ class Run:
         return is_complete and not summary["unreadable"] and not self.is_faulty(strict)
 
     def is_faulty(self, strict: bool = False) -> bool:
+        """Whether any batch has an error; with `strict`, also a warning or token ids that were not found."""
         failing = SEVERITIES[:2] if strict else SEVERITIES[:1]
-        if any(worst(examples).severity in failing for examples in self.tally.examples.values()):
+        if any(severity in failing for severity in self.tally.severities()):
             return True
         return strict and self.tally.series.totals()["blind"] > 0
 
@@ -84,6 +118,17 @@ class Run:
 
         Args:
             folder: It is made if need be. Under `torchrun`, every rank gives the same one.
+
+        Raises:
+            SeqvizError: The folder cannot be written.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> run = seqviz.scan([batch] * 3, progress=False)
+            >>> run.save("scan")
+            >>> seqviz.scanning.load("scan").passed()
+            True
         """
         write = storage.copy_part if self.is_copy else storage.write_part
         for part in (*self.parts, *self.superseded):
@@ -103,14 +148,46 @@ class Run:
 
         Args:
             job: The job's id, as the verdict prints it.
+
+        Returns:
+            A run of that job's parts.
+
+        Raises:
+            SeqvizError: The run has no such job.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> run = seqviz.scan([batch] * 3, progress=False)
+            >>> both = seqviz.scanning.merge(run, seqviz.scan([batch], progress=False))
+            >>> first = both.to_dict()["jobs"][0]["id"]
+            >>> both.job(first).to_dict()["batches"]
+            3
         """
-        jobs = {found.id: found for found in jobs_of((*self.superseded, *self.parts))}
+        jobs = {known.id: known for known in jobs_of((*self.superseded, *self.parts))}
         if job not in jobs:
             raise SeqvizError(f"This run has no job {display_value(job)}. It has: {', '.join(jobs)}.")
         return Run(tuple(jobs[job].parts))
 
     def worst(self, rule: str | None = None) -> Batch:
-        """The worst batch with this rule's fault, or of all. `emptiest` and `costliest` give those batches."""
+        """Open one of the batches that the run kept.
+
+        Args:
+            rule: The rule whose worst batch to open, or `"emptiest"` or `"costliest"`. By default, the worst of all.
+
+        Returns:
+            The batch, ready for `check`, `show` or the figures.
+
+        Raises:
+            SeqvizError: The run kept no such batch.
+
+        Example:
+            >>> import seqviz
+            >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+            >>> run = seqviz.scan([batch] * 3, progress=False)
+            >>> run.worst("costliest").mask().count()
+            6
+        """
         kept = self.tally.examples | {name: [example] for name, example in self.tally.extremes.items()}
         if rule is None and not self.tally.examples:
             raise SeqvizError("This run has no findings. Ask for its `costliest` or `emptiest` batch.")
@@ -119,6 +196,7 @@ class Run:
         return self.opened(worst(kept[rule] if rule else map(worst, self.tally.examples.values())))
 
     def opened(self, example: Example, context: PackContext | None = None) -> Batch:
+        """Open a kept example as a batch."""
         place = example.place
         on_rank = f" on rank {place.rank}" if self.tally.world_size > 1 else ""
         name = f"Batch {place.step:,}{on_rank} of {self.name}"
@@ -174,6 +252,20 @@ def merge(*runs: Run | PathLike | Sequence[Run | PathLike]) -> Run:
 
     Args:
         runs: Runs, the folders of saved runs, or lists of these.
+
+    Returns:
+        A run with the jobs of them all.
+
+    Raises:
+        SeqvizError: Nothing was given, or a folder holds no readable run.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> run = seqviz.scan([batch] * 3, progress=False)
+        >>> both = seqviz.scanning.merge(run, seqviz.scan([batch], progress=False))
+        >>> both.to_dict()["batches"]
+        4
     """
     parts: list[Part] = []
     for argument in runs:
@@ -193,6 +285,20 @@ def load(folder: PathLike) -> Run:
 
     Args:
         folder: The folder that was given to `save`, or as `output`.
+
+    Returns:
+        The run, with the batches that it kept.
+
+    Raises:
+        SeqvizError: The folder holds no run, or a part of it is damaged.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> run = seqviz.scan([batch] * 3, progress=False)
+        >>> run.save("scan")
+        >>> seqviz.scanning.load("scan").to_dict()["batches"]
+        3
     """
     return run_of_files(storage.files_in(Path(folder)))
 

@@ -31,21 +31,25 @@ class Setup:
 
 
 def setup_of(context: Given, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None) -> Setup:
-    """The user's context wins. A bad one is refused here, once."""
+    """Work out the model config once for a whole scan, so that a bad context is refused before any batch is read.
+
+    The user's `context` wins over `defaults`, which are a trainer's settings, and those win over the model's config.
+    """
     given = read_context(context)
     model_config = fields_with_values(model_config_of(unwrapped(model))) | dict(defaults or {}) | known_fields(given)
     # A model's config has hundreds of other keys, which would be searched again for every batch.
-    return Setup(
-        {key: given[key] for key in misspelled_keys(given, model_config_from(model_config))} | model_config,
-        make_context(tokenizer=tokenizer),
-    )
+    # Only the misspelled ones are kept, for the verdict to point out.
+    misspelled = {key: given[key] for key in misspelled_keys(given, model_config_from(model_config))}
+    return Setup(misspelled | model_config, make_context(tokenizer=tokenizer))
 
 
 @dataclass
 class Scanner:
+    """Checks batches one at a time, and adds each result to its `tally`."""
+
     setup: Setup
     tally: Tally = field(default_factory=Tally)
-    model: Any = None  # until it has been traced on a row of several documents
+    model: Any = None  # set to None once it has been traced on a row of several samples
     _traced: bool = False
 
     @property
@@ -57,7 +61,7 @@ class Scanner:
         return Precedents(model_config_from(self.setup.model_config), self.setup.context.tokenizer is not None)
 
     def check(self, thing: Any, place: Place) -> Findings | None:
-        """None for a batch that cannot be read, or the error that stands in its place."""
+        """Check one batch and record it. Returns None if it is unreadable, or is an exception from its source."""
         try:
             if isinstance(thing, Exception):
                 raise thing
@@ -81,13 +85,18 @@ class Scanner:
         return batch
 
     def _measured(self, thing: Any, batch: Batch, place: Place) -> Batch:
-        """A batch of one document to a row cannot show a leak, so a packed one is traced too if one comes."""
+        """The batch with measured masks, if the model is due to be traced on it.
+
+        One sample to a row cannot show a leak, so after such a batch the first packed one is traced too.
+        """
         if self.model is None or batch.layout.sample_count < 2:
             return batch
         model, is_packed = unwrapped(self.model), len(batch.view.later_starts) > 0
         if self._traced and not is_packed:
             return batch
-        self._traced, self.model = True, None if is_packed else model
+        self._traced = True
+        if is_packed:
+            self.model = None
         try:
             from seqviz.tracing import trace
 
@@ -104,10 +113,12 @@ class Scanner:
 
 
 def problem_of(error: BaseException) -> str:
+    """An exception as one short line for a verdict or a log."""
     if isinstance(error, SeqvizError):
         return " ".join(problem.removeprefix("batch: ") for problem in error.problems[:3])
-    # A dataloader's worker sends its whole traceback.
-    return visible(f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"[:500])
+    # A dataloader's worker sends its whole traceback, of which the last line says what happened.
+    last_line = str(error).strip().rpartition("\n")[2]
+    return visible(f"{type(error).__name__}: {last_line}"[:500])
 
 
 def with_named_ids(thing: Any) -> Any:
@@ -116,6 +127,7 @@ def with_named_ids(thing: Any) -> Any:
 
 
 def _dump(batch: Batch) -> bytes:
+    """The batch as a file to keep with the run. Empty if it is too large, or cannot be saved."""
     try:
         content = tensor_file(batch)
     except SeqvizError:

@@ -18,7 +18,11 @@ _Bins = Annotated[list[Total], Field(min_length=BINS, max_length=BINS)]
 
 @dataclass
 class Series:
-    """A bin holds 2**`scale` steps, the fewest that fit the run. Whole numbers, so that the order of adding is moot."""
+    """For each rank and each named count, its sums in `BINS` bins over the steps.
+
+    A bin holds 2**`scale` steps: one while the run has at most 512 steps, two up to 1,024, and so on. The sums are
+    whole numbers, so the order in which they are added does not matter.
+    """
 
     scale: Annotated[int, Field(ge=0, le=50)] = 0
     ranks: dict[Number, dict[str, _Bins]] = field(default_factory=dict)
@@ -34,31 +38,39 @@ class Series:
                 self._bins(rank, name)[step >> self.scale] += value
 
     def absorb(self, other: "Series") -> None:
+        """Add another series to this one."""
         self._widen(other.scale)
         for rank, columns in other.ranks.items():
             for name, values in columns.items():
-                own = self._bins(rank, name)
-                for place, value in enumerate(values):
-                    own[place >> (self.scale - other.scale)] += value
+                bins = self._bins(rank, name)
+                for index, value in enumerate(values):
+                    bins[index >> (self.scale - other.scale)] += value
 
     def totals(self, rank: int | None = None) -> Counter[str]:
+        """Each count summed over all steps, for one rank or for all."""
         totals: Counter[str] = Counter()
         for columns in self._of(rank):
             totals.update({name: sum(values) for name, values in columns.items()})
         return totals
 
     def by_step(self, name: str, rank: int | None = None) -> Floats:
+        """One count in each bin, for one rank or for all."""
         bins = [columns[name] for columns in self._of(rank) if name in columns]
         return np.array(bins, dtype=np.float64).reshape(-1, BINS).sum(axis=0)
 
     def _of(self, rank: int | None) -> list[dict[str, list[int]]]:
-        return [columns for own, columns in self.ranks.items() if rank in (None, own)]
+        if rank is None:
+            return list(self.ranks.values())
+        return [self.ranks[rank]] if rank in self.ranks else []
 
     def _bins(self, rank: int, name: str) -> list[int]:
         columns = self.ranks.setdefault(rank, {})
-        return columns.get(name) or columns.setdefault(name, [0] * BINS)
+        if name not in columns:
+            columns[name] = [0] * BINS
+        return columns[name]
 
     def _widen(self, scale: int) -> None:
+        """Join neighbouring bins until each holds 2**`scale` steps."""
         if scale > self.scale:
             wider = Series(scale)
             wider.absorb(self)

@@ -1,5 +1,6 @@
 """What is scanned, cut into stretches of batches that any process can read by itself."""
 
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ _MOST_FAILURES = 100  # in a row, after which an iterator is given up
 
 
 class SourceFailedError(Exception):
-    """The batches ended before their end."""
+    """The source raised an error and could not go on, so later batches were never seen."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Stretch:
         return zip(count(self.origin + self.start), self.read(self.start, self.stop))
 
     def cut(self, size: int) -> list["Stretch"]:
+        """This stretch as consecutive pieces of at most `size` batches."""
         stop = self.stop or 0
         return [replace(self, start=start, stop=min(start + size, stop)) for start in range(self.start, stop, size)]
 
 
 @dataclass(frozen=True)
 class BatchSource:
+    """Something to scan, in stretches. `total` is the number of batches, if it is known beforehand."""
+
     name: str
     stretches: Sequence[Stretch]
     total: int | None
@@ -56,13 +60,16 @@ class BatchSource:
 def source_of(
     given: Any, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]
 ) -> BatchSource:
-    """`own_files` are the files in a folder that are the scan's own context or tokenizer."""
+    """Recognise what the user gave to `scan`: a path, a dataset, one batch or an iterable of batches.
+
+    `own_files` are the scan's own context and tokenizer, which are not scanned if they lie in the folder.
+    """
     if isinstance(given, str | os.PathLike):
-        return _stored(Path(given), limit, batch_size, split, own_files)
+        return _source_at_path(Path(given), limit, batch_size, split, own_files)
     if is_dataset_dict(given) or hasattr(given, "column_names") or hasattr(given, "iloc"):
         splits = given if is_dataset_dict(given) else {"unnamed": given}
         names, notes = chosen_splits(map(str, splits), split)
-        return _of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
+        return _source_of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
     refuse_dataset_options(split, batch_size)
     batches = [given] if isinstance(given, Mapping | Batch) else given
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
@@ -95,7 +102,10 @@ def limit_notes(limit: int | None, size: int | None) -> list[str]:
 
 
 def iterated(batches: Any, size: int | None, start: int, stop: int | None) -> Iterator[Named]:
-    """A dataloader goes on after a batch that fails. A generator does not, which must not pass for its end."""
+    """Read any iterable, giving the exception in place of a batch that fails.
+
+    A dataloader goes on after such a batch. A generator stops instead, which must not pass for its end.
+    """
     iterator, failures = iter(batches), 0
     for number in islice(count(), stop):
         try:
@@ -112,6 +122,7 @@ def iterated(batches: Any, size: int | None, start: int, stop: int | None) -> It
 
 
 def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int | None) -> BatchSource:
+    """Number the batches of several shards one after another, up to `limit`."""
     stretches, total = [], 0
     for shard in shards:
         size = shard.stop or 0
@@ -123,26 +134,29 @@ def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int
     return BatchSource(name, stretches, total, notes)
 
 
-def _of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None, batch_size: int) -> BatchSource:
+def _source_of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int | None, batch_size: int) -> BatchSource:
     shards, title = [], "+".join(splits).replace("unnamed", "dataset")
     for name, dataset in splits.items():
         rows, size = partial(rows_of_dataset, dataset), size_of(dataset)
-        read = partial(_of_rows, rows, name * (len(splits) > 1), batch_size)
+        shard_name = name if len(splits) > 1 else ""
+        read = partial(_batches_of_rows, rows, shard_name, batch_size)
         if size is None:
             if len(splits) > 1:
                 raise SeqvizError("Streams are scanned one split at a time. Choose one.")
             return BatchSource(
                 title, [Stretch(read, limit)], limit, [*notes, *limit_notes(limit, None)], divisible=False
             )
-        with error_location(title):
-            notes += _looked_at(rows) if size else []
-        shards.append(Stretch(read, -(-size // batch_size)))
+        if size:
+            with error_location(title):
+                notes += _check_first_rows(rows)
+        shards.append(Stretch(read, math.ceil(size / batch_size)))
     return _in_order(title, shards, notes, limit)
 
 
-def _stored(
+def _source_at_path(
     path: Path, limit: int | None, batch_size: int, split: str | None, own_files: Collection[Path]
 ) -> BatchSource:
+    """The source for a file or a folder. In a folder, a bad file counts as one unreadable batch."""
     is_folder, path = os.path.isdir(path), path.absolute()
     if is_folder:
         folder, chosen = path, choose_files(path, split, own_files)
@@ -161,20 +175,22 @@ def _stored(
                     continue
                 # The reader must not hold on to the file's cached head.
                 rows = partial(rows_of_file, File(name, path=folder / name))
-                size = count_rows(file, limit and limit * batch_size + 1)
-                notes.extend(_looked_at(rows) if size else [])
+                # One row past the limit is enough to tell that the limit leaves group out.
+                size = count_rows(file, limit * batch_size + 1 if limit else None)
+                if size:
+                    notes.extend(_check_first_rows(rows))
             except (SeqvizError, OSError) as error:
                 if not is_folder:
                     raise SeqvizError(f"{name}: {error}") from None
                 yield Stretch(partial(_dump, name, SeqvizError(str(error))), 1)
             else:
-                yield Stretch(partial(_of_rows, rows, name, batch_size), -(-size // batch_size))
+                yield Stretch(partial(_batches_of_rows, rows, name, batch_size), math.ceil(size / batch_size))
 
     return replace(_in_order(path.resolve().name, shards(), notes, limit), skipped=chosen.skipped)
 
 
-def _looked_at(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:
-    """Refuses a dataset that is not tokenized, and gives the notes on one that is."""
+def _check_first_rows(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:
+    """Look at a dataset's first rows: refuse it if it is not tokenized, and else return notes on how it is read."""
     first, problems = list(rows(0, 3)), []
     for row in first:
         try:
@@ -184,28 +200,31 @@ def _looked_at(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:
     if len(problems) == len(first) > 0:
         raise problems[0]
     is_packed = any(isinstance(row, Mapping) and PACKED_LENGTHS in row for row in first)
-    return [f"`{PACKED_LENGTHS}` is read as TRL's collator does: positions restart, with no label there."] * is_packed
+    if is_packed:
+        return [f"`{PACKED_LENGTHS}` is read as TRL's collator does: positions restart, with no label there."]
+    return []
 
 
 def _dump(name: str, thing: Any, start: int, stop: int) -> Iterator[Named]:
     yield from [(name, thing)][start:stop]
 
 
-def _of_rows(
+def _batches_of_rows(
     rows: Callable[[int, Any], Iterator[Row]], name: str, size: int, start: int, stop: int | None
 ) -> Iterator[Named]:
+    """Group rows into batches of `size`, each named by its rows, as in `rows 8 to 15`."""
     stream, failure = rows(start * size, None if stop is None else stop * size), None
     for number in islice(count(), start, stop):
-        first, some = number * size, []
+        first, group = number * size, []
         try:
-            some = [] if failure else list(islice(stream, size))
+            group = [] if failure else list(islice(stream, size))
         except SeqvizError as error:
             failure = error  # and the rest of the shard with it
-        if not some and not failure:
+        if not group and not failure:
             return
-        span = f"rows {first:,} to {first + len(some) - 1:,}" if len(some) > 1 else f"row {first:,}"
+        span = f"rows {first:,} to {first + len(group) - 1:,}" if len(group) > 1 else f"row {first:,}"
         try:
-            batch = failure or batch_of(some)
+            batch = failure or batch_of(group)
         except (ValueError, TypeError) as error:
             batch = SeqvizError(str(error))
         yield f"{name}, {span}" if name else span, batch

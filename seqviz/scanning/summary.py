@@ -33,14 +33,14 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> 
         "name": ", ".join(sorted(tally.names)),
         **_figures(totals),
         "findings": sorted(
-            findings, key=lambda each: (SEVERITIES.index(each["severity"]), each["first"], each["rule"])
+            findings, key=lambda finding: (SEVERITIES.index(finding["severity"]), finding["first"], finding["rule"])
         ),
         "lengths": {
             "min": shortest,
             "max": longest,
-            "histogram": [list(each) for each in sorted(tally.lengths.items())],
+            "histogram": [[length, count] for length, count in sorted(tally.lengths.items())],
         },
-        **{name: _place(each.place) for name, each in sorted(tally.extremes.items())},
+        **{name: _place(example.place) for name, example in sorted(tally.extremes.items())},
         "ran": sorted(tally.ran.keys() - tally.not_run.keys()),
         "not_run": [
             {"rule": rule, "needs": sorted(tally.needs.get(rule, ())), "batches": count}
@@ -58,9 +58,13 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> 
         # One job needs no telling apart. Without its id and time, two scans of the same data give the same summary.
         "jobs": [_job(job) for job in jobs] if len(jobs) > 1 else [],
         "superseded": [_job(job) for job in superseded],
-        "ranks": [{"rank": rank, **_figures(own := tally.series.totals(rank)), "rules": _rules(own)} for rank in ranks],
+        "ranks": [_rank(rank, tally.series.totals(rank)) for rank in ranks],
         "notes": sorted(tally.notes),
     }
+
+
+def _rank(rank: int, totals: Mapping[str, int]) -> dict[str, Any]:
+    return {"rank": rank, **_figures(totals), "rules": _rules(totals)}
 
 
 def _job(job: Job) -> dict[str, Any]:
@@ -77,7 +81,7 @@ def _job(job: Job) -> dict[str, Any]:
 
 
 def _figures(totals: Mapping[str, int]) -> dict[str, Any]:
-    """What was not measured is None."""
+    """The figures of a run or of one rank. A figure that was not measured is None."""
     return {
         "batches": totals["batches"],
         "unreadable": totals[UNREADABLE],
@@ -91,22 +95,24 @@ def _figures(totals: Mapping[str, int]) -> dict[str, Any]:
 
 
 def _rules(totals: Mapping[str, int]) -> dict[str, int]:
+    """For each rule, the number of batches in which it found something."""
     prefix = rule_key("")
     return {key.removeprefix(prefix): count for key, count in sorted(totals.items()) if key.startswith(prefix)}
 
 
 def _finding(rule: str, examples: list[Example], batches: int) -> dict[str, Any]:
     first, gravest = examples[0], worst(examples)
-    told = first if first.severity == gravest.severity else gravest
+    # The first example is quoted, unless a later one is more severe.
+    quoted = first if first.severity == gravest.severity else gravest
     return {
         "rule": rule,
         "severity": gravest.severity,
         "batches": batches,
         "first": first.place.step,
-        "message": told.message,
-        "fix": told.fix,
+        "message": quoted.message,
+        "fix": quoted.fix,
         "worst": _place(gravest.place),
-        "examples": [_place(each.place) for each in examples],
+        "examples": [_place(example.place) for example in examples],
     }
 
 

@@ -26,6 +26,8 @@ Extreme = Literal["emptiest", "costliest"]
 
 @dataclass(frozen=True, order=True)
 class Place:
+    """Where a batch stands in a run."""
+
     step: Number  # the batch's number, from 0; in training, its step
     rank: Number = 0
     name: str = ""  # its file or row, if it has one
@@ -33,6 +35,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Example:
+    """A batch that a run keeps, as an example of a rule's finding or as its emptiest or costliest."""
+
     place: Place
     weight: Annotated[float, Field(allow_inf_nan=False)]  # the more, the worse
     severity: Severity = "note"
@@ -43,13 +47,15 @@ class Example:
 
 @dataclass
 class Tally:
+    """Counts and examples over the batches seen so far. Saved runs store these fields by name."""
+
     names: set[str] = field(default_factory=set)
     world_size: Annotated[int, Field(ge=1, le=2**20)] = 1
     finished: set[Number] = field(default_factory=set)  # in one part: the ranks that came to their end. See `Job`
     series: Series = field(default_factory=Series)
     examples: dict[str, Annotated[list[Example], Field(min_length=1)]] = field(default_factory=dict)  # by rule
     extremes: dict[Extreme, Example] = field(default_factory=dict)
-    lengths: dict[Number, Total] = field(default_factory=dict)  # documents, by the lower of their LENGTH_EDGES
+    lengths: dict[Number, Total] = field(default_factory=dict)  # samples, by the lower of their LENGTH_EDGES
     length_range: list[Number] = field(default_factory=list)  # the shortest and the longest
     ran: dict[str, Total] = field(default_factory=dict)  # these three count batches
     not_run: dict[str, Total] = field(default_factory=dict)
@@ -62,10 +68,10 @@ class Tally:
     skipped: set[str] = field(default_factory=set)  # what should have been checked and was not; see `skip`
 
     def add(self, place: Place, findings: Findings, measures: Measures, dump: Callable[[], bytes]) -> None:
-        """`dump` is called only if the batch is kept."""
+        """Record one checked batch. `dump` gives its file, and is called only if the batch is kept."""
         dump = cache(dump)
-        found = {rule: _example(place, findings, rule) for rule in {each.rule for each in findings}}
-        for rule, example in found.items():
+        by_rule = {rule: _example(place, findings, rule) for rule in {finding.rule for finding in findings}}
+        for rule, example in by_rule.items():
             if example in _kept([*self.examples.get(rule, ()), example]):
                 self._keep(rule, [replace(example, dump=dump())])
         waste = 1 - measures.tokens / max(measures.slots, 1)
@@ -75,15 +81,15 @@ class Tally:
                 self.extremes[name] = Example(place, weight, dump=dump())
         lengths = measures.lengths
         _count(self.lengths, Counter(LENGTH_EDGES[find_run(LENGTH_EDGES, lengths)].tolist()))
-        self._stretch([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
+        self._widen_length_range([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
         _count(self.ran, dict.fromkeys(findings.ran, 1))
-        _count(self.not_run, {each.rule: 1 for each in findings.not_run})
+        _count(self.not_run, {not_run.rule: 1 for not_run in findings.not_run})
         _count(self.bases, dict.fromkeys(measures.bases, 1))
-        for each in findings.not_run:
-            self.needs.setdefault(each.rule, set()).update(each.needs)
-        self.unread = _few(self.unread, findings.unread)
-        self.assumed = _few(self.assumed, findings.assumed)
-        self.series.add(place.step, place.rank, sums_of(measures, findings) | {rule_key(rule): 1 for rule in found})
+        for not_run in findings.not_run:
+            self.needs.setdefault(not_run.rule, set()).update(not_run.needs)
+        self.unread = _capped_union(self.unread, findings.unread)
+        self.assumed = _capped_union(self.assumed, findings.assumed)
+        self.series.add(place.step, place.rank, sums_of(measures, findings) | {rule_key(rule): 1 for rule in by_rule})
 
     def add_unreadable(self, place: Place, problem: str) -> None:
         self.unreadable = sorted([*self.unreadable, (place, problem[:500])])[:MOST_NAMED]
@@ -95,14 +101,18 @@ class Tally:
         Args:
             sentence: What was skipped and why, with the remedy if there is one.
         """
-        self.skipped = _few(self.skipped, [sentence])
+        self.skipped = _capped_union(self.skipped, [sentence])
+
+    def severities(self) -> list[Severity]:
+        """For each rule that found something, the severity of its worst finding."""
+        return [worst(examples).severity for examples in self.examples.values()]
 
     def absorb(self, other: "Tally") -> None:
         """Add the other's batches. `finished` is not added, since one part's end says nothing of another's."""
         self.series.absorb(other.series)
         self.names |= other.names
         self.notes |= other.notes
-        self.skipped = _few(self.skipped, other.skipped)
+        self.skipped = _capped_union(self.skipped, other.skipped)
         self.world_size = max(self.world_size, other.world_size)
         for rule, examples in other.examples.items():
             self._keep(rule, examples)
@@ -112,30 +122,33 @@ class Tally:
             _count(getattr(self, counts), getattr(other, counts))
         for rule, needs in other.needs.items():
             self.needs.setdefault(rule, set()).update(needs)
-        self._stretch(other.length_range)
-        self.unread = _few(self.unread, other.unread)
-        self.assumed = _few(self.assumed, other.assumed)
+        self._widen_length_range(other.length_range)
+        self.unread = _capped_union(self.unread, other.unread)
+        self.assumed = _capped_union(self.assumed, other.assumed)
         self.unreadable = sorted([*self.unreadable, *other.unreadable])[:MOST_NAMED]
 
     def _keep(self, rule: str, examples: Iterable[Example]) -> None:
         self.examples[rule] = _kept([*self.examples.get(rule, ()), *examples])
 
-    def _stretch(self, lengths: list[int]) -> None:
-        if lengths := [*self.length_range, *lengths]:
-            self.length_range = [min(lengths), max(lengths)]
+    def _widen_length_range(self, lengths: list[int]) -> None:
+        seen = [*self.length_range, *lengths]
+        if seen:
+            self.length_range = [min(seen), max(seen)]
 
 
-def _few(texts: set[str], more: Iterable[str]) -> set[str]:
+def _capped_union(texts: set[str], more: Iterable[str]) -> set[str]:
+    """The union, cut to its first `MOST_NAMED` in sorted order, so that the order of adding does not matter."""
     return texts if texts.issuperset(more) else set(sorted(texts.union(more))[:MOST_NAMED])
 
 
 def rule_key(rule: str) -> str:
-    """Its name in a `Series`."""
+    """The name under which a `Series` counts the batches in which this rule found something."""
     return f"rule:{rule}"
 
 
 def worst(examples: Iterable[Example]) -> Example:
-    return min(examples, key=lambda each: (SEVERITIES.index(each.severity), -each.weight, _order(each)))
+    """The most severe example; among those, the one with the greatest weight, and then the earliest."""
+    return min(examples, key=lambda example: (SEVERITIES.index(example.severity), -example.weight, _order(example)))
 
 
 def _order(example: Example) -> tuple[Place, str, float]:
@@ -143,14 +156,17 @@ def _order(example: Example) -> tuple[Place, str, float]:
 
 
 def _kept(examples: list[Example]) -> list[Example]:
+    """The examples of one rule that a run keeps: the first few, and the worst."""
     ordered, gravest = sorted(dict.fromkeys(examples), key=_order), worst(examples)
     return list(dict.fromkeys([*ordered[:FIRST_EXAMPLES], gravest]))
 
 
 def _example(place: Place, findings: Iterable[Finding], rule: str) -> Example:
-    """Findings come gravest first. A batch is the worse, the more tokens they point at."""
-    own = [each for each in findings if each.rule == rule]
-    return Example(place, sum(len(each.tokens) or 1 for each in own), own[0].severity, own[0].message, own[0].fix)
+    """A batch as an example of one rule. Its weight is the number of tokens that the rule's findings point at."""
+    of_rule = [finding for finding in findings if finding.rule == rule]
+    weight = sum(len(finding.tokens) or 1 for finding in of_rule)
+    gravest = of_rule[0]  # findings are sorted by severity
+    return Example(place, weight, gravest.severity, gravest.message, gravest.fix)
 
 
 def _count(counts: dict[Any, int], more: dict[Any, int]) -> None:

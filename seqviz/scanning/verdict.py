@@ -1,7 +1,7 @@
 """A run's summary in words, for the terminal, the page and the report alike."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from seqviz.analysis.cost import format_flops
@@ -19,68 +19,87 @@ def batches(count: int) -> str:
 
 
 def headline(run: Summary) -> str:
-    """Never "No findings" alone: what stands in the way of an all-clear comes first."""
-    counts = Counter(each["severity"] for each in run["findings"])
-    found = []
+    """The verdict in one line. Whatever stands in the way of an all-clear comes first."""
+    problems = []
     if not run["complete"]:
-        found.append("Unfinished" if run["unfinished_ranks"] else "Incomplete")
-    found += [f"{batches(run['unreadable'])} could not be read"] * bool(run["unreadable"])
-    found += [f"the token ids were not found in {batches(run['without_ids'])}"] * bool(run["without_ids"])
-    found += [pluralize(counts[each], each) for each in SEVERITIES if counts[each]]
-    text = ", ".join(found) or "No findings"
-    scope = [
-        f"{batches(run['batches'])}, {pluralize(run['tokens'], 'token')}",
-        f"{pluralize(len(run['ran']), 'rule')} ran",
-    ]
-    scope[1] += f", {len(run['not_run']):,} not run" * bool(run["not_run"])
-    scope[1] += f", {pluralize(len(run['unread']), 'key')} not read" * bool(run["unread"])
-    scope += [f"masks {' and '.join(run['mask_basis'])}"] * bool(run["mask_basis"])
-    return "; ".join([text[0].upper() + text[1:], *scope])
+        problems.append("Unfinished" if run["unfinished_ranks"] else "Incomplete")
+    if run["unreadable"]:
+        problems.append(f"{batches(run['unreadable'])} could not be read")
+    if run["without_ids"]:
+        problems.append(f"the token ids were not found in {batches(run['without_ids'])}")
+    counts = Counter(finding["severity"] for finding in run["findings"])
+    problems += [pluralize(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
+    verdict = ", ".join(problems) or "No findings"
+
+    rules = f"{pluralize(len(run['ran']), 'rule')} ran"
+    if run["not_run"]:
+        rules += f", {len(run['not_run']):,} not run"
+    if run["unread"]:
+        rules += f", {pluralize(len(run['unread']), 'key')} not read"
+    parts = [verdict[0].upper() + verdict[1:], f"{batches(run['batches'])}, {pluralize(run['tokens'], 'token')}", rules]
+    if run["mask_basis"]:
+        parts.append(f"masks {' and '.join(run['mask_basis'])}")
+    return "; ".join(parts)
 
 
 def spell_place(place: Mapping[str, Any], run: Summary) -> str:
-    rank = f" on rank {place['rank']}" * (run["world_size"] > 1)
-    return f"batch {place['batch']:,}{rank}" + f" ({place['name']})" * bool(place["name"])
+    """Such as "batch 12 on rank 1 (step-12.pt)"."""
+    text = f"batch {place['batch']:,}"
+    if run["world_size"] > 1:
+        text += f" on rank {place['rank']}"
+    if place["name"]:
+        text += f" ({place['name']})"
+    return text
 
 
 def spell_extent(finding: Mapping[str, Any], run: Summary) -> str:
+    """How widespread a finding is: in how many batches, and in which first."""
     return (
         f"In {finding['batches']:,} of {batches(run['batches'])}, first in {spell_place(finding['examples'][0], run)}."
     )
 
 
 def spell_figures(figures: Mapping[str, Any]) -> dict[str, str]:
-    """Of a run or of one rank, by label."""
+    """The figures of a run or of one rank as text, by their labels."""
 
-    def spelt(name: str, spell: Any) -> str:
-        return NOT_CHECKED if figures[name] is None else spell(figures[name])
+    def text_of(name: str, formatter: Callable[[Any], str]) -> str:
+        return NOT_CHECKED if figures[name] is None else formatter(figures[name])
 
     flops = {"Attention": format_flops(figures["attention_flops"])} if figures["attention_flops"] else {}
     return {
-        "Fill": spelt("fill", lambda share: percent(share, 1)),
-        "With loss": spelt("loss_share", lambda share: percent(share, 1)),
+        "Fill": text_of("fill", lambda share: percent(share, 1)),
+        "With loss": text_of("loss_share", lambda share: percent(share, 1)),
         "Samples": f"{figures['documents']:,}",
-        "Mean length": spelt("mean_length", "{:,.0f}".format),
-        "Truncated answers": spelt("truncated_answers", "{:,}".format),
-        "Keys per token": spelt("pairs_per_token", "{:,.0f}".format),
+        "Mean length": text_of("mean_length", "{:,.0f}".format),
+        "Truncated answers": text_of("truncated_answers", "{:,}".format),
+        "Keys per token": text_of("pairs_per_token", "{:,.0f}".format),
     } | flops
 
 
 def gaps(run: Summary) -> list[str]:
     """A line for each thing that was not checked, or was assumed."""
     lines = [*_unfinished(run), *(f"skipped: {sentence}" for sentence in run["skipped"])]
+
     named = run["unreadable_batches"][:_MOST_LISTED]
-    lines += [f"not readable: {spell_place(each, run)}: {each['problem']}" for each in named]
-    lines += [f"not readable: {run['unreadable'] - len(named):,} more"] * (run["unreadable"] > len(named))
-    lacking: dict[tuple[str, int], list[str]] = {}
-    for each in run["not_run"]:
-        lacking.setdefault((" and ".join(each["needs"]), each["batches"]), []).append(each["rule"])
-    lines += [f"not run in {batches(n)} [{', '.join(rules)}] needs {needs}" for (needs, n), rules in lacking.items()]
-    lines += [f"not read: {', '.join(run['unread'])}"] * bool(run["unread"])
+    lines += [f"not readable: {spell_place(batch, run)}: {batch['problem']}" for batch in named]
+    if run["unreadable"] > len(named):
+        lines.append(f"not readable: {run['unreadable'] - len(named):,} more")
+
+    # Rules that lacked the same things in as many batches share a line.
+    rules_by_need: dict[tuple[str, int], list[str]] = {}
+    for not_run in run["not_run"]:
+        rules_by_need.setdefault((" and ".join(not_run["needs"]), not_run["batches"]), []).append(not_run["rule"])
+    for (needs, count), rules in rules_by_need.items():
+        lines.append(f"not run in {batches(count)} [{', '.join(rules)}] needs {needs}")
+    if run["unread"]:
+        lines.append(f"not read: {', '.join(run['unread'])}")
+
     if run["mask_basis"].keys() & {"assumed", "measured"}:
         bases = ", ".join(f"{basis} in {batches(count)}" for basis, count in run["mask_basis"].items())
-        lines.append(f"masks: {bases}" + ". Give the model to measure one" * ("measured" not in run["mask_basis"]))
-    return [*lines, *(f"assumed: {each}" for each in run["assumed"][:_MOST_LISTED]), *run["notes"], *_other_jobs(run)]
+        advice = "" if "measured" in run["mask_basis"] else ". Give the model to measure one"
+        lines.append(f"masks: {bases}{advice}")
+    lines += [f"assumed: {assumption}" for assumption in run["assumed"][:_MOST_LISTED]]
+    return [*lines, *run["notes"], *_other_jobs(run)]
 
 
 def _unfinished(run: Summary) -> list[str]:
@@ -124,9 +143,11 @@ def spell_job(job: Mapping[str, Any]) -> str:
 
 
 def spell_run(run: Summary) -> str:
+    """The whole verdict, as `print(run)` shows it."""
     lines = [f"{run['name']}: {headline(run)}."]
-    for each in run["findings"]:
-        lines.append(f"{each['severity']} [{each['rule']}] {spell_extent(each, run)} {each['message']} {each['fix']}")
+    for finding in run["findings"]:
+        extent = spell_extent(finding, run)
+        lines.append(f"{finding['severity']} [{finding['rule']}] {extent} {finding['message']} {finding['fix']}")
     return "\n".join(visible(line.rstrip()) for line in (*lines, figures_line(run), *gaps(run)))
 
 
@@ -136,19 +157,20 @@ def figures_line(run: Summary) -> str:
 
 def differences(a: Summary, b: Summary) -> list[str]:
     """What changed from run A to run B. A rule that did not run is never said to be fixed."""
-    lines = []
-    found = [{each["rule"]: each for each in run["findings"]} for run in (a, b)]
-    for rule in found[0] | found[1]:
-        before, after = (_share(rule, own, run) for own, run in zip(found, (a, b), strict=True))
-        lines.append(f"{rule}: {before} in A, {after} in B.")
-    first, second = spell_figures(a), spell_figures(b)
-    changed = [label for label in first if second.get(label, first[label]) != first[label]]
-    return lines + [f"{label}: {first[label]} in A, {second[label]} in B." for label in changed]
+    rules = dict.fromkeys(finding["rule"] for run in (a, b) for finding in run["findings"])
+    lines = [f"{rule}: {_share(rule, a)} in A, {_share(rule, b)} in B." for rule in rules]
+    figures_a, figures_b = spell_figures(a), spell_figures(b)
+    for label, text in figures_a.items():
+        if label in figures_b and figures_b[label] != text:
+            lines.append(f"{label}: {text} in A, {figures_b[label]} in B.")
+    return lines
 
 
-def _share(rule: str, found: Mapping[str, Any], run: Summary) -> str:
-    if rule in found:
-        return f"{batches(found[rule]['batches'])} ({percent(found[rule]['batches'], max(run['batches'], 1))})"
+def _share(rule: str, run: Summary) -> str:
+    """In how many of a run's batches a rule found something, such as "3 batches (3%)"."""
+    for finding in run["findings"]:
+        if finding["rule"] == rule:
+            return f"{batches(finding['batches'])} ({percent(finding['batches'], max(run['batches'], 1))})"
     if rule not in run["ran"]:
         return NOT_CHECKED
     return "none" if run["complete"] and not run["unreadable"] else "none among the checked batches"

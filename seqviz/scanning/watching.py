@@ -19,7 +19,7 @@ from seqviz.scanning.driving import SAVE_SECONDS
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of, with_named_ids
 from seqviz.scanning.summary import RATIOS
-from seqviz.scanning.tally import UNREADABLE, Place, worst
+from seqviz.scanning.tally import UNREADABLE, Place
 
 if TYPE_CHECKING:
     from seqviz.tracing.observing import Observation
@@ -100,7 +100,7 @@ class Watcher:
         return None
 
     def _is_worth_observing(self, batch: Any) -> bool:
-        """The first batch is. One document to a row cannot show a leak, so the first packed batch is too."""
+        """The first batch is. One sample to a row cannot show a leak, so the first packed batch is too."""
         if self._model is None:
             return False
         try:
@@ -176,14 +176,15 @@ class Watcher:
             self.warn(type(error).__name__, f"a result was not reported, and training goes on. {problem_of(error)}")
 
     def metrics(self) -> dict[str, float]:
-        """Over this rank's checked batches so far."""
+        """The figures for a trainer's log, over this rank's checked batches so far."""
         tally = self.scanner.tally
-        totals, severities = tally.series.totals(), [worst(each).severity for each in tally.examples.values()]
+        totals, severities = tally.series.totals(), tally.severities()
         figures: dict[str, float] = {name: totals[name] for name in ("batches", UNREADABLE)}
         figures |= {"errors": severities.count("error"), "warnings": severities.count("warning")}
         figures["rules_not_run"] = len(tally.not_run)
         figures |= {name: totals[part] / totals[whole] for name, (part, whole) in RATIOS.items() if totals[whole]}
-        figures |= {"truncated_answers": totals["truncated"]} if totals["truncation_checked"] else {}
+        if totals["truncation_checked"]:
+            figures["truncated_answers"] = totals["truncated"]
         return {f"seqviz/{name}": value for name, value in figures.items()}
 
     def save(self) -> None:
@@ -314,6 +315,21 @@ def watch(
             forward pass shows is raised before the next batch.
         output: A folder that the result is saved to as the loop goes. It holds training data.
         log: A function such as `wandb.log`, which is given the figures after each check.
+
+    Returns:
+        An iterable of the same batches. Its `run` is the result so far.
+
+    Raises:
+        SeqvizError: The context or `every` is not valid; or, with `stop_on_error`, a batch has an error.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> batches = seqviz.watch([batch] * 3, every=1)
+        >>> for batch in batches:
+        ...     pass  # the training step
+        >>> batches.run.to_dict()["batches"]
+        3
     """
     setup, every = setup_of(context, tokenizer, model), interval(every)
     watcher = Watcher(start_run("training"), setup, model, every, output, logging.getLogger("seqviz"))

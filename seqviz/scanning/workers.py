@@ -25,7 +25,7 @@ def scan_stretch(stretch: Stretch, setup: Setup, rank: int) -> Tally:
 
 @contextmanager
 def pool_of(workers: int | None, cluster: Any) -> Iterator[tuple[Executor, int]]:
-    """With the number of stretches that it scans at once."""
+    """Local processes or a Dask cluster as an executor, with the number of stretches that it scans at once."""
     with ExitStack() as stack:
         if cluster is None:
             # A forked process would inherit the locks of torch's and Arrow's threads.
@@ -38,7 +38,7 @@ def pool_of(workers: int | None, cluster: Any) -> Iterator[tuple[Executor, int]]
 
 
 def _stop(pool: ProcessPoolExecutor) -> None:
-    """Without waiting for the stretches in hand, which may be long."""
+    """Stop the workers at once, without waiting for the stretches in hand, which may be long."""
     processes, results = list(pool._processes.values()), pool._result_queue
     pool.shutdown(wait=False, cancel_futures=True)
     for process in processes:
@@ -61,12 +61,14 @@ def _client(cluster: Any) -> Any:
 def scan_in(
     pool: Executor, width: int, stretches: Sequence[Stretch], setup: Setup, rank: int, take: Callable[[Tally], None]
 ) -> None:
-    """Only a few are under way at once, so that their results never pile up."""
+    """Scan stretches in the pool, and pass each tally to `take`. Few run at once, so results never pile up."""
     waiting, running = iter(stretches), set[Future[Tally]]()
     try:
-        while running := running | {
-            pool.submit(scan_stretch, each, setup, rank) for each in islice(waiting, 2 * width - len(running))
-        }:
+        while True:
+            for stretch in islice(waiting, 2 * width - len(running)):
+                running.add(pool.submit(scan_stretch, stretch, setup, rank))
+            if not running:
+                break
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:
                 take(future.result())

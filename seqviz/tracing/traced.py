@@ -45,12 +45,30 @@ def trace(
     forward: Forward | None = None,
     progress: Progress | None = None,
 ) -> Batch:
-    """What a model really does with a batch: a `Batch` whose masks and positions are measured.
+    """Measure what a model really does with a batch.
 
-    `model` is any `nn.Module`, and is called as `model(**batch)`, or else by `forward(batch)`. It is left as it was,
-    even after a failure. A model for which that cannot be ensured, such as a sharded one, is refused.
-    In its place, a transformers config, its dict or its file has a miniature built and traced, under the context's
-    `attn_implementation`. `progress` is called with the share that is done and with what is going on.
+    Args:
+        model: Any `nn.Module`, which is left as it was, even after a failure. Or a transformers config, its dict or its
+            file, from which a miniature is built and traced under the context's `attn_implementation`.
+        batch: Anything that `check` takes. The model is called as `model(**batch)`.
+        context: Overrides of the model's config, as for `check`.
+        tokenizer: Supplies the special ids, the words and the chat template.
+        forward: A function that calls the model your own way, as `forward(batch)` or `forward(model, batch)`.
+        progress: Called with the share of the work that is done, and with what is going on.
+
+    Returns:
+        A `Batch` whose masks and positions are measured.
+
+    Raises:
+        SeqvizError: The forward pass fails, or it could not be undone, as for a sharded model.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
+        >>> config = {"model_type": "llama", "num_hidden_layers": 1}
+        >>> traced = seqviz.trace(config, batch)
+        >>> traced.basis(), traced.mask().count()
+        ('measured', 6)
     """
     model_config, packing = read_context(context), make_context(tokenizer=tokenizer)
     report = progress or no_progress
