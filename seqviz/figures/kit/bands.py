@@ -1,4 +1,8 @@
-"""Labelled bands along the token axis: the tracks of the Layout page and the edges of a mask."""
+"""Labelled bands along the token axis: the tracks of the Layout page and the edges of a mask.
+
+The tokens in view are cut into pieces (`BandPieces`). A `Track` gives every piece a key, such as its sample number,
+and neighbouring pieces with the same key join into one band. `band_trace` draws the bands as Plotly bars.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,53 +23,68 @@ from seqviz.figures.kit.picture import Json
 from seqviz.figures.kit.scale import BY_TOKEN, Scale
 from seqviz.figures.kit.ticks import Decode
 
-_EXACT_PIECES = 300
-_PIXELS_A_CHARACTER = 6.2
-_THINNEST = 2
+_MOST_EXACT_PIECES = 300  # with more segments in view than this, the view is cut by pixels
+_MOST_BOUNDARY_LINES = 64
+# Sizes in pixels.
+_CHARACTER_WIDTH = 6.2
+_THINNEST_BAND = 2
+_NARROWEST_FRAME = 5
+_NARROWEST_WORD = 12
+_LINE_HEIGHT = 10
+
 _BARS: Json = {"type": "bar", "hoverinfo": "skip", "showlegend": False}
-_INSIDE: Json = {"textposition": "inside", "insidetextanchor": "middle", "constraintext": "none"}
-_LEAST_FOR_A_WORD, _LEAST_FOR_A_LINE = 12, 10
+_LABEL_INSIDE: Json = {"textposition": "inside", "insidetextanchor": "middle", "constraintext": "none"}
 
 
 @dataclass(frozen=True, eq=False)
 class BandPieces:
-    """A view cut at every segment, or, where those are too many to tell apart, every few pixels."""
+    """The tokens in view, cut at every segment. Where the segments are too many to see, it is cut every 3 pixels."""
 
     layout: Layout
-    edges: Ints
-    first: Tokens
-    tokens_a_pixel: float  # by segment, in the axis's units
+    edges: Ints  # [pieces + 1]
+    first: Tokens  # the first token of every piece
+    tokens_a_pixel: float  # on a scale by segment, these are the axis's units and not real tokens
     scale: Scale = BY_TOKEN
 
     @classmethod
     def of(cls, layout: Layout, span: Span, pixels: int, frames: bool = False, scale: Scale = BY_TOKEN) -> "BandPieces":
+        """Cut `span`, which is drawn `pixels` wide. With `frames`, also cut it where a frame starts."""
         table = layout.segments
         first, last = find_run(table.start, [span[0], span[1] - 1])
-        a_pixel = float(np.diff(scale.place(span))[0]) / pixels
-        if last - first >= _EXACT_PIECES:
+        tokens_a_pixel = float(np.diff(scale.place(span))[0]) / pixels
+        if last - first >= _MOST_EXACT_PIECES:
             edges = np.unique(scale.pixel_edges(span, pixels // 3))
         else:
             edges = np.concatenate([[span[0]], table.start[first + 1 : last + 1], [span[1]]])
             if frames:
-                edges = np.union1d(edges, _frame_starts(layout, edges, np.diff(scale.place(edges)) / a_pixel))
-        return cls(layout, edges, layout.tokens(edges[:-1]), a_pixel, scale)
+                edges = np.union1d(edges, _frame_starts(layout, edges, np.diff(scale.place(edges)) / tokens_a_pixel))
+        return cls(layout, edges, layout.tokens(edges[:-1]), tokens_a_pixel, scale)
 
     def column(self, name: str) -> NDArray[Any]:
+        """Return a column of the layout's segment table, with one value for each piece."""
         return getattr(self.layout.segments, name)[self.first.segment]
 
 
 def _frame_starts(layout: Layout, edges: Ints, pixels: Floats) -> Ints:
-    """Of the frames that are at least a few pixels wide. `pixels` are the pieces' widths."""
+    """Find the tokens that start a frame, where frames are wide enough to see. `pixels` are the pieces' widths."""
     table, first, last = layout.segments, layout.tokens(edges[:-1]), layout.tokens(edges[1:] - 1)
-    area = (table.height * table.width)[first.segment]
-    piece, place = expand_runs(np.where(area * pixels >= 5 * np.diff(edges), last.frame - first.frame, 0))
-    origin = (table.start - table.first)[first.segment]
-    return origin[piece] + (first.frame[piece] + place + 1) * area[piece]
+    frame_tokens = (table.height * table.width)[first.segment]
+    wide_enough = frame_tokens * pixels >= _NARROWEST_FRAME * np.diff(edges)
+    piece, frame_in_piece = expand_runs(np.where(wide_enough, last.frame - first.frame, 0))
+    item_start = (table.start - table.first)[first.segment]
+    return item_start[piece] + (first.frame[piece] + frame_in_piece + 1) * frame_tokens[piece]
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """Pieces with equal `keys` join into one band. `look` gives a band's colour and its labels, longest first."""
+    """One row of bands.
+
+    Attributes:
+        name: The row's label.
+        keys: Arrays with one value for each piece. Neighbouring pieces that agree in all of them join into one band.
+        look: Takes the number of a band's first piece. Returns the band's colour (None to leave a gap) and its
+            possible labels, longest first. The first label that fits is drawn.
+    """
 
     name: str
     keys: Sequence[NDArray[Any]]
@@ -75,10 +94,10 @@ class Track:
 def sample_track(pieces: BandPieces) -> Track:
     sample = pieces.column("sample")
 
-    def look(n: int) -> tuple[str, list[str]]:
-        if sample[n] == NO_SAMPLE:
+    def look(piece: int) -> tuple[str, list[str]]:
+        if sample[piece] == NO_SAMPLE:
             return style.MODALITY_COLOURS[Modality.PADDING], []
-        return style.SAMPLE_COLOURS[sample[n] % 2], [f"sample {sample[n]}", str(sample[n])]
+        return style.SAMPLE_COLOURS[sample[piece] % 2], [f"sample {sample[piece]}", str(sample[piece])]
 
     return Track("sample", [sample], look)
 
@@ -86,8 +105,8 @@ def sample_track(pieces: BandPieces) -> Track:
 def split_track(pieces: BandPieces) -> Track:
     split, splits = pieces.column("split"), pieces.layout.splits
 
-    def look(n: int) -> tuple[str, list[str]]:
-        mode, name = Mode(splits.mode[split[n]]), splits.name[split[n]] or f"split {split[n]}"
+    def look(piece: int) -> tuple[str, list[str]]:
+        mode, name = Mode(splits.mode[split[piece]]), splits.name[split[piece]] or f"split {split[piece]}"
         return style.MODE_COLOURS[mode], [f"{name} · {mode.label}", mode.label]
 
     return Track("split", [split], look)
@@ -96,85 +115,98 @@ def split_track(pieces: BandPieces) -> Track:
 def modality_track(pieces: BandPieces) -> Track:
     kind = pieces.column("kind")
 
-    def look(n: int) -> tuple[str, list[str]]:
-        own = pieces.layout.kinds[kind[n]]
-        colour = style.MODALITY_COLOURS[own.modality]
-        if (number := own.camera) is not None:  # a rig has many, side by side, and its controls are paler
-            alpha = (0.5 if own.context_name else 1) * (0.75 if number % 2 else 1)
-            tint = style.hex_colour(round(255 - alpha * (255 - channel)) for channel in style.rgb(colour))
-            return tint, [own.label, f"camera {number}", str(number)]
-        return colour, [own.label, own.modality.label]
+    def look(piece: int) -> tuple[str, list[str]]:
+        band_kind = pieces.layout.kinds[kind[piece]]
+        colour, camera = style.MODALITY_COLOURS[band_kind.modality], band_kind.camera
+        if camera is None:
+            return colour, [band_kind.label, band_kind.modality.label]
+        # A rig's cameras lie side by side, so every other one is paler. Control videos are paler still.
+        alpha = 0.5 if band_kind.context_name else 1.0
+        if camera % 2:
+            alpha *= 0.75
+        tint = style.hex_colour(round(255 - alpha * (255 - channel)) for channel in style.rgb(colour))
+        return tint, [band_kind.label, f"camera {camera}", str(camera)]
 
     return Track("modality", [pieces.column("sample"), kind, pieces.column("item")], look)
 
 
 def rig_track(pieces: BandPieces) -> Track:
-    """A name over each item's cameras, whose own bands may have room only for a number."""
+    """Name every group of cameras, since the band of one camera may have room only for its number."""
     kind, item, sample = map(pieces.column, ("kind", "item", "sample"))
     kinds = pieces.layout.kinds
-    numbers = ints([-1 if each.camera is None else each.camera for each in kinds])[kind]
+    camera = ints([-1 if token_kind.camera is None else token_kind.camera for token_kind in kinds])[kind]
 
-    def look(n: int) -> tuple[str | None, list[str]]:
-        if (first := kinds[kind[n]].camera) is None:
+    def look(piece: int) -> tuple[str | None, list[str]]:
+        first = kinds[kind[piece]].camera
+        if first is None:
             return None, []
-        title = kinds[kind[n]].context_name or "target"
-        last = numbers[(item == item[n]) & (sample == sample[n])].max()
-        own = f"cameras {first}–{last}" if last > first else f"camera {first}"
-        return style.FAINT, [f"{title}: {own}", f"{title}: cameras", title]
+        title = kinds[kind[piece]].context_name or "target"
+        last = camera[(item == item[piece]) & (sample == sample[piece])].max()
+        cameras = f"cameras {first}–{last}" if last > first else f"camera {first}"
+        return style.FAINT, [f"{title}: {cameras}", f"{title}: cameras", title]
 
-    return Track("item", [sample, item, numbers >= 0], look)
+    return Track("item", [sample, item, camera >= 0], look)
 
 
 def count_track(pieces: BandPieces) -> Track:
-    """By segment, where a width says little: each segment's true length, whether or not all of it is in view.
+    """Label every segment with its full length in tokens, which its width does not show on a scale by segment.
 
-    Two that take turns, and are too thin to label, share a band: "47 × (4 + 920)".
+    Two thin segments that alternate many times share one band, labelled like "47 × (4 + 920)".
     """
     edges, modality = pieces.scale.segments, pieces.column("modality")
     first, last = find_run(edges, pieces.edges[[0, -1]] - [0, 1])
     edges = edges[first : last + 2]
     length, segment = np.diff(edges), find_run(edges, pieces.edges[:-1])
-    thin = np.diff(pieces.scale.place(edges)) < _LEAST_FOR_A_LINE * pieces.tokens_a_pixel
-    band, turns = _turns(
-        length, thin, pieces.layout.segments.sample[find_run(pieces.layout.segments.start, edges[:-1])]
-    )
-    # Where segments crowd, a piece lies over several, and has no one count.
-    alone = pieces.edges[1:] <= edges[segment + 1]
+    thin = np.diff(pieces.scale.place(edges)) < _LINE_HEIGHT * pieces.tokens_a_pixel
+    table = pieces.layout.segments
+    sample = table.sample[find_run(table.start, edges[:-1])]
+    band, pair_counts = _alternating_bands(length, thin, sample)
+    # Where segments crowd, a piece covers several of them, and no single count is true of it.
+    in_one_segment = pieces.edges[1:] <= edges[segment + 1]
 
-    def look(n: int) -> tuple[str, list[str]]:
-        own = int(band[segment[n]])
-        if own in turns:
-            return style.FAINT, [f"{turns[own]:,} × ({length[own]:,} + {length[own + 1]:,})"]
-        colour = style.translucent(style.MODALITY_COLOURS[Modality(modality[n])], 0.28)
-        return colour, [pluralize(int(length[own]), "token"), f"{length[own]:,}"] if alone[n] else []
+    def look(piece: int) -> tuple[str, list[str]]:
+        start = int(band[segment[piece]])
+        if start in pair_counts:
+            return style.FAINT, [f"{pair_counts[start]:,} × ({length[start]:,} + {length[start + 1]:,})"]
+        colour = style.translucent(style.MODALITY_COLOURS[Modality(modality[piece])], 0.28)
+        if not in_one_segment[piece]:
+            return colour, []
+        return colour, [pluralize(int(length[start]), "token"), f"{length[start]:,}"]
 
     return Track("tokens", [band[segment]], look)
 
 
-def _turns(length: Ints, thin: Bools, sample: Ints) -> tuple[Ints, dict[int, int]]:
-    """Each segment's band, as the number of its first segment; and how many pairs the shared bands hold."""
-    band, turns = np.arange(len(length)), {}
+def _alternating_bands(length: Ints, thin: Bools, sample: Ints) -> tuple[Ints, dict[int, int]]:
+    """Join thin segments whose lengths alternate, as in `[4, 920, 4, 920, 4, 920]`, into one band.
+
+    Returns:
+        For every segment, the number of the first segment in its band. Then, for every joined band, the number of
+        pairs in it, by its first segment.
+    """
+    band, pair_counts = np.arange(len(length)), {}
     repeats = (length[2:] == length[:-2]) & (sample[2:] == sample[:-2]) & (thin[2:] | thin[1:-1])
-    free = 0
-    for start, stop in np.column_stack(true_runs(repeats))[:_EXACT_PIECES].tolist():
-        start = max(start, free)
-        if (pairs := (stop + 2 - start) // 2) >= 3:
-            free = start + 2 * pairs
-            band[start:free], turns[start] = start, pairs
-    return band, turns
+    next_free = 0
+    for start, stop in np.column_stack(true_runs(repeats))[:_MOST_EXACT_PIECES].tolist():
+        start = max(start, next_free)
+        pairs = (stop + 2 - start) // 2
+        if pairs >= 3:
+            next_free = start + 2 * pairs
+            band[start:next_free], pair_counts[start] = start, pairs
+    return band, pair_counts
 
 
 def frame_track(pieces: BandPieces) -> Track:
     kind, first = pieces.column("kind"), pieces.first.frame
     last = pieces.layout.tokens(pieces.edges[1:] - 1).frame
 
-    def look(n: int) -> tuple[str | None, list[str]]:
-        own = pieces.layout.kinds[kind[n]]
-        if own.modality in UNFRAMED:
+    def look(piece: int) -> tuple[str | None, list[str]]:
+        band_kind = pieces.layout.kinds[kind[piece]]
+        if band_kind.modality in UNFRAMED:
             return None, []
-        numbers = f"{first[n]}–{last[n]}" if last[n] > first[n] else str(first[n])
-        unit = (own.unit or "frame") + "s" * int(last[n] > first[n])
-        colour = style.translucent(style.MODALITY_COLOURS[own.modality], 0.4 if first[n] % 2 else 0.65)
+        unit, numbers = band_kind.unit or "frame", str(first[piece])
+        if last[piece] > first[piece]:
+            unit, numbers = f"{unit}s", f"{first[piece]}–{last[piece]}"
+        colour = style.translucent(style.MODALITY_COLOURS[band_kind.modality], 0.4 if first[piece] % 2 else 0.65)
         return colour, [f"{unit} {numbers}", numbers]
 
     return Track("frame", [pieces.edges[:-1]], look)
@@ -183,8 +215,8 @@ def frame_track(pieces: BandPieces) -> Track:
 def noise_track(pieces: BandPieces) -> Track:
     noisy = ~np.isnan(pieces.column("timestep")) | (pieces.column("loss") == Loss.MSE)
     state = np.where(pieces.column("modality") == Modality.PADDING, 2, noisy)
-    looks = [(style.CLEAN, ["clean"]), (style.NOISY, ["noisy"]), (None, [])]
-    return Track("clean or noisy", [pieces.column("sample"), state], lambda n: looks[state[n]])
+    looks = [(style.CLEAN, ["clean"]), (style.NOISY, ["noisy"]), (None, [])]  # by state; padding is a gap
+    return Track("clean or noisy", [pieces.column("sample"), state], lambda piece: looks[state[piece]])
 
 
 def loss_track(pieces: BandPieces) -> Track:
@@ -193,7 +225,7 @@ def loss_track(pieces: BandPieces) -> Track:
     return Track(
         "loss",
         [pieces.column("sample"), loss],
-        lambda n: (style.LOSS_COLOURS.get(Loss(loss[n]), style.FAINT), labels[Loss(loss[n])]),
+        lambda piece: (style.LOSS_COLOURS.get(Loss(loss[piece]), style.FAINT), labels[Loss(loss[piece])]),
     )
 
 
@@ -201,8 +233,9 @@ def timestep_track(pieces: BandPieces) -> Track:
     timestep, table = pieces.column("timestep"), pieces.layout.segments
     largest = max(1.0, float(np.nanmax(np.abs(table.timestep), initial=0)))
 
-    def look(n: int) -> tuple[str | None, list[str]]:
-        if math.isnan(value := timestep[n]):
+    def look(piece: int) -> tuple[str | None, list[str]]:
+        value = timestep[piece]
+        if math.isnan(value):
             return None, []
         colour = style.translucent(style.ACCENT, round(0.15 + 0.6 * abs(value) / largest, 2))
         return colour, [f"t = {value:g}", f"{value:.3g}", f"{value:.2f}".removeprefix("0")]
@@ -210,40 +243,53 @@ def timestep_track(pieces: BandPieces) -> Track:
     return Track("timestep", [pieces.column("sample"), np.nan_to_num(timestep, nan=np.inf)], look)
 
 
-def word_track(pieces: BandPieces, spell: Decode | None) -> tuple[BandPieces, Track]:
-    """A band for each token that has room for a word, with pieces to match. The rest say how to read them."""
-    room = np.diff(pieces.scale.place(pieces.edges)) / pieces.tokens_a_pixel
+def word_track(pieces: BandPieces, decode: Decode | None) -> tuple[BandPieces, Track]:
+    """Give every token a band with its word, where there is room. Elsewhere the band says "zoom in to read".
+
+    Returns:
+        The finer pieces that the track is drawn on, and the track.
+    """
+    pixels = np.diff(pieces.scale.place(pieces.edges)) / pieces.tokens_a_pixel
     length = np.diff(pieces.edges)
-    roomy = room >= _LEAST_FOR_A_WORD * length
-    piece, place = expand_runs(np.where(roomy, length, 1))
-    edges = np.append(pieces.edges[piece] + place, pieces.edges[-1])
-    words = spell(edges[:-1]) if spell else [""] * len(piece)
+    has_room = pixels >= _NARROWEST_WORD * length
+    parent, offset = expand_runs(np.where(has_room, length, 1))
+    edges = np.append(pieces.edges[parent] + offset, pieces.edges[-1])
+    words = decode(edges[:-1]) if decode else [""] * len(parent)
 
-    def look(n: int) -> tuple[str | None, list[str]]:
-        cut = [words[n][:size] + "…" for size in range(min(len(words[n]), 24) - 1, 0, -1)]
-        return style.FAINT if words[n] else None, [words[n], *cut] if roomy[piece[n]] else ["zoom in to read"]
+    def look(piece: int) -> tuple[str | None, list[str]]:
+        word = words[piece]
+        colour = style.FAINT if word else None
+        if not has_room[parent[piece]]:
+            return colour, ["zoom in to read"]
+        shortened = [word[:size] + "…" for size in range(min(len(word), 24) - 1, 0, -1)]
+        return colour, [word, *shortened]
 
-    keys = [np.where(roomy[piece], edges[:-1], -1), np.array([bool(word) for word in words])]
+    keys = [np.where(has_room[parent], edges[:-1], -1), np.array([bool(word) for word in words])]
     return replace(pieces, edges=edges, first=pieces.layout.tokens(edges[:-1])), Track("word", keys, look)
 
 
 def band_trace(
     pieces: BandPieces, track: Track, level: float, *, upright: bool = False, thickness: float = 0.86
 ) -> Json:
-    """Bars at `level` on the other axis. The thinnest are widened and drawn last, so that none is lost."""
+    """Draw a track as bars, centred on `level` of the other axis. With `upright`, the tokens run down the y axis.
+
+    The thinnest bands are widened and drawn last, so that their neighbours do not hide them.
+    """
     first = run_starts(*track.keys)
     places = pieces.scale.place(pieces.edges[np.append(first, -1)])
     start, length = places[:-1], np.diff(places)
     pixels = length / pieces.tokens_a_pixel
-    bars = []
-    for n in np.argsort(pixels < _THINNEST, kind="stable"):
-        colour, labels = track.look(first[n])
-        if colour:
-            label = next((text for text in labels if _fits(text, pixels[n])), "")
-            size = max(float(length[n]), _THINNEST * pieces.tokens_a_pixel)
-            base = min(start[n], places[-1] - size)
-            bars.append((float(base), size, colour, style.plain(label), style.ink(colour), int(pixels[n] > 6)))
-    bases, sizes, colours, labels, inks, outlines = map(list, zip(*bars, strict=True)) if bars else [[]] * 6
+    bases, sizes, colours, labels, outlines = [], [], [], [], []
+    for band in np.argsort(pixels < _THINNEST_BAND, kind="stable"):
+        colour, candidates = track.look(first[band])
+        if not colour:
+            continue
+        size = max(float(length[band]), _THINNEST_BAND * pieces.tokens_a_pixel)
+        bases.append(float(min(start[band], places[-1] - size)))
+        sizes.append(size)
+        colours.append(colour)
+        labels.append(style.plain(next((text for text in candidates if _fits(text, pixels[band])), "")))
+        outlines.append(int(pixels[band] > 6))
     along, across = ("y", "x") if upright else ("x", "y")
     trace = _BARS | {
         "orientation": "v" if upright else "h",
@@ -255,28 +301,29 @@ def band_trace(
     }
     if not any(labels):
         return trace
-    return (
-        trace
-        | _INSIDE
-        | {
-            "text": labels,
-            "textangle": -90 if upright else 0,
-            "textfont": {"size": 11, "color": [each or style.SLATE for each in inks] if any(inks) else None},
-        }
-    )
+    inks = [style.ink(colour) for colour in colours]
+    font = {"size": 11, "color": [ink or style.SLATE for ink in inks] if any(inks) else None}
+    return trace | _LABEL_INSIDE | {"text": labels, "textangle": -90 if upright else 0, "textfont": font}
 
 
 def turned_labels(pieces: BandPieces, track: Track, level: float, depth: float, *, upright: bool = False) -> Json:
-    """The shortest label of each band that is too narrow for it, written across a track that is `depth` pixels deep."""
+    """Label the bands that are too narrow for any label, with text turned by 90 degrees.
+
+    `depth` is the track's thickness in pixels, which is all the room that turned text has.
+    """
     first = run_starts(*track.keys)
     places = pieces.scale.place(pieces.edges[np.append(first, -1)])
     pixels = np.diff(places) / pieces.tokens_a_pixel
-    shortest = {n: own[-1] for n in np.flatnonzero(pixels >= _LEAST_FOR_A_LINE) if (own := track.look(first[n])[1])}
-    turned = {n: label for n, label in shortest.items() if not _fits(label, pixels[n]) and _fits(label, depth + 6)}
-    chosen, (along, across) = list(turned), ("y", "x") if upright else ("x", "y")
+    turned = {}
+    for band in np.flatnonzero(pixels >= _LINE_HEIGHT):
+        _, labels = track.look(first[band])
+        if labels and not _fits(labels[-1], pixels[band]) and _fits(labels[-1], depth + 6):
+            turned[band] = labels[-1]
+    chosen = list(turned)
+    along, across = ("y", "x") if upright else ("x", "y")
     return (
         _BARS
-        | _INSIDE
+        | _LABEL_INSIDE
         | {
             "orientation": "v" if upright else "h",
             "base": places[chosen].tolist(),
@@ -292,10 +339,10 @@ def turned_labels(pieces: BandPieces, track: Track, level: float, depth: float, 
 
 
 def _fits(label: str, pixels: float) -> bool:
-    return len(label) * _PIXELS_A_CHARACTER + (0 if len(label) == 1 else 4) <= pixels
+    return len(label) * _CHARACTER_WIDTH + (0 if len(label) == 1 else 4) <= pixels
 
 
 def boundaries(pieces: BandPieces, column: str) -> list[float]:
-    """Where the column changes; nothing if the lines would crowd."""
+    """Find the axis coordinates at which a column, such as "sample", changes. Return none if they would crowd."""
     edges = pieces.edges[run_starts(pieces.column(column))[1:]]
-    return pieces.scale.place(edges).tolist() if len(edges) <= 64 else []
+    return pieces.scale.place(edges).tolist() if len(edges) <= _MOST_BOUNDARY_LINES else []

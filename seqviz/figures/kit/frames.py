@@ -1,4 +1,4 @@
-"""Values painted onto an item's frames, laid out like a contact sheet."""
+"""Values painted onto the patches of an image or a video, with the frames laid out like a contact sheet."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entri
 
 _MOST_FRAMES = 96
 _MOST_PATCHES = 1_000_000
-UNSEEN = (128, 134, 148, 45)
+UNSEEN = (128, 134, 148, 45)  # RGBA, for a patch that is not attended to
 
 
 def frames_figure(
@@ -28,43 +28,57 @@ def frames_figure(
     width: int = 420,
     height: int = 420,
 ) -> go.Figure:
-    """`paint` gives palette codes for token indexes. `points` are tokens to ring, by name.
+    """Draw an item's frames in a grid, with one cell for each patch.
 
-    A very long clip shows the frames around the first point, and a very large frame every n-th patch.
+    A very long clip shows only the frames around the first point, and a very large frame only every n-th patch.
+
+    Args:
+        item: The image or video.
+        paint: Takes token indexes, and returns their indexes into `palette`.
+        palette: RGBA colours.
+        legend: Pairs of a name and a colour.
+        points: Up to two tokens to mark, as pairs of a name and a token index. Those outside the item are skipped.
+        width: The room for the grid, in pixels.
+        height: Likewise.
     """
     places = {name: place for name, token in points if (place := item.place_of(token)) is not None}
-    area = item.height * item.width
+    frame_tokens = item.height * item.width
     count = min(item.frames, _MOST_FRAMES)
-    first = min(max(0, next(iter(places.values()), 0) // area - count // 2), item.frames - count)
-    step = math.ceil(math.sqrt(count * area / _MOST_PATCHES))
+    centre_frame = next(iter(places.values()), 0) // frame_tokens
+    first = min(max(0, centre_frame - count // 2), item.frames - count)
+    step = math.ceil(math.sqrt(count * frame_tokens / _MOST_PATCHES))
     frames, rows, columns = np.ix_(
         np.arange(first, first + count), np.arange(0, item.height, step), np.arange(0, item.width, step)
     )
-    codes = paint(item.index_of(frames * area + rows * item.width + columns))
+    codes = paint(item.index_of(frames * frame_tokens + rows * item.width + columns))
 
-    tall, wide = codes.shape[1:]
-    cell_height, cell_width = tall + max(1, round(tall * 0.55)), wide + max(1, wide // 10)
+    frame_height, frame_width = codes.shape[1:]
+    # A cell holds one frame, with room above it for its number. The grid is about the shape of the figure.
+    cell_height, cell_width = frame_height + max(1, round(frame_height * 0.55)), frame_width + max(1, frame_width // 10)
     across = min(count, max(1, round(math.sqrt(count * cell_height * width / (cell_width * height)))))
-    down = -(-count // across)
+    down = math.ceil(count / across)
     sheet = np.full((down * cell_height, across * cell_width), len(palette), dtype=np.uint8)
-    corners = [(n // across * cell_height + cell_height - tall, n % across * cell_width) for n in range(count)]
+    corners = [
+        (number // across * cell_height + cell_height - frame_height, number % across * cell_width)
+        for number in range(count)
+    ]
     for (top, left), frame in zip(corners, codes, strict=True):
-        sheet[top : top + tall, left : left + wide] = frame
+        sheet[top : top + frame_height, left : left + frame_width] = frame
 
     data = [raster.image_trace(sheet, [*palette, (0, 0, 0, 0)], (0, sheet.shape[0]), (0, sheet.shape[1]))]
     if item.frames > 1:
         data.append(_frame_numbers(corners, first, "frame " if across <= 5 else ""))
     for (name, place), symbol in zip(places.items(), ("circle-open", "x-thin-open"), strict=False):
-        frame, (row, column) = place // area - first, divmod(place % area, item.width)
+        frame, (row, column) = place // frame_tokens - first, divmod(place % frame_tokens, item.width)
         if 0 <= frame < count:
-            at = {"x": [corners[frame][1] + column // step], "y": [corners[frame][0] + row // step]}
+            point = {"x": [corners[frame][1] + column // step], "y": [corners[frame][0] + row // step]}
             marker = {"symbol": symbol, "size": 12, "color": style.ACCENT, "line": {"width": 2.5}}
             data.append(
-                {"type": "scatter", "mode": "markers", "name": name, "marker": marker, "hoverinfo": "name"} | at
+                {"type": "scatter", "mode": "markers", "name": name, "marker": marker, "hoverinfo": "name"} | point
             )
-    drawn = int(min(height, width * sheet.shape[0] / sheet.shape[1]))
+    drawn_height = int(min(height, width * sheet.shape[0] / sheet.shape[1]))
     hidden = {"visible": False, "constrain": "domain"}
-    layout = style.base_layout(drawn + 52) | {
+    layout = style.base_layout(drawn_height + 52) | {
         "margin": {"l": 0, "r": 0, "t": 4, "b": 48, "autoexpand": False},
         "xaxis": hidden | {"range": [-0.5, sheet.shape[1] - 0.5], "constraintoward": "left"},
         "yaxis": hidden | {"range": [sheet.shape[0] - 0.5, -0.5], "scaleanchor": "x", "constraintoward": "top"},
@@ -80,7 +94,7 @@ def _frame_numbers(corners: list[tuple[int, int]], first: int, prefix: str) -> J
         "mode": "text",
         "x": [left - 0.5 for _, left in corners],
         "y": [top - 0.5 for top, _ in corners],
-        "text": [f"{prefix}{first + n}" for n in range(len(corners))],
+        "text": [f"{prefix}{first + number}" for number in range(len(corners))],
         "textposition": "top right",
         "textfont": {"size": 10},
         "hoverinfo": "skip",
@@ -90,13 +104,15 @@ def _frame_numbers(corners: list[tuple[int, int]], first: int, prefix: str) -> J
 
 
 def seen_figure(layout: Layout, mask: Mask, item: Item, query: int, key: int | None) -> go.Figure:
-    """What one query sees of an item; in red if the item belongs to another sample."""
-    own = layout.segments.sample[layout.tokens(query).segment[0]] == item.sample
-    colour = style.MODALITY_COLOURS[item.kind.modality] if own else style.FAULT
+    """Draw which patches of an item one query attends to. They are red if the item belongs to another sample."""
+    same_sample = layout.segments.sample[layout.tokens(query).segment[0]] == item.sample
+    colour = style.MODALITY_COLOURS[item.kind.modality] if same_sample else style.FAULT
 
     def paint(indexes: Ints) -> raster.Codes:
         return mask.sees(query, indexes).view(np.uint8)
 
-    legend = [("seen" if own else "seen across samples", colour), ("not seen", style.FAINT)]
-    points = [("query", query), *([("key", key)] if key is not None else [])]
+    legend = [("seen" if same_sample else "seen across samples", colour), ("not seen", style.FAINT)]
+    points = [("query", query)]
+    if key is not None:
+        points.append(("key", key))
     return frames_figure(item, paint, [UNSEEN, (*style.rgb(colour), 255)], legend, points, height=330)

@@ -1,4 +1,4 @@
-"""A figure drawn for one view and one size, with what the viewer needs to move it and name its tokens.
+"""`Picture`: a figure drawn for one span of tokens and one size, with what the viewer needs to pan and zoom it.
 
 Figures here are plain dicts: Plotly's own validation would take longer than the drawing.
 """
@@ -22,12 +22,19 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Picture:
-    """`panels` lists the subplots that move together. viewer.js reads them; `panel` makes one."""
+    """A Plotly figure as plain dicts, and the data for the app's viewer.
+
+    Attributes:
+        data: Plotly traces.
+        layout: The Plotly layout.
+        panels: The subplots that pan and zoom together. `panel` makes one, and viewer.js reads them.
+        scales: The scale of every panel, for overlays that are added later.
+    """
 
     data: list[Json]
     layout: Json
     panels: list[Json] = field(default_factory=list)
-    scales: Sequence[Scale] = ()  # each panel's, for what is drawn over it
+    scales: Sequence[Scale] = ()
 
     def figure(self) -> go.Figure:
         return go.Figure({"data": self.data, "layout": self.layout})
@@ -43,16 +50,29 @@ def panel(
     subplots: Sequence[str] = (),
     *,
     scale: Scale = BY_TOKEN,
-    spell: Decode | None = None,
+    decode: Decode | None = None,
 ) -> Json:
-    """`x` and `y` are Plotly's axis ids, and `columns` and `rows` the pixels' edges; without rows, y stays fixed.
+    """Describe a subplot to viewer.js, which pans it, zooms it and names the token under the pointer.
 
-    Panels move together so that their `knots` line up. `subplots` are further ones that share `x`.
+    Args:
+        layout: The tokens that the subplot shows.
+        x: Plotly's id of its x axis, such as "x2".
+        y: The id of its y axis.
+        knots: Token indexes that line up across panels: `knots[i]` here stays level with `knots[i]` of the others.
+        columns: The token index at every pixel edge along x.
+        rows: The same along y, for a mask. Without them, the y axis stays fixed.
+        subplots: Further subplots that share the x axis, such as "xy2".
+        scale: Where tokens lie along the axes.
+        decode: Gives the words for the hover label.
     """
     table = layout.segments
     hovered = np.union1d(columns[:-1], columns[:0] if rows is None else rows[:-1])
-    seen = np.unique(find_run(table.start, hovered))
-    kinds, kind = np.unique(table.kind[seen], return_inverse=True)
+    hovered_segments = np.unique(find_run(table.start, hovered))
+    kinds, kind = np.unique(table.kind[hovered_segments], return_inverse=True)
+    sizes = None
+    if scale.by_segment:
+        # The hover label gives the token count that a thin band has no room for.
+        sizes = np.diff(scale.segments)[find_run(scale.segments, table.start[hovered_segments])].tolist()
     return {
         "x": x,
         "y": None if rows is None else y,
@@ -61,40 +81,43 @@ def panel(
         "scale": [scale.bends.tolist(), scale.places.tolist()] if scale.by_segment else None,
         "columns": [int(columns[0]), int(columns[-1]), columns[:-1].tolist()],
         "rows": None if rows is None else [int(rows[0]), int(rows[-1]), rows[:-1].tolist()],
-        "kinds": [[each.label, each.unit, each.grid] for each in (layout.kinds[n] for n in kinds)],
+        "kinds": [[used.label, used.unit, used.grid] for used in (layout.kinds[number] for number in kinds)],
         "segments": {
             "kind": kind.tolist(),
-            **{name: getattr(table, name)[seen].tolist() for name in ("start", "sample", "first", "height", "width")},
-            # By segment, hover gives the count that a thin band has no room for.
-            "size": np.diff(scale.segments)[find_run(scale.segments, table.start[seen])].tolist()
-            if scale.by_segment
-            else None,
+            **{
+                name: getattr(table, name)[hovered_segments].tolist()
+                for name in ("start", "sample", "first", "height", "width")
+            },
+            "size": sizes,
         },
-        "words": dict(zip(map(str, hovered.tolist()), spell(hovered), strict=True)) if spell else {},
+        "words": dict(zip(map(str, hovered.tolist()), decode(hovered), strict=True)) if decode else {},
     }
 
 
 def edges_for(span: Span, pixels: int) -> Ints:
-    """A pixel each, or a token each where tokens are the fewer."""
+    """Cut a span into one cell for each pixel, or one for each token if tokens are fewer. Return the cells' edges."""
     return BY_TOKEN.pixel_edges(span, pixels)
 
 
 def follow(span: Span, knots: Ints, other_knots: Ints) -> Span:
-    """The span on another panel's axis that lines up with this one."""
+    """Map a span on one panel's axis to the span that lines up with it on another's. It is never empty."""
     start, stop = np.interp(span, knots, other_knots)
     first = min(int(start), int(other_knots[-1]) - 1)
     return first, max(first + 1, int(np.ceil(stop)))
 
 
 def axis_id(letter: str, number: int) -> str:
+    """Return the id by which a trace refers to an axis: "x", "x2", "x3" and so on."""
     return letter if number == 1 else f"{letter}{number}"
 
 
 def axis_key(axis: str) -> str:
+    """Return the key of an axis in a Plotly layout: "x2" gives "xaxis2"."""
     return f"{axis[0]}axis{axis[1:]}"
 
 
 def token_axis(span: Span, pixels: int, *, downward: bool = False, scale: Scale = BY_TOKEN) -> Json:
+    """Return the Plotly settings of an axis that shows `span` over `pixels` pixels, with token indexes as ticks."""
     ends, ticks = list(scale.range(span)), max(3, pixels // 80)
     # Plotly would otherwise put ticks between tokens.
     even = {"dtick": 1} if span[1] - span[0] <= ticks else {"nticks": ticks + 1}
@@ -112,6 +135,7 @@ def token_axis(span: Span, pixels: int, *, downward: bool = False, scale: Scale 
 
 
 def legend_entries(entries: Iterable[tuple[str, str]], symbol: str = "square") -> list[Json]:
+    """Make empty traces that only add these (name, colour) pairs to the legend."""
     return [
         {
             "type": "scatter",
@@ -127,7 +151,7 @@ def legend_entries(entries: Iterable[tuple[str, str]], symbol: str = "square") -
 
 
 def fixed_legend(y: float) -> Json:
-    """A key to the colours, not a set of switches."""
+    """Return the settings of a horizontal legend whose entries do not hide traces when they are clicked."""
     return {
         "orientation": "h",
         "x": 0,

@@ -33,14 +33,14 @@ MODE_COLOURS = {Mode.CAUSAL: "#9aa7bb", Mode.FULL: "#566680", Mode.NOISE: VIOLET
 LOSS_COLOURS = {Loss.CROSS_ENTROPY: "#b3a6ea", Loss.MSE: "#5b47b0"}
 SAMPLE_COLOURS = ("#66758c", "#a3aebf")
 CLEAN, NOISY = "#c9d1dd", "#3f4a5e"
-ONLY_A, ONLY_B, BOTH = "#8a4fd0", "#10b0b8", SILVER
-SEAM = "rgba(255,255,255,0.55)"
-SEQUENTIAL = "Viridis"
+ONLY_A, ONLY_B, BOTH = "#8a4fd0", "#10b0b8", SILVER  # for the two sides of a comparison
+SEAM = "rgba(255,255,255,0.55)"  # the line between two bars that touch
+SEQUENTIAL = "Viridis"  # the colour scale for ordered values
 FONT = '"Source Sans", "Source Sans Pro", system-ui, sans-serif'
 
 
 def plain(text: str) -> str:
-    """Users' text for a title, label or hover, where Plotly would read tags and templates."""
+    """Escape users' text for a title, label or hover, where Plotly would interpret tags, `%{...}` and `$...$`."""
     return html.escape(text, quote=False).replace("%{", "%\u200b{").replace("$", "&#36;")
 
 
@@ -58,6 +58,7 @@ def hex_colour(channels: Iterable[int]) -> str:
 
 
 def base_layout(height: int) -> dict[str, Any]:
+    """Return the Plotly layout that every figure starts from."""
     axis = {
         "gridcolor": FAINT,
         "linecolor": LINE,
@@ -78,14 +79,14 @@ def base_layout(height: int) -> dict[str, Any]:
 
 
 def styled(figure: go.Figure, height: int = 360, **layout: Any) -> go.Figure:
-    """Give a figure the shared look, then `layout`."""
+    """Apply the base layout to a figure in place, and then the overrides in `layout`."""
     figure.layout.template = None
     return figure.update_layout(base_layout(height)).update_layout(**layout)
 
 
 @cache
 def ink(colour: str) -> str | None:
-    """The colour for text on this fill. On a translucent fill it is the theme's own."""
+    """Choose dark or white text for this background. None, for a translucent one, means the theme's text colour."""
     if not colour.startswith("#"):
         return None
     red, green, blue = rgb(colour)

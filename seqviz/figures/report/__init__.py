@@ -13,7 +13,6 @@ from seqviz.core.display import message_html
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import sample_table
 from seqviz.core.registry import ExtensionPoint
-from seqviz.core.registry import from_all_systems as from_all_systems
 from seqviz.figures.basis import mask_basis, position_basis
 from seqviz.figures.kit.scale import thin_modalities
 from seqviz.figures.report.layers import MASK_HINT, layer_sections
@@ -35,61 +34,68 @@ _WORDS_HINT = "Hover over a token for its id, label and position."
 _BY_SEGMENT = " Short segments are widened, so that each can be seen."
 
 SECTIONS = ExtensionPoint[Callable[[Batch], Iterable[ReportSection]]]("report.sections")
-"""Each gives the sections that its system adds to the end of a batch's report."""
+"""A system contributes a function that returns extra sections for the end of a batch's report."""
 
 
 def batch_report(batch: Batch, layer: int = 0) -> str:
+    """Return the HTML of a batch's report. The mask of `layer` comes first, and is the largest."""
     layout, findings = batch.layout, check(batch)
     whole, by_segment = (0, layout.length), bool(thin_modalities(layout))
     sections = []
     if have_words(batch):
-        words = Transcript(batch, findings, page_tokens=_TRANSCRIPT_TOKENS).opening_at_finding()
+        transcript = Transcript(batch, findings, page_tokens=_TRANSCRIPT_TOKENS).opening_at_finding()
         sections.append(
-            ReportSection("Transcript", _WORDS_HINT, html=words.html("`seqviz show` prints all.", findings=False))
+            ReportSection("Transcript", _WORDS_HINT, html=transcript.html("`seqviz show` prints all.", findings=False))
         )
     tracks = tracks_picture([layout], whole, _WIDTH, by_segment=by_segment)
     positions = sequence_picture([Positions.of(batch)], whole, _WIDTH, by_segment=by_segment)
+    layout_hint = _LAYOUT_HINT + _BY_SEGMENT if by_segment else _LAYOUT_HINT
     sections += [
         *layer_sections(batch, layer, by_segment),
-        ReportSection("Layout", _LAYOUT_HINT + _BY_SEGMENT * by_segment, tracks),
+        ReportSection("Layout", layout_hint, tracks),
         ReportSection("Positions", f"{position_basis(batch)} {_POSITIONS_HINT}", positions),
     ]
-    if len(lines := batch.timelines(0)) > 1:
+    timelines = batch.timelines(0)
+    if len(timelines) > 1:
         sections.append(
-            ReportSection("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(lines))
+            ReportSection("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(timelines))
         )
     sections += [section for sections_of in SECTIONS.contributions() for section in sections_of(batch.as_packed)]
     return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
 
 
 def comparison_report(comparison: Comparison) -> str:
+    """Return the HTML of a report that shows two batches side by side."""
     a, b = comparison.a, comparison.b
-    both, whole = SideBySide(comparison, (a.name, b.name)), (0, a.layout.length)
+    side_by_side, whole = SideBySide(comparison, (a.name, b.name)), (0, a.layout.length)
     sides = {f"A, {a.name} · ": (a, check(a)), f"B, {b.name} · ": (b, check(b))}
     sections = []
     if have_words(a, b):
         samples = range(min(SAMPLES_AT_ONCE, max(a.layout.sample_count, b.layout.sample_count)))
-        words = [Transcript(*each) for each in sides.values()]
+        transcripts = [Transcript(*side) for side in sides.values()]
         sections.append(
-            ReportSection("Words", f"The first samples. {_WORDS_HINT}", html=sides_html(words[0], words[1], samples))
+            ReportSection(
+                "Words", f"The first samples. {_WORDS_HINT}", html=sides_html(transcripts[0], transcripts[1], samples)
+            )
         )
-    masks = _of_both(mask_basis(a.layer(comparison.a_layer)), mask_basis(b.layer(comparison.b_layer)))
-    positions = _of_both(position_basis(a), position_basis(b))
+    mask_bases = _for_both_sides(mask_basis(a.layer(comparison.a_layer)), mask_basis(b.layer(comparison.b_layer)))
+    position_bases = _for_both_sides(position_basis(a), position_basis(b))
     sections += [
-        ReportSection("Masks", f"{masks} {MASK_HINT}", both.masks(whole, whole, _WIDTH, _WIDTH)),
-        ReportSection("Layouts", _LAYOUT_HINT, both.layouts(whole, _WIDTH)),
-        ReportSection("Positions", f"{positions} {_POSITIONS_HINT}", both.positions(whole, _WIDTH)),
+        ReportSection("Masks", f"{mask_bases} {MASK_HINT}", side_by_side.masks(whole, whole, _WIDTH, _WIDTH)),
+        ReportSection("Layouts", _LAYOUT_HINT, side_by_side.layouts(whole, _WIDTH)),
+        ReportSection("Positions", f"{position_bases} {_POSITIONS_HINT}", side_by_side.positions(whole, _WIDTH)),
     ]
     return _render(f"{a.name} against {b.name}", sides, sections, comparison.sentences())
 
 
-def _of_both(a: str, b: str) -> str:
+def _for_both_sides(a: str, b: str) -> str:
     return f"On both sides: {a}" if a == b else f"A: {a} B: {b}"
 
 
 def _render(
     title: str, batches: dict[str, tuple[Batch, Findings]], sections: Sequence[ReportSection], sentences: Sequence[str]
 ) -> str:
+    """Fill in report.html. The keys of `batches` are the prefixes of their headings."""
     described = [
         {
             "label": label,
@@ -104,6 +110,7 @@ def _render(
 
 
 def rendered(template: str, **values: object) -> str:
+    """Render a template of this folder. Plotly's script is embedded, so that the file opens offline."""
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters["prose"] = message_html
     return environment.get_template(template).render(

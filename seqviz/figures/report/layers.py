@@ -1,4 +1,4 @@
-"""A report's masks: one for each distinct layer, with how it is known."""
+"""The mask sections of a report: one for each distinct layer, saying whether its mask was measured or assumed."""
 
 from collections.abc import Iterator
 
@@ -17,20 +17,24 @@ _SIZE, _SMALLER = 860, 620
 
 
 def layer_sections(batch: Batch, layer: int, by_segment: bool) -> Iterator[ReportSection]:
-    """The layer that was asked for comes first."""
+    """Yield a section for each distinct layer, starting with `layer`. Past a limit, they have text but no figure."""
     asked, whole = batch.layer(layer), (0, batch.layout.length)
-    for count, own in enumerate(dict.fromkeys([asked, *batch.distinct_layers])):
-        title = f"Applied mask, {_layers_like(batch, own) if len(batch.distinct_layers) > 1 else f'layer {layer}'}"
-        model_config = f"{mask_basis(own)} It allows {pluralize(own.mask.count(), 'pair')}."
+    for count, distinct in enumerate(dict.fromkeys([asked, *batch.distinct_layers])):
+        name = _name_layers(batch, distinct) if len(batch.distinct_layers) > 1 else f"layer {layer}"
+        title = f"Applied mask, {name}"
+        hint = f"{mask_basis(distinct)} It allows {pluralize(distinct.mask.count(), 'pair')}."
         if count >= _MOST_PICTURES:
-            yield ReportSection(title, f"{model_config} `--layer {batch.distinct_layers[own]}` draws it.")
+            yield ReportSection(title, f"{hint} `--layer {batch.distinct_layers[distinct]}` draws it.")
             continue
-        pane, size = mask_pane(batch.layout, own.mask, decoder_for(batch)), _SMALLER if count else _SIZE
-        picture = mask_picture([pane], whole, whole, size, size, by_segment=by_segment)
-        yield ReportSection(title, model_config if count else f"{model_config} {MASK_HINT}", picture)
+        size = _SMALLER
+        if count == 0:
+            size, hint = _SIZE, f"{hint} {MASK_HINT}"
+        pane = mask_pane(batch.layout, distinct.mask, decoder_for(batch))
+        yield ReportSection(title, hint, mask_picture([pane], whole, whole, size, size, by_segment=by_segment))
 
 
-def _layers_like(batch: Batch, layer: Layer) -> str:
-    numbers = [number for number, each in enumerate(batch.layers) if each is layer]
-    kind = layer.name or layer.kind
-    return f"layer{'s' * (len(numbers) > 1)} {format_numbers(numbers)} ({kind})"
+def _name_layers(batch: Batch, layer: Layer) -> str:
+    """Name all the layers that are this one, with their numbers and their kind."""
+    numbers = [number for number, other in enumerate(batch.layers) if other is layer]
+    noun = "layers" if len(numbers) > 1 else "layer"
+    return f"{noun} {format_numbers(numbers)} ({layer.name or layer.kind})"

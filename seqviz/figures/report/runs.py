@@ -1,4 +1,4 @@
-"""One offline HTML file on a run, or on two side by side."""
+"""One offline HTML file that reports on a scanned training run, or on two side by side."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,19 +16,19 @@ _MOST_SHOWN = 8
 
 def run_report(run: Run, other: Run | None = None) -> str:
     runs = [run, other] if other else [run]
-    summaries = [each.to_dict() for each in runs]
+    summaries = [shown.to_dict() for shown in runs]
     sections = [
         ReportSection(
             "Findings over the steps", "A diamond is a batch that the run's folder holds.", findings_figure(runs)
         ),
         ReportSection("Figures over the steps", "Of the batches that were checked.", steps_figure(runs)),
     ]
-    if any(len(each["ranks"]) > 1 for each in summaries):
+    if any(len(summary["ranks"]) > 1 for summary in summaries):
         sections.append(ReportSection("By rank", "A step waits for the rank with the most work.", ranks_figure(runs)))
-    sections += [section for each in runs for section in _worst_batches(each)]
+    sections += [section for shown in runs for section in _worst_batches(shown)]
     return rendered(
         "run.html",
-        title=" against ".join(each.name for each in runs),
+        title=" against ".join(shown.name for shown in runs),
         sentences=verdict.differences(*summaries) if other else [],
         runs=summaries,
         verdict=verdict,
@@ -37,16 +37,15 @@ def run_report(run: Run, other: Run | None = None) -> str:
 
 
 def _worst_batches(run: Run) -> Iterator[ReportSection]:
-    for each in run.to_dict()["findings"][:_MOST_SHOWN]:
+    """For each rule with findings, show the tokens at fault in the worst batch that the run kept."""
+    for summary in run.to_dict()["findings"][:_MOST_SHOWN]:
         # A batch may have been too large to keep.
         with suppress(SeqvizError):
-            batch = run.worst(each["rule"])
-            own = (
-                f
-                for f in check(batch)
-                if f.rule == each["rule"] and f.tokens and f.batch == batch.model_config.batch_name
-            )
-            if finding := next(own, None):
-                tokens = [int(batch.layout.row_offsets[finding.row]) + token for token in finding.tokens]
-                title = f"The worst of {finding.rule}: {batch.name}"
-                yield ReportSection(title, finding.message, values_figure(batch.layout, tokens[0], tokens))
+            batch = run.worst(summary["rule"])
+            batch_name = batch.model_config.batch_name
+            for finding in check(batch):
+                if finding.rule == summary["rule"] and finding.tokens and finding.batch == batch_name:
+                    tokens = [int(batch.layout.row_offsets[finding.row]) + token for token in finding.tokens]
+                    title = f"The worst of {finding.rule}: {batch.name}"
+                    yield ReportSection(title, finding.message, values_figure(batch.layout, tokens[0], tokens))
+                    break

@@ -1,4 +1,4 @@
-"""A batch in Jupyter: its mask and figures, then its words where it has any."""
+"""How a batch shows itself in Jupyter: its mask and counts, then the start of its transcript if it has text."""
 
 from seqviz.checks import Findings
 from seqviz.core.batch import Batch
@@ -7,12 +7,12 @@ from seqviz.figures.transcripts import markup
 from seqviz.figures.transcripts.sides import have_words
 from seqviz.figures.transcripts.transcript import Transcript
 
-_TOKENS = 1000
+_TOKENS_SHOWN = 1000
 
 
 def batch_html(batch: Batch) -> str:
     if not have_words(batch):
         return card_html(batch)
-    words = Transcript(batch, Findings(batch.findings), page_tokens=_TOKENS)
-    text = words.html("`seqviz.transcript(batch)` has all, with the Doctor's findings.", findings=False)
+    transcript = Transcript(batch, Findings(batch.findings), page_tokens=_TOKENS_SHOWN)
+    text = transcript.html("`seqviz.transcript(batch)` has all, with the Doctor's findings.", findings=False)
     return f'{card_html(batch)}{markup.STYLE}<div style="margin-top:12px">{text}</div>'

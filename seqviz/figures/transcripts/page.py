@@ -10,15 +10,17 @@ from seqviz.figures.transcripts.sections import Passage, TranscriptSection
 
 @dataclass(frozen=True)
 class Turn:
+    """One turn of a conversation. Text that is no conversation is one turn for each sample, with an empty role."""
+
     role: str
     pieces: tuple[Piece, ...]
-    opens: str = ""  # the title of the sample that starts here, in a row of several
-    findings: tuple[Finding, ...] = ()  # those whose first token is here
+    opens: str = ""  # the title of the sample that starts at this turn, if the row has several samples
+    findings: tuple[Finding, ...] = ()  # the findings whose first token is in this turn
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """What a page has of a passage."""
+    """The part of a passage that is on one page, decoded into turns."""
 
     passage: Passage
     summary: str
@@ -32,12 +34,13 @@ class Excerpt:
 @dataclass(frozen=True)
 class TranscriptPage:
     sections: tuple[tuple[TranscriptSection, tuple[Excerpt, ...]], ...]
-    marks: dict[Piece, str]  # the severity of the gravest finding on each
+    marks: dict[Piece, str]  # for a piece with findings, the highest severity among them
 
     @property
     def excerpts(self) -> Iterator[Excerpt]:
-        return (excerpt for _, own in self.sections for excerpt in own)
+        return (excerpt for _, excerpts in self.sections for excerpt in excerpts)
 
 
 def advantage_text(value: float) -> str:
+    # Adding 0 turns −0.0 into 0.0.
     return f"advantage {value + 0:+.3g}".replace("-", "−").replace("+nan", "NaN")

@@ -1,4 +1,8 @@
-"""Cutting sections into pages of about one size, so that no view depends on the size of the batch."""
+"""Cuts a transcript's sections into pages of about one size, so that no view grows with the batch.
+
+Pages are measured in "room": a token of text takes 1, while a title or a folded run (an image, or padding) takes a
+fixed amount. All passages are laid end to end in reading order, and a "place" is the room before some point.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,8 +16,8 @@ from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets
 from seqviz.figures.transcripts.sections import Passage, TranscriptSection
 
 PAGE_TOKENS = 3000
-# In tokens: the room that a title takes, and a run that is folded.
-_TITLE, _FOLD = 40, 2
+_TITLE_ROOM = 40
+_FOLDED_ROOM = 2
 
 
 class Slice(NamedTuple):
@@ -25,78 +29,115 @@ class Slice(NamedTuple):
 
 
 class Pages:
-    """Every passage has a place on one scale of reading. The two sides of a pair share theirs, and so turn together."""
+    """The page breaks of a transcript, and the page that any token is on.
+
+    The two sides of a preference pair are shown side by side, so they start at the same place and turn pages together.
+
+    Args:
+        layout: The batch's layout.
+        folded: For every segment, whether it is shown as a short label instead of as text.
+        sections: The sections to show, in reading order.
+        size: The room on one page.
+    """
 
     def __init__(
         self, layout: Layout, folded: Bools, sections: Sequence[TranscriptSection], size: int = PAGE_TOKENS
     ) -> None:
-        table, self.sections = layout.segments, sections
-        self._folded, self._token_edges = folded, np.append(table.start, layout.length)
-        self._room_edges = offsets(np.where(folded, _FOLD, table.length))
+        table = layout.segments
+        self.sections = sections
+        self._folded = folded
+        # The segments' edges, in tokens and in room.  [segments + 1]
+        self._token_edges = np.append(table.start, layout.length)
+        self._room_edges = offsets(np.where(folded, _FOLDED_ROOM, table.length))
+
         self._passages = [passage for section in sections for passage in section.all_passages]
-        self._start, self._stop = ints([(each.start, each.stop) for each in self._passages]).T
-        self._room = np.rint(self._before(self._stop) - self._before(self._start)).astype(np.int64) + _TITLE
-        self._first = offsets([len(section.all_passages) for section in sections])
-        beside = ints([self._first[n + 1] - 1 for n, section in enumerate(sections) if section.side_by_side])
+        self._start, self._stop = ints([(passage.start, passage.stop) for passage in self._passages]).T
+        text_room = self._room_before(self._stop) - self._room_before(self._start)
+        self._room = np.rint(text_room).astype(np.int64) + _TITLE_ROOM  # [passages]
+        self._first_passage = offsets([len(section.all_passages) for section in sections])  # [sections + 1]
+
+        # A pair's left side does not advance the place, and its right side advances it by the longer of the two.
+        pairs = ints([number for number, section in enumerate(sections) if section.side_by_side])
+        right = self._first_passage[pairs + 1] - 1
         advance = self._room.copy()
-        advance[beside] = np.maximum(self._room[beside], self._room[beside - 1])
-        advance[beside - 1] = 0
+        advance[right] = np.maximum(self._room[right], self._room[right - 1])
+        advance[right - 1] = 0
         places = offsets(advance)
-        self._place, self._section_edges = places[:-1], places[self._first]
-        self._edges = self._page_edges(size)
+        self._place = places[:-1]  # where every passage starts
+        self._section_edges = places[self._first_passage]
+        self._page_edges = self._break_pages(size)
 
     def __len__(self) -> int:
-        return len(self._edges) - 1
+        return len(self._page_edges) - 1
 
-    def _before(self, tokens: ArrayLike) -> Floats:
+    def _room_before(self, tokens: ArrayLike) -> Floats:
+        """Return the room that all the batch's earlier tokens take, without titles."""
         return np.interp(ints(tokens), self._token_edges, self._room_edges)
 
-    def _page_edges(self, size: int) -> Ints:
-        """A page ends with a section where it can, and else with a passage."""
+    def _break_pages(self, size: int) -> Ints:
+        """End a page after a section, or else after a passage, unless that leaves it under a quarter full."""
         edges, end = [0], int(self._section_edges[-1])
         while edges[-1] < end:
-            limit = edges[-1] + size
-            breaks = (int(each[find_run(each, limit)]) for each in (self._section_edges, self._place))
-            edges.append(next((each for each in breaks if each > edges[-1] + size // 4 or each == end), limit))
+            start = edges[-1]
+            stop = start + size
+            for breaks in (self._section_edges, self._place):
+                last_break = int(breaks[find_run(breaks, start + size)])
+                if last_break > start + size // 4 or last_break == end:
+                    stop = last_break
+                    break
+            edges.append(stop)
         return ints(edges)
 
     def slices(self, page: int) -> list[tuple[TranscriptSection, list[Slice]]]:
-        low, high = self._edges[page : page + 2].tolist()
-        found = []
-        for number in range(int(find_run(self._section_edges, low)), int(find_run(self._section_edges, high - 1)) + 1):
-            own = [
-                Slice(self._passages[n], self._token(n, low), self._token(n, high))
-                for n in range(self._first[number], self._first[number + 1])
-                if self._place[n] < high and self._place[n] + self._room[n] > low
-            ]
-            if own := [each for each in own if each.start < each.stop or each.passage.start == each.passage.stop]:
-                found.append((self.sections[number], own))
-        return found
+        """Return the sections on a page, with the parts of their passages that are on it. Pages count from 0."""
+        low, high = self._page_edges[page : page + 2].tolist()
+        first, last = find_run(self._section_edges, [low, high - 1]).tolist()
+        on_page = []
+        for section in range(first, last + 1):
+            parts = []
+            for number in range(self._first_passage[section], self._first_passage[section + 1]):
+                if self._place[number] >= high or self._place[number] + self._room[number] <= low:
+                    continue
+                passage = self._passages[number]
+                part = Slice(passage, self._token_at(number, low), self._token_at(number, high))
+                # A passage with no tokens at all still shows its title.
+                if part.start < part.stop or passage.start == passage.stop:
+                    parts.append(part)
+            if parts:
+                on_page.append((self.sections[section], parts))
+        return on_page
 
-    def _token(self, passage: int, place: int) -> int:
-        """The passage's first token at or after this place. A folded run is never cut."""
-        start, stop, into = int(self._start[passage]), int(self._stop[passage]), place - self._place[passage] - _TITLE
-        if into <= 0 or into >= self._room[passage] - _TITLE:
-            return start if into <= 0 else stop
-        room = round(float(self._before(start))) + into
+    def _token_at(self, passage: int, place: int) -> int:
+        """Find the passage's first token at or after this place. A folded run is never cut."""
+        start, stop = int(self._start[passage]), int(self._stop[passage])
+        into_text = place - self._place[passage] - _TITLE_ROOM
+        if into_text <= 0:
+            return start
+        if into_text >= self._room[passage] - _TITLE_ROOM:
+            return stop
+        room = round(float(self._room_before(start))) + into_text
         segment = min(int(find_run(self._room_edges, room)), len(self._folded) - 1)
-        token = self._token_edges[segment] + (0 if self._folded[segment] else room - self._room_edges[segment])
+        token = self._token_edges[segment]
+        if not self._folded[segment]:
+            token += room - self._room_edges[segment]
         return min(max(int(token), start), stop)
 
     @cached_property
-    def _in_order(self) -> Ints:
+    def _in_token_order(self) -> Ints:
         return np.lexsort((self._stop, self._start))
 
-    def _holding(self, tokens: Ints) -> Ints:
-        return self._in_order[np.maximum(find_run(self._start[self._in_order], tokens), 0)]
+    def _passage_of(self, tokens: Ints) -> Ints:
+        """Find the last passage that starts at or before every token. It may end before the token."""
+        order = self._in_token_order
+        return order[np.maximum(find_run(self._start[order], tokens), 0)]
 
     def shows(self, tokens: Ints) -> Bools:
-        """False in the copies of a prompt that is shown once, and in rows that were left out."""
-        own = self._holding(tokens)
-        return (self._start[own] <= tokens) & (tokens < self._stop[own])
+        """Say which tokens are on some page. Repeats of a shared prompt are not, nor are rows that were left out."""
+        passage = self._passage_of(tokens)
+        return (self._start[passage] <= tokens) & (tokens < self._stop[passage])
 
     def shown_as(self, token: int) -> int:
-        """The token itself or, in a copy of a prompt, its like in the one that is shown."""
+        """Map a token in a repeat of a shared prompt to the copy that is shown. Any other token stays as it is."""
         if not self.shows(ints([token]))[0]:
             for prompt in (section.prompt for section in self.sections if section.prompt):
                 for start in prompt.copies:
@@ -105,11 +146,13 @@ class Pages:
         return token
 
     def places(self, tokens: Ints) -> Floats:
-        """On the scale of reading, for tokens that are shown."""
-        own, segment = self._holding(tokens), find_run(self._token_edges[:-1], tokens)
-        room = np.where(self._folded[segment], self._room_edges[segment + 1] - 1, self._before(tokens))
-        return np.add(room - np.rint(self._before(self._start[own])), self._place[own] + _TITLE)
+        """Return the places of tokens that are shown. Sorting by them gives the reading order."""
+        passage, segment = self._passage_of(tokens), find_run(self._token_edges[:-1], tokens)
+        room = np.where(self._folded[segment], self._room_edges[segment + 1] - 1, self._room_before(tokens))
+        into_text = room - np.rint(self._room_before(self._start[passage]))
+        return np.add(into_text, self._place[passage] + _TITLE_ROOM)
 
     def page_of(self, token: int) -> int:
+        """Find the page, counted from 0, that shows this token."""
         place = self.places(ints([self.shown_as(token)]))[0]
-        return int(np.clip(find_run(self._edges, int(place)), 0, len(self) - 1))
+        return int(np.clip(find_run(self._page_edges, int(place)), 0, len(self) - 1))

@@ -1,7 +1,11 @@
-"""Tokens as the pieces of text that stand for them."""
+"""Decodes a batch's tokens into the pieces of text that a transcript shows.
+
+A layout's labels are already shifted: the label at token `i` is what the model must predict for token `i + 1`. A
+transcript marks the token that is predicted as "trained", so it looks at the label of the token before.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -17,51 +21,58 @@ from seqviz.core.layout.table import NO_ID, Slices
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before, run_starts
 from seqviz.formats.chat.words import Words
 
-_SHORTEST_RUN = 4  # of one special token, to be folded
+_SHORTEST_RUN = 4  # a special token that repeats this often is shown once, with a count
 
-Look = Literal["word", "special", "unknown", "padding", "run", "label"]
+PieceKind = Literal["word", "special", "unknown", "padding", "run", "label"]
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One token; the tokens of one character; a folded run; or a label that is no token of the row."""
+    """The smallest unit of a transcript.
+
+    It is usually one token. It can also be the several tokens of one character, a folded run such as an image or
+    padding, or a label that differs from the next token.
+    """
 
     start: int
     stop: int  # equals `start` for a label
     text: str
-    kind: Look
-    trained: float  # the share of its tokens that are predicted
-    details: str = ""
-    hidden: bool = False  # whether it is padding, or masked as padding is
+    kind: PieceKind
+    trained: float  # the share of its tokens that the loss predicts
+    details: str = ""  # the hover text
+    hidden: bool = False  # whether the attention mask treats it as padding
 
 
 def folded_segments(layout: Layout) -> Bools:
-    """Those without words to read: media, texts of which only the length is known, and padding of one id."""
+    """Say which segments have no words to read: media, text of which only the length is known, and plain padding."""
     table = layout.segments
     folded = table.modality != Modality.TEXT
     if not isinstance(layout.ids, Slices):
         return folded | np.array([ids is None or isinstance(ids, range) for ids in layout.ids])[table.content]
     if (ids := layout.ids.values) is None:
         return np.ones_like(folded)
-    # A mask may hide words, and those are what the reader is looking for.
+    # Padding whose ids vary is probably real text that the mask hides, which the reader must see.
     varied = np.minimum.reduceat(ids, table.start) < np.maximum.reduceat(ids, table.start)
     return folded & ~(varied & (table.modality == Modality.PADDING))
 
 
 @dataclass(frozen=True, eq=False)
 class Decoder:
+    """Turns spans of one batch into `Piece`s, and counts their real and trained tokens."""
+
     batch: Batch
 
     @cached_property
     def words(self) -> Words:
-        """Without any, the special ids still have their names."""
+        """The batch's vocabulary. Where it lacks the pad, BOS and EOS ids, they get names such as `⟨eos 2⟩`."""
         model_config, words = self.batch.model_config, Words.of(self.batch) or Words({})
-        named = [
-            (model_config.pad_token_id, "pad"),
-            (model_config.bos_token_id, "bos"),
-            *((n, "eos") for n in model_config.eos_token_id),
-        ]
-        names = {n: f"⟨{name} {n}⟩" for n, name in named if n is not None and not words.knows(n)}
+        roles = [(model_config.pad_token_id, "pad"), (model_config.bos_token_id, "bos")]
+        roles += [(token_id, "eos") for token_id in model_config.eos_token_id]
+        names = {
+            token_id: f"⟨{role} {token_id}⟩"
+            for token_id, role in roles
+            if token_id is not None and not words.knows(token_id)
+        }
         return Words({**words.strings, **names}, words.tokenizer, words.special_ids | {*names}, words.guesses_special)
 
     @cached_property
@@ -70,52 +81,61 @@ class Decoder:
 
     @cached_property
     def _predicting(self) -> tuple[Ints, Ints]:
+        """The starts and lengths of the segments that have a loss."""
         table = self.batch.layout.segments
-        own = (table.loss != Loss.NONE) & (table.weight != 0)
-        return table.start[own], table.length[own]
+        has_loss = (table.loss != Loss.NONE) & (table.weight != 0)
+        return table.start[has_loss], table.length[has_loss]
 
     @cached_property
     def _row_edges(self) -> Ints:
         return self.batch.layout.row_offsets
 
     def counts(self, start: int, stop: int) -> tuple[int, int]:
-        """The real tokens of a passage, and how many targets it has."""
+        """Count the real tokens, and the trained ones, in a span of one row."""
         row = int(find_run(self._row_edges[:-1], start))
-        # The token before a passage predicts its first, and its last predicts for the next.
-        ends = ints([start - (start != self._row_edges[row]), stop - (stop != self._row_edges[row + 1])])
+        # The tokens that predict this span lie one to the left, except at the row's ends.
+        first = start if start == self._row_edges[row] else start - 1
+        last = stop if stop == self._row_edges[row + 1] else stop - 1
+        trained = np.diff(kept_before(*self._predicting, ints([first, last])))[0]
         padding = np.diff(kept_before(*self._padding, ints([start, stop])))[0]
-        return stop - start - int(padding), max(0, int(np.diff(kept_before(*self._predicting, ends))[0]))
+        return stop - start - int(padding), max(0, int(trained))
 
-    def counts_of_all(self) -> tuple[int, int]:
-        return self.batch.layout.length - int(self._padding[1].sum()), int(self._predicting[1].sum())
+    def total_counts(self) -> tuple[int, int]:
+        """Count the real tokens, and the trained ones, in the whole batch."""
+        (_, padding_lengths), (_, predicting_lengths) = self._padding, self._predicting
+        return self.batch.layout.length - int(padding_lengths.sum()), int(predicting_lengths.sum())
 
     @cached_property
     def _padding(self) -> tuple[Ints, Ints]:
+        """The starts and lengths of the segments of padding."""
         table = self.batch.layout.segments
         return table.start[table.modality == Modality.PADDING], table.length[table.modality == Modality.PADDING]
 
-    def whole(self, token: int, stop: int) -> int:
-        """The first token from this one on that does not start in the middle of a character."""
+    def next_character_start(self, token: int, stop: int) -> int:
+        """Find the first token, from this one on, that does not start in the middle of a UTF-8 character."""
         layout = self.batch.layout
-        spelling = self.words.spelt(layout.token_ids(layout.tokens(np.arange(token, min(token + 4, stop)))))
-        opening = [spelling.data[start : start + 1] for start in spelling.edges.tolist()]
-        return token + next((n for n, byte in enumerate(opening) if not b"\x80" <= byte <= b"\xbf"), 0)
+        decoded = self.words.spelt(layout.token_ids(layout.tokens(np.arange(token, min(token + 4, stop)))))
+        for offset, start in enumerate(decoded.edges.tolist()):
+            if not b"\x80" <= decoded.data[start : start + 1] <= b"\xbf":
+                return token + offset
+        return token
 
     def pieces(self, start: int, stop: int) -> Iterator[Piece]:
-        """For tokens of one row."""
+        """Yield the pieces of a span that lies in one row."""
         table = self.batch.layout.segments
-        own = np.arange(int(find_run(table.start, start)), int(find_run(table.start, stop - 1)) + 1)
-        folded = self.folded[own]
-        first = run_starts(folded, table.kind[own] * folded, table.item[own] * folded)
-        for segments in np.split(own, first[1:]):
+        in_span = np.arange(int(find_run(table.start, start)), int(find_run(table.start, stop - 1)) + 1)
+        folded = self.folded[in_span]
+        # Neighbouring text is decoded together, and so are the folded segments of one item.
+        group_starts = run_starts(folded, table.kind[in_span] * folded, table.item[in_span] * folded)
+        for segments in np.split(in_span, group_starts[1:]):
             span = max(start, int(table.start[segments[0]])), min(stop, int(table.stop[segments[-1]]))
-            if not self.folded[segments[0]] or self._is_lone(*span):
-                yield from self._spelt(*span)
+            if not self.folded[segments[0]] or self._is_lone_masked_token(*span):
+                yield from self._text_pieces(*span)
             else:
-                yield from self._runs(segments, *span)
+                yield from self._folded_pieces(segments, *span)
 
-    def _is_lone(self, start: int, stop: int) -> bool:
-        """Whether it is one hidden token between real ones, which may be an EOS that shares the pad's id."""
+    def _is_lone_masked_token(self, start: int, stop: int) -> bool:
+        """Whether the span is one masked token between real ones. It may be an EOS that shares the pad's id."""
         layout, row = self.batch.layout, find_run(self._row_edges, start)
         if not layout.inferred or stop - start > 1 or start == self._row_edges[row] or stop == self._row_edges[row + 1]:
             return False
@@ -123,103 +143,133 @@ class Decoder:
         hidden = layout.segments.modality[tokens.segment] == Modality.PADDING
         return hidden.tolist() == [False, True, False] and self.words.knows(layout.token_ids(tokens)[1])
 
-    def _predicted(self, token: int) -> bool:
+    def _is_predicted(self, token: int) -> bool:
+        """Whether the token before this one has a cross-entropy loss whose label may be this token."""
         layout = self.batch.layout
         if token == self._row_edges[find_run(self._row_edges, token)]:
             return False
-        before, own = layout.tokens(token - 1), layout.tokens(token)
-        segment, ids = before.segment[0], layout.token_ids(own)
-        predicts = layout.segments.loss[segment] == Loss.CROSS_ENTROPY and layout.segments.weight[segment] != 0
-        return bool(predicts and (ids[0] == NO_ID or layout.token_labels(before)[0] in (ids[0], NO_ID, IGNORE)))
+        before, token_id = layout.tokens(token - 1), layout.token_ids(layout.tokens(token))[0]
+        segment = before.segment[0]
+        if layout.segments.loss[segment] != Loss.CROSS_ENTROPY or layout.segments.weight[segment] == 0:
+            return False
+        return bool(token_id == NO_ID or layout.token_labels(before)[0] in (token_id, NO_ID, IGNORE))
 
-    def _runs(self, segments: Ints, start: int, stop: int) -> Iterator[Piece]:
-        """A piece for each stretch that is trained, or is not. Only cross-entropy predicts the next token."""
-        table, kind = self.batch.layout.segments, self.batch.layout.kinds[self.batch.layout.segments.kind[segments[0]]]
+    def _folded_pieces(self, segments: Ints, start: int, stop: int) -> Iterator[Piece]:
+        """Yield one piece for every stretch of folded segments that is denoised, trained, or neither."""
+        table = self.batch.layout.segments
+        kind = self.batch.layout.kinds[table.kind[segments[0]]]
+        piece_kind: PieceKind = "padding" if kind.modality == Modality.PADDING else "run"
         loss = table.loss[segments] * (table.weight[segments] != 0)
         starts = np.maximum(table.start[segments], start)
+        # An MSE loss is on the token itself, but cross-entropy predicts the next token. So the state can change at
+        # a segment's first token and at its second.
         edges = np.unique(np.concatenate([starts, starts + 1, [stop]]))
         denoised = loss[find_run(starts, edges[:-1])] == Loss.MSE
         predicted = loss[find_run(starts, edges[:-1] - 1)] == Loss.CROSS_ENTROPY
-        predicted[0] = self._predicted(start)
-        first = run_starts(denoised, predicted)
-        for n, (low, high) in zip(first, pairwise([*edges[first].tolist(), stop]), strict=True):
-            state = "denoised" if denoised[n] else "trained" if predicted[n] else "not trained"
-            details = f"{pluralize(high - low, 'token')} of {kind.label}\n{self._place(low, high)}\n{state}"
-            look: Look = "padding" if kind.modality == Modality.PADDING else "run"
-            yield Piece(
-                low,
-                high,
-                "denoised " * bool(denoised[n]) + kind.label,
-                look,
-                float(denoised[n] or predicted[n]),
-                details,
-            )
+        predicted[0] = self._is_predicted(start)
+        stretches = run_starts(denoised, predicted)
+        for stretch, (low, high) in zip(stretches, pairwise([*edges[stretches].tolist(), stop]), strict=True):
+            if denoised[stretch]:
+                text, state, trained = f"denoised {kind.label}", "denoised", 1.0
+            elif predicted[stretch]:
+                text, state, trained = kind.label, "trained", 1.0
+            else:
+                text, state, trained = kind.label, "not trained", 0.0
+            details = f"{pluralize(high - low, 'token')} of {kind.label}\n{self._format_span(low, high)}\n{state}"
+            yield Piece(low, high, text, piece_kind, trained, details)
 
-    def _place(self, start: int, stop: int) -> str:
+    def _format_span(self, start: int, stop: int) -> str:
+        """For example "tokens 4 to 9 of row 2"."""
         row = int(find_run(self._row_edges[:-1], start))
         first, last = start - self._row_edges[row], stop - 1 - self._row_edges[row]
         tokens = f"token {first:,}" if first == last else f"tokens {first:,} to {last:,}"
-        return tokens + f" of row {row:,}" * (len(self._row_edges) > 2)
+        return tokens + self._row_suffix(row)
 
-    def _spelt(self, start: int, stop: int) -> Iterator[Piece]:
+    def _row_suffix(self, row: int) -> str:
+        return f" of row {row:,}" if len(self._row_edges) > 2 else ""
+
+    def _format_id(self, token_id: int) -> str:
+        if not self.words.knows(token_id):
+            return str(token_id)
+        return f"{token_id} “{visible(self.words.piece(token_id))}”"
+
+    def _text_pieces(self, start: int, stop: int) -> Iterator[Piece]:
+        """Yield the pieces of a span of text. A label that is not the next token gets an extra piece."""
         layout, words, table = self.batch.layout, self.words, self.batch.layout.segments
         row = int(find_run(self._row_edges[:-1], start))
-        opening, end = self._row_edges[row : row + 2].tolist()
-        # With a token more on each side, for the labels that reach in and out.
-        tokens = layout.tokens(np.arange(start - 1, stop + 1).clip(opening, end - 1))
+        row_start, row_stop = self._row_edges[row : row + 2].tolist()
+        of_row = self._row_suffix(row)
+
+        # These arrays have one more token on each side, for the labels that point into the span and out of it. So
+        # the span's token `offset` is at `offset + 1` in them, and the token that predicts it is at `offset`.
+        tokens = layout.tokens(np.arange(start - 1, stop + 1).clip(row_start, row_stop - 1))
         ids, labels, weights = layout.token_ids(tokens), layout.token_labels(tokens), table.weight[tokens.segment]
-        predicts = (labels != IGNORE) & (weights != 0)
-        predicts[0] &= start > opening
-        # A label is shown on the next token where it is that token, and otherwise on its own.
-        reaches = predicts[:-1] & ((labels[:-1] == ids[1:]) | (ids[1:] == NO_ID)) & (tokens.index[:-1] < end - 1)
-        trained, stray = reaches[:-1].tolist(), (predicts[:-1] & ~reaches)[1:].tolist()
-        own, texts = ids[1:-1].tolist(), words.running(ids[1:-1].tolist())
-        positions = [", ".join(f"{value:.10g}" for value in each) for each in layout.positions(tokens).T[1:].tolist()]
+        has_label = (labels != IGNORE) & (weights != 0)
+        has_label[0] &= start > row_start
+        matches_next = (labels[:-1] == ids[1:]) | (ids[1:] == NO_ID)
+        predicts_next = has_label[:-1] & matches_next & (tokens.index[:-1] < row_stop - 1)
+
+        # These lists start at the span's first token.
+        span_ids = ids[1:-1].tolist()
+        texts = words.running(span_ids)
+        trained = predicts_next[:-1].tolist()
+        stray_label = (has_label[:-1] & ~predicts_next)[1:].tolist()
         hidden = (table.modality[tokens.segment] == Modality.PADDING)[1:].tolist()
-        of_row = f" of row {row:,}" * (len(self._row_edges) > 2)
+        positions = layout.positions(tokens).T[1:].tolist()
 
-        def named(token_id: int) -> str:
-            return f"{token_id} “{visible(words.piece(token_id))}”" if words.knows(token_id) else str(token_id)
-
-        def details(n: int) -> str:
-            place = start + n - opening
-            loss = f"label {labels[n]}, predicted at token {place - 1:,}" if trained[n] else "label −100, not trained"
+        def token_details(offset: int) -> str:
+            column = start + offset - row_start
+            padding = " · padding" if hidden[offset] else ""
+            loss = "label −100, not trained"
+            if trained[offset]:
+                loss = f"label {labels[offset]}, predicted at token {column - 1:,}"
+            position = ", ".join(f"{value:.10g}" for value in positions[offset])
             return (
-                f"token {place:,}{of_row}{' · padding' * hidden[n]}\nid {named(own[n])}\n{loss}\n"
-                f"position {positions[n]} · weight {weights[n] * trained[n]:g}"
+                f"token {column:,}{of_row}{padding}\nid {self._format_id(span_ids[offset])}\n{loss}\n"
+                f"position {position} · weight {weights[offset] * trained[offset]:g}"
             )
 
-        for first, last in pairwise(self._edges(own, trained, stray)):
-            token_id, span = own[first], (start + first, start + last)
-            piece = Piece(*span, "".join(texts[first:last]), "word", sum(trained[first:last]) / (last - first))
+        for first, last in pairwise(self._piece_edges(span_ids, trained, stray_label)):
+            token_id, span = span_ids[first], (start + first, start + last)
+            text = "".join(texts[first:last])
+            piece_kind: PieceKind = "word"
             if words.is_special(token_id):
-                piece = replace(piece, text=words.piece(token_id), kind="special")
+                text, piece_kind = words.piece(token_id), "special"
             elif not words.knows(token_id):
                 kind = layout.kinds[table.kind[tokens.segment[first + 1]]]
-                piece = (
-                    replace(piece, kind="unknown")
-                    if kind.unit
-                    else replace(piece, text=f"⟨{kind.label}⟩", kind="special")
-                )
-            if piece.kind != "word" and last - first > 1:
-                yield replace(piece, details=f"{self._place(*span)}\nid {named(token_id)}", hidden=hidden[first])
-            else:
-                yield replace(piece, details="\n\n".join(map(details, range(first, last))), hidden=hidden[first])
-            for n in range(first, last):
-                if stray[n]:
-                    label, place = int(labels[n + 1]), start + n - opening
-                    why = f"label {named(label)}, predicted at token {place:,}{of_row}\nIt is not the next token."
-                    yield Piece(span[1], span[1], words.piece(label), "label", 1, why)
+                if kind.unit:
+                    piece_kind = "unknown"
+                else:
+                    text, piece_kind = f"⟨{kind.label}⟩", "special"
 
-    def _edges(self, ids: list[int], trained: list[bool], stray: list[bool]) -> list[int]:
-        """Where pieces start: not inside a character, nor inside a long run of one special token."""
-        words, inside = self.words, np.zeros(len(ids) + 1, dtype=bool)
-        spelling = words.spelt(ints(ids))
-        opening = np.frombuffer(spelling.data + b"\0", dtype=np.uint8)[spelling.edges[:-1]]
-        is_word = np.array([words.knows(each) and not words.is_special(each) for each in ids])
-        inside[1:-1] = (opening[1:] >> 6 == 2) & is_word[1:] & is_word[:-1]
-        runs = np.append(run_starts(ints(ids), ints(trained), ints(stray)), len(ids))
+            if piece_kind != "word" and last - first > 1:
+                details = f"{self._format_span(*span)}\nid {self._format_id(token_id)}"
+            else:
+                details = "\n\n".join(map(token_details, range(first, last)))
+            yield Piece(*span, text, piece_kind, sum(trained[first:last]) / (last - first), details, hidden[first])
+
+            for offset in range(first, last):
+                if stray_label[offset]:
+                    label, column = int(labels[offset + 1]), start + offset - row_start
+                    details = (
+                        f"label {self._format_id(label)}, predicted at token {column:,}{of_row}\n"
+                        "It is not the next token."
+                    )
+                    yield Piece(span[1], span[1], words.piece(label), "label", 1, details)
+
+    def _piece_edges(self, ids: list[int], trained: list[bool], stray_label: list[bool]) -> list[int]:
+        """Find where pieces start: at every token, except inside a character or a long run of one special token."""
+        words = self.words
+        joins_previous = np.zeros(len(ids) + 1, dtype=bool)
+
+        decoded = words.spelt(ints(ids))
+        first_byte = np.frombuffer(decoded.data + b"\0", dtype=np.uint8)[decoded.edges[:-1]]
+        continues_character = first_byte >> 6 == 0b10  # a UTF-8 continuation byte
+        is_word = np.array([words.knows(token_id) and not words.is_special(token_id) for token_id in ids])
+        joins_previous[1:-1] = continues_character[1:] & is_word[1:] & is_word[:-1]
+
+        runs = np.append(run_starts(ints(ids), ints(trained), ints(stray_label)), len(ids))
         for first, last in pairwise(runs.tolist()):
-            if last - first >= _SHORTEST_RUN and not is_word[first] and not stray[first]:
-                inside[first + 1 : last] = True
-        return np.flatnonzero(~inside).tolist()
+            if last - first >= _SHORTEST_RUN and not is_word[first] and not stray_label[first]:
+                joins_previous[first + 1 : last] = True
+        return np.flatnonzero(~joins_previous).tolist()

@@ -1,4 +1,4 @@
-"""Finding text among a batch's tokens, wherever they cut it."""
+"""Searches a transcript for text, however the tokenizer has split it."""
 
 import re
 from itertools import islice
@@ -13,24 +13,31 @@ from seqviz.figures.transcripts.transcript import Transcript
 from seqviz.formats.chat.words import Spelling
 
 MOST_MATCHES = 10_000
-_SIGNS = {"↵": "\n", "⇥": "\t"}
+_SIGNS = {"↵": "\n", "⇥": "\t"}  # users may paste these from a transcript
 
 
 def spelling_of(transcript: Transcript) -> Spelling:
-    """Of the tokens that show as text. Folded runs are not searched."""
-    batch, speller = transcript.batch, transcript.decoder
+    """Decode all the batch's text into one byte string, to search in. Folded runs are left out."""
+    batch, decoder = transcript.batch, transcript.decoder
     limits.require_within(batch.layout.length, MOST_TOKENS, "tokens to search", "Open a smaller batch.")
     ids = NO_ID if batch.view.ids is None else batch.view.ids
-    return speller.words.spelt(np.where(np.repeat(speller.folded, batch.layout.segments.length), NO_ID, ids))
+    return decoder.words.spelt(np.where(np.repeat(decoder.folded, batch.layout.segments.length), NO_ID, ids))
 
 
-def matches(transcript: Transcript, spelling: Spelling, text: str) -> Ints:
-    """[matches, 2]: starts and stops, in the order of reading. Case is ignored, and `\\n` is a newline."""
-    letters = (_SIGNS.get(each, each) for each in text.replace("\\n", "\n"))
-    pattern = "".join(f"(?:{'|'.join(map(re.escape, {each, each.lower(), each.upper()}))})" for each in letters)
-    found = re.finditer(pattern.encode(errors="replace"), spelling.data) if text else iter(())
-    spans = ints([each.span() for each in islice(found, MOST_MATCHES)]).reshape(-1, 2)
-    start, stop = spelling.token_at(spans[:, 0]), spelling.token_from(spans[:, 1])
-    rows, pages = transcript.batch.layout.row_offsets, transcript.pages
-    spans = np.stack([start, stop], axis=1)[(find_run(rows, start) == find_run(rows, stop - 1)) & pages.shows(start)]
+def matches(transcript: Transcript, decoded: Spelling, text: str) -> Ints:
+    """Find `text` in the decoded batch, ignoring case. A typed `\\n` matches a newline.
+
+    Returns:
+        The start and stop tokens of every match that lies in one row, in reading order.  [matches, 2]
+    """
+    letters = (_SIGNS.get(letter, letter) for letter in text.replace("\\n", "\n"))
+    # On bytes, re.IGNORECASE folds only ASCII, so every letter lists its cases.
+    pattern = "".join(f"(?:{'|'.join(map(re.escape, {letter, letter.lower(), letter.upper()}))})" for letter in letters)
+    hits = re.finditer(pattern.encode(errors="replace"), decoded.data) if text else iter(())
+    byte_spans = ints([hit.span() for hit in islice(hits, MOST_MATCHES)]).reshape(-1, 2)
+    start, stop = decoded.token_at(byte_spans[:, 0]), decoded.token_from(byte_spans[:, 1])
+
+    row_edges, pages = transcript.batch.layout.row_offsets, transcript.pages
+    in_one_row = find_run(row_edges, start) == find_run(row_edges, stop - 1)
+    spans = np.stack([start, stop], axis=1)[in_one_row & pages.shows(start)]
     return spans[np.argsort(pages.places(spans[:, 0]), kind="stable")]

@@ -1,6 +1,6 @@
-"""The order in which a batch is read: row by row, or pair by pair, or group by group."""
+"""The order in which a batch is read: row by row, by preference pair (DPO), or by group of completions (GRPO)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,22 +14,24 @@ from seqviz.core.run_lengths import Ints
 
 @dataclass(frozen=True)
 class Passage:
-    """Tokens of one row, under one title."""
+    """A span of tokens within one row, shown under one title."""
 
     title: str
     start: int
     stop: int
     row: int
-    copies: tuple[int, ...] = ()  # of a prompt that is shown once: where it starts in each of its rows
+    copies: tuple[int, ...] = ()  # for a shared prompt, which is shown once: where it starts in every row
     side: str = ""  # `chosen` or `rejected`
     advantage: float | None = None
 
 
 @dataclass(frozen=True)
 class TranscriptSection:
+    """Passages that are shown together: one row, a preference pair, or a group of completions."""
+
     passages: tuple[Passage, ...]
     title: str = ""
-    prompt: Passage | None = None  # which they all follow
+    prompt: Passage | None = None  # the opening that the passages share, shown once above them
     side_by_side: bool = False
 
     @property
@@ -38,18 +40,20 @@ class TranscriptSection:
 
 
 def sections_of(batch: Batch, marked: Ints) -> list[TranscriptSection]:
-    """`marked` are the tokens of findings, in order. None of them is hidden in a prompt that is shown once."""
+    """Arrange the batch's rows into sections. `marked` holds the tokens that have findings, sorted."""
     completions, edges = batch.part(Completions), batch.layout.row_offsets.tolist()
     if completions and completions.group is not None and np.array_equal(completions.edges, edges):
-        return [_compared(batch, completions, number, marked) for number in range(len(completions.members))]
+        return [_pair_or_group(batch, completions, number, marked) for number in range(len(completions.members))]
     return [TranscriptSection((Passage(f"Row {row:,}", *span, row),)) for row, span in enumerate(pairwise(edges))]
 
 
-def _compared(batch: Batch, completions: Completions, number: int, marked: Ints) -> TranscriptSection:
+def _pair_or_group(batch: Batch, completions: Completions, number: int, marked: Ints) -> TranscriptSection:
     members, advantages = completions.members[number].tolist(), completions.advantages
     starts = completions.edges[members]
     shared = _shared_length(batch, completions, members)
-    if (np.searchsorted(marked, starts + shared) > np.searchsorted(marked, starts))[1:].any():
+    # Showing the prompt once would hide a finding in any copy but the first, so then every row is shown whole.
+    prompt_has_finding = np.searchsorted(marked, starts + shared) > np.searchsorted(marked, starts)
+    if prompt_has_finding[1:].any():
         shared = 0
     passages = tuple(
         Passage(
@@ -70,16 +74,18 @@ def _compared(batch: Batch, completions: Completions, number: int, marked: Ints)
 
 
 def _shared_length(batch: Batch, completions: Completions, members: Sequence[int]) -> int:
-    """The length of the prompt, if its ids, padding and loss are alike in all these rows; otherwise 0."""
+    """Count the opening tokens that can be shown once, because their ids, padding and loss agree in all these rows.
+
+    If the batch says where its answers start, that is the whole prompt or nothing.
+    """
     view, edges = batch.view, completions.edges
-    columns = [each for each in (view.ids, view.padding, view.loss_mask) if each is not None]
-
-    def alike() -> Iterator[int]:
-        own = slice(edges[members[0]], edges[members[0] + 1])
-        for row in members:
-            yield from (shared_prefix(column[own], column[edges[row] : edges[row + 1]]) for column in columns)
-
+    columns = [column for column in (view.ids, view.padding, view.loss_mask) if column is not None]
+    first_row = slice(edges[members[0]], edges[members[0] + 1])
+    common = min(
+        shared_prefix(column[first_row], column[edges[row] : edges[row + 1]]) for row in members for column in columns
+    )
     if completions.first is None:
-        return min(min(alike()), int(np.diff(edges)[members].min()) - 1)
-    lens = set((completions.first - edges[:-1])[members].tolist())
-    return length if (length := lens.pop()) <= min(alike()) and not lens else 0
+        # Every row keeps at least one token to show.
+        return min(common, int(np.diff(edges)[members].min()) - 1)
+    prompt_length, *other_lengths = set((completions.first - edges[:-1])[members].tolist())
+    return prompt_length if prompt_length <= common and not other_lengths else 0

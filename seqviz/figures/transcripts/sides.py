@@ -12,15 +12,15 @@ _MOST_TOKENS = 600  # of one sample
 
 
 def have_words(*batches: Batch) -> bool:
+    """Whether all these batches have a tokenizer, or stored token strings, to decode with."""
     return all(Words.of(batch) is not None for batch in batches)
 
 
 def sides_html(a: Transcript, b: Transcript, samples: range) -> str:
-    """It needs `markup.STYLE`."""
-
+    """Write these samples of both batches as two columns of HTML. The page must also include `markup.STYLE`."""
     heads = "".join(
-        f"<h4>{name}: {escape(each.batch.name)} <span>{each.summary()}</span></h4>"
-        for name, each in (("A", a), ("B", b))
+        f"<h4>{side}: {escape(transcript.batch.name)} <span>{transcript.summary()}</span></h4>"
+        for side, transcript in (("A", a), ("B", b))
     )
     rows = "".join(_sample_html((a, b), sample) for sample in samples)
     return (
@@ -29,8 +29,8 @@ def sides_html(a: Transcript, b: Transcript, samples: range) -> str:
 
 
 def _sample_html(both: tuple[Transcript, Transcript], sample: int) -> str:
-    """Each turn stands level with the other side's."""
-    sides, turns = [], 0
+    """Write one sample of both batches, on a grid that keeps every turn level with the other side's."""
+    sides, most_turns = [], 0
     for transcript in both:
         start, stop = transcript.batch.layout.sample_span(sample)
         if start == stop:
@@ -39,5 +39,5 @@ def _sample_html(both: tuple[Transcript, Transcript], sample: int) -> str:
         page = transcript.opening_of(f"Sample {sample:,}", start, stop, _MOST_TOKENS)
         (excerpt,) = page.excerpts
         sides.append(markup.excerpt_html(excerpt, page.marks))
-        turns = max(turns, len(excerpt.turns))
-    return f'<div class="svt-pair svt-level" style="--rows: {turns + 1}">{"".join(sides)}</div>'
+        most_turns = max(most_turns, len(excerpt.turns))
+    return f'<div class="svt-pair svt-level" style="--rows: {most_turns + 1}">{"".join(sides)}</div>'

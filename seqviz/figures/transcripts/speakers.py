@@ -1,4 +1,4 @@
-"""Where a row's text is broken into turns."""
+"""Breaks a batch's rows into turns, and gives every turn a role such as "user" or "answer"."""
 
 import numpy as np
 
@@ -9,41 +9,51 @@ from seqviz.core.run_lengths import Ints, find_run, ints, run_starts
 from seqviz.formats.chat.turns import ROLES, Turns
 
 MOST_TOKENS = 2**24
-"""Turns and search need the batch token by token."""
+"""Finding turns and searching both need an array with every token, so they stop at this many."""
 
 
 def turns_in(batch: Batch) -> Turns | None:
+    """Find the batch's chat turns. Return None if it has none, has no text, or is too large."""
     has_ids = batch.layout.length <= MOST_TOKENS and Modality.TEXT in batch.layout.modality_counts
     return Turns.of(batch) if has_ids else None
 
 
 def speakers(batch: Batch) -> tuple[Ints, list[str]]:
-    """The tokens at which a turn starts, from 0 on, and each one's role. Every sample and row starts one."""
+    """Find where every turn starts, and its role. Every row and every sample starts a turn, whose role may be "".
+
+    Roles come from the chat template's turns, or else from the prompt and answer of a pair or group, or else from the
+    names of the segments.
+
+    Returns:
+        The turns' first tokens, sorted and starting with 0, and their roles.
+    """
     layout, table = batch.layout, batch.layout.segments
-    real = np.flatnonzero(table.modality != Modality.PADDING)
-    samples = table.start[real[run_starts(table.sample[real])]]
-    # Padding stays with the turn beside it.
-    rows = layout.row_offsets[:-1]
-    openings = np.union1d(rows, np.delete(samples, run_starts(find_run(rows, samples))))
+    real_segments = np.flatnonzero(table.modality != Modality.PADDING)
+    sample_starts = table.start[real_segments[run_starts(table.sample[real_segments])]]
+    # A row's first sample opens at the row's start, so that left padding does not become a turn.
+    row_starts = layout.row_offsets[:-1]
+    first_in_row = run_starts(find_run(row_starts, sample_starts))
+    openings = np.union1d(row_starts, np.delete(sample_starts, first_in_row))
     roles = dict.fromkeys(openings.tolist(), "")
+
     completions = batch.part(Completions)
     if turns := turns_in(batch):
-        start, opening = turns.start.copy(), openings[find_run(openings, turns.start)]
-        # So does a BOS, but not the end of a turn that was cut.
-        first = run_starts(opening)
-        text = samples[np.searchsorted(samples, opening[first]).clip(max=len(samples) - 1)]
-        near = first[start[first] - text <= 2]
-        start[near] = opening[near]
-        roles |= dict(zip(start.tolist(), (ROLES[each] for each in turns.role), strict=True))
+        starts, opening = turns.start.copy(), openings[find_run(openings, turns.start)]
+        # A sample's first turn takes in a BOS before it. More than two tokens are the end of a turn that was cut.
+        first_turns = run_starts(opening)
+        sample = np.searchsorted(sample_starts, opening[first_turns]).clip(max=len(sample_starts) - 1)
+        near_opening = first_turns[starts[first_turns] - sample_starts[sample] <= 2]
+        starts[near_opening] = opening[near_opening]
+        roles |= dict(zip(starts.tolist(), (ROLES[role] for role in turns.role), strict=True))
     elif completions and completions.first is not None:
         answers = completions.first[completions.first < completions.edges[1:]]
         roles |= dict.fromkeys(completions.edges[:-1].tolist(), "prompt") | dict.fromkeys(answers.tolist(), "answer")
     else:
-        named = [kind.label if kind.label in ("prompt", "answer", *ROLES) else "" for kind in layout.kinds]
-        first = real[run_starts(table.sample[real], np.array(named)[table.kind[real]])]
-        start = np.where(
-            np.isin(table.start[first], samples), openings[find_run(openings, table.start[first])], table.start[first]
-        )
-        roles |= dict(zip(start.tolist(), (named[each] for each in table.kind[first]), strict=True))
-    order = sorted(roles)
-    return ints(order), [roles[each] for each in order]
+        kind_roles = [kind.label if kind.label in ("prompt", "answer", *ROLES) else "" for kind in layout.kinds]
+        segment_roles = np.array(kind_roles)[table.kind[real_segments]]
+        first_segments = real_segments[run_starts(table.sample[real_segments], segment_roles)]
+        starts = table.start[first_segments]
+        starts = np.where(np.isin(starts, sample_starts), openings[find_run(openings, starts)], starts)
+        roles |= dict(zip(starts.tolist(), (kind_roles[kind] for kind in table.kind[first_segments]), strict=True))
+    turn_starts = sorted(roles)
+    return ints(turn_starts), [roles[start] for start in turn_starts]

@@ -1,4 +1,4 @@
-"""The transcript of a batch."""
+"""`seqviz.transcript` and the `Transcript` that it returns."""
 
 import operator
 from collections.abc import Iterable, Iterator
@@ -30,20 +30,40 @@ from seqviz.formats.opening import Given, as_batch, make_context, read_context
 def transcript(
     batch: Any, tokenizer: Any = None, *, context: Given = None, rows: Iterable[int] | None = None
 ) -> "Transcript":
-    """Anything that `check` takes, as text in which the trained tokens and the findings are marked.
+    """Show a batch as text, with the trained tokens and the findings marked.
 
-    `tokenizer` is a transformers tokenizer or processor, a folder, a tokenizer.json or a Hugging Face name. A dump
-    that was saved with one needs none. `rows` picks rows, each with its pair or group.
+    Args:
+        batch: Anything that `seqviz.check` takes.
+        tokenizer: A transformers tokenizer or processor, a folder, a tokenizer.json or a Hugging Face name. A dump
+            that was saved with a tokenizer needs none. Without any, tokens show as ids.
+        context: Overrides for the model config, as for `seqviz.check`.
+        rows: The rows to show. A row brings its preference pair or its group with it. The default is all rows.
+
+    Returns:
+        A `Transcript`. Print it, or display it in a notebook.
+
+    Raises:
+        SeqvizError: If the batch or the tokenizer cannot be read, or `rows` is empty or names a row that is not there.
+
+    Example:
+        >>> import seqviz
+        >>> text = seqviz.transcript({"input_ids": [[5, 6, 7, 8]], "labels": [[-100, -100, 7, 8]]})
+        >>> text.summary()
+        '2 of 4 tokens trained (50.0%)'
     """
     opened = as_batch(batch, read_context(context), make_context(tokenizer=tokenizer))
-    count = len(opened.layout.row_lens)
-    picked = None if rows is None else [_numbered("row", row, count) for row in islice(rows, 2 * count)]
-    if picked == []:
-        raise SeqvizError("rows: there are none. Give at least one, or None for all.")
-    return Transcript(opened, check(opened), None if picked is None else frozenset(picked))
+    picked = None
+    if rows is not None:
+        row_count = len(opened.layout.row_lens)
+        # The limit stops an endless iterator.
+        picked = frozenset(_checked_number("row", row, row_count) for row in islice(rows, 2 * row_count))
+        if not picked:
+            raise SeqvizError("rows: there are none. Give at least one, or None for all.")
+    return Transcript(opened, check(opened), picked)
 
 
-def _numbered(name: str, number: Any, count: int, first: int = 0) -> int:
+def _checked_number(name: str, number: Any, count: int, first: int = 0) -> int:
+    """Return `number` as an int, if it is one of the `count` numbers from `first` on."""
     if not hasattr(number, "__index__") or not first <= number < first + count:
         raise SeqvizError(f"There is no {name} {number!r}. Use {first} to {first + count - 1}.")
     return operator.index(number)
@@ -51,12 +71,27 @@ def _numbered(name: str, number: Any, count: int, first: int = 0) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Transcript:
-    """`print` gives all of it. A notebook or a prompt shows its first page, and `page(n)` another."""
+    """A batch as text. `print` shows all of it. A notebook or a prompt shows its first page, and `page(n)` another.
+
+    Attributes:
+        batch: The batch that is shown.
+        findings: What `seqviz.check` found in it.
+        rows: The rows that were picked, or None for all.
+        only: The one page to show, counted from 0, or None for all.
+        page_tokens: About how many tokens a page holds.
+        page_count: The number of pages.
+
+    Example:
+        >>> import seqviz
+        >>> text = seqviz.transcript({"input_ids": [[5, 6, 7, 8]], "labels": [[-100, -100, 7, 8]]})
+        >>> "Row 0 · 4 tokens · 2 trained" in str(text)
+        True
+    """
 
     batch: Batch
     findings: Findings
     rows: frozenset[int] | None = None
-    only: int | None = None  # the one page to show, from 0
+    only: int | None = None
     page_tokens: int = PAGE_TOKENS
 
     @property
@@ -64,18 +99,37 @@ class Transcript:
         return len(self.pages)
 
     def page(self, number: int) -> "Transcript":
-        """Pages count from 1."""
-        only = _numbered("page", number, self.page_count, 1) - 1
+        """Pick one page.
+
+        Args:
+            number: The page's number, counted from 1.
+
+        Returns:
+            A transcript that shows only that page.
+
+        Raises:
+            SeqvizError: If there is no such page.
+
+        Example:
+            >>> import seqviz
+            >>> text = seqviz.transcript({"input_ids": [list(range(5, 5005))]})
+            >>> "Page 2 of 2." in str(text.page(2))
+            True
+        """
+        only = _checked_number("page", number, self.page_count, 1) - 1
         return Transcript(self.batch, self.findings, self.rows, only, self.page_tokens)
 
     def opening_at_finding(self) -> "Transcript":
-        """The page of its gravest finding, or else its first."""
-        return self.page(self.pages.page_of(int(self.placed[0][1][0])) + 1 if self.placed else 1)
+        """Pick the page that has the most severe finding, or the first page if no finding points at tokens."""
+        if not self.placed:
+            return self.page(1)
+        _, tokens = self.placed[0]
+        return self.page(self.pages.page_of(int(tokens[0])) + 1)
 
     def siblings(self) -> Iterator["Transcript"]:
-        """Of all the batches in its file, unless rows were picked."""
+        """Yield a transcript for every batch in this batch's file. If rows were picked, yield only this one."""
         batches = self.batch.siblings() if self.batch.batch_names and self.rows is None else [self.batch]
-        return (self if each is self.batch else Transcript(each, self.findings) for each in batches)
+        return (self if batch is self.batch else Transcript(batch, self.findings) for batch in batches)
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
@@ -87,6 +141,7 @@ class Transcript:
         return markup.STYLE + self.html("`.page(n)` gives another.")
 
     def lines(self, colour: bool = False) -> Iterator[str]:
+        """Yield the transcript as lines for a terminal, with ANSI colours if `colour` is set."""
         yield from terminal.heading(self.batch.name, self.summary(), self.remarks(), colour)
         for number in range(self.page_count) if self.only is None else [self.only]:
             yield from terminal.page_lines(self.read(number), colour)
@@ -97,28 +152,37 @@ class Transcript:
         yield f"{self.findings.summary()}."
 
     def html(self, more: str = "", *, findings: bool = True) -> str:
-        """One page that needs no script, and `markup.STYLE`. `more` says where to find the other pages."""
-        number, last = self.only or 0, []
-        if self.page_count > 1:
-            last.append(f"Page {number + 1:,} of {self.page_count:,}. {more}")
-        remarks = [f"{self.summary()}.", *self.remarks(), *[f"{self.findings.summary()}."] * findings]
-        return markup.standalone(self.read(number), remarks, self.unplaced if findings else (), last)
+        """Write one page as HTML that needs no script. The page that embeds it must include `markup.STYLE`.
+
+        `more` tells the reader where to find the other pages. Without `findings`, those that point at no token and
+        the verdict are left out.
+        """
+        number = self.only or 0
+        remarks = [f"{self.summary()}.", *self.remarks()]
+        if findings:
+            remarks.append(f"{self.findings.summary()}.")
+        footer = [f"Page {number + 1:,} of {self.page_count:,}. {more}"] if self.page_count > 1 else []
+        return markup.standalone(self.read(number), remarks, self.unplaced if findings else (), footer)
 
     def summary(self) -> str:
-        real, trained = self.decoder.counts_of_all()
+        real, trained = self.decoder.total_counts()
         return f"{trained:,} of {pluralize(real, 'token')} trained ({percent(trained, max(real, trained, 1))})"
 
     def remarks(self) -> list[str]:
-        """What the reader must know of how this text was got."""
+        """List what was estimated or assumed to make this text."""
         batch, turns, completions = self.batch, turns_in(self.batch), self.batch.part(Completions)
-        said = {
-            "Without a tokenizer, tokens are estimated and ids are made up.": batch.estimated and self.has_words,
-            "There are no words without a tokenizer, so tokens show as ids.": not self.has_words and self.has_ids,
-            turns.assumption if turns else "": True,
-            f"Assumed: {completions.assumption}." if completions and completions.assumption else "": True,
-            f"This is `{batch.model_config.batch_name}`, one of {len(batch.batch_names):,} batches.": batch.batch_names,
-        }
-        return [text for text, holds in said.items() if text and holds]
+        remarks = []
+        if batch.estimated and self.has_words:
+            remarks.append("Without a tokenizer, tokens are estimated and ids are made up.")
+        if not self.has_words and self.has_ids:
+            remarks.append("There are no words without a tokenizer, so tokens show as ids.")
+        if turns and turns.assumption:
+            remarks.append(turns.assumption)
+        if completions and completions.assumption:
+            remarks.append(f"Assumed: {completions.assumption}.")
+        if batch.batch_names:
+            remarks.append(f"This is `{batch.model_config.batch_name}`, one of {len(batch.batch_names):,} batches.")
+        return remarks
 
     @property
     def has_words(self) -> bool:
@@ -133,27 +197,36 @@ class Transcript:
         return Decoder(self.batch)
 
     @property
-    def _own(self) -> list[Finding]:
+    def _errors_and_warnings(self) -> list[Finding]:
+        """Those of this batch only, since `findings` may cover all the batches of a file."""
         names = ("", self.batch.model_config.batch_name)
-        return [each for each in self.findings if each.severity != "note" and each.batch in names]
+        return [finding for finding in self.findings if finding.severity != "note" and finding.batch in names]
 
     @cached_property
     def placed(self) -> list[tuple[Finding, Ints]]:
-        """The errors and warnings that point at tokens, gravest first, with those on the flat axis."""
-        edges = self.batch.layout.row_offsets
-        found = ((each, np.sort(edges[min(each.row, len(edges) - 1)] + ints(each.tokens))) for each in self._own)
-        return [(each, tokens[tokens < edges[-1]]) for each, tokens in found if len(tokens) and tokens[0] < edges[-1]]
+        """The errors and warnings that point at tokens, most severe first, with those tokens' flat indexes."""
+        row_edges, length = self.batch.layout.row_offsets, self.batch.layout.length
+        placed = []
+        for finding in self._errors_and_warnings:
+            row_start = row_edges[min(finding.row, len(row_edges) - 1)]
+            tokens = np.sort(row_start + ints(finding.tokens))
+            tokens = tokens[tokens < length]
+            if len(tokens):
+                placed.append((finding, tokens))
+        return placed
 
     @property
     def unplaced(self) -> list[Finding]:
-        placed = {id(each) for each, _ in self.placed}
-        return [each for each in self._own if id(each) not in placed]
+        """The errors and warnings that point at no token."""
+        placed = {id(finding) for finding, _ in self.placed}
+        return [finding for finding in self._errors_and_warnings if id(finding) not in placed]
 
     @cached_property
     def pages(self) -> Pages:
-        sections = sections_of(self.batch, np.unique(np.concatenate([ints([]), *(own for _, own in self.placed)])))
+        marked = np.unique(np.concatenate([ints([]), *(tokens for _, tokens in self.placed)]))
+        sections = sections_of(self.batch, marked)
         if self.rows is not None:
-            sections = [each for each in sections if any(passage.row in self.rows for passage in each.passages)]
+            sections = [section for section in sections if any(part.row in self.rows for part in section.passages)]
         return Pages(self.batch.layout, self.decoder.folded, sections, self.page_tokens)
 
     @cached_property
@@ -161,58 +234,73 @@ class Transcript:
         return speakers(self.batch)
 
     def read(self, number: int) -> TranscriptPage:
-        """Pages count from 0 here."""
+        """Decode a page. Unlike in `page`, the number counts from 0."""
         return self._page(self.pages.slices(number))
 
     def opening_of(self, title: str, start: int, stop: int, most: int) -> TranscriptPage:
-        """The first `most` of these tokens, which lie in one row."""
+        """Decode at most `most` tokens from the start of a span, which must lie in one row."""
         passage = Passage(title, start, stop, int(find_run(self.batch.layout.row_offsets, start)))
         return self._page([(TranscriptSection((passage,)), [Slice(passage, start, min(stop, start + most))])])
 
     def _page(self, slices: list[tuple[TranscriptSection, list[Slice]]]) -> TranscriptPage:
-        sections = tuple((section, tuple(map(self._excerpt, own))) for section, own in slices)
-        pieces = [piece for _, own in sections for excerpt in own for piece in excerpt.pieces]
-        spans, marks = ints([(piece.start, piece.stop) for piece in pieces]).reshape(-1, 2), dict[Piece, str]()
+        sections = tuple((section, tuple(map(self._excerpt, parts))) for section, parts in slices)
+        pieces = [piece for _, excerpts in sections for excerpt in excerpts for piece in excerpt.pieces]
+        spans = ints([(piece.start, piece.stop) for piece in pieces]).reshape(-1, 2)
+        marks: dict[Piece, str] = {}
+        # The most severe finding goes last, so that its mark wins.
         for finding, tokens in reversed(self.placed):
             touched = np.flatnonzero(np.diff(np.searchsorted(tokens, spans)))
-            marks |= dict.fromkeys((pieces[n] for n in touched), finding.severity)
+            marks |= dict.fromkeys((pieces[number] for number in touched), finding.severity)
         return TranscriptPage(sections, marks)
 
     def _excerpt(self, part: Slice) -> Excerpt:
-        passage, speller = part.passage, self.decoder
-        # A page never turns inside a character.
-        start, stop = (speller.whole(n, passage.stop) if passage.start < n < passage.stop else n for n in part[1:])
-        real, trained = speller.counts(passage.start, passage.stop)
-        summary = f"{pluralize(real, 'token')} · {f'{trained:,}' if trained else 'none'} trained"
-        openings, roles = self._speakers
-        first, last = find_run(openings, [start, stop - 1]).tolist()
-        edges = [start, *openings[first + 1 : last + 1].tolist(), stop]
-
-        def title(token: int) -> str:
-            own = f"Sample {self._samples[token]:,}" if token in self._samples else ""
-            return "" if own == passage.title else own
-
-        turns = tuple(
-            Turn(roles[first + n], tuple(speller.pieces(*span)), title(span[0]), self._findings_in(*span))
-            for n, span in enumerate(pairwise(edges))
-            if span[0] < span[1]
-        )
+        passage = part.passage
+        start, stop = self._page_break(passage, part.start), self._page_break(passage, part.stop)
+        real, trained = self.decoder.counts(passage.start, passage.stop)
+        trained_text = f"{trained:,}" if trained else "none"
+        summary = f"{pluralize(real, 'token')} · {trained_text} trained"
         if (start, stop) != (passage.start, passage.stop):
-            opening = self.batch.layout.row_offsets[passage.row]
-            summary += f" · only tokens {start - opening:,} to {stop - 1 - opening:,} are here"
-        return Excerpt(passage, summary, turns)
+            row_start = self.batch.layout.row_offsets[passage.row]
+            summary += f" · only tokens {start - row_start:,} to {stop - 1 - row_start:,} are here"
+
+        turn_starts, roles = self._speakers
+        first, last = find_run(turn_starts, [start, stop - 1]).tolist()
+        edges = [start, *turn_starts[first + 1 : last + 1].tolist(), stop]
+        turns = []
+        for number, (low, high) in enumerate(pairwise(edges), first):
+            if low < high:
+                pieces = tuple(self.decoder.pieces(low, high))
+                turns.append(
+                    Turn(roles[number], pieces, self._sample_title(passage, low), self._findings_in(low, high))
+                )
+        return Excerpt(passage, summary, tuple(turns))
+
+    def _page_break(self, passage: Passage, token: int) -> int:
+        """Move a break inside a passage forward, if it would split a character between two pages."""
+        if passage.start < token < passage.stop:
+            return self.decoder.next_character_start(token, passage.stop)
+        return token
+
+    def _sample_title(self, passage: Passage, token: int) -> str:
+        """Return the title of the sample that starts at this token, unless the passage's title already says it."""
+        if token not in self._packed_samples:
+            return ""
+        title = f"Sample {self._packed_samples[token]:,}"
+        return "" if title == passage.title else title
 
     def _findings_in(self, start: int, stop: int) -> tuple[Finding, ...]:
         return tuple(finding for finding, tokens in self.placed if start <= tokens[0] < stop)
 
     @cached_property
-    def _samples(self) -> dict[int, int]:
-        """By their first tokens, those that share a row."""
+    def _packed_samples(self) -> dict[int, int]:
+        """For every sample that shares its row with another: the start of its first turn, and its number."""
         layout = self.batch.layout
-        edges, samples = layout.sample_runs
-        samples, first = np.unique(samples, return_index=True)
-        starts, samples = edges[first][samples != NO_SAMPLE], samples[samples != NO_SAMPLE]
+        edges, run_samples = layout.sample_runs
+        samples, first_runs = np.unique(run_samples, return_index=True)
+        is_sample = samples != NO_SAMPLE
+        starts, samples = edges[first_runs][is_sample], samples[is_sample]
         row = find_run(layout.row_offsets[:-1], starts)
-        shared = np.bincount(row)[row] > 1
-        openings = self._speakers[0]
-        return dict(zip(openings[find_run(openings, starts[shared])].tolist(), samples[shared].tolist(), strict=True))
+        shares_row = np.bincount(row)[row] > 1
+        turn_starts, _ = self._speakers
+        first_turns = turn_starts[find_run(turn_starts, starts[shares_row])]
+        return dict(zip(first_turns.tolist(), samples[shares_row].tolist(), strict=True))

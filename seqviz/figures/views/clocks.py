@@ -1,4 +1,4 @@
-"""Time as the model reads it: against seconds, and as rotary angles."""
+"""Figures of time as the model sees it: mRoPE time against seconds, and the rotary angles of tokens."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,19 +17,19 @@ from seqviz.figures.kit import style
 _SYMBOLS = {Modality.VISION: "square", Modality.ACTION: "circle", Modality.SOUND: "diamond"}
 _ROW_COLOURS = (style.VIOLET, style.SAMPLE_COLOURS[0], style.SILVER)
 # Cyclic, since an angle of 2π is an angle of 0.
-_TURN = [[0, "#f2f0fa"], [0.25, "#8b79dc"], [0.5, "#241a52"], [0.75, "#10b0b8"], [1, "#f2f0fa"]]
+_ANGLE_COLOURS = [[0, "#f2f0fa"], [0.25, "#8b79dc"], [0.5, "#241a52"], [0.75, "#10b0b8"], [1, "#f2f0fa"]]
 _MOST_COLUMNS = 240
 
 
 def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
-    """Streams that keep step lie on one line."""
+    """Plot every stream's mRoPE time against seconds. Streams that are in sync lie on one line."""
     figure = go.Figure()
     cameras = [line for line in lines if line.camera is not None]
-    apart = len({line.times[-1] for line in cameras}) == len(cameras)
+    cameras_end_apart = len({line.times[-1] for line in cameras}) == len(cameras)
     for line in lines:
-        if line in cameras and apart:
-            at = {"x": line.seconds[-1], "y": line.times[-1], "xanchor": "left", "xshift": 8, "showarrow": False}
-            figure.add_annotation(text=style.plain(line.label), **at)
+        if line in cameras and cameras_end_apart:
+            line_end = {"x": line.seconds[-1], "y": line.times[-1], "xanchor": "left", "xshift": 8, "showarrow": False}
+            figure.add_annotation(text=style.plain(line.label), **line_end)
         label = "each camera" if line in cameras else style.plain(line.label)
         size = 11 if line.modality is Modality.VISION else 6
         figure.add_scatter(
@@ -47,13 +47,13 @@ def clocks_figure(lines: Sequence[Timeline]) -> go.Figure:
 
 
 def rotary_tokens(span: Span) -> Ints:
-    """Neighbouring tokens, since skipping any would alias the fast frequencies."""
+    """Choose the tokens for `rotary_figure`: the span's first ones, since skipping any would alias fast frequencies."""
     return np.arange(span[0], min(span[1], span[0] + _MOST_COLUMNS))
 
 
 def rotary_figure(layout: Layout, rotary: Rotary, tokens: Ints) -> go.Figure:
-    """Each frequency's angle for these tokens, beside the position row that it reads."""
-    angles = rotary.angles(layout.positions(layout.tokens(tokens)))
+    """Draw a heatmap of every rotary frequency's angle at these tokens. A strip shows its position row."""
+    angles = rotary.angles(layout.positions(layout.tokens(tokens)))  # [tokens, frequencies]
     rows: NDArray[Any] = rotary.rows() if layout.position_rows == 3 else np.zeros(angles.shape[1], dtype=np.int64)
     figure = go.Figure(
         go.Heatmap(
@@ -61,7 +61,7 @@ def rotary_figure(layout: Layout, rotary: Rotary, tokens: Ints) -> go.Figure:
             z=np.mod(angles.T, 2 * np.pi).astype(np.float32),
             zmin=0,
             zmax=2 * np.pi,
-            colorscale=_TURN,
+            colorscale=_ANGLE_COLOURS,
             colorbar={
                 "title": "angle",
                 "tickvals": [0, np.pi, 2 * np.pi],
@@ -72,16 +72,16 @@ def rotary_figure(layout: Layout, rotary: Rotary, tokens: Ints) -> go.Figure:
         )
     )
     for row in np.unique(rows).tolist():
-        own = np.flatnonzero(rows == row)
+        frequencies = np.flatnonzero(rows == row)
         figure.add_bar(
-            y=own,
-            x=np.ones(len(own)),
+            y=frequencies,
+            x=np.ones(len(frequencies)),
             orientation="h",
             width=1,
             xaxis="x2",
-            name=f"reads {AXES[row] if layout.position_rows == 3 else 'the position'} ({len(own)})",
+            name=f"reads {AXES[row] if layout.position_rows == 3 else 'the position'} ({len(frequencies)})",
             marker={"color": _ROW_COLOURS[row], "line_width": 0},
-            customdata=2 * np.pi / rotary.frequencies()[own],
+            customdata=2 * np.pi / rotary.frequencies()[frequencies],
             hovertemplate="frequency %{y}: one turn in %{customdata:,.4~r} positions",
         )
     return style.styled(

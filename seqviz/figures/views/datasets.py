@@ -1,4 +1,4 @@
-"""A dataset's lengths, and strategies and budgets against each other."""
+"""Figures for the planner: a dataset's sample lengths, and how packing strategies and token budgets compare."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -34,33 +34,37 @@ _OTHERS = "#8d99ad"
 
 
 class _Measure(NamedTuple):
+    """One quantity by which strategies are compared."""
+
     title: str
     value: Callable[[Figures], float]
-    spell: Callable[[Figures], str]
+    format: Callable[[Figures], str]
     colour: str | None = None
 
 
-_MEASURES = (
-    _Measure("Fill", lambda each: each["fill"], lambda each: percent(each["fill"], 1)),
-    _Measure("Tokens lost", lost_share, lambda each: percent(lost_share(each), 1), style.FAULT),
-    _Measure(
-        "Forward FLOPs", lambda each: each["flops"], lambda each: format_flops(each["flops"]).removesuffix("FLOP")
-    ),
-    _Measure("Idle share", lambda each: each["idle"], lambda each: format_per_step(each, "idle")),
-    _Measure("Mix distance", lambda each: each["mix_distance"], lambda each: format_per_step(each, "mix_distance")),
+_FILL = _Measure("Fill", lambda trial: trial["fill"], lambda trial: percent(trial["fill"], 1))
+_LOST = _Measure("Tokens lost", lost_share, lambda trial: percent(lost_share(trial), 1), style.FAULT)
+_FLOPS = _Measure(
+    "Forward FLOPs", lambda trial: trial["flops"], lambda trial: format_flops(trial["flops"]).removesuffix("FLOP")
 )
+_IDLE = _Measure("Idle share", lambda trial: trial["idle"], lambda trial: format_per_step(trial, "idle"))
+_MIX = _Measure(
+    "Mix distance", lambda trial: trial["mix_distance"], lambda trial: format_per_step(trial, "mix_distance")
+)
+_MEASURES = (_FILL, _LOST, _FLOPS, _IDLE, _MIX)
 
 
 def lengths_figure(dataset: Dataset, budget: int) -> go.Figure:
-    """A histogram on a log axis, with an edge at the budget so that no bar is partly over it."""
+    """Draw a histogram of sample lengths on a log axis. One bin edge is at the budget, so no bar straddles it."""
     lengths = np.maximum(dataset.prices.tokens, 1)
     low, high = min(lengths.min(), budget), max(lengths.max(), budget) + 1
     edges = np.union1d(np.geomspace(low, high, _BINS + 1).round(), [budget + 1])
     counts = np.histogram(lengths, edges, weights=dataset.counts)[0]
     logs, figure = np.log10(edges), go.Figure()
     over = edges[:-1] > budget
-    for name, colour, chosen in (("fits", style.SLATE, ~over), ("over the budget", style.FAULT, over)):
-        if (chosen := chosen & (counts > 0)).any():
+    for name, colour, on_side in (("fits", style.SLATE, ~over), ("over the budget", style.FAULT, over)):
+        chosen = on_side & (counts > 0)
+        if chosen.any():
             figure.add_bar(
                 name=name,
                 x=logs[:-1][chosen],
@@ -71,21 +75,27 @@ def lengths_figure(dataset: Dataset, budget: int) -> go.Figure:
                 customdata=np.stack([edges[:-1], edges[1:] - 1], axis=1)[chosen],
                 hovertemplate="%{y:,} samples of %{customdata[0]:,} to %{customdata[1]:,} tokens<extra></extra>",
             )
-    mark, room = np.log10(budget + 1), 0.04 * (logs[-1] - logs[0])
-    side = "top left" if mark > logs.mean() else "top right"
+    budget_place, margin = np.log10(budget + 1), 0.04 * (logs[-1] - logs[0])
+    side = "top left" if budget_place > logs.mean() else "top right"
     figure.add_vline(
-        mark, line={"color": style.ACCENT, "dash": "dash"}, annotation_text="budget", annotation_position=side
+        budget_place, line={"color": style.ACCENT, "dash": "dash"}, annotation_text="budget", annotation_position=side
     )
-    steps = (1, 2, 5) if high < 50 * low else (1, 3) if high < 2000 * low else (1,)
+    # The wider the range, the fewer ticks in every decade.
+    if high < 50 * low:
+        steps = [1, 2, 5]
+    elif high < 2000 * low:
+        steps = [1, 3]
+    else:
+        steps = [1]
     ticks = [step * 10**power for power in range(10) for step in steps]
     return style.styled(
         figure,
         235,
         xaxis={
             "title": {"text": "tokens in a sample", "standoff": 4},
-            "range": [logs[0] - room, logs[-1] + room],
+            "range": [logs[0] - margin, logs[-1] + margin],
             "tickvals": np.log10(ticks),
-            "ticktext": [_short(tick) for tick in ticks],
+            "ticktext": [_format_short(tick) for tick in ticks],
         },
         yaxis={"title": {"text": "samples", "standoff": 4}},
         margin={"t": 24, "b": 36, "l": 44, "r": 4},
@@ -94,28 +104,29 @@ def lengths_figure(dataset: Dataset, budget: int) -> go.Figure:
 
 
 def strategies_figure(compared: Mapping[Strategy, Figures], chosen: Strategy) -> go.Figure:
+    """Draw a bar chart for every measure, with one bar for each strategy. The chosen strategy is highlighted."""
     names = [f"<b>{name}</b>" if name == chosen else name for name in compared]
     figure = make_subplots(
         1,
         len(_MEASURES),
         shared_yaxes=True,
         horizontal_spacing=0.012,
-        subplot_titles=[each.title for each in _MEASURES],
+        subplot_titles=[measure.title for measure in _MEASURES],
     )
     for column, measure in enumerate(_MEASURES, 1):
-        values = [measure.value(each) for each in compared.values()]
+        values = [measure.value(trial) for trial in compared.values()]
         figure.add_bar(
             x=values,
             y=names,
             orientation="h",
             marker_color=[measure.colour or (style.ACCENT if name == chosen else _OTHERS) for name in compared],
-            text=[measure.spell(each) for each in compared.values()],
+            text=[measure.format(trial) for trial in compared.values()],
             textposition="outside",
             constraintext="none",
             cliponaxis=False,
             unselected_marker_opacity=1,
             customdata=[
-                [each["packs"], each["dropped"], each["truncated"], each["split"]] for each in compared.values()
+                [trial["packs"], trial["dropped"], trial["truncated"], trial["split"]] for trial in compared.values()
             ],
             hovertemplate="%{y}: %{customdata[0]:,} packs<br>samples: %{customdata[1]:,} dropped, "
             "%{customdata[2]:,} truncated, %{customdata[3]:,} split<extra></extra>",
@@ -130,23 +141,26 @@ def strategies_figure(compared: Mapping[Strategy, Figures], chosen: Strategy) ->
 
 
 def sweep_figure(sweep: BudgetSweep, chosen: Strategy, budget: int) -> go.Figure:
-    fill, lost, _, idle, _ = _MEASURES
-    figure = make_subplots(1, 3, horizontal_spacing=0.06, subplot_titles=[each.title for each in (fill, idle, lost)])
-    for rank, strategy in sorted(enumerate(sweep.figures), key=lambda each: each[1] == chosen):
-        (dash, symbol), colour = _LINES[strategy], style.ACCENT if strategy == chosen else _OTHERS
-        for column, measure in enumerate((fill, idle, lost), 1):
+    """Plot fill, idle share and lost tokens against the budget, with one line for each strategy."""
+    measures = (_FILL, _IDLE, _LOST)
+    figure = make_subplots(1, 3, horizontal_spacing=0.06, subplot_titles=[measure.title for measure in measures])
+    # The chosen strategy is drawn last, on top, but keeps its place in the legend.
+    for legend_place, strategy in sorted(enumerate(sweep.figures), key=lambda entry: entry[1] == chosen):
+        dash, symbol = _LINES[strategy]
+        colour = style.ACCENT if strategy == chosen else _OTHERS
+        for column, measure in enumerate(measures, 1):
             figure.add_scatter(
                 name=strategy,
                 x=sweep.budgets,
                 y=[
-                    measure.value(each) if each["steps"] or measure is not idle else None
-                    for each in sweep.figures[strategy]
+                    measure.value(trial) if trial["steps"] or measure is not _IDLE else None
+                    for trial in sweep.figures[strategy]
                 ],
                 mode="lines+markers",
                 line={"color": colour, "dash": dash, "width": 3 if strategy == chosen else 1.2},
                 marker={"symbol": symbol, "size": 7, "line": {"color": colour, "width": 1.2}},
                 legendgroup=strategy,
-                legendrank=rank,
+                legendrank=legend_place,
                 showlegend=column == 1,
                 hovertemplate="%{y:.1%}",
                 row=1,
@@ -161,5 +175,6 @@ def sweep_figure(sweep: BudgetSweep, chosen: Strategy, budget: int) -> go.Figure
     return style.styled(figure, 360, hovermode="x unified", legend={"y": 1.1}, margin={"t": 60})
 
 
-def _short(count: int) -> str:
+def _format_short(count: int) -> str:
+    """For example, 20000 gives "20k"."""
     return next(f"{count // size}{unit}" for size, unit in ((10**6, "M"), (1000, "k"), (1, "")) if count >= size)

@@ -1,4 +1,4 @@
-"""Layers by name, and every layer's density at a glance."""
+"""The names of a batch's layers, and the bar chart that picks one."""
 
 import plotly.graph_objects as go
 
@@ -12,11 +12,13 @@ _HATCHES = {"recurrent": "/", "convolution": "."}
 def layer_name(batch: Batch, number: int) -> str:
     """For example "layer 3: mamba (recurrent)"."""
     layer = batch.layer(number)
-    return f"layer {number}: " + (f"{layer.name} ({layer.kind})" if layer.name not in ("", layer.kind) else layer.kind)
+    if layer.name in ("", layer.kind):
+        return f"layer {number}: {layer.kind}"
+    return f"layer {number}: {layer.name} ({layer.kind})"
 
 
 def layer_strip(batch: Batch, chosen: int) -> go.Figure:
-    """A layer that carries a state is hatched."""
+    """Draw a bar for every layer, as tall as its share of allowed pairs. Layers with a state are hatched."""
     layers, pairs = range(batch.num_layers), batch.layout.length**2
     counts = [batch.mask(layer).count() for layer in layers]
     bars = go.Bar(

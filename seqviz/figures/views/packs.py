@@ -1,4 +1,7 @@
-"""A plan's packs, and their load on the ranks. Every point's first custom value is the number of its pack."""
+"""Figures of a plan's packs, and of the work that they give the ranks.
+
+The first `customdata` value of every point is its pack's number, so that a click can open the pack.
+"""
 
 import numpy as np
 import plotly.graph_objects as go
@@ -19,18 +22,20 @@ _MARGIN = {"t": 28, "b": 40, "l": 50, "r": 4}
 
 
 def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Figure:
-    """Packs from `start` on, as stacks of their samples, coloured by modality."""
+    """Draw the packs from `start` on as stacks of their samples, coloured by modality. An arrow points at `marked`."""
     stop, figure = min(start + MOST_BARS, plan.packs), go.Figure()
-    pack, tokens, whose = _stacks(plan, start, stop)
+    pack, tokens, owners = _stacks(plan, start, stop)
     tops = np.cumsum(tokens).reshape(tokens.shape)
-    bases = tops - tokens - offsets(plan.pack_tokens[start:stop] + plan.pack_padding[start:stop])[pack - start, None]
-    about = {
-        each: f"Pack {each:,} · step {each // plan.ranks:,}, rank {each % plan.ranks:,}<br>"
-        f"{percent(plan.pack_tokens[each], plan.budget)} full · {format_flops(plan.pack_flops[each])}"
-        for each in range(start, stop)
+    pack_bases = offsets(plan.pack_tokens[start:stop] + plan.pack_padding[start:stop])
+    bases = tops - tokens - pack_bases[pack - start, None]  # [blocks, modalities]
+    summaries = {
+        number: f"Pack {number:,} · step {number // plan.ranks:,}, rank {number % plan.ranks:,}<br>"
+        f"{percent(plan.pack_tokens[number], plan.budget)} full · {format_flops(plan.pack_flops[number])}"
+        for number in range(start, stop)
     }
     for modality in Modality:
-        if len(rows := np.flatnonzero(tokens[:, modality])):
+        rows = np.flatnonzero(tokens[:, modality])
+        if len(rows):
             figure.add_bar(
                 name=modality.label,
                 x=pack[rows],
@@ -39,14 +44,16 @@ def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Fi
                 width=0.86,
                 marker={"color": style.MODALITY_COLOURS[modality], "line": {"width": 0}},
                 unselected_marker_opacity=1,
-                customdata=[[int(pack[row]), about[pack[row]], whose[row], int(tokens[row, modality])] for row in rows],
+                customdata=[
+                    [int(pack[row]), summaries[pack[row]], owners[row], int(tokens[row, modality])] for row in rows
+                ],
                 hovertemplate="%{customdata[1]}<br>%{customdata[2]}%{customdata[3]:,} "
                 f"{modality.label} tokens<extra></extra>",
             )
-    seams = np.flatnonzero(bases[:, 0] > 0)
+    sample_starts = np.flatnonzero(bases[:, 0] > 0)
     figure.add_scatter(
-        x=(pack[seams, None] + np.array([-0.43, 0.43, np.nan])).ravel(),
-        y=np.repeat(bases[seams, 0], 3),
+        x=(pack[sample_starts, None] + np.array([-0.43, 0.43, np.nan])).ravel(),
+        y=np.repeat(bases[sample_starts, 0], 3),
         mode="lines",
         line={"color": style.SEAM, "width": 1},
         hoverinfo="skip",
@@ -62,7 +69,7 @@ def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Fi
     )
     if marked is not None and start <= marked < stop:
         figure.add_annotation(x=marked, y=plan.budget, text="▼", showarrow=False, yshift=6, font_size=11)
-    whole_steps = plan.ranks * -(-8 // plan.ranks)
+    whole_steps = plan.ranks * -(-8 // plan.ranks)  # at least 8 packs, so that a tick falls on a step's first
     return style.styled(
         figure,
         _HEIGHT,
@@ -80,30 +87,36 @@ def packs_figure(plan: Plan, start: int = 0, marked: int | None = None) -> go.Fi
 
 
 def _stacks(plan: Plan, start: int, stop: int) -> tuple[Ints, Ints, list[str]]:
-    """From the bottom of each pack up: the pack, tokens by modality, and whose they are. Many samples are summed."""
+    """List the blocks of these packs, from the bottom of each pack up.
+
+    A block is one sample, or a pack's padding. Where samples are too many to draw, it is all the samples of a pack.
+
+    Returns:
+        Every block's pack, its tokens by modality ([blocks, modalities]), and the start of its hover text.
+    """
     members = np.flatnonzero((plan.pack >= start) & (plan.pack < stop))
     members = members[np.argsort(plan.pack[members], kind="stable")]
     pieces, pack = plan.pieces[members], plan.pack[members]
     tokens, firsts = pieces.prices(plan.dataset).modalities, run_starts(pack)
     if len(members) > _MOST_SAMPLES:
-        whose = [f"{count:,} samples: " for count in np.diff(firsts, append=len(pack))]
+        owners = [f"{count:,} samples: " for count in np.diff(firsts, append=len(pack))]
         tokens, pack = np.add.reduceat(tokens, firsts), pack[firsts]
     else:
-        whose = [f"Sample {sample:,}: " for sample in pieces.sample]
+        owners = [f"Sample {sample:,}: " for sample in pieces.sample]
     padding = np.zeros((stop - start, len(Modality)), dtype=np.int64)
     padding[:, Modality.PADDING] = plan.pack_padding[start:stop]
     padded = np.flatnonzero(plan.pack_padding[start:stop])
-    pack, whose = np.append(pack, start + padded), whose + [""] * len(padded)
+    pack, owners = np.append(pack, start + padded), owners + [""] * len(padded)
     order = np.argsort(pack, kind="stable")
-    return pack[order], np.concatenate([tokens, padding[padded]])[order], [whose[row] for row in order]
+    return pack[order], np.concatenate([tokens, padding[padded]])[order], [owners[row] for row in order]
 
 
 def load_figure(plan: Plan, first_step: int = 0, marked: int | None = None) -> go.Figure:
-    """Ranks by steps. A pack's colour is its FLOPs as a share of those of its step's slowest pack."""
+    """Draw a heatmap of ranks by steps. A pack's colour is its FLOPs as a share of the largest in its step."""
     steps = min(max(_MOST_CELLS // plan.ranks, 1), _MOST_STEPS)
-    flops = plan.step_flops[first_step : first_step + steps].T
+    flops = plan.step_flops[first_step : first_step + steps].T  # [ranks, steps]
     busy = flops / flops.max(axis=0)
-    rank, step = (each.ravel() for each in np.indices(flops.shape))
+    rank, step = (indexes.ravel() for indexes in np.indices(flops.shape))
     step = step + first_step
     figure = go.Figure()
     figure.add_heatmap(
@@ -125,15 +138,15 @@ def load_figure(plan: Plan, first_step: int = 0, marked: int | None = None) -> g
         },
         hoverinfo="skip",
     )
-    # A heatmap reports no clicks, so unseen markers lie over its cells.
+    # A heatmap reports no clicks, so invisible markers lie over its cells.
     figure.add_scatter(
         x=step,
         y=rank,
         mode="markers",
         marker={"color": style.CLEAR, "size": 4},
         customdata=[
-            [pack, share, format_flops(own)]
-            for pack, share, own in zip(
+            [pack, share, format_flops(pack_flops)]
+            for pack, share, pack_flops in zip(
                 (step * plan.ranks + rank).tolist(), busy.ravel().tolist(), flops.ravel().tolist(), strict=True
             )
         ],
@@ -148,13 +161,13 @@ def load_figure(plan: Plan, first_step: int = 0, marked: int | None = None) -> g
         _HEIGHT,
         showlegend=False,
         hoverdistance=60,
-        xaxis=plain | _whole("step", first_step - 0.5, first_step + flops.shape[1] - 0.5),
-        yaxis=plain | _whole("rank", plan.ranks - 0.5, -0.5),
+        xaxis=plain | _integer_axis("step", first_step - 0.5, first_step + flops.shape[1] - 0.5),
+        yaxis=plain | _integer_axis("rank", plan.ranks - 0.5, -0.5),
         margin=_MARGIN,
     )
 
 
-def _whole(title: str, start: float, stop: float) -> dict[str, object]:
+def _integer_axis(title: str, start: float, stop: float) -> dict[str, object]:
     """An axis with no ticks between whole numbers."""
     return {
         "title": {"text": title, "standoff": 4},

@@ -1,4 +1,4 @@
-"""The rows of a batch, one above the other, as its [batch, slots] tensors hold them."""
+"""Draws the rows of a batch one above the other, as its [batch, sequence] tensors hold them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,14 @@ _BINS, _MOST_DIVIDERS = 100, 64
 
 @dataclass(frozen=True, eq=False)
 class RowGrid:
-    """Where each row starts, and how much of it is padding."""
+    """A layout seen as rows.
+
+    Attributes:
+        layout: The batch's layout, whose tokens lie on one flat axis.
+        edges: Where the rows start on that axis, and where the last one ends.  [rows + 1]
+        padding: The number of padding tokens in every row.  [rows]
+        document_edges: Where the mask's documents start, and where the last one ends.
+    """
 
     layout: Layout
     edges: Ints
@@ -61,14 +68,15 @@ class RowGrid:
 
 
 def pale(colour: str) -> str:
-    """Opaque, so that the ink on it is the same in both themes."""
+    """Mix a colour with white. The result is opaque, so that text on it reads the same in both themes."""
     return style.hex_colour((channel + 255) // 2 for channel in style.rgb(colour))
 
 
 def row_traces(rows: RowGrid, shown: Sequence[int], pixels: int, first_sample: int = 0) -> list[Json]:
-    """Bars on axes of slots by row numbers. `pixels` is the width of the longest row.
+    """Draw the `shown` rows as bars, with the position in the row on x and the row's number on y.
 
-    `first_sample` is the number to give sample 0, where the layout is a part of a larger batch.
+    `pixels` is the width of the longest row. Where the layout is a part of a larger batch, `first_sample` is the
+    number that its first sample has there.
     """
     traces, width = [], rows.width
     for row in shown:
@@ -85,13 +93,15 @@ def row_traces(rows: RowGrid, shown: Sequence[int], pixels: int, first_sample: i
 
 
 def _dividers(rows: RowGrid, shown: Sequence[int]) -> Json:
-    """Where one document ends inside a row and another starts; nothing in a row where they would crowd."""
+    """Draw a line between the documents of a row, unless the row has too many of them."""
     x: list[float | None] = []
     y: list[float | None] = []
     for row in shown:
         start, stop = rows.span(row)
         first, last = np.searchsorted(rows.document_edges, [start + 1, stop])
-        for edge in rows.document_edges[first:last].tolist() if last - first <= _MOST_DIVIDERS else ():
+        if last - first > _MOST_DIVIDERS:
+            continue
+        for edge in rows.document_edges[first:last].tolist():
             x += [edge - start - 0.5, edge - start - 0.5, None]
             y += [row - 0.5, row + 0.5, None]
     line = {"color": style.NOISY, "width": 1.5}
@@ -99,42 +109,50 @@ def _dividers(rows: RowGrid, shown: Sequence[int]) -> Json:
 
 
 def _track(pieces: bands.BandPieces, first_sample: int) -> bands.Track:
+    """Colour a row by modality. If the batch has any loss, the tokens without one are pale."""
     sample, modality = pieces.column("sample"), pieces.column("modality")
     untrained = (pieces.column("loss") == Loss.NONE) & bool(pieces.layout.loss_count)
 
-    def look(n: int) -> tuple[str, list[str]]:
-        if modality[n] == Modality.PADDING:
+    def look(piece: int) -> tuple[str, list[str]]:
+        if modality[piece] == Modality.PADDING:
             return PADDING_FILL, []
-        colour = style.MODALITY_COLOURS[Modality(modality[n])]
-        number = first_sample + sample[n]
-        labels = [f"sample {number}", str(number)] if n == 0 or sample[n] != sample[n - 1] else []
-        return pale(colour) if untrained[n] else colour, labels
+        colour = style.MODALITY_COLOURS[Modality(modality[piece])]
+        number = first_sample + sample[piece]
+        labels = [f"sample {number}", str(number)] if piece == 0 or sample[piece] != sample[piece - 1] else []
+        return pale(colour) if untrained[piece] else colour, labels
 
     return bands.Track("row", [sample, modality, untrained], look)
 
 
 def row_legend(*layouts: Layout) -> list[Json]:
+    """Make the legend for `row_traces`."""
     entries = {}
     for layout in layouts:
         table = layout.segments
-        for modality in [each for each in layout.modality_counts if each is not Modality.PADDING]:
+        for modality in layout.modality_counts:
+            if modality is Modality.PADDING:
+                continue
             colour, has_loss = style.MODALITY_COLOURS[modality], table.loss[table.modality == modality] != Loss.NONE
             if not has_loss.all():
                 entries[modality.label] = pale(colour) if layout.loss_count else colour
             if has_loss.any():
                 entries[f"{modality.label} with loss"] = colour
-    padded = any(Modality.PADDING in layout.modality_counts for layout in layouts)
-    return legend_entries(entries.items()) + [padding_key()] * padded
+    legend = legend_entries(entries.items())
+    if any(Modality.PADDING in layout.modality_counts for layout in layouts):
+        legend.append(padding_key())
+    return legend
 
 
 def padding_key() -> Json:
+    """Make the legend entry for hatched padding."""
     marker = {"color": PADDING_FILL, "pattern": HATCH}
     return {"type": "bar", "x": [None], "y": [None], "name": "padding", "marker": marker, "hoverinfo": "skip"}
 
 
 def rows_figure(rows: RowGrid, shown: range, chosen: int | None = None, width: int = 760) -> go.Figure:
-    """A click or a hover anywhere on a row finds it, and reports the row as `y`."""
+    """Draw the `shown` rows, with an outline around the chosen one. A click on a row reports its number as `y`."""
     row_height = 24 if len(shown) <= 4 else 18
+    # Transparent bars cover the rows, to catch clicks and hovers.
     targets = _UNDIMMED | {
         "type": "bar",
         "orientation": "h",
@@ -144,7 +162,7 @@ def rows_figure(rows: RowGrid, shown: range, chosen: int | None = None, width: i
         "width": 0.96,
         "marker": {
             "color": style.CLEAR,
-            "line": {"color": style.ACCENT, "width": [2 * (row == chosen) for row in shown]},
+            "line": {"color": style.ACCENT, "width": [2 if row == chosen else 0 for row in shown]},
         },
         "hovertext": [f"row {row:,}: {rows.summary(row)}" for row in shown],
         "hoverinfo": "text",
@@ -174,11 +192,14 @@ def row_axis(shown: range, noun: str) -> Json:
 
 
 def padding_overview(rows: RowGrid, shown: range) -> go.Figure:
-    """The exact share of padding along all rows. A click reports a group's first row as `customdata`."""
+    """Draw the share of padding over all rows, in groups, with an outline around the `shown` rows.
+
+    A click reports the first row of its group as `customdata`.
+    """
     edges = edges_for((0, len(rows)), _BINS)
     padding, slots = np.diff(offsets(rows.padding)[edges]), np.diff(rows.edges[edges])
     first, last = edges[:-1], edges[1:] - 1
-    place = _UNDIMMED | {"type": "bar", "x": (first + last) / 2, "width": np.diff(edges), "showlegend": False}
+    bars = _UNDIMMED | {"type": "bar", "x": (first + last) / 2, "width": np.diff(edges), "showlegend": False}
     shares = {
         "y": padding / np.maximum(slots, 1),
         "marker": {"color": style.LINE, "line": {"width": 0}},
@@ -190,11 +211,12 @@ def padding_overview(rows: RowGrid, shown: range) -> go.Figure:
         "marker": {"color": style.FAINT},
         "hoverinfo": "text",
         "hovertext": [
-            (f"row {a:,}" if a == b else f"rows {a:,}–{b:,}") + f": {percent(part, whole)} padding"
-            for a, b, part, whole in zip(first, last, padding, slots, strict=True)
+            (f"row {first_row:,}" if first_row == last_row else f"rows {first_row:,}–{last_row:,}")
+            + f": {percent(part, whole)} padding"
+            for first_row, last_row, part, whole in zip(first, last, padding, slots, strict=True)
         ],
     }
-    frame = {"type": "rect", "x0": shown.start - 0.5, "x1": shown.stop - 0.5, "y0": 0, "y1": 1}
+    outline = {"type": "rect", "x0": shown.start - 0.5, "x1": shown.stop - 0.5, "y0": 0, "y1": 1}
     layout = style.base_layout(88) | {
         "margin": {"l": 40, "r": 20, "t": 20, "b": _AXIS, "pad": 0, "autoexpand": False},
         "annotations": [note("Padding in all rows; click to go there", 0, 1, 1, size=12)],
@@ -207,6 +229,6 @@ def padding_overview(rows: RowGrid, shown: range) -> go.Figure:
             "tickfont": {"size": 11},
             "fixedrange": True,
         },
-        "shapes": [frame | {"line": {"color": style.ACCENT, "width": 2}}],
+        "shapes": [outline | {"line": {"color": style.ACCENT, "width": 2}}],
     }
-    return Picture([place | shares, place | targets], layout).figure()
+    return Picture([bars | shares, bars | targets], layout).figure()

@@ -1,4 +1,7 @@
-"""A run's findings and figures, over its steps and by rank. Given two runs, each figure shows both."""
+"""Figures of a scanned training run: its findings and statistics, by step and by rank.
+
+Every function takes one run, or two to compare. A run's series keep their counts in bins of `series.width` steps.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,10 +23,12 @@ _MOST_LANES = 24
 
 
 class _Measure(NamedTuple):
+    """A statistic that is the ratio of two counts in a run's series."""
+
     title: str
-    part: str
-    whole: str
-    form: str
+    numerator: str
+    denominator: str
+    number_format: str  # for d3, as Plotly takes it
 
 
 _MEASURES = (
@@ -33,40 +38,53 @@ _MEASURES = (
     _Measure("Attention: allowed pairs in a batch", "pairs", "batches", ".3s"),
     _Measure("Truncated answers in a batch", "truncated", "truncation_checked", ",.2f"),
 )
-_FAULTY = "Findings in a batch"
+_FINDINGS_TITLE = "Findings in a batch"
 
 
 class Lane(NamedTuple):
+    """One row of the findings figure."""
+
     title: str
-    side: int  # which of the runs
-    key: str  # in its series; empty for a lane of one kept batch
+    side: int  # 0 for the first run and 1 for the second
+    key: str  # the name of its counts in the run's series, or "" for a lane that only shows one kept batch
     colour: str
     examples: Sequence[Example]
 
 
 def lanes_of(runs: Sequence[Run]) -> list[Lane]:
-    """One for each rule with a finding, gravest first; then for what was not readable, and for the extremes."""
-    lanes: dict[str, list[Lane]] = {}
+    """List the lanes: the rules with findings, most severe first, then unreadable batches, then extreme batches.
+
+    Two runs' lanes with the same title are neighbours.
+    """
+    by_title: dict[str, list[Lane]] = {}
     for side, run in enumerate(runs):
-        tally, prefix = run.tally, f"{_SIDES[side]} · " * (len(runs) > 1)
-        own = [
-            (rule := each["rule"], rule_key(rule), _SEVERITY_COLOURS[each["severity"]], tally.examples[rule])
-            for each in run.to_dict()["findings"][:_MOST_LANES]
-        ]
-        own += [("not readable", UNREADABLE, style.FAULT, [])] * bool(tally.unreadable)
-        own += [(f"{name} batch", "", style.SLATE, [each]) for name, each in sorted(tally.extremes.items())]
-        for title, key, colour, examples in own:
-            lanes.setdefault(title, []).append(Lane(prefix + title, side, key, colour, examples))
-    return sorted((lane for alike in lanes.values() for lane in alike), key=lambda lane: not lane.key)
+        tally = run.tally
+        lanes = []
+        for finding in run.to_dict()["findings"][:_MOST_LANES]:
+            rule = finding["rule"]
+            lanes.append(Lane(rule, side, rule_key(rule), _SEVERITY_COLOURS[finding["severity"]], tally.examples[rule]))
+        if tally.unreadable:
+            lanes.append(Lane("not readable", side, UNREADABLE, style.FAULT, []))
+        for name, example in sorted(tally.extremes.items()):
+            lanes.append(Lane(f"{name} batch", side, "", style.SLATE, [example]))
+        prefix = f"{_SIDES[side]} · " if len(runs) > 1 else ""
+        for lane in lanes:
+            by_title.setdefault(lane.title, []).append(lane._replace(title=prefix + lane.title))
+    return sorted((lane for alike in by_title.values() for lane in alike), key=lambda lane: not lane.key)
 
 
 def findings_figure(runs: Sequence[Run], rank: int | None = None, opened: Example | None = None) -> go.Figure:
-    """A kept batch's point has its lane and its place among the lane's examples as `customdata`."""
+    """Draw a tick at every step where a lane's rule has findings, and a diamond for every batch that was kept.
+
+    A diamond's `customdata` is its lane's number and its place among that lane's examples. `rank` limits the figure to
+    one rank, and `opened` is the example to highlight.
+    """
     lanes, figure = lanes_of(runs), go.Figure()
     for row, lane in enumerate(lanes):
         series = runs[lane.side].tally.series
         counts, checked = series.by_step(lane.key, rank), series.by_step("batches", rank)
-        if len(bins := np.flatnonzero(counts)):
+        bins = np.flatnonzero(counts)
+        if len(bins):
             share = counts[bins] / np.maximum(checked[bins], counts[bins])
             figure.add_scatter(
                 x=bins * series.width,
@@ -75,30 +93,36 @@ def findings_figure(runs: Sequence[Run], rank: int | None = None, opened: Exampl
                 marker={"symbol": "line-ns", "size": 15, "line": {"color": lane.colour, "width": 3}},
                 marker_opacity=0.45 + 0.55 * share,
                 unselected_marker_opacity=0.7,
-                text=[f"{_steps(n, series)}: {counts[n]:,.0f} of {checked[n]:,.0f} batches" for n in bins.tolist()],
+                text=[
+                    f"{_format_steps(step_bin, series)}: {counts[step_bin]:,.0f} of {checked[step_bin]:,.0f} batches"
+                    for step_bin in bins.tolist()
+                ],
                 hovertemplate="%{text}<extra></extra>",
             )
     kept = [
-        (row, number, each)
+        (row, number, example)
         for row, lane in enumerate(lanes)
-        for number, each in enumerate(lane.examples)
-        if each.dump and rank in (None, each.place.rank)
+        for number, example in enumerate(lane.examples)
+        if example.dump and rank in (None, example.place.rank)
     ]
     figure.add_scatter(
         name="kept",
-        x=[each.place.step for *_, each in kept],
+        x=[example.place.step for *_, example in kept],
         y=[row for row, *_ in kept],
         customdata=[[row, number] for row, number, _ in kept],
         mode="markers",
         marker={
             "symbol": "diamond",
-            "size": [17 if each is opened else 13 for *_, each in kept],
-            "color": [style.ACCENT if each is opened else lanes[row].colour for row, _, each in kept],
+            "size": [17 if example is opened else 13 for *_, example in kept],
+            "color": [style.ACCENT if example is opened else lanes[row].colour for row, _, example in kept],
             "opacity": 1,
             "line": {"color": "#ffffff", "width": 1},
         },
         unselected_marker_opacity=1,
-        text=[f"step {e.place.step:,}, rank {e.place.rank} {style.plain(e.place.name[:80])}" for *_, e in kept],
+        text=[
+            f"step {example.place.step:,}, rank {example.place.rank} {style.plain(example.place.name[:80])}"
+            for *_, example in kept
+        ],
         hovertemplate="%{text}<br>kept whole<extra></extra>",
     )
     rows = {"tickvals": list(range(len(lanes))), "ticktext": [style.plain(lane.title[:44]) for lane in lanes]}
@@ -114,20 +138,21 @@ def findings_figure(runs: Sequence[Run], rank: int | None = None, opened: Exampl
 
 
 def steps_figure(runs: Sequence[Run], rank: int | None = None) -> go.Figure:
-    figure = _grid([*(each.title for each in _MEASURES), "Samples, by length (all ranks)"])
+    """Plot every measure over the steps, and a histogram of sample lengths."""
+    figure = _grid([*(measure.title for measure in _MEASURES), "Samples, by length (all ranks)"])
     for side, run in enumerate(runs):
         series = run.tally.series
         for cell, measure in enumerate(_MEASURES):
-            whole = series.by_step(measure.whole, rank)
-            bins = np.flatnonzero(whole)
+            denominator = series.by_step(measure.denominator, rank)
+            bins = np.flatnonzero(denominator)
             figure.add_scatter(
                 x=bins * series.width,
-                y=series.by_step(measure.part, rank)[bins] / whole[bins],
+                y=series.by_step(measure.numerator, rank)[bins] / denominator[bins],
                 mode="lines" if len(bins) > 20 else "lines+markers",
-                line={"color": _colour(side, runs), "width": 1.5, "dash": "dot" if side else "solid"},
-                text=[_steps(n, series) for n in bins.tolist()],
-                hovertemplate=f"%{{text}}: %{{y:{measure.form}}}<extra></extra>",
-                **_of_run(side, runs, cell),
+                line={"color": _run_colour(side, runs), "width": 1.5, "dash": "dot" if side else "solid"},
+                text=[_format_steps(step_bin, series) for step_bin in bins.tolist()],
+                hovertemplate=f"%{{text}}: %{{y:{measure.number_format}}}<extra></extra>",
+                **_trace_options(side, runs, cell),
             )
         starts = np.array(sorted(run.tally.lengths.keys() & set(LENGTH_EDGES[:-1].tolist())), dtype=np.int64)
         stops = LENGTH_EDGES[np.searchsorted(LENGTH_EDGES, starts) + 1]
@@ -136,32 +161,38 @@ def steps_figure(runs: Sequence[Run], rank: int | None = None) -> go.Figure:
             y=[run.tally.lengths[start] for start in starts.tolist()],
             width=np.log2(stops / starts),
             offset=0,
-            marker={"color": _colour(side, runs), "opacity": 1 / len(runs)},
+            marker={"color": _run_colour(side, runs), "opacity": 1 / len(runs)},
             customdata=np.stack([starts, stops - 1], axis=1),
             hovertemplate="%{y:,} samples of %{customdata[0]:,} to %{customdata[1]:,} tokens<extra></extra>",
-            **_of_run(side, runs, len(_MEASURES)),
+            **_trace_options(side, runs, len(_MEASURES)),
         )
     for cell in range(len(_MEASURES)):
-        figure.update_xaxes(range=_step_range(runs), title_text="step", **_at(cell))
-    ticks = np.arange(0, 32, 1 if _doublings(runs) < 6 else 2)
-    figure.update_xaxes(tickvals=ticks, ticktext=[f"{2**n:,}" for n in ticks.tolist()], title_text="tokens", **_at(5))
+        figure.update_xaxes(range=_step_range(runs), title_text="step", **_subplot(cell))
+    ticks = np.arange(0, 32, 1 if _length_doublings(runs) < 6 else 2)
+    figure.update_xaxes(
+        tickvals=ticks, ticktext=[f"{2**power:,}" for power in ticks.tolist()], title_text="tokens", **_subplot(5)
+    )
     return _finished(figure, runs, barmode="overlay")
 
 
 def ranks_figure(runs: Sequence[Run]) -> go.Figure:
-    figure = _grid([*(each.title for each in _MEASURES), _FAULTY])
+    """Draw every measure, and the findings in a batch, with one bar for each rank."""
+    figure = _grid([*(measure.title for measure in _MEASURES), _FINDINGS_TITLE])
     for side, run in enumerate(runs):
         ranks = sorted(run.tally.series.ranks)
         totals = [run.tally.series.totals(rank) for rank in ranks]
-        for own in totals:
-            own[_FAULTY] = sum(own[rule_key(rule)] for rule in run.tally.examples)
-        for cell, measure in enumerate((*_MEASURES, _Measure(_FAULTY, _FAULTY, "batches", ".3f"))):
+        for total in totals:
+            total[_FINDINGS_TITLE] = sum(total[rule_key(rule)] for rule in run.tally.examples)
+        for cell, measure in enumerate((*_MEASURES, _Measure(_FINDINGS_TITLE, _FINDINGS_TITLE, "batches", ".3f"))):
             figure.add_bar(
                 x=ranks,
-                y=[own[measure.part] / own[measure.whole] if own[measure.whole] else None for own in totals],
-                marker_color=_colour(side, runs),
-                hovertemplate=f"rank %{{x}}: %{{y:{measure.form}}}<extra></extra>",
-                **_of_run(side, runs, cell),
+                y=[
+                    total[measure.numerator] / total[measure.denominator] if total[measure.denominator] else None
+                    for total in totals
+                ],
+                marker_color=_run_colour(side, runs),
+                hovertemplate=f"rank %{{x}}: %{{y:{measure.number_format}}}<extra></extra>",
+                **_trace_options(side, runs, cell),
             )
     most = max(len(run.tally.series.ranks) for run in runs)
     figure.update_xaxes(title_text="rank", dtick=-(-most // 8) or 1)
@@ -174,14 +205,19 @@ def _grid(titles: Sequence[str]) -> go.Figure:
 
 
 def _finished(figure: go.Figure, runs: Sequence[Run], **layout: Any) -> go.Figure:
+    """Format the grid's axes, and write "not checked" in place of a measure that no run has."""
     for cell, measure in enumerate(_MEASURES):
-        figure.update_yaxes(
-            tickformat=".0%" if "%" in measure.form else "~s" if "s" in measure.form else ",~f", **_at(cell)
-        )
-        if not any(run.tally.series.totals()[measure.whole] for run in runs):
-            figure.update_xaxes(visible=False, **_at(cell)).update_yaxes(visible=False, **_at(cell))
+        if "%" in measure.number_format:
+            tick_format = ".0%"
+        elif "s" in measure.number_format:
+            tick_format = "~s"
+        else:
+            tick_format = ",~f"
+        figure.update_yaxes(tickformat=tick_format, **_subplot(cell))
+        if not any(run.tally.series.totals()[measure.denominator] for run in runs):
+            figure.update_xaxes(visible=False, **_subplot(cell)).update_yaxes(visible=False, **_subplot(cell))
             # Plotly draws no annotation on the axes of an empty plot.
-            x, y = (sum(axis.domain) / 2 for axis in figure.get_subplot(**_at(cell)))
+            x, y = (sum(axis.domain) / 2 for axis in figure.get_subplot(**_subplot(cell)))
             figure.add_annotation(text="not checked", x=x, y=y, xref="paper", yref="paper", showarrow=False)
     figure.update_yaxes(rangemode="tozero").update_xaxes(title_standoff=2)
     margin = {"t": 56 if len(runs) > 1 else 26, "b": 36}
@@ -190,25 +226,28 @@ def _finished(figure: go.Figure, runs: Sequence[Run], **layout: Any) -> go.Figur
     )
 
 
-def _at(cell: int) -> dict[str, Any]:
+def _subplot(cell: int) -> dict[str, Any]:
     return {"row": cell // 3 + 1, "col": cell % 3 + 1}
 
 
-def _of_run(side: int, runs: Sequence[Run], cell: int) -> dict[str, Any]:
+def _trace_options(side: int, runs: Sequence[Run], cell: int) -> dict[str, Any]:
+    """Place a run's trace in a cell of the grid. Only its first cell adds it to the legend."""
     name = f"{_SIDES[side]}: {style.plain(runs[side].name[:60])}"
-    return {"name": name, "legendgroup": _SIDES[side], "showlegend": cell == 0, **_at(cell)}
+    return {"name": name, "legendgroup": _SIDES[side], "showlegend": cell == 0, **_subplot(cell)}
 
 
-def _colour(side: int, runs: Sequence[Run]) -> str:
+def _run_colour(side: int, runs: Sequence[Run]) -> str:
     return (style.ONLY_A, style.ONLY_B)[side] if len(runs) > 1 else style.ACCENT
 
 
-def _steps(number: int, series: Series) -> str:
-    first = number * series.width
+def _format_steps(step_bin: int, series: Series) -> str:
+    first = step_bin * series.width
     return f"steps {first:,} to {first + series.width - 1:,}" if series.width > 1 else f"step {first:,}"
 
 
 def _step_range(runs: Sequence[Run]) -> list[float]:
+    """Return the range of the step axis: up to the last checked step, with a small margin."""
+
     def end(series: Series, checked: Floats) -> int:
         return int(np.flatnonzero(checked).max(initial=0) + 1) * series.width
 
@@ -216,6 +255,7 @@ def _step_range(runs: Sequence[Run]) -> list[float]:
     return [-0.02 * last - 0.5, 1.02 * last - 0.5]
 
 
-def _doublings(runs: Sequence[Run]) -> float:
+def _length_doublings(runs: Sequence[Run]) -> float:
+    """Count how often the shortest sample's length doubles before it reaches the longest's."""
     ends = [max(length, 1) for run in runs for length in run.tally.length_range] or [1]
     return float(np.log2(max(ends) / min(ends)))

@@ -1,4 +1,4 @@
-"""Positions in space: over one frame's grid, and in three dimensions."""
+"""Figures of mRoPE positions in space: over the patches of one frame, and as points in three dimensions."""
 
 import numpy as np
 import plotly.graph_objects as go
@@ -17,23 +17,25 @@ _MOST_CELLS = 128
 
 
 def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
-    """One heatmap for each position row over a frame's patches. Colours hold still from frame to frame."""
+    """Draw a heatmap of each position row over one frame's patches. All the item's frames share the colour range."""
     step = -(-max(item.height, item.width) // _MOST_CELLS)
     rows, columns = np.arange(0, item.height, step), np.arange(0, item.width, step)
     indexes = item.index_of((frame * item.height + rows[:, None]) * item.width + columns)
     values = layout.positions(layout.tokens(indexes.reshape(-1))).astype(np.float64)
+    # The item's first and last tokens stretch the colour range over all its frames.
     ends = np.concatenate([values, layout.positions(layout.tokens(item.index_of(ints([0, item.size - 1]))))], axis=1)
     figure, names = go.Figure(), Positions(layout).names
     for row, name in enumerate(names):
         x, y, left = axis_id("x", row + 1), axis_id("y", row + 1), row / 3
         low, high = float(ends[row].min()), float(ends[row].max())
+        colour_range = (low - 1, high + 1) if low == high else (low, high)
         constant = np.ptp(values[row]) == 0
         figure.add_heatmap(
             x=columns,
             y=rows,
             z=values[row].reshape(indexes.shape),
-            zmin=low - (low == high),
-            zmax=high + (low == high),
+            zmin=colour_range[0],
+            zmax=colour_range[1],
             colorscale=style.SEQUENTIAL,
             colorbar={
                 "x": left + 0.255,
@@ -55,12 +57,12 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
             else f"{name}: {values[row].min():,.9g} to {values[row].max():,.9g}"
         )
         figure.add_annotation(heading(title, left + 0.02, 1))
-        whole = {"showgrid": False, "tickfont_size": 11, "fixedrange": True}
+        axis = {"showgrid": False, "tickfont_size": 11, "fixedrange": True}
         figure.update_layout(
             {
-                axis_key(x): whole
+                axis_key(x): axis
                 | {"domain": [left + 0.02, left + 0.255], "anchor": y, "title": "column", "dtick": -(-item.width // 8)},
-                axis_key(y): whole
+                axis_key(y): axis
                 | {"autorange": "reversed", "anchor": x, "title": "" if row else "row", "dtick": -(-item.height // 6)},
             }
         )
@@ -68,33 +70,38 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
 
 
 def space_figure(source: Positions, span: Span) -> go.Figure:
-    """A span's tokens as points in time, height and width. Large grids are thinned evenly."""
+    """Plot a span's tokens as points in time, height and width. Large grids are thinned evenly."""
     layout, table = source.layout, source.layout.segments
     first, last = find_run(table.start, [span[0], span[1] - 1])
     chosen = []
     segments = np.arange(first, last + 1)[:500]
-    for n in segments.tolist():
-        shape = (-(-table.length[n] // (table.height[n] * table.width[n])), table.height[n], table.width[n])
-        share = max(60, _MOST_POINTS * table.length[n] // (span[1] - span[0]))
+    for segment in segments.tolist():
+        shape = (
+            -(-table.length[segment] // (table.height[segment] * table.width[segment])),
+            table.height[segment],
+            table.width[segment],
+        )
+        wanted = max(60, _MOST_POINTS * table.length[segment] // (span[1] - span[0]))
+        # Keep `side` evenly spaced points along every axis, with the least `side` that gives enough points.
         side = 1
-        while np.prod(np.minimum(shape, side)) < min(share, table.length[n]):
+        while np.prod(np.minimum(shape, side)) < min(wanted, table.length[segment]):
             side += 1
         axes = [np.unique(np.linspace(0, size - 1, min(size, side)).astype(np.int64)) for size in shape]
         places = np.ravel_multi_index(np.ix_(*axes), shape).reshape(-1)
-        chosen.append(table.start[n] + places[places < table.length[n]])
+        chosen.append(table.start[segment] + places[places < table.length[segment]])
     tokens = layout.tokens(np.concatenate(chosen))
     time, height, width = source.at(tokens)
     figure = go.Figure()
     for code in np.unique(table.modality[tokens.segment]).tolist():
-        own = table.modality[tokens.segment] == code
+        in_modality = table.modality[tokens.segment] == code
         figure.add_scatter3d(
-            x=time[own],
-            y=width[own],
-            z=height[own],
+            x=time[in_modality],
+            y=width[in_modality],
+            z=height[in_modality],
             mode="markers",
             name=Modality(code).label,
-            marker={"size": 2 if own.sum() > 500 else 4, "color": style.MODALITY_COLOURS[Modality(code)]},
-            customdata=tokens.index[own],
+            marker={"size": 2 if in_modality.sum() > 500 else 4, "color": style.MODALITY_COLOURS[Modality(code)]},
+            customdata=tokens.index[in_modality],
             hovertemplate="token %{customdata:,}<br>time %{x:.6~g}, height %{z}, width %{y}<extra></extra>",
         )
     wall = {"showbackground": False, "gridcolor": style.LINE, "zeroline": False}

@@ -1,4 +1,4 @@
-"""The numbers of a few neighbouring tokens, as a grid."""
+"""Shows the ids, labels and positions of a few neighbouring tokens, as a grid of numbers."""
 
 from collections.abc import Sequence
 
@@ -12,37 +12,42 @@ from seqviz.core.run_lengths import find_run
 from seqviz.figures.kit import style
 from seqviz.figures.views.tracks import LEFT, RIGHT
 
-_NAMES = {"sample": "sample", "id": "id", "label": "must predict", "position": "position", **{a: a for a in AXES}}
+# The token table's columns that are shown, and their labels.
+_LABELS = {"sample": "sample", "id": "id", "label": "must predict", "position": "position"} | {
+    axis: axis for axis in AXES
+}
 _CHARACTERS_ACROSS = 80
-_MOST_TOKENS, _BEFORE, _LINE = 20, 3, 26
+_MOST_TOKENS = 20
+_TOKENS_BEFORE = 3
+_LINE_HEIGHT = 26  # pixels
 
 
 def values_figure(layout: Layout, focus: int, marked: Sequence[int] = (), *, positions: bool = True) -> go.Figure:
-    """From a little before `focus`, for as many tokens of its row as fit. Marked tokens are red."""
+    """Show the tokens from a little before `focus`, for as much of its row as fits. Marked tokens are red."""
     row = int(find_run(layout.row_offsets[:-1], focus))
-    first, last = layout.row_offsets[row : row + 2].tolist()
-    near = max(first, focus - _MOST_TOKENS)
-    table = token_table(layout, near, min(last, focus + _MOST_TOKENS), positions=positions)
-    cells = {label: [_spelt(value) for value in table[name]] for name, label in _NAMES.items() if name in table}
-    widest = max(len(str(table["index"][-1] - first)), *(len(cell) for line in cells.values() for cell in line))
+    row_start, row_stop = layout.row_offsets[row : row + 2].tolist()
+    table_start = max(row_start, focus - _MOST_TOKENS)
+    table = token_table(layout, table_start, min(row_stop, focus + _MOST_TOKENS), positions=positions)
+    cells = {label: [_format_value(value) for value in table[name]] for name, label in _LABELS.items() if name in table}
+    widest = max(len(str(table["index"][-1] - row_start)), *(len(cell) for line in cells.values() for cell in line))
     count = min(_MOST_TOKENS, _CHARACTERS_ACROSS // (widest + 1))
-    start = max(first, min(focus - _BEFORE, last - count)) - near
+    start = max(row_start, min(focus - _TOKENS_BEFORE, row_stop - count)) - table_start
     shown = slice(start, start + count)
     index = table["index"][shown]
     faulty, fill = np.isin(index, marked).astype(int), style.translucent(style.FAULT, 0.25)
-    across, down = [str(token - first) for token in index.tolist()], [f"{label}  " for label in cells]
-    # A heatmap's own text would not take the theme's colour.
+    column_labels, row_labels = [str(token - row_start) for token in index.tolist()], [f"{label}  " for label in cells]
+    # A heatmap's text would not take the theme's colour, so a scatter trace writes the numbers.
     numbers = go.Scatter(
-        x=across * len(down),
-        y=[label for label in down for _ in across],
+        x=column_labels * len(row_labels),
+        y=[label for label in row_labels for _ in column_labels],
         text=[cell for line in cells.values() for cell in line[shown]],
         mode="text",
         textfont={"size": 12},
         hoverinfo="skip",
     )
     grid = go.Heatmap(
-        x=across,
-        y=down,
+        x=column_labels,
+        y=row_labels,
         z=[faulty.tolist()] * len(cells),
         colorscale=[(0, style.FAINT), (1, fill)],
         zmin=0,
@@ -55,7 +60,7 @@ def values_figure(layout: Layout, focus: int, marked: Sequence[int] = (), *, pos
     title = f"token in row {row:,}" if len(layout.row_lens) > 1 else "token index"
     return style.styled(
         go.Figure([grid, numbers]),
-        _LINE * len(cells) + 52,
+        _LINE_HEIGHT * len(cells) + 52,
         showlegend=False,
         margin={"l": LEFT, "r": RIGHT, "t": 4, "b": 48},
         xaxis={
@@ -63,12 +68,14 @@ def values_figure(layout: Layout, focus: int, marked: Sequence[int] = (), *, pos
             "title": {"text": title, "standoff": 4},
             "fixedrange": True,
             "tickangle": 0,
-            "range": [-0.5, len(across) - 0.5],
+            "range": [-0.5, len(column_labels) - 0.5],
             "showgrid": False,
         },
-        yaxis={"range": [len(down) - 0.5, -0.5], "fixedrange": True, "showgrid": False},
+        yaxis={"range": [len(row_labels) - 0.5, -0.5], "fixedrange": True, "showgrid": False},
     )
 
 
-def _spelt(value: object) -> str:
-    return "–" if value is None else f"{value:.8g}" if isinstance(value, float | np.floating) else str(value)
+def _format_value(value: object) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.8g}" if isinstance(value, float | np.floating) else str(value)
