@@ -1,4 +1,4 @@
-"""Checks on the tensors that library calls are given."""
+"""Validating the tensors that users pass to the library's functions."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +13,10 @@ Integers = Tensor | Sequence[int]
 
 
 def integers(values: Any, name: str, rank: int = 1) -> Tensor:
-    """A tensor, an array or nested lists of whole numbers, as a tensor. It may be the caller's own."""
+    """Turn a tensor, an array or nested lists of whole numbers into a tensor with `rank` axes.
+
+    A tensor is returned as it is, so do not write to the result. `name` is the argument's name, for messages.
+    """
     remedy = f"Give whole numbers, as {'a list or ' if rank == 1 else ''}a tensor of rank {rank}."
     try:
         tensor = values if isinstance(values, Tensor) else torch.tensor(values)
@@ -34,8 +37,8 @@ def common_device(values: Iterable[object], device: str | torch.device | None = 
     """Where results go: `device` if it is given, else the one accelerator among the tensors, else the CPU."""
     if device is not None:
         return resolve_device(device)
-    devices = {each.device for each in values if isinstance(each, Tensor) and each.device.type != "cpu"}
+    devices = {value.device for value in values if isinstance(value, Tensor) and value.device.type != "cpu"}
     if len(devices) > 1:
-        found = " and ".join(sorted(map(str, devices)))
-        raise SeqvizError(f"The tensors are on {found}. Move them to one device.", code="bad_devices")
+        names = " and ".join(sorted(map(str, devices)))
+        raise SeqvizError(f"The tensors are on {names}. Move them to one device.", code="bad_devices")
     return devices.pop() if devices else torch.device("cpu")

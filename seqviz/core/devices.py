@@ -15,6 +15,7 @@ def available_devices() -> list[str]:
 
 
 def resolve_device(device: "str | torch.device") -> "torch.device":
+    """Return the torch device, after checking that a tensor can be made on it. Raises `SeqvizError` if not."""
     import torch
 
     try:

@@ -1,4 +1,7 @@
-"""How values and messages show as HTML. The figures lie above the values, so they register here for Jupyter."""
+"""Showing values and messages as HTML.
+
+The core may not import the figures. So the figures add a renderer for each type to `RENDERERS`, where Jupyter finds it.
+"""
 
 import re
 from collections.abc import Callable
@@ -10,10 +13,15 @@ _CODE = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
 
 
 class Displayed:
+    """A value that Jupyter shows with the renderer registered for its class, or for the nearest base class."""
+
     def _repr_html_(self) -> str | None:
-        return next((RENDERERS[each](self) for each in type(self).__mro__ if each in RENDERERS), None)
+        for cls in type(self).__mro__:
+            if cls in RENDERERS:
+                return RENDERERS[cls](self)
+        return None
 
 
 def message_html(message: str) -> str:
-    """As HTML, with the names that stand between backticks set as code."""
+    """Escape a message for HTML, and set the names between backticks as code."""
     return _CODE.sub(r"<code>\1</code>", escape(message))

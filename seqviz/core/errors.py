@@ -7,7 +7,20 @@ from seqviz.core.escaping import visible
 
 
 class SeqvizError(ValueError):
-    """Input that cannot be read or packed. Each problem names its place and its remedy, on one printable line."""
+    """Raised for input that cannot be read, packed or checked. It is a `ValueError`.
+
+    Attributes:
+        problems: One printable line for each problem, with its place and its remedy. `str(error)` joins them.
+        code: A short name for the kind of error, such as `"bad_rank"`, for programs to test. Many errors have None.
+
+    Example:
+        >>> import seqviz
+        >>> try:
+        ...     seqviz.Mask.from_splits([4], [4], ["casual"])
+        ... except seqviz.SeqvizError as error:
+        ...     print(error.problems[0])
+        attn_modes[0] is 'casual'. Use causal, full or noise.
+    """
 
     def __init__(self, problems: str | Iterable[str], *, code: str | None = None) -> None:
         self.problems = tuple(map(visible, [problems] if isinstance(problems, str) else problems))

@@ -29,5 +29,6 @@ KEY_RUNS = 20_000_000
 
 
 def require_within(count: int, limit: int, what: str, remedy: str) -> None:
+    """Raise `SeqvizError` if `count` is over `limit`. `what` is a plural noun, and `remedy` is a whole sentence."""
     if count > limit:
         raise SeqvizError(f"{count:,} {what} is over the limit of {limit:,}. {remedy}")

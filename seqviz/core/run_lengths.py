@@ -1,4 +1,4 @@
-"""Vectorised arithmetic that every layer uses, mostly on half-open runs of integers."""
+"""Vectorised arithmetic on runs. A run is a half-open range of indexes, such as the tokens of one sample."""
 
 from typing import Any
 
@@ -15,23 +15,29 @@ def ints(values: ArrayLike) -> Ints:
 
 
 def offsets(lengths: ArrayLike) -> Ints:
-    """0, then the running sums: `cu_seqlens`."""
+    """Turn lengths into edges, as in `cu_seqlens`: `[3, 2]` gives `[0, 3, 5]`."""
     return np.concatenate([ints([0]), np.cumsum(ints(lengths))])
 
 
 def expand_runs(counts: Ints) -> tuple[Ints, Ints]:
-    """For runs of these lengths laid end to end: each element's run, and its place in that run."""
+    """Lay runs of these lengths end to end, and return each element's run and its place in that run.
+
+    `[2, 3]` gives `[0, 0, 1, 1, 1]` and `[0, 1, 0, 1, 2]`. It is the vectorised form of a loop inside a loop.
+    """
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
 
 
 def find_run(starts: Ints, indexes: ArrayLike) -> Ints:
-    """The run that holds each index, given ascending starts. Empty runs are passed over."""
+    """Find the run that holds each index: with the ascending starts `[0, 3]`, the indexes `[2, 3]` give `[0, 1]`.
+
+    Empty runs are skipped. An index before the first start gives -1.
+    """
     return ints(np.searchsorted(starts, ints(indexes), side="right") - 1)
 
 
 def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
-    """How many tokens of these ascending runs lie before each index."""
+    """Count the tokens of these ascending runs that lie before each index: its new index if only the runs are kept."""
     if not len(start):
         return np.zeros_like(index)
     run = np.maximum(find_run(start, index), 0)
@@ -39,20 +45,23 @@ def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
 
 
 def overlapping_runs(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
-    """Indexes (i, j) of every run of a that meets a run of b. The runs of b are ascending and disjoint."""
+    """Find every run of a that overlaps a run of b, as an index into each. The runs of b must ascend and be disjoint."""
     first = np.searchsorted(b_stop, a_start, side="right")
     last = np.searchsorted(b_start, a_stop, side="left")
-    i, place = expand_runs(np.maximum(last - first, 0))
-    return i, first[i] + place
+    in_a, place = expand_runs(np.maximum(last - first, 0))
+    return in_a, first[in_a] + place
 
 
 def run_starts(*columns: NDArray[Any]) -> Ints:
-    """Where each run of equal rows starts."""
-    new = np.zeros(len(columns[0]), dtype=bool)
-    new[:1] = True
+    """Find where runs of equal values start: `[7, 7, 2, 2, 7]` gives `[0, 2, 4]`.
+
+    With several arrays, a run starts wherever any of them changes.
+    """
+    is_start = np.zeros(len(columns[0]), dtype=bool)
+    is_start[:1] = True
     for column in columns:
-        new[1:] |= column[1:] != column[:-1]
-    return np.flatnonzero(new)
+        is_start[1:] |= column[1:] != column[:-1]
+    return np.flatnonzero(is_start)
 
 
 def true_runs(flags: Bools, *within: NDArray[Any]) -> tuple[Ints, Ints]:
@@ -76,7 +85,7 @@ def true_runs(flags: Bools, *within: NDArray[Any]) -> tuple[Ints, Ints]:
 
 
 def runs_to_flags(starts: Ints, stops: Ints, size: int) -> Bools:
-    """Which of `size` places lie in any of the runs."""
+    """Make `size` flags that are true inside any of the runs. The runs may overlap."""
     steps = np.zeros(size + 1, dtype=np.int32)
     np.add.at(steps, starts, np.int32(1))
     np.add.at(steps, stops, np.int32(-1))
@@ -89,10 +98,11 @@ def pixel_edges(start: int, stop: int, pixels: int) -> Ints:
 
 
 def round_to_dtype(values: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """As the values would be after a cast to this floating dtype."""
+    """Round values as a cast to this floating dtype would. bfloat16 values are returned as float32."""
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
             return values.astype(dtype)
+        # NumPy has no bfloat16. It is the top 16 bits of a float32, rounded to the nearest with ties to even.
         bits = values.astype(np.float32).view(np.uint32)
         return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).astype(np.uint32).view(np.float32)
 

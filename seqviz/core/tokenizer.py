@@ -11,10 +11,10 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.validation.fields import display_value
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-# Byte-level BPE writes the bytes that print as themselves, and the others as the characters from 256 on.
-_PRINTED = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_BYTES = {chr(byte): byte for byte in _PRINTED} | {
-    chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(_PRINTED)))
+# Byte-level BPE writes each byte as one character. A printable byte is itself, and the others count up from 256.
+_PRINTABLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF_CHARACTER = {chr(byte): byte for byte in _PRINTABLE_BYTES} | {
+    chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE_BYTES)))
 }
 _PICK_ANOTHER = "Pick another tokenizer."
 _LONGEST_CAUSE = 200
@@ -26,19 +26,19 @@ class Tokenizer:
     backend: Any  # a `tokenizers.Tokenizer`
     named_tokens: Mapping[str, str] = field(default_factory=dict)  # such as `eos_token`, with their text
     chat_template: str = ""
-    stop_ids: tuple[int, ...] = ()  # of generation_config.json
+    stop_ids: tuple[int, ...] = ()  # the ids that end generation, from generation_config.json
 
     def encode(self, caption: str) -> list[int]:
         return self.encode_with_offsets(caption)[0]
 
     def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """The ids, and the characters that each stands for. No special token is added."""
+        """Return the text's ids, and each token's start and stop in the text. No special token is added."""
         with refusing_failures(f"{self.name} cannot encode a caption", _PICK_ANOTHER):
             encoding = self.backend.encode(text, add_special_tokens=False)
             return encoding.ids, encoding.offsets
 
     def id_of(self, name: str) -> int | None:
-        """Of a named token, such as `pad_token`."""
+        """Return the id of a named token, such as `pad_token`, or None if the tokenizer has none."""
         if name not in self.named_tokens:
             return None
         with refusing_failures(f"{self.name} cannot look up its `{name}`", _PICK_ANOTHER):
@@ -50,13 +50,17 @@ class Tokenizer:
         return {number: token.content for number, token in self.backend.get_added_tokens_decoder().items()}
 
     def piece(self, token_id: int) -> bytes | None:
-        """What the token adds to running text, as UTF-8. That may be only part of a character."""
+        """Decode one token to the UTF-8 that it adds to a text, which may be only part of a character.
+
+        Returns None for an id that is not in the vocabulary.
+        """
         if token_id in self.added_tokens:
             return self.added_tokens[token_id].encode()
-        if not 0 <= token_id < 2**32 or (token := self.backend.id_to_token(token_id)) is None:
+        token = self.backend.id_to_token(token_id) if 0 <= token_id < 2**32 else None
+        if token is None:
             return None
-        if self._is_byte_level and all(each in _BYTES for each in token):
-            return bytes(_BYTES[each] for each in token)
+        if self._is_byte_level and all(character in _BYTE_OF_CHARACTER for character in token):
+            return bytes(_BYTE_OF_CHARACTER[character] for character in token)
         if byte := _BYTE_TOKEN.fullmatch(token):
             return bytes.fromhex(byte[1])
         return self._decoded(token).encode()
@@ -70,6 +74,7 @@ class Tokenizer:
 
     @cached_property
     def _is_byte_level(self) -> bool:
+        # "Ċ" is how byte-level BPE writes a newline.
         return self._decoded("Ċ") == "\n"
 
 
@@ -88,7 +93,7 @@ def refusing_failures(problem: str, remedy: str) -> Iterator[None]:
 def default_template(value: Any) -> str:
     """Pick the chat template to use. Some models have several, by name, and then the default one is picked."""
     if isinstance(value, list):
-        value = {str(each.get("name")): each.get("template") for each in value if isinstance(each, Mapping)}
+        value = {str(entry.get("name")): entry.get("template") for entry in value if isinstance(entry, Mapping)}
     if isinstance(value, Mapping):
         value = value.get("default") or next(iter(value.values()), None)
     return value if isinstance(value, str) else ""

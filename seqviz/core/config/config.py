@@ -1,4 +1,4 @@
-"""A parsed config: its data as written, checked against one layout's schema."""
+"""`Config`: a config's data as it was written, validated against the schema of its layout."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,33 +15,70 @@ from seqviz.core.validation.messages import MOST_PROBLEMS, format_problem, try_v
 from seqviz.core.validation.paths import Path
 
 Schemas = Mapping[str, Callable[[], type[Spec]]]
+"""By layout, a function that returns its schema. A system is imported only when a config names its layout."""
 
 
 @dataclass(frozen=True, eq=False)
 class Config:
+    """A validated config, as `seqviz.read_config` returns and `seqviz.pack` takes.
+
+    Attributes:
+        data: The config as it was written, in plain dicts and lists.
+        spec: The validated values, with the preset and the defaults filled in.
+        layout: The name of the packer that the config is for.
+        source: The file's name and text, or None if the config was given as data.
+        schemas: The schemas of all layouts, against which variants are validated.
+        default_layout: The layout for data that names neither a layout nor a preset.
+        variants: The names of the config's variants.
+
+    Example:
+        >>> import seqviz
+        >>> config = seqviz.read_config({"samples": [{"text": 4}], "variants": {"long": {"samples": [{"text": 9}]}}})
+        >>> config.variants
+        ['long']
+    """
+
     data: Mapping[str, Any]
     spec: Spec
     layout: str
     source: ConfigSource | None
     schemas: Schemas
-    default_layout: str | None = None  # for data that names neither a layout nor a preset
+    default_layout: str | None = None
 
     @property
     def variants(self) -> list[str]:
         return list(self.spec.variants)
 
     def variant(self, name: str) -> "Config":
+        """Apply one of the config's variants.
+
+        Args:
+            name: A key under the config's `variants`.
+
+        Returns:
+            A new config with the variant's values merged in. It has no variants.
+
+        Raises:
+            SeqvizError: If there is no such variant.
+
+        Example:
+            >>> import seqviz
+            >>> config = seqviz.read_config({"samples": [{"text": 4}], "variants": {"long": {"samples": [{"text": 9}]}}})
+            >>> config.variant("long").data
+            {'samples': [{'text': 9}]}
+        """
         if name not in self.spec.variants:
             choices = f"Use one of: {', '.join(self.variants)}." if self.variants else "This config has none."
             raise SeqvizError(f"There is no variant {name!r}. {choices}")
         return self.overridden(self.spec.variants[name] or {})
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Config":
+        """Return a new config with these values merged in, and without variants."""
         return parse_config(_with_overrides(self.data, overrides), self.schemas, self.source, self.default_layout)
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Give the file and line to problems that open with a path in this config."""
+        """Add the file and line to the problems raised inside the block, which start with a path in this config."""
         try:
             yield
         except SeqvizError as error:
@@ -66,27 +103,33 @@ def _with_overrides(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
 def parse_config(
     data: Any, schemas: Schemas, source: ConfigSource | None = None, default_layout: str | None = None
 ) -> Config:
-    """Reports every problem at once, those of the variants included."""
+    """Validate a config's data. Raises one `SeqvizError` with every problem, including those of the variants."""
     spec, layout, problems = _validate(data, schemas, default_layout)
     variants = data.get("variants") if isinstance(data, Mapping) else None
     if isinstance(variants, Mapping) and len(variants) > limits.VARIANTS:
         problems.append((("variants",), f"there are more than the limit of {limits.VARIANTS}. Remove some."))
     elif isinstance(variants, Mapping):
-        known = set(problems)
+        base_problems = set(problems)
         for name, overrides in variants.items():
             if isinstance(overrides, Mapping) and len(problems) <= MOST_PROBLEMS:
-                found = _validate(_variant_to_check(data, overrides), schemas, default_layout)[2]
-                problems += [(("variants", name, *path), text) for path, text in found if (path, text) not in known]
+                variant_problems = _validate(_variant_to_check(data, overrides), schemas, default_layout)[2]
+                problems += [
+                    (("variants", name, *path), text)
+                    for path, text in variant_problems
+                    if (path, text) not in base_problems
+                ]
     if problems or spec is None:
-        first = sorted(problems[: MOST_PROBLEMS + 1], key=lambda problem: source.line(problem[0]) if source else 0)
+        in_file_order = sorted(
+            problems[: MOST_PROBLEMS + 1], key=lambda problem: source.line(problem[0]) if source else 0
+        )
         raise SeqvizError(
-            _capped([format_problem(source.place(path) if source else "", path, text) for path, text in first])
+            _capped([format_problem(source.place(path) if source else "", path, text) for path, text in in_file_order])
         )
     return Config(data, spec, layout, source, schemas, default_layout)
 
 
 def _variant_to_check(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Samples that a variant leaves alone have been checked already, and may be very many."""
+    """Merge a variant for validation. Samples that it leaves alone were checked already, so only the first are kept."""
     merged = _with_overrides(data, overrides)
     if "samples" not in overrides and isinstance(merged.get("samples"), list):
         merged["samples"] = merged["samples"][:100]
@@ -96,9 +139,10 @@ def _variant_to_check(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
 def _validate(
     data: Any, schemas: Schemas, default_layout: str | None
 ) -> tuple[Spec | None, str, list[tuple[Path, str]]]:
+    """Pick the schema and validate the data. Returns the spec (None if invalid), the layout's name and the problems."""
     if not isinstance(data, Mapping):
-        found = "the config is empty" if data is None else f"the config is {display_value(data)}, not a map of keys"
-        return None, "", [((), f"{found}. Start with `samples:`, as the files in samples/ do.")]
+        problem = "the config is empty" if data is None else f"the config is {display_value(data)}, not a map of keys"
+        return None, "", [((), f"{problem}. Start with `samples:`, as the files in samples/ do.")]
     preset = PRESETS.get(normalize_word(data["preset"]), {}) if isinstance(data.get("preset"), str) else {}
     layout = normalize_word(data.get("layout") or preset.get("layout", default_layout))
     if layout is None:
@@ -110,7 +154,8 @@ def _validate(
             "",
             [(("layout",), f"{display_value(layout)} is not a layout. {guess}Use one of {', '.join(schemas)}.")],
         )
-    if isinstance(samples := data.get("samples"), list | tuple) and len(samples) > limits.SAMPLES:
+    samples = data.get("samples")
+    if isinstance(samples, list | tuple) and len(samples) > limits.SAMPLES:
         return None, layout, [(("samples",), f"{len(samples):,} is over the limit of {limits.SAMPLES:,}. Use fewer.")]
     spec, problems = try_validate(schemas[layout](), data)
     return spec, layout, problems

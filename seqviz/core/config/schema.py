@@ -27,20 +27,25 @@ class Spec(StrictModel):
     @model_validator(mode="before")
     @classmethod
     def _fill_from_preset(cls, data: Any) -> Any:
+        """Use the preset's values for whatever the config does not set."""
         if not isinstance(data, Mapping) or not isinstance(data.get("preset"), str):
             return data
-        preset, filled = PRESETS.get(normalize_word(data["preset"]), {}), dict(data)
-        # Another layout's preset still describes a model, but its options would be foreign here.
-        own_layout = normalize_word(data.get("layout") or preset.get("layout")) == preset.get("layout")
-        for key in ("options", "special_tokens", "model") if own_layout else ("model",):
+        preset = PRESETS.get(normalize_word(data["preset"]), {})
+        # Another layout's preset still describes a model, but its options would mean nothing here.
+        same_layout = normalize_word(data.get("layout") or preset.get("layout")) == preset.get("layout")
+        keys = ("options", "special_tokens", "model") if same_layout else ("model",)
+        filled = dict(data)
+        for key in keys:
             given = data.get(key) or {}
-            if key in preset and key in cls.model_fields and isinstance(given, Mapping):
+            if key not in preset or key not in cls.model_fields or not isinstance(given, Mapping):
+                continue
+            if key == "model":
+                # Nobody sets a model's size to null on purpose, so an empty one keeps the preset's.
+                stated = {name: value for name, value in given.items() if value not in (None, "")}
+            else:
                 section: Any = cls.model_fields[key].annotation
-                # A figure is never null on purpose.
-                own = (
-                    {k: v for k, v in given.items() if v not in (None, "")} if key == "model" else section.filled(given)
-                )
-                filled[key] = preset[key] | own
+                stated = section.filled(given)
+            filled[key] = preset[key] | stated
         return filled
 
     @field_validator("version")

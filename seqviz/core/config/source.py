@@ -28,13 +28,15 @@ class ConfigSource:
 
     def line(self, path: Path) -> int:
         """The line of the path or of its nearest parent; 0 if there is none."""
-        return next((self._lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self._lines), 0)
+        return next((self._lines[path[:depth]] for depth in range(len(path), 0, -1) if path[:depth] in self._lines), 0)
 
     def place(self, path: Path) -> str:
-        return f"{self.name}: line {line}" if (line := self.line(path)) else self.name
+        """Name the file, and the path's line if it is known: "a.yaml: line 3"."""
+        line = self.line(path)
+        return f"{self.name}: line {line}" if line else self.name
 
     def located(self, problem: str) -> str:
-        """A problem that opens with a path such as `samples[0].action: `, with its file and line in front."""
-        spelt = _LEADING_PATH.match(problem)
-        parts = re.findall(r"\w+", spelt[1]) if spelt else []
+        """Put the file and line in front of a problem that starts with a path, such as `samples[0].action: `."""
+        match = _LEADING_PATH.match(problem)
+        parts = re.findall(r"\w+", match[1]) if match else []
         return f"{self.place(tuple(int(part) if part.isdecimal() else part for part in parts))}: {problem}"

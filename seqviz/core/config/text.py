@@ -30,7 +30,11 @@ class Text(StrictModel):
             )
         if isinstance(value, Mapping | Text):
             return value
-        return {"caption" if isinstance(value, str) else "ids" if isinstance(value, list | tuple) else "length": value}
+        if isinstance(value, str):
+            return {"caption": value}
+        if isinstance(value, list | tuple):
+            return {"ids": value}
+        return {"length": value}
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -39,10 +43,12 @@ class Text(StrictModel):
         return self
 
     def token_ids(self, tokenizer: Tokenizer | None) -> Ids:
+        """Return the text's ids. Where only a length is known or estimated, a `range` stands in for them."""
         if self.caption:
             return tokenizer.encode(self.caption) if tokenizer else range(estimate_length(self.caption))
         return self.ids or range(self.length or 0)
 
 
 def estimate_length(caption: str) -> int:
+    """Estimate how many tokens a caption has, for when no tokenizer is loaded."""
     return len(_PIECE.findall(caption))

@@ -1,4 +1,4 @@
-"""From a packer's documents to the layout's columns."""
+"""Building a `Layout` from the documents that a packer describes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,20 +23,30 @@ def build_layout(
     row_lens: Sequence[int] | None = None,
     next_token_labels: bool = False,
 ) -> Layout:
-    """Lay documents end to end.
+    """Lay documents end to end. A document that holds only padding splits is not numbered as a sample.
 
-    `positions` ([1 or 3, N]) replaces the segments' placement rules. `row_lens` says where the rows
-    of a padded batch end. With `next_token_labels`, a token with cross-entropy loss predicts the id after
-    it, and segments need no labels. Documents that hold only padding splits are not numbered as samples.
+    Args:
+        documents: The documents in order.
+        position_rows: 1 for plain position ids, or 3 for time, height and width.
+        float_positions: Whether the position ids are float32 and not int64.
+        positions: Position ids [1 or 3, N] to use in place of the segments' placement rules.
+        row_lens: The length of each row of a padded batch. By default, the batch is one row.
+        next_token_labels: If true, a token with cross-entropy loss predicts the id after it, and segments need no
+            labels.
+
+    Raises:
+        SeqvizError: If there are too many samples, tokens or segments.
     """
     splits = [split for document in documents for split in document.splits]
     segments = [segment for split in splits for segment in split.segments]
     require_within_limits(*_sizes(documents))
 
+    # Repeated documents are expanded with indexes, and never as Python objects. Each `source…` array says which of the
+    # packer's documents, splits or segments an expanded one copies. `document` and `split` give its expanded parent.
     repeats = ints([document.repeat for document in documents])
     source_document = np.repeat(np.arange(len(documents)), repeats)
-    document, source_split = _children([len(d.splits) for d in documents], source_document)
-    split, source = _children([len(s.segments) for s in splits], source_split)
+    document, source_split = _children([len(original.splits) for original in documents], source_document)
+    split, source = _children([len(original.segments) for original in splits], source_split)
 
     fields = _columns(Segment._fields, segments)
     length = ints(fields["length"])[source]
@@ -44,10 +54,10 @@ def build_layout(
     split, source, length = split[filled], source[filled], length[filled]
 
     codes: dict[Kind, int] = {}
-    kind = ints([codes.setdefault(each, len(codes)) for each in fields["kind"]])[source]
-    modality = ints([each.modality for each in codes])[kind]
+    kind = ints([codes.setdefault(segment_kind, len(codes)) for segment_kind in fields["kind"]])[source]
+    modality = ints([distinct_kind.modality for distinct_kind in codes])[kind]
 
-    mode = ints([each.mode for each in splits])[source_split]
+    mode = ints([original.mode for original in splits])[source_split]
     is_sample = np.bincount(document, mode != Mode.PADDING, len(source_document)) > 0
     sample = (np.cumsum(is_sample) - 1)[document[split]]
     sample[modality == Modality.PADDING] = NO_SAMPLE
@@ -64,7 +74,7 @@ def build_layout(
     }
     split_lens = ints(np.bincount(split, length, len(source_split)))
     document_lens = ints(np.bincount(document, split_lens, len(source_document)))
-    names = np.array([each.name for each in splits], dtype=object)[source_split]
+    names = np.array([original.name for original in splits], dtype=object)[source_split]
     return Layout(
         segments=Segments(offsets(length)[:-1], length, sample, split, kind, modality, content=source, **copied),
         splits=Splits(offsets(split_lens)[:-1], split_lens, mode, document, names),
@@ -80,7 +90,7 @@ def build_layout(
 
 
 def _sizes(documents: Sequence[Document]) -> tuple[int, int, int]:
-    """Samples, tokens and segments, counted in Python integers, before any array is made."""
+    """Count the samples, tokens and segments in Python integers, so that a huge batch is refused before it is built."""
     samples = segments = tokens = 0
     for document in documents:
         samples += document.repeat
@@ -97,11 +107,16 @@ def require_within_limits(samples: int, tokens: int, segments: int) -> None:
 
 
 def _children(counts: list[int], parents: Ints) -> tuple[Ints, Ints]:
-    """For the children of repeated parents: each one's parent, and the original that it copies."""
+    """Expand the children of repeated parents.
+
+    `counts` has the number of children of each original parent, and `parents` says which original each copy repeats.
+    Returns, for every child of a copy, the index of that copy and the index of the original child.
+    """
     parent, place = expand_runs(ints(counts)[parents])
     return parent, offsets(counts)[parents][parent] + place
 
 
 def _columns(names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
+    """Transpose named tuples into a column for each field."""
     columns = zip(*rows, strict=True) if rows else [()] * len(names)
     return dict(zip(names, columns, strict=True))

@@ -11,14 +11,34 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # gravest first
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that is wrong with a batch, or worth knowing about it.
+
+    Attributes:
+        rule: The name of the rule that found it, such as `"cross-document-leak"`.
+        severity: `"error"`, `"warning"` or `"note"`.
+        message: What is wrong, and what that does to training.
+        fix: What to change. It may be empty.
+        row: The batch row in which it was found.
+        tokens: The tokens concerned, as indexes in that row. A long list is cut short.
+        topic: The view that shows it: `"layout"`, `"mask"`, `"positions"`, `"supertokens"` or `"runtime"`.
+        batch: The name of the batch, in a file that holds several.
+
+    Example:
+        >>> import seqviz
+        >>> batch = {"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]], "labels": [[5, 6, 7, 8]]}
+        >>> errors = [finding for finding in seqviz.check(batch) if finding.severity == "error"]
+        >>> errors[0].row, errors[0].tokens
+        (0, (...))
+    """
+
     rule: str
     severity: Severity
-    message: str  # what is wrong, and what it does to training
+    message: str
     fix: str = ""
     row: int = 0
-    tokens: tuple[int, ...] = ()  # indexes in the row; long runs are cut short
-    topic: str = ""  # the view that shows it: layout, mask, positions, supertokens or runtime
-    batch: str = ""  # which one, in a file of several
+    tokens: tuple[int, ...] = ()
+    topic: str = ""
+    batch: str = ""
 
     def __post_init__(self) -> None:
         # These quote a user's keys and names, and a saved file can hold whole findings.
@@ -26,12 +46,12 @@ class Finding:
             object.__setattr__(self, name, visible(getattr(self, name)))
 
 
-MAX_ROWS = 64  # that get a finding of their own for one fault
-MAX_TOKENS = 256
+MAX_ROWS = 64  # one fault is reported separately for at most this many rows
+MAX_TOKENS = 256  # the longest that `Finding.tokens` gets
 
 
 def span_tokens(start: int, stop: int) -> tuple[int, ...]:
-    """A run as `Finding.tokens`: its head and its last token."""
+    """List a run of tokens for `Finding.tokens`. Of a long run, only the first tokens and the last one are kept."""
     if stop - start <= MAX_TOKENS:
         return tuple(range(start, stop))
     return (*range(start, start + MAX_TOKENS - 1), stop - 1)

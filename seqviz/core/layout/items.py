@@ -14,65 +14,73 @@ from seqviz.core.run_lengths import Ints, find_run, ints, offsets
 
 @dataclass(frozen=True, eq=False)
 class Item:
+    """One text, image, clip or stream of a sample. Other tokens may lie between its segments.
+
+    A token's "place" is its row-major index in the item's [frames, height, width]. Its "index" is in the batch.
+    """
+
     sample: int
     number: int
     kind: Kind
     frames: int
     height: int
     width: int
-    segments: Ints
-    firsts: Ints  # each segment's first token, counted in the item
-    starts: Ints  # and in the pack
+    segments: Ints  # into `Layout.segments`
+    firsts: Ints  # the place of each segment's first token
+    starts: Ints  # the index of each segment's first token
 
     @property
     def size(self) -> int:
         return self.frames * self.height * self.width
 
     def indexes(self, frames: Ints | None = None) -> Ints:
-        """[frames, height, width]: where each token lies in the pack."""
+        """Return the index of every token of these frames (by default, all), as [frames, height, width]."""
         frames = np.arange(self.frames) if frames is None else frames
         area = self.height * self.width
         return self.index_of(frames[:, None] * area + np.arange(area)).reshape(-1, self.height, self.width)
 
     def index_of(self, places: Ints) -> Ints:
-        """The pack's indexes of these row-major places in the item."""
+        """Turn places in the item into indexes in the batch."""
         part = np.maximum(find_run(self.firsts, places), 0)
         return self.starts[part] + places - self.firsts[part]
 
     def place_of(self, index: int) -> int | None:
-        """The row-major place in the item of the pack's token, if it is one of the item's."""
+        """Turn an index in the batch into a place in the item. Returns None for a token of another item."""
         part = max(int(find_run(self.starts, index)), 0)
         place = int(self.firsts[part] + index - self.starts[part])
         return place if 0 <= place < self.size and self.index_of(np.array(place)) == index else None
 
     def times(self, layout: Layout, frames: Ints) -> NDArray[Any]:
-        """The first position row of these frames."""
+        """Return the position of each of these frames on the time row."""
         return layout.positions(layout.tokens(self.index_of(frames * self.height * self.width)))[0]
 
     def frame_span(self, frame: int) -> tuple[int, int]:
+        """Return the start and stop of one frame's tokens in the batch."""
         area = self.height * self.width
         first, last = self.index_of(np.array([frame * area, (frame + 1) * area - 1]))
         return int(first), int(last) + 1
 
 
 def items_of(layout: Layout, sample: int) -> list[Item]:
-    """In order of first appearance."""
+    """List a sample's items in the order in which they first appear."""
     table = layout.segments
-    own = np.flatnonzero(table.sample == sample)
+    in_sample = np.flatnonzero(table.sample == sample)
     groups: dict[tuple[int, int], list[int]] = {}
-    for segment, kind, number in zip(own.tolist(), table.kind[own].tolist(), table.item[own].tolist(), strict=True):
+    for segment, kind, number in zip(
+        in_sample.tolist(), table.kind[in_sample].tolist(), table.item[in_sample].tolist(), strict=True
+    ):
         groups.setdefault((kind, number), []).append(segment)
     if not groups:
         return []
     segments = ints([segment for members in groups.values() for segment in members])
     edges = offsets([len(members) for members in groups.values()])
-    firsts, starts, heads = table.first[segments], table.start[segments], segments[edges[:-1]]
-    heights, widths = table.height[heads], table.width[heads]
+    firsts, starts, first_segments = table.first[segments], table.start[segments], segments[edges[:-1]]
+    heights, widths = table.height[first_segments], table.width[first_segments]
     frames = np.maximum.reduceat(firsts + table.length[segments], edges[:-1]) // (heights * widths)
     shapes = zip(frames.tolist(), heights.tolist(), widths.tolist(), strict=True)
     return [
-        Item(sample, number, layout.kinds[kind], *shape, segments[a:b], firsts[a:b], starts[a:b])
-        for (kind, number), shape, (a, b) in zip(groups, shapes, pairwise(edges.tolist()), strict=True)
+        Item(sample, number, layout.kinds[kind], *shape, segments[start:stop], firsts[start:stop], starts[start:stop])
+        for (kind, number), shape, (start, stop) in zip(groups, shapes, pairwise(edges.tolist()), strict=True)
     ]
 
 

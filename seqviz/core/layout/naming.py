@@ -1,23 +1,31 @@
-"""Tokens in the user's terms. viewer.js spells hover labels the same way."""
+"""Wording for messages and labels: a token's description, counts and percentages."""
 
 from seqviz.core.layout.table import NO_SAMPLE, Layout
 
 
 def describe_token(layout: Layout, index: int) -> str:
-    """For example "sample 1 · video frame 3 · row 2, column 5"."""
+    """Describe a token as, for example, "sample 1 · video frame 3 · row 2, column 5".
+
+    viewer.js writes its hover labels the same way, so change both together.
+    """
     token = layout.tokens(index)
     segment = token.segment[0]
     kind = layout.kinds[layout.segments.kind[segment]]
     sample = layout.segments.sample[segment]
     parts = [] if sample == NO_SAMPLE else [f"sample {sample}"]
-    name = kind.unit if kind.label == f"{kind.unit}s" else f"{kind.label} {kind.unit}"  # not "tokens token 3"
-    parts.append(f"{name} {token.frame[0]}" if kind.unit else kind.label)
+    if not kind.unit:
+        parts.append(kind.label)
+    elif kind.label == f"{kind.unit}s":
+        parts.append(f"{kind.unit} {token.frame[0]}")  # "token 3" reads better than "tokens token 3"
+    else:
+        parts.append(f"{kind.label} {kind.unit} {token.frame[0]}")
     if kind.grid:
         parts.append(f"row {token.row[0]}, column {token.column[0]}")
     return " · ".join(parts)
 
 
 def pluralize(count: int, noun: str) -> str:
+    """Write a count with its noun, such as "1 token" or "1,024 tokens"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -1,4 +1,4 @@
-"""The values in which a packer describes a pack: documents of splits of segments."""
+"""The values with which a packer describes a batch: documents, made of splits, made of segments."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ Ids = Sequence[int] | NDArray[Any]
 
 
 class Named(IntEnum):
-    """An integer in the tables, a word for the user."""
+    """An enum that is an integer in a layout's columns, and has a `label` to show to the user."""
 
     @property
     def label(self) -> str:
@@ -41,6 +41,8 @@ UNFRAMED = (Modality.TEXT, Modality.TOKENS, Modality.PADDING)
 
 
 class Mode(Named):
+    """How a split attends. `Mask.from_splits` describes the first three."""
+
     CAUSAL = 0
     FULL = 1
     NOISE = 2
@@ -54,7 +56,7 @@ class Loss(Named):
 
 
 class Kind(NamedTuple):
-    """What a segment's tokens are, and how one of them is named: "<label> <unit> 3 · row 2, column 5"."""
+    """What a segment's tokens are. One of them is described as "<label> <unit> 3 · row 2, column 5"."""
 
     modality: Modality
     label: str
@@ -92,18 +94,20 @@ class Segment(NamedTuple):
     kind: Kind
     length: int
     placement: Placement = Placement()
-    item: int = 0  # counts within the sample and modality
+    item: int = 0  # which text, image or clip this is part of, counted within the sample and modality
     first: int = 0  # the first token's row-major index in the item
     height: int = 1
     width: int = 1
     loss: Loss = Loss.NONE
-    timestep: float = math.nan  # NaN means clean
-    weight: float = 1.0
+    timestep: float = math.nan  # of the diffusion noise; NaN for clean tokens
+    weight: float = 1.0  # of the loss
     ids: Ids | None = None  # a range or a memory-mapped slice stays unread until a view asks
     labels: Ids | None = None  # what each token is trained to predict
 
 
 class Split(NamedTuple):
+    """Consecutive segments that share an attention mode."""
+
     mode: Mode
     segments: Sequence[Segment]
     name: str = ""
@@ -113,4 +117,4 @@ class Document(NamedTuple):
     """Tokens that may attend to each other: one sample, unless the packer concatenates several."""
 
     splits: Sequence[Split]
-    repeat: int = 1
+    repeat: int = 1  # how many copies of the document follow one another

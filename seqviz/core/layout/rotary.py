@@ -1,4 +1,4 @@
-"""From positions to rotary angles."""
+"""The angles by which rotary position embeddings (RoPE and mRoPE) turn a token's queries and keys."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,15 @@ AXES = ("time", "height", "width")
 
 @dataclass(frozen=True)
 class Rotary:
+    """A model's rotary settings.
+
+    Attributes:
+        head_dim: The size of an attention head. It has half as many frequencies.
+        theta: The base of the frequencies, `rope_theta` in transformers.
+        sections: How many frequencies read the time, the height and the width: `mrope_section`.
+        interleaved: Whether the three axes take turns among the frequencies. Otherwise each has one run of them.
+    """
+
     head_dim: int
     theta: float
     sections: tuple[int, int, int]
@@ -22,12 +31,17 @@ class Rotary:
         return self.theta ** (-2 * np.arange(self.head_dim // 2) / self.head_dim)
 
     def rows(self) -> Ints:
-        """The position row that each frequency reads: 0 time, 1 height, 2 width."""
-        j = np.arange(self.head_dim // 2)
+        """Return the position row that each frequency reads: 0 for time, 1 for height and 2 for width."""
+        frequency = np.arange(self.head_dim // 2)
         time, height, width = self.sections
+        rows = np.zeros(len(frequency), dtype=np.int64)
         if self.interleaved:
-            return ((j % 3 == 1) & (j < 3 * height)) + 2 * ((j % 3 == 2) & (j < 3 * width))
-        return (j >= time).astype(np.int64) + (j >= time + height)
+            rows[(frequency % 3 == 1) & (frequency < 3 * height)] = 1
+            rows[(frequency % 3 == 2) & (frequency < 3 * width)] = 2
+        else:
+            rows[frequency >= time] = 1
+            rows[frequency >= time + height] = 2
+        return rows
 
     def angles(self, positions: NDArray[Any]) -> Floats:
         """[rows, N] positions give [N, head_dim / 2] radians. One row feeds every frequency."""

@@ -1,4 +1,4 @@
-"""A layout as plain tables: its samples, its splits and its tokens. Each is a dict of equal columns."""
+"""A layout as tables of its samples, splits and tokens, for display. A table is a dict of equally long columns."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -45,17 +45,19 @@ class LossShare:
 
 
 def sample_table(layout: Layout, most: int) -> Table:
+    """Tabulate the first `most` samples: where each starts, its tokens by modality, and how many have loss."""
     table = layout.segments
     count = min(layout.sample_count, most)
-    own = np.flatnonzero((table.sample != NO_SAMPLE) & (table.sample < count))
+    listed = np.flatnonzero((table.sample != NO_SAMPLE) & (table.sample < count))
 
     def total(chosen: Any) -> list[int]:
-        return ints(np.bincount(table.sample[own], (table.length * chosen)[own], count)).tolist()
+        return ints(np.bincount(table.sample[listed], (table.length * chosen)[listed], count)).tolist()
 
     start = np.full(count, layout.length)
-    np.minimum.at(start, table.sample[own], table.start[own])
+    np.minimum.at(start, table.sample[listed], table.start[listed])
     columns: Table = {
         "sample": list(range(count)),
+        # A sample with no tokens starts where the next one does.
         "start": np.minimum.accumulate(start[::-1])[::-1].tolist(),
         "tokens": total(True),
     }
@@ -66,6 +68,7 @@ def sample_table(layout: Layout, most: int) -> Table:
 
 
 def split_table(layout: Layout, chosen: Ints) -> Table:
+    """Tabulate the splits with these indexes."""
     splits = layout.splits
     return {
         "split": chosen,
@@ -79,12 +82,15 @@ def split_table(layout: Layout, chosen: Ints) -> Table:
 
 
 def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True) -> Table:
-    """What a token lacks is None or NaN. A place in time is under its own unit, such as `frame` or `step`."""
+    """Tabulate the tokens from `start` to `stop`. A value that a token does not have is None or NaN.
+
+    A token's place in time is in the column named after its kind's unit, such as `frame` or `step`.
+    """
     tokens, table = layout.tokens(np.arange(start, stop)), layout.segments
     segment = tokens.segment
-    kind = table.kind[segment]
-    grid = np.array([each.grid for each in layout.kinds])[kind]
-    units = ["" if each.modality in UNFRAMED else each.unit or "frame" for each in layout.kinds]
+    kind_index = table.kind[segment]
+    grid = np.array([kind.grid for kind in layout.kinds])[kind_index]
+    units = ["" if kind.modality in UNFRAMED else kind.unit or "frame" for kind in layout.kinds]
     ids, labels = layout.token_ids(tokens), layout.token_labels(tokens)
     columns: Table = {
         "index": tokens.index,
@@ -101,8 +107,8 @@ def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True
         "split": table.split[segment],
         "mode": _labels(Mode, layout.splits.mode[table.split[segment]]),
         "modality": _labels(Modality, table.modality[segment]),
-        "part": np.array([each.label for each in layout.kinds], dtype=object)[kind],
-        **{unit: _only((np.array(units) == unit)[kind], tokens.frame) for unit in dict.fromkeys(units) if unit},
+        "part": np.array([kind.label for kind in layout.kinds], dtype=object)[kind_index],
+        **{unit: _only((np.array(units) == unit)[kind_index], tokens.frame) for unit in dict.fromkeys(units) if unit},
         "row": _only(grid, tokens.row),
         "column": _only(grid, tokens.column),
         **(dict(zip(names, layout.positions(tokens), strict=True)) if positions else {}),
@@ -111,6 +117,7 @@ def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True
 
 
 def _only(known: Bools, values: Ints) -> Any:
+    """Replace the values that are not `known` by None."""
     return np.where(known, values, np.array(None))
 
 

@@ -1,4 +1,4 @@
-"""The layout: columns with one entry per segment, from which any token's facts are computed."""
+"""`Layout`: columns with one entry for each segment, from which everything about any token is computed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ class Tokens:
 
 @dataclass(frozen=True, eq=False)
 class Slices(Sequence[Any]):
-    """Each segment's part of one array that has a value for every token."""
+    """A sequence with each segment's slice of one array that has a value for every token, as a dump's ids have."""
 
     values: Ints | None
     edges: Ints
@@ -158,11 +158,13 @@ class Layout:
         return offsets(self.row_lens)
 
     def sample_span(self, sample: int) -> tuple[int, int]:
+        """Return the start and stop of a sample's tokens, or (0, 0) if it has none."""
         edges, samples = self.sample_runs
         runs = np.flatnonzero(samples == sample)
         return (int(edges[runs[0]]), int(edges[runs[-1] + 1])) if len(runs) else (0, 0)
 
     def tokens(self, indexes: ArrayLike) -> Tokens:
+        """Find the segment, frame, row and column of the tokens at these indexes."""
         index = np.atleast_1d(ints(indexes))
         table = self.segments
         segment = find_run(table.start, index)
@@ -211,11 +213,11 @@ class Layout:
             return contents.values[tokens.index]
         result = np.full(len(tokens.index), missing, dtype=np.int64)
         edges = np.append(run_starts(tokens.segment), len(result))
-        for a, b in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
-            segment = tokens.segment[a]
+        for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
+            segment = tokens.segment[start]
             values = contents[self.segments.content[segment]]
             if values is not None:
-                result[a:b] = _take(values, tokens.index[a:b] - self.segments.start[segment])
+                result[start:stop] = _take(values, tokens.index[start:stop] - self.segments.start[segment])
         return result
 
 

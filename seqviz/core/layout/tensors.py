@@ -1,4 +1,7 @@
-"""Per-token tensors from a layout's columns. Only per-segment and per-line values cross to the device."""
+"""Expanding a layout into the tensors that a model takes, with one value for each token.
+
+The expansion happens on the target device. Only values for each segment, or each line of patches, are copied to it.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,10 +21,10 @@ _LONG = 4096
 
 @dataclass(frozen=True, eq=False)
 class Expander:
-    """Methods take the numbers of segments, and give one value for each of their tokens.
+    """Makes per-token tensors. Most methods take indexes of segments, and give a value for each of their tokens.
 
-    On the CPU the work is NumPy's: torch repeats through an index as long as the result, and its thread pool
-    stalls in a busy data-loader process. Elsewhere the same expressions run on tensors.
+    On the CPU, NumPy does the work: torch repeats through an index as long as the result, and its thread pool
+    stalls in a busy data-loader process. On other devices, the same expressions run on tensors.
     """
 
     layout: Layout
@@ -38,18 +41,18 @@ class Expander:
         return self.device.type == "cpu" and int(lengths.sum()) > _LONG * len(lengths)
 
     def _repeat(self, values: NDArray[Any], counts: Ints) -> Any:
-        """Along the last axis."""
+        """Repeat each value along the last axis as often as `counts` says."""
         if self._are_long(counts):
             result = self._empty(values, int(counts.sum()))
-            for n, (start, stop) in enumerate(pairwise(offsets(counts).tolist())):
-                result[..., start:stop] = values[..., n, None]
+            for run, (start, stop) in enumerate(pairwise(offsets(counts).tolist())):
+                result[..., start:stop] = values[..., run, None]
             return result
         if self.device.type == "cpu":
             return np.repeat(values, counts, axis=-1)
         return self._placed(values).repeat_interleave(self._placed(counts), dim=-1, output_size=int(counts.sum()))
 
     def _ramps(self, starts: Ints, lengths: Ints) -> Any:
-        """Each start, then counting up by one for its length."""
+        """Count up from each start: the starts `[5, 0]` with the lengths `[2, 3]` give `[5, 6, 0, 1, 2]`."""
         edges = offsets(lengths)
         if self._are_long(lengths):
             result, count = self._empty(starts, edges[-1]), np.arange(lengths.max())
@@ -67,50 +70,61 @@ class Expander:
         return torch.as_tensor(self._ramps(starts, lengths))
 
     def indexes(self, segments: Ints) -> Tensor:
+        """Return the index in the batch of every token of these segments."""
         return self.ramps(self.layout.segments.start[segments], self.layout.segments.length[segments])
 
     def floats(self, column: Floats, segments: Ints) -> Tensor:
+        """Give every token of these segments its segment's value in `column`, as float32."""
         return self.repeat(column[segments].astype(np.float32), self.layout.segments.length[segments])
 
     def ids(self, segments: Ints) -> Tensor:
+        """Return the token ids of these segments, all of which must have ids."""
         table = self.layout.segments
+        # Repeated samples share their ids, so each distinct list is converted and copied to the device once.
         used, which = np.unique(table.content[segments], return_inverse=True)
-        contents = [self.layout.ids[each] for each in used.tolist()]
-        arrays = [as_array(each) for each in contents if each is not None]
-        places = self._ramps(offsets([len(each) for each in arrays])[which], table.length[segments])
+        contents = [self.layout.ids[content] for content in used.tolist()]
+        arrays = [as_array(ids) for ids in contents if ids is not None]
+        places = self._ramps(offsets([len(array) for array in arrays])[which], table.length[segments])
         return torch.as_tensor(self._placed(np.concatenate([ints([]), *arrays]))[places])
 
     def positions(self) -> Tensor:
-        """[position rows, N]."""
+        """Return the position ids of the whole layout, as [position rows, N]."""
         layout, table = self.layout, self.layout.segments
         if layout.given_positions is not None:
             return torch.tensor(layout.given_positions, device=self.device)
-        is_clip = (table.length >= _LONG) & (table.height * table.width > 1) & ~table.diagonal
+        frame_size = table.height * table.width
+        is_clip = (table.length >= _LONG) & (frame_size > 1) & ~table.diagonal
         rest = np.flatnonzero(~is_clip)
         if not is_clip.any():
             return torch.as_tensor(self._by_line(rest))
+
+        # A long clip is quicker to fill by broadcasting: one time for each frame, and one grid for all of its frames.
         clips = np.flatnonzero(is_clip)
-        frames = table.length[clips] // (table.height * table.width)[clips]
-        clip, frame = expand_runs(frames)
-        times = layout.times(clips[clip], (table.first // (table.height * table.width))[clips][clip] + frame)
+        frame_counts = table.length[clips] // frame_size[clips]
+        clip, frame = expand_runs(frame_counts)
+        times = layout.times(clips[clip], (table.first // frame_size)[clips][clip] + frame)
         result = self._empty(np.empty((layout.position_rows, 0), times.dtype), layout.length)
         result[:, self._ramps(table.start[rest], table.length[rest])] = self._by_line(rest)
-        space: dict[tuple[int, ...], Any] = {}
-        placed = self._placed(times)
-        for n, (first, last) in zip(clips.tolist(), pairwise(offsets(frames).tolist()), strict=True):
-            block = result[:, table.start[n] : table.stop[n]].reshape(layout.position_rows, last - first, -1)
-            block[0] = placed[first:last, None]
+        grids: dict[tuple[int, ...], Any] = {}
+        device_times = self._placed(times)
+        for segment, (first, stop) in zip(clips.tolist(), pairwise(offsets(frame_counts).tolist()), strict=True):
+            tokens = result[:, table.start[segment] : table.stop[segment]]
+            by_frame = tokens.reshape(layout.position_rows, stop - first, -1)  # a view: [rows, frames, height × width]
+            by_frame[0] = device_times[first:stop, None]
             if layout.position_rows == 3:
-                key = height, width, corner = int(table.height[n]), int(table.width[n]), int(table.corner[n])
-                if key not in space:
-                    space[key] = self._placed(
-                        (np.indices((height, width)).reshape(2, 1, -1) + corner).astype(times.dtype)
-                    )
-                block[1:] = space[key]
+                height, width, corner = (
+                    int(table.height[segment]),
+                    int(table.width[segment]),
+                    int(table.corner[segment]),
+                )
+                if (height, width, corner) not in grids:
+                    grid = np.indices((height, width)).reshape(2, 1, -1) + corner
+                    grids[height, width, corner] = self._placed(grid.astype(times.dtype))
+                by_frame[1:] = grids[height, width, corner]
         return torch.as_tensor(result)
 
     def _by_line(self, segments: Ints) -> Any:
-        """Along a line of patches only the width changes, so each line's first position is repeated."""
+        """Compute these segments' positions once for each line of patches, along which only the column changes."""
         layout, table = self.layout, self.layout.segments
         which, line = expand_runs((table.length // table.width)[segments])
         segment = segments[which]

@@ -11,7 +11,7 @@ ANSWER = Kind(Modality.TEXT, "answer", "token", role="answer")
 
 
 class TextPart(NamedTuple):
-    """Tokens of one kind that are all trained on, or all not."""
+    """Consecutive tokens of one kind. The model is trained to predict either all of them or none."""
 
     kind: Kind
     item: int
@@ -22,19 +22,28 @@ class TextPart(NamedTuple):
 def text_split(parts: Sequence[TextPart]) -> Split:
     """Lay out the parts of one sample end to end.
 
-    A token has the loss when the next one is trained on: the prompt's last does, and the answer's last does not.
+    A token has loss when the token after it is trained on. So the prompt's last token has loss, and the answer's last
+    token has none.
     """
-    runs = [part for part in parts if len(part.ids)]
-    segments, start = [], 0
-    placed = Counter[tuple[Kind, int]]()
-    for number, (kind, item, ids, trained) in enumerate(runs, 1):
-        size, first = len(ids), placed[kind, item]
-        last = number < len(runs) and runs[number].trained
-        whole = number < len(runs) and last == trained
-        for a, b, scored in [(0, size, trained)] if whole else [(0, size - 1, trained), (size - 1, size, last)]:
-            if a < b:
-                loss, place = Loss.CROSS_ENTROPY if scored else Loss.NONE, Placement(start - first)
-                segments.append(Segment(kind, b - a, place, item, first + a, loss=loss, ids=ids[a:b]))
-        placed[kind, item] += size
-        start += size
+    parts = [part for part in parts if len(part.ids)]
+    segments = []
+    part_start = 0
+    tokens_placed = Counter[tuple[Kind, int]]()  # by item, since an item may come in several parts
+    for index, (kind, item, ids, trained) in enumerate(parts):
+        size, first = len(ids), tokens_placed[kind, item]
+        has_next = index + 1 < len(parts)
+        last_has_loss = has_next and parts[index + 1].trained
+        if has_next and last_has_loss == trained:
+            spans = [(0, size, trained)]
+        else:
+            spans = [(0, size - 1, trained), (size - 1, size, last_has_loss)]
+        placement = Placement(part_start - first)
+        for start, stop, has_loss in spans:
+            if start < stop:
+                loss = Loss.CROSS_ENTROPY if has_loss else Loss.NONE
+                segments.append(
+                    Segment(kind, stop - start, placement, item, first + start, loss=loss, ids=ids[start:stop])
+                )
+        tokens_placed[kind, item] += size
+        part_start += size
     return Split(Mode.CAUSAL, segments, "text")

@@ -1,4 +1,4 @@
-"""One modality of a sample in seconds and in mRoPE time."""
+"""How the frames of one modality map from seconds to mRoPE time, so that audio and video can be compared."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,16 @@ _MOST_POINTS = 400
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
+    """One stream of a sample, such as its video or its sound, at some of its frames."""
+
     modality: Modality
     label: str
     fps: float
-    assumed: bool  # the stream has no rate of its own
-    seconds: Floats
-    times: Floats  # counted from `origin`
-    origin: float
-    speed: float  # positions a second
+    assumed: bool  # whether `fps` is assumed, because the stream states no rate
+    seconds: Floats  # when each frame occurs
+    times: Floats  # each frame's position on the time row, counted from `origin`
+    origin: float  # the position at which the sample's media start
+    speed: float  # positions per second
     camera: int | None = None  # its number, where an item has several cameras
     fps_unit: str = "fps"  # what `fps` counts, for a legend
 

@@ -1,4 +1,7 @@
-"""A layout token by token, as flat arrays with the rows end to end. The rules read this, whatever the source."""
+"""A batch as flat arrays with one value for each token, and with its rows laid end to end.
+
+The rules read this view, so they work alike on a packed config, a dump and a recorded step.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,16 +30,16 @@ from seqviz.core.run_lengths import (
 
 @dataclass(frozen=True, eq=False)
 class Media:
-    """The tokens of one modality, with the grids that they are said to fill in order."""
+    """The tokens of one modality, such as all image tokens, and the grids of the items that they should fill."""
 
     kind: Kind
-    indexes: Ints
-    shapes: Ints | None = None  # [items, 3], in tokens
-    key: str = ""  # of the shapes
+    indexes: Ints  # of the tokens, item after item
+    shapes: Ints | None = None  # [items, 3]: frames, height and width, in tokens
+    key: str = ""  # the tensor that the shapes came from, such as `image_grid_thw`
 
     @cached_property
     def sizes(self) -> Ints:
-        """Of the items: by their shapes if those fit, else each unbroken run is one."""
+        """The number of tokens in each item. If the shapes do not fit, each unbroken run of tokens is one item."""
         return self.shapes.prod(axis=1) if self.shapes is not None and self.fits else self.run_lens
 
     @cached_property
@@ -45,6 +48,7 @@ class Media:
 
     @cached_property
     def fits(self) -> bool:
+        """Whether the shapes account for exactly these tokens."""
         return self.shapes is not None and self.shapes.prod(axis=1, dtype=float).sum() == len(self.indexes)
 
     @cached_property
@@ -67,14 +71,16 @@ class PositionIds:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TokenView:
-    row_edges: Ints
+    """A batch of N tokens. A field is None where the source does not say."""
+
+    row_edges: Ints  # [rows + 1]
     boundaries: Boundaries  # a start for every row, document and sample
     padding: Bools
     ids: Ints | None = None  # NO_ID for patches, and for text of which only the length is known
     positions: PositionIds | None = None
     targets: Ints | None = None  # what each token is trained to predict, after any shift and loss mask
-    weights: Floats | None = None
-    denoised: Bools | None = None
+    weights: Floats | None = None  # of each token's loss
+    denoised: Bools | None = None  # the tokens that have a diffusion loss
     media: tuple[Media, ...] = ()
     named: tuple[tuple[Kind, Ints], ...] = ()  # tokens with a name of their own, such as EOS
     splits: tuple[Ints, Ints] | None = None  # lengths and modes; None for plain causal text
@@ -104,12 +110,12 @@ class TokenView:
 
     @cached_property
     def later_starts(self) -> Ints:
-        """The starts that follow another document in their row."""
+        """The `starts` of the samples that are not the first in their row."""
         return np.delete(self.starts, run_starts(self.row_of(self.starts)))
 
     @cached_property
     def continues(self) -> Bools:
-        """Whether a token and the one before it are both real, and of one document."""
+        """Whether each token and the one before it belong to the same sample, and neither is padding."""
         return ~self.boundaries.flags & ~self.padding & ~np.roll(self.padding, 1)
 
     @cached_property
@@ -139,52 +145,64 @@ class TokenView:
 
     @cached_property
     def trailing_padding(self) -> Bools:
-        """What may be padding though no fact says so: a run of one id, with no loss, that ends a row."""
+        """Flags what looks like padding, even if nothing declares it: a run of one id without loss that ends a row."""
         if self.ids is None:
             return np.zeros(self.length, dtype=bool)
         starts, ends = self.row_edges[:-1], self.row_edges[1:]
-        live = (self.ids != np.repeat(self.ids[ends - 1], ends - starts)) | self.loss_mask
-        last_live = np.maximum.reduceat(np.where(live, np.arange(self.length), -1), starts)
-        return runs_to_flags(np.maximum(last_live + 1, starts), ends, self.length)
+        is_content = (self.ids != np.repeat(self.ids[ends - 1], ends - starts)) | self.loss_mask
+        last_content = np.maximum.reduceat(np.where(is_content, np.arange(self.length), -1), starts)
+        return runs_to_flags(np.maximum(last_content + 1, starts), ends, self.length)
 
     def row_of(self, tokens: Ints) -> Ints:
         return find_run(self.row_edges[:-1], tokens)
 
     def in_rows(self, rows: Bools) -> Bools:
+        """Turn a flag for each row into a flag for each token."""
         return np.repeat(rows, np.diff(self.row_edges))
 
     def rows_with(self, tokens: Bools) -> Bools:
+        """Turn a flag for each token into a flag for each row, which is true if any of its tokens is flagged."""
         return np.logical_or.reduceat(tokens, self.row_edges[:-1])
 
 
 def token_view(layout: Layout, *, splits: bool = False, positions: bool = True) -> TokenView:
-    """`splits` keeps them even where all are causal. Without `positions`, those of the layout are only a guess."""
+    """Expand a layout to one value for each token.
+
+    Args:
+        layout: The layout to expand.
+        splits: Whether to keep the splits even if all of them are causal.
+        positions: Whether to include the position ids. Pass false if the layout's are only a guess.
+    """
     table = layout.segments
 
-    def spread_out(column: NDArray[Any]) -> Any:
+    def for_each_token(column: NDArray[Any]) -> Any:
         return np.repeat(column, table.length)
 
     # Samples that share a document, as concatenated ones do, are boundaries that the model is not told of.
     sample_starts = layout.samples.starts
-    joined = np.delete(sample_starts, run_starts(layout.documents.sample_at(sample_starts)))
+    starts_inside_documents = np.delete(sample_starts, run_starts(layout.documents.sample_at(sample_starts)))
+
     ids = _per_token(layout, layout.ids, NO_ID)
     if layout.labels is None:
-        scored = spread_out(table.loss == Loss.CROSS_ENTROPY)
-        targets: Ints | None = np.where(scored, NO_ID if ids is None else np.roll(ids, -1), IGNORE)
+        loss_mask = for_each_token(table.loss == Loss.CROSS_ENTROPY)
+        targets: Ints | None = np.where(loss_mask, NO_ID if ids is None else np.roll(ids, -1), IGNORE)
     else:
         targets = _per_token(layout, layout.labels, IGNORE)
-    if ids is not None and (made_up := made_up_id_flags(layout)).any():
-        ids = np.where(made_up, NO_ID, ids)
+    if ids is not None:
+        made_up = made_up_id_flags(layout)
+        if made_up.any():
+            ids = np.where(made_up, NO_ID, ids)
+
     has_modes = splits or (not layout.inferred and np.isin(layout.splits.mode, (Mode.FULL, Mode.NOISE)).any())
     return TokenView(
         row_edges=layout.row_offsets,
-        boundaries=layout.documents.with_starts(joined),
-        padding=spread_out(table.modality == Modality.PADDING),
+        boundaries=layout.documents.with_starts(starts_inside_documents),
+        padding=for_each_token(table.modality == Modality.PADDING),
         ids=None if ids is None or (ids == NO_ID).all() else ids,
         positions=_positions(layout) if positions else None,
         targets=targets,
-        weights=spread_out(table.weight) if (table.weight != 1).any() else None,
-        denoised=spread_out(table.loss == Loss.MSE) if (table.loss == Loss.MSE).any() else None,
+        weights=for_each_token(table.weight) if (table.weight != 1).any() else None,
+        denoised=for_each_token(table.loss == Loss.MSE) if (table.loss == Loss.MSE).any() else None,
         media=tuple(_media(layout, modality) for modality in layout.modality_counts if modality not in UNFRAMED),
         named=tuple(
             (kind, _tokens_of(layout, np.flatnonzero(table.kind == code)))
@@ -196,7 +214,7 @@ def token_view(layout: Layout, *, splits: bool = False, positions: bool = True) 
 
 
 def made_up_id_flags(layout: Layout) -> Bools:
-    """The tokens of texts that a config gives only the length of."""
+    """Flag the tokens whose ids are placeholders, because the config gives only the length of their text."""
     if isinstance(layout.ids, Slices):
         return np.zeros(layout.length, dtype=bool)
     made_up = np.array([isinstance(ids, range) for ids in layout.ids], dtype=bool)
@@ -204,16 +222,19 @@ def made_up_id_flags(layout: Layout) -> Bools:
 
 
 def _per_token(layout: Layout, contents: Sequence[Ids | None], missing: int) -> Ints | None:
-    """Repeats share their content, so each is read once."""
+    """Expand `layout.ids` or `layout.labels`. A token with no value gets `missing`. Returns None if none has one."""
     if isinstance(contents, Slices):
         return contents.values
     table = layout.segments
+    # Repeated samples share their content, so each distinct one is read once.
     used, which = np.unique(table.content, return_inverse=True)
-    arrays = [ints([]) if (own := contents[each]) is None else as_array(own) for each in used.tolist()]
-    sizes = ints([len(each) for each in arrays])
+    distinct = [contents[content] for content in used.tolist()]
+    arrays = [ints([]) if values is None else as_array(values) for values in distinct]
+    sizes = ints([len(array) for array in arrays])
     if not sizes.any():
         return None
     segment, place = expand_runs(table.length)
+    # The index -1 picks `missing`, which is appended last.
     source = np.where(place < sizes[which][segment], offsets(sizes)[which][segment] + place, -1)
     return ints(np.concatenate([*arrays, [missing]]))[source]
 
@@ -234,10 +255,10 @@ def _tokens_of(layout: Layout, segments: Ints) -> Ints:
 
 def _media(layout: Layout, modality: Modality) -> Media:
     table = layout.segments
-    own = np.flatnonzero(table.modality == modality)
-    own = own[np.lexsort((table.item[own], table.sample[own]))]
-    first = run_starts(table.sample[own], table.item[own])
-    height, width = table.height[own[first]], table.width[own[first]]
-    shapes = np.stack([np.add.reduceat(table.length[own], first) // (height * width), height, width], axis=1)
-    kind = layout.kinds[table.kind[own[0]]]
-    return Media(kind, _tokens_of(layout, own), shapes if kind.shape_known else None)
+    segments = np.flatnonzero(table.modality == modality)
+    segments = segments[np.lexsort((table.item[segments], table.sample[segments]))]
+    item_starts = run_starts(table.sample[segments], table.item[segments])
+    height, width = table.height[segments[item_starts]], table.width[segments[item_starts]]
+    shapes = np.stack([np.add.reduceat(table.length[segments], item_starts) // (height * width), height, width], axis=1)
+    kind = layout.kinds[table.kind[segments[0]]]
+    return Media(kind, _tokens_of(layout, segments), shapes if kind.shape_known else None)

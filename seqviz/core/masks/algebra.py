@@ -1,4 +1,4 @@
-"""Moving, narrowing and intersecting tables of blocks, exactly."""
+"""Exact operations on tables of blocks: moving tokens, dropping tokens, and intersecting two masks."""
 
 from dataclasses import replace
 
@@ -25,7 +25,10 @@ _PIECES_OF_A_GRID = 50_000
 
 
 def moved(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
-    """Move each run of tokens from `source` to `target`. Sources ascend; tokens in no run are dropped."""
+    """Move run i of the tokens, which has `length[i]` of them, from `source[i]` to `target[i]`.
+
+    Queries and keys move alike. `source` must ascend. Tokens that are in no run are dropped.
+    """
     whole = ~(blocks.gridded | blocks.sloped | blocks.banded)
     return Blocks.join(
         _moved_whole(blocks[whole], source, length, target), _moved_by_run(blocks[~whole], source, length, target)
@@ -33,50 +36,53 @@ def moved(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
 
 
 def _moved_whole(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
-    """Whole rectangles are cut only where their tokens part, however many runs they cover."""
+    """Move full rectangles. One is cut only where its tokens are separated, however many runs it covers."""
     block, q0, q1 = _moved_spans(blocks.q0, blocks.q1, source, length, target)
-    same, k0, k1 = _moved_spans(blocks.k0, blocks.k1, source, length, target)
-    rows, columns = overlapping_runs(block, block + 1, same, same + 1)
+    key_block, k0, k1 = _moved_spans(blocks.k0, blocks.k1, source, length, target)
+    rows, columns = overlapping_runs(block, block + 1, key_block, key_block + 1)
     return Blocks.of(q0[rows], q1[rows], k0[columns], k1[columns], blocks.reason[block[rows]])
 
 
 def _moved_spans(start: Ints, stop: Ints, source: Ints, length: Ints, target: Ints) -> tuple[Ints, Ints, Ints]:
-    """Where each span's tokens go: the span's number, ascending, and a start and a stop for each unbroken piece.
+    """Find where the tokens of each span go. Returns the span, start and stop of every unbroken piece, by span.
 
-    Runs that keep their order and close up form a chain, and a span's part of a chain stays in one piece.
+    Runs that keep their order and become neighbours form a chain. A span's part of a chain stays in one piece.
     """
     if not len(start) or not length.any():
         return ints([]), ints([]), ints([])
     order = np.flatnonzero(length)[np.argsort(target[length > 0], kind="stable")]
     source, length, target = source[order], length[order], target[order]
-    opens = np.append(True, (target[1:] != (target + length)[:-1]) | (source[1:] < source[:-1]))
-    first, last = np.flatnonzero(opens), np.flatnonzero(np.roll(opens, -1))
+    is_first = np.append(True, (target[1:] != (target + length)[:-1]) | (source[1:] < source[:-1]))
+    first, last = np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
     span, chain = _crossing(start, stop, source[first], (source + length)[last])
 
-    # Each chain gets a stretch of one long axis.
+    # The chains are laid `stride` apart on one long axis, so that a single search serves all of them.
     stride = int(max(stop.max(), (source + length).max())) + 1
-    stacked, shift = source + (np.cumsum(opens) - 1) * stride, (target - offsets(length)[:-1])[first][chain]
-    low, high = (kept_before(stacked, length, each[span] + chain * stride) + shift for each in (start, stop))
+    stacked, shift = source + (np.cumsum(is_first) - 1) * stride, (target - offsets(length)[:-1])[first][chain]
+    low, high = (kept_before(stacked, length, edge[span] + chain * stride) + shift for edge in (start, stop))
     order = np.flatnonzero(low < high)
     order = order[np.lexsort((low[order], span[order]))]
     span, low, high = span[order], low[order], high[order]
-    opens = (np.diff(span, prepend=-1) != 0) | (low != np.roll(high, 1))
-    return span[opens], low[opens], high[np.roll(opens, -1)]
+    is_first = (np.diff(span, prepend=-1) != 0) | (low != np.roll(high, 1))
+    return span[is_first], low[is_first], high[np.roll(is_first, -1)]
 
 
 def _crossing(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
-    """Indexes (i, j) of the spans that overlap, in any order. Of two that do, one starts inside the other."""
+    """Find every span of a that overlaps a span of b, as an index into each. The spans may be in any order."""
 
     def starting_in(start: Ints, stop: Ints, others: Ints) -> tuple[Ints, Ints]:
         order = np.argsort(others, kind="stable")
         span, other = overlapping_runs(start, stop, others[order], others[order] + 1)
         return span, order[other]
 
-    (i, j), (n, m) = starting_in(a_start, a_stop, b_start), starting_in(b_start + 1, b_stop, a_start)
-    return np.append(i, m), np.append(j, n)
+    # When two spans overlap, one starts inside the other. The `+ 1` keeps equal starts from being found twice.
+    earlier_a, later_b = starting_in(a_start, a_stop, b_start)
+    earlier_b, later_a = starting_in(b_start + 1, b_stop, a_start)
+    return np.append(earlier_a, later_a), np.append(later_b, earlier_b)
 
 
 def _moved_by_run(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
+    """Move blocks of any kind, by cutting them at the edges of every run: first the queries, then the keys."""
     stop, shift = source + length, target - source
     block, run = overlapping_runs(blocks.q0, blocks.q1, source, stop)
     rows = blocks[block]
@@ -89,32 +95,33 @@ def _moved_by_run(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> B
 def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
     """Keep these ascending runs of tokens, and close the gaps."""
 
-    def rank(index: Ints) -> Ints:
+    def new_index(index: Ints) -> Ints:
         return kept_before(start, length, index)
 
-    intact = (rank(blocks.q1) - rank(blocks.q0) == blocks.q1 - blocks.q0) & (
-        rank(blocks.k1) - rank(blocks.k0) == blocks.k1 - blocks.k0
+    intact = (new_index(blocks.q1) - new_index(blocks.q0) == blocks.q1 - blocks.q0) & (
+        new_index(blocks.k1) - new_index(blocks.k0) == blocks.k1 - blocks.k0
     )
-    whole, holed = blocks[intact], blocks[~intact & ~blocks.bitmapped]
-    parts = [whole.shifted(rank(whole.q0) - whole.q0, rank(whole.k0) - whole.k0)]
-    parts.append(moved(blocks[~intact & blocks.bitmapped], start, length, rank(start)))
+    whole, with_gaps = blocks[intact], blocks[~intact & ~blocks.bitmapped]
+    parts = [whole.shifted(new_index(whole.q0) - whole.q0, new_index(whole.k0) - whole.k0)]
+    parts.append(moved(blocks[~intact & blocks.bitmapped], start, length, new_index(start)))
 
     # Whole rectangles and k ≤ q keep their form under any choice of tokens; so does a cropped grid.
-    awkward = holed.gridded | holed.banded | (holed.sloped & (holed.diagonal != 0))
-    cropped = np.zeros(len(holed), dtype=bool)
-    for n in np.flatnonzero(holed.gridded):
-        if (grid := _cropped_grid(holed[n : n + 1], start, length)) is not None:
-            parts.append(Blocks.of_grids(rank(holed.q0[n : n + 1]), [0], [grid]))
-            cropped[n] = True
-    plain = Blocks.join(holed[~awkward], as_rows(holed[awkward & ~cropped]))
-    k1 = rank(plain.k1)
+    changes_form = with_gaps.gridded | with_gaps.banded | (with_gaps.sloped & (with_gaps.diagonal != 0))
+    cropped = np.zeros(len(with_gaps), dtype=bool)
+    for block in np.flatnonzero(with_gaps.gridded):
+        grid = _cropped_grid(with_gaps[block : block + 1], start, length)
+        if grid is not None:
+            parts.append(Blocks.of_grids(new_index(with_gaps.q0[block : block + 1]), [0], [grid]))
+            cropped[block] = True
+    plain = Blocks.join(with_gaps[~changes_form], as_rows(with_gaps[changes_form & ~cropped]))
+    k1 = new_index(plain.k1)
     diagonal = np.where(plain.sloped, 0, k1)
-    parts.append(Blocks.of(rank(plain.q0), rank(plain.q1), rank(plain.k0), k1, plain.reason, diagonal))
+    parts.append(Blocks.of(new_index(plain.q0), new_index(plain.q1), new_index(plain.k0), k1, plain.reason, diagonal))
     return Blocks.join(*parts)
 
 
 def _cropped_grid(block: Blocks, start: Ints, length: Ints) -> Grid | None:
-    """The block's grid cut down to the kept tokens, if those are a corner of it."""
+    """Cut one block's grid down to the kept tokens. Returns None unless those are a corner of the whole grid."""
     grid, origin = block.window_grid(0), block.q_origin[0]
     corners = (block.q0[0], block.k0[0], block.q1[0] - grid.size, block.k1[0] - grid.size, block.k_origin[0])
     if any(corner != origin for corner in corners):
@@ -128,7 +135,7 @@ def _cropped_grid(block: Blocks, start: Ints, length: Ints) -> Grid | None:
 
 
 def as_rows(blocks: Blocks) -> Blocks:
-    """The same pairs as whole rectangles one query high: the form in which any two windows can meet."""
+    """Rewrite blocks as full rectangles that are one query high. In that costly form, any two masks can intersect."""
     plain = blocks[~blocks.gridded]
     heights = blocks.q1 - blocks.q0
     runs = int((plain.q1 - plain.q0).sum())
@@ -145,41 +152,46 @@ def as_rows(blocks: Blocks) -> Blocks:
     rows, q = plain[block], plain.q0[block] + place
     k0, k1 = np.maximum(rows.k0, q + rows.floor), np.minimum(rows.k1, q + rows.diagonal + 1)
     parts = [Blocks.of(q, q + 1, k0, k1, rows.reason)]
-    for n in np.flatnonzero(blocks.gridded):
-        q_origin, k_origin = blocks.q_origin[n], blocks.k_origin[n]
-        q, k0, k1 = blocks.window_grid(n).key_runs(np.arange(blocks.q0[n], blocks.q1[n]) - q_origin)
-        k0, k1 = np.maximum(k0 + k_origin, blocks.k0[n]), np.minimum(k1 + k_origin, blocks.k1[n])
-        parts.append(Blocks.of(q + q_origin, q + q_origin + 1, k0, k1, blocks.reason[n]))
+    for index in np.flatnonzero(blocks.gridded):
+        q_origin, k_origin = blocks.q_origin[index], blocks.k_origin[index]
+        q, k0, k1 = blocks.window_grid(index).key_runs(np.arange(blocks.q0[index], blocks.q1[index]) - q_origin)
+        k0, k1 = np.maximum(k0 + k_origin, blocks.k0[index]), np.minimum(k1 + k_origin, blocks.k1[index])
+        parts.append(Blocks.of(q + q_origin, q + q_origin + 1, k0, k1, blocks.reason[index]))
     return Blocks.join(*parts)
 
 
 def intersection(a: Blocks, b: Blocks) -> Blocks:
-    """The pairs that both allow, with a's reasons."""
-    i, j = _meeting(a, b)
-    hard = ~_has_product(a[i], b[j])
-    bitwise = hard & (a.bitmapped[i] | b.bitmapped[j])
-    hard &= ~bitwise
-    hard |= a.windowed[i] & (np.bincount(i, minlength=len(a))[i] > _PIECES_OF_A_GRID)
-    hard |= b.windowed[j] & (np.bincount(j, minlength=len(b))[j] > _PIECES_OF_A_GRID)
-    if hard.any():
-        return intersection(_with_rows(a, i[hard]), _with_rows(b, j[hard]))
-    products = _products(a[i[~bitwise]], b[j[~bitwise]])
-    return Blocks.join(products, bitwise_intersection(a[i[bitwise]], b[j[bitwise]])) if bitwise.any() else products
+    """Return the pairs that both tables allow. The blocks of the result keep the reasons of `a`."""
+    in_a, in_b = _meeting(a, b)
+    # Most overlaps are one block again. The others are worked out bit by bit if they involve a bitmap, and otherwise
+    # after their neighbourhoods have been rewritten as rows.
+    irregular = ~_has_product(a[in_a], b[in_b])
+    bitwise = irregular & (a.bitmapped[in_a] | b.bitmapped[in_b])
+    needs_rows = irregular & ~bitwise
+    needs_rows |= a.windowed[in_a] & (np.bincount(in_a, minlength=len(a))[in_a] > _PIECES_OF_A_GRID)
+    needs_rows |= b.windowed[in_b] & (np.bincount(in_b, minlength=len(b))[in_b] > _PIECES_OF_A_GRID)
+    if needs_rows.any():
+        return intersection(_with_rows(a, in_a[needs_rows]), _with_rows(b, in_b[needs_rows]))
+    products = _products(a[in_a[~bitwise]], b[in_b[~bitwise]])
+    if not bitwise.any():
+        return products
+    return Blocks.join(products, bitwise_intersection(a[in_a[bitwise]], b[in_b[bitwise]]))
 
 
 def _products(a: Blocks, b: Blocks) -> Blocks:
-    """For blocks side by side that have one: the block that holds what both allow."""
+    """Intersect block i of `a` with block i of `b`, for pairs of blocks that pass `_has_product`."""
+    # Each pair of grids is combined once. Here grids are numbered from 1, and 0 means that a block has none.
     pairs, pair = np.unique((a.grid + 1) * (len(b.grids) + 1) + b.grid + 1, return_inverse=True)
     grids: list[Grid | Bitmaps] = []
     numbers = []
-    for x, y in zip(*np.divmod(pairs, len(b.grids) + 1), strict=True):
-        numbers.append(len(grids) if x or y else NO_GRID)
-        if x and y:
-            first, second = a.grids[x - 1], b.grids[y - 1]
+    for a_grid, b_grid in zip(*np.divmod(pairs, len(b.grids) + 1), strict=True):
+        numbers.append(len(grids) if a_grid or b_grid else NO_GRID)
+        if a_grid and b_grid:
+            first, second = a.grids[a_grid - 1], b.grids[b_grid - 1]
             assert isinstance(first, Grid) and isinstance(second, Grid)
             grids.append(first & second)
-        elif x or y:
-            grids.append(a.grids[x - 1] if x else b.grids[y - 1])
+        elif a_grid or b_grid:
+            grids.append(a.grids[a_grid - 1] if a_grid else b.grids[b_grid - 1])
     return replace(
         a.meeting(b),
         grid=ints(numbers)[pair],
@@ -190,7 +202,7 @@ def _products(a: Blocks, b: Blocks) -> Blocks:
 
 
 def _with_rows(blocks: Blocks, numbers: Ints) -> Blocks:
-    """With those of the numbered blocks that have windows turned into rows."""
+    """Rewrite as rows those of the numbered blocks that hold neighbourhoods, and keep all other blocks."""
     chosen = np.zeros(len(blocks), dtype=bool)
     chosen[numbers] = True
     chosen &= blocks.windowed
@@ -198,7 +210,7 @@ def _with_rows(blocks: Blocks, numbers: Ints) -> Blocks:
 
 
 def _has_product(a: Blocks, b: Blocks) -> Bools:
-    """For blocks side by side: whether one block can hold what both allow."""
+    """Say for each i whether the intersection of block i of `a` and block i of `b` can be held by a single block."""
     shapes: dict[tuple[int, ...], int] = {}
 
     def shape(side: Blocks) -> Ints:
@@ -211,7 +223,7 @@ def _has_product(a: Blocks, b: Blocks) -> Bools:
 
 
 def _meeting(a: Blocks, b: Blocks) -> tuple[Ints, Ints]:
-    """Numbers (i, j) of the blocks whose rectangles overlap."""
+    """Find every block of `a` whose rectangle overlaps one of `b`, as an index into each table."""
     if not len(a) or not len(b):
         return ints([]), ints([])
     # Two rectangles that overlap do so in the band of queries where the later one starts.
@@ -228,6 +240,6 @@ def _meeting(a: Blocks, b: Blocks) -> tuple[Ints, Ints]:
 
     a_block, a_place, a_start, a_stop = strips(a)
     b_block, b_place, b_start, b_stop = strips(b)
-    i, j = overlapping_runs(a_start, a_stop, b_start, b_stop)
-    once = (a_place[i] == 0) | (b_place[j] == 0)
-    return a_block[i[once]], b_block[j[once]]
+    a_strip, b_strip = overlapping_runs(a_start, a_stop, b_start, b_stop)
+    once = (a_place[a_strip] == 0) | (b_place[b_strip] == 0)
+    return a_block[a_strip[once]], b_block[b_strip[once]]

@@ -1,4 +1,4 @@
-"""Stripes, and whatever else has no closed form: tiles of bits, each stored once however often it occurs."""
+"""Patterns that no formula describes, stored as tiles of bits. A tile is stored once, however often it occurs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,9 +28,11 @@ def unpacked(bits: Bits, width: int) -> Bools:
 
 @dataclass(frozen=True, eq=False)
 class Bitmaps:
-    """Tile n repeats along both axes, over all keys and over the queries from n << SPAN_BITS on.
+    """A set of equally sized tiles, which blocks use as their grid.
 
-    So a block chooses its tile by its origin, and any number of tiles are counted in one pass.
+    The tiles lie on an imaginary mask. Tile n fills its queries from `n << SPAN_BITS` on, repeating down and across.
+    A block picks a tile by setting its `q_origin` so that its queries fall in that range. That way, blocks with any
+    number of different tiles share one grid, and are counted in one pass.
     """
 
     bits: Bits  # [tiles, height, bytes]
@@ -51,17 +53,19 @@ class Bitmaps:
         return q >> SPAN_BITS, repeats, row
 
     def below(self, q: Ints, k: Ints) -> Ints:
-        """Allowed pairs with query < q and key < k, from the first query of q's tile. Arguments broadcast."""
-        # An edge is taken as the end of the repeat before it, so that a single tile has no repeats.
-        own = q & (2**SPAN_BITS - 1)
-        tile, down, across = q >> SPAN_BITS, np.maximum(own - 1, 0) // self.height, np.maximum(k - 1, 0) // self.width
-        row, column = own - down * self.height, k - across * self.width
-        rows, columns = self._margins
+        """Count the allowed pairs with query < q and key < k, from the start of q's tile. Arguments broadcast."""
+        tile, q_in_span = q >> SPAN_BITS, q & (2**SPAN_BITS - 1)
+        # The whole repeats above and to the left. An edge counts as the end of the repeat before it, so that a block
+        # of a single tile has none.
+        down = np.maximum(q_in_span - 1, 0) // self.height
+        across = np.maximum(k - 1, 0) // self.width
+        row, column = q_in_span - down * self.height, k - across * self.width
+        above_row, left_of_column = self._margins
         total = self._corners(tile, row, column).astype(np.int64)
         if across.any():
-            total += (down * rows[tile, -1] + rows[tile, row]) * across
+            total += (down * above_row[tile, -1] + above_row[tile, row]) * across
         if down.any():
-            total += down * columns[tile, column]
+            total += down * left_of_column[tile, column]
         return total
 
     def table(self, q: Ints, k: Ints) -> Ints:
@@ -76,29 +80,33 @@ class Bitmaps:
         return result
 
     def window(self, q: Ints, k: Ints, shape: tuple[int, int]) -> Bools:
-        """[len(q), *shape]: the pairs from each (q, k) on."""
+        """Read the rectangle of this shape whose corner is at each (q, k), as bools [len(q), *shape]."""
         tile, _, row = self.place(q)
         rows = self.bits[tile[:, None], (row[:, None] + np.arange(shape[0])) % self.height]
         columns = (k[:, None] + np.arange(shape[1])) % self.width
         return np.take_along_axis(unpacked(rows, self.width), columns[:, None], axis=2)
 
     def _corners(self, tile: Ints, row: Ints, column: Ints) -> Sums:
+        """Count the allowed pairs of each tile that lie above `row` and to the left of `column`."""
         if len(self.bits) <= _SUMS_KEPT:
             return self._sums.reshape(-1).take((tile * (self.height + 1) + row) * (self.width + 1) + column)
+        # There are too many tiles to keep their sums. The margins answer for corners on a tile's border, and the sums
+        # for the other corners are computed a few tiles at a time.
         tile, row, column = np.broadcast_arrays(tile, row, column)
         rows, columns = self._margins
-        found = np.where(row == self.height, columns[tile, column], rows[tile, row] * (column == self.width))
+        counts = np.where(row == self.height, columns[tile, column], rows[tile, row] * (column == self.width))
         inside = (row % self.height > 0) & (column % self.width > 0)
         tile, row, column = tile[inside], row[inside], column[inside]
         values, order = np.empty(len(tile), dtype=np.uint16), np.argsort(tile, kind="stable")
         used, starts = np.unique(tile[order], return_index=True)
-        for first, part in enumerate(np.split(order, starts[_SUMS_AT_ONCE::_SUMS_AT_ONCE])):
-            chosen = used[first * _SUMS_AT_ONCE : (first + 1) * _SUMS_AT_ONCE]
+        for group, part in enumerate(np.split(order, starts[_SUMS_AT_ONCE::_SUMS_AT_ONCE])):
+            chosen = used[group * _SUMS_AT_ONCE : (group + 1) * _SUMS_AT_ONCE]
             values[part] = self._sums_of(chosen)[np.searchsorted(chosen, tile[part]), row[part], column[part]]
-        found[inside] = values
-        return found
+        counts[inside] = values
+        return counts
 
     def _sums_of(self, tiles: Ints) -> Sums:
+        """Compute the 2D prefix sums of these tiles, as [tiles, height + 1, width + 1]."""
         sums = np.zeros((len(tiles), self.height + 1, self.width + 1), dtype=np.uint16)
         np.cumsum(unpacked(self.bits[tiles], self.width), axis=2, dtype=np.uint16, out=sums[:, 1:, 1:])
         return np.cumsum(sums, axis=1, dtype=np.uint16, out=sums)
@@ -112,8 +120,8 @@ class Bitmaps:
         """Each tile's pairs above each row, and left of each column."""
         rows, columns = (np.zeros((len(self.bits), side + 1), dtype=np.uint16) for side in (self.height, self.width))
         for first in range(0, len(self.bits), _SUMS_AT_ONCE):
-            own = slice(first, first + _SUMS_AT_ONCE)
-            allowed = unpacked(self.bits[own], self.width)
-            rows[own, 1:] = allowed.sum(axis=2, dtype=np.uint16).cumsum(axis=1)
-            columns[own, 1:] = allowed.sum(axis=1, dtype=np.uint16).cumsum(axis=1)
+            tiles = slice(first, first + _SUMS_AT_ONCE)
+            allowed = unpacked(self.bits[tiles], self.width)
+            rows[tiles, 1:] = allowed.sum(axis=2, dtype=np.uint16).cumsum(axis=1)
+            columns[tiles, 1:] = allowed.sum(axis=1, dtype=np.uint16).cumsum(axis=1)
         return rows, columns

@@ -81,12 +81,13 @@ class Blocks:
     def of_grids(cls, origins: ArrayLike, grid: ArrayLike, grids: Sequence[Grid]) -> "Blocks":
         """Each `grids[grid[i]]` on the diagonal, starting at `origins[i]`."""
         start, grid = ints(origins), ints(grid)
-        stop = start + ints([each.size for each in grids])[grid]
+        stop = start + ints([pattern.size for pattern in grids])[grid]
         whole = cls.of(start, stop, start, stop, Reason.WINDOW)
         return replace(whole, grid=grid, q_origin=start, k_origin=start, grids=tuple(grids))
 
     @classmethod
     def join(cls, *parts: "Blocks") -> "Blocks":
+        """Concatenate tables whose blocks do not overlap. A grid that several of them use is kept once."""
         grids: dict[Grid | Bitmaps, int] = {}
         shifted = [cls.of([], [], [], [], [])]
         for part in parts:
@@ -143,7 +144,7 @@ class Blocks:
         )
 
     def meeting(self, other: "Blocks") -> "Blocks":
-        """For blocks side by side: each inside the other's rectangle, diagonal and floor; it may be left empty."""
+        """Cut block i to the rectangle, diagonal and floor of block i of `other`. It may be left empty."""
         return replace(
             self.cut(other.q0, other.q1, other.k0, other.k1),
             diagonal=np.minimum(self.diagonal, other.diagonal),
@@ -151,10 +152,12 @@ class Blocks:
         )
 
     def within(self, q0: int, q1: int, k0: int, k1: int) -> "Blocks":
+        """Return the parts of the blocks that lie inside one rectangle."""
         met = (self.q0 < q1) & (self.q1 > q0) & (self.k0 < k1) & (self.k1 > k0)
         return self[met].cut(q0, q1, k0, k1).trimmed()
 
     def shifted(self, dq: ArrayLike, dk: ArrayLike) -> "Blocks":
+        """Move the blocks down by `dq` queries and right by `dk` keys."""
         dq, dk = ints(dq), ints(dk)
         return replace(
             self,
@@ -214,7 +217,7 @@ def sloped_area(q0: Ints, q1: Ints, k0: Ints, k1: Ints, diagonal: Ints) -> Ints:
 
 
 class HasBlocks(Protocol):
-    """A mask, to the modules that `Mask` itself calls."""
+    """What the modules that `Mask` imports need of a mask. They cannot import `Mask` in turn."""
 
     @property
     def length(self) -> int: ...

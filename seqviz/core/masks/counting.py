@@ -1,4 +1,7 @@
-"""Exact counts of allowed pairs in a raster of cells. Cost follows cells and blocks, never tokens."""
+"""Counting exactly how many pairs a mask allows in each cell of a raster, such as the pixels of an image.
+
+The cost grows with the number of cells and blocks, and never with the number of tokens.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,17 +19,17 @@ _CELLS_AT_ONCE = 2**16
 
 
 def count_cells(blocks: Blocks, q_edges: Ints, k_edges: Ints) -> Ints:
-    """[len(q_edges) − 1, len(k_edges) − 1]. Both lists of edges rise strictly."""
+    """Count the allowed pairs in each cell, as [len(q_edges) − 1, len(k_edges) − 1]. Edges must strictly increase."""
     counts = np.zeros((len(q_edges) - 1, len(k_edges) - 1), dtype=np.int64)
     row, column = find_run(q_edges[:-1], blocks.q0), find_run(k_edges[:-1], blocks.k0)
-    small = (row >= 0) & (column >= 0) & (blocks.q1 <= q_edges[row + 1]) & (blocks.k1 <= k_edges[column + 1])
+    in_one_cell = (row >= 0) & (column >= 0) & (blocks.q1 <= q_edges[row + 1]) & (blocks.k1 <= k_edges[column + 1])
     in_rows = (blocks.q0 < q_edges[-1]) & (blocks.q1 > q_edges[0])
-    large = blocks[np.flatnonzero(in_rows & ~small)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
-    gridded = large.gridded
-    _count_plain(counts, large[~gridded] if gridded.any() else large, q_edges, k_edges)
+    spanning = blocks[np.flatnonzero(in_rows & ~in_one_cell)].within(q_edges[0], q_edges[-1], k_edges[0], k_edges[-1])
+    gridded = spanning.gridded
+    _count_plain(counts, spanning[~gridded] if gridded.any() else spanning, q_edges, k_edges)
     if gridded.any():
-        _count_grids(counts, large[gridded], q_edges, k_edges)
-    np.add.at(counts.reshape(-1), (row * counts.shape[1] + column)[small], blocks.areas[small])
+        _count_grids(counts, spanning[gridded], q_edges, k_edges)
+    np.add.at(counts.reshape(-1), (row * counts.shape[1] + column)[in_one_cell], blocks.areas[in_one_cell])
     return counts
 
 
@@ -37,14 +40,17 @@ def _cell_range(edges: Ints, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
 
 
 def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
-    """Cut blocks into one strip per row. A strip fills a run of whole cells, and part of a few more.
+    """Count the blocks that have no grid into `counts`, which must be all zeros.
 
-    `counts` must be zero: it first holds the steps of those runs.
+    Each block is cut into one strip for each row of cells. A strip covers a run of cells completely, and a few more in
+    part. For the run, its height is added at the first cell and subtracted after the last, so one cumulative sum fills
+    all the runs at once. The partly covered cells are added afterwards.
     """
     if not len(blocks):
         return
     signs = np.ones(len(blocks), dtype=np.int64)
-    if (banded := blocks.banded).any():
+    banded = blocks.banded
+    if banded.any():
         # A band is all that lies under its diagonal, less all that lies under its floor.
         under = blocks[banded]
         blocks = Blocks.join(blocks, replace(under, diagonal=under.floor - 1, floor=-under.q1).trimmed())
@@ -82,32 +88,40 @@ def _count_plain(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> 
 
 
 def _count_grids(counts: Ints, blocks: Blocks, q_edges: Ints, k_edges: Ints) -> None:
+    """Add the blocks that have a grid to `counts`, from the grid's prefix sums at the corners of the cells."""
     row, rows = _cell_range(q_edges, blocks.q0, blocks.q1)
     column, columns = _cell_range(k_edges, blocks.k0, blocks.k1)
     few = rows * columns < np.where(blocks.bitmapped, _FEW_CELLS_OF_BITS, _FEW_CELLS)
 
     for alike in _alike(np.flatnonzero(few), blocks.grid, rows, columns):
-        own, first = blocks[alike], alike[0]
+        group, first = blocks[alike], alike[0]
         # Blocks lie along the last axis, which is the long one.
-        i, j = row[alike] + np.arange(rows[first] + 1)[:, None], column[alike] + np.arange(columns[first] + 1)[:, None]
-        q, k = np.clip(q_edges[i], own.q0, own.q1) - own.q_origin, np.clip(k_edges[j], own.k0, own.k1) - own.k_origin
-        cells = np.diff(np.diff(own.grids[own.grid[0]].below(q[:, None], k[None]), axis=0), axis=1)
-        np.add.at(counts.reshape(-1), (i[:-1, None] * counts.shape[1] + j[:-1]).ravel(), cells.ravel())
+        edge_rows = row[alike] + np.arange(rows[first] + 1)[:, None]  # [rows + 1, blocks]
+        edge_columns = column[alike] + np.arange(columns[first] + 1)[:, None]  # [columns + 1, blocks]
+        q = np.clip(q_edges[edge_rows], group.q0, group.q1) - group.q_origin
+        k = np.clip(k_edges[edge_columns], group.k0, group.k1) - group.k_origin
+        cells = np.diff(np.diff(group.grids[group.grid[0]].below(q[:, None], k[None]), axis=0), axis=1)
+        np.add.at(
+            counts.reshape(-1), (edge_rows[:-1, None] * counts.shape[1] + edge_columns[:-1]).ravel(), cells.ravel()
+        )
 
-    for n in np.flatnonzero(~few):
-        top, bottom, left, right = row[n], row[n] + rows[n], column[n], column[n] + columns[n]
-        q = np.clip(q_edges[top : bottom + 1], blocks.q0[n], blocks.q1[n]) - blocks.q_origin[n]
-        k = np.clip(k_edges[left : right + 1], blocks.k0[n], blocks.k1[n]) - blocks.k_origin[n]
-        strips = np.diff(blocks.grids[blocks.grid[n]].table(q, k), axis=0)
+    for block in np.flatnonzero(~few):
+        top, bottom, left, right = row[block], row[block] + rows[block], column[block], column[block] + columns[block]
+        q = np.clip(q_edges[top : bottom + 1], blocks.q0[block], blocks.q1[block]) - blocks.q_origin[block]
+        k = np.clip(k_edges[left : right + 1], blocks.k0[block], blocks.k1[block]) - blocks.k_origin[block]
+        strips = np.diff(blocks.grids[blocks.grid[block]].table(q, k), axis=0)
         cells = counts[top:bottom, left:right]
         cells += strips[:, 1:]
         cells -= strips[:, :-1]
 
 
 def _alike(numbers: Ints, grid: Ints, rows: Ints, columns: Ints) -> Iterator[Ints]:
-    """These blocks in groups that share a grid and a shape in cells."""
+    """Group the numbered blocks so that a group shares a grid and a shape in cells, and can be counted at once."""
+    if not len(numbers):
+        return
     key = ((grid * _FEW_CELLS_OF_BITS + rows) * _FEW_CELLS_OF_BITS + columns)[numbers]
     order = np.argsort(key, kind="stable")
-    for group in np.split(numbers[order], run_starts(key[order])[1:]) if len(numbers) else ():
+    for group in np.split(numbers[order], run_starts(key[order])[1:]):
         step = _CELLS_AT_ONCE // int(rows[group[0]] * columns[group[0]])
-        yield from (group[first : first + step] for first in range(0, len(group), step))
+        for first in range(0, len(group), step):
+            yield group[first : first + step]

@@ -1,4 +1,4 @@
-"""Blocks from a mask that someone else has already built, read a strip of queries at a time."""
+"""Building blocks from a dense mask. It is read a strip of queries at a time, so it is never copied whole."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +20,7 @@ _RUNS_OF_A_QUERY = 4
 
 
 def strips(queries: int, keys: int) -> Iterator[slice]:
+    """Cut the queries into strips of bounded size, each a whole number of tiles high except the last."""
     rows = max(1, _CELLS_AT_ONCE // max(1, keys) // TILE) * TILE
     return (slice(top, min(top + rows, queries)) for top in range(0, queries, rows))
 
@@ -29,20 +30,24 @@ def dense_blocks(allowed: Bools) -> Blocks:
 
 
 def strip_blocks(strip: Strip, queries: int, keys: int) -> Blocks:
+    """Build blocks from a function that returns the mask's rows for a slice of queries.
+
+    A mask with few runs of keys in each row becomes rectangles. Any other is stored as tiles of bits.
+    """
     runs = _key_runs(strip, queries, keys)
     return _tiles(strip, queries, keys) if runs is None else _joined_runs(*runs, queries)
 
 
 def tensor_blocks(tensor: Any, additive: bool | None) -> Blocks:
-    """From a [queries, keys] tensor or array, on any device."""
+    """Build blocks from a [queries, keys] tensor or array on any device. `Mask.from_dense` explains `additive`."""
     queries, keys = tensor.shape
     if "complex" in str(tensor.dtype) or not any(kind in str(tensor.dtype) for kind in ("bool", "int", "float")):
         raise SeqvizError(f"This mask holds {tensor.dtype}. Give bools, or floats that are added to the scores.")
     if getattr(tensor, "is_meta", False):
         raise SeqvizError("This mask holds no values. Give one on a real device.")
     if additive is None and "float" in str(tensor.dtype):
-        flags = (((tensor[rows] == 0) | (tensor[rows] == 1)).all() for rows in strips(queries, keys))
-        additive = not (tensor.max() == 1 and all(flags))
+        only_zeros_and_ones = (((tensor[rows] == 0) | (tensor[rows] == 1)).all() for rows in strips(queries, keys))
+        additive = not (tensor.max() == 1 and all(only_zeros_and_ones))
     elif additive is None:
         additive = "bool" not in str(tensor.dtype) and int(tensor.min()) <= BLOCKS_AT
 
@@ -54,7 +59,7 @@ def tensor_blocks(tensor: Any, additive: bool | None) -> Blocks:
 
 
 def _joined_runs(q: Ints, k0: Ints, k1: Ints, queries: int) -> Blocks:
-    """Runs of keys, joined down the rows where they stay the same or grow as a causal mask does."""
+    """Join runs of keys into blocks, where from row to row they stay the same or grow as in a causal mask."""
     order = np.lexsort((q, k0))
     q, k0, k1 = q[order], k0[order], k1[order]
     # Only a row's last run may slope: its rectangle would cover any run to the right of it.
@@ -67,15 +72,18 @@ def _joined_runs(q: Ints, k0: Ints, k1: Ints, queries: int) -> Blocks:
 
 
 def _key_runs(strip: Strip, queries: int, keys: int) -> tuple[Ints, Ints, Ints] | None:
-    """None if there are too many."""
-    found, left = [np.zeros((2, 0), dtype=np.int64)], 2 * _RUNS_OF_A_QUERY * queries
+    """List each run of allowed keys as its query, start and stop. Returns None if there are too many."""
+    edges = [np.zeros((2, 0), dtype=np.int64)]
+    edges_left = 2 * _RUNS_OF_A_QUERY * queries
     for rows in strips(queries, keys):
-        steps = np.diff(strip(rows), axis=1, prepend=False, append=False)
-        if (left := left - int(np.count_nonzero(steps))) < 0:
+        is_edge = np.diff(strip(rows), axis=1, prepend=False, append=False)
+        edges_left -= int(np.count_nonzero(is_edge))
+        if edges_left < 0:
             return None
-        q, k = np.divmod(np.flatnonzero(steps), keys + 1)
-        found.append(np.stack([q + rows.start, k]))
-    q, k = np.concatenate(found, axis=1)
+        q, k = np.divmod(np.flatnonzero(is_edge), keys + 1)
+        edges.append(np.stack([q + rows.start, k]))
+    # Along a row, the edges alternate between the start of a run and its stop.
+    q, k = np.concatenate(edges, axis=1)
     return q[::2], k[::2], k[1::2]
 
 

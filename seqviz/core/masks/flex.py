@@ -1,4 +1,4 @@
-"""Handing a mask to torch's FlexAttention."""
+"""Exporting a mask to torch's FlexAttention. The methods of `Mask` that call these functions document them."""
 
 import inspect
 import textwrap
@@ -45,7 +45,7 @@ def block_mask(mask: HasBlocks, block_size: int, device: str | torch.device) -> 
 
 
 def _ordered(chosen: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Per row, the number of chosen columns, and all columns with the chosen ones first, as torch has them."""
+    """Turn flags [tiles, tiles] into torch's lists: each row's count, and its columns with the flagged ones first."""
     counts = np.count_nonzero(chosen, axis=1).astype(np.int32)
     columns = np.broadcast_to(np.arange(len(chosen), dtype=np.int32), chosen.shape)
     leading = columns < counts[:, None]

@@ -10,7 +10,11 @@ from seqviz.core.run_lengths import find_run
 
 
 def leaks(mask: Mask, layout: Layout) -> Mask:
-    """Padding belongs to no sample, so pairs with padding are not leaks."""
+    """Return the part of the mask in which a query and its key belong to different samples.
+
+    Padding belongs to no sample, so a pair with a padding token is not a leak.
+    """
+    # Most blocks lie inside one sample, and are ruled out at once.
     edges = layout.sample_runs[0]
     blocks = mask.blocks
     run = find_run(edges, np.minimum(blocks.q0, blocks.k0))
@@ -18,12 +22,13 @@ def leaks(mask: Mask, layout: Layout) -> Mask:
     if not len(blocks):
         return Mask(mask.length, blocks)
 
+    # Moving the real tokens to where they already are drops the padding.
     start, stop = layout.real_runs
     blocks = moved(blocks, start, stop - start, start)
 
     start, stop = layout.samples.without_padding(*layout.real_runs)
-    others = Blocks.join(
+    across_samples = Blocks.join(
         Blocks.of(start, stop, 0, start, Reason.GIVEN),
         Blocks.of(start, stop, stop, mask.length, Reason.GIVEN),
     )
-    return Mask(mask.length, intersection(blocks, others))
+    return Mask(mask.length, intersection(blocks, across_samples))

@@ -1,4 +1,4 @@
-"""The public mask."""
+"""`Mask`, the public class that says which tokens may attend to which."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -38,9 +38,21 @@ _DENSE_ROWS_AT_ONCE = 512
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mask(Displayed):
-    """Which of `length` tokens may attend to which. Queries are rows and keys are columns.
+    """An attention mask: which tokens may attend to which. Queries are rows, and keys are columns.
 
-    With more keys than queries, the queries are the last tokens, as after a KV cache: they start at `first_query`.
+    It is stored as blocks, so a mask of millions of tokens is cheap. Get one from `Batch.mask()`, or from one of the
+    `from_` methods.
+
+    Attributes:
+        length: The number of tokens.
+        blocks: The disjoint blocks that hold the allowed pairs.
+        first_query: The first token that is a query. It is 0 unless there are more keys than queries. Then the
+            queries are the last tokens, as they are after a KV cache.
+
+    Example:
+        >>> from seqviz import Mask
+        >>> Mask.from_splits([4], [4], ["causal"])
+        <Mask of 4 tokens, 10 allowed pairs>
     """
 
     length: int
@@ -49,7 +61,27 @@ class Mask(Displayed):
 
     @classmethod
     def from_splits(cls, document_lens: Sequence[int], split_lens: Sequence[int], attn_modes: Sequence[str]) -> "Mask":
-        """The declared mask of documents made of `causal`, `full` and `noise` splits."""
+        """Build the mask of packed samples, each of which is cut into splits.
+
+        A token sees the earlier splits of its sample, except for `noise` splits. Inside its split it sees the tokens
+        up to itself if the split is `causal`, and all of them if it is `full` or `noise`.
+
+        Args:
+            document_lens: The number of tokens in each sample.
+            split_lens: The number of tokens in each split. They have the same sum as `document_lens`.
+            attn_modes: For each split, `"causal"`, `"full"` or `"noise"`.
+
+        Returns:
+            The mask.
+
+        Raises:
+            SeqvizError: If a length or a mode is invalid, or the three lists do not fit together.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_splits([4], [2, 2], ["causal", "full"]).dense().int().tolist()
+            [[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1, 1], [1, 1, 1, 1]]
+        """
         documents, splits, modes = checked_splits(document_lens, split_lens, attn_modes)
         return cls(int(documents.sum()), split_blocks(documents, splits, modes))
 
@@ -65,9 +97,27 @@ class Mask(Displayed):
         device: "str | torch.device | None" = None,
         progress: Callable[[float], object] | None = None,
     ) -> "Mask":
-        """What a FlexAttention mask_mod allows among `length` queries and `kv_length` keys. Every pair is evaluated.
+        """Build the mask of a FlexAttention `mask_mod`, by evaluating it on every pair.
 
-        `progress` is called with the share that is done; by default, long work reports on stderr.
+        Args:
+            mask_mod: A function of `(b, h, q_idx, kv_idx)` that returns whether the query may see the key.
+            length: The number of queries.
+            kv_length: The number of keys. By default, it is `length`.
+            batch: The batch row to pass as `b`.
+            head: The head to pass as `h`.
+            device: Where to run the function. By default, on the first device on which it works.
+            progress: Is called with the share that is done, from 0 to 1. By default, long work reports on stderr.
+
+        Returns:
+            The mask.
+
+        Raises:
+            SeqvizError: If an argument is invalid, the function fails, or there are too many pairs.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_mask_mod(lambda b, h, q_idx, kv_idx: q_idx >= kv_idx, 4)
+            <Mask of 4 tokens, 10 allowed pairs>
         """
         from seqviz.core.masks.evaluating import function_blocks, function_of
 
@@ -87,7 +137,29 @@ class Mask(Displayed):
         head: int = 0,
         progress: Callable[[float], object] | None = None,
     ) -> "Mask":
-        """What the compiled kernel does with a BlockMask: full tiles whole, and its mask_mod in the partial ones."""
+        """Build the mask that the compiled FlexAttention kernel applies when it is given a `BlockMask`.
+
+        The kernel skips the tiles that are not listed, allows every pair of a full tile, and calls the `mask_mod`
+        only in partial tiles.
+
+        Args:
+            block_mask: A `BlockMask`, as `create_block_mask` returns.
+            batch: The batch row to read.
+            head: The head to read.
+            progress: Is called with the share that is done, from 0 to 1. By default, long work reports on stderr.
+
+        Returns:
+            The mask.
+
+        Raises:
+            SeqvizError: If this is no valid `BlockMask`, it has no such row or head, or its `mask_mod` fails.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> block_mask = Mask.from_splits([4], [4], ["causal"]).to_block_mask()
+            >>> Mask.from_block_mask(block_mask)
+            <Mask of 4 tokens, 10 allowed pairs>
+        """
         from seqviz.core.masks.evaluating import block_mask_blocks
 
         if not is_block_mask(block_mask):
@@ -98,8 +170,26 @@ class Mask(Displayed):
 
     @classmethod
     def from_dense(cls, tensor: Any, *, batch: int = 0, head: int = 0, additive: bool | None = None) -> "Mask":
-        """From [Q, K], [batch, Q, K] or [batch, heads, Q, K]. True or 1 keeps a pair; if `additive`, all but −1000
-        or less does. By default, floats are additive unless they are ones and zeros.
+        """Build the mask that a dense tensor holds.
+
+        Args:
+            tensor: A tensor, an array or nested lists, of shape [Q, K], [batch, Q, K] or [batch, heads, Q, K].
+            batch: The batch row to read.
+            head: The head to read.
+            additive: If true, the values are added to the scores, and −1000 or less blocks a pair. If false, 0 blocks
+                a pair. By default, floats are additive unless they are ones and zeros, and integers are additive
+                if any is −1000 or less.
+
+        Returns:
+            The mask.
+
+        Raises:
+            SeqvizError: If the shape or the dtype is not a mask's, or there is no such row or head.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_dense([[0.0, float("-inf")], [0.0, 0.0]])
+            <Mask of 2 tokens, 3 allowed pairs>
         """
         try:
             values = tensor if hasattr(tensor, "dtype") and hasattr(tensor, "shape") else np.asarray(tensor)
@@ -112,6 +202,7 @@ class Mask(Displayed):
 
     @classmethod
     def placed(cls, blocks: Blocks, queries: int, keys: int) -> "Mask":
+        """Make a square mask from blocks over [queries, keys]. Extra keys are a KV cache, and come first."""
         cached = max(keys - queries, 0)
         return cls(int(max(queries, keys)), blocks.shifted(cached, 0), int(cached))
 
@@ -119,18 +210,61 @@ class Mask(Displayed):
         return f"<Mask of {self.length:,} tokens, {self.count():,} allowed pairs>"
 
     def allows(self, q: int, k: int) -> bool:
+        """Say whether one token may attend to another.
+
+        Args:
+            q: The index of the query, which is the token that attends.
+            k: The index of the key.
+
+        Returns:
+            Whether the mask allows the pair.
+
+        Raises:
+            SeqvizError: If an index is not a token of this mask.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> mask = Mask.from_splits([4], [4], ["causal"])
+            >>> mask.allows(3, 0), mask.allows(0, 3)
+            (True, False)
+        """
         q, k = self._index(q, "Query"), self._index(k, "Key")
         return bool(self.blocks.within(q, q + 1, k, k + 1).areas.sum())
 
     def count(self) -> int:
-        """Allowed pairs."""
+        """Count the allowed pairs.
+
+        Returns:
+            The exact number of (query, key) pairs that the mask allows.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_splits([2, 3], [2, 3], ["full", "full"]).count()
+            13
+        """
         return int(self.blocks.areas.sum())
 
     def tile(self, q: Span | None = None, k: Span | None = None, shape: tuple[int, int] = (512, 512)) -> Floats:
-        """The exact share of allowed pairs in each pixel of a view; by default, of the whole mask.
+        """Scale the mask, or a part of it, to an image.
 
-        Row r covers the queries from q0 + r·(q1 − q0) // rows up to the next row's first, and always
-        at least that one. Columns likewise.
+        Row r covers the queries from `start + r * (stop - start) // rows` up to the next row's first query, and always
+        at least one query. Columns cover keys in the same way.
+
+        Args:
+            q: The start and stop of the queries to show. By default, all of them.
+            k: The start and stop of the keys to show. By default, all of them.
+            shape: The image's rows and columns.
+
+        Returns:
+            An array of that shape, with the exact share of allowed pairs in each pixel.
+
+        Raises:
+            SeqvizError: If a span lies outside the mask, or the shape is empty or too large.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_splits([4], [4], ["causal"]).tile(shape=(2, 2)).tolist()
+            [[0.75, 0.0], [1.0, 0.75]]
         """
         rows, columns = _pair(shape, "shape")
         if rows < 1 or columns < 1:
@@ -139,10 +273,13 @@ class Mask(Displayed):
         q_edges, row = np.unique(pixel_edges(*checked_span(q, self.length, "q"), rows), return_inverse=True)
         k_edges, column = np.unique(pixel_edges(*checked_span(k, self.length, "k"), columns), return_inverse=True)
         shares = self.counts(q_edges, k_edges) / np.outer(np.diff(q_edges), np.diff(k_edges))
-        return shares if shares.shape == (rows, columns) else shares[row[:-1]][:, column[:-1]]
+        if shares.shape == (rows, columns):
+            return shares
+        # There are more pixels than tokens, so neighbouring pixels repeat a token.
+        return shares[row[:-1]][:, column[:-1]]
 
     def counts(self, q_edges: Ints, k_edges: Ints) -> Ints:
-        """Allowed pairs between each two neighbouring edges, which may repeat but not fall."""
+        """Count the allowed pairs in each cell of a raster. Its edges ascend, and a repeated edge gives empty cells."""
         q_filled, k_filled = np.diff(q_edges) > 0, np.diff(k_edges) > 0
         if q_filled.all() and k_filled.all():
             return count_cells(self.blocks, q_edges, k_edges)
@@ -152,41 +289,60 @@ class Mask(Displayed):
         return counts
 
     def window(self, q: Span, k: Span) -> Bools:
-        """A part of the mask, pair by pair."""
+        """Return the part of the mask between these starts and stops, as bools of shape [queries, keys]."""
         return self.counts(np.arange(q[0], q[1] + 1), np.arange(k[0], k[1] + 1)) > 0
 
     def sees(self, query: int, keys: Ints) -> Bools:
-        """For one query, which of these keys (in any shape) it sees."""
+        """Say which of `keys` one query sees. The result has the shape of `keys`."""
         edges = np.union1d(keys, keys + 1)
         return self.counts(np.array([query, query + 1]), edges)[0][np.searchsorted(edges, keys)] > 0
 
     def seen_by(self, queries: Bools, start: int = 0) -> Bools:
-        """The keys that any marked query sees. Both arrays cover the tokens from `start` on."""
+        """Flag the keys that any flagged query sees. `queries` and the result both cover the tokens from `start` on."""
         size = len(queries)
         blocks = self.blocks.within(start, start + size, start, start + size).shifted(-start, -start)
-        marked = np.append(-1, np.flatnonzero(queries))
-        # A block's last query sees all that its earlier ones do.
-        last = marked[np.searchsorted(marked, blocks.q1) - 1]
-        used = last >= blocks.q0
+        flagged = np.append(-1, np.flatnonzero(queries))
+        last_query = flagged[np.searchsorted(flagged, blocks.q1) - 1]  # [blocks]
+        used = last_query >= blocks.q0
+
+        # In a full or causal block, the last flagged query sees all that the earlier ones do.
         plain = used & ~blocks.gridded & ~blocks.banded
-        seen = runs_to_flags(blocks.k0[plain], np.minimum(blocks.k1, last + blocks.diagonal + 1)[plain], size)
-        if len(bands := blocks[used & blocks.banded]):
+        seen = runs_to_flags(blocks.k0[plain], np.minimum(blocks.k1, last_query + blocks.diagonal + 1)[plain], size)
+
+        # In a sliding window, each run of flagged queries sees one run of keys.
+        bands = blocks[used & blocks.banded]
+        if len(bands):
             top, bottom = true_runs(queries)
             block, run = overlapping_runs(bands.q0, bands.q1, top, bottom)
             rows = bands[block].cut(top[run], bottom[run], 0, size).trimmed()
             seen |= runs_to_flags(rows.k0, rows.k1, size)
-        if (bitmapped := used & blocks.bitmapped).any():
+
+        bitmapped = used & blocks.bitmapped
+        if bitmapped.any():
             seen |= seen_in_bitmaps(blocks[bitmapped], queries)
-        for n in np.flatnonzero(used & blocks.windowed):
-            grid, q_origin, k_origin = blocks.window_grid(n), blocks.q_origin[n], blocks.k_origin[n]
-            q0, q1, k0, k1 = blocks.q0[n], blocks.q1[n], blocks.k0[n], blocks.k1[n]
-            inside = np.zeros(grid.size, dtype=bool)
-            inside[q0 - q_origin : q1 - q_origin] = queries[q0:q1]
-            seen[k0:k1] |= grid.spread(inside)[k0 - k_origin : k1 - k_origin]
+
+        for index in np.flatnonzero(used & blocks.windowed):
+            grid, q_origin, k_origin = blocks.window_grid(index), blocks.q_origin[index], blocks.k_origin[index]
+            q0, q1, k0, k1 = blocks.q0[index], blocks.q1[index], blocks.k0[index], blocks.k1[index]
+            grid_queries = np.zeros(grid.size, dtype=bool)
+            grid_queries[q0 - q_origin : q1 - q_origin] = queries[q0:q1]
+            seen[k0:k1] |= grid.spread(grid_queries)[k0 - k_origin : k1 - k_origin]
         return seen
 
     def dense(self) -> "torch.Tensor":
-        """The whole mask as bool [N, N], for at most 16,384 tokens."""
+        """Build the whole mask as a tensor.
+
+        Returns:
+            A bool tensor of shape [length, length], which is true where the query may see the key.
+
+        Raises:
+            SeqvizError: If the mask has more than 16,384 tokens.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_splits([2], [2], ["causal"]).dense().tolist()
+            [[True, False], [True, True]]
+        """
         import torch
 
         limits.require_within(
@@ -199,19 +355,62 @@ class Mask(Displayed):
         return torch.from_numpy(dense)
 
     def to_block_mask(self, block_size: int = 128, device: "str | torch.device" = "cpu") -> "BlockMask":
-        """The mask for torch's `flex_attention`, for at most 10,000 tiles a side."""
+        """Build the `BlockMask` that torch's `flex_attention` takes.
+
+        Args:
+            block_size: The side of a tile, in tokens.
+            device: Where to put its tensors.
+
+        Returns:
+            A `BlockMask` with one batch row and one head, which serves every row and head.
+
+        Raises:
+            SeqvizError: If the block size or the device is invalid, or there are more than 10,000 tiles a side.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_splits([256], [256], ["causal"]).to_block_mask().shape
+            (1, 1, 256, 256)
+        """
         from seqviz.core.masks.flex import block_mask
 
         return block_mask(self, block_size, device)
 
     def block_mask_tensors(self, block_size: int = 128) -> dict[str, "torch.Tensor"]:
-        """The arguments of `BlockMask.from_kv_blocks`, ready for safetensors."""
+        """Build the arguments of `BlockMask.from_kv_blocks`, as tensors that safetensors can save.
+
+        Args:
+            block_size: The side of a tile, in tokens.
+
+        Returns:
+            `kv_num_blocks`, `kv_indices`, `full_kv_num_blocks`, `full_kv_indices`, `seq_lengths` and `block_size`.
+
+        Raises:
+            SeqvizError: If the block size is invalid, or there are more than 10,000 tiles a side.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> Mask.from_splits([256], [256], ["causal"]).block_mask_tensors()["full_kv_num_blocks"].tolist()
+            [[[0, 1]]]
+        """
         from seqviz.core.masks.flex import block_mask_tensors
 
         return block_mask_tensors(self, block_size)
 
     def mask_mod_source(self) -> str:
-        """A Python module that defines `make_mask_mod(device)` for this mask, and needs only torch."""
+        """Write this mask as Python source, for a program that does not depend on seqviz.
+
+        Returns:
+            The text of a module that needs only torch. It defines `make_mask_mod(device)` and `SEQUENCE_LENGTH`.
+
+        Raises:
+            SeqvizError: If the mask's lookup tables would be too large.
+
+        Example:
+            >>> from seqviz import Mask
+            >>> "def make_mask_mod" in Mask.from_splits([4], [4], ["causal"]).mask_mod_source()
+            True
+        """
         from seqviz.core.masks.flex import mask_mod_source
 
         return mask_mod_source(self)
@@ -223,7 +422,7 @@ class Mask(Displayed):
 
 
 def checked_span(span: Span | None, length: int, name: str) -> Span:
-    """A caller's span of tokens; None is all of them."""
+    """Validate the (start, stop) that a caller gave as the argument `name`. None stands for all tokens."""
     start, stop = (0, length) if span is None else _pair(span, name)
     if not 0 <= start < stop <= length:
         raise SeqvizError(f"{name} is ({start}, {stop}). Use 0 ≤ start < stop ≤ {length:,}.")

@@ -10,6 +10,11 @@ MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 def mask_mod_from_tables(tables: Mapping[str, Any], device: str | torch.device = "cpu") -> MaskMod:
+    """Make a mask_mod that looks each pair up in constant time.
+
+    The queries and the keys are each cut into bands. A band of queries and a band of keys share one entry of the
+    tables, which says which of their pairs are allowed. Entry 0 allows none.
+    """
     table = {name: torch.as_tensor(values, dtype=torch.int64, device=device) for name, values in tables.items()}
     q_band = torch.repeat_interleave(table["q_band_lens"])
     key_band = torch.repeat_interleave(table["k_band_lens"])
@@ -21,6 +26,7 @@ def mask_mod_from_tables(tables: Mapping[str, Any], device: str | torch.device =
         band = key_band[k]
         return torch.where((first[q] <= band) & (band < last[q]), base[q] + band, 0)
 
+    # These tables exist only in masks that have sliding windows, irregular tiles or neighbourhoods.
     floor, bitmap = table.get("floor"), table.get("bitmap")
     windowed = table["windowed"] > 0 if "windowed" in table else None
     windows = [] if windowed is None else _windows_per_token(table, length)

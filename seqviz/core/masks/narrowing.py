@@ -1,4 +1,4 @@
-"""A mask narrowed by a sliding window or by chunks, as transformers narrows it, or opened within spans."""
+"""Changing a mask as transformers does: narrowing it to a sliding window or to chunks, or opening spans in it."""
 
 from dataclasses import replace
 
@@ -12,27 +12,33 @@ from seqviz.core.run_lengths import Ints, expand_runs, ints
 
 
 def in_window(mask: Mask, window: int, *, ahead: int | None = None, sinks: int = 0, starts: ArrayLike = (0,)) -> Mask:
-    """A query keeps the last `window` keys, itself included, and later keys up to `ahead` past it (by default, all).
+    """Narrow a mask to a sliding window.
 
-    It also keeps the first `sinks` keys of its document or row; `starts` are the first tokens of those.
+    Args:
+        mask: The mask to narrow.
+        window: A query keeps this many keys, counting back from itself and including itself.
+        ahead: It keeps later keys up to this far past itself. By default, it keeps all of them.
+        sinks: It also keeps this many keys at the start of its sample or row.
+        starts: The first token of each sample or row. Only `sinks` needs them.
     """
     length = mask.length
     start = np.union1d(0, ints(starts)) if sinks else ints([0])
     stop = np.append(start[1:], length)
-    free = np.minimum(start + min(sinks, length), stop)
-    diagonal, floor = length if ahead is None else min(ahead, length), 1 - min(window, length)
+    after_sinks = np.minimum(start + min(sinks, length), stop)
+    diagonal = length if ahead is None else min(ahead, length)
+    floor = 1 - min(window, length)
     kept = Blocks.join(
         Blocks.of(start, stop, 0, start, Reason.SLIDING, diagonal, floor),
-        Blocks.of(start, stop, start, free, Reason.SINK),
-        Blocks.of(start, stop, free, length, Reason.SLIDING, diagonal, floor),
+        Blocks.of(start, stop, start, after_sinks, Reason.SINK),
+        Blocks.of(start, stop, after_sinks, length, Reason.SLIDING, diagonal, floor),
     )
     return replace(mask, blocks=intersection(kept, mask.blocks))
 
 
 def in_chunks(mask: Mask, size: int, starts: ArrayLike = (0,)) -> Mask:
-    """A query keeps the keys of its own chunk. Chunks are counted anew from each of `starts`.
+    """Narrow a mask so that a query keeps only the keys of its chunk. Chunks are counted anew from each of `starts`.
 
-    For transformers, those are the first real token of each row, and of each packed document that it detects.
+    For transformers, those are the first real token of each row, and of each packed sample that it detects.
     """
     start, size = np.union1d(0, ints(starts)), min(size, max(mask.length, 1))
     stop = np.append(start[1:], mask.length)
@@ -43,7 +49,7 @@ def in_chunks(mask: Mask, size: int, starts: ArrayLike = (0,)) -> Mask:
 
 
 def with_whole_spans(mask: Mask, start: Ints, stop: Ints, reason: Reason) -> Mask:
-    """Within each of these ascending spans, every token sees every other."""
+    """Widen a mask so that, within each of these ascending spans, every token sees every other."""
     length = mask.length
     outside = Blocks.join(
         Blocks.of(np.append(0, stop), np.append(start, length), 0, length, reason),

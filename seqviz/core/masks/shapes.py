@@ -36,10 +36,12 @@ def keys_per_query(mask: Mask, queries: Ints | None = None, keys: tuple[int, int
 
 
 def queries_per_key(mask: Mask) -> Ints:
+    """Count the queries that see each key: the column sums of the mask."""
     return mask.counts(ints([0, mask.length]), np.arange(mask.length + 1))[0]
 
 
 def inside(mask: Mask, blocks: Blocks) -> Mask:
+    """Return the part of the mask that lies inside these blocks."""
     return Mask(mask.length, intersection(mask.blocks, blocks))
 
 
@@ -49,9 +51,10 @@ def between_diagonals(mask: Mask, floor: int, diagonal: int) -> Mask:
 
 
 def last_keys(mask: Mask, queries: Ints, before: Ints) -> Ints:
-    """For each of these ascending queries, the last key that it sees before that bound; or −1."""
+    """For each of these ascending queries, find the last key below `before` that it sees, or −1 if it sees none."""
     rows = inside(mask, Blocks.of(queries, queries + 1, 0, before, Reason.GIVEN)).blocks
     rows = rows[rows.areas > 0]
+    # A plain block ends at its last key. In a block with a grid, that key is found by bisection.
     low, high = np.where(rows.gridded, rows.k0, rows.k1 - 1), rows.k1
     while (high - low > 1).any():
         middle = (low + high) // 2
@@ -63,8 +66,10 @@ def last_keys(mask: Mask, queries: Ints, before: Ints) -> Ints:
 
 
 def branches(mask: Mask, tokens: Ints, positions: NDArray[Any]) -> Bools:
-    """Which of these tokens open a branch of a tree: each stands one position after the last key that it sees,
-    and sees as many keys as that one, and itself.
+    """Say which of these tokens start a branch of a tree, as in speculative decoding.
+
+    A token's parent is the last earlier key that it sees. The token starts a branch if its position is the parent's
+    plus one, and it sees exactly one key more than the parent does.
     """
     parent = last_keys(mask, tokens, tokens)
     follows = (parent >= 0) & (positions[tokens] == positions[parent] + 1)
@@ -75,48 +80,55 @@ def branches(mask: Mask, tokens: Ints, positions: NDArray[Any]) -> Bools:
 
 
 def diffusion_copies(mask: Mask, boundaries: Boundaries, padding: Bools, row_edges: Ints) -> tuple[Ints, Ints]:
-    """Starts of the noised segments of block diffusion, and of their clean copies.
+    """Recognise block diffusion. Returns the starts of the noised segments, and the starts of their clean copies.
 
-    Of another segment, a noised block sees exactly the blocks before it, in a copy of its own length. A clean copy
-    sees no other segment. A row in which anything else crosses a boundary has none.
+    A noised segment has a clean copy of the same length. Each of its blocks sees exactly the earlier blocks of that
+    copy, and the copy sees no other segment. A batch row in which any other pair crosses a boundary is left out.
     """
     length, start = mask.length, boundaries.starts
     stop, segment = boundaries.stops, boundaries.sample_of_token
-    others = Blocks.join(
+    across_segments = Blocks.join(
         Blocks.of(start, stop, 0, start, Reason.GIVEN), Blocks.of(start, stop, stop, length, Reason.GIVEN)
     )
-    outside = inside(mask, others)
+    outside = inside(mask, across_segments)
     if not outside.count():
         return ints([]), ints([])
-    crossing = keys_per_query(outside) * ~padding
-    size, looks_out = np.add.reduceat(~padding, start, dtype=np.int64), np.add.reduceat(crossing, start) > 0
+    outside_keys = keys_per_query(outside) * ~padding
+    size = np.add.reduceat(~padding, start, dtype=np.int64)  # [segments]
+    looks_out = np.add.reduceat(outside_keys, start) > 0  # [segments]
+    # A segment that sees another one is taken to be noised. Its copy is the one that its last token sees last.
     noised = np.flatnonzero(looks_out)
     copy = np.zeros(len(start), dtype=np.int64)
     copy[noised] = segment[last_keys(outside, (start + size - 1)[noised], np.full(len(noised), length))]
 
-    first = run_starts(segment, crossing, padding)
+    # A diffusion block is a run of tokens that see equally many outside keys. Those must be the first keys of the
+    # copy, and as many as there are tokens before the block.
+    first = run_starts(segment, outside_keys, padding)
     last, keys_from = np.append(first[1:], length), start[copy[segment[first]]]
-    expected = Blocks.of(first, last, keys_from, keys_from + crossing[first], Reason.GIVEN)
-    fits = keys_per_query(inside(outside, expected)) == crossing
-    fits &= np.repeat(crossing[first] == first - start[segment[first]], last - first)
-    sound = np.logical_and.reduceat(fits | padding, start) & (size[copy] == size) & ~looks_out[copy]
+    expected = Blocks.of(first, last, keys_from, keys_from + outside_keys[first], Reason.GIVEN)
+    fits = keys_per_query(inside(outside, expected)) == outside_keys
+    fits &= np.repeat(outside_keys[first] == first - start[segment[first]], last - first)
+    is_diffusion = np.logical_and.reduceat(fits | padding, start) & (size[copy] == size) & ~looks_out[copy]
     row = find_run(row_edges[:-1], start)
-    noised = noised[~np.isin(row[noised], row[looks_out & ~sound])]
+    noised = noised[~np.isin(row[noised], row[looks_out & ~is_diffusion])]
     return start[noised], start[copy[noised]]
 
 
 def prefixes(mask: Mask, starts: Ints, stops: Ints) -> Bools:
-    """The tokens of bidirectional prefixes: each sees all of its prefix, and nothing later, in a document that goes
-    on after it.
+    """Flag the tokens of bidirectional prefixes, as in a prefix LM, in the samples with these starts and stops.
+
+    Every token of such a prefix sees the whole prefix and nothing after it, and the sample goes on after the prefix.
     """
     ahead = between_diagonals(mask, 1, mask.length)
     ends = np.maximum(last_keys(ahead, starts, stops) + 1, starts)
     whole = Blocks.of(starts, ends, starts, ends, Reason.GIVEN)
 
-    def by_prefix(of: Mask) -> Ints:
-        sums = np.append(0, np.cumsum(keys_per_query(of)))
+    def by_prefix(part: Mask) -> Ints:
+        sums = np.append(0, np.cumsum(keys_per_query(part)))
         return sums[ends] - sums[starts]
 
     size = ends - starts
-    sound = (by_prefix(inside(mask, whole)) == size**2) & (by_prefix(ahead) == size * (size - 1) // 2) & (ends < stops)
-    return runs_to_flags(starts[sound], ends[sound], mask.length)
+    sees_whole_prefix = by_prefix(inside(mask, whole)) == size**2
+    sees_nothing_after = by_prefix(ahead) == size * (size - 1) // 2
+    is_prefix = sees_whole_prefix & sees_nothing_after & (ends < stops)
+    return runs_to_flags(starts[is_prefix], ends[is_prefix], mask.length)

@@ -1,4 +1,4 @@
-"""The declared mask: documents of causal, full and noise splits."""
+"""Building the mask that a packer declares: documents that are cut into causal, full and noise splits."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,13 @@ from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.run_lengths import Ints, find_run, ints, offsets, overlapping_runs, run_starts
 
 _MODES = {mode.label: mode for mode in (Mode.CAUSAL, Mode.FULL, Mode.NOISE)}
-_OWN_REASON = ints([Reason.CAUSAL, Reason.FULL, Reason.NOISE])
+_REASON_OF_MODE = ints([Reason.CAUSAL, Reason.FULL, Reason.NOISE])
 
 
 def checked_splits(
     document_lens: Sequence[int], split_lens: Sequence[int], attn_modes: Sequence[str]
 ) -> tuple[Ints, Ints, Ints]:
-    """A caller's three lists as arrays, the modes as `Mode` codes."""
+    """Validate the arguments of `Mask.from_splits` and return them as arrays, with the modes as `Mode` codes."""
     documents, splits = _lengths(document_lens, "document_lens"), _lengths(split_lens, "split_lens")
     if len(attn_modes) != len(splits):
         raise SeqvizError(
@@ -46,18 +46,22 @@ def _lengths(values: Sequence[int], name: str) -> Ints:
 
 
 def split_blocks(document_lens: Ints, split_lens: Ints, modes: Ints) -> Blocks:
-    """At most three blocks a split. A split that crosses a document's end is cut there."""
+    """Build the declared mask, with at most three blocks for each split.
+
+    They are the split's attention to itself, its attention to the earlier splits of its stretch, and the attention of
+    the rest of the document to that stretch. A split that crosses the end of a document is cut there.
+    """
     document_edges, split_edges = offsets(document_lens), offsets(split_lens)
     edges = np.union1d(document_edges, split_edges)
     start, stop = edges[:-1], edges[1:]
     mode, document = modes[find_run(split_edges, start)], find_run(document_edges, start)
     real = mode != Mode.PADDING
-    own = Blocks.of(
+    to_itself = Blocks.of(
         start[real],
         stop[real],
         start[real],
         stop[real],
-        _OWN_REASON[mode[real]],
+        _REASON_OF_MODE[mode[real]],
         np.where(mode == Mode.CAUSAL, 0, stop)[real],
     )
 
@@ -66,7 +70,7 @@ def split_blocks(document_lens: Ints, split_lens: Ints, modes: Ints) -> Blocks:
     first = run_starts(document, readable)
     stretch = find_run(first, np.arange(len(start)))
     stretch_start, stretch_stop = start[first], np.append(start[first[1:]], edges[-1:])[: len(first)]
-    inside = Blocks.of(
+    within_stretch = Blocks.of(
         start[readable],
         stop[readable],
         stretch_start[stretch][readable],
@@ -74,11 +78,12 @@ def split_blocks(document_lens: Ints, split_lens: Ints, modes: Ints) -> Blocks:
         Reason.EARLIER_SPLIT,
     )
     k0, k1 = stretch_start[readable[first]], stretch_stop[readable[first]]
-    after = Blocks.of(k1, document_edges[document[first] + 1][readable[first]], k0, k1, Reason.EARLIER_SPLIT)
-    return Blocks.join(own, inside, _without_rows(after, start[~real], stop[~real]))
+    after_stretch = Blocks.of(k1, document_edges[document[first] + 1][readable[first]], k0, k1, Reason.EARLIER_SPLIT)
+    return Blocks.join(to_itself, within_stretch, _without_rows(after_stretch, start[~real], stop[~real]))
 
 
 def _without_rows(blocks: Blocks, start: Ints, stop: Ints) -> Blocks:
+    """Remove these ascending runs of queries from the blocks."""
     if not len(start) or not len(blocks):
         return blocks
     kept_start, kept_stop = np.append(0, stop), np.append(start, blocks.q1.max())

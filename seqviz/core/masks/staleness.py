@@ -1,4 +1,8 @@
-"""Where a BlockMask's tiles disagree with its own mask_mod, as they do once the function's tensors have changed."""
+"""Finding the tiles in which a BlockMask disagrees with its mask_mod.
+
+A BlockMask lists its tiles once, when it is built. If the tensors that its mask_mod reads change afterwards, as when
+it is reused for the next batch, the list is stale and the kernel applies a mask that nobody meant.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,55 +32,72 @@ class Fault(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Staleness:
-    faults: Ints  # [n, 6]: batch row, Fault, first query, last query + 1, tiles, and the first key of the first
-    exhaustive: bool  # or else only a lattice of pairs in each tile was evaluated
+    """The disagreements in one BlockMask.
+
+    Attributes:
+        faults: [n, 6], one line for each row of tiles and kind of fault: the batch row, the `Fault`, the start and
+            stop of the queries, the number of wrong tiles, and the first key of the first wrong tile.
+        exhaustive: Whether every pair was evaluated. In a very large mask, only some pairs of each tile are.
+    """
+
+    faults: Ints
+    exhaustive: bool
 
 
 def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]) -> Staleness:
+    """Compare the listed tiles with what the mask_mod allows now, in these batch rows and heads."""
     from torch.nn.attention.flex_attention import noop_mask
 
     from seqviz.core.masks.evaluating import Function, listed_states
     from seqviz.core.masks.tiles import EMPTY, FULL
 
     (queries, keys), (height, width) = block_mask.seq_lengths, block_mask.BLOCK_SIZE
-    tiles = -(-queries // height) * -(-keys // width) * len(rows) * len(heads)
+    tile_count = -(-queries // height) * -(-keys // width) * len(rows) * len(heads)
     # A BlockMask without a function is its tiles alone.
     has_function = block_mask.mask_mod is not noop_mask
     exhaustive = not has_function or queries * keys * len(rows) * len(heads) <= MOST_PAIRS
-    points = max(height, width) if exhaustive else max(2, isqrt(MOST_PAIRS // 8 // tiles))
-    (q, q_edges), (k, k_edges) = _lattice(queries, height, points), _lattice(keys, width, points)
-    step = max(1, _PAIRS_AT_ONCE // (len(k) * min(points, height)))
-    done = 0
+    points = max(height, width) if exhaustive else max(2, isqrt(MOST_PAIRS // 8 // tile_count))
+    q, q_edges = _lattice(queries, height, points)
+    k, k_edges = _lattice(keys, width, points)
+    tile_rows_at_once = max(1, _PAIRS_AT_ONCE // (len(k) * min(points, height)))
 
-    def faults(row: int, fault: Fault, top: int, wrong: np.ndarray) -> Iterator[list[int]]:
-        for n in np.flatnonzero(wrong.any(axis=1)).tolist():
-            q0 = (top + n) * height
-            yield [row, fault, q0, min(q0 + height, queries), int(wrong[n].sum()), int(wrong[n].argmax()) * width]
+    def describe(row: int, fault: Fault, top: int, wrong: np.ndarray) -> Iterator[list[int]]:
+        """Yield lines of `Staleness.faults`. `wrong` flags tiles, from the row of tiles `top` on."""
+        for index in np.flatnonzero(wrong.any(axis=1)).tolist():
+            q0, first_key = (top + index) * height, int(wrong[index].argmax()) * width
+            yield [row, fault, q0, min(q0 + height, queries), int(wrong[index].sum()), first_key]
 
-    found: list[list[int]] = []
+    faults: list[list[int]] = []
+    tiles_done = 0
     with terminal_progress() as progress:
         for row, head in product(rows, heads):
             states = listed_states(block_mask, row, head)
             if block_mask.q_indices is not None:
-                found += faults(row, Fault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
+                faults += describe(row, Fault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
+            if not has_function:
+                continue
             function = Function(block_mask.mask_mod, row, head, block_mask.kv_indices.device)
-            function.expect(len(q) * len(k) * has_function)
-            for top in range(0, len(states) * has_function, step):
-                edges, own = q_edges[top : top + step + 1], states[top : top + step]
+            function.expect(len(q) * len(k))
+            for top in range(0, len(states), tile_rows_at_once):
+                edges = q_edges[top : top + tile_rows_at_once + 1]
+                listed = states[top : top + tile_rows_at_once]
                 allowed = unpacked(function.bits(q[None, edges[0] : edges[-1]], k[None])[0], len(k))
-                some, every = (
-                    each.reduceat(each.reduceat(allowed, k_edges[:-1], axis=1), edges[:-1] - edges[0])
-                    for each in (np.logical_or, np.logical_and)
+                allows_some, allows_all = (
+                    combine.reduceat(combine.reduceat(allowed, k_edges[:-1], axis=1), edges[:-1] - edges[0])
+                    for combine in (np.logical_or, np.logical_and)
                 )
-                found += faults(row, Fault.SKIPPED, top, (own == EMPTY) & some)
-                found += faults(row, Fault.UNMASKED, top, (own == FULL) & ~every)
-                done += own.size
-                progress(done / tiles, "Comparing the BlockMask with its mask_mod")
-    return Staleness(ints(found).reshape(-1, 6), exhaustive)
+                faults += describe(row, Fault.SKIPPED, top, (listed == EMPTY) & allows_some)
+                faults += describe(row, Fault.UNMASKED, top, (listed == FULL) & ~allows_all)
+                tiles_done += listed.size
+                progress(tiles_done / tile_count, "Comparing the BlockMask with its mask_mod")
+    return Staleness(ints(faults).reshape(-1, 6), exhaustive)
 
 
 def _lattice(length: int, size: int, points: int) -> tuple[Ints, Ints]:
-    """At most so many tokens of each tile, its first and last among them; and where each tile's begin."""
+    """Pick up to `points` evenly spaced tokens from each tile of `size` tokens, including its first and its last.
+
+    Returns the tokens, and the offsets at which each tile's tokens start among them.
+    """
     start = np.arange(0, length, size)
     sizes = np.minimum(size, length - start)
     counts = np.minimum(sizes, points)

@@ -15,7 +15,10 @@ _CELLS_AT_ONCE = 2**21
 
 
 def tile_states(mask: HasBlocks, size: int, rows: range, columns: range) -> NDArray[np.uint8]:
-    """A tile that reaches past the last token is never full, as in torch."""
+    """Return EMPTY, PARTIAL or FULL for these rows and columns of tiles, which are `size` tokens a side.
+
+    As in torch, a tile that reaches past the last token is never full.
+    """
     states = np.zeros((len(rows), len(columns)), dtype=np.uint8)
     step = max(1, _CELLS_AT_ONCE // max(1, len(columns)))
     for top in range(0, len(rows), step):
@@ -24,8 +27,8 @@ def tile_states(mask: HasBlocks, size: int, rows: range, columns: range) -> NDAr
         if len(blocks):
             used = range(int(blocks.k0.min()) // size, -(-int(blocks.k1.max()) // size))
             counts = count_cells(blocks, _edges(part, size), _edges(used, size))
-            found = (counts > 0).view(np.uint8) + (counts == size * size).view(np.uint8)
-            states[top : top + step, used.start - columns.start : used.stop - columns.start] = found
+            part_states = (counts > 0).view(np.uint8) + (counts == size * size).view(np.uint8)
+            states[top : top + step, used.start - columns.start : used.stop - columns.start] = part_states
     return states
 
 
@@ -45,9 +48,9 @@ class TileCounts:
 
 
 def count_tiles(mask: HasBlocks, size: int = 128) -> TileCounts:
-    """Over the whole mask, without a table of every tile.
+    """Count the empty, partial and full tiles of the whole mask, without making a table of every tile.
 
-    Between two block edges, the tiles of whole rectangles are all alike, and so are counted as one cell.
+    Between two block edges, the tiles of full rectangles are all alike, so they are counted as one cell.
     """
     tiles = -(-mask.length // size)
     blocks = mask.blocks[np.argsort(mask.blocks.q0, kind="stable")]
@@ -63,22 +66,22 @@ def count_tiles(mask: HasBlocks, size: int = 128) -> TileCounts:
         for first in range(0, len(q_edges) - 1, step):
             edges = q_edges[first : first + step + 1]
             counts = count_cells(part, edges * size, k_edges * size)
-            held = np.outer(np.diff(edges), np.diff(k_edges))
-            whole = counts == held * size * size
-            full += int(held[whole].sum())
-            partial += int(held[(counts > 0) & ~whole].sum())
+            tiles_in_cell = np.outer(np.diff(edges), np.diff(k_edges))
+            is_full = counts == tiles_in_cell * size * size
+            full += int(tiles_in_cell[is_full].sum())
+            partial += int(tiles_in_cell[(counts > 0) & ~is_full].sum())
     return TileCounts(tiles * tiles - partial - full, partial, full)
 
 
 def _bands(first_rows: Ints, tiles: int) -> list[tuple[int, int]]:
-    """Bands of tile rows in which few blocks start, so that each band has few edges."""
+    """Cut the rows of tiles into bands in which few blocks start, so that each band has few edges."""
     starts = first_rows[run_starts(first_rows)]
     edges = [0, *starts[run_starts(np.arange(len(starts)) // 128, starts // 512)][1:].tolist(), tiles]
     return list(pairwise(edges))
 
 
 def _distinct_edges(start: Ints, stop: Ints, uneven: NDArray[np.bool_], size: int) -> Ints:
-    """In tiles: both sides of every block edge, and every tile that a sloped or gridded block crosses."""
+    """Find the tile edges at which the mask may change: around each block edge, and all through `uneven` blocks."""
     ends = np.concatenate([start, stop])
     spans = np.unique(np.stack([start[uneven] // size, -(-stop[uneven] // size)], axis=1), axis=0)
     return np.unique(np.concatenate([ends // size, -(-ends // size), *(np.arange(a, b) for a, b in spans), ints([])]))

@@ -1,4 +1,4 @@
-"""Blocks from tiles of bits, and what has to be worked out bit by bit."""
+"""Building blocks from tiles of bits, and the operations on masks that have to look at single bits."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,10 @@ _REMEDY = "This mask has little structure. Take a shorter part of it."
 
 
 class Tiler:
-    """Collects rectangles of at most one tile. Equal tiles share their bits, and equal neighbours are joined."""
+    """Builds blocks from tiles. Equal tiles share their bits, and equal neighbours are joined into one block.
+
+    Pass the tiles' bits to `numbers`, pass those numbers with the tiles' rectangles to `add`, and then call `blocks`.
+    """
 
     def __init__(self, height: int = TILE, width: int = TILE) -> None:
         self.height, self.width = height, width
@@ -28,18 +31,18 @@ class Tiler:
         self._count = 0
 
     def numbers(self, bits: Bits) -> Ints:
-        """For [tiles, height, bytes]: each tile's number, WHOLE or NOTHING."""
+        """Number tiles [tiles, height, bytes] so that equal ones match. A full one is WHOLE, an empty one NOTHING."""
         flat = bits.reshape(len(bits), -1)
         numbers = np.where(flat.max(axis=1) > 0, WHOLE, NOTHING)
         filled = np.flatnonzero(numbers == WHOLE)
         ones = np.tile(packed(np.ones(self.width, dtype=bool)), self.height)
-        for n in filled[(flat[filled] != ones).any(axis=1)].tolist():
-            numbers[n] = self._numbers.setdefault(flat[n].tobytes(), len(self._numbers))
+        for tile in filled[(flat[filled] != ones).any(axis=1)].tolist():
+            numbers[tile] = self._numbers.setdefault(flat[tile].tobytes(), len(self._numbers))
         limits.require_within(len(self._numbers), MOST_BITMAPS, "distinct tiles", _REMEDY)
         return numbers
 
     def add(self, q0: Ints, q1: Ints, k0: Ints, k1: Ints, numbers: ArrayLike, reason: ArrayLike = Reason.GIVEN) -> None:
-        """Each rectangle holds its tile from the tile's corner on. A WHOLE one may have any size."""
+        """Add rectangles, each holding the numbered tile from the tile's corner on. A WHOLE one may have any size."""
         table = np.stack(np.broadcast_arrays(q0, q1, k0, k1, ints(numbers), ints(reason)))
         self._parts.append(_joined(table[:, table[4] != NOTHING], 2, self.width))
         self._count += self._parts[-1].shape[1]
@@ -63,7 +66,11 @@ class Tiler:
 
 
 def _joined(table: Ints, axis: int, period: int) -> Ints:
-    """Rows of `table` are q0, q1, k0, k1, tile and reason; `axis` is the row of the starts to join along."""
+    """Join neighbouring rectangles that hold the same tile.
+
+    `table` is [6, rectangles], with the rows q0, q1, k0, k1, tile and reason. `axis` is 0 to join along the queries and
+    2 to join along the keys. `period` is a tile's size on that axis: a pattern only continues after whole repeats.
+    """
     if not table.shape[1]:
         return table
     table = table[:, np.lexsort((table[axis], table[3 - axis], table[2 - axis]))]
@@ -76,7 +83,7 @@ def _joined(table: Ints, axis: int, period: int) -> Ints:
 
 
 def in_tiles(blocks: Blocks, height: int, width: int) -> tuple[Ints, Blocks]:
-    """Blocks cut into pieces of at most this size, from each one's corner; and the block that each piece is of."""
+    """Cut each block, from its corner, into pieces of at most this size. Returns each piece's block, and the pieces."""
     block, place = expand_runs(-((blocks.q0 - blocks.q1) // height))
     rows = blocks[block]
     top = rows.q0 + place * height
@@ -93,23 +100,28 @@ def in_tiles(blocks: Blocks, height: int, width: int) -> tuple[Ints, Blocks]:
 
 
 def bitwise_intersection(a: Blocks, b: Blocks) -> Blocks:
-    """For blocks side by side: what both allow, with a's reasons. Pieces that are alike are worked out once."""
+    """Intersect block i of `a` with block i of `b`, tile by tile. The result keeps the reasons of `a`."""
     if not len(a):
         return a
     both = a.meeting(b)
     height, width = (int(np.clip(side.max(), 1, TILE)) for side in (both.q1 - both.q0, both.k1 - both.k0))
     pair, pieces = in_tiles(both, height, width)
-    lead, rows, columns = pieces.k0 - pieces.q0, pieces.q1 - pieces.q0, pieces.k1 - pieces.k0
-    high, low = np.minimum(pieces.diagonal - lead, columns - 1), np.maximum(pieces.floor - lead, 1 - rows)
-    key = np.stack([high, low, rows, columns, *_phase(a[pair], pieces), *_phase(b[pair], pieces)], axis=1)
+    # A piece's bits follow from its diagonal, floor and size, and from where it starts in the two grids. Pieces that
+    # agree in all of those are worked out once.
+    corner_offset, rows, columns = pieces.k0 - pieces.q0, pieces.q1 - pieces.q0, pieces.k1 - pieces.k0
+    diagonal, floor = (
+        np.minimum(pieces.diagonal - corner_offset, columns - 1),
+        np.maximum(pieces.floor - corner_offset, 1 - rows),
+    )
+    key = np.stack([diagonal, floor, rows, columns, *_phase(a[pair], pieces), *_phase(b[pair], pieces)], axis=1)
     distinct, which = np.unique(key, axis=0, return_inverse=True)
 
     tiler, numbers = Tiler(height, width), [ints([])]
     q, k = np.arange(height)[:, None], np.arange(width)
     for part in _parts(len(distinct)):
-        high, low, rows, columns = distinct[part, :4].T[:, :, None, None]
+        diagonal, floor, rows, columns = distinct[part, :4].T[:, :, None, None]
         inside = (q < rows) & (k < columns)
-        allowed = inside & (k - q <= high) & (k - q >= low)
+        allowed = inside & (k - q <= diagonal) & (k - q >= floor)
         for side, phase in ((a, distinct[part, 4:7]), (b, distinct[part, 7:])):
             _keep_in_grids(allowed, side, phase)
         # A short piece that is full is a whole rectangle, like any other.
@@ -120,7 +132,7 @@ def bitwise_intersection(a: Blocks, b: Blocks) -> Blocks:
 
 
 def _phase(blocks: Blocks, pieces: Blocks) -> tuple[Ints, Ints, Ints]:
-    """Each piece's grid, and where in it the piece starts; in a bitmap's first repeat."""
+    """Return each piece's grid, and the query and key in it at which the piece starts, ignoring a bitmap's repeats."""
     q, k = (pieces.q0 - blocks.q_origin) * blocks.gridded, (pieces.k0 - blocks.k_origin) * blocks.gridded
     for grid, members in blocks.by_grid():
         if isinstance(grid, Bitmaps):
@@ -130,16 +142,19 @@ def _phase(blocks: Blocks, pieces: Blocks) -> tuple[Ints, Ints, Ints]:
 
 
 def _keep_in_grids(allowed: Bools, blocks: Blocks, phase: Ints) -> None:
+    """Clear the pairs of `allowed` [pieces, height, width] that the grids block. `phase` [pieces, 3] is `_phase`'s."""
     _, height, width = allowed.shape
     number, q, k = phase.T
-    for each in np.unique(number[number != NO_GRID]):
-        grid, members = blocks.grids[each], np.flatnonzero(number == each)
+    for grid_number in np.unique(number[number != NO_GRID]):
+        grid, members = blocks.grids[grid_number], np.flatnonzero(number == grid_number)
         if isinstance(grid, Bitmaps):
             allowed[members] &= grid.window(q[members], k[members], (height, width))
             continue
-        for n in members:
-            edges = (np.minimum(at[n] + np.arange(side + 1), grid.size) for at, side in ((q, height), (k, width)))
-            allowed[n] &= np.diff(np.diff(grid.table(*edges), axis=0), axis=1) > 0
+        for piece in members:
+            edges = (
+                np.minimum(corner[piece] + np.arange(side + 1), grid.size) for corner, side in ((q, height), (k, width))
+            )
+            allowed[piece] &= np.diff(np.diff(grid.table(*edges), axis=0), axis=1) > 0
 
 
 def seen_in_bitmaps(blocks: Blocks, queries: Bools) -> Bools:
@@ -149,13 +164,13 @@ def seen_in_bitmaps(blocks: Blocks, queries: Bools) -> Bools:
         assert isinstance(grid, Bitmaps)
         _, pieces = in_tiles(blocks[members], grid.height, grid.width)
         for part in _parts(len(pieces), 16 * _TILES_AT_ONCE):
-            own = pieces[part]
-            q, k = own.q0[:, None] + np.arange(grid.height), own.k0[:, None] + np.arange(grid.width)
-            tile, _, row = grid.place(q - own.q_origin[:, None])
-            asking = (q < own.q1[:, None]) & queries[np.minimum(q, len(queries) - 1)]
-            keys = unpacked(np.bitwise_or.reduce(grid.bits[tile, row] * asking[:, :, None], axis=1), grid.width)
-            keys = np.take_along_axis(keys, (k - own.k_origin[:, None]) % grid.width, axis=1)
-            seen[k[keys & (k < own.k1[:, None])]] = True
+            group = pieces[part]
+            q, k = group.q0[:, None] + np.arange(grid.height), group.k0[:, None] + np.arange(grid.width)
+            tile, _, row = grid.place(q - group.q_origin[:, None])
+            is_marked = (q < group.q1[:, None]) & queries[np.minimum(q, len(queries) - 1)]
+            keys = unpacked(np.bitwise_or.reduce(grid.bits[tile, row] * is_marked[:, :, None], axis=1), grid.width)
+            keys = np.take_along_axis(keys, (k - group.k_origin[:, None]) % grid.width, axis=1)
+            seen[k[keys & (k < group.k1[:, None])]] = True
     return seen
 
 

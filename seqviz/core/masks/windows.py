@@ -1,6 +1,7 @@
-"""Neighbourhoods: one window rule per axis, multiplied over a row-major grid.
+"""Neighbourhood attention, as in NATTEN: tokens lie on a grid, and a query sees a window along each axis.
 
-Everything is counted with F(q, k), the number of allowed pairs with query < q and key < k.
+Pairs are counted through the 2D prefix sum `below(q, k)`, the number of allowed pairs with query < q and key < k.
+The count in any rectangle follows from that sum at its four corners.
 """
 
 import math
@@ -17,9 +18,9 @@ _TABLE_LENGTH = 512
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """Coordinate x sees lo[x], lo[x] + dilation, … below hi[x], which always includes x itself.
+    """The window along one axis. Coordinate x sees lo[x], lo[x] + dilation, … up to but excluding hi[x].
 
-    Among coordinates a dilation apart, neither bound ever falls.
+    A coordinate always sees itself. Among coordinates that are a dilation apart, `lo` and `hi` never decrease.
     """
 
     name: str
@@ -41,7 +42,7 @@ class Window:
         return -((self.lo - self.hi) // self.dilation)
 
     def below(self, q: Ints, k: Ints) -> Ints:
-        """F on this axis. Arguments broadcast, and may pass the end by one."""
+        """Count the allowed pairs with query < q and key < k. Arguments broadcast, and may pass the end by one."""
         return self._table[q, k] if len(self) <= _TABLE_LENGTH else self._from_sums(q, k)
 
     @cached_property
@@ -51,11 +52,13 @@ class Window:
 
     def _from_sums(self, q: Ints, k: Ints) -> Ints:
         total = np.zeros(np.broadcast_shapes(q.shape, k.shape), dtype=np.int64)
-        d = self.dilation
-        for residue in range(min(d, len(self))):
-            lo = self.lo[residue::d] // d
-            hi = lo + self.key_counts[residue::d]
-            queries, keys = np.minimum(-((residue - q) // d), len(lo)), -((residue - k) // d)
+        dilation = self.dilation
+        # Coordinates with the same residue see only one another, so they form an axis that has no dilation.
+        for residue in range(min(dilation, len(self))):
+            lo = self.lo[residue::dilation] // dilation
+            hi = lo + self.key_counts[residue::dilation]
+            queries = np.minimum(-((residue - q) // dilation), len(lo))
+            keys = -((residue - k) // dilation)
             total += _capped_sum(hi, queries, keys) - _capped_sum(lo, queries, keys)
         return total
 
@@ -63,22 +66,23 @@ class Window:
         """The keys that any marked query sees, along one axis of an array."""
         moved = np.moveaxis(marked, axis, 0)
         seen = np.empty_like(moved)
-        d = self.dilation
-        for residue in range(min(d, len(self))):
-            own = slice(residue, None, d)
-            y = np.arange(len(self))[own]
-            # The queries that see y are one run, because the bounds never fall.
-            first = np.searchsorted(self.hi[own], y, side="right")
-            last = np.searchsorted(self.lo[own], y, side="right")
-            sums = np.zeros((len(y) + 1, *moved.shape[1:]), dtype=np.int32)
-            np.cumsum(moved[own], axis=0, out=sums[1:])
-            seen[own] = sums[last] > sums[first]
+        dilation = self.dilation
+        for residue in range(min(dilation, len(self))):
+            same_residue = slice(residue, None, dilation)
+            keys = np.arange(len(self))[same_residue]
+            # The queries that see a key are one run, because the bounds never decrease.
+            first = np.searchsorted(self.hi[same_residue], keys, side="right")
+            last = np.searchsorted(self.lo[same_residue], keys, side="right")
+            sums = np.zeros((len(keys) + 1, *moved.shape[1:]), dtype=np.int32)
+            np.cumsum(moved[same_residue], axis=0, out=sums[1:])
+            seen[same_residue] = sums[last] > sums[first]
         return np.moveaxis(seen, 0, axis)
 
     def cropped(self, length: int) -> "Window":
         return Window(self.name, self.lo[:length], np.minimum(self.hi[:length], length), self.dilation)
 
     def __and__(self, other: "Window") -> "Window":
+        """Return the window that allows what both of these allow."""
         dilation = math.lcm(self.dilation, other.dilation)
         x = np.arange(len(self))
         lo = x - (x - np.maximum(self.lo, other.lo)) // dilation * dilation
@@ -92,22 +96,26 @@ def _capped_sum(rising: Ints, count: Ints, cap: Ints) -> Ints:
 
 
 def neighbourhood(name: str, length: int, window: int, stride: int, dilation: int, causal: bool) -> Window:
-    """NATTEN's rule on one axis."""
-    i, residue = np.divmod(np.arange(length), dilation)
+    """Build the window that NATTEN uses along an axis of this length.
+
+    Each group of `stride` queries shares one window. Near an end of the axis, a window that is not causal slides
+    inward, so that it keeps its size.
+    """
+    place, residue = np.divmod(np.arange(length), dilation)
     size = -((residue - length) // dilation)
-    leader = i // stride * stride
+    group_start = place // stride * stride
     if causal:
-        first = np.maximum(np.minimum(leader + stride - 1, size - 1) - window + 1, 0)
-        last = i
+        first = np.maximum(np.minimum(group_start + stride - 1, size - 1) - window + 1, 0)
+        last = place
     else:
-        first = np.clip(np.minimum(leader + stride // 2, size - 1) - window // 2, 0, size - window)
+        first = np.clip(np.minimum(group_start + stride // 2, size - 1) - window // 2, 0, size - window)
         last = first + window - 1
     return Window(name, first * dilation + residue, last * dilation + residue + 1, dilation)
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A query sees a key when every axis allows it."""
+    """Tokens in row-major order, with a window for each axis. A query sees a key when every axis allows it."""
 
     axes: tuple[Window, ...]
 
@@ -124,36 +132,50 @@ class Grid:
         return Grid(self.axes[1:])
 
     def below(self, q: Ints, k: Ints) -> Ints:
-        """F on the whole grid. Arguments broadcast."""
+        """Count the allowed pairs with query < q and key < k. Arguments broadcast.
+
+        Think of the first axis as frames. The tokens before q are some whole frames and a part of one more, and so are
+        the tokens before k. That gives four terms, each a count of pairs of frames times a count inside such a pair.
+        """
         outer = self.axes[0]
         if len(self.axes) == 1:
             return outer.below(q, k)
         inner = self._inner
         size = ints([inner.size])
-        (a, r), (b, t) = np.divmod(q, inner.size), np.divmod(k, inner.size)
-        f00, f10, f01, f11 = (outer.below(a + i, b + j) for j in (0, 1) for i in (0, 1))
+        q_frame, q_rest = np.divmod(q, inner.size)
+        k_frame, k_rest = np.divmod(k, inner.size)
+        whole, with_q, with_k, with_both = (outer.below(q_frame + dq, k_frame + dk) for dk in (0, 1) for dq in (0, 1))
         return (
-            f00 * inner.below(size, size)
-            + (f10 - f00) * inner.below(r, size)
-            + (f01 - f00) * inner.below(size, t)
-            + (f11 - f10 - f01 + f00) * inner.below(r, t)
+            whole * inner.below(size, size)
+            + (with_q - whole) * inner.below(q_rest, size)
+            + (with_k - whole) * inner.below(size, k_rest)
+            + (with_both - with_q - with_k + whole) * inner.below(q_rest, k_rest)
         )
 
     def table(self, q: Ints, k: Ints) -> Ints:
-        """`below` for every q with every k. Each factor is computed once for each distinct coordinate."""
+        """Compute `below` for every q with every k, as [len(q), len(k)].
+
+        The four terms are the same, but each factor is computed only once for each distinct coordinate.
+        """
         outer = self.axes[0]
         if len(self.axes) == 1:
-            (x, i), (y, j) = np.unique(q, return_inverse=True), np.unique(k, return_inverse=True)
-            return outer.below(x[:, None], y).take(j, axis=1).take(i, axis=0)
+            distinct_q, rows = np.unique(q, return_inverse=True)
+            distinct_k, columns = np.unique(k, return_inverse=True)
+            return outer.below(distinct_q[:, None], distinct_k).take(columns, axis=1).take(rows, axis=0)
         inner = self._inner
         size = ints([inner.size])
-        r, t = q % inner.size, k % inner.size
-        (a, i), (b, j) = (np.unique(each // inner.size, return_inverse=True) for each in (q, k))
-        f00, f10, f01, f11 = (outer.below(a[:, None] + down, b + across) for across in (0, 1) for down in (0, 1))
-        result = inner.table(r, t)
-        result *= (f11 - f10 - f01 + f00).take(j, axis=1).take(i, axis=0)
-        result += (f00[i] * inner.below(size, size) + (f10 - f00)[i] * inner.below(r, size)[:, None]).take(j, axis=1)
-        result += ((f01 - f00).take(j, axis=1) * inner.below(size, t)).take(i, axis=0)
+        q_rest, k_rest = q % inner.size, k % inner.size
+        q_frames, rows = np.unique(q // inner.size, return_inverse=True)
+        k_frames, columns = np.unique(k // inner.size, return_inverse=True)
+        whole, with_q, with_k, with_both = (
+            outer.below(q_frames[:, None] + dq, k_frames + dk) for dk in (0, 1) for dq in (0, 1)
+        )
+        result = inner.table(q_rest, k_rest)
+        result *= (with_both - with_q - with_k + whole).take(columns, axis=1).take(rows, axis=0)
+        in_whole_key_frames = whole[rows] * inner.below(size, size)
+        in_whole_key_frames += (with_q - whole)[rows] * inner.below(q_rest, size)[:, None]
+        result += in_whole_key_frames.take(columns, axis=1)
+        result += ((with_k - whole).take(columns, axis=1) * inner.below(size, k_rest)).take(rows, axis=0)
         return result
 
     def excluding(self, q: int, k: int) -> list[tuple[Window, int, int]]:
@@ -176,7 +198,7 @@ class Grid:
         )
 
     def key_runs(self, q: Ints) -> tuple[Ints, Ints, Ints]:
-        """Every run of keys that these queries see: the query, and the run's start and stop."""
+        """List the runs of consecutive keys that these queries see, as each run's query, start and stop."""
         start, length = np.zeros_like(q), np.ones_like(q)
         stride = self.size
         for axis in self.axes:
@@ -194,6 +216,7 @@ class Grid:
         return q, start, start + length
 
     def cropped(self, shape: tuple[int, ...]) -> "Grid":
+        """Keep only the corner of the grid that has this shape."""
         return Grid(tuple(axis.cropped(length) for axis, length in zip(self.axes, shape, strict=True)))
 
     def __and__(self, other: "Grid") -> "Grid":

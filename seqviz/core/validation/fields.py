@@ -1,4 +1,4 @@
-"""The building blocks of a schema. They take values as people type them: "24", 24.0, 1e4, `Causal`."""
+"""The building blocks of a schema. They accept values as people type them, such as "24", 24.0, 1e4 or `Causal`."""
 
 import difflib
 import math
@@ -21,9 +21,9 @@ class StrictModel(BaseModel):
 
     @classmethod
     def filled(cls, data: Mapping[str, Any]) -> dict[str, Any]:
-        """Without empty keys, other than those for which null is a value."""
-        plain = _keys_without_null(cls)
-        return {key: value for key, value in data.items() if not (key in plain and _is_empty(value))}
+        """Drop the keys that have no value, except those whose type allows None."""
+        not_nullable = _keys_without_null(cls)
+        return {key: value for key, value in data.items() if not (key in not_nullable and _is_empty(value))}
 
 
 def _is_empty(value: Any) -> bool:
@@ -38,6 +38,7 @@ def _keys_without_null(section: type[StrictModel]) -> frozenset[str]:
 
 
 def parse_number(value: Any) -> Any:
+    """Read a number or its text. Raises `ValueError`, to which pydantic adds the place."""
     if type(value) is int and abs(value) < 2**63:
         return value
     if isinstance(value, bool):
@@ -54,7 +55,7 @@ def parse_number(value: Any) -> Any:
 
 
 def normalize_word(value: Any) -> Any:
-    """For a `Literal` field: any letter case will do."""
+    """Strip and lower-case a string, so that a choice may be typed in any case. Other values pass through."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -69,18 +70,23 @@ def display_value(value: Any) -> str:
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """The choice that `name` most likely meant."""
-    lower = name.strip().lower().replace("-", "_")[:200]
+    """Return the choice that `name` most likely meant."""
+    typed = name.strip().lower().replace("-", "_")[:200]
 
     def likeness(choice: str) -> float:
-        ratio = difflib.SequenceMatcher(None, lower, choice.lower()).ratio()
-        return ratio + 0.4 * (len(lower) > 3 and lower in choice.lower()) + 0.3 * (sorted(lower) == sorted(choice))
+        score = difflib.SequenceMatcher(None, typed, choice.lower()).ratio()
+        if len(typed) > 3 and typed in choice.lower():  # a part of the name
+            score += 0.4
+        if sorted(typed) == sorted(choice):  # swapped letters
+            score += 0.3
+        return score
 
     return max(choices, key=likeness)
 
 
 _LARGEST = 2**31 - 1
 
+# `Word` is metadata, as in `Annotated[Literal["left", "right"], Word]`. The others are types of fields.
 Word = BeforeValidator(normalize_word)
 Flag = Annotated[bool, Word]
 Whole = Annotated[int, Field(ge=-_LARGEST, le=_LARGEST), BeforeValidator(parse_number)]

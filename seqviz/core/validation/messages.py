@@ -34,17 +34,21 @@ _BOUNDS = {
 
 
 def problems_of(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Path, str]]:
+    """Yield the path and a sentence for each problem that pydantic found while validating `model`."""
     details = error.errors(include_url=False)
-    failed = {detail["loc"][:length] for detail in details for length in range(len(detail["loc"]))}
+    parents_of_problems = {detail["loc"][:length] for detail in details for length in range(len(detail["loc"]))}
     for detail in details:
         path, kind = detail["loc"], detail["type"]
-        # A list whose entries all failed is reported as empty too.
-        if kind != "too_short" or path not in failed:
+        # Pydantic also calls a list too short when its entries failed. That would mislead, so it is left out.
+        if kind != "too_short" or path not in parents_of_problems:
             yield path, _sentence(detail, model)
 
 
 def try_validate(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str]]]:
-    """`data` as a `model`; or None with the problems, of which one more than are ever shown is enough."""
+    """Validate `data` as a `model`. Returns the result and no problems, or None and the problems.
+
+    One more problem is kept than is ever shown, so that the caller can tell that there are more.
+    """
     try:
         return model.model_validate(data), []
     except ValidationError as error:
@@ -52,7 +56,7 @@ def try_validate(model: type[Any], data: Any) -> tuple[Any, list[tuple[Path, str
 
 
 def validated(model: type[Any], data: Any) -> Any:
-    """`data` as a `model`, for values that come from no file."""
+    """Validate data that came from no file, and so has no line numbers. Raises `SeqvizError` with every problem."""
     result, problems = try_validate(model, data)
     if problems:
         raise SeqvizError(format_problem("", path, text) for path, text in problems)
@@ -60,6 +64,7 @@ def validated(model: type[Any], data: Any) -> Any:
 
 
 def format_problem(place: str, path: Path, text: str) -> str:
+    """Write a problem as in "a.yaml: line 3: samples[0].fps: text". An empty place or path is left out."""
     return ": ".join(filter(None, [place, format_path(path), text]))
 
 
@@ -68,11 +73,9 @@ def _sentence(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
     if kind == "extra_forbidden":
         return f"unknown key. Did you mean `{did_you_mean(str(path[-1]), _section_at(model, path[:-1]).model_fields)}`?"
     if kind == "missing":
-        return (
-            "this list is too short. Add the missing value."
-            if isinstance(path[-1], int)
-            else "this key is missing. Add it."
-        )
+        if isinstance(path[-1], int):
+            return "this list is too short. Add the missing value."
+        return "this key is missing. Add it."
     if kind == "value_error":
         return str(context["error"])
     if kind == "too_short":
@@ -86,6 +89,7 @@ def _sentence(detail: Mapping[str, Any], model: type[BaseModel]) -> str:
 
 
 def _section_at(model: type[BaseModel], path: Path) -> type[BaseModel]:
+    """Find the schema of the map at this path, whose keys are the candidates for a misspelt one."""
     for part in path:
         if isinstance(part, str) and part in model.model_fields:
             model = next(_sections_in(model.model_fields[part].annotation), model)
@@ -93,6 +97,7 @@ def _section_at(model: type[BaseModel], path: Path) -> type[BaseModel]:
 
 
 def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    """Yield the schemas inside a type, such as `Sample` in `tuple[Sample, ...] | None`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
