@@ -23,20 +23,31 @@ _named = cache(resolve_name)
 
 
 def resolve(ref: Ref) -> Any:
+    """Return what a `Ref` stands for, importing it if it is a name."""
     return _named(ref) if isinstance(ref, str) else ref
 
 
 @dataclass(frozen=True)
 class Packer:
-    """What a config's `layout` names."""
+    """One way to pack samples. A config chooses it with its `layout` key.
 
-    schema: Ref  # extends `Spec`
-    pack: Ref  # (spec, context) -> Batch
+    Attributes:
+        schema: The subclass of `Spec` that validates its configs.
+        pack: A function `(spec, context) -> Batch`.
+        traits: The conventions of its batches.
+        switches: A function `(batch) -> {name: Switch}`. By default, each flag in `options` is a switch.
+        sample_form: A function `(form, sample, path)` that draws the Home page's form for one sample.
+        clips_of: A function `(batch) -> list[ClipSample]` that gives its texts and clips, for another system to pack.
+        config_of_clips: The reverse: a function `(clip samples, preset)` that returns a config's data.
+    """
+
+    schema: Ref
+    pack: Ref
     traits: Traits = field(default_factory=Traits)
-    switches: Ref = None  # (batch) -> {name: Switch}; by default, one for each flag in `options`
-    sample_form: Ref = None  # (form, sample, path), which draws Home's form for one sample
-    clips_of: Ref = None  # (batch) -> [ClipSample]: its texts and clips, for another system to pack
-    config_of_clips: Ref = None  # ([ClipSample], preset) -> a config's data
+    switches: Ref = None
+    sample_form: Ref = None
+    clips_of: Ref = None
+    config_of_clips: Ref = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +57,11 @@ class Page:
     title: str
     icon: str
     hint: str
-    draw: Ref  # (batch)
+    draw: Ref  # a function that takes the batch and draws the page
     applies: Callable[[Batch], bool]
-    otherwise: str  # said where it does not apply
-    sample: str  # and the sample that is offered then
-    instead: Ref = None  # (), drawn under the offer
+    otherwise: str  # the message for a batch to which the page does not apply
+    sample: str  # the example that is offered with that message
+    instead: Ref = None  # a function without arguments that draws more under the offer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +93,7 @@ def packers() -> dict[str, Packer]:
 
 
 def from_all_systems(name: str) -> Iterator[Any]:
-    """What all systems list under this field of their records."""
+    """Yield everything that the systems list in the field of `System` with this name, such as "rules"."""
     return (resolve(ref) for system in SYSTEMS.values() for ref in getattr(system, name))
 
 

@@ -45,7 +45,7 @@ def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
 
 
 def overlapping_runs(a_start: Ints, a_stop: Ints, b_start: Ints, b_stop: Ints) -> tuple[Ints, Ints]:
-    """Find every run of a that overlaps a run of b, as an index into each. The runs of b must ascend and be disjoint."""
+    """Find the runs of a and b that overlap, as an index into each. The runs of b must ascend and be disjoint."""
     first = np.searchsorted(b_stop, a_start, side="right")
     last = np.searchsorted(b_start, a_stop, side="left")
     in_a, place = expand_runs(np.maximum(last - first, 0))

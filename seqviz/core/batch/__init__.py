@@ -1,4 +1,4 @@
-"""The one value that every source gives: a layout, layers and facts."""
+"""`Batch`, the value that a config, a dump and a recorded step all become: a layout, layers and a model config."""
 
 from seqviz.core.batch.batch import Batch, PackContext, split_fields
 from seqviz.core.batch.layers import Basis, Layer

@@ -1,4 +1,4 @@
-"""A batch: a layout, layers and facts."""
+"""`Batch`: a layout, the mask of each layer, and what is known about the model."""
 
 import json
 import operator
@@ -47,12 +47,27 @@ class Origin(Protocol):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Batch(Displayed):
-    """A system with outputs of its own extends it. Other code asks what a batch has, never which class it is."""
+    """A batch of packed or padded samples, as `seqviz.pack` and `seqviz.trace` return.
+
+    A system with further outputs subclasses it. Other code asks what a batch has, and never which class it is.
+
+    Attributes:
+        name: The name given in the config.
+        description: The description given in the config.
+        num_layers: The number of layers. If nothing states it, this is 1, and `mask` accepts any layer.
+        estimated: Whether the lengths of captions were estimated, for lack of a tokenizer.
+        findings: The packer's notes and warnings. `seqviz.check` runs the rules as well.
+
+    Example:
+        >>> import seqviz
+        >>> seqviz.pack({"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]]})
+        <Batch ...: 4 tokens in 2 samples>
+    """
 
     layout: Layout
     layers: tuple[Layer, ...] = ()  # one for each layer, or one for all; by default the declared mask
     source_model_config: Mapping[str, Any] = field(default_factory=dict)  # what the config or the file says
-    overrides: Mapping[str, Any] = field(default_factory=dict)  # and what the user has added
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # the user's `context`, which wins over the source
     traits: Traits = field(default_factory=Traits)
     position_basis: Basis = "specified"
     name: str = ""
@@ -62,11 +77,12 @@ class Batch(Displayed):
     config: Config | None = None
     context: PackContext = field(default_factory=PackContext)
     origin: Origin | None = None
-    estimated: bool = False  # whether captions were measured without a tokenizer
-    time_margin: float = 0  # a gap after the text, which hides other differences in time unless it is taken out
+    estimated: bool = False
+    # A gap in mRoPE time after the text. Figures take it out, because it would dwarf every other difference in time.
+    time_margin: float = 0
     zeroed: tuple[Ints, Ints] = (ints([]), ints([]))  # starts and stops of the keys whose values are zeroed
-    other_loss: Bools | None = None  # the rows that learn from something which is no token of theirs
-    not_observed: tuple[tuple[str, str], ...] = ()  # a rule or subject that is listed as not run, and what it needs
+    other_loss: Bools | None = None  # flags the rows that have a loss other than their tokens' labels
+    not_observed: tuple[tuple[str, str], ...] = ()  # checks to list as not run, each with what it would need
     batch_names: tuple[str, ...] = ()  # of all the batches in its file, where there are several
     parts: tuple[object, ...] = ()  # what only some batches have, such as a dump's tensors
 
@@ -75,6 +91,7 @@ class Batch(Displayed):
         return f"<Batch {self.name!r}: {sizes}>"
 
     def part(self, kind: type[T]) -> T | None:
+        """Return the entry of `parts` that has this type, or None."""
         return next((part for part in self.parts if isinstance(part, kind)), None)
 
     @cached_property
@@ -82,21 +99,21 @@ class Batch(Displayed):
         return model_config_from(self.source_model_config, self.overrides)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Batch":
-        """With this context in place of the user's earlier one."""
+        """Return a copy whose overrides are replaced by these. Invalid ones raise `SeqvizError` now, and not later."""
         model_config_from(self.source_model_config, overrides)
         return replace(self, overrides=overrides)
 
     def with_context(self, context: Mapping[str, Any]) -> "Batch":
-        """With this context on top of the user's earlier one."""
+        """Return the batch with these overrides added to the ones that it has."""
         return self.with_overrides({**self.overrides, **context}) if context else self
 
     def to_check(self) -> "Batch":
-        """What the rules are run on."""
+        """Return the batch that the rules should run on. A subclass may give another than itself."""
         return self
 
     @property
     def as_packed(self) -> "Batch":
-        """The batch as its system made it, for that system's pages and panels. Only a reopened batch is not that."""
+        """The batch as its system made it, for that system's pages. Only for a reopened batch is that another one."""
         return self
 
     def siblings(self) -> Iterator["Batch"]:
@@ -109,7 +126,7 @@ class Batch(Displayed):
 
     @property
     def num_layers(self) -> int:
-        """1 where all layers are alike and nothing says how many there are."""
+        """The number of layers, or 1 if all layers are alike and nothing says how many there are."""
         return len(self.layers) if len(self.layers) > 1 else self.model_config.num_layers or 1
 
     @property
@@ -124,18 +141,49 @@ class Batch(Displayed):
 
     @cached_property
     def distinct_layers(self) -> dict[Layer, int]:
-        """Each with the number of the first layer that is like it."""
+        """Each distinct layer, with the number of the first layer that is like it."""
         first: dict[Layer, int] = {}
         for number, layer in enumerate(self.layers or (self._declared,)):
             first.setdefault(layer, number)
         return first
 
     def mask(self, layer: int = 0) -> Mask:
-        """The mask that this layer applies."""
+        """Return the attention mask that a layer applies.
+
+        Args:
+            layer: The layer's number, from 0.
+
+        Returns:
+            The mask over all tokens. The rows of a padded batch lie end to end in it.
+
+        Raises:
+            SeqvizError: If there is no such layer.
+
+        Example:
+            >>> import seqviz
+            >>> seqviz.pack({"input_ids": [[5, 6, 7, 8]]}).mask()
+            <Mask of 4 tokens, 10 allowed pairs>
+        """
         return self.layer(layer).mask
 
     def basis(self, layer: int = 0) -> Basis:
-        """How this layer's mask is known: `specified`, `given`, `measured` or `assumed`."""
+        """Say how a layer's mask is known.
+
+        Args:
+            layer: The layer's number, from 0.
+
+        Returns:
+            `"specified"` if it was computed from a config, `"given"` if it was read from a dump, `"measured"` if it was
+            recorded from a model, and `"assumed"` if it was inferred.
+
+        Raises:
+            SeqvizError: If there is no such layer.
+
+        Example:
+            >>> import seqviz
+            >>> seqviz.pack({"samples": [{"text": 4}]}).basis()
+            'specified'
+        """
         return self.layer(layer).basis
 
     @property
@@ -145,7 +193,16 @@ class Batch(Displayed):
         return bool(bases & {"specified", "measured"} or self.not_observed)
 
     def declared_mask(self) -> Mask:
-        """The mask that the splits declare."""
+        """Return the mask that the batch's splits declare. A layer may apply another, such as a sliding window.
+
+        Returns:
+            The mask that `Mask.from_splits` describes.
+
+        Example:
+            >>> import seqviz
+            >>> seqviz.pack({"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]]}).declared_mask()
+            <Mask of 4 tokens, 6 allowed pairs>
+        """
         return self._declared.mask
 
     @cached_property
@@ -158,7 +215,7 @@ class Batch(Displayed):
         return ()
 
     def token_values(self) -> dict[str, Ints]:
-        """By name, whatever else it has for each token, such as a flat 2D id; NO_ID where a token has none."""
+        """Return further values for each token by name, such as flat 2D ids. A token with none has NO_ID."""
         return {}
 
     def side_outputs(self) -> dict[str, "torch.Tensor"]:
@@ -166,11 +223,30 @@ class Batch(Displayed):
         return {}
 
     def to_dict(self) -> dict[str, Any]:
-        """The packer's outputs as plain data."""
+        """Return the packer's outputs as plain data, which `json.dumps` accepts.
+
+        Returns:
+            The outputs by name, such as `sample_lens`, `split_lens` and `position_ids`. Which there are depends on the
+            packer.
+
+        Example:
+            >>> import seqviz
+            >>> seqviz.pack({"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]]}).to_dict()["sample_lens"]
+            [2, 2]
+        """
         return split_fields(self.layout) | {"position_ids": self._position_ids().tolist()}
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
-        """The packer's outputs by name, on the batch's device."""
+        """Return the packer's outputs as tensors.
+
+        Returns:
+            The tensors by name, on the device that was given to `seqviz.pack`. Which there are depends on the packer.
+
+        Example:
+            >>> import seqviz
+            >>> seqviz.pack("samples/cosmos-video-with-sound.yaml").tensors()["position_ids"].shape[0]
+            3
+        """
         import torch
 
         arrays = {
@@ -182,11 +258,11 @@ class Batch(Displayed):
         return {name: torch.tensor(array, device=self.context.device) for name, array in arrays.items()}
 
     def verified_digest(self) -> bytes:
-        """For a batch that shows part of a file: reads all of it, refuses it if altered, and gives its digest."""
+        """If the batch shows part of a file, read the whole file, raise if it was altered, and return its digest."""
         return b""
 
     def metadata(self) -> dict[str, str]:
-        """What is saved beside `tensors()` because it is no tensor. Values are JSON."""
+        """Return the outputs that are not tensors, as JSON strings to save beside `tensors()`."""
         return {"seqviz_format": "1", "attn_modes": json.dumps(split_fields(self.layout)["attn_modes"])}
 
     def _position_ids(self) -> Any:
@@ -195,6 +271,7 @@ class Batch(Displayed):
 
 
 def split_fields(layout: Layout) -> dict[str, Any]:
+    """Describe a layout's documents and splits as plain data, under the names that Cosmos and BAGEL use."""
     labels = [mode.label for mode in Mode]
     return {
         "sequence_length": layout.length,

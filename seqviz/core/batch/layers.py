@@ -17,14 +17,18 @@ LayerKind = Literal["attention", "recurrent", "convolution", "feed-forward"]
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Layers that are alike share one of these, and so one mask. A state's mask is all that the state can carry."""
+    """How tokens read one another on one layer. Layers that are alike share one `Layer`, and so one mask.
 
-    make_mask: Callable[[], Mask]  # many commands never ask for it
+    For a recurrent or convolutional layer, the mask holds every pair that the layer's state could connect.
+    """
+
+    make_mask: Callable[[], Mask]  # called on first use, because many commands never need the mask
     basis: Basis = "specified"
     kind: LayerKind = "attention"
     name: str = ""  # such as `sliding_attention`
-    assumption: str = ""  # in words, where the basis is `assumed`
-    needs: tuple[str, ...] = ()  # the facts without which the mask is only the likely one
+    assumption: str = ""  # what was assumed, in words for the user, if the basis is `assumed`
+    needs: tuple[str, ...] = ()  # the missing fields of the model config that would make the mask certain
+    # How to report a leak on this layer.
     leak_severity: Severity = "error"
     leak_cause: str = "The mask joins samples"
     leak_fix: str = "Block every pair whose query and key lie in different samples."

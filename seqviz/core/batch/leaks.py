@@ -45,10 +45,10 @@ class Explanation(NamedTuple):
 
 
 def leaking_layers(layers: Mapping[Layer, int], layout: Layout) -> list[LeakingLayer]:
-    """The layers whose masks join samples, gravest first. `layers` is as `Batch.distinct_layers` gives them."""
-    found = [LeakingLayer(layer, number, leaks(layer.mask, layout)) for layer, number in layers.items()]
-    found = [leaking for leaking in found if leaking.pairs.count()]
-    return sorted(found, key=lambda leaking: SEVERITIES.index(leaking.layer.leak_severity))
+    """Find the layers whose masks join samples, the most severe first. `layers` is `Batch.distinct_layers`."""
+    candidates = [LeakingLayer(layer, number, leaks(layer.mask, layout)) for layer, number in layers.items()]
+    with_leaks = [leaking for leaking in candidates if leaking.pairs.count()]
+    return sorted(with_leaks, key=lambda leaking: SEVERITIES.index(leaking.layer.leak_severity))
 
 
 def leak_findings(

@@ -63,8 +63,8 @@ class Config:
 
         Example:
             >>> import seqviz
-            >>> config = seqviz.read_config({"samples": [{"text": 4}], "variants": {"long": {"samples": [{"text": 9}]}}})
-            >>> config.variant("long").data
+            >>> data = {"samples": [{"text": 4}], "variants": {"long": {"samples": [{"text": 9}]}}}
+            >>> seqviz.read_config(data).variant("long").data
             {'samples': [{'text': 9}]}
         """
         if name not in self.spec.variants:

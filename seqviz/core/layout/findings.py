@@ -25,10 +25,10 @@ class Finding:
 
     Example:
         >>> import seqviz
-        >>> batch = {"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]], "labels": [[5, 6, 7, 8]]}
-        >>> errors = [finding for finding in seqviz.check(batch) if finding.severity == "error"]
-        >>> errors[0].row, errors[0].tokens
-        (0, (...))
+        >>> batch = {"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]], "attention_mask": [[1, 1, 1, 1]]}
+        >>> findings = seqviz.check(batch, {"attn_implementation": "sdpa"})
+        >>> [(finding.row, finding.tokens) for finding in findings if finding.rule == "cross-document-leak"]
+        [(0, (2, 3))]
     """
 
     rule: str

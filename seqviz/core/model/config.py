@@ -1,4 +1,7 @@
-"""What no tensor says: the model's figures, its special ids, and how it is run."""
+"""`ModelConfig`: what a batch's tensors cannot say about the model, such as its special ids and how it is run.
+
+It is read from a "context", which is any mapping with such keys: a model's config.json, or the user's overrides.
+"""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -15,9 +18,9 @@ from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, 
 from seqviz.core.validation.messages import try_validate, validated
 
 _Dashed = BeforeValidator(lambda value: normalize_word(value).replace("_", "-") if isinstance(value, str) else value)
-_Several = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_OneOrSeveral = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 # The names that a model's config.json uses, so that one can serve as the context.
-_OTHER_NAMES = {
+_ALIASES = {
     "_attn_implementation": "attn_implementation",
     "image_token_index": "image_token_id",
     "video_token_index": "video_token_id",
@@ -36,13 +39,15 @@ _OTHER_NAMES = {
 }
 
 
-_VISION_FACTS = ("spatial_merge_size", "tokens_per_second", "image_token_id", "video_token_id")
+_FIELDS_FROM_VISION_CONFIG = ("spatial_merge_size", "tokens_per_second", "image_token_id", "video_token_id")
 
 
 class ModelConfig(ModelShape):
+    """The model's shape, special token ids and settings. A field that is None or empty is unknown."""
+
     pad_token_id: Whole | None = None
     bos_token_id: Whole | None = None
-    eos_token_id: Annotated[tuple[Whole, ...], _Several] = ()
+    eos_token_id: Annotated[tuple[Whole, ...], _OneOrSeveral] = ()
     framework: Annotated[str, Word] = ""
     model_type: Annotated[str, Word] = ""
     attn_implementation: Annotated[str, Word] = ""
@@ -89,43 +94,58 @@ class ModelConfig(ModelShape):
     keys: dict[str, Annotated[str, Word]] = Field(default_factory=dict)  # the role of a key, or `unused`
 
     def lacks(self, name: str) -> bool:
+        """Say whether this field is unknown. 0 and False are known values."""
         return getattr(self, name) in (None, "", (), {})
 
 
 def known_fields(context: Mapping[Any, Any]) -> dict[str, Any]:
-    """The entries that name facts. Others are passed over, since a model's config holds hundreds."""
-    found: dict[str, Any] = {}
-    # A vision tower has figures of its own, which are not the language model's.
-    vision = {key: value for key, value in _entries(_inner(context, "vision_config")) if key in _VISION_FACTS}
-    thinker = known_fields(_inner(context, "thinker_config")) if "thinker_config" in context else {}
-    for name, value in (
-        *thinker.items(),
-        *vision.items(),
-        *_entries(_inner(context, "text_config")),
-        *_entries(context),
-    ):
+    """Pick the fields of `ModelConfig` out of a context. Other keys are ignored, since a model's config has hundreds.
+
+    A multimodal model nests its configs. The top level wins over `text_config`, then come `vision_config` and
+    `thinker_config`.
+    """
+    entries: list[tuple[str, Any]] = []
+    if "thinker_config" in context:
+        entries += known_fields(_inner(context, "thinker_config")).items()
+    # A vision tower has its own layers and heads, which are not the language model's.
+    vision = _entries(_inner(context, "vision_config"))
+    entries += {name: value for name, value in vision if name in _FIELDS_FROM_VISION_CONFIG}.items()
+    entries += _entries(_inner(context, "text_config"))
+    entries += _entries(context)
+
+    fields: dict[str, Any] = {}
+    for name, value in entries:
         # A null at the top of a model's config leaves the value to its text part.
-        if value is not None or name not in found:
-            found[name] = None if isinstance(value, str) and not value.strip() else value
-    return found
+        if value is not None or name not in fields:
+            is_blank = isinstance(value, str) and not value.strip()
+            fields[name] = None if is_blank else value
+    return fields
 
 
 def _inner(context: Mapping[Any, Any], name: str) -> Mapping[Any, Any]:
-    return part if isinstance(part := context.get(name), Mapping) else {}
+    """Return the nested config of this name, or an empty one."""
+    nested = context.get(name)
+    return nested if isinstance(nested, Mapping) else {}
 
 
 def _entries(context: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the fields at one level of a context, including its RoPE settings, under `ModelConfig`'s names."""
     for key, value in {**_inner(context, "rope_scaling"), **_inner(context, "rope_parameters"), **context}.items():
-        name = _OTHER_NAMES.get(normalize_word(key), normalize_word(key))
-        value = value.tolist() if name in ModelConfig.model_fields and hasattr(value, "tolist") else value
-        # Some models give a figure for each layer or expert. That is left unknown, and refuses no batch.
-        is_figure = name in ModelShape.model_fields or name in ("sliding_window", "attention_chunk_size")
-        if name in ModelConfig.model_fields and not (is_figure and try_validate(ModelConfig, {name: value})[1]):
-            yield name, value
+        name = _ALIASES.get(normalize_word(key), normalize_word(key))
+        if name not in ModelConfig.model_fields:
+            continue
+        if hasattr(value, "tolist"):
+            value = value.tolist()
+        if name in ModelShape.model_fields or name in ("sliding_window", "attention_chunk_size"):
+            # Some models give a size for each layer or expert. It is left unknown, so that their batches still open.
+            _, problems = try_validate(ModelConfig, {name: value})
+            if problems:
+                continue
+        yield name, value
 
 
 def model_config_from(*contexts: Mapping[Any, Any]) -> ModelConfig:
-    """Later contexts win."""
+    """Merge contexts into a validated `ModelConfig`. Where they disagree, the later one wins."""
     with error_location("context"):
         return validated(
             ModelConfig, {name: value for context in contexts for name, value in known_fields(context).items()}
@@ -133,9 +153,14 @@ def model_config_from(*contexts: Mapping[Any, Any]) -> ModelConfig:
 
 
 def misspelled_keys(context: Mapping[Any, Any], model_config: ModelConfig) -> dict[str, str]:
-    """Keys that are nearly the name of a fact which is missing."""
+    """Find the unknown keys of a context that nearly name a missing field, each with that field's name."""
     missing = [
         name for name in ModelConfig.model_fields if model_config.lacks(name) and name not in ModelShape.model_fields
     ]
     unknown = [key for key in context if isinstance(key, str) and not known_fields({key: None})][:200]
-    return {key: near[0] for key in unknown if (near := get_close_matches(key[:60].lower(), missing, 1, 0.9))}
+    meant = {}
+    for key in unknown:
+        matches = get_close_matches(key[:60].lower(), missing, n=1, cutoff=0.9)
+        if matches:
+            meant[key] = matches[0]
+    return meant

@@ -1,4 +1,4 @@
-"""A network's figures. What nobody stated is None, and whatever needs it is left out."""
+"""A model's sizes, such as its layers and heads. A size that nobody stated is None, and is never guessed."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple
@@ -45,21 +45,25 @@ class ModelShape(StrictModel):
 
     @classmethod
     def filled(cls, data: Mapping[str, Any]) -> dict[str, Any]:
-        return super().filled({k: None if k in ModelShape.model_fields and v == "" else v for k, v in data.items()})
+        """Also read an empty string for a size as unknown."""
+        blank = {key: None for key, value in data.items() if key in ModelShape.model_fields and value == ""}
+        return super().filled({**data, **blank})
 
     @property
     def head_size(self) -> int | None:
-        """As transformers works it out, where `head_dim` is not given."""
+        """`head_dim`, or else `hidden_size // num_heads`, as in transformers."""
         return self.head_dim or (self.hidden_size // self.num_heads if self.hidden_size and self.num_heads else None)
 
     @property
     def dimensions(self) -> Dimensions | None:
+        """The sizes that the cost of a forward pass depends on, or None if any is unknown."""
         layers, heads, size = self.num_layers, self.num_heads, self.head_size
         if not (layers and heads and size and self.hidden_size and self.mlp_size):
             return None
         return Dimensions(layers, heads, self.num_kv_heads or heads, size, self.hidden_size, self.mlp_size)
 
     def rotary(self, position_rows: int) -> Rotary | None:
+        """Return the rotary settings for 1 or 3 rows of position ids, or None if too little is known."""
         size = self.head_size
         if not size or size % 2 or not self.rope_theta or (position_rows == 3 and not self.mrope_section):
             return None

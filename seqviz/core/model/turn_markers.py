@@ -12,12 +12,12 @@ _Texts = Annotated[tuple[Annotated[str, Field(min_length=1, max_length=MARKER_CH
 
 
 class TurnMarkers(StrictModel):
-    """Text and not ids, so that they hold however a tokenizer cuts them."""
+    """The strings that start and end each role's turns. They are text and not ids, so they suit any tokenizer."""
 
     headers: dict[Role, _Texts]
     ends: dict[Role, _Texts] = Field(default_factory=dict)  # without any, a role's turn ends at the next header
     preambles: _Texts = ()  # what may stand between an answer's header and its words, such as an empty thinking block
     opening: Annotated[str, Field(max_length=MARKER_CHARACTERS)] = ""  # before a conversation's first turn only
-    # Whether its `{% generation %}` marks cover an answer's header, and its end. None without such marks.
+    # Whether the template's `{% generation %}` blocks cover an answer's header, and its end. None if it has no blocks.
     marks_header: Flag | None = None
     marks_end: Flag | None = None
