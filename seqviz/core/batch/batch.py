@@ -198,6 +198,9 @@ class Batch(Displayed):
         Returns:
             The mask that `Mask.from_splits` describes.
 
+        Raises:
+            Nothing: every batch has a declared mask.
+
         Example:
             >>> import seqviz
             >>> seqviz.pack({"input_ids": [[5, 6, 7, 8]], "position_ids": [[0, 1, 0, 1]]}).declared_mask()
