@@ -1,4 +1,4 @@
-"""From a config to a batch, by way of the packer that its `layout` names."""
+"""Turning a config into a batch, by calling the packer that its `layout` names."""
 
 from dataclasses import replace
 from functools import partial
@@ -30,11 +30,13 @@ _ESTIMATED = Finding(
 
 
 def config_of(data: Any, source: ConfigSource | None = None) -> Config:
+    """Validate plain data against the schema of its layout. With a `source`, messages name the file and line."""
     schemas = {layout: partial(resolve, packer.schema) for layout, packer in packers().items()}
     return parse_config(data, schemas, source, DEFAULT_LAYOUT.value())
 
 
 def pack_config(config: Config, context: PackContext) -> Batch:
+    """Pack a config with its layout's packer, and record in the batch what it was packed from."""
     spec, packer = config.spec, packers()[config.layout]
     with config.located():
         batch: Batch = resolve(packer.pack)(spec, context)
@@ -45,7 +47,7 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         batch,
         name=spec.name or (config.source.name if config.source else "batch"),
         description=spec.description,
-        source_model_config={**_facts_in(spec), **batch.source_model_config},
+        source_model_config={**_model_config_fields(spec), **batch.source_model_config},
         traits=packer.traits,
         findings=(*batch.findings, _ESTIMATED) if estimated else batch.findings,
         system=config.layout,
@@ -53,30 +55,33 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         context=context,
         estimated=estimated or batch.estimated,
     )
-    return with_tokenizer_facts(batch)
+    return with_tokenizer_fields(batch)
 
 
-def with_tokenizer_facts(batch: B) -> B:
-    return (
-        replace(batch, source_model_config={**batch.source_model_config, **known})
-        if (known := tokenizer_config_fields(batch))
-        else batch
-    )
+def with_tokenizer_fields(batch: B) -> B:
+    """Add what the batch's tokenizer knows, such as the EOS id, to its model config."""
+    from_tokenizer = tokenizer_config_fields(batch)
+    if not from_tokenizer:
+        return batch
+    return replace(batch, source_model_config={**batch.source_model_config, **from_tokenizer})
 
 
-def _facts_in(spec: Spec) -> dict[str, Any]:
-    sections = (getattr(spec, name, {}) for name in ("options", "special_tokens", "attention", "model"))
-    return known_fields(
-        {name: value for section in sections for name, value in dict(section).items() if value is not None}
-    )
+def _model_config_fields(spec: Spec) -> dict[str, Any]:
+    """Collect the config's settings that are also fields of `ModelConfig`. A later section wins."""
+    settings = {}
+    for section_name in ("options", "special_tokens", "attention", "model"):
+        section = dict(getattr(spec, section_name, {}))
+        settings.update({name: value for name, value in section.items() if value is not None})
+    return known_fields(settings)
 
 
 def with_origin(batch: Batch, origin: Origin | None) -> Batch:
-    """For a batch that was packed from an imported config, or from a change to one."""
+    """Record which imported files the batch's config came from, and add the importer's findings."""
     return replace(batch, origin=origin, findings=(*batch.findings, *origin.findings())) if origin else batch
 
 
 def pack_variant(batch: Batch, name: str) -> Batch:
+    """Pack one of the named variants of the batch's config."""
     if batch.config is None:
         raise SeqvizError(f"{batch.name} has no config, and so no variants.")
     packed = pack_config(batch.config.variant(name), batch.context)
@@ -84,8 +89,8 @@ def pack_variant(batch: Batch, name: str) -> Batch:
 
 
 def repacked(batch: Batch, context: PackContext) -> Batch:
-    """On another device, or with another tokenizer."""
+    """Pack the batch again for another device or tokenizer, keeping its name and overrides."""
     if batch.config is None:
-        return with_tokenizer_facts(replace(batch, context=context).with_overrides(batch.overrides))
+        return with_tokenizer_fields(replace(batch, context=context).with_overrides(batch.overrides))
     packed = replace(pack_config(batch.config, context), name=batch.name, overrides=batch.overrides)
     return with_origin(packed, batch.origin)

@@ -16,7 +16,10 @@ _HEAD_BYTES = 65_536
 
 @dataclass(frozen=True, eq=False)
 class File:
-    """Exactly one of `content` and `path` is set. A path comes only from the user, never from a file."""
+    """An uploaded file's bytes or a local file's path. Exactly one of `content` and `path` is set.
+
+    A path comes only from the user, never from inside a file, so an upload cannot make the server read its disk.
+    """
 
     name: str
     content: bytes | None = None
@@ -27,10 +30,10 @@ class File:
         path = Path(path)
         try:
             with path.open("rb") as stream:
-                # A pipe can be read only once.
-                return (
-                    cls(path.name, path=path) if path.is_file() else cls(path.name, stream.read(limits.FILE_BYTES + 1))
-                )
+                if path.is_file():
+                    return cls(path.name, path=path)
+                # A pipe can be read only once, so its content is kept.
+                return cls(path.name, stream.read(limits.FILE_BYTES + 1))
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise SeqvizError(f"{path}: this file cannot be opened ({cause}). Check the path.") from None
@@ -45,14 +48,14 @@ class File:
 
     @cached_property
     def head(self) -> bytes:
-        """Enough to tell the format without reading a large file."""
+        """The first bytes: enough to tell the format without reading a large file."""
         return self._first(_HEAD_BYTES)
 
     def start(self, size: int = _HEAD_BYTES) -> str:
-        """The text of the first `size` bytes; empty if they are no text."""
+        """Decode the first `size` bytes. Return an empty string if they are not text."""
         data = self._first(size)
         stop = len(data)
-        # A cut must fall between characters, in any encoding.
+        # Step back to ASCII, so that the cut falls between two characters in UTF-8, UTF-16 and UTF-32 alike.
         while self.size > size and stop and not data[stop - 4 : stop].isascii():
             stop -= 4
         try:

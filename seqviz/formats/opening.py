@@ -1,4 +1,8 @@
-"""From whatever the user has to a batch."""
+"""Opening whatever the user has as a batch: a config, a dump, another program's files, or tensors in memory.
+
+Opening has two steps. First the input is recognised and parsed into a `_Content`. Then that is packed into a `Batch`,
+which needs the device and the tokenizer.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,13 +29,15 @@ from seqviz.formats.tokenizer import load_tokenizer, tokenizer_from_json
 
 PathLike = str | os.PathLike[str]
 Given = Any
-"""A context: the facts themselves, the file that holds them, a model's config, or None."""
+"""What the public `context` argument takes: a dict of overrides, a file that holds one, a model's config, or None."""
 
 _CONFIG_KEYS = {"samples", "layout"}
 
 
 @dataclass(frozen=True, eq=False)
 class _Imported:
+    """What an importer has read from a file."""
+
     importer: Importer
     value: Any
 
@@ -41,13 +47,15 @@ _Content = Config | Dump | _Imported | Pack
 
 @dataclass(frozen=True)
 class Opened:
+    """The result of opening several files together: the batches, and a message for everything that failed."""
+
     batches: tuple[Batch, ...]
     problems: tuple[str, ...]
     context: PackContext  # with the tokenizer and attachments that came among the files
 
 
 def _attached(attachments: Mapping[str, bytes], file: File) -> dict[str, bytes]:
-    """With this file, and without the oldest ones if together they would pass the limit."""
+    """Add a file to the attachments, and drop the oldest ones until together they fit the size limit."""
     kept = {name: data for name, data in attachments.items() if name != file.name} | {file.name: file.read()}
     while sum(map(len, kept.values())) > limits.FILE_BYTES:
         del kept[next(iter(kept))]
@@ -60,23 +68,30 @@ def _is_tokenizer(file: File) -> bool:
 
 
 def make_context(device: Any = "cpu", tokenizer: Any = None) -> PackContext:
+    """Resolve the public `device` and `tokenizer` arguments."""
     device = "cpu" if device == "cpu" else str(resolve_device(device))
     return PackContext(device, None if tokenizer is None or tokenizer == "" else load_tokenizer(tokenizer))
 
 
 @without_collections()
 def open_file(file: File, context: PackContext) -> Batch:
-    return _packed(_content(file), context)
+    return _packed(_recognise_file(file), context)
 
 
-def _content(file: File, as_dump: bool = False, *, looking: bool = False) -> _Content:
-    """A file is told by what it holds, never by its name."""
+def _recognise_file(file: File, as_dump: bool = False, *, show_damage: bool = False) -> _Content:
+    """Recognise a file by what it holds, never by its name, and parse it.
+
+    Args:
+        file: The file to read.
+        as_dump: Whether to take it for a dump if it is neither clearly a config nor clearly a dump.
+        show_damage: Whether to open a damaged file for viewing, if its format can.
+    """
     for importer in IMPORTERS.contributions():
         if (value := importer.read_lines(file)) is not None:
             return _Imported(importer, value)
-    for each in from_all_systems("formats"):
-        if each.recognises(file):
-            return partial(each.look if looking and each.look else each.open, file)
+    for file_format in from_all_systems("formats"):
+        if file_format.recognises(file):
+            return partial(file_format.look if show_damage and file_format.look else file_format.open, file)
     if _is_tokenizer(file):
         raise SeqvizError(f"{file.name}: this is a tokenizer, which holds no batch. Give it with a config.")
     if readers.is_binary(file):
@@ -90,7 +105,7 @@ def _content(file: File, as_dump: bool = False, *, looking: bool = False) -> _Co
 
 
 def _parsed(source: ConfigSource, located: ConfigSource | None, as_dump: bool) -> _Content:
-    """`as_dump` settles what is neither clearly a config nor clearly a dump."""
+    """Decide whether parsed data is a config, a dump or an importer's. Messages take their lines from `located`."""
     data = source.data
     if is_config(data):
         return config_of(data, located)
@@ -104,11 +119,12 @@ def _parsed(source: ConfigSource, located: ConfigSource | None, as_dump: bool) -
 
 
 def is_config(data: Any) -> bool:
+    """Whether this is a map with `samples` or `layout`. A tensor under one of those names does not count."""
     return isinstance(data, Mapping) and any(not hasattr(data[key], "dtype") for key in _CONFIG_KEYS & data.keys())
 
 
 def _unwrapped(content: _Content, model_config: Mapping[str, Any] | None = None) -> Any:
-    """A `Pack`, or what an importer has read."""
+    """Return a `Pack` for this content or, if an importer read it, the importer's value."""
     if isinstance(content, Dump):
         return partial(dump_batch, content, model_config)
     if isinstance(content, Config):
@@ -117,12 +133,12 @@ def _unwrapped(content: _Content, model_config: Mapping[str, Any] | None = None)
 
 
 def _importer(contents: Iterable[_Content] = ()) -> Importer:
-    for importer in (
-        *(each.importer for each in contents if isinstance(each, _Imported)),
-        *IMPORTERS.contributions(),
-    ):
-        return importer
-    raise SeqvizError("No system here reads model files or files of requests.")
+    """Return the importer that read one of these contents or, if none did, the first that is installed."""
+    importers = [content.importer for content in contents if isinstance(content, _Imported)]
+    importers += IMPORTERS.contributions()
+    if not importers:
+        raise SeqvizError("No system here reads model files or files of requests.")
+    return importers[0]
 
 
 def _packed(content: _Content, context: PackContext, models: Sequence[File] = ()) -> Batch:
@@ -133,7 +149,10 @@ def _packed(content: _Content, context: PackContext, models: Sequence[File] = ()
 
 @without_collections()
 def open_files(files: Sequence[File], context: PackContext, current: Batch | None = None) -> Opened:
-    """Files that are opened together in the app. A bad one does not keep the others from opening."""
+    """Open files that were uploaded together. A bad one does not keep the others from opening.
+
+    A tokenizer among them applies to the rest. `current` is the open batch, which a model file alone would change.
+    """
     problems: list[str] = []
     contents: dict[File, _Content] = {}
     for file in files:
@@ -141,13 +160,16 @@ def open_files(files: Sequence[File], context: PackContext, current: Batch | Non
             if _is_tokenizer(file):
                 context = replace(context, tokenizer=tokenizer_from_json(file.name, file.read()))
                 continue
-            if any(each.attachable and each.recognises(file) for each in from_all_systems("formats")):
+            if any(
+                file_format.attachable and file_format.recognises(file) for file_format in from_all_systems("formats")
+            ):
                 context = replace(context, attachments=_attached(context.attachments, file))
-            contents[file] = _content(file, looking=True)
-    named = {name for each in contents.values() if isinstance(each, Config) for name in each.spec.files()}
-    wanted = [each for file, each in contents.items() if file.name not in named & context.attachments.keys()]
+            contents[file] = _recognise_file(file, show_damage=True)
+    # A file that a config names, such as a sound file, is part of that config's batch and is not opened by itself.
+    named = {name for content in contents.values() if isinstance(content, Config) for name in content.spec.files()}
+    wanted = [content for file, content in contents.items() if file.name not in named & context.attachments.keys()]
     batches: list[Batch] = []
-    if any(isinstance(each, _Imported) for each in wanted):
+    if any(isinstance(content, _Imported) for content in wanted):
         with collect_problems(problems):
             batches += _importer(wanted).pack_all([*map(_unwrapped, wanted)], context, current, problems)
     else:
@@ -157,9 +179,10 @@ def open_files(files: Sequence[File], context: PackContext, current: Batch | Non
     return Opened(tuple(batches), tuple(dict.fromkeys(problems)), context)
 
 
-def _given(thing: Any, as_dump: bool = False) -> _Content:
+def _recognise(thing: Any, as_dump: bool = False) -> _Content:
+    """Recognise an argument of a public function: a path, a config, a batch, a dict or an object with tensors."""
     if isinstance(thing, str | os.PathLike):
-        return _content(File.at_path(thing), as_dump)
+        return _recognise_file(File.at_path(thing), as_dump)
     if isinstance(thing, Config):
         return thing
     if isinstance(thing, Batch):
@@ -170,7 +193,7 @@ def _given(thing: Any, as_dump: bool = False) -> _Content:
 
 
 def _in_context(batch: Batch, context: PackContext) -> Batch:
-    """The batch on the context's device. It keeps its attachments, and its tokenizer unless another is given."""
+    """Move a batch to the context's device. It keeps its attachments, and its tokenizer unless another is given."""
     if context.tokenizer is not None:
         return repacked(batch, replace(context, attachments=batch.context.attachments))
     if context.device == batch.context.device:
@@ -181,13 +204,16 @@ def _in_context(batch: Batch, context: PackContext) -> Batch:
 
 @without_collections()
 def as_batch(thing: Any, model_config: Mapping[str, Any] | None = None, context: PackContext | None = None) -> Batch:
-    """A `Batch`, a config, tensors by name or a path. Some dumps open only with facts that name their keys."""
+    """Open a `Batch`, a config, a dict of tensors or a path, with `model_config` as its overrides.
+
+    The overrides are needed while a dump is read, since they may say which role each of its keys has.
+    """
     model_config, context = model_config or {}, context or PackContext()
     if isinstance(thing, Batch):
         # Only `pack` moves a batch to another device.
         context = replace(context, device=thing.context.device)
-    named = bool(model_config.keys() & {"keys", "convention"})
-    content = _given(thing, named)
+    describes_dump = bool(model_config.keys() & {"keys", "convention"})
+    content = _recognise(thing, describes_dump)
     if isinstance(content, Dump):
         return dump_batch(content, model_config, context)
     return _packed(content, context).with_context(model_config)
@@ -195,8 +221,25 @@ def as_batch(thing: Any, model_config: Mapping[str, Any] | None = None, context:
 
 @without_collections()
 def read_config(config: PathLike | Mapping[str, Any]) -> Config:
-    """Parse a config from a path (YAML, JSON or TOML) or a dict. A request or model file is turned into one."""
-    content = _given(config)
+    """Read and validate a config without packing it.
+
+    Args:
+        config: The path of a YAML, JSON or TOML file, or the same data as a dict. A file of requests or a model file
+            is converted to a config.
+
+    Returns:
+        The config, which `pack` accepts.
+
+    Raises:
+        SeqvizError: If the file cannot be read, the config is invalid, or the input is an already packed batch.
+
+    Example:
+        >>> import seqviz
+        >>> config = seqviz.read_config({"layout": "tokens", "samples": [{"prompt": 3, "answer": 2}]})
+        >>> config.layout
+        'tokens'
+    """
+    content = _recognise(config)
     if isinstance(content, Config):
         return content
     batch = _packed(content, PackContext())
@@ -215,32 +258,57 @@ def pack(
     model: PathLike | Sequence[PathLike] | None = None,
     rows: Iterable[int] | None = None,
 ) -> Batch:
-    """Pack a config, given as a path, a dict or the result of `read_config`; or open anything else that `check` takes.
+    """Pack a config into a batch, or open a batch that is already packed.
 
-    `device` is where the batch makes its tensors. `tokenizer` is one of transformers, a folder, a file or a name;
-    without one, caption lengths are estimated. `model` is a model or training file, or several, whose options
-    win over the config's. `rows` picks from a file of requests or clips, counting from 0.
+    Args:
+        config: A config, as a path, a dict or the result of `read_config`. Anything else that `check` takes, such as
+            a dict of tensors or a saved dump, is opened as it is.
+        device: The device on which the batch makes its tensors.
+        variant: The name of one of the config's `variants`, to pack in place of the config itself.
+        tokenizer: A transformers tokenizer, a folder, a tokenizer.json or a Hugging Face name. Without one, the
+            lengths of captions are estimated.
+        model: The path of a model or training file, or several. Their options win over the config's.
+        rows: Which rows to pack from a file of requests or clips, counting from 0.
+
+    Returns:
+        The batch, with its layout, masks and tensors.
+
+    Raises:
+        SeqvizError: If a file cannot be read, the config is invalid, or the device, variant or rows do not exist.
+
+    Example:
+        >>> import seqviz
+        >>> batch = seqviz.pack({"layout": "tokens", "samples": [{"prompt": 3, "answer": 2}]})
+        >>> batch.mask().allows(1, 0), batch.mask().allows(0, 1)
+        (True, False)
     """
-    context, content = make_context(device, tokenizer), _given(config)
-    paths = [model] if isinstance(model, str | os.PathLike) else model or ()
-    batch = _packed(content, context, [File.at_path(path) for path in paths])
-    batch = batch if rows is None else _importer([content]).with_rows(batch, rows)
-    return batch if variant is None else pack_variant(batch, variant)
+    context = make_context(device, tokenizer)
+    content = _recognise(config)
+    model_paths = [model] if isinstance(model, str | os.PathLike) else model or ()
+    batch = _packed(content, context, [File.at_path(path) for path in model_paths])
+    if rows is not None:
+        batch = _importer([content]).with_rows(batch, rows)
+    if variant is not None:
+        batch = pack_variant(batch, variant)
+    return batch
 
 
 def read_context(context: Given) -> Mapping[str, Any]:
+    """Turn the public `context` argument into a map of overrides."""
     if isinstance(context, str | os.PathLike):
         return context_in(File.at_path(context))
-    if hasattr(context, "to_dict"):  # a model's config, whose dict leaves out the kernel
+    if hasattr(context, "to_dict"):  # a transformers config, whose dict leaves out the attention implementation
         return {**context.to_dict(), "attn_implementation": getattr(context, "_attn_implementation", None)}
-    return {} if context is None else _facts_in("context", context)
+    return {} if context is None else _overrides_in("context", context)
 
 
 def context_in(file: File) -> Mapping[str, Any]:
-    return _facts_in(file.name, file.source.data)
+    """Read the overrides in a YAML, JSON or TOML file."""
+    return _overrides_in(file.name, file.source.data)
 
 
-def _facts_in(name: str, data: Any) -> Mapping[str, Any]:
+def _overrides_in(name: str, data: Any) -> Mapping[str, Any]:
+    """Return the map under `context` if there is one, and otherwise the whole map."""
     if not isinstance(data, Mapping):
         raise SeqvizError(f'{name}: this is no context. Give a map, such as {{"pad_token_id": 0}}.')
     return data["context"] if isinstance(data.get("context"), Mapping) else data

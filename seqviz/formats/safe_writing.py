@@ -83,5 +83,6 @@ def safetensors_bytes(tensors: Mapping[str, "torch.Tensor"], metadata: dict[str,
 
 
 def require_other_file(output: Path, inputs: Iterable[Path | None]) -> None:
-    if any(each and each.exists() and output.exists() and output.samefile(each) for each in inputs):
+    """Refuse an output path that would overwrite one of the inputs."""
+    if any(path and path.exists() and output.exists() and output.samefile(path) for path in inputs):
         raise SeqvizError(f"{output}: this is one of the inputs, and would be overwritten. Choose another path.")

@@ -1,4 +1,4 @@
-"""Any batch as a file that opens again unchanged."""
+"""Saving any batch as a file that opens again unchanged."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
-from seqviz.formats.dumps.opened import dump_batch, facts_in
+from seqviz.formats.dumps.opened import dump_batch, model_config_fields_in
 from seqviz.formats.dumps.snapshot import snapshot_of
 from seqviz.formats.dumps.writing import as_metadata, context_to_save, dump_bytes, parts_of
 from seqviz.formats.opening import Given, as_batch, is_config, make_context, read_context
@@ -20,12 +20,28 @@ from seqviz.formats.safe_writing import atomic_write, safetensors_bytes
 
 
 def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tokenizer: Any = None) -> None:
-    """Write a batch as a dump that the app and `seqviz check` open, with `context` inside it.
+    """Save a batch as a dump that the app, `seqviz check` and `seqviz.check` open.
 
-    The suffix picks the format: `.pt`, `.npz` or `.json`; anything else is safetensors. With a `tokenizer`, the file
-    holds the text of its ids and its turns.
+    Large tensors that no check reads, such as pixels, are left out. A failed write leaves any old file as it was.
+
+    Args:
+        batch: A dict of tensors, a `Batch`, a config or a path.
+        path: The file to write. Its suffix picks the format: `.pt`, `.npz` or `.json`. Any other gives safetensors.
+        context: What is known about the model, as for `check`. It is stored in the file.
+        tokenizer: A tokenizer, as for `pack`. With one, the file also holds the text of its ids and its chat turns.
+
+    Raises:
+        SeqvizError: If the input is not a batch, the context is invalid, or the file cannot be written.
+
+    Example:
+        >>> import seqviz, torch
+        >>> batch = {"input_ids": torch.tensor([[5, 6, 7, 8]]), "position_ids": torch.tensor([[0, 1, 0, 1]])}
+        >>> seqviz.save(batch, "batch.safetensors", context={"pad_token_id": 0})
+        >>> seqviz.pack("batch.safetensors").tensors()["input_ids"].tolist()
+        [[5, 6, 7, 8]]
     """
-    model_config, suffix = read_context(context), Path(path).suffix.lower()
+    model_config = read_context(context)
+    suffix = Path(path).suffix.lower()
     if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch) or tokenizer is not None:
         content = batch_bytes(as_batch(batch, model_config, make_context(tokenizer=tokenizer)), suffix)
     else:
@@ -36,19 +52,20 @@ def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tok
 
 
 def tensor_file(batch: Batch) -> bytes:
-    """All of `tensors()` as safetensors, with the rest of the batch in its metadata."""
+    """Write all of `batch.tensors()` as safetensors, with the rest of the batch in the file's metadata."""
     tensors, metadata = batch.tensors(), batch.metadata()
-    # A system with a file format of its own gives no dump's version.
+    # A system with its own file format leaves out the dump's version, and its metadata is written unchanged.
     if VERSION_KEY in metadata:
         metadata = as_metadata(_with_snapshot(batch, tensors, _plain(batch, metadata)))
     return safetensors_bytes(tensors, metadata)
 
 
 def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes:
+    """Write a dump's values as they are, without building a layout from them."""
     if dump.snapshot is not None:
         return batch_bytes(dump_batch(dump, context), suffix)
     with error_location(dump.name):
-        model_config = model_config_from(facts_in(dump), context)
+        model_config = model_config_from(model_config_fields_in(dump), context)
         return dump_bytes(*parts_of(dump, model_config, context_to_save(model_config, dump.context, context)), suffix)
 
 
@@ -62,13 +79,13 @@ def batch_bytes(batch: Batch, suffix: str) -> bytes:
 
 
 def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:
-    """A dump's metadata has a context of its own."""
+    """Return the file's plain data: the decoded metadata, with the batch's model config unless it has a context."""
     context = context_to_save(batch.model_config)
     return {"context": context} | {key: json.loads(text) for key, text in metadata.items()}
 
 
 def _with_snapshot(batch: Batch, tensors: Mapping[str, Any], plain: dict[str, Any]) -> dict[str, Any]:
-    """A batch over the limit of dumps could not be opened again, so only its tensors are written."""
+    """Add the layout and masks to the plain data, unless the batch is too long to be opened as a dump."""
     if not batch.has_snapshot or batch.layout.length > bounds.TOKENS:
         return plain
     return plain | {SNAPSHOT_KEY: snapshot_of(batch, dump_of({**plain, **tensors}))}

@@ -18,16 +18,18 @@ from seqviz.formats.config.decoding import decode
 from seqviz.formats.tokenizer_panics import without_panic_report
 
 MAIN_FILE = "tokenizer.json"
-# Later ones win, as in transformers.
+# The files beside tokenizer.json that name special tokens and the chat template. Later ones win, as in transformers.
 SIDE_FILES = ("tokenizer_config.json", "generation_config.json", "chat_template.json", "chat_template.jinja")
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
-_NAMED = tuple(f"{name}_token" for name in ("bos", "eos", "pad", "unk", "sep", "cls", "image", "video", "audio"))
+_SPECIAL_TOKEN_NAMES = tuple(
+    f"{name}_token" for name in ("bos", "eos", "pad", "unk", "sep", "cls", "image", "video", "audio")
+)
 _COPIES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def load_tokenizer(source: Any) -> Tokenizer:
-    """From a transformers tokenizer or processor, a folder, a tokenizer.json or a Hugging Face name."""
+    """Load from a transformers tokenizer or processor, a folder, a tokenizer.json or a Hugging Face name."""
     if isinstance(source, Tokenizer):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -39,7 +41,7 @@ def load_tokenizer(source: Any) -> Tokenizer:
         return tokenizer_from_hub(str(source))
     beside = [path.with_name(name) for name in SIDE_FILES] if path.name == MAIN_FILE else []
     tokenizer = tokenizer_from_json(path.name, _read(path))
-    return with_side_files(tokenizer, {p.name: _read(p) for p in beside if p.is_file()})
+    return with_side_files(tokenizer, {side_file.name: _read(side_file) for side_file in beside if side_file.is_file()})
 
 
 def tokenizer_from_json(name: str, data: bytes) -> Tokenizer:
@@ -50,7 +52,7 @@ def tokenizer_from_json(name: str, data: bytes) -> Tokenizer:
 
 
 def tokenizer_from_hub(name: str) -> Tokenizer:
-    """The one place where seqviz uses the network, and only when the user names a model."""
+    """Download a tokenizer. This is the one place where seqviz uses the network, and only if the user names a model."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
 
@@ -60,19 +62,20 @@ def tokenizer_from_hub(name: str) -> Tokenizer:
         )
     try:
         path, beside = hf_hub_download(name, MAIN_FILE), {}
-        for each in SIDE_FILES:
+        for file_name in SIDE_FILES:
             with suppress(EntryNotFoundError):
-                beside[each] = hf_hub_download(name, each)
+                beside[file_name] = hf_hub_download(name, file_name)
     except Exception as error:  # offline, gated and missing models each raise something else
         raise SeqvizError(
             f"The tokenizer of {name} could not be fetched ({type(error).__name__}). "
             "Check the name and the network, or give its tokenizer.json."
         ) from None
     tokenizer = tokenizer_from_json(name, _read(Path(path)))
-    return with_side_files(tokenizer, {key: _read(Path(p)) for key, p in beside.items()})
+    return with_side_files(tokenizer, {file_name: _read(Path(side_path)) for file_name, side_path in beside.items()})
 
 
 def _from_object(source: Any) -> Tokenizer:
+    """Copy a transformers tokenizer, a processor that holds one, or a bare `tokenizers.Tokenizer`."""
     inner = getattr(source, "tokenizer", source) if not hasattr(source, "backend_tokenizer") else source
     backend = getattr(inner, "backend_tokenizer", inner)
     if not hasattr(backend, "to_str"):
@@ -80,7 +83,8 @@ def _from_object(source: Any) -> Tokenizer:
             f"tokenizer: a {type(source).__name__} has no tokenizer.json behind it. Give a fast transformers "
             "tokenizer or its processor, a folder, a tokenizer.json or a Hugging Face name."
         )
-    # A copy, since the user's may truncate or pad. Copying takes a second, and checks run in training loops.
+    # The user's tokenizer may truncate or pad, so we work on a copy. The copy is cached, because making it takes a
+    # second and checks run in training loops.
     copy = _COPIES.get(inner) if inner is not backend else None
     if copy is None or copy.get_added_tokens_decoder() != backend.get_added_tokens_decoder():
         with refusing_failures("tokenizer: this one cannot be copied", "Give its folder or its tokenizer.json."):
@@ -90,13 +94,13 @@ def _from_object(source: Any) -> Tokenizer:
             _COPIES[inner] = copy
     tokenizer = Tokenizer(getattr(inner, "name_or_path", "") or type(source).__name__, copy)
     for holder in (inner, source):
-        own = {key: getattr(holder, key, None) for key in (*_NAMED, "chat_template")}
-        tokenizer = _with_settings(tokenizer, {**getattr(holder, "special_tokens_map", {}), **own})
+        attributes = {key: getattr(holder, key, None) for key in (*_SPECIAL_TOKEN_NAMES, "chat_template")}
+        tokenizer = _with_settings(tokenizer, {**getattr(holder, "special_tokens_map", {}), **attributes})
     return tokenizer
 
 
 def with_side_files(tokenizer: Tokenizer, files: Mapping[str, bytes]) -> Tokenizer:
-    """With what the `SIDE_FILES` among these say."""
+    """Apply the settings in those of `files` that are `SIDE_FILES`."""
     for name in (name for name in SIDE_FILES if name in files):
         with error_location(name):
             text = decode(files[name])
@@ -106,6 +110,7 @@ def with_side_files(tokenizer: Tokenizer, files: Mapping[str, bytes]) -> Tokeniz
 
 
 def _with_settings(tokenizer: Tokenizer, settings: Mapping[str, Any]) -> Tokenizer:
+    """Take the special tokens, the chat template and the stop ids from a config's settings."""
     extra = settings.get("extra_special_tokens")
     named = {
         key: text
@@ -113,7 +118,7 @@ def _with_settings(tokenizer: Tokenizer, settings: Mapping[str, Any]) -> Tokeniz
         if key.endswith("_token") and (text := _token_text(value))
     }
     stops = settings.get("eos_token_id")
-    stops = tuple(each for each in (stops if isinstance(stops, list) else [stops]) if type(each) is int)
+    stops = tuple(token_id for token_id in (stops if isinstance(stops, list) else [stops]) if type(token_id) is int)
     return replace(
         tokenizer,
         named_tokens={**tokenizer.named_tokens, **named},
@@ -123,6 +128,7 @@ def _with_settings(tokenizer: Tokenizer, settings: Mapping[str, Any]) -> Tokeniz
 
 
 def _backend(text: str) -> Any:
+    """Parse a tokenizer.json, with truncation and padding turned off."""
     import tokenizers
 
     with refusing_failures("this is not a tokenizer.json", "Use the file from the model's folder."):
@@ -152,5 +158,6 @@ def _settings(text: str) -> Mapping[str, Any]:
 
 
 def _token_text(value: Any) -> str:
+    """Return the text of a special token, which may be a string, an `AddedToken` or the dict of one."""
     text = value.get("content") if isinstance(value, Mapping) else getattr(value, "content", value)
     return text if isinstance(text, str) else ""

@@ -16,23 +16,23 @@ KERNELS = ("eager", "sdpa", "flash")
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """The defaults are those of a standard decoder, which is what an unknown one is assumed to be."""
+    """How one architecture treats a packed batch. An unknown one gets the defaults, those of a standard decoder."""
 
-    kernels: tuple[str, ...] = KERNELS  # those that it ran under
+    kernels: tuple[str, ...] = KERNELS  # the kernels under which it was measured
     causal: bool = True
-    causal_as_decoder: bool = True  # with `is_decoder`
-    reads_positions: tuple[str, ...] = KERNELS  # the kernels under which restarting positions separate documents
-    despite_cache: tuple[str, ...] = ("flash",)  # and under which they still do with `use_cache`
-    reads_offsets: bool = True  # under flash
-    needs_text_row: bool = False  # boundaries are found only with four rows of positions
+    causal_as_decoder: bool = True  # whether it is causal when `is_decoder` is set
+    reads_positions: tuple[str, ...] = KERNELS  # the kernels under which restarting positions separate samples
+    despite_cache: tuple[str, ...] = ("flash",)  # the kernels under which they still do so with `use_cache`
+    reads_offsets: bool = True  # whether it hands cu_seqlens to flash attention
+    needs_text_row: bool = False  # whether it finds boundaries only when position_ids has four rows
     obeys_4d_mask: bool = True
-    states: tuple[LayerKind, ...] = ()  # the kinds of layer that carry state across documents
+    states: tuple[LayerKind, ...] = ()  # the kinds of layer that carry state across samples
     attends: bool = True  # whether it has attention at all
-    window_on_every_layer: bool = True  # without `layer_types`
-    layer_types: tuple[str, ...] = ()  # the several that it has by default
-    images_see_themselves: bool = False  # by `token_type_ids`
+    window_on_every_layer: bool = True  # whether `sliding_window` narrows all layers if there are no `layer_types`
+    layer_types: tuple[str, ...] = ()  # its default layer types, if it has several
+    images_see_themselves: bool = False  # whether `token_type_ids` makes each image bidirectional
     position_embedding: str | None = None
-    counts_padding: bool = True  # without position_ids
+    counts_padding: bool = True  # whether its default positions count padding tokens
     layer_kinds: Mapping[str, LayerKind] = field(default_factory=dict)  # by the names in `layer_types`
 
 
@@ -42,18 +42,21 @@ def table() -> dict[str, Any]:
 
 
 def known_architecture(model_type: str) -> Architecture | None:
+    """Look up a `model_type`, such as "llama". Return None if it was not measured."""
     if (entry := table()["architectures"].get(model_type)) is None:
         return None
-    own: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
-    return Architecture(**own)
+    arguments: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()
+    }
+    return Architecture(**arguments)
 
 
 def architecture_of(model_config: ModelConfig) -> Architecture:
     return known_architecture(model_config.model_type) or Architecture()
 
 
-def implied_facts(model_config: ModelConfig) -> dict[str, Any]:
-    """What follows from the architecture, where the context does not say."""
+def implied_fields(model_config: ModelConfig) -> dict[str, Any]:
+    """Return the model config fields that follow from the architecture and that the user has not given."""
     architecture = architecture_of(model_config)
     causal = architecture.causal_as_decoder if model_config.is_decoder else architecture.causal
     implied = {
@@ -64,7 +67,10 @@ def implied_facts(model_config: ModelConfig) -> dict[str, Any]:
 
 
 def kernel_family(name: str) -> str:
-    """FlexAttention builds its mask as sdpa does. Empty where no kernel is named."""
+    """Map an `attn_implementation` to one of `KERNELS`, or to "" if none is named."""
+    if not name:
+        return ""
     if "flash" in name or name in ("fa2", "fa3", "fa4"):
         return "flash"
-    return "eager" if name.endswith("eager") else "sdpa" * bool(name)
+    # FlexAttention builds its mask as sdpa does.
+    return "eager" if name.endswith("eager") else "sdpa"

@@ -1,4 +1,4 @@
-"""Where segments start, according to offsets, to `seq_idx` and to positions."""
+"""Finding where samples start, from `cu_seqlens`, from `seq_idx` or from position ids."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,18 +20,22 @@ from seqviz.formats.dumps.fields import Array, Field
 
 @dataclass(frozen=True, eq=False)
 class Offsets:
-    """`cu_seqlens`: one list for each row, or one for all the rows end to end."""
+    """A dump's `cu_seqlens`: one list for each row, or one list for all the rows end to end.
+
+    Two rows of 4 tokens with the lists `[0, 1, 4]` and `[0, 4]` have `given = [0, 1, 4, 0, 4]`,
+    `owner = [0, 0, 0, 1, 1]`, `spans = [0, 4, 8]` and `values = [0, 1, 4, 4, 8]`.
+    """
 
     key: str
     dtype: str
-    given: Ints  # the lists end to end, as they were written
-    owner: Ints  # each value's list
-    spans: Ints  # the edges of the tokens that each list should cover
-    unpadded: Ints | None = None  # the real tokens, where the offsets count only those
+    given: Ints  # [entries]: the lists end to end, as they were written
+    owner: Ints  # [entries]: the list that each entry belongs to
+    spans: Ints  # [lists + 1]: the edges of the tokens that each list should cover
+    unpadded: Ints | None = None  # the indexes of the real tokens, if the offsets skip the padding
 
     @cached_property
     def values(self) -> Ints:
-        """On the batch's flat axis."""
+        """Each entry as an index into the batch's tokens, with its rows laid end to end."""
         if self.unpadded is not None:
             return np.concatenate([[0], self.unpadded[1:], self.spans[-1:]])[self.given]
         return self.given + self.spans[self.owner]
@@ -51,6 +55,7 @@ class Offsets:
 
     @property
     def sound(self) -> bool:
+        """Whether every list starts at 0, never decreases and stays within its tokens."""
         return not len(self.falls) and not len(self.strays)
 
     @cached_property
@@ -67,6 +72,7 @@ class Offsets:
         return self.values[:-1][filled], np.diff(self.given)[filled]
 
     def token_at(self, entries: Ints) -> Ints:
+        """Return the token at which to report each of these entries: the nearest that its list covers."""
         owner = self.owner[entries]
         return np.clip(self.values[entries], self.spans[owner], self.spans[owner + 1] - 1)
 
@@ -78,6 +84,7 @@ class Offsets:
 
 
 def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
+    """Read `cu_seqlens` as it was written, faults included. `masked` flags the padding that a mask marks."""
     values, rows = field.whole, len(row_edges) - 1
     lens = field.lens
     if lens is None:
@@ -86,12 +93,13 @@ def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
     if len(lens) not in (1, rows):
         raise SeqvizError(f"{field.key}: there are {len(lens):,} lists for {rows:,} rows. Give one, or one for each.")
     given, owner = values.ravel(), expand_runs(lens)[0]
-    # NeMo fills its lists out with -1.
+    # NeMo pads its lists with -1, so trailing entries of -1 are dropped.
     last = np.full(len(lens), -1)
     np.maximum.at(last, owner[given != -1], np.flatnonzero(given != -1))
     kept = np.arange(len(given)) <= last[owner]
     given, owner = given[kept], owner[kept]
-    spans, unpadded = row_edges if len(lens) == rows else row_edges[[0, -1]], None
+    spans = row_edges if len(lens) == rows else row_edges[[0, -1]]
+    unpadded = None
     if len(lens) == 1 and len(given) and masked.any():
         real = np.flatnonzero(~masked)
         # Flash attention's own unpadding counts only the tokens that the mask keeps.
@@ -124,7 +132,7 @@ def position_boundaries(
     if text is None:
         restarts = ((values == 0).all(axis=0) & is_text)[real[1:]]
     else:
-        before, own = text[real[:-1]], text[real[1:]]
-        restarts = (own < before) | ((own == 0) & (before == 0) & is_text[real[1:]])
+        previous, current = text[real[:-1]], text[real[1:]]
+        restarts = (current < previous) | ((current == 0) & (previous == 0) & is_text[real[1:]])
     restarts &= np.diff(find_run(row_edges, real)) == 0
     return Boundaries.from_offsets(row_edges).with_starts(real[1:][restarts])

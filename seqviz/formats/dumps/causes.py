@@ -1,10 +1,10 @@
-"""Why a dump's documents are joined, and the remedy."""
+"""The known reasons why attention crosses between the samples of a dump, each with its explanation and fix."""
 
 from enum import Enum, auto
 
 
 class LeakCause(Enum):
-    """Why a kernel may attend across documents. `CAUSES` gives each one's explanation and fix."""
+    """Why a kernel may attend across samples. `CAUSES` gives each one's explanation and fix."""
 
     KEY_MASK = auto()
     CACHE = auto()

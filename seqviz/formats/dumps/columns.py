@@ -1,4 +1,4 @@
-"""What a convention reads from a dump: the tokens, from which its layout is built, and the tensors' own claims."""
+"""The values for each token that a convention reads from a dump. The layout and the masks are built from them."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,28 +21,30 @@ KEY_PREFIXES = {IMAGE: "image", VIDEO: "video"}
 
 @dataclass(frozen=True, eq=False)
 class KernelSegments:
-    """Without a 4D mask: the segments within which the kernel attends, and why they may differ from the documents."""
+    """The segments within which the kernel attends when there is no 4D mask. They may differ from the samples."""
 
     boundaries: Boundaries
-    cause: LeakCause | None = None
-    needs: tuple[str, ...] = ()  # the facts without which this is only the likely case
-    unreached: Bools | None = None  # tokens that lie in no segment
-    assumption: str = ""  # beyond the model and the kernel
+    cause: LeakCause | None = None  # why they differ from the samples, if they do
+    needs: tuple[str, ...] = ()  # the model config fields without which these segments are only the likely ones
+    unreached: Bools | None = None  # [N]: the tokens that lie in no segment
+    assumption: str = ""  # what is assumed besides the model and the kernel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DumpColumns(TokenView):
-    pre_shifted: bool = True
+    """A dump's tokens, with its rows laid end to end, and what each of its tensors says about them."""
+
+    pre_shifted: bool = True  # whether the dump's labels were already shifted to the next token
     causal: bool = True
-    timesteps: Floats | None = None
+    timesteps: Floats | None = None  # [N]: the diffusion timesteps; NaN where a token has none
     offsets: Offsets | None = None
-    boundaries_by_role: dict[str, Boundaries] = field(default_factory=dict)  # what each tensor claims
+    boundaries_by_role: dict[str, Boundaries] = field(default_factory=dict)  # where each tensor starts samples
     key_mask: KeyMask | None = None
     full_mask: FullMask | None = None
-    masks_by_type: dict[str, KeyMask | FullMask | None] = field(default_factory=dict)  # of layer
-    kernel: KernelSegments | None = None
+    masks_by_type: dict[str, KeyMask | FullMask | None] = field(default_factory=dict)  # by layer type
+    kernel: KernelSegments | None = None  # None if a full mask or the declared splits decide what attends
     values: dict[str, Ints] = field(default_factory=dict)  # see `Batch.token_values`
-    other_loss: Bools | None = None  # the rows that learn from something which is no token of theirs
+    other_loss: Bools | None = None  # [rows]: the rows whose loss is on something other than their tokens
 
     @cached_property
     def masked(self) -> Bools:

@@ -1,8 +1,7 @@
 """A dump's values by name, whatever held them. Nothing is copied or converted until it is asked for."""
 
 import json
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property, partial
@@ -17,6 +16,18 @@ from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.run_lengths import Ints, ints, round_to_dtype
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.dumps import bounds
+from seqviz.formats.dumps.conversion import (
+    COMMON_DTYPES,
+    INTEGER_DTYPES,
+    LeftOut,
+    StoredTensor,
+    UnevenError,
+    count_values,
+    normalise_dtype,
+    parse_numbers,
+    to_array,
+    to_whole_numbers,
+)
 from seqviz.formats.dumps.given_masks import GivenMask, along_the_diagonal, given_mask, is_mask
 
 VERSION = 2
@@ -27,52 +38,20 @@ CONTENTS_KEY = "seqviz_keys"
 ID_KEYS = ("input_ids", "tokens", "token_ids", "input_tokens")
 Array = NDArray[Any]
 
-_OWN = ("context", "dtypes", "name", "description", VERSION_KEY, SNAPSHOT_KEY, CONTENTS_KEY)
+# These keys describe the dump, and are not values of the batch.
+_RESERVED_KEYS = ("context", "dtypes", "name", "description", VERSION_KEY, SNAPSHOT_KEY, CONTENTS_KEY)
 _READABLE_VERSIONS = ("1", "2")  # version 1 has no list of contents
 _MOST_AXES = 64
-_MAP = object()
-_DTYPE_NAMES = {
-    "bf16": "bfloat16",
-    **dict.fromkeys(("half", "fp16", "f16"), "float16"),
-    **dict.fromkeys(("float", "fp32", "f32"), "float32"),
-    "double": "float64",
-    "long": "int64",
-    "int": "int32",
-    "short": "int16",
-    "boolean": "bool",
-}
-_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-_DTYPES = ("bool", *_INTEGERS, "bfloat16", "float16", "float32", "float64")
-
-
-@dataclass(frozen=True, eq=False)
-class Stored:
-    """A tensor in a file."""
-
-    shape: tuple[int, ...]
-    dtype: str
-    load: Callable[[], Array]
-
-
-@dataclass(frozen=True, eq=False)
-class LeftOut(Stored):
-    """A value that `save` did not write, such as pixels. Its key still counts, since rules ask which keys there are."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
-        super().__init__(shape, dtype, _refuse_left_out)
-
-
-def _refuse_left_out() -> Array:
-    raise SeqvizError(
-        "this was left out when the batch was saved. Save it again, with its role under `keys` in the context."
-    )
+_MAP = object()  # what `_flattened` yields for a nested map itself, so that maps count toward the limit on keys
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """One value of a dump, with a uniform way to read it as a NumPy array."""
+
     key: str
-    raw: Any  # a tensor, an array, a `Stored`, a `GivenMask`, a number, a string, or nested lists of these
-    named_dtype: str = ""
+    raw: Any  # a tensor, an array, a `StoredTensor`, a `GivenMask`, a number, a string, or nested lists of these
+    named_dtype: str = ""  # from the file's `dtypes` map, in formats that cannot hold the dtype itself
 
     @property
     def is_tensor(self) -> bool:
@@ -80,27 +59,27 @@ class Field:
 
     @property
     def dtype(self) -> str:
-        """Empty for plain lists, which have none."""
+        """The dtype's name, such as "int64". It is empty for plain lists, which have none."""
         return self.named_dtype or (str(self.raw.dtype).removeprefix("torch.") if self.is_tensor else "")
 
     @property
     def has_common_dtype(self) -> bool:
-        """Whether it has one that every format can name."""
-        return self.dtype in _DTYPES
+        """Whether its dtype is one that every file format can name."""
+        return self.dtype in COMMON_DTYPES
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """A tensor is not loaded for it."""
+        """The shape, found without loading a tensor's values."""
         if isinstance(self.raw, GivenMask):
             return len(self.raw.rows), 1, self.raw.length, self.raw.length
         return tuple(self.raw.shape) if self.is_tensor else self.values.shape
 
     @property
     def _sliceable(self) -> Any:
-        return self.raw if self.is_tensor and not isinstance(self.raw, Stored) else self.values
+        return self.raw if self.is_tensor and not isinstance(self.raw, StoredTensor) else self.values
 
     def part(self, index: tuple[int | slice, ...]) -> Array:
-        """`values[index]`, without converting the rest or fetching it from its device."""
+        """Return `values[index]`, without converting the rest or fetching it from its device."""
         return replace(self, raw=self._sliceable[index]).values
 
     def reshaped(self, shape: tuple[int, ...]) -> "Field":
@@ -109,25 +88,28 @@ class Field:
         return replace(self, raw=self._sliceable.reshape(shape))
 
     def repeats(self, axis: int) -> bool:
-        """Whether it was expanded along this axis."""
+        """Whether it was expanded along this axis, so that every slice is the same memory."""
         return _strides(self._sliceable)[axis : axis + 1] == (0,)
 
     @cached_property
     def size(self) -> int:
+        """The number of values, counted without converting them."""
         with error_location(self.key):
-            return _count(self.raw, {}, 0)
+            return count_values(self.raw, {}, 0)
 
     @cached_property
     def _loaded(self) -> tuple[Array, Ints | None]:
-        limit, size = bounds.VALUES if self.is_tensor else bounds.LISTED_VALUES, self.size
+        """The array and, for a list of uneven rows, their lengths."""
+        limit = bounds.VALUES if self.is_tensor else bounds.LISTED_VALUES
+        size = self.size
         with error_location(self.key):
             limits.require_within(size, limit, "values", "Save a smaller batch.")
             try:
-                return _array(self.raw), None
-            except _UnevenError:
+                return to_array(self.raw), None
+            except UnevenError:
                 pass
-            with suppress(_UnevenError):
-                parts = [_array(part).ravel() for part in self.raw]
+            with suppress(UnevenError):
+                parts = [to_array(part).ravel() for part in self.raw]
                 return np.concatenate([part for part in parts if part.size] or [ints([])]), ints([*map(len, parts)])
             raise SeqvizError("this is no tensor: its lists are uneven, or hold other things than numbers. Fix it.")
 
@@ -138,29 +120,31 @@ class Field:
 
     @property
     def words(self) -> list[str]:
+        """The values as lower-case strings, for fields such as `attn_modes`."""
         return [str(word).strip().lower() for word in self._loaded[0].ravel().tolist()]
 
     @cached_property
     def values(self) -> Array:
-        """Numbers. Those of a dtype that NumPy lacks are float32."""
+        """The values as numbers. A dtype that NumPy lacks, such as bfloat16, becomes float32."""
         values = self._loaded[0]
         with error_location(self.key), np.errstate(all="ignore"):
             if values.dtype.kind not in "biuf":
-                values = _parsed(values)
+                values = parse_numbers(values)
             if self.named_dtype == "bfloat16":
                 return round_to_dtype(values, "bfloat16")
-            if self.named_dtype in _INTEGERS:
-                return _whole(values)
+            if self.named_dtype in INTEGER_DTYPES:
+                return to_whole_numbers(values)
             return values.astype(self.named_dtype, copy=False) if self.named_dtype else values
 
     @cached_property
     def whole(self) -> Ints:
+        """The values as int64. Raises `SeqvizError` unless all are whole numbers."""
         values = self.values
         with error_location(self.key):
-            return _whole(values)
+            return to_whole_numbers(values)
 
     def fingerprint(self) -> bytes:
-        """The same in every format that holds these values."""
+        """Return the values as bytes to hash. They are the same in every file format."""
         if isinstance(self.raw, GivenMask):
             return self.raw.text.encode()
         if isinstance(self.raw, LeftOut):
@@ -169,17 +153,19 @@ class Field:
         return (self.values.astype(np.float64) if values.dtype.kind in "biuf" else values).tobytes()
 
     def form(self) -> str:
-        """Its dtype and shape, which the fingerprint leaves out. This too is the same in every format."""
+        """Describe the dtype and shape, which the fingerprint leaves out. This too is the same in every format."""
         if isinstance(self.raw, GivenMask | LeftOut):
             return ""
         values = self._loaded[0]
         # JSON has no shape for a tensor without values, and saves a rare dtype as float32.
         shape = values.shape if values.size else ()
-        dtype = self.dtype if self.has_common_dtype else "float32" if self.dtype.startswith("float") else ""
+        dtype = self.dtype
+        if not self.has_common_dtype:
+            dtype = "float32" if dtype.startswith("float") else ""
         return f"{dtype} {list(shape)}"
 
     def plain(self) -> Any:
-        """As Python's own numbers, strings and lists."""
+        """Return the value as Python numbers, strings and lists, which JSON can hold."""
         if isinstance(self.raw, GivenMask):
             return self.raw.text
         values, lens = self._loaded
@@ -188,6 +174,8 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Dump:
+    """A batch's values by key, before anything is known about what they mean."""
+
     name: str
     fields: Mapping[str, Field]  # nested maps are flattened: `vision.timesteps`
     context: Mapping[str, Any]
@@ -198,38 +186,55 @@ class Dump:
 
 
 def dump_of(batch: Any, name: str = "batch") -> Dump:
-    """From a dict, a `BatchEncoding` or a `PackedSequence`; or from a mask alone."""
+    """Collect the values of a dict, a `BatchEncoding` or a `PackedSequence`. A mask alone is accepted too."""
     if is_mask(batch) or isinstance(batch, FunctionType | partial) or getattr(batch, "ndim", 0) == 4:
-        batch, name = {"attention_mask": batch}, "mask" if name == "batch" else name
+        batch = {"attention_mask": batch}
+        if name == "batch":
+            name = "mask"
     with error_location(name):
-        batch = batch[0] if _holds_maps(batch) and len(batch) == 1 else batch
-        if (members := _members(batch) if not _holds_maps(batch) else dict(enumerate(batch))) is None:
+        if _is_list_of_batches(batch) and len(batch) == 1:
+            batch = batch[0]
+        members = dict(enumerate(batch)) if _is_list_of_batches(batch) else _members(batch)
+        if members is None:
             raise SeqvizError(f"this is a {type(batch).__name__}, not a batch. Give a dict of tensors by name.")
-        own = {key: _decoded(key, members[key]) for key in _OWN if members.get(key) is not None}
-        if str(version := own.get(VERSION_KEY, VERSION)).removesuffix(".0") not in _READABLE_VERSIONS:
-            raise SeqvizError(
-                f"this dump has version {display_value(version)}, but this seqviz reads up to {VERSION}. Upgrade it."
-            )
-        for key in ("context", "dtypes", CONTENTS_KEY):
-            if not isinstance(own.setdefault(key, {}) or {}, Mapping):
-                raise SeqvizError(f"{key}: {display_value(own[key])} will not do. Give a map of keys and values.")
-        fields: dict[str, Field] = {}
-        null_masks = []
-        for visited, (key, value) in enumerate(_flattened({k: v for k, v in members.items() if k not in _OWN}, "", 0)):
-            limits.require_within(visited, bounds.KEYS, "keys", "Save the batch alone.")
-            if key in fields:
-                raise SeqvizError(f"the key `{key}` has a duplicate. Keep one.")
-            if value is None and key.split(".")[-2:-1] == ["attention_mask"]:
-                null_masks.append(key)
-            elif value is not None and value is not _MAP:
-                fields[key] = Field(key, _unbound(key, value))
-        fields |= {key: _as_mask(field, fields) for key, field in fields.items()}
-        for key, dtype in (own["dtypes"] or {}).items():
+        header = _read_header(members)
+        fields, null_masks = _read_fields({key: value for key, value in members.items() if key not in _RESERVED_KEYS})
+        for key, dtype in (header["dtypes"] or {}).items():
             if key in fields and dtype:
-                fields[key] = replace(fields[key], named_dtype=_dtype_named(key, dtype))
-        fields = _as_listed(fields, own[CONTENTS_KEY] or {})
-    title, description = (text if isinstance(text := own.get(key), str) else "" for key in ("name", "description"))
-    return Dump(name, fields, own["context"] or {}, title, description, own.get(SNAPSHOT_KEY), tuple(null_masks))
+                fields[key] = replace(fields[key], named_dtype=normalise_dtype(key, dtype))
+        fields = _as_listed(fields, header[CONTENTS_KEY] or {})
+    texts = {key: value for key, value in header.items() if isinstance(value, str)}
+    title, description = texts.get("name", ""), texts.get("description", "")
+    return Dump(name, fields, header["context"] or {}, title, description, header.get(SNAPSHOT_KEY), null_masks)
+
+
+def _read_header(members: Mapping[Any, Any]) -> dict[str, Any]:
+    """Decode the values under the reserved keys, and refuse a version that this release cannot read."""
+    header = {key: _decoded(key, members[key]) for key in _RESERVED_KEYS if members.get(key) is not None}
+    version = header.get(VERSION_KEY, VERSION)
+    if str(version).removesuffix(".0") not in _READABLE_VERSIONS:
+        raise SeqvizError(
+            f"this dump has version {display_value(version)}, but this seqviz reads up to {VERSION}. Upgrade it."
+        )
+    for key in ("context", "dtypes", CONTENTS_KEY):
+        if not isinstance(header.setdefault(key, {}) or {}, Mapping):
+            raise SeqvizError(f"{key}: {display_value(header[key])} will not do. Give a map of keys and values.")
+    return header
+
+
+def _read_fields(members: Mapping[Any, Any]) -> tuple[dict[str, Field], tuple[str, ...]]:
+    """Flatten a batch's values into fields. Also return the keys of the per-layer-type masks that are None."""
+    fields: dict[str, Field] = {}
+    null_masks = []
+    for visited, (key, value) in enumerate(_flattened(members, "", 0)):
+        limits.require_within(visited, bounds.KEYS, "keys", "Save the batch alone.")
+        if key in fields:
+            raise SeqvizError(f"the key `{key}` has a duplicate. Keep one.")
+        if value is None and key.split(".")[-2:-1] == ["attention_mask"]:
+            null_masks.append(key)
+        elif value is not None and value is not _MAP:
+            fields[key] = Field(key, _unbound(key, value))
+    return {key: _as_mask(field, fields) for key, field in fields.items()}, tuple(null_masks)
 
 
 def _as_listed(fields: Mapping[str, Field], contents: Mapping[Any, Any]) -> dict[str, Field]:
@@ -260,24 +265,27 @@ def _is_shape(sides: list[Any]) -> bool:
 
 
 def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
-    """A mask that is no tensor as blocks, and one that is expanded over heads as one head. Others stay."""
-    raw, named = field.raw, "mask" in field.key.lower()
-    if is_mask(raw) or (named and callable(raw)):
+    """Convert a mask object or function to a `GivenMask`, and reduce a mask expanded over heads to one head.
+
+    Any other field is returned unchanged.
+    """
+    raw, named_as_mask = field.raw, "mask" in field.key.lower()
+    if is_mask(raw) or (named_as_mask and callable(raw)):
         shape = _token_shape(field.key, fields)
         with error_location(field.key):
             return replace(field, raw=given_mask(raw, shape))
     if field.key.endswith("nested_attention_masks") and isinstance(raw, list | tuple) and raw:
         limits.require_within(field.size, bounds.VALUES, "values", "Save a smaller batch.")
-        samples = [Field(field.key, each).values for each in raw]
+        samples = [Field(field.key, sample_mask).values for sample_mask in raw]
         with error_location(field.key):
             return replace(field, raw=along_the_diagonal(samples))
-    if named and len(strides := _strides(raw)) == 4 and strides[1] == 0:
+    if named_as_mask and len(strides := _strides(raw)) == 4 and strides[1] == 0:
         return replace(field, raw=raw[:, :1])
     return field
 
 
 def _token_shape(key: str, fields: Mapping[str, Field]) -> tuple[int, int] | None:
-    """[rows, tokens], from a tensor beside this key or in a map around it."""
+    """Find the batch's [rows, tokens] from a tensor beside this key, or in a map that encloses it."""
     places = key.split(".")[:-1]
     for depth in range(len(places), -1, -1):
         for name in ("sample_lens", *ID_KEYS, "labels", "position_ids"):
@@ -290,19 +298,20 @@ def _token_shape(key: str, fields: Mapping[str, Field]) -> tuple[int, int] | Non
 
 
 def _strides(value: Any) -> tuple[int, ...]:
+    """Return the strides of an array or a dense tensor, and () for anything else."""
     if isinstance(value, np.ndarray):
         return value.strides
     return tuple(value.stride()) if str(getattr(value, "layout", "")) == "torch.strided" else ()
 
 
-def _holds_maps(value: Any) -> bool:
+def _is_list_of_batches(value: Any) -> bool:
     """Whether it is a list of batches. Lists of other records, such as messages, stay one value."""
     first = _members(value[0]) if type(value) in (list, tuple) and value else None
-    return first is not None and any(key in ID_KEYS or hasattr(each, "dtype") for key, each in first.items())
+    return first is not None and any(key in ID_KEYS or hasattr(member, "dtype") for key, member in first.items())
 
 
 def _unbound(key: str, value: Any) -> Any:
-    """A nested tensor as its rows."""
+    """Split a torch nested tensor into a list of its rows. Return anything else unchanged."""
     try:
         return list(value.unbind()) if getattr(value, "is_nested", False) else value
     except (RuntimeError, AssertionError):
@@ -310,9 +319,10 @@ def _unbound(key: str, value: Any) -> Any:
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:
+    """Return the contents of a map, a dataclass, a named tuple or a pack object by name, and None for other values."""
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, Stored | type) or hasattr(value, "dtype") or is_mask(value):
+    if isinstance(value, StoredTensor | type) or hasattr(value, "dtype") or is_mask(value):
         return None
     if is_dataclass(value) or hasattr(value, "sample_lens") or hasattr(value, "sequence_indexes"):
         return {
@@ -322,89 +332,21 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _flattened(members: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    """Yield every value under a dotted key: `{"vision": {"timesteps": t}}` gives `("vision.timesteps", t)`."""
     limits.require_within(depth, limits.NESTING, "levels of nesting", "Save the batch alone.")
     for key, value in members.items():
         name = prefix + (str(key) if isinstance(key, str | int) else "?")
-        inner = dict(enumerate(value)) if _holds_maps(value) else _members(value)
+        inner = dict(enumerate(value)) if _is_list_of_batches(value) else _members(value)
         yield name, value if inner is None else _MAP
         if inner is not None:
             yield from _flattened(inner, f"{name}.", depth + 1)
 
 
 def _decoded(key: str, value: Any) -> Any:
-    """Formats that hold only tensors carry maps as JSON text."""
+    """Decode the value of a reserved key. Formats that hold only tensors carry maps as JSON text."""
     if hasattr(value, "dtype"):
         value = Field(key, value).plain()
     if isinstance(value, str) and key in ("context", "dtypes", CONTENTS_KEY):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
-
-
-def _dtype_named(key: str, dtype: Any) -> str:
-    name = dtype.strip().lower().rpartition(".")[2] if isinstance(dtype, str) else ""
-    if (name := _DTYPE_NAMES.get(name, name)) not in _DTYPES:
-        raise SeqvizError(f"dtypes.{key}: {display_value(dtype)} is no dtype. Use one of {', '.join(_DTYPES)}.")
-    return name
-
-
-def _count(value: Any, seen: dict[int, int], depth: int) -> int:
-    """A small pickle or YAML file can name one list many times over, so each is counted once and multiplied."""
-    if not isinstance(value, list | tuple):
-        return math.prod(side or 1 for side in value.shape) if hasattr(value, "shape") else 1
-    limits.require_within(depth, limits.NESTING, "levels of nesting", "Save tensors, or lists of numbers.")
-    if id(value) not in seen:
-        flat = set(map(type, value)) <= {int, float, bool, str}
-        seen[id(value)] = max(1, len(value) if flat else sum(map(partial(_count, seen=seen, depth=depth + 1), value)))
-    return seen[id(value)]
-
-
-class _UnevenError(Exception):
-    pass
-
-
-def _array(value: Any) -> Array:
-    if isinstance(value, Stored):
-        return value.load()
-    if isinstance(value, GivenMask):
-        raise SeqvizError("this is a mask of pairs, which cannot serve here. Give it as `attention_mask`.")
-    if "complex" in str(getattr(value, "dtype", "")):
-        raise SeqvizError(f"seqviz does not read {value.dtype}. Cast it to a real dtype.")
-    if hasattr(value, "detach"):
-        try:
-            tensor = value.detach().cpu()
-            known = str(tensor.dtype).removeprefix("torch.") in set(_DTYPES) - {"bfloat16"}
-            return (tensor if known or not tensor.is_floating_point() else tensor.float()).numpy()
-        except (RuntimeError, TypeError):
-            raise SeqvizError("this tensor holds no plain values. Give a dense one, on a real device.") from None
-    if not isinstance(value, list | tuple | range | int | float | str | np.ndarray | np.generic):
-        raise SeqvizError(f"this is a {type(value).__name__}, not a tensor. Give a tensor, or leave it out.")
-    try:
-        if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-            value = [_array(part) for part in value]
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):
-        raise _UnevenError from None
-    if array.dtype.kind not in "biufU":
-        raise SeqvizError("this holds other things than numbers of ordinary size, such as null. Fix or remove it.")
-    return array
-
-
-def _parsed(words: Array) -> Array:
-    """Numbers in quotes."""
-    words = np.char.lower(np.char.strip(words))
-    if np.isin(words, ("true", "false")).all():
-        return words == "true"
-    for dtype in (np.int64, np.float64):
-        with suppress(ValueError, OverflowError):
-            return words.astype(dtype)
-    raise SeqvizError("this holds text where numbers should be. Give numbers.")
-
-
-def _whole(values: Array) -> Ints:
-    if values.size and values.dtype.kind != "b" and not -(2**53) < float(values.min()) <= float(values.max()) < 2**53:
-        raise SeqvizError("this holds NaN or a huge number. Give whole numbers of ordinary size.")
-    result = values.astype(np.int64, copy=False)
-    if values.dtype.kind == "f" and (result != values).any():
-        raise SeqvizError(f"{values[result != values].flat[0]:g} is no whole number. Give whole numbers.")
-    return result

@@ -20,6 +20,8 @@ _PREFIX = "seqviz-mask:"
 
 @dataclass(frozen=True, eq=False)
 class GivenMask:
+    """A mask that came as an object or a function, and not as a 4D tensor."""
+
     rows: tuple[Mask, ...]  # one for each row, or one for all
     note: str  # how it was read
     find_stale: Callable[[], Staleness] | None = None  # for a BlockMask; slow, and only the rules and files ask
@@ -34,12 +36,12 @@ class GivenMask:
 
     @cached_property
     def text(self) -> str:
-        """What a file holds in its place."""
+        """The text that a saved file holds in place of the mask."""
         return f"{_PREFIX}{VERSION}:{records.as_text((self.rows, self.note, self.stale))}"
 
 
 def is_mask(value: Any) -> bool:
-    """Whether it is one of seqviz's or FlexAttention's, and knows its own length."""
+    """Whether it is a seqviz mask, a saved one or a BlockMask. Unlike a mask_mod, these know their length."""
     return isinstance(value, Mask | GivenMask) or is_block_mask(value) or is_saved(value)
 
 
@@ -48,7 +50,7 @@ def is_saved(value: Any) -> bool:
 
 
 def given_mask(value: Any, shape: tuple[int, int] | None) -> GivenMask:
-    """`shape` is the batch's [rows, tokens], if any tensor tells it."""
+    """Convert any mask object or mask_mod to blocks. `shape` is the batch's [rows, tokens], if a tensor shows it."""
     if isinstance(value, GivenMask):
         return value
     if isinstance(value, Mask):
@@ -68,11 +70,14 @@ def given_mask(value: Any, shape: tuple[int, int] | None) -> GivenMask:
 
 
 def _of_block_mask(block_mask: Any, shape: tuple[int, int] | None) -> GivenMask:
-    """The kernel hands the function each row's own number, even where all rows share one list of tiles."""
+    """Evaluate a BlockMask for every row.
+
+    Even where all rows share one list of tiles, the kernel passes each row's index to the mask_mod, so rows can differ.
+    """
     from seqviz.core.masks.evaluating import block_mask_blocks
 
-    built, heads = (*block_mask.shape[:-2], 1, 1)[:2]
-    rows = range(shape[0] if shape and built == 1 else built)
+    mask_rows, heads = (*block_mask.shape[:-2], 1, 1)[:2]
+    rows = range(shape[0] if shape and mask_rows == 1 else mask_rows)
     masks = []
     with terminal_progress() as progress:
         for row in rows:
@@ -84,9 +89,9 @@ def _of_block_mask(block_mask: Any, shape: tuple[int, int] | None) -> GivenMask:
 
 
 def along_the_diagonal(samples: Sequence[Any]) -> GivenMask:
-    """From one square mask for each sample."""
-    masks = [Mask.from_dense(each, additive=each.dtype.kind == "f") for each in samples]
-    if any(each.ndim != 2 or each.shape[0] != each.shape[1] for each in samples):
+    """Join one square mask for each sample into a block-diagonal mask."""
+    masks = [Mask.from_dense(sample, additive=sample.dtype.kind == "f") for sample in samples]
+    if any(sample.ndim != 2 or sample.shape[0] != sample.shape[1] for sample in samples):
         raise SeqvizError("these masks are not all square. Give [tokens, tokens] for each sample.")
     starts = offsets([mask.length for mask in masks])
     blocks = Blocks.join(*(mask.blocks.shifted(start, start) for mask, start in zip(masks, starts, strict=False)))
@@ -94,6 +99,7 @@ def along_the_diagonal(samples: Sequence[Any]) -> GivenMask:
 
 
 def _restored(text: str) -> GivenMask:
+    """Read what `GivenMask.text` wrote."""
     version, _, data = text.removeprefix(_PREFIX).partition(":")
     if version != str(VERSION):
         raise SeqvizError(f"this saved mask has another version than {VERSION}. Upgrade seqviz.")

@@ -1,4 +1,7 @@
-"""What attention does with a batch of rows that brings no 4D mask. docs/reference/dumps.md lists the cases."""
+"""Which segments the attention kernel keeps apart when a batch of rows has no 4D mask.
+
+docs/reference/dumps.md lists the cases.
+"""
 
 from dataclasses import replace
 
@@ -10,22 +13,20 @@ from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.keys import DumpInputs
 
+# These trainers patch attention to read sample numbers from a 2D attention_mask.
 _PATCHING_TRAINERS = ("llama-factory", "llamafactory", "llama_factory", "axolotl")
 _VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
 
 
 def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
-    """Follows transformers' `create_causal_mask` and its flash attention, or Megatron's THD kernels."""
+    """Predict the segments, following transformers' `create_causal_mask` and flash attention, or Megatron's THD."""
     model_config, mask, offsets = inputs.model_config, columns.key_mask, columns.offsets
     rows = Boundaries.from_offsets(columns.row_edges)
     kernel = kernel_family(model_config.attn_implementation)
     if inputs.traits.thd:
         return _megatron(inputs, columns, rows)
-    if (
-        mask
-        and mask.numbers is not None
-        and (model_config.neat_packing or model_config.framework in _PATCHING_TRAINERS)
-    ):
+    reads_mask_numbers = model_config.neat_packing or model_config.framework in _PATCHING_TRAINERS
+    if mask and mask.numbers is not None and reads_mask_numbers:
         return KernelSegments(columns.boundaries_by_role["attention_mask"], LeakCause.NUMBERS)
     # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
     if mask and not (kernel == "flash" and mask.kept.all()) and not (offsets and offsets.unpadded is not None):
@@ -39,15 +40,15 @@ def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
             return replace(by_offsets, assumption=f"the trainer hands `{offsets.key}` to the kernel")
         if all(role in inputs for role in _VARLEN_ROLES):
             return by_offsets
-        found = _by_positions(inputs, columns, rows, "flash")
-        return (
-            replace(found, cause=LeakCause.OFFSETS_ALONE, needs=needs) if kernel else replace(by_offsets, needs=needs)
-        )
+        if not kernel:
+            return by_offsets
+        # transformers ignores incomplete offsets, and falls back on the positions.
+        return replace(_by_positions(inputs, columns, rows, "flash"), cause=LeakCause.OFFSETS_ALONE, needs=needs)
     return replace(_by_positions(inputs, columns, rows, kernel), needs=needs)
 
 
 def names_megatron(inputs: DumpInputs) -> bool:
-    """Other trainers use Megatron's keys with kernels of their own, so its keys alone do not say what runs."""
+    """Whether the user said that Megatron runs. Its keys do not prove that, since other trainers use them too."""
     return (
         any(name in inputs.model_config.framework for name in ("megatron", "nemo"))
         or inputs.model_config.convention == "megatron"
@@ -63,22 +64,32 @@ def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries) -> Ker
 
 
 def uses_cache(inputs: DumpInputs) -> bool | None:
-    """The batch's own value wins over the config's. TRL and checkpointing turn it off; an encoder has none."""
+    """Whether the forward pass has `use_cache` on, or None if that is unknown.
+
+    The batch's value wins over the config's. TRL and gradient checkpointing turn it off, and an encoder has no cache.
+    """
     model_config = inputs.model_config
     if model_config.gradient_checkpointing or model_config.is_causal is False:
         return False
-    if (own := inputs.dump.fields.get("use_cache")) is not None:
-        return bool(own.values.all())
+    if (in_batch := inputs.dump.fields.get("use_cache")) is not None:
+        return bool(in_batch.values.all())
     return False if model_config.framework == "trl" else model_config.use_cache
 
 
 def _needs(inputs: DumpInputs, kernel: str) -> tuple[str, ...]:
+    """List the model config fields that are missing and could change the segments."""
     architecture = architecture_of(inputs.model_config)
     cache_matters = (kernel or "sdpa") in set(architecture.reads_positions) - set(architecture.despite_cache)
-    return ("attn_implementation",) * (not kernel) + ("use_cache",) * (cache_matters and uses_cache(inputs) is None)
+    needs = []
+    if not kernel:
+        needs.append("attn_implementation")
+    if cache_matters and uses_cache(inputs) is None:
+        needs.append("use_cache")
+    return tuple(needs)
 
 
 def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries, kernel: str) -> KernelSegments:
+    """Predict the segments that transformers finds in position_ids. `kernel` is empty if it is unknown."""
     architecture, positions = architecture_of(inputs.model_config), columns.positions
     if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
         return KernelSegments(rows, LeakCause.NEVER_READS_POSITIONS)
@@ -91,6 +102,7 @@ def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries, ke
     if positions is None or positions.text is None:
         return KernelSegments(rows, LeakCause.POSITIONS)
     if kernel != "flash":
+        # Eager attention and sdpa start a segment wherever a position is not one more than the last.
         return KernelSegments(
             rows.with_starts(np.flatnonzero(np.diff(positions.text, prepend=0) != 1)), LeakCause.POSITIONS
         )

@@ -19,7 +19,10 @@ SIDE_KEYS = (*TOKEN_TYPE_KEYS, "loss_mask", "completion_mask", "assistant_masks"
 """The tensors beside the ids that hold a value for each token. Rules read them even where they fill no role."""
 
 Roles = Mapping[str, tuple[str, ...]]
-"""Each role with the other keys that fill it. The role's own name comes first, unless it is listed later."""
+"""Maps each role to the other keys that can fill it, in order of preference.
+
+A key with the role's name is preferred to all of them, unless the tuple itself gives that name a place.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +33,24 @@ class Clues:
     model_config: ModelConfig
 
     def filling(self, roles: Roles) -> dict[str, Field]:
-        """A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins."""
-        found = {}
-        for role, others in roles.items():
-            if names := [name for name in (others if role in others else (role, *others)) if name in self._named]:
-                found[role] = self._named[names[0]]
-        given = {role: self.dump.fields[key] for key, role in self.model_config.keys.items() if key in self.dump.fields}
-        return found | {role: each for role, each in given.items() if role in roles}
+        """Find the field for each of these roles. The roles that the user gave under `keys` win.
+
+        A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins.
+        """
+        by_role = {}
+        for role, aliases in roles.items():
+            candidates = aliases if role in aliases else (role, *aliases)
+            present = [name for name in candidates if name in self._named]
+            if present:
+                by_role[role] = self._named[present[0]]
+        for key, role in self.model_config.keys.items():
+            if key in self.dump.fields and role in roles:
+                by_role[role] = self.dump.fields[key]
+        return by_role
 
     @cached_property
     def _named(self) -> dict[str, Field]:
+        """The fields without a user-given role, by the last part and by the last two parts of their keys."""
         named: dict[str, Field] = {}
         for key in sorted(
             self.dump.fields.keys() - self.model_config.keys.keys(), key=lambda key: (key.count("."), key)
@@ -52,9 +63,11 @@ class Clues:
 
     @cached_property
     def names(self) -> set[str]:
+        """The last part of every key, in lower case."""
         return {key.lower().rpartition(".")[2] for key in self.dump.fields}
 
     def says(self, word: str) -> bool:
+        """Whether the model config's framework or model type contains this word."""
         return word in f"{self.model_config.framework} {self.model_config.model_type}"
 
 
@@ -64,12 +77,12 @@ class Convention:
 
     name: str
     title: str
-    rank: int  # the lowest is asked first
+    rank: int  # conventions are tried from the lowest rank up
     recognises: Callable[[Clues], bool]
     roles: Roles
     anchors: tuple[str, ...]  # the roles whose keys make a JSON file a dump
     traits: Traits
-    read: Callable[["DumpInputs"], Any]  # gives `Columns`, or None where there are no tokens
+    read: Callable[["DumpInputs"], Any]  # gives `DumpColumns`, or None where there are no tokens
     derive: Callable[["DumpInputs"], "DumpInputs"] | None = None  # adds roles that the trainer computes
     more_rows: Callable[["DumpInputs", Any], Any] | None = None  # the columns, with rows that are only drawn
     finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
@@ -98,9 +111,11 @@ class DumpInputs:
         return self.convention.traits
 
     def flat(self, role: str) -> Ints | None:
+        """Return a role's values as one flat int64 array, or None if no key fills the role."""
         return self.roles[role].whole.ravel() if role in self.roles else None
 
     def number(self, role: str) -> int | None:
+        """Return a role's single whole number, or None if no key fills the role."""
         if (values := self.flat(role)) is None:
             return None
         if len(values) != 1:
@@ -108,6 +123,7 @@ class DumpInputs:
         return int(values[0])
 
     def note(self, role: str, text: str) -> None:
+        """Record how the key in this role was read, to show to the user."""
         self.notes[self[role].key] = text
 
     def skip(self, role: str, reason: str) -> None:
@@ -117,29 +133,39 @@ class DumpInputs:
 
     def unread(self) -> list[str]:
         """The keys of the tensors and lists that no rule sees, unless the user has said that they are unused."""
-        read = {each.key for each in self.roles.values() if each.key not in self.skipped}
+        read = {dump_field.key for dump_field in self.roles.values() if dump_field.key not in self.skipped}
         return [
             key
-            for key, each in self.dump.fields.items()
+            for key, dump_field in self.dump.fields.items()
             if key not in read
             and self.model_config.keys.get(key) != UNUSED
             # In JSON, only its dtype tells a tensor of one value from a number.
-            and (each.has_common_dtype or not isinstance(each.raw, int | float | str))
+            and (dump_field.has_common_dtype or not isinstance(dump_field.raw, int | float | str))
             and not (key.startswith("context.") or known_fields({key: None}))
         ]
 
 
 def conventions() -> dict[str, Convention]:
-    return {each.name: each for each in sorted(from_all_systems("conventions"), key=lambda each: each.rank)}
+    return {
+        convention.name: convention
+        for convention in sorted(from_all_systems("conventions"), key=lambda convention: convention.rank)
+    }
 
 
 def anchor_keys() -> set[str]:
-    return {key for each in conventions().values() for role in each.anchors for key in (role, *each.roles[role])}
+    """Return the keys whose presence makes a JSON file a dump, under any convention."""
+    return {
+        key
+        for convention in conventions().values()
+        for role in convention.anchors
+        for key in (role, *convention.roles[role])
+    }
 
 
 def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
+    """Choose the dump's convention, unless the user has named one, and give each key its role."""
     known, clues = conventions(), Clues(dump, model_config)
-    every_role = {role for each in known.values() for role in each.roles} | {UNUSED}
+    every_role = {role for convention in known.values() for role in convention.roles} | {UNUSED}
     for key, role in model_config.keys.items():
         if role not in every_role:
             raise SeqvizError(
@@ -150,7 +176,7 @@ def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
             f"context: convention: {display_value(model_config.convention)} will not do. Use one of {', '.join(known)}."
         )
     convention = known.get(model_config.convention or "") or next(
-        (each for each in known.values() if each.recognises(clues)), None
+        (convention for convention in known.values() if convention.recognises(clues)), None
     )
     if convention is None:
         raise SeqvizError(f"No installed system recognises these tensors. Name their convention: {', '.join(known)}.")
@@ -158,6 +184,12 @@ def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
 
 
 def _typed_masks(dump: Dump, convention: Convention) -> dict[str, Field]:
-    """transformers also takes `attention_mask` as a dict of masks by layer type."""
-    parts = {key: key.split(".")[-2:] for key in dump.fields if "attention_mask" in convention.roles}
-    return {".".join(own): dump.fields[key] for key, own in parts.items() if own[:-1] == ["attention_mask"]}
+    """Find masks by layer type, such as `attention_mask.sliding_attention`. transformers accepts a dict of them."""
+    if "attention_mask" not in convention.roles:
+        return {}
+    masks = {}
+    for key, dump_field in dump.fields.items():
+        last_parts = key.split(".")[-2:]
+        if last_parts[:-1] == ["attention_mask"]:
+            masks[".".join(last_parts)] = dump_field
+    return masks

@@ -1,5 +1,6 @@
-"""From a dump's columns to the shared layout, with no Python work for each token or segment."""
+"""Building the shared `Layout` from a dump's columns, with no Python loop over tokens or segments."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +20,14 @@ TOKENS = Kind(Modality.TOKENS, "tokens", "token")
 
 
 def split_table(columns: DumpColumns, boundaries: Boundaries) -> tuple[Ints, Ints]:
-    """Lengths and modes of splits that are cut at `boundaries`. Empty splits stay."""
+    """Return the length and attention mode of each split, after cutting the splits at `boundaries`.
+
+    A dump without splits gets one for each run of text or padding in a sample. Empty splits are kept.
+    """
     if columns.splits is None:
         start = run_starts(boundaries.sample_of_token, columns.padding)
-        return np.diff(start, append=columns.length), np.where(
-            columns.padding[start], Mode.PADDING, Mode.CAUSAL if columns.causal else Mode.FULL
-        )
+        text_mode = Mode.CAUSAL if columns.causal else Mode.FULL
+        return np.diff(start, append=columns.length), np.where(columns.padding[start], Mode.PADDING, text_mode)
     lens, modes = columns.splits
     start = offsets(lens)[:-1]
     cuts = np.setdiff1d(boundaries.starts, start)
@@ -34,21 +37,22 @@ def split_table(columns: DumpColumns, boundaries: Boundaries) -> tuple[Ints, Int
 
 
 def layout_of(columns: DumpColumns) -> Layout:
+    """Build the layout. A new segment starts wherever the split, kind, item, loss, weight or timestep changes."""
     split_lens, modes = split_table(columns, columns.boundaries)
     split_start = offsets(split_lens)[:-1]
     kinds, kind, item, sides = _items(columns)
     loss = columns.loss_mask.astype(np.int8)
     if columns.denoised is not None:
         loss[columns.denoised] = Loss.MSE
-    floats = [each for each in (columns.weights, columns.timesteps) if each is not None]
-    start = run_starts(kind, item, loss, *(np.nan_to_num(each, nan=np.inf) for each in floats))
+    floats = [column for column in (columns.weights, columns.timesteps) if column is not None]
+    start = run_starts(kind, item, loss, *(np.nan_to_num(column, nan=np.inf) for column in floats))
     start = np.union1d(start, split_start[split_lens > 0])
     limits.require_within(len(start), limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
     limits.require_within(len(columns.starts), limits.SAMPLES, "samples", "Save fewer rows.")
 
     edges = np.append(start, columns.length)
     length, kind, item = np.diff(edges), ints(kind[start]), ints(item[start])
-    modality = ints([each.modality for each in kinds])[kind]
+    modality = _modalities(kinds)[kind]
     sample = np.where(modality == Modality.PADDING, NO_SAMPLE, find_run(columns.starts, start))
     number, first = _numbered(sample, modality, item, kind, length)
     zeros, ones = np.zeros(len(start), dtype=np.int64), np.ones(len(start))
@@ -68,7 +72,7 @@ def layout_of(columns: DumpColumns) -> Layout:
         corner=zeros,
         diagonal=zeros == 0,
     )
-    # An empty split closes the document before it, as in Cosmos.
+    # An empty split belongs to the sample before it, as in Cosmos.
     document = columns.document[np.maximum(split_start - (split_lens == 0), 0)]
     # Without positions, a model counts along the row.
     given = columns.positions
@@ -91,25 +95,35 @@ def layout_of(columns: DumpColumns) -> Layout:
 
 
 def has_grids(columns: DumpColumns, medium: Media) -> bool:
-    """Whether the stream's items have their shapes, and each lies whole in one document."""
+    """Whether the images or videos have known shapes, hold no padding, and each lie within one sample."""
     inside = columns.document[medium.indexes] == columns.document[medium.firsts]
     return medium.fits and bool(medium.sizes.all() and inside.all()) and not columns.padding[medium.indexes].any()
 
 
+def _modalities(kinds: Sequence[Kind]) -> Ints:
+    return ints([kind.modality for kind in kinds])
+
+
 def _items(columns: DumpColumns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
-    """The kinds; each token's kind and item; each item's height and width. Item 0 is text and padding."""
+    """Say what each token is. An item is one image, video or other piece of media; item 0 is text and padding.
+
+    Returns:
+        The distinct kinds, each token's index into them [N], each token's item [N], and each item's height and
+        width [items, 2].
+    """
     kinds = [TEXT if columns.ids is not None or columns.media else TOKENS, PADDING]
     kind, item = np.zeros(columns.length, dtype=np.int32), np.zeros(columns.length, dtype=np.int32)
     sides = [np.ones((1, 2), dtype=np.int64)]
 
-    def name(own: Kind, tokens: Ints) -> None:
+    def set_kind(new_kind: Kind, tokens: Ints) -> None:
         if len(tokens):
-            kinds.extend({own} - set(kinds))
-            kind[tokens] = kinds.index(own)
+            kinds.extend({new_kind} - set(kinds))
+            kind[tokens] = kinds.index(new_kind)
 
     for medium in columns.media:
         overlaps = (
-            item[medium.indexes].any() or sum(np.isin(s.indexes, medium.indexes).any() for s in columns.media) > 1
+            item[medium.indexes].any()
+            or sum(np.isin(other.indexes, medium.indexes).any() for other in columns.media) > 1
         )
         if medium.shapes is None or overlaps or not has_grids(columns, medium):
             medium = replace(
@@ -118,27 +132,32 @@ def _items(columns: DumpColumns) -> tuple[tuple[Kind, ...], Array, Array, Ints]:
         shapes = np.ones((len(medium.sizes), 3), dtype=np.int64) if medium.shapes is None else medium.shapes
         item[medium.indexes] = medium.places[0] + sum(map(len, sides))
         sides.append(shapes[:, 1:])
-        moving = (shapes[:, 0] > 1)[medium.places[0]] & (medium.kind == IMAGE)
-        name(medium.kind, medium.indexes[~moving])
-        name(VIDEO, medium.indexes[moving])
-    for own, tokens in columns.named:
-        name(own, tokens[ints([each.modality for each in kinds])[kind[tokens]] == own.modality])
+        is_video = (shapes[:, 0] > 1)[medium.places[0]] & (medium.kind == IMAGE)
+        set_kind(medium.kind, medium.indexes[~is_video])
+        set_kind(VIDEO, medium.indexes[is_video])
+    for new_kind, tokens in columns.named:
+        # A name applies only to the tokens that already have its modality.
+        set_kind(new_kind, tokens[_modalities(kinds)[kind[tokens]] == new_kind.modality])
     kind[columns.padding], item[columns.padding] = 1, 0
     return tuple(kinds), kind, item, np.concatenate(sides)
 
 
 def _numbered(sample: Ints, modality: Ints, item: Ints, kind: Ints, length: Ints) -> tuple[Ints, Ints]:
-    """For each segment: its item's number within the sample and modality, and its first token's place in the item."""
+    """For each segment, find its item's number within the sample and modality, and its first token's index in it."""
     order = np.lexsort((kind, item, modality, sample))
-    sample, modality, item, kind, length = (each[order] for each in (sample, modality, item, kind, length))
+    sample, modality, item, kind, length = (column[order] for column in (sample, modality, item, kind, length))
 
-    def group(*columns: Ints) -> tuple[Ints, Ints]:
-        first = run_starts(*columns)
-        own = find_run(first, np.arange(len(order)))
-        return own, first[own]
+    def groups_by(*columns: Ints) -> tuple[Ints, Ints]:
+        """Return each sorted segment's group, and the first segment of that group."""
+        group_starts = run_starts(*columns)
+        group = find_run(group_starts, np.arange(len(order)))
+        return group, group_starts[group]
 
-    counted, before = group(sample, modality, item)[0], offsets(length)[:-1]
+    item_in_batch, _ = groups_by(sample, modality, item)
+    _, first_of_modality = groups_by(sample, modality)
+    _, first_of_item = groups_by(sample, modality, item, kind)
+    tokens_before = offsets(length)[:-1]
     number, first = np.empty_like(order), np.empty_like(order)
-    number[order] = counted - counted[group(sample, modality)[1]]
-    first[order] = np.where(sample == NO_SAMPLE, 0, before - before[group(sample, modality, item, kind)[1]])
+    number[order] = item_in_batch - item_in_batch[first_of_modality]
+    first[order] = np.where(sample == NO_SAMPLE, 0, tokens_before - tokens_before[first_of_item])
     return number, first

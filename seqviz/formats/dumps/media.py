@@ -13,7 +13,7 @@ from seqviz.formats.dumps.keys import DumpInputs
 
 
 def read_shapes(inputs: DumpInputs, role: str, sides: int = 3) -> Ints | None:
-    """[items, sides]."""
+    """Read a list of shapes, such as `image_grid_thw`, as [items, sides]. Return None if no key fills the role."""
     if (values := inputs.flat(role)) is None:
         return None
     if len(values) % sides or not ((values >= 0) & (values <= bounds.TOKENS)).all():
@@ -22,24 +22,25 @@ def read_shapes(inputs: DumpInputs, role: str, sides: int = 3) -> Ints | None:
 
 
 def vision_media(inputs: DumpInputs, ids: Ints | None, types: Ints | None, masked: Bools) -> tuple[Media, ...]:
-    """The model counts placeholders by their id, so that wins over `mm_token_type_ids`."""
-    media, free = [], ~masked
-    for kind, code in ((IMAGE, 1), (VIDEO, 2)):
-        role, placeholder = (
-            f"{KEY_PREFIXES[kind]}_grid_thw",
-            getattr(inputs.model_config, f"{KEY_PREFIXES[kind]}_token_id"),
-        )
+    """Find the tokens of images and of videos, with their grids.
+
+    The model finds placeholders by their id, so the id wins over `types`, which is `mm_token_type_ids`.
+    """
+    media, unclaimed = [], ~masked
+    for kind, token_type in ((IMAGE, 1), (VIDEO, 2)):
+        role = f"{KEY_PREFIXES[kind]}_grid_thw"
+        placeholder = getattr(inputs.model_config, f"{KEY_PREFIXES[kind]}_token_id")
         if ids is not None and placeholder is not None:
-            chosen = (ids == placeholder) & free
+            chosen = (ids == placeholder) & unclaimed
         elif types is not None:
-            chosen = (types == code) & free
+            chosen = (types == token_type) & unclaimed
         else:
             continue
-        free &= ~chosen
+        unclaimed &= ~chosen
         indexes, shapes = np.flatnonzero(chosen), read_shapes(inputs, role)
         if shapes is not None:
-            ratio = shapes.prod(axis=1, dtype=float).sum() / max(1, len(indexes))
-            merge = inputs.model_config.spatial_merge_size or max(1, round(math.sqrt(ratio)))
+            patches_per_token = shapes.prod(axis=1, dtype=float).sum() / max(1, len(indexes))
+            merge = inputs.model_config.spatial_merge_size or max(1, round(math.sqrt(patches_per_token)))
             taken = "" if inputs.model_config.spatial_merge_size else ", taken from the count of placeholders"
             inputs.note(role, f"merged {merge}×{merge}{taken}")
             shapes = shapes // ints([1, merge, merge])

@@ -1,13 +1,13 @@
-"""A file that holds several batches, as a list or under names such as `train` and `eval`."""
+"""Splitting a file that holds several batches, as a list or under names such as `train` and `eval`."""
 
 import math
 from dataclasses import replace
 
 from seqviz.formats.dumps.fields import ID_KEYS, Dump, Field
 
-TOP = "the top level"
+TOP = "the top level"  # the name of a batch whose keys are not inside any map
 # Each batch has one of these keys.
-_OPENING = (
+_BATCH_KEYS = (
     *ID_KEYS,
     "sample_lens",
     "completion_ids",
@@ -16,14 +16,18 @@ _OPENING = (
     "input_ids_chosen",
     "sequences",
 )
+# A key that contains one of these shows that its batch is packed.
 _PACKING = ("cu_seq", "seq_idx", "position_ids", "positions", "input_pos", "packed_seq")
 
 
 def batches_in(dump: Dump) -> dict[str, Dump]:
-    """By name, each with keys of its own; empty for one batch. Keys outside them all are shared."""
+    """Split a dump into its batches by name, or return {} if it holds only one.
+
+    The key `train.input_ids` becomes `input_ids` of the batch `train`. Keys outside every batch are shared by all.
+    """
     places = (key.rpartition(".") for key in dump.fields)
-    names = list(dict.fromkeys(place for place, _, key in places if key.lower() in _OPENING))
-    # A Cosmos pack keeps its latents under `vision.tokens`.
+    names = list(dict.fromkeys(place for place, _, key in places if key.lower() in _BATCH_KEYS))
+    # A Cosmos pack keeps its latents under `vision.tokens`, which does not make `vision` a batch.
     packs = {key.rpartition(".")[0] for key in dump.fields if key.rpartition(".")[2] == "sample_lens"}
     names = [
         name
@@ -32,7 +36,7 @@ def batches_in(dump: Dump) -> dict[str, Dump]:
     ]
     if len(names) < 2 or _is_pair(dump, names):
         return {}
-    keys: dict[str, dict[str, str]] = {name: {} for name in ("", *names)}
+    keys: dict[str, dict[str, str]] = {name: {} for name in ("", *names)}  # by batch: key in the file to key in it
     for key in (*dump.fields, *dump.null_masks):
         owner = key.rpartition(".")[0]
         while owner not in keys:
@@ -43,15 +47,15 @@ def batches_in(dump: Dump) -> dict[str, Dump]:
 
 
 def _is_pair(dump: Dump, names: list[str]) -> bool:
-    """Chosen and rejected rows are one batch, if they can be stacked: neither is packed, or has a mask of pairs."""
+    """Whether these are chosen and rejected rows that stack into one batch: unpacked, and with only 2D masks."""
     if set(names) - {"prompt"} != {"chosen", "rejected"}:
         return False
-    inner = {key: each for key, each in dump.fields.items() if key.partition(".")[0] in names}
-    rows = {_row_count(each) for key, each in inner.items() if key.rpartition(".")[2] in ID_KEYS}
+    inner = {key: field for key, field in dump.fields.items() if key.partition(".")[0] in names}
+    rows = {_row_count(field) for key, field in inner.items() if key.rpartition(".")[2] in ID_KEYS}
     return (
         len(rows) == 1
         and not any(word in key for key in inner for word in _PACKING)
-        and not any("mask" in key and (key.count(".") > 1 or len(each.shape) > 2) for key, each in inner.items())
+        and not any("mask" in key and (key.count(".") > 1 or len(field.shape) > 2) for key, field in inner.items())
     )
 
 
@@ -60,5 +64,6 @@ def _row_count(field: Field) -> int:
 
 
 def _part(dump: Dump, keys: dict[str, str]) -> Dump:
-    fields = {own: replace(dump.fields[key], key=own) for key, own in keys.items() if key in dump.fields}
+    """Keep only these keys of the dump, renaming each to the name that it maps to."""
+    fields = {new_key: replace(dump.fields[key], key=new_key) for key, new_key in keys.items() if key in dump.fields}
     return replace(dump, fields=fields, null_masks=tuple(keys[key] for key in dump.null_masks if key in keys))

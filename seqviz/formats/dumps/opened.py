@@ -1,4 +1,4 @@
-"""A dump as a batch, so that every view works on it."""
+"""Opening a dump as a `Batch`, so that every check and view works on it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,8 +18,8 @@ from seqviz.core.model.config import known_fields, misspelled_keys, model_config
 from seqviz.core.run_lengths import Ints, ints, true_runs
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.chat.model_config import tokenizer_config_fields
-from seqviz.formats.configs import with_tokenizer_facts
-from seqviz.formats.dumps.architectures import architecture_of, implied_facts
+from seqviz.formats.configs import with_tokenizer_fields
+from seqviz.formats.dumps.architectures import architecture_of, implied_fields
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Dump
 from seqviz.formats.dumps.keys import DumpInputs, read_keys
@@ -43,10 +43,10 @@ _STALE = Finding(
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class DumpBatch(Batch):
-    """Its parts are its `DumpInputs` and, where it has tokens, their `DumpColumns`."""
+    """A batch that was read from a dump. Its parts are its `DumpInputs` and, if it has tokens, their `DumpColumns`."""
 
-    dump: Dump  # the whole file
-    text_length: int | None = None  # where more rows follow, which are only drawn
+    dump: Dump  # the whole file, even if it holds several batches
+    text_length: int | None = None  # the number of tokens in its real rows, if rows that are only drawn follow them
     holds_packer_output: bool = False  # whether seqviz made its tensors, and they are unchanged
 
     def to_check(self) -> Batch:
@@ -58,13 +58,14 @@ class DumpBatch(Batch):
         return self
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> Batch:
-        """Read again, since facts such as the pad's id change the layout."""
+        """Read the dump again, since overrides such as the pad id change the layout. A saved layout stays."""
         if self.has_snapshot and not overrides.keys() & {"keys", "convention"}:
             return super().with_overrides(overrides)
         return replace(dump_batch(self.dump, overrides, self.context), name=self.name)
 
     @cached_property
     def as_packed(self) -> Batch:
+        """The batch as its packer made it, if the file holds the packer's inputs. Otherwise this batch."""
         packed = packed_again(self)
         if packed is None:
             return self
@@ -76,13 +77,11 @@ class DumpBatch(Batch):
         return timelines_from_rates(self.layout, sample) if self.position_basis == "specified" else ()
 
     def siblings(self) -> Iterator[Batch]:
-        for name, own in batches_in(self.dump).items():
-            overrides = {**self.overrides, "batch_name": name}
-            yield (
-                self
-                if name == self.model_config.batch_name
-                else _one_batch(self.dump, own, name, overrides, self.context)
-            )
+        for name, one_dump in batches_in(self.dump).items():
+            if name == self.model_config.batch_name:
+                yield self
+            else:
+                yield _one_batch(self.dump, one_dump, name, {**self.overrides, "batch_name": name}, self.context)
 
     @cached_property
     def view(self) -> TokenView:
@@ -107,42 +106,50 @@ class DumpBatch(Batch):
         return as_metadata(self._saved()[1])
 
     def _saved(self) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
-        shared, own = _facts_of_several(self) if self.batch_names else (self.model_config, {})
-        tensors, plain = parts_of(
-            self.dump, self.model_config, context_to_save(shared, self.dump.context, self.overrides)
-        )
-        return tensors, plain | own
+        """Return the tensors and the plain data that a file of this batch holds."""
+        shared, keys_by_batch = _split_model_configs(self) if self.batch_names else (self.model_config, {})
+        context = context_to_save(shared, self.dump.context, self.overrides)
+        tensors, plain = parts_of(self.dump, self.model_config, context)
+        return tensors, plain | keys_by_batch
 
 
-def _facts_of_several(batch: DumpBatch) -> tuple[ModelConfig, dict[str, Any]]:
-    """For a file of several batches: the facts of its context, and as keys those that not every batch has.
+def _split_model_configs(batch: DumpBatch) -> tuple[ModelConfig, dict[str, Any]]:
+    """For a file of several batches, separate the model config fields that they share from those that differ.
 
-    The context wins over a batch's own keys, so what holds for only one batch must stay out of it.
+    The file's context wins over a batch's keys, so what holds for only one batch must stay out of the context.
+
+    Returns:
+        The shared model config, and the other fields under keys such as `train.context.pad_token_id`.
     """
-    model_config = {
+    fields_by_batch = {
         sibling.model_config.batch_name: sibling.model_config.model_dump(exclude_defaults=True)
         for sibling in batch.siblings()
     }
     shared = {
         name: value
-        for name, value in model_config[batch.model_config.batch_name].items()
-        if all(other.get(name) == value for other in model_config.values())
+        for name, value in fields_by_batch[batch.model_config.batch_name].items()
+        if all(other.get(name) == value for other in fields_by_batch.values())
     }
-    # A tokenizer gives each batch the words of its own ids.
+    # A tokenizer gives each batch the text of only its ids, so these maps are merged.
     shared["token_strings"] = {}
-    for stated_facts in model_config.values():
-        shared["token_strings"] |= stated_facts.get("token_strings", {})
+    for fields in fields_by_batch.values():
+        shared["token_strings"] |= fields.get("token_strings", {})
     shared["batch_name"] = batch.model_config.batch_name
-    own = {
+    keys_by_batch = {
         f"{batch_name}.context.{name}".removeprefix(f"{TOP}."): value
-        for batch_name, stated_facts in model_config.items()
-        for name, value in stated_facts.items()
+        for batch_name, fields in fields_by_batch.items()
+        for name, value in fields.items()
         if name not in shared and not isinstance(value, Mapping)
     }
-    return model_config_from(shared), own
+    return model_config_from(shared), keys_by_batch
 
 
 def dump_batch(dump: Dump, overrides: Mapping[str, Any] | None = None, context: PackContext | None = None) -> DumpBatch:
+    """Open a dump as a batch.
+
+    Of several batches, the one that `batch_name` names is opened, or else the first. A saved layout is used if the
+    tensors are unchanged and the overrides do not give them other roles.
+    """
     overrides, context = dict(overrides or {}), context or PackContext()
     if several := batches_in(dump):
         name = str(overrides.get("batch_name") or dump.context.get("batch_name") or next(iter(several)))
@@ -158,74 +165,78 @@ def dump_batch(dump: Dump, overrides: Mapping[str, Any] | None = None, context: 
     if saved is None:
         batch = _one_batch(dump, dump, "", overrides, context)
         return replace(batch, findings=(*batch.findings, _STALE))
-    return with_tokenizer_facts(_with_snapshot(dump, saved, overrides, context))
+    return with_tokenizer_fields(_with_snapshot(dump, saved, overrides, context))
 
 
-def facts_in(dump: Dump) -> dict[str, Any]:
-    """A fact may also stand beside the tensors, as formats without maps need."""
-    loose = {
-        name: each.plain()
-        for key, each in dump.fields.items()
-        if known_fields({(name := key.removeprefix("context.")): None})
-        and name not in ("keys", "natten_parameter_list")
-    }
-    return known_fields(loose) | known_fields(dump.context)
+def model_config_fields_in(dump: Dump) -> dict[str, Any]:
+    """Collect the model config fields in a dump. In formats without maps, they may stand beside the tensors."""
+    beside_tensors = {}
+    for key, field in dump.fields.items():
+        name = key.removeprefix("context.")
+        if known_fields({name: None}) and name not in ("keys", "natten_parameter_list"):
+            beside_tensors[name] = field.plain()
+    return known_fields(beside_tensors) | known_fields(dump.context)
 
 
 def _one_batch(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
-    """A tokenizer's facts depend on the ids that are found, and may in turn change the layout."""
+    """Read `dump`, which is the batch called `name` in the file `whole`.
+
+    With a tokenizer it is read twice: what the tokenizer adds depends on the ids, and may in turn change the layout.
+    """
     batch = _read(whole, dump, name, overrides, context)
-    if known := tokenizer_config_fields(batch):
-        return _read(whole, replace(dump, context={**dump.context, **known}), name, overrides, context)
+    if from_tokenizer := tokenizer_config_fields(batch):
+        return _read(whole, replace(dump, context={**dump.context, **from_tokenizer}), name, overrides, context)
     return batch
 
 
 def _read(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
+    """Infer the layout and the layers of one batch from its tensors."""
     with error_location(f"{dump.name}: {name}" if name else dump.name), np.errstate(all="ignore"):
-        told = facts_in(dump) | {"batch_name": name}
-        told |= implied_facts(model_config_from(told, overrides))
-        inputs = read_keys(dump, model_config_from(told, overrides))
+        source_model_config = model_config_fields_in(dump) | {"batch_name": name}
+        source_model_config |= implied_fields(model_config_from(source_model_config, overrides))
+        inputs = read_keys(dump, model_config_from(source_model_config, overrides))
         convention = inputs.convention
-        inputs, guess = _with_ids(convention.derive(inputs) if convention.derive else inputs)
+        inputs, guess_findings = _with_ids(convention.derive(inputs) if convention.derive else inputs)
         columns: DumpColumns | None = convention.read(inputs)
+        # A convention may add rows that are drawn but not checked, such as the streams of an audio batch.
         drawn: DumpColumns | None = convention.more_rows(inputs, columns) if convention.more_rows else columns
         if drawn is None:
-            found = ", ".join(key[:40] for key in list(dump.fields)[:8]) or "none"
+            keys = ", ".join(key[:40] for key in list(dump.fields)[:8]) or "none"
             raise SeqvizError(
-                f"there is no batch here (its keys: {found}). A dump has `input_ids`, `tokens`, `sample_lens`, "
+                f"there is no batch here (its keys: {keys}). A dump has `input_ids`, `tokens`, `sample_lens`, "
                 "`audio_out_ids` or `seq_lens`; name other keys under `keys` in its context."
             )
         if columns:
             _require_few_gaps(columns)
-        if not (columns or drawn).causal:
-            told.setdefault("is_causal", False)
+        checked = columns or drawn
+        if not checked.causal:
+            source_model_config.setdefault("is_causal", False)
+        text_length = None
+        if drawn is not columns:
+            text_length = columns.length if columns else 0
+        counts_positions = convention.traits.counts_positions and architecture_of(inputs.model_config).counts_padding
         layout = layout_of(drawn)
         batch = DumpBatch(
             layout=layout,
-            layers=layers_of(inputs, columns or drawn, layout),
-            source_model_config=told,
+            layers=layers_of(inputs, checked, layout),
+            source_model_config=source_model_config,
             overrides=overrides,
-            traits=replace(
-                convention.traits,
-                pre_shifted=(columns or drawn).pre_shifted,
-                counts_positions=convention.traits.counts_positions
-                and architecture_of(inputs.model_config).counts_padding,
-            ),
+            traits=replace(convention.traits, pre_shifted=checked.pre_shifted, counts_positions=counts_positions),
             position_basis="given" if drawn.positions else "assumed",
             name=dump.title or dump.name,
             description=dump.description,
-            findings=(*_misspellings({**dump.context, **overrides}, inputs.model_config), *guess),
+            findings=(*_misspellings({**dump.context, **overrides}, inputs.model_config), *guess_findings),
             context=context,
             other_loss=columns.other_loss if columns else None,
             parts=(inputs, columns),
             dump=whole,
-            text_length=None if drawn is columns else columns.length if columns else 0,
+            text_length=text_length,
         )
         return convention.finish(batch) if convention.finish else batch
 
 
 def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
-    """The saved layout and layers stand. The tensors are read too, where they lie on the same rows."""
+    """Open a dump with its saved layout and layers. Its tensors are read too, if their rows match that layout."""
     try:
         read = _one_batch(dump, dump, "", overrides, context)
         parts = read.parts if np.array_equal(read.layout.row_lens, saved.layout.row_lens) else ()
@@ -235,7 +246,7 @@ def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], conte
     kept = ("layout", "layers", "traits", "position_basis", "findings", "estimated", "time_margin", "zeroed")
     return DumpBatch(
         **{name: getattr(saved, name) for name in (*kept, "other_loss", "not_observed")},
-        source_model_config=facts_in(dump),
+        source_model_config=model_config_fields_in(dump),
         overrides=overrides,
         name=dump.title or dump.name,
         description=dump.description,
@@ -247,16 +258,16 @@ def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], conte
 
 
 def _with_ids(inputs: DumpInputs) -> tuple[DumpInputs, tuple[Finding, ...]]:
+    """If no key names the token ids, guess which tensor holds them, and return a warning that says so."""
     if "input_ids" in inputs or not inputs.traits.trains_on_ids or (key := guessed_ids(inputs)) is None:
         return inputs, ()
-    return replace(inputs, roles={**inputs.roles, "input_ids": inputs.dump.fields[key]}), (
-        Finding(
-            "keys-unknown",
-            "warning",
-            f"No key names the token ids, so `{key}` is taken for them. That is a guess.",
-            "Give each key its role: on Home, or under `keys` in the context.",
-        ),
+    warning = Finding(
+        "keys-unknown",
+        "warning",
+        f"No key names the token ids, so `{key}` is taken for them. That is a guess.",
+        "Give each key its role: on Home, or under `keys` in the context.",
     )
+    return replace(inputs, roles={**inputs.roles, "input_ids": inputs.dump.fields[key]}), (warning,)
 
 
 def _misspellings(context: Mapping[str, Any], model_config: ModelConfig) -> Iterator[Finding]:
@@ -265,7 +276,7 @@ def _misspellings(context: Mapping[str, Any], model_config: ModelConfig) -> Iter
 
 
 def _require_few_gaps(columns: DumpColumns) -> None:
-    """A document with n gaps of padding takes n² blocks to draw."""
+    """Refuse padding that is too scattered to hold as blocks: a sample with n gaps of padding needs n² of them."""
     gap_starts, _ = true_runs(columns.padding)
     boundaries = columns.boundaries if columns.kernel is None else columns.kernel.boundaries
     blocks = (np.bincount(boundaries.sample_at(gap_starts)).astype(float) ** 2).sum()

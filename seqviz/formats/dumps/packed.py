@@ -1,4 +1,4 @@
-"""One sequence that is described by lists of lengths and indexes, as in Cosmos and BAGEL."""
+"""Reading a pack: one sequence that is described by lists of lengths and indexes, as in Cosmos and BAGEL."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,6 +38,7 @@ def is_pack(clues: Clues) -> bool:
 def read_pack(
     inputs: DumpInputs, media_of: Callable[[DumpInputs, int], tuple[Media, ...]] | None = None
 ) -> DumpColumns:
+    """Read the keys that Cosmos and BAGEL share. `media_of` finds a system's media, given the pack's length."""
     length = _length(inputs)
     row_edges, sample_lens = ints([0, length]), lengths(inputs, "sample_lens")
     declared = Boundaries.from_starts(offsets([] if sample_lens is None else sample_lens), length)
@@ -54,19 +55,22 @@ def read_pack(
     lens, modes = _splits(inputs, columns)
     columns = _with_loss(inputs, replace(columns, splits=(lens, modes), padding=np.repeat(modes == Mode.PADDING, lens)))
     if columns.positions and columns.ids is not None:
-        # A text split that goes back to the pack's first position opens a sample, whatever sample_lens says.
-        time, at = columns.positions.values[0], offsets(lens)[:-1][(lens > 0) & (modes == Mode.CAUSAL)]
-        at = at[(at > 0) & (time[at] == time[0]) & (time[at - 1] > time[at]) & columns.is_text[at]]
-        if not declared.flags[at].all():
+        # A causal split whose text goes back to the pack's first position starts a sample, whatever sample_lens says.
+        time = columns.positions.values[0]
+        starts = offsets(lens)[:-1][(lens > 0) & (modes == Mode.CAUSAL)]
+        goes_back = (starts > 0) & (time[starts] == time[0]) & (time[starts - 1] > time[starts])
+        restarts = starts[goes_back & columns.is_text[starts]]
+        if not declared.flags[restarts].all():
             columns = replace(
                 columns,
-                boundaries=declared.with_starts(at),
+                boundaries=declared.with_starts(restarts),
                 kernel=KernelSegments(declared, LeakCause.SAMPLE_LENS),
             )
     return columns
 
 
 def lengths(inputs: DumpInputs, role: str) -> Ints | None:
+    """Read a list of lengths, or return None if no key fills the role."""
     if (values := inputs.flat(role)) is None:
         return None
     if values.min(initial=0) < 0:
@@ -76,6 +80,7 @@ def lengths(inputs: DumpInputs, role: str) -> Ints | None:
 
 
 def _length(inputs: DumpInputs) -> int:
+    """Take the pack's length from `sequence_length`, else from its positions, else from its lists of lengths."""
     length = inputs.number("sequence_length")
     if length is None and "position_ids" in inputs and inputs["position_ids"].values.ndim:
         length = inputs["position_ids"].values.shape[-1]
@@ -89,18 +94,17 @@ def _length(inputs: DumpInputs) -> int:
 
 
 def indexes_of(inputs: DumpInputs, role: str, length: int) -> Ints:
-    """Ascending, and without those outside the pack, which are a finding."""
+    """Read a list of token indexes, sorted and without repeats. Any outside the pack are left for a rule to report."""
     indexes = inputs.flat(role)
-    return (
-        ints([])
-        if indexes is None
-        else np.flatnonzero(indexes_to_flags(indexes[(indexes >= 0) & (indexes < length)], length))
-    )
+    if indexes is None:
+        return ints([])
+    inside = (indexes >= 0) & (indexes < length)
+    return np.flatnonzero(indexes_to_flags(indexes[inside], length))
 
 
-def scattered(inputs: DumpInputs, role: str, at: str, result: Array) -> Array | None:
-    """`result[indexes] = values`, as far as both lists go."""
-    if role not in inputs or (indexes := inputs.flat(at)) is None:
+def scattered(inputs: DumpInputs, role: str, index_role: str, result: Array) -> Array | None:
+    """Do `result[inputs[index_role]] = inputs[role]`, as far as both lists go. Return None if either is missing."""
+    if role not in inputs or (indexes := inputs.flat(index_role)) is None:
         return None
     values = (inputs[role].whole if result.dtype.kind == "i" else inputs[role].values).ravel()[: len(indexes)]
     indexes = indexes[: len(values)]
@@ -110,13 +114,16 @@ def scattered(inputs: DumpInputs, role: str, at: str, result: Array) -> Array | 
 
 
 def _splits(inputs: DumpInputs, columns: DumpColumns) -> tuple[Ints, Ints]:
-    """Made to cover the pack exactly. BAGEL's lists end in an entry for padding that is not in its tensors."""
+    """Return the lengths and modes of the splits, cut or extended to cover the pack exactly.
+
+    They need cutting because BAGEL's lists end in an entry for padding that is not in its tensors.
+    """
     length, lens = columns.length, lengths(inputs, "split_lens")
-    media = ~columns.is_text
+    is_media = ~columns.is_text
     if lens is None:
         if inputs.traits.image_shares_position:  # an image's markers belong to its split
-            media = media | np.roll(media, 1) | np.roll(media, -1)
-        lens = np.diff(run_starts(media, columns.document), append=length)
+            is_media = is_media | np.roll(is_media, 1) | np.roll(is_media, -1)
+        lens = np.diff(run_starts(is_media, columns.document), append=length)
     edges = np.minimum(offsets(lens), length)
     if "attn_modes" in inputs and "split_lens" in inputs:
         key, words = inputs["attn_modes"].key, inputs["attn_modes"].words
@@ -128,7 +135,8 @@ def _splits(inputs: DumpInputs, columns: DumpColumns) -> tuple[Ints, Ints]:
     else:
         if "split_lens" in inputs:
             inputs.note("split_lens", "there are no attn_modes, so text is taken as causal and media as full")
-        modes = np.where((np.diff(offsets(media)[edges]) > 0) | (lens == 0), Mode.FULL, Mode.CAUSAL)
+        modes = np.where((np.diff(offsets(is_media)[edges]) > 0) | (lens == 0), Mode.FULL, Mode.CAUSAL)
+    # An empty split at the very end stays, unless it is causal.
     kept = (edges[:-1] < length) | ((offsets(lens)[1:] == length) & (modes != Mode.CAUSAL))
     lens, modes = np.diff(edges)[kept], modes[kept]
     if rest := length - int(lens.sum()):
@@ -137,6 +145,7 @@ def _splits(inputs: DumpInputs, columns: DumpColumns) -> tuple[Ints, Ints]:
 
 
 def _with_loss(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
+    """Add the cross-entropy targets and weights, and each modality's denoised tokens with their timesteps."""
     length = columns.length
     targets = scattered(inputs, "label_ids", "ce_loss_indexes", np.full(length, IGNORE))
     weights = scattered(inputs, "ce_loss_weights", "ce_loss_indexes", np.ones(length))
@@ -144,8 +153,8 @@ def _with_loss(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     denoised, timesteps = np.zeros(length, dtype=bool), np.full(length, np.nan)
     for prefix in prefixes:
         denoised[indexes_of(inputs, f"{prefix}mse_loss_indexes", length)] = True
-        at = f"{prefix}mse_loss_indexes" if prefix else "vae_token_indexes"
-        scattered(inputs, f"{prefix}timesteps", at, timesteps)
+        index_role = f"{prefix}mse_loss_indexes" if prefix else "vae_token_indexes"
+        scattered(inputs, f"{prefix}timesteps", index_role, timesteps)
     return replace(
         columns,
         targets=None if targets is None else np.where(targets < 0, IGNORE, targets),

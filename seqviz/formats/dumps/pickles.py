@@ -1,4 +1,8 @@
-"""What a `.pt` file may hold. NumPy's and transformers' classes are read into inert stand-ins."""
+"""Loading a `.pt` file without running its code.
+
+Only the listed parts of torch may appear in its pickles. NumPy's and transformers' classes are read into stand-ins
+that hold their data and do nothing else.
+"""
 
 import io
 import math
@@ -20,16 +24,22 @@ _TORCH_PARTS = re.compile(
 
 
 class _Ignored:
+    """Stands in for an object whose content is not needed."""
+
     def __setstate__(self, state: Any) -> None:
         pass
 
 
 class _Map(dict[Any, Any]):
+    """Stands in for a `BatchEncoding` or a `BatchFeature`."""
+
     def __setstate__(self, state: Any) -> None:
         self.update(state["data"])
 
 
 class _Dtype:
+    """Stands in for `numpy.dtype`."""
+
     def __init__(self, code: str, *_: Any) -> None:
         self.value = np.dtype(code)
 
@@ -42,7 +52,7 @@ def _scalar(dtype: _Dtype, data: bytes) -> Any:
 
 
 class _Array(np.ndarray):
-    """Starts empty whatever size the file asks for, and takes only as many values as the file holds."""
+    """Stands in for an array. It starts empty whatever size is asked for, and takes only what the file holds."""
 
     def __new__(cls, *_: Any) -> "_Array":
         return super().__new__(cls, (0,))
@@ -67,20 +77,24 @@ _STAND_INS: dict[str, Any] = {
 
 
 def _names(pickles: list[bytes]) -> Iterator[str]:
+    """Yield the dotted name of every class and function that the pickles refer to, without loading them."""
     for pickle in pickles:
         for code, argument, _ in pickletools.genops(pickle):
             if code.name in ("GLOBAL", "STACK_GLOBAL"):
-                yield str(argument or "of a later protocol").replace(" ", ".", bool(argument))
+                # STACK_GLOBAL takes its name from the stack, where it cannot be checked, so it is always refused.
+                yield str(argument).replace(" ", ".", 1) if argument else "of a later protocol"
 
 
 def foreign_object(pickles: list[bytes]) -> str | None:
+    """Return the first name in the pickles that is not allowed, or None if they are safe to load."""
     return next((name for name in _names(pickles) if name not in _STAND_INS and not _TORCH_PARTS.fullmatch(name)), None)
 
 
 def load_tensors(content: bytes, pickles: list[bytes]) -> Any:
+    """Load a `.pt` file whose pickles `foreign_object` has accepted."""
     import torch
 
     if any(name.startswith("torch.nested") for name in _names(pickles)):
         import_module("torch._dynamo")  # torch reads a jagged tensor only once this is loaded
-    with torch.serialization.safe_globals([(each, name) for name, each in _STAND_INS.items()]):
+    with torch.serialization.safe_globals([(stand_in, name) for name, stand_in in _STAND_INS.items()]):
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)

@@ -1,4 +1,7 @@
-"""Dump files, told apart by their content. No reader runs a file's code or trusts the sizes that it declares."""
+"""Reading dump files, which are recognised by their content.
+
+No reader runs a file's code or trusts the sizes that it declares.
+"""
 
 import io
 import json
@@ -15,40 +18,45 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.fields import ID_KEYS, PLAIN_KEY, VERSION_KEY, Array, Dump, Stored, dump_of
+from seqviz.formats.dumps.conversion import StoredTensor
+from seqviz.formats.dumps.fields import ID_KEYS, PLAIN_KEY, VERSION_KEY, Array, Dump, dump_of
 from seqviz.formats.dumps.given_masks import is_mask
 from seqviz.formats.dumps.keys import anchor_keys
 from seqviz.formats.dumps.pickles import foreign_object, load_tensors
 from seqviz.formats.files import File
 
-_SAVE = 'Save it with `seqviz.save(batch, "batch.safetensors")`'
+_HOW_TO_SAVE = 'Save it with `seqviz.save(batch, "batch.safetensors")`'
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 
 
 def is_binary(file: File) -> bool:
+    """Whether it is safetensors, a zip archive (`.pt` or `.npz`), a `.npy` file or a pickle."""
     head = file.head
     return _is_safetensors(head) or head.startswith((b"PK\x03\x04", b"\x93NUMPY")) or bool(_PICKLE.match(head))
 
 
 def is_dump(data: Any) -> bool:
-    """For data that is no config, parsed from text or given in Python."""
+    """Whether data that is not a config, parsed from text or given in Python, is clearly a dump."""
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
         return any(_is_matrix(data[0].get(key)) for key in ID_KEYS)
     if not isinstance(data, Mapping):
         return False
-    maps, anchors = [data, *(each for each in data.values() if isinstance(each, Mapping))], anchor_keys()
+    if VERSION_KEY in data or "dtypes" in data:
+        return True
+    anchors = anchor_keys()
     has_context = isinstance(data.get("context"), Mapping)
-    return any(key in data for key in (VERSION_KEY, "dtypes")) or any(
-        hasattr(value, "dtype")
-        or is_mask(value)
-        or (isinstance(value, list | tuple | range) and (has_context or str(key).strip().lower() in anchors))
-        for each in maps
-        for key, value in each.items()
-    )
+    inner_maps = [value for value in data.values() if isinstance(value, Mapping)]
+    for members in (data, *inner_maps):
+        for key, value in members.items():
+            if hasattr(value, "dtype") or is_mask(value):
+                return True
+            if isinstance(value, list | tuple | range) and (has_context or str(key).strip().lower() in anchors):
+                return True
+    return False
 
 
 def has_matrix(data: Any) -> bool:
-    """Rows of whole numbers under any key, which no config has at its top."""
+    """Whether any key holds rows of whole numbers. No config has those at its top level."""
     return isinstance(data, Mapping) and any(map(_is_matrix, data.values()))
 
 
@@ -58,14 +66,15 @@ def _is_matrix(value: Any) -> bool:
 
 
 def read_dump(file: File) -> Dump:
+    """Read a dump in any format. A bare pickle or a single `.npy` array is refused."""
     if _is_safetensors(file.head):
-        reader = _safetensors
+        reader = _read_safetensors
     elif file.head.startswith(b"PK\x03\x04"):
-        reader = _archive
+        reader = _read_archive
     elif file.head.startswith(b"\x93NUMPY"):
-        raise SeqvizError(f"{file.name}: this is one array with no name. {_SAVE}, or with `numpy.savez`.")
+        raise SeqvizError(f"{file.name}: this is one array with no name. {_HOW_TO_SAVE}, or with `numpy.savez`.")
     elif _PICKLE.match(file.head):
-        raise SeqvizError(f"{file.name}: this is a pickle, which could run code. {_SAVE}.")
+        raise SeqvizError(f"{file.name}: this is a pickle, which could run code. {_HOW_TO_SAVE}.")
     else:
         return dump_of(file.source.data, file.name)
     content = file.read()
@@ -75,24 +84,26 @@ def read_dump(file: File) -> Dump:
 
 
 @contextmanager
-def _intact(what: str) -> Iterator[None]:
+def _refusing_damage(what: str) -> Iterator[None]:
+    """Turn any failure in the block into a message that `what`, such as "archive", is damaged."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except SeqvizError:
         raise
     except Exception as error:  # each library reports damage with exceptions of its own choosing
-        raise SeqvizError(f"this {what} is damaged or cut short ({type(error).__name__}). {_SAVE}.") from None
+        raise SeqvizError(f"this {what} is damaged or cut short ({type(error).__name__}). {_HOW_TO_SAVE}.") from None
 
 
 def _is_safetensors(head: bytes) -> bool:
+    """It starts with the 8-byte length of its JSON header, whose upper four bytes are zero, and then `{`."""
     return head[4:9] == b"\0\0\0\0{"
 
 
-def _safetensors(content: bytes) -> dict[str, Any]:
+def _read_safetensors(content: bytes) -> dict[str, Any]:
     from safetensors.torch import load
 
-    with _intact("safetensors file"):
+    with _refusing_damage("safetensors file"):
         tensors = load(content)
         # The library reads metadata only from a path, which an upload lacks.
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
@@ -106,8 +117,9 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def _archive(content: bytes) -> Any:
-    with _intact("archive"):
+def _read_archive(content: bytes) -> Any:
+    """Read a zip archive, which is a `.pt` file if it holds `data.pkl`, and otherwise a `.npz` file."""
+    with _refusing_damage("archive"):
         archive = zipfile.ZipFile(io.BytesIO(content))
         members = archive.infolist()
         limits.require_within(len(members), bounds.KEYS, "files in an archive", "Save the batch alone.")
@@ -115,15 +127,19 @@ def _archive(content: bytes) -> Any:
         limits.require_within(unpacked, bounds.UNPACKED_BYTES, "bytes unpacked", "Save a smaller batch.")
         names = archive.namelist()
         if len(set(names)) < len(names):
-            raise SeqvizError(f"a name in this archive has a duplicate. {_SAVE}.")
+            raise SeqvizError(f"a name in this archive has a duplicate. {_HOW_TO_SAVE}.")
         # Other methods unpack a whole block at once, whatever size they declare.
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
-            raise SeqvizError(f"this archive is compressed in a way that neither NumPy nor torch writes. {_SAVE}.")
+            raise SeqvizError(
+                f"this archive is compressed in a way that neither NumPy nor torch writes. {_HOW_TO_SAVE}."
+            )
         if pickles := [member for member in members if member.filename.lower().endswith("/data.pkl")]:
-            return _torch(content, [_unpacked(archive, member) for member in pickles])
-        arrays = {each.filename[:-4]: _npy(archive, each) for each in members if each.filename.endswith(".npy")}
+            return _read_pt(content, [_unpacked(archive, member) for member in pickles])
+        arrays = {
+            member.filename[:-4]: _read_npy(archive, member) for member in members if member.filename.endswith(".npy")
+        }
     if not arrays:
-        raise SeqvizError(f"this archive is neither a .pt nor a .npz file. Unpack it. Or: {_SAVE}.")
+        raise SeqvizError(f"this archive is neither a .pt nor a .npz file. Unpack it. Or: {_HOW_TO_SAVE}.")
     # What is no tensor travels in a .npz as one JSON text.
     plain = _json_or_text(str(arrays.pop(PLAIN_KEY).load())) if PLAIN_KEY in arrays else {}
     return (plain if isinstance(plain, dict) else {}) | arrays
@@ -134,26 +150,29 @@ def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         return stream.read(member.file_size)
 
 
-def _npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Stored:
+def _read_npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> StoredTensor:
+    """Check the header of one array in a `.npz` file. Its values are read only when they are needed."""
     with archive.open(member) as stream:
-        old = np.lib.format.read_magic(stream) == (1, 0)
-        shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
     if dtype.hasobject:
-        raise SeqvizError(f"{member.filename[:-4]} holds Python objects, which could run code. {_SAVE}.")
+        raise SeqvizError(f"{member.filename[:-4]} holds Python objects, which could run code. {_HOW_TO_SAVE}.")
     if min(shape, default=0) < 0 or math.prod(shape) * max(1, dtype.itemsize) > member.file_size:
-        raise SeqvizError(f"{member.filename[:-4]} declares more values than it holds. {_SAVE}.")
+        raise SeqvizError(f"{member.filename[:-4]} declares more values than it holds. {_HOW_TO_SAVE}.")
 
     def load() -> Array:
-        with _intact("array"), archive.open(member) as stream:
+        with _refusing_damage("array"), archive.open(member) as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)
             if dtype.kind not in "biufUS":
                 raise SeqvizError(f"seqviz does not read {dtype}. Cast it to a plain dtype.")
             return array.astype(str if dtype.kind == "S" else dtype.newbyteorder("="), copy=False)
 
-    return Stored(shape, dtype.name, load)
+    return StoredTensor(shape, dtype.name, load)
 
 
-def _torch(content: bytes, pickles: list[bytes]) -> Any:
+def _read_pt(content: bytes, pickles: list[bytes]) -> Any:
     if (name := foreign_object(pickles)) is not None:
-        raise SeqvizError(f"this file holds Python objects ({name[:80]}), which could run code. {_SAVE}.")
+        raise SeqvizError(f"this file holds Python objects ({name[:80]}), which could run code. {_HOW_TO_SAVE}.")
     return load_tensors(content, pickles)

@@ -31,16 +31,19 @@ _MASK_TEXT: TypeAdapter[Any] = TypeAdapter(
 
 
 def packed(arrays: dict[str, Array]) -> str:
+    """Write arrays as text: safetensors, compressed and then base64-encoded."""
     text = base64.b64encode(zlib.compress(safetensors.numpy.save(arrays), 1)).decode()
     limits.require_within(len(text), MOST_CHARACTERS, "bytes of saved layout and masks", "Save fewer rows.")
     return text
 
 
 def unpacked(text: str) -> dict[str, Array]:
+    """Read what `packed` wrote, decompressing no more than the size limit."""
     return safetensors.numpy.load(zlib.decompressobj().decompress(base64.b64decode(text), bounds.UNPACKED_BYTES))
 
 
 def as_text(value: Any) -> str:
+    """Write a value as one string: its arrays, a colon, and the JSON that refers to them."""
     arrays: dict[str, Array] = {}
     plain = json.dumps(written(value, arrays), separators=(",", ":"))
     return f"{packed(arrays)}:{plain}"
@@ -53,27 +56,32 @@ def masks_of_text(text: str) -> tuple[tuple[Mask, ...], str, Staleness | None]:
 
 
 def written(value: Any, arrays: dict[str, Array]) -> Any:
-    """JSON in which each array is a key of `arrays`."""
+    """Convert a value to JSON data. Each array is added to `arrays`, and its key takes its place in the result."""
     if isinstance(value, np.ndarray) and value.dtype == object:
         words, codes = np.unique(value.astype(str), return_inverse=True)
         return {"words": words.tolist(), "codes": written(codes, arrays)}
     if isinstance(value, np.ndarray):
-        arrays[key := str(len(arrays))] = np.array(value, order="C")
+        key = str(len(arrays))
+        arrays[key] = np.array(value, order="C")
         return {"array": key}
     if isinstance(value, Kind):
         return {"kind": value._asdict()}
     if is_dataclass(value):
-        own = {each.name: getattr(value, each.name) for each in fields(value)}
-        contents = {name for name in ("ids", "labels") if isinstance(own.get(name), tuple)}
-        parts = {name: (_contents if name in contents else written)(each, arrays) for name, each in own.items()}
+        parts = {}
+        for field in fields(value):
+            member = getattr(value, field.name)
+            if field.name in ("ids", "labels") and isinstance(member, tuple):
+                parts[field.name] = _contents(member, arrays)
+            else:
+                parts[field.name] = written(member, arrays)
         return {"record": type(value).__name__, "fields": parts}
     if isinstance(value, tuple):
-        return [written(each, arrays) for each in value]
+        return [written(member, arrays) for member in value]
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _contents(contents: Sequence[Ids | None], arrays: dict[str, Array]) -> Any:
-    """A range stays one, since it stands in for ids that nobody knows."""
+    """Write each segment's ids or labels. A range stays a range, since it stands in for ids that nobody knows."""
     forms, parts = [], []
     for ids in contents:
         if ids is None:
@@ -85,24 +93,26 @@ def _contents(contents: Sequence[Ids | None], arrays: dict[str, Array]) -> Any:
         else:
             forms.append(LISTED_IDS)
             parts.append(ints(as_array(ids)))
-    columns = ints(forms), offsets([len(each) for each in parts]), np.concatenate([ints([]), *parts])
+    columns = ints(forms), offsets([len(part) for part in parts]), np.concatenate([ints([]), *parts])
     return {"contents": written(columns, arrays)}
 
 
 def require_sound_mask(mask: Mask, length: int) -> None:
+    """Check that a mask from a file is consistent, so that no later code indexes outside its arrays."""
     blocks = mask.blocks
     require(mask.length == length and 0 <= mask.first_query <= length and within(blocks.reason, len(Reason)))
-    columns = [getattr(blocks, each.name) for each in fields(blocks) if each.name != "grids"]
-    require(all(each.shape == (len(blocks),) and each.dtype.kind == "i" for each in columns))
+    columns = [getattr(blocks, field.name) for field in fields(blocks) if field.name != "grids"]
+    require(all(column.shape == (len(blocks),) and column.dtype.kind == "i" for column in columns))
     require(all(within(side, length + 1) for side in (blocks.q0, blocks.q1, blocks.k0, blocks.k1)))
     require(mask.count() >= 0)
 
 
 def within(values: Array, count: int) -> bool:
+    """Whether every value is a valid index into `count` things."""
     return bool(((values >= 0) & (values < count)).all())
 
 
 def require(condition: Any) -> None:
-    """Whoever reads a file turns any exception into its own message."""
+    """Raise a bare `ValueError`, which the caller turns into a message that the file is damaged."""
     if not condition:
         raise ValueError

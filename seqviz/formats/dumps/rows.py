@@ -1,4 +1,4 @@
-"""Batches of rows, [batch, tokens], as most frameworks have them."""
+"""Reading a batch of rows, [batch, tokens], as most frameworks have it."""
 
 import math
 from contextlib import suppress
@@ -16,13 +16,14 @@ from seqviz.formats.dumps.attention_mask import FullMask, KeyMask, masks_by_type
 from seqviz.formats.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import ID_KEYS, Array
-from seqviz.formats.dumps.joining import without_repeats
 from seqviz.formats.dumps.kernel import kernel_segments, names_megatron
 from seqviz.formats.dumps.keys import DumpInputs, Roles
 from seqviz.formats.dumps.media import vision_media
 from seqviz.formats.dumps.positions import read_positions
+from seqviz.formats.dumps.repeated_positions import without_repeats
 
-SHAPING = ("input_ids", "labels", "shift_labels", "seq_idx", "position_ids", "attention_mask", "cu_seqlens")
+# The roles from which the batch's shape can be taken, in order of preference.
+_SHAPE_ROLES = ("input_ids", "labels", "shift_labels", "seq_idx", "position_ids", "attention_mask", "cu_seqlens")
 ROW_ANCHORS = ("input_ids", "position_ids", "attention_mask", "seq_idx", "cu_seqlens")
 ROW_ROLES: Roles = {
     "input_ids": ID_KEYS[1:],
@@ -49,55 +50,61 @@ ROW_ROLES: Roles = {
 
 
 def read_rows(inputs: DumpInputs) -> DumpColumns | None:
-    if not any(role in inputs for role in SHAPING):
+    """Read the masks, positions, targets, samples and padding. Return None if no tensor shows the batch's shape."""
+    if not any(role in inputs for role in _SHAPE_ROLES):
         return None
     row_edges = offsets(_row_lens(inputs))
     length, ids = int(row_edges[-1]), inputs.flat("input_ids")
     _require_few_changes(inputs, length)
     key_mask, full_mask = read_mask(inputs, row_edges, ids)
-    typed = masks_by_type(inputs, row_edges, ids)
-    # Padding is what the mask of the first type hides, or of full attention where there is any.
-    first = typed.get("full_attention") or next(filter(None, typed.values()), None)
-    key_mask = key_mask or (first if isinstance(first, KeyMask) else None)
-    full_mask = full_mask or (first if isinstance(first, FullMask) else None)
-    none = np.zeros(length, dtype=bool)
+    typed_masks = masks_by_type(inputs, row_edges, ids)
+    # With masks by layer type, the padding comes from that of full attention, or else from the first.
+    main_mask = typed_masks.get("full_attention") or next(filter(None, typed_masks.values()), None)
+    key_mask = key_mask or (main_mask if isinstance(main_mask, KeyMask) else None)
+    full_mask = full_mask or (main_mask if isinstance(main_mask, FullMask) else None)
+    mask = key_mask or full_mask
     columns = DumpColumns(
         row_edges=row_edges,
         boundaries=Boundaries.from_offsets(row_edges),
-        padding=mask.padding if (mask := key_mask or full_mask) else none,
+        padding=mask.padding if mask else np.zeros(length, dtype=bool),
         ids=ids,
         positions=read_positions(inputs, row_edges),
         key_mask=key_mask,
         full_mask=full_mask,
-        masks_by_type=typed,
+        masks_by_type=typed_masks,
     )
     types = _per_token(inputs, "mm_token_type_ids", length)
     columns = _with_targets(inputs, replace(columns, media=vision_media(inputs, ids, types, columns.padding)))
-    columns = _with_documents(inputs, columns)
+    columns = _with_samples(inputs, columns)
     columns = replace(columns, padding=columns.padding | _padding_by_id(inputs, columns))
     columns = replace(columns, boundaries=columns.boundaries.with_starts(np.flatnonzero(_unmarked_restarts(columns))))
-    ignored = inputs.traits.thd and (columns.offsets or names_megatron(inputs))
-    return replace(columns, kernel=kernel_segments(inputs, columns) if ignored or not full_mask else None)
+    # Megatron's kernels ignore even a 4D mask.
+    ignores_mask = inputs.traits.thd and (columns.offsets or names_megatron(inputs))
+    return replace(columns, kernel=kernel_segments(inputs, columns) if ignores_mask or not full_mask else None)
 
 
 def _require_few_changes(inputs: DumpInputs, length: int) -> None:
-    """Refuses at once what the layout would only after all the work of reading it."""
+    """Refuse a batch with too many segments or samples now, and not after all the work of reading it."""
     if length <= limits.SAMPLES:
         return
-    own = {role: field.values.ravel() for role, field in inputs.roles.items() if field.size == length}
-    role = "shift_labels" if "shift_labels" in own else "labels"
-    scored = [own[name] >= least for name, least in ((role, 0), ("loss_mask", 1e-30)) if name in own]
-    for flags in (np.all(scored, axis=0) if scored else None, own.get("attention_mask"), own.get("mm_token_type_ids")):
+    per_token = {role: field.values.ravel() for role, field in inputs.roles.items() if field.size == length}
+    label_role = "shift_labels" if "shift_labels" in per_token else "labels"
+    lowest_with_loss = {label_role: 0, "loss_mask": 1e-30}
+    conditions = [per_token[role] >= lowest for role, lowest in lowest_with_loss.items() if role in per_token]
+    has_loss = np.all(conditions, axis=0) if conditions else None
+    for flags in (has_loss, per_token.get("attention_mask"), per_token.get("mm_token_type_ids")):
         count = 0 if flags is None else int(np.count_nonzero(flags[1:] != flags[:-1]))
         limits.require_within(count, limits.SEGMENTS, "segments (runs of like tokens)", "Save fewer rows.")
-    if "position_ids" in own and "cu_seqlens" not in inputs and "seq_idx" not in own:
-        falls = int(np.count_nonzero(own["position_ids"][1:] < own["position_ids"][:-1]))
+    if "position_ids" in per_token and "cu_seqlens" not in inputs and "seq_idx" not in per_token:
+        positions = per_token["position_ids"]
+        drops = int(np.count_nonzero(positions[1:] < positions[:-1]))
         # Padding may restart the positions too, once for each sample.
-        limits.require_within(falls // 2, limits.SAMPLES, "samples or more", "Save fewer rows.")
+        limits.require_within(drops // 2, limits.SAMPLES, "samples or more", "Save fewer rows.")
 
 
 def _row_lens(inputs: DumpInputs) -> Ints:
-    role = next(role for role in SHAPING if role in inputs)
+    """Return each row's length, from the first tensor that shows the batch's shape."""
+    role = next(role for role in _SHAPE_ROLES if role in inputs)
     field = inputs[role]
     if role in ("input_ids", "labels", "shift_labels", "seq_idx"):
         bounds.require_tokens(field.size)
@@ -106,9 +113,11 @@ def _row_lens(inputs: DumpInputs) -> Ints:
     if role == "cu_seqlens":
         rows, width = math.prod(shape[:-1]), int(field.whole.max(initial=0))
     elif role == "position_ids" and len(shape) == 3:
-        rows, width = shape[1] if shape[0] in (3, 4) else shape[0], shape[2]
+        rows = shape[1] if shape[0] in (3, 4) else shape[0]
+        width = shape[2]
     elif role == "attention_mask" and len(shape) > 2:
-        rows, width = shape[0], shape[-2] if shape[-2] > 1 else shape[-1]
+        rows = shape[0]
+        width = shape[-2] if shape[-2] > 1 else shape[-1]
     else:
         rows, width = math.prod(shape[:-1]), shape[-1]
     bounds.require_tokens(rows * width)
@@ -122,6 +131,7 @@ def _row_lens(inputs: DumpInputs) -> Ints:
 
 
 def _per_token(inputs: DumpInputs, role: str, length: int, *, whole: bool = True) -> Array | None:
+    """Return a role's values as [N], or None if it is missing or skipped. `whole` requires whole numbers."""
     if role not in inputs:
         return None
     field = inputs[role]
@@ -135,23 +145,25 @@ def _per_token(inputs: DumpInputs, role: str, length: int, *, whole: bool = True
 
 
 def _with_targets(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
+    """Work out the id that each token is trained to predict, from the labels and the loss mask."""
+    model_config = inputs.model_config
     role = "shift_labels" if "shift_labels" in inputs else "labels"
-    labels, weights = (
-        _per_token(inputs, role, columns.length),
-        _per_token(inputs, "loss_mask", columns.length, whole=False),
-    )
-    if inputs.model_config.is_encoder_decoder and role in inputs:
+    labels = _per_token(inputs, role, columns.length)
+    weights = _per_token(inputs, "loss_mask", columns.length, whole=False)
+    if model_config.is_encoder_decoder and role in inputs:
         inputs.skip(role, "they belong to the decoder's sequence")
         return replace(columns, causal=False)
-    if inputs.model_config.is_causal is False or (
-        inputs.model_config.is_causal is None and _is_masked_lm(columns.ids, labels)
-    ):
+    if model_config.is_causal is False or (model_config.is_causal is None and _is_masked_lm(columns.ids, labels)):
         if labels is None:
             return replace(columns, causal=False)
         inputs.note(role, "not shifted, as in a masked language model")
         return replace(columns, causal=False, targets=np.where(labels >= 0, labels, IGNORE))
-    said = inputs.model_config.label_convention
-    pre_shifted = role == "shift_labels" or (said == "pre-shifted" if said else inputs.traits.pre_shifted)
+    if role == "shift_labels":
+        pre_shifted = True
+    elif model_config.label_convention:
+        pre_shifted = model_config.label_convention == "pre-shifted"
+    else:
+        pre_shifted = inputs.traits.pre_shifted
     if labels is not None:
         inputs.note(role, "already shifted" if pre_shifted else "shifted by the model")
     elif weights is not None and columns.ids is not None and role not in inputs:
@@ -163,29 +175,43 @@ def _with_targets(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     if not pre_shifted:
         targets = np.roll(targets, -1)
     if not pre_shifted or role not in inputs:
+        # These targets were shifted here, so the last token of each row got one from the next row.
         targets[columns.row_edges[1:] - 1] = IGNORE
     return replace(columns, targets=targets, pre_shifted=pre_shifted)
 
 
 def _is_masked_lm(ids: Ints | None, labels: Array | None) -> bool:
-    """Most labelled tokens show one id, the mask's, whatever their labels are, and the labels are no later ids."""
-    if ids is None or labels is None or (at := np.flatnonzero(labels >= 0)).size < 3:
+    """Whether the labels look like a masked language model's.
+
+    There, most labelled tokens have one id, that of [MASK], while their labels vary and are not the next token.
+    """
+    if ids is None or labels is None:
         return False
-    shown = np.sort(ids[at])[len(at) // 2]
-    hidden = at[(ids[at] == shown) & (labels[at] != shown)]
-    follow = (labels[hidden] == np.roll(ids, -1)[hidden]).sum()
-    return 2 * len(hidden) > len(at) and len(np.unique(labels[hidden])) > 2 and 2 * follow < len(hidden)
+    labelled = np.flatnonzero(labels >= 0)
+    if labelled.size < 3:
+        return False
+    # An id that most of them have is also their median.
+    mask_id = np.sort(ids[labelled])[len(labelled) // 2]
+    masked = labelled[(ids[labelled] == mask_id) & (labels[labelled] != mask_id)]
+    next_token_labels = (labels[masked] == np.roll(ids, -1)[masked]).sum()
+    return (
+        2 * len(masked) > len(labelled) and len(np.unique(labels[masked])) > 2 and 2 * next_token_labels < len(masked)
+    )
 
 
-def _with_documents(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
-    """From the offsets; else from `seq_idx`; else from positions."""
-    boundaries_by_role, given = {}, None
+def _with_samples(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
+    """Find where each tensor starts samples, and use the most explicit: offsets, `seq_idx`, mask numbers, positions."""
+    boundaries_by_role, cu_seqlens = {}, None
     if "cu_seqlens" in inputs:
-        given = read_offsets(inputs["cu_seqlens"], columns.row_edges, columns.masked)
-        each = "one list for each row" if len(given.spans) > 2 else "over all rows, end to end"
-        inputs.note("cu_seqlens", each if given.unpadded is None else "over the tokens that the mask keeps")
-        if given.sound:
-            boundaries_by_role["cu_seqlens"] = given.boundaries
+        cu_seqlens = read_offsets(inputs["cu_seqlens"], columns.row_edges, columns.masked)
+        if cu_seqlens.unpadded is not None:
+            inputs.note("cu_seqlens", "over the tokens that the mask keeps")
+        elif len(cu_seqlens.spans) > 2:
+            inputs.note("cu_seqlens", "one list for each row")
+        else:
+            inputs.note("cu_seqlens", "over all rows, end to end")
+        if cu_seqlens.sound:
+            boundaries_by_role["cu_seqlens"] = cu_seqlens.boundaries
     if (numbers := _per_token(inputs, "seq_idx", columns.length)) is not None:
         boundaries_by_role["seq_idx"] = number_boundaries(numbers, columns.row_edges)
     if columns.key_mask and columns.key_mask.numbers is not None:
@@ -198,39 +224,44 @@ def _with_documents(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     return replace(
         columns,
         boundaries=columns.boundaries.with_starts(most_explicit.starts),
-        offsets=given,
+        offsets=cu_seqlens,
         boundaries_by_role=boundaries_by_role,
     )
 
 
 def _padding_by_id(inputs: DumpInputs, columns: DumpColumns) -> Bools:
-    """Runs of the pad id that end a segment or open a row, in rows where no mask has settled the matter."""
+    """Flag the runs of the pad id that end a sample or start a row, in rows where no mask marks the padding."""
     model_config = inputs.model_config
-    if columns.ids is None or model_config.pad_token_id is None:
+    pad, bos, eos_ids = model_config.pad_token_id, model_config.bos_token_id, model_config.eos_token_id
+    if columns.ids is None or pad is None:
         return np.zeros(columns.length, dtype=bool)
-    row_start = indexes_to_flags(columns.row_edges[:-1], columns.length)
-    unsettled = ~columns.rows_with(columns.masked)
+    is_row_start = indexes_to_flags(columns.row_edges[:-1], columns.length)
+    is_sample_start = columns.boundaries.flags
+    unmarked_rows = ~columns.rows_with(columns.masked)
     if columns.key_mask:
-        unsettled &= columns.rows_with(columns.boundaries.flags & ~row_start)
-    is_pad = (columns.ids == model_config.pad_token_id) & columns.in_rows(unsettled)
-    start, stop = true_runs(is_pad, columns.document)
-    closing = np.append(columns.boundaries.flags, True)[stop]
-    # Where the ids are shared, a document's first such token is its EOS, and the last before its text is its BOS.
-    start = start + (
-        closing & ~columns.boundaries.flags[start] & (model_config.pad_token_id in model_config.eos_token_id)
-    )
-    stop = stop - (~closing & (model_config.pad_token_id == model_config.bos_token_id))
-    # One such id alone may be a word, unless a BOS of another id follows it.
-    before_bos = (np.append(columns.ids, 0)[stop] == model_config.bos_token_id) & (
-        model_config.pad_token_id not in (model_config.bos_token_id, *model_config.eos_token_id)
-    )
-    sure = (stop - start > 1) | before_bos | (model_config.padding_side == "left")
-    leading = row_start[np.minimum(start, columns.length - 1)] & sure
-    return runs_to_flags(start[closing | leading], stop[closing | leading], columns.length)
+        # A mask of all ones is believed for a row of one sample, but not for a packed row.
+        unmarked_rows &= columns.rows_with(is_sample_start & ~is_row_start)
+    start, stop = true_runs((columns.ids == pad) & columns.in_rows(unmarked_rows), columns.document)
+    ends_sample = np.append(is_sample_start, True)[stop]
+    if pad in eos_ids:
+        # The first token of a run that follows a sample's text is its EOS.
+        start = start + (ends_sample & ~is_sample_start[start])
+    if pad == bos:
+        # The last token of a run that comes before a sample's text is its BOS.
+        stop = stop - ~ends_sample
+    # One pad id alone at the start of a row may be a real token, unless a BOS with another id follows it.
+    before_bos = (np.append(columns.ids, 0)[stop] == bos) & (pad not in (bos, *eos_ids))
+    is_certain = (stop - start > 1) | before_bos | (model_config.padding_side == "left")
+    starts_row = is_row_start[np.minimum(start, columns.length - 1)] & is_certain
+    is_padding = ends_sample | starts_row
+    return runs_to_flags(start[is_padding], stop[is_padding], columns.length)
 
 
 def _unmarked_restarts(columns: DumpColumns) -> Bools:
-    """Documents that the offsets miss: positions go back to 0, 1 over tokens that cannot be padding."""
+    """Flag the sample starts that the offsets miss: positions go back to 0, 1 over two ids that differ.
+
+    Padding often restarts its positions too, but it repeats one id.
+    """
     restarts = np.zeros(columns.length, dtype=bool)
     if (
         "cu_seqlens" in columns.boundaries_by_role
@@ -238,26 +269,33 @@ def _unmarked_restarts(columns: DumpColumns) -> Bools:
         and columns.positions
         and columns.positions.text is not None
     ):
-        at = np.flatnonzero((columns.boundaries_by_role["position_ids"].flags & columns.continues)[:-1])
-        count = columns.positions.text
-        restarts[at] = (count[at] == 0) & (count[at + 1] == 1) & (columns.ids[at] != columns.ids[at + 1])
+        starts = np.flatnonzero((columns.boundaries_by_role["position_ids"].flags & columns.continues)[:-1])
+        positions = columns.positions.text
+        restarts[starts] = (
+            (positions[starts] == 0) & (positions[starts + 1] == 1) & (columns.ids[starts] != columns.ids[starts + 1])
+        )
     return restarts
 
 
 def guessed_ids(inputs: DumpInputs) -> str | None:
-    """Where no key names the ids: the largest unread tensor of whole numbers that has the batch's size, if known."""
-    shaping = [inputs[role].size for role in ("labels", "shift_labels", "seq_idx") if role in inputs]
-    found = {}
+    """Guess which key holds the token ids: the largest unread tensor of whole numbers that fits the batch."""
+    known_sizes = [inputs[role].size for role in ("labels", "shift_labels", "seq_idx") if role in inputs]
+    scores = {}
     for key in inputs.unread():
         field = inputs.dump.fields[key]
         # What cannot be read as whole numbers is no candidate, and stays on the list of what was not read.
         with suppress(SeqvizError):
             if key not in inputs.model_config.keys and ("int" in field.dtype or not field.dtype) and field.size > 1:
                 bounds.require_tokens(field.size)
-                if field.values.dtype.kind in "iu" and field.values.size and shaping[:1] in ([], [field.size]):
-                    # Labels have negative values, and masks only 0 and 1.
-                    found[key] = (field.size, field.values.min() >= 0, field.values.max() > 1)
-    best = max(found, key=found.__getitem__, default=None)
-    if best is None or not any(role in inputs for role in SHAPING):
+                fits = not known_sizes or field.size == known_sizes[0]
+                if field.values.dtype.kind in "iu" and field.values.size and fits:
+                    # Ids are told from labels, which have negative values, and from masks, which have only 0 and 1.
+                    scores[key] = (field.size, field.values.min() >= 0, field.values.max() > 1)
+    best = max(scores, key=scores.__getitem__, default=None)
+    if best is None or not any(role in inputs for role in _SHAPE_ROLES):
         return best
-    return best if all(found[best]) and (shaping or found[best][0] == _row_lens(inputs).sum()) else None
+    # Other tensors already make this a batch, so the guess is taken only if it looks like ids and has their size.
+    size, none_negative, some_above_one = scores[best]
+    if none_negative and some_above_one and (known_sizes or size == _row_lens(inputs).sum()):
+        return best
+    return None

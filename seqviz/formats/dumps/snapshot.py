@@ -26,7 +26,7 @@ from seqviz.formats.dumps.schemas import BoolArray, IntArray, Number, Stored, St
 
 VERSION = 2
 _READABLE_VERSIONS = (1, 2)
-_PLAIN = ("position_basis", "estimated", "time_margin")
+_SCALAR_FIELDS = ("position_basis", "estimated", "time_margin")  # the fields of `Batch` that are saved as they are
 
 
 class _Layer(Stored):
@@ -65,15 +65,12 @@ class _Snapshot(Stored):
 
 
 def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
-    """Plain data. `dump` is what is saved with it."""
+    """Write the batch's layout and layers as JSON data, with a hash of `dump`, the values that are saved with them."""
     arrays: dict[str, Array] = {}
     layers = list(batch.distinct_layers)
     parts = {
         "layout": written(batch.layout, arrays),
-        "layers": [
-            {each.name: getattr(layer, each.name) for each in fields(Layer)[1:]} | {"mask": written(layer.mask, arrays)}
-            for layer in layers
-        ],
+        "layers": [_written_layer(layer, arrays) for layer in layers],
         "layer_order": [layers.index(layer) for layer in batch.layers] or [0],
         "zeroed": written(batch.zeroed, arrays),
         "other_loss": written(batch.other_loss, arrays),
@@ -81,7 +78,7 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
         "not_observed": batch.not_observed,
         "traits": asdict(batch.traits),
         "findings": [asdict(finding) for finding in batch.findings],
-        **{name: getattr(batch, name) for name in _PLAIN},
+        **{name: getattr(batch, name) for name in _SCALAR_FIELDS},
     }
     plain = json.loads(json.dumps(parts))
     packed_arrays, recipe = records.packed(arrays), recipe_of(batch)
@@ -90,8 +87,13 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
     return {"version": VERSION, "tensors_sha256": _digest(dump, VERSION), "arrays": packed_arrays, **plain}
 
 
+def _written_layer(layer: Layer, arrays: dict[str, Array]) -> dict[str, Any]:
+    description = {field.name: getattr(layer, field.name) for field in fields(Layer) if field.name != "make_mask"}
+    return description | {"mask": written(layer.mask, arrays)}
+
+
 def restored(dump: Dump) -> Batch | None:
-    """None if the tensors are no longer those that it was saved with."""
+    """Rebuild a batch from the dump's snapshot. Return None if the tensors have changed since it was saved."""
     saved = dump.snapshot
     try:
         if saved["version"] not in _READABLE_VERSIONS:
@@ -128,21 +130,23 @@ def _batch(saved: Any) -> Batch:
         traits=saved.traits,
         findings=saved.findings,
         parts=(saved.recipe,) if saved.recipe else (),
-        **{name: getattr(saved, name) for name in _PLAIN},
+        **{name: getattr(saved, name) for name in _SCALAR_FIELDS},
     )
     rows = len(layout.row_lens)
     require(batch.other_loss is None or batch.other_loss.shape == (rows,))
-    require(all(0 <= each.row < rows for each in batch.findings))
+    require(all(0 <= finding.row < rows for finding in batch.findings))
     require(all(abs(token) < 2**63 for finding in batch.findings for token in finding.tokens))
     require(batch.traits.splits or not batch.traits.image_shares_position)
     return batch
 
 
 def _itself(mask: Mask) -> Mask:
+    """A `make_mask` for a mask that already exists. Unlike a lambda, a partial of this can be pickled."""
     return mask
 
 
 def _digest(dump: Dump, version: int) -> str:
+    """Hash the dump's keys and values and, from version 2, their dtypes and shapes."""
     digest = hashlib.sha256()
     for key in sorted(dump.fields):
         digest.update(key.encode(errors="replace") + hashlib.sha256(dump.fields[key].fingerprint()).digest())
@@ -152,10 +156,11 @@ def _digest(dump: Dump, version: int) -> str:
 
 
 def _require_sound(layout: Layout) -> None:
+    """Check that a layout from a file is consistent, so that no later code indexes outside its arrays."""
     table, splits = layout.segments, layout.splits
     bounds.require_tokens(layout.length)
-    for own in (table, splits):
-        require(all(getattr(own, each.name).shape == (len(own),) for each in fields(own)))
+    for columns in (table, splits):
+        require(all(getattr(columns, field.name).shape == (len(columns),) for field in fields(columns)))
     require(min(table.length.min(), table.height.min(), table.width.min()) > 0)
     require(np.array_equal(offsets(table.length), np.append(table.start, layout.length)))
     require(np.array_equal(offsets(splits.length), np.append(splits.start, layout.length)))
@@ -170,5 +175,5 @@ def _require_sound(layout: Layout) -> None:
         if isinstance(contents, Slices):
             require(contents.values is None or contents.values.shape == (layout.length,))
         elif contents is not None:
-            sizes = ints([-1 if each is None else len(each) for each in contents])[table.content]
+            sizes = ints([-1 if ids is None else len(ids) for ids in contents])[table.content]
             require(((sizes < 0) | (sizes >= table.length)).all())
