@@ -1,4 +1,8 @@
-"""NVIDIA Cosmos: its sequence packer, its attention and its files. `splits` is its mask, written by hand."""
+"""The NVIDIA Cosmos system: its sequence packer, its attention, and the files that it reads and writes.
+
+It adds two config layouts. `cosmos` packs samples as Cosmos does, and `splits` builds a Cosmos-style mask from splits
+that the user lists. `SYSTEM` refers to its parts as "module:name" strings, so that they are imported only when used.
+"""
 
 from seqviz.core.batch import Batch, Traits
 from seqviz.core.layout import Modality
@@ -62,7 +66,7 @@ SYSTEM = System(
         "cost.panels": f"{__name__}.pages.clips:clips_panel",
         "report.sections": f"{__name__}.figures.sections:report_sections",
         "pack.summaries": f"{__name__}.importers.explaining:summary_lines",
-        "plan.shape_pricers": f"{__name__}.pricing:of_shapes",
+        "plan.shape_pricers": f"{__name__}.pricing:price_shapes",
     },
     defaults={
         "config.layout": "cosmos",

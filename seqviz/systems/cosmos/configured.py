@@ -1,4 +1,4 @@
-"""A Cosmos batch from its config."""
+"""Pack a config with `layout: cosmos` into a batch, and export that batch as Cosmos's `PackedSequence`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -17,22 +17,32 @@ from seqviz.systems.cosmos.packing.notes import pack_findings
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
 from seqviz.systems.cosmos.packing.samples import Frames, Sample
 from seqviz.systems.cosmos.packing.timeline import timelines
-from seqviz.systems.cosmos.schema import Clip, Indexes, Options, SampleSpec, Schema, Vision
+from seqviz.systems.cosmos.schema import ClipSpec, Indexes, Options, SampleSpec, Schema, Vision
 
 if TYPE_CHECKING:
     import torch
 
-    from seqviz.systems.cosmos.packing.sequence import PackedSequence
+    from seqviz.systems.cosmos.packing.sequence import ModalityData, PackedSequence
 
+# Groups of the fields of `PackedSequence`, for the exports.
 _STREAMS = ("vision", "action", "sound", "lidar")
-_IN_USE = ("num_lidar_items_per_sample", "num_views_per_vision_item", "control_weights", "vision_item_split_lens")
-_NOT_LISTED = ("is_image_batch", "num_vision_items_per_sample", "uses_single_timestep")
+_OMITTED_IF_EMPTY = (
+    "lidar",
+    "num_lidar_items_per_sample",
+    "num_views_per_vision_item",
+    "control_weights",
+    "vision_item_split_lens",
+)
+_ALWAYS_OMITTED = ("is_image_batch", "num_vision_items_per_sample", "uses_single_timestep")
+# The fields of one stream: single tensors over its tokens, and lists with one tensor for each item.
 _PER_TOKEN = ("sequence_indexes", "mse_loss_indexes", "timesteps")
 _PER_ITEM = ("noisy_frame_indexes", "condition_mask")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class CosmosBatch(Batch):
+    """A batch that seqviz's Cosmos packer made. It keeps the packer's result, from which the tensors are built."""
+
     pack: Pack
 
     @property
@@ -43,50 +53,53 @@ class CosmosBatch(Batch):
         return timelines(self.pack, sample, self.model_config.sound_fps or 0) if self.pack.options.mrope else ()
 
     def sequence(self) -> "PackedSequence":
-        """What `pack_input_sequence` gives for latents of these shapes, without the latents."""
+        """Build what `pack_input_sequence` would return for latents of these shapes, without the latents' values."""
         from seqviz.core.devices import resolve_device
         from seqviz.systems.cosmos.packing.sequence import packed_sequence
 
         sequence = packed_sequence(self.pack, resolve_device(self.context.device), self.is_image_batch)
-        samples, media = [each for each in self.pack.samples for _ in range(each.repeat)], self.pack.media
-        if any(len(each.latents) > 1 for each in samples):
-            sequence.num_vision_items_per_sample = [len(each.latents) for each in samples]
+        samples = [sample for sample in self.pack.samples for _ in range(sample.repeat)]
+        media = self.pack.media
+        if any(len(sample.latents) > 1 for sample in samples):
+            sequence.num_vision_items_per_sample = [len(sample.latents) for sample in samples]
         if sequence.lidar:
-            sequence.num_lidar_items_per_sample = [len(each.lidar_latents) for each in samples]
+            sequence.num_lidar_items_per_sample = [len(sample.lidar_latents) for sample in samples]
         sequence.num_views_per_vision_item = list(media.views) or None
-        sequence.control_weights = [list(each) for each in media.weights] or None
-        sequence.uses_single_timestep = sum(len(each.timesteps) for each in samples) == 1
+        sequence.control_weights = [list(weights) for weights in media.weights] or None
+        sequence.uses_single_timestep = sum(len(sample.timesteps) for sample in samples) == 1
         return sequence
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields of the packed sequence as plain lists and numbers, ready for JSON."""
         sequence = self.sequence()
-        result = {
-            name: value.tolist() if hasattr(value, "tolist") else value
-            for name, value in vars(sequence).items()
-            if name not in _NOT_LISTED and (name not in ("lidar", *_IN_USE) or value)
-        }
+        result: dict[str, Any] = {}
+        for name, value in vars(sequence).items():
+            if name in _ALWAYS_OMITTED or (name in _OMITTED_IF_EMPTY and not value):
+                continue
+            if name in _STREAMS and value:
+                result[name] = _stream_to_dict(value)
+            else:
+                result[name] = value.tolist() if hasattr(value, "tolist") else value
         result["position_dtype"] = str(sequence.position_ids.dtype).removeprefix("torch.")
-        for name in result.keys() & _STREAMS:
-            data = getattr(sequence, name)
-            result[name] = data and {
-                **{key: getattr(data, key).tolist() for key in _PER_TOKEN},
-                "token_shapes": [list(shape) for shape in data.token_shapes],
-                **{key: [each.flatten().long().tolist() for each in getattr(data, key)] for key in _PER_ITEM},
-            }
         return result
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
-        """Per-item tensors are joined end to end; `token_shapes` says where they meet."""
+        """Return the fields of the packed sequence as a flat dictionary of tensors.
+
+        The tensors of a stream's items are concatenated. Its `token_shapes` tells where each item ends.
+        """
         import torch
 
-        sequence, device = self.sequence(), self.context.device
+        sequence = self.sequence()
+        device = self.context.device
         result = {name: value for name, value in vars(sequence).items() if isinstance(value, torch.Tensor)}
         for name in ("sample_lens", "split_lens", "num_lidar_items_per_sample", "num_views_per_vision_item"):
             if values := getattr(sequence, name):
                 result[name] = torch.tensor(values, device=device)
         for name, dtype in (("control_weights", torch.float64), ("vision_item_split_lens", torch.int64)):
-            if lists := getattr(sequence, name):
-                result[name] = torch.tensor([each for own in lists for each in own], dtype=dtype, device=device)
+            if per_sample := getattr(sequence, name):
+                flattened = [value for sample_values in per_sample for value in sample_values]
+                result[name] = torch.tensor(flattened, dtype=dtype, device=device)
         for name in _STREAMS:
             if data := getattr(sequence, name):
                 result |= {f"{name}.{key}": getattr(data, key) for key in _PER_TOKEN}
@@ -104,13 +117,22 @@ class CosmosBatch(Batch):
         return super().metadata() | {name: json.dumps(value) for name, value in scalars.items()}
 
 
+def _stream_to_dict(stream: "ModalityData") -> dict[str, Any]:
+    result = {name: getattr(stream, name).tolist() for name in _PER_TOKEN}
+    result["token_shapes"] = [list(shape) for shape in stream.token_shapes]
+    for name in _PER_ITEM:
+        result[name] = [tensor.flatten().long().tolist() for tensor in getattr(stream, name)]
+    return result
+
+
 def pack(spec: Schema, context: PackContext) -> CosmosBatch:
+    """Build the batch of a `cosmos` config. The problems of all its samples are reported in one error."""
     samples, problems = [], []
     for number, sample in enumerate(spec.samples):
         try:
-            samples.append(_sample(sample, spec, context))
+            samples.append(_packer_sample(sample, spec, context))
         except SeqvizError as error:
-            samples.append(Sample())
+            samples.append(Sample())  # The placeholder keeps the numbers of later samples right in the packer's errors.
             problems += [f"samples[{number}].{problem}" for problem in error.problems]
     try:
         packed = pack_samples(samples, spec.options, spec.special_tokens)
@@ -118,41 +140,46 @@ def pack(spec: Schema, context: PackContext) -> CosmosBatch:
         problems += error.problems
     if problems:
         raise SeqvizError(problems)
+
     options = spec.options
+    has_margin = options.mrope and not options.skip_text_tokens
     batch = CosmosBatch(
         layout=packed.layout,
         pack=packed,
         findings=(*pack_findings(packed), *_dropped_pixels(spec)),
-        time_margin=options.unified_3d_mrope_temporal_modality_margin
-        * (options.mrope and not options.skip_text_tokens),
+        time_margin=options.unified_3d_mrope_temporal_modality_margin if has_margin else 0.0,
         parts=(packed,),
     )
     return with_attention(batch, packed.media, spec.attention, spec.model, release=options.cosmos_release)
 
 
-def _sample(sample: SampleSpec, spec: Schema, context: PackContext) -> Sample:
+def _packer_sample(sample: SampleSpec, spec: Schema, context: PackContext) -> Sample:
+    """Convert one sample of the config into the packer's input."""
     latents: tuple[Shape, ...] = ()
     vision = action = sound = None
     extras: dict[str, Any] = {}
     if clip := sample.vision:
         latents, times = _vision_items(clip, spec)
         vision = _stream(latents[-1][0] // clip.views, clip.fps, clip.condition_frames)
-        total = sum(clip.control_weights)
+        total_weight = sum(clip.control_weights)
         extras = {
             "views": (clip.views,) * len(latents),
             "times": times,
             "groups": clip.temporal_position_groups,
-            "names": tuple(each.name for each in clip.context),
-            "weights": tuple(weight / total for weight in clip.control_weights),
+            "names": tuple(item.name for item in clip.context),
+            "weights": tuple(weight / total_weight for weight in clip.control_weights),
         }
     if lidar := sample.lidar:
-        extras["lidar_latents"] = tuple(each.latent for each in (*lidar.context, lidar))
+        extras["lidar_latents"] = tuple(item.latent for item in (*lidar.context, lidar))
         extras["lidar"] = _stream(lidar.latent[0], lidar.fps, lidar.condition_frames)
-    # No steps means null slots in supertokens, and no action anywhere else.
-    if (steps := sample.action) and (steps.steps or (vision and spec.options.video_temporal_causal)):
-        action = _stream(steps.steps, steps.fps, steps.condition_steps, steps.start_frame_offset)
+    # An action of 0 steps reserves null slots if the video is packed as supertokens. Otherwise it is no action at all.
+    has_supertokens = vision and spec.options.video_temporal_causal
+    actions = sample.action
+    if actions and (actions.steps or has_supertokens):
+        action = _stream(actions.steps, actions.fps, actions.condition_steps, actions.start_frame_offset)
     if sample.sound and sample.sound.frames:
         sound = _stream(sample.sound.frames, sample.sound.fps, sample.sound.condition_frames)
+
     timesteps = sample.timestep if isinstance(sample.timestep, tuple) else (sample.timestep,)
     if isinstance(sample.timestep, tuple) and latents and len(timesteps) != (frames := latents[-1][0]):
         raise SeqvizError(
@@ -167,20 +194,25 @@ def _sample(sample: SampleSpec, spec: Schema, context: PackContext) -> Sample:
 
 
 def _vision_items(vision: Vision, spec: Schema) -> tuple[tuple[Shape, ...], tuple[tuple[float, ...], ...]]:
-    """Each item's latent shape and explicit times, with its cameras end to end."""
+    """Return the latent shapes and explicit times of the context items and then the target.
+
+    An item's cameras are concatenated along the frame axis. The times are `()` if no item has any.
+    """
     latents, times = [], []
     for number, clip in enumerate((*vision.context, vision)):
-        frames, height, width = _latent(clip, spec)
+        frames, height, width = _clip_latent_shape(clip, spec)
         with error_location("vision" if clip is vision else f"vision.context[{number}]"):
-            if own := _times(clip, frames, spec.options):
-                frames = len(own)
+            clip_times = _explicit_times(clip, frames, spec.options)
+            if clip_times:
+                frames = len(clip_times)
                 limits.require_within(frames * vision.views, limits.FRAME_SEGMENTS, "explicit times", "Use fewer.")
         latents.append((frames * vision.views, height, width))
-        times.append(own * vision.views)
-    return tuple(latents), tuple(times) if any(times) else ()
+        times.append(clip_times * vision.views)
+    return tuple(latents), (tuple(times) if any(times) else ())
 
 
-def _times(clip: Clip, frames: int, options: Options) -> tuple[float, ...]:
+def _explicit_times(clip: ClipSpec, frames: int, options: Options) -> tuple[float, ...]:
+    """Return the time of each latent frame of one camera, or `()` if the frames are simply numbered."""
     given = clip.temporal_positions
     if not options.explicit_times:
         return given
@@ -194,15 +226,21 @@ def _times(clip: Clip, frames: int, options: Options) -> tuple[float, ...]:
 
 
 def _stream(length: int, fps: float | None, clean: Indexes, offset: int = 0) -> Frames:
+    """Describe one stream to the packer. `clean` lists its conditioning frames, or is "all"."""
     return Frames(length, fps, range(length) if isinstance(clean, str) else clean, offset)
 
 
 def latent_shape(pixels: Shape, tcf: int, spatial_compression: int) -> Shape:
+    """Return the (frames, height, width) that the video tokenizer makes of a clip of this size in pixels.
+
+    The first frame is encoded alone, and the rest in groups of `tcf`, the temporal compression factor. With factors of
+    4 and 16, `(17, 256, 256)` gives `(5, 16, 16)`.
+    """
     frames, height, width = pixels
     return 1 + (frames - 1) // tcf, height // spatial_compression, width // spatial_compression
 
 
-def _latent(clip: Clip, spec: Schema) -> Shape:
+def _clip_latent_shape(clip: ClipSpec, spec: Schema) -> Shape:
     if clip.latent:
         return clip.latent
     assert clip.pixels
@@ -216,17 +254,23 @@ def _latent(clip: Clip, spec: Schema) -> Shape:
 
 
 def _dropped_pixels(spec: Schema) -> Iterator[Finding]:
-    tcf, factor = spec.options.temporal_compression_factor, spec.model.spatial_compression
+    """Report the first clip whose size the tokenizer's compression does not divide evenly."""
+    tcf = spec.options.temporal_compression_factor
+    factor = spec.model.spatial_compression
     for number, sample in enumerate(spec.samples):
-        for clip in (*sample.vision.context, sample.vision) if sample.vision else ():
-            frames, height, width = clip.pixels or (1, 0, 0)
-            lost = {
+        if not sample.vision:
+            continue
+        for clip in (*sample.vision.context, sample.vision):
+            if not clip.pixels:
+                continue
+            frames, height, width = clip.pixels
+            dropped = {
                 "frames": 0 if spec.options.explicit_times else (frames - 1) % tcf,
                 "pixel rows": height % factor,
                 "pixel columns": width % factor,
             }
-            if any(lost.values()):
-                listed = ", ".join(f"{count} of its {what}" for what, count in lost.items() if count)
+            if any(dropped.values()):
+                listed = ", ".join(f"{count} of its {unit}" for unit, count in dropped.items() if count)
                 yield Finding(
                     "pixels-dropped",
                     "note",

@@ -1,4 +1,8 @@
-"""Cosmos's dumps, and those that hold only splits."""
+"""Read a dump of Cosmos's `PackedSequence`, and work out the attention that the network would apply to it.
+
+`COSMOS` is the convention of those dumps. `SPLITS` is that of dumps which have split lengths and attention modes but
+none of Cosmos's other fields.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -9,6 +13,7 @@ from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding, Kind, Layout, Modality, Mode
 from seqviz.core.layout.view import Media
+from seqviz.core.model.config import ModelConfig
 from seqviz.core.model.shape import ModelShape
 from seqviz.core.run_lengths import Ints, find_run, offsets
 from seqviz.formats.dumps.columns import IMAGE, DumpColumns
@@ -21,7 +26,7 @@ from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, VisionItems
 from seqviz.systems.cosmos.dump_sensors import (
     LIDAR,
     VIEWS,
-    misfit_lists,
+    item_list_findings,
     noisy_by_condition_mask,
     sensor_kinds,
     views_of,
@@ -29,9 +34,9 @@ from seqviz.systems.cosmos.dump_sensors import (
 )
 from seqviz.systems.cosmos.packing import segments
 from seqviz.systems.cosmos.presets import TRAITS
-from seqviz.systems.cosmos.schema import Attention, SpecialTokens
+from seqviz.systems.cosmos.schema import Attention, Implementation, SpecialTokens
 
-_KINDS = {"vision": IMAGE, "lidar": LIDAR, "action": segments.ACTION, "sound": segments.SOUND}
+_KIND_OF_STREAM = {"vision": IMAGE, "lidar": LIDAR, "action": segments.ACTION, "sound": segments.SOUND}
 _MULTIVIEW_UNKNOWN = Finding(
     "multiview-assumed-off",
     "note",
@@ -42,91 +47,92 @@ _MULTIVIEW_UNKNOWN = Finding(
 )
 
 
-def _media(inputs: DumpInputs, length: int) -> tuple[Media, ...]:
+def _read_media(inputs: DumpInputs, length: int) -> tuple[Media, ...]:
+    """Read the token indexes and the item shapes of each stream that the dump has."""
     media = []
-    for name, kind in _KINDS.items():
-        if f"{name}.sequence_indexes" in inputs:
-            role = f"{name}.token_shapes"
-            steps = role in inputs and not kind.grid and inputs[role].values.shape[1:] != (3,)
-            shapes = read_shapes(inputs, role, 1 if steps else 3)
-            if shapes is not None and steps:
-                shapes = np.pad(shapes, ((0, 0), (0, 2)), constant_values=1)
-            key = inputs[role].key if role in inputs else ""
-            media.append(Media(kind, indexes_of(inputs, f"{name}.sequence_indexes", length), shapes, key))
+    for name, kind in _KIND_OF_STREAM.items():
+        if f"{name}.sequence_indexes" not in inputs:
+            continue
+        role = f"{name}.token_shapes"
+        has_shapes = role in inputs
+        # An action or sound item may be given as a length alone, which becomes (length, 1, 1).
+        lengths_only = has_shapes and not kind.grid and inputs[role].values.shape[1:] != (3,)
+        shapes = read_shapes(inputs, role, 1 if lengths_only else 3)
+        if shapes is not None and lengths_only:
+            shapes = np.pad(shapes, ((0, 0), (0, 2)), constant_values=1)
+        key = inputs[role].key if has_shapes else ""
+        media.append(Media(kind, indexes_of(inputs, f"{name}.sequence_indexes", length), shapes, key))
     return tuple(media)
 
 
-def _named(inputs: DumpInputs, columns: DumpColumns) -> tuple[tuple[Kind, Ints], ...]:
-    """The tokens that the Cosmos packer names, so that Compare matches them."""
-    parts, special = [], SpecialTokens()
+def _named_tokens(inputs: DumpInputs, columns: DumpColumns) -> tuple[tuple[Kind, Ints], ...]:
+    """Find the special tokens, null action slots, cameras and controls, as (kind, token indexes).
+
+    They get the kinds that seqviz's packer gives them, so that Compare can match a dump with a packed config.
+    """
+    parts = []
+    special = SpecialTokens()
     if columns.ids is not None:
-        for kind, own in (
+        for kind, token_ids in (
             (segments.EOS, inputs.model_config.eos_token_id or (special.eos_token_id,)),
             (segments.OPENING, (special.start_of_generation,)),
             (segments.CLOSING, (special.end_of_generation,)),
         ):
-            parts.append((kind, np.flatnonzero(np.isin(columns.ids, own) & ~columns.loss_mask)))
+            parts.append((kind, np.flatnonzero(np.isin(columns.ids, token_ids) & ~columns.loss_mask)))
         if (bos := inputs.model_config.bos_token_id) is not None:
             parts.append((segments.BOS, np.flatnonzero(columns.boundaries.flags & (columns.ids == bos))))
     slots = inputs.number("num_action_tokens_per_supertoken")
     for medium in columns.media:
         if medium.kind is segments.ACTION and slots and inputs.number("null_action_supertokens"):
-            parts.append((segments.NULL_SLOT, medium.indexes[medium.places[1] < slots]))
+            step_in_item = medium.places[1]
+            parts.append((segments.NULL_SLOT, medium.indexes[step_in_item < slots]))
     return (*parts, *sensor_kinds(inputs, columns))
 
 
-def _read(inputs: DumpInputs) -> DumpColumns:
-    columns = noisy_by_condition_mask(inputs, read_pack(inputs, _media))
-    return replace(columns, named=_named(inputs, columns))
+def _read_columns(inputs: DumpInputs) -> DumpColumns:
+    columns = noisy_by_condition_mask(inputs, read_pack(inputs, _read_media))
+    return replace(columns, named=_named_tokens(inputs, columns))
 
 
 def _with_runtime(batch: Batch) -> Batch:
-    """What the network would apply, where the pack is whole enough to tell."""
+    """Give the batch the masks that Cosmos's attention would apply, if the dump says enough to work them out."""
     inputs, columns = batch.part(DumpInputs), batch.part(DumpColumns)
     assert inputs and columns
-    vision = [each for each in columns.media if each.kind is IMAGE]
-    gridded = [each for each in columns.media if each.kind.grid]
-    if columns.kernel or columns.full_mask or not all(has_grids(columns, each) for each in gridded):
+    if not _can_derive_attention(inputs, columns):
         return batch
-    if any(inputs[role].whole.sum() != columns.length for role in ("sample_lens", "split_lens") if role in inputs):
-        return batch
-    model_config, slots = inputs.model_config, max(0, inputs.number("num_action_tokens_per_supertoken") or 0)
-    shapes = vision[0].shapes.tolist() if vision and vision[0].shapes is not None else []
-    items = VisionItems(
-        shapes=[(frames, height, width) for frames, height, width in shapes],
-        temporal_causal=bool(shapes and (slots or model_config.video_temporal_causal)),
-        action_slots=min(slots, columns.length),
-        null_actions=bool(inputs.number("null_action_supertokens")),
-        views=views_of(inputs, columns, vision[0]) if shapes else (),
-        weights=weights_of(inputs, columns, vision[0]) if shapes else (),
-    )
-    named: Any = model_config.attn_implementation if model_config.attn_implementation in IMPLEMENTATIONS else None
-    # A model's config says two_way even where multiview is on.
-    named = "multiview" if model_config.attention_scope and named in (None, "two_way") else named
+    model_config = inputs.model_config
+    vision = next((medium for medium in columns.media if medium.kind is IMAGE), None)
+    items = _vision_items(inputs, columns, vision)
+    implementation = _stated_implementation(model_config)
     attention = Attention(
-        implementation=named,
+        implementation=implementation,
         attention_scope=model_config.attention_scope or "all_views",
         query_block_size=min(model_config.query_block_size or 128, 4096),
         natten_parameter_list=model_config.natten_parameter_list,
         cp_world_size=model_config.cp_size or 1,
     )
-    unknown = {
-        "multiview": not named and not items.temporal_causal and bool(gridded),
-        "video_temporal_causal": not named
-        and not slots
-        and model_config.video_temporal_causal is None
-        and bool(shapes),
-    }
-    off = " and ".join(name for name, is_unknown in unknown.items() if is_unknown)
-    assumption = "Cosmos's attention, as the context sets it" + (f", with {off} assumed off" if off else "")
-    has_sensors = items.views or Modality.LIDAR in batch.layout.modality_counts
-    notes = [_MULTIVIEW_UNKNOWN] if unknown["multiview"] and has_sensors and not items.has_several_controls else []
-    batch = replace(batch, findings=(*batch.findings, *misfit_lists(inputs, columns), *notes))
-    # Stated windows say how many layers there are, whatever else does.
+
+    # Two settings change the mask but leave no trace in a dump. Unless the context gives them, they are assumed off.
+    assumed_off = []
+    findings = [*batch.findings, *item_list_findings(inputs, columns)]
+    if not implementation and not items.temporal_causal:
+        if any(medium.kind.grid for medium in columns.media):
+            assumed_off.append("multiview")
+            has_sensors = items.views or Modality.LIDAR in batch.layout.modality_counts
+            if has_sensors and not items.has_several_controls:
+                findings.append(_MULTIVIEW_UNKNOWN)
+        if items.shapes and model_config.video_temporal_causal is None:
+            assumed_off.append("video_temporal_causal")
+    assumption = "Cosmos's attention, as the context sets it"
+    if assumed_off:
+        assumption += f", with {' and '.join(assumed_off)} assumed off"
+    batch = replace(batch, findings=tuple(findings))
+
+    # A list of windows has one entry per layer, so it takes precedence over `num_layers`.
     model = ModelShape() if model_config.natten_parameter_list else ModelShape(num_layers=model_config.num_layers)
     try:
-        if items.temporal_causal:
-            _require_supertokens(batch.layout, items, vision[0])
+        if vision is not None and items.temporal_causal:
+            _require_supertokens(batch.layout, items, vision)
         return with_attention(batch, items, attention, model, assumption, model_config.cosmos_release or "original")
     except SeqvizError as error:
         message = "Cosmos's attention would refuse or misread this pack, so the declared mask is drawn."
@@ -134,21 +140,58 @@ def _with_runtime(batch: Batch) -> Batch:
         return replace(batch, findings=(*batch.findings, refusal))
 
 
-def _require_supertokens(layout: Layout, media: VisionItems, vision: Media) -> None:
+def _can_derive_attention(inputs: DumpInputs, columns: DumpColumns) -> bool:
+    """Whether the dump has no mask or kernel arguments of its own, and its grids and lengths are complete."""
+    if columns.kernel or columns.full_mask:
+        return False
+    if not all(has_grids(columns, medium) for medium in columns.media if medium.kind.grid):
+        return False
+    return all(inputs[role].whole.sum() == columns.length for role in ("sample_lens", "split_lens") if role in inputs)
+
+
+def _vision_items(inputs: DumpInputs, columns: DumpColumns, vision: Media | None) -> VisionItems:
+    """Collect what the attention needs to know about the dump's images and videos."""
+    slots = max(0, inputs.number("num_action_tokens_per_supertoken") or 0)
+    shapes = vision.shapes.tolist() if vision and vision.shapes is not None else []
+    return VisionItems(
+        shapes=[(frames, height, width) for frames, height, width in shapes],
+        temporal_causal=bool(shapes and (slots or inputs.model_config.video_temporal_causal)),
+        action_slots=min(slots, columns.length),
+        null_actions=bool(inputs.number("null_action_supertokens")),
+        views=views_of(inputs, columns, vision) if vision and shapes else (),
+        weights=weights_of(inputs, columns, vision) if vision and shapes else (),
+    )
+
+
+def _stated_implementation(model_config: ModelConfig) -> Implementation | None:
+    """Return the Cosmos attention implementation that the model config names, if any."""
+    name: Any = model_config.attn_implementation if model_config.attn_implementation in IMPLEMENTATIONS else None
+    # A Cosmos model's config says two_way even when multiview is on, which only the attention scope shows.
+    if model_config.attention_scope and name in (None, "two_way"):
+        return "multiview"
+    return name
+
+
+def _require_supertokens(layout: Layout, items: VisionItems, vision: Media) -> None:
+    """Refuse a pack in which some clip, with its action slots, does not have a full split to itself."""
     splits = layout.splits
-    split = find_run(splits.start, vision.indexes[offsets(vision.sizes)[:-1]])
-    room = (splits.mode[split] == Mode.FULL) & (media.frames * media.frame_sizes <= splits.length[split])
-    if not room.all() or len(np.unique(split)) < len(split):
+    clip_starts = vision.indexes[offsets(vision.sizes)[:-1]]
+    clip_splits = find_run(splits.start, clip_starts)
+    in_full_split = splits.mode[clip_splits] == Mode.FULL
+    fits = items.frames * items.frame_sizes <= splits.length[clip_splits]
+    shares_a_split = len(np.unique(clip_splits)) < len(clip_splits)
+    if shares_a_split or not (in_full_split & fits).all():
         raise SeqvizError(
-            f"Supertokens need one clip in each full split, with {media.action_slots} action slots before each frame. "
+            f"Supertokens need one clip in each full split, with {items.action_slots} action slots before each frame. "
             "Give every sample actions, or none."
         )
 
 
+# The keys that only a Cosmos dump has. None of them has an alias.
 _ROLES: Roles = {
     **{
         f"{name}.{part}": ()
-        for name in _KINDS
+        for name in _KIND_OF_STREAM
         for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask", "spans")
     },
     **dict.fromkeys((VIEWS, "num_vision_items_per_sample", "num_lidar_items_per_sample"), ()),
@@ -175,6 +218,6 @@ COSMOS = replace(
     recognises=lambda clues: is_pack(clues) and bool(clues.filling({**_ROLES, "text_indexes": ()})),
     roles={**PACK_ROLES, **_ROLES},
     traits=TRAITS,
-    read=_read,
+    read=_read_columns,
     finish=_with_runtime,
 )

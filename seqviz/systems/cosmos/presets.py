@@ -33,11 +33,12 @@ def _cosmos3(layers: int, heads: int, hidden: int, mlp: int) -> dict[str, Any]:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "cosmos3-nano": _cosmos3(36, 32, 4096, 12288),
-    "cosmos3-super": _cosmos3(64, 64, 5120, 25600),
+    "cosmos3-nano": _cosmos3(layers=36, heads=32, hidden=4096, mlp=12288),
+    "cosmos3-super": _cosmos3(layers=64, heads=64, hidden=5120, mlp=25600),
 }
 
 DEFAULT_PRESET = "cosmos3-nano"
-"""For imported files and tables that name no model."""
+"""The preset used for imported files and tables that name no model."""
 
 TRAITS = Traits(splits=True, pre_shifted=True, clip_shares_position=True)
+"""The conventions of every Cosmos batch, whether it was packed from a config or read from a dump."""

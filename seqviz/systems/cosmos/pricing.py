@@ -1,4 +1,7 @@
-"""A table of shapes, priced by the Cosmos packer."""
+"""Work out what each row of a table of sample shapes costs, in tokens and attention pairs, for the planner.
+
+Every distinct shape goes through the real packer, so that a plan's counts are those of the batches that it describes.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -28,63 +31,68 @@ _SHAPES_AT_ONCE = 2_048
 
 
 def cosmos_spec(preset: str) -> Schema:
-    """A preset's model, with its packing options if it is a Cosmos preset and the default preset's if not."""
+    """Return a config with a preset's model. A preset that is not Cosmos's gets the default preset's options."""
     spec: Schema = validated(Schema, {"layout": "cosmos", "preset": preset, "samples": [{}]})
     if PRESETS[spec.preset or DEFAULT_PRESET]["layout"] == "cosmos":
         return spec
     return cosmos_spec(DEFAULT_PRESET).model_copy(update={"model": spec.model})
 
 
-def of_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
+def price_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
+    """Turn a table of sample shapes into a dataset that the planner can pack."""
     preset = preset or DEFAULT_PRESET
     spec = cosmos_spec(preset)
-    shapes = _shapes(table, spec.model.spatial_compression)
+    shapes = _read_shapes(table, spec.model.spatial_compression)  # [6, rows]
     latents = shapes.copy()
     pixels: Any = shapes[:3]
     latents[:3] = latent_shape(pixels, spec.options.temporal_compression_factor, spec.model.spatial_compression)
-    latents[:3, shapes[0] == 0] = 0
-    kind, first_rows = _distinct(latents)
+    has_no_vision = shapes[0] == 0
+    latents[:3, has_no_vision] = 0
+
+    shape_of_row, first_rows = _distinct_shapes(latents)
     limits.require_within(len(first_rows), _MOST_SHAPES, "distinct shapes", "Give a `length` column instead.")
-    parts: list[Prices] = []
+    prices: list[Prices] = []
     for start in range(0, len(first_rows), _SHAPES_AT_ONCE):
         progress(start / len(first_rows), "Pricing shapes")
-        parts += _priced(latents, first_rows[start : start + _SHAPES_AT_ONCE], spec, table.place)
-    return Dataset(
-        table.name, kind, Prices.join(parts), preset_dimensions(preset), config_of=partial(_config, shapes, spec)
-    )
+        prices += _price_rows(latents, first_rows[start : start + _SHAPES_AT_ONCE], spec, table.place)
+    config_of = partial(_config_of_rows, shapes, spec)
+    return Dataset(table.name, shape_of_row, Prices.join(prices), preset_dimensions(preset), config_of=config_of)
 
 
-def _shapes(table: Table, smallest_side: int) -> Ints:
-    """[6, rows], in the order of SHAPE_COLUMNS. A size without frames is an image; other blanks are 0."""
-    frames, height, width, *others = map(table.column, SHAPE_COLUMNS)
-    sized = np.maximum(height, width) > 0
-    frames = np.where(frames == BLANK, sized, frames)
+def _read_shapes(table: Table, smallest_side: int) -> Ints:
+    """Read and validate the shapes as `[6, rows]`: frames, height, width, text tokens, action steps, sound frames.
+
+    A row with a size but blank frames is an image. Any other blank is 0.
+    """
+    frames, height, width, *other_columns = map(table.column, SHAPE_COLUMNS)
+    has_size = np.maximum(height, width) > 0
+    frames = np.where(frames == BLANK, has_size.astype(int), frames)
+    is_too_small = (frames > 0) & (np.minimum(height, width) < smallest_side)
     faults = {
-        f"a clip needs a height and a width of at least {smallest_side} pixels. Give both.": (frames > 0)
-        & (np.minimum(height, width) < smallest_side),
-        "it has a size but 0 frames. Give 1 for an image, or leave the size out.": sized & (frames == 0),
+        f"a clip needs a height and a width of at least {smallest_side} pixels. Give both.": is_too_small,
+        "it has a size but 0 frames. Give 1 for an image, or leave the size out.": has_size & (frames == 0),
     }
-    problems = [
-        f"{table.place(row)}: {text}" for text, bad in faults.items() for row in np.flatnonzero(bad)[:MOST_PROBLEMS]
-    ]
+    problems = []
+    for message, is_faulty in faults.items():
+        problems += [f"{table.place(row)}: {message}" for row in np.flatnonzero(is_faulty)[:MOST_PROBLEMS]]
     if problems:
         raise SeqvizError(problems)
-    return np.maximum(np.stack([frames, height, width, *others]), 0)
+    return np.maximum(np.stack([frames, height, width, *other_columns]), 0)
 
 
-def _distinct(columns: Ints) -> tuple[Ints, Ints]:
-    """Each row's kind, and the first row of each kind."""
+def _distinct_shapes(columns: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct shapes. Return each row's shape number, and the first row that has each shape."""
     order = np.lexsort(columns)
     starts = run_starts(*(column[order] for column in columns))
-    kind = np.empty(len(order), dtype=np.int64)
-    kind[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
-    return kind, order[starts]
+    shape_of_row = np.empty(len(order), dtype=np.int64)
+    shape_of_row[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
+    return shape_of_row, order[starts]
 
 
-def _priced(latents: Ints, rows: Ints, spec: Schema, place: Callable[[int], str]) -> Iterator[Prices]:
-    """Rows that are too much for one pack go in halves, down to the one row that is too much by itself."""
+def _price_rows(latents: Ints, rows: Ints, spec: Schema, place: Callable[[int], str]) -> Iterator[Prices]:
+    """Pack these rows and price them. If they are over the limits of one pack, price each half of them separately."""
     try:
-        samples = [_sample(*shape) for shape in latents[:, rows].T.tolist()]
+        samples = [_packer_sample(*shape) for shape in latents[:, rows].T.tolist()]
         layout = pack_samples(samples, spec.options, spec.special_tokens).layout
     except SeqvizError:
         if len(rows) == 1:
@@ -92,12 +100,12 @@ def _priced(latents: Ints, rows: Ints, spec: Schema, place: Callable[[int], str]
                 f"{place(int(rows[0]))}: this sample is over the limit of {limits.TOKENS:,} tokens. Check its shape."
             ) from None
         for half in np.array_split(rows, 2):
-            yield from _priced(latents, half, spec, place)
+            yield from _price_rows(latents, half, spec, place)
     else:
         yield Prices.of_layout(layout, {Batch(layout=layout).declared_mask(): 1})
 
 
-def _sample(frames: int, height: int, width: int, text: int, steps: int, sound: int) -> Sample:
+def _packer_sample(frames: int, height: int, width: int, text: int, steps: int, sound: int) -> Sample:
     return Sample(
         range(text),
         ((frames, height, width),) if frames else (),
@@ -107,15 +115,20 @@ def _sample(frames: int, height: int, width: int, text: int, steps: int, sound: 
     )
 
 
-def _config(shapes: Ints, spec: Schema, rows: Ints) -> dict[str, Any]:
+def _config_of_rows(shapes: Ints, spec: Schema, rows: Ints) -> dict[str, Any]:
+    """Write the config that packs these rows together, so that a planned pack can be opened as a batch."""
     samples = []
     for frames, height, width, text, steps, sound in shapes[:, rows].T.tolist():
-        media = {
-            "vision": frames and {"pixels": [frames, height, width]},
-            "action": steps and {"steps": steps},
-            "sound": sound and {"frames": sound},
-        }
-        samples.append({"text": {"length": text}} | {name: value for name, value in media.items() if value})
-    # Two-way attention pairs text with media by count, which a sample without media would upset.
-    attention = {"attention": {"implementation": "flex"}} if any(len(each) == 1 for each in samples) else {}
-    return {"preset": spec.preset, **attention, "samples": samples}
+        sample: dict[str, Any] = {"text": {"length": text}}
+        if frames:
+            sample["vision"] = {"pixels": [frames, height, width]}
+        if steps:
+            sample["action"] = {"steps": steps}
+        if sound:
+            sample["sound"] = {"frames": sound}
+        samples.append(sample)
+    config: dict[str, Any] = {"preset": spec.preset}
+    # Two-way attention pairs the n-th text with the n-th media, and a sample without media would shift the pairs.
+    if any(sample.keys() == {"text"} for sample in samples):
+        config["attention"] = {"implementation": "flex"}
+    return config | {"samples": samples}

@@ -1,4 +1,4 @@
-"""The config of a Cosmos batch."""
+"""The schema of a config with `layout: cosmos`. The options keep the names that they have in Cosmos."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Final, Literal, Self
@@ -26,14 +26,15 @@ Implementation = Literal["flex", "two_way", "three_way", "multiview"]
 Scope = Literal["all_views", "same_view", "same_view_or_frame"]
 Release = Literal["original", "2026-08"]
 
-MOST_VIEWS = 1024
+MOST_VIEWS = 1024  # the limit on the cameras of one vision item
 MROPE = "unified_3d_mrope"
-AUGUST_2026: Final = "2026-08"
+AUGUST_2026: Final = "2026-08"  # the `cosmos_release` that followed the original one
+# The `vision_temporal_position_mode` in which each latent frame has its own time, and not just its index.
 EXPLICIT_TIMES = "uniae_source_right_edge"
 
 
 class CosmosModel(ModelShape):
-    """The defaults are those of Cosmos3 Nano."""
+    """The dimensions of the network and of its video and sound tokenizers. The defaults are Cosmos3 Nano's."""
 
     num_layers: LayerCount = 36
     num_heads: HeadCount = 32
@@ -51,6 +52,8 @@ class CosmosModel(ModelShape):
 
 
 class SpecialTokens(StrictModel):
+    """The ids that the packer puts around captions and media. The defaults are those of Qwen's tokenizer."""
+
     eos_token_id: Count = 151645
     start_of_generation: Count = 151652
     end_of_generation: Count = 151653
@@ -58,6 +61,8 @@ class SpecialTokens(StrictModel):
 
 
 class Attention(StrictModel):
+    """How the network runs attention. Without an `implementation`, one is chosen that suits the pack."""
+
     implementation: Annotated[Implementation | None, Word] = None
     attention_scope: Annotated[Scope, Word] = "all_views"
     query_block_size: Annotated[Size, Field(le=4096)] = 128
@@ -67,6 +72,8 @@ class Attention(StrictModel):
 
 
 class Options(StrictModel):
+    """The arguments of Cosmos's sequence packer."""
+
     latent_patch_size: Size = 1
     position_embedding_type: Annotated[Literal["3d_rope", "flattened_sin_cos", "unified_3d_mrope"], Word] = "3d_rope"
     unified_3d_mrope_reset_spatial_ids: Flag = True
@@ -89,6 +96,7 @@ class Options(StrictModel):
 
     @property
     def mrope(self) -> bool:
+        """Whether position ids have three rows: time, height and width."""
         return self.position_embedding_type == MROPE
 
     @property
@@ -96,7 +104,10 @@ class Options(StrictModel):
         return self.vision_temporal_position_mode == EXPLICIT_TIMES
 
     def require_uniae_chunks(self) -> None:
-        chunk, pad, tcf = self.uniae_chunk_frames, self.uniae_pad_frames, self.temporal_compression_factor
+        """Refuse a chunk size that the UniAE video tokenizer could not encode."""
+        chunk = self.uniae_chunk_frames
+        pad = self.uniae_pad_frames
+        tcf = self.temporal_compression_factor
         if chunk % tcf or chunk <= 2 * pad:
             raise SeqvizError(
                 f"uniae_chunk_frames is {chunk}. Give a multiple of {tcf} above {2 * pad}, twice uniae_pad_frames."
@@ -104,13 +115,14 @@ class Options(StrictModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _rows_of_the_release(cls, data: Any) -> Any:
+    def _default_position_type(cls, data: Any) -> Any:
+        """Default to mRoPE in the August 2026 release, which has no other position type."""
         if isinstance(data, Mapping) and normalize_word(data.get("cosmos_release")) == AUGUST_2026:
             return {**data, "position_embedding_type": data.get("position_embedding_type") or MROPE}
         return data
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _require_compatible_options(self) -> Self:
         needs_mrope = {
             "video_temporal_causal": self.video_temporal_causal,
             f"cosmos_release {AUGUST_2026}": self.cosmos_release == AUGUST_2026,
@@ -124,56 +136,63 @@ class Options(StrictModel):
         return self
 
 
-def _indexes(value: Any) -> tuple[int, ...] | str:
+def _parse_indexes(value: Any) -> tuple[int, ...] | str:
+    """Parse a list of frame or step indexes, or the word `all`."""
     if isinstance(value, str) and normalize_word(value) == "all":
         return "all"
     remedy = "Give a list of whole numbers such as [0, 1], or `all`."
     if not isinstance(value, list | tuple):
         raise ValueError(f"this is not a list. {remedy}")
-    indexes = [parse_number(each) for each in value]
+    indexes = [parse_number(index) for index in value]
     if any(index != int(index) for index in indexes):
         raise ValueError(f"an index is fractional. {remedy}")
     return tuple(map(int, indexes))
 
 
-def _timesteps(value: Any) -> float | tuple[float, ...]:
+def _parse_timesteps(value: Any) -> float | tuple[float, ...]:
     if isinstance(value, list | tuple):
         if not value:
             raise ValueError("this list is empty. Give one number, or one per latent frame.")
-        return tuple(float(parse_number(each)) for each in value)
+        return tuple(float(parse_number(timestep)) for timestep in value)
     return float(parse_number(value))
 
 
-def _three(value: Any) -> Any:
+def _require_three_values(value: Any) -> Any:
     if isinstance(value, list | tuple) and len(value) != 3:
         raise ValueError(f"there are {len(value)} values. Give three: [frames, height, width].")
     return value
 
 
-Indexes = Annotated[tuple[int, ...] | str, PlainValidator(_indexes)]
-Shape = Annotated[tuple[Size, Size, Size], BeforeValidator(_three)]
+Indexes = Annotated[tuple[int, ...] | str, PlainValidator(_parse_indexes)]
+Shape = Annotated[tuple[Size, Size, Size], BeforeValidator(_require_three_values)]
 
 
-class Clip(StrictModel):
+class ClipSpec(StrictModel):
+    """The size of one image or video, as (frames, height, width), either in pixels or after the tokenizer."""
+
     pixels: Shape | None = None
     latent: Shape | None = None
     temporal_positions: tuple[Real, ...] = ()
 
     @model_validator(mode="after")
-    def _one_size(self) -> Self:
+    def _require_pixels_or_latent(self) -> Self:
         if (self.pixels is None) == (self.latent is None):
             raise ValueError("give either pixels or latent, as [frames, height, width].")
         return self
 
 
-class Context(Clip):
+class ContextSpec(ClipSpec):
+    """A clean vision item that comes before the target, such as a control video or an image to edit."""
+
     name: Annotated[str, Field(max_length=40)] = ""
 
 
-class Vision(Clip):
+class Vision(ClipSpec):
+    """A sample's target image or video, with its context items. Each item has `views` cameras."""
+
     fps: Rate | None = None
     condition_frames: Indexes = ()
-    context: tuple[Context, ...] = ()
+    context: tuple[ContextSpec, ...] = ()
     share_temporal_positions: Flag = False
     views: Annotated[Size, Field(le=MOST_VIEWS)] = 1
     temporal_position_groups: tuple[Whole | None, ...] = ()
@@ -181,17 +200,21 @@ class Vision(Clip):
 
     @field_validator("control_weights")
     @classmethod
-    def _some_weight(cls, weights: tuple[float, ...]) -> tuple[float, ...]:
+    def _require_a_positive_weight(cls, weights: tuple[float, ...]) -> tuple[float, ...]:
         if weights and not sum(weights):
             raise ValueError("they are all 0. Give at least one control a weight above 0.")
         return weights
 
 
 class Sweeps(StrictModel):
+    """The size of one LiDAR item, whose frames are sweeps."""
+
     latent: Shape
 
 
 class Lidar(Sweeps):
+    """A sample's target LiDAR item, with its context items."""
+
     fps: Rate | None = None
     condition_frames: Indexes = ()
     context: tuple[Sweeps, ...] = ()
@@ -211,12 +234,14 @@ class Sound(StrictModel):
 
 
 class SampleSpec(StrictModel):
+    """One sample: a caption and any of the four media streams. It is packed `repeat` times."""
+
     text: Text = Text()
     vision: Vision | None = None
     lidar: Lidar | None = None
     action: Action | None = None
     sound: Sound | None = None
-    timestep: Annotated[float | tuple[float, ...], PlainValidator(_timesteps)] = 0.5
+    timestep: Annotated[float | tuple[float, ...], PlainValidator(_parse_timesteps)] = 0.5
     repeat: Size = 1
 
 
@@ -228,4 +253,5 @@ class Schema(Spec):
     samples: tuple[SampleSpec, ...] = Field(min_length=1)
 
     def texts(self) -> Iterable[Text]:
+        """The captions that may need a tokenizer."""
         return () if self.options.skip_text_tokens else (sample.text for sample in self.samples)

@@ -1,4 +1,4 @@
-"""`layout: splits`: any declared mask, written split by split."""
+"""The `splits` layout, in which the user writes a mask directly as a list of causal, full and noise splits."""
 
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -21,6 +21,8 @@ from seqviz.systems.cosmos.switches import attention_switches
 
 
 class SplitSpec(StrictModel):
+    """A run of tokens with one attention mode."""
+
     length: Count
     mode: Annotated[Literal["causal", "full", "noise"], Word]
     name: str = ""
@@ -32,7 +34,7 @@ class SampleSpec(StrictModel):
 
 
 class SplitsAttention(Attention, StatedMask):
-    pass
+    """Cosmos's attention settings, plus a sliding window, chunks or a bidirectional prompt."""
 
 
 class Schema(Spec):
@@ -41,18 +43,19 @@ class Schema(Spec):
 
 
 def pack(spec: Schema, context: PackContext) -> Batch:
-    layout = build_layout([_document(sample) for sample in spec.samples])
+    """Build the batch of a `splits` config."""
+    batch = Batch(layout=build_layout([_document(sample) for sample in spec.samples]))
     attention = Attention(**{name: getattr(spec.attention, name) for name in Attention.model_fields})
     if spec.attention.changes_the_mask:
-        return _as_stated(Batch(layout=layout), spec)
-    # Splits may come in any order, which only flex applies as declared.
+        return _apply_stated_mask(batch, spec)
+    # Splits may come in any order, and only flex attention applies every order as it is declared.
     if not attention.implementation and attention.natten_parameter_list is None and attention.cp_world_size == 1:
         attention = attention.model_copy(update={"implementation": "flex"})
-    return with_attention(Batch(layout=layout), VisionItems(), attention, spec.model)
+    return with_attention(batch, VisionItems(), attention, spec.model)
 
 
-def _as_stated(batch: Batch, spec: Schema) -> Batch:
-    """A sample's first split is its prompt."""
+def _apply_stated_mask(batch: Batch, spec: Schema) -> Batch:
+    """Apply the config's sliding window, chunks or bidirectional prompt. A sample's first split is its prompt."""
     if spec.attention.implementation not in (None, "flex") or spec.attention.natten_parameter_list is not None:
         raise SeqvizError(
             "attention: only flex applies a sliding window, chunks or a bidirectional prompt. Leave out "
@@ -63,17 +66,17 @@ def _as_stated(batch: Batch, spec: Schema) -> Batch:
 
 
 def splits_switches(batch: Batch) -> dict[str, Switch]:
-    """Only flex applies a stated mask, so flipping one on leaves Cosmos's own kernels."""
+    """List the settings that Compare can change. Only flex applies a stated mask, so those switches also select it."""
     flex = {"implementation": None, "natten_parameter_list": None}
 
     def under_flex(switch: Switch) -> Switch:
         return replace(switch, overrides=lambda value: {"attention": switch.overrides(value)["attention"] | flex})
 
-    return attention_switches(batch) | {name: under_flex(each) for name, each in mask_switches(batch).items()}
+    return attention_switches(batch) | {name: under_flex(switch) for name, switch in mask_switches(batch).items()}
 
 
 def _document(sample: SampleSpec) -> Document:
-    """Positions count through the sample, since splits say nothing of them."""
+    """Lay out one sample. Splits do not define positions, so they simply count up from 0 through the sample."""
     splits, position = [], 0
     for number, split in enumerate(sample.splits):
         kind = Kind(Modality.TOKENS, split.name or f"split {number}", "token")

@@ -1,1 +1,1 @@
-"""Figures of what only Cosmos has."""
+"""The figures that are particular to Cosmos: cameras, supertokens and the two attention streams."""

@@ -1,4 +1,4 @@
-"""What a report adds for a Cosmos batch."""
+"""The section that an HTML report adds for a Cosmos batch."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ _MOST_FRAMES = 16
 
 
 def report_sections(batch: Batch) -> Iterator[ReportSection]:
+    """Yield a figure of the first sample's supertokens, if it has any."""
     if has_supertokens(batch) and (case := slot_case(batch.layout, 0)):
         frames = range(min(_MOST_FRAMES, grids_of(batch.layout, 0)[0].frames))
         yield ReportSection(

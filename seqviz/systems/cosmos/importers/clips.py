@@ -1,4 +1,4 @@
-"""A row of a Cosmos dataset. Each of its windows is a clip, and each clip one sample."""
+"""The rows of a Cosmos dataset. A row is a video with windows of frames, and each window becomes one sample."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,10 +13,13 @@ _ASSUMED_FPS = 24
 
 
 def is_video(data: Any) -> bool:
+    """Whether parsed JSON looks like a row of a Cosmos dataset."""
     return isinstance(data, Mapping) and "t2w_windows" in data
 
 
 class Window(StrictModel):
+    """A captioned range of a video's frames, of which every `temporal_interval`-th frame is used."""
+
     model_config = ConfigDict(extra="ignore")
 
     start_frame: Count
@@ -25,14 +28,14 @@ class Window(StrictModel):
     caption: str = ""
 
     @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def _require_start_before_end(self) -> Self:
         if self.end_frame < self.start_frame:
             raise ValueError(f"end_frame {self.end_frame} is before start_frame {self.start_frame}. Swap them.")
         return self
 
     @property
     def frames(self) -> int:
-        """Both ends count."""
+        """The number of frames used. The range includes both `start_frame` and `end_frame`."""
         return (self.end_frame - self.start_frame) // self.temporal_interval + 1
 
 
@@ -45,7 +48,9 @@ class Video(StrictModel):
 
 
 @dataclass(frozen=True)
-class Clip:
+class DatasetClip:
+    """One window of one video."""
+
     video: Video
     window: Window
 
@@ -54,6 +59,7 @@ class Clip:
         return f"{self.window.frames} frames of {self.video.width}×{self.video.height}"
 
     def values(self) -> Iterator[Value]:
+        """Yield the config values of this clip's sample. Their paths are relative to the sample."""
         keys = "`start_frame` to `end_frame`, by `temporal_interval`"
         yield Value(("vision", "pixels", 0), self.window.frames, Provenance.FILE, keys)
         yield Value(("vision", "pixels", 1), self.video.height, Provenance.FILE, "`height`")

@@ -1,4 +1,4 @@
-"""What an imported batch was made from, and the config that this gives."""
+"""Record which files an imported batch was made from, and generate its config from them."""
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -14,63 +14,87 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.core.validation.fields import StrictModel
 from seqviz.core.validation.paths import Path
 from seqviz.formats.numbers import format_numbers
-from seqviz.systems.cosmos.importers.clips import Clip
+from seqviz.systems.cosmos.importers.clips import DatasetClip
 from seqviz.systems.cosmos.importers.entries import Entries
-from seqviz.systems.cosmos.importers.models import ANY_RESOLUTION, FileKind, ModelFile, fact, model_values
+from seqviz.systems.cosmos.importers.models import ANY_RESOLUTION, FileKind, ModelFile, find_extra, model_values
 from seqviz.systems.cosmos.importers.requests import ASSUMED_CAPTION, InferenceRequest
 from seqviz.systems.cosmos.importers.sizes import DEFAULT_TIER
-from seqviz.systems.cosmos.importers.values import Provenance, Value, nested
+from seqviz.systems.cosmos.importers.values import Provenance, Value, nest_values
 from seqviz.systems.cosmos.presets import DEFAULT_PRESET
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """The samples come from `rows`, else from the user's own config, else from us."""
+    """The files behind an imported batch.
+
+    The samples come from `rows` if there are any, and otherwise from `user_config`. With neither, there is one default
+    text-to-video sample.
+
+    Attributes:
+        rows: The requests or dataset clips that were read.
+        picked: The numbers of the rows that are packed.
+        picked_by_user: False while `picked` is seqviz's default choice.
+        user_config: A seqviz config to which the model files are applied.
+        user_config_name: The name of that config's batch.
+        models: The model files, in the order in which they apply.
+    """
 
     rows: Entries | None = None
     picked: tuple[int, ...] = ()
-    chosen: bool = False  # whether the user picked the rows
-    own: Config | None = None
-    own_name: str = ""
+    picked_by_user: bool = False
+    user_config: Config | None = None
+    user_config_name: str = ""
     models: tuple[ModelFile, ...] = ()
 
     @property
     def files(self) -> list[str]:
-        first = [self.rows.name] if self.rows else [self.own_name] if self.own else []
-        return first + [model.name for model in self.models]
+        """The names of the files, starting with the one that holds the samples."""
+        model_names = [model.name for model in self.models]
+        if self.rows:
+            return [self.rows.name, *model_names]
+        if self.user_config:
+            return [self.user_config_name, *model_names]
+        return model_names
 
     @cached_property
     def values(self) -> tuple[Value, ...]:
-        settings = model_values(self.models) | {each.path: each for each in self._uniae_chunk()}
-        if self.own:
-            return tuple(self._for_own_config(self.own, settings))
-        rate = settings.get(("model", "sound_fps"))
-        samples = (
-            replace(rate, path=each.path) if rate and each.path[2:] == ("sound", "fps") else each
-            for each in self._samples()
-        )
-        return (self._preset(), *settings.values(), *samples)
+        """Every config value that the import sets, with its source."""
+        settings = model_values(self.models) | {value.path: value for value in self._uniae_chunk()}
+        if self.user_config:
+            return tuple(self._values_for_user_config(self.user_config, settings))
+        sound_rate = settings.get(("model", "sound_fps"))
+        sample_values = []
+        for value in self._sample_values():
+            if sound_rate and value.path[2:] == ("sound", "fps"):
+                sample_values.append(replace(sound_rate, path=value.path))
+            else:
+                sample_values.append(value)
+        return (self._preset(), *settings.values(), *sample_values)
 
     @cached_property
     def data(self) -> Mapping[str, Any]:
-        """The config, before any edit by the user."""
+        """The generated config, before any edit by the user."""
         name = " + ".join(self.files)
-        if self.own:
-            return merge(self.own.data, {"name": name, **nested(self.values)})
-        data = {"version": VERSION, "name": name, "description": self._description(), **nested(self.values)}
-        later = [
-            merge(sample, {"vision": {"condition_frames": entry.given_frames(self._tcf, later=True)}})
-            if isinstance(entry, InferenceRequest) and entry.controls
-            else sample
-            for entry, sample in zip(self._entries, deepcopy(data["samples"]), strict=False)
-        ]
-        is_transfer = any(isinstance(entry, InferenceRequest) and entry.controls for entry in self._entries)
-        return data | {"variants": {"later chunks": {"samples": later}}} if is_transfer else data
+        if self.user_config:
+            return merge(self.user_config.data, {"name": name, **nest_values(self.values)})
+        data = {"version": VERSION, "name": name, "description": self._description(), **nest_values(self.values)}
+        if not any(isinstance(entry, InferenceRequest) and entry.controls for entry in self.picked_entries):
+            return data
+
+        # A transfer is generated in chunks. Later chunks have different clean frames, so they get a variant.
+        later_samples = []
+        for entry, sample in zip(self.picked_entries, deepcopy(data["samples"]), strict=False):
+            if isinstance(entry, InferenceRequest) and entry.controls:
+                clean_frames = entry.clean_frames(self._temporal_compression, later_chunk=True)
+                later_samples.append(merge(sample, {"vision": {"condition_frames": clean_frames}}))
+            else:
+                later_samples.append(sample)
+        return data | {"variants": {"later chunks": {"samples": later_samples}}}
 
     def findings(self) -> Iterator[Finding]:
-        """So that a check or a diff does not pass for a file of which it saw only part."""
+        """Report rows that were left out, so that a check or a diff of part of a file is not taken for all of it."""
         rows = self.rows
-        if rows and not self.chosen and (len(self.picked) < len(rows.entries) or not rows.whole):
+        if rows and not self.picked_by_user and (len(self.picked) < len(rows.entries) or not rows.read_to_end):
             message = f"This batch holds only the first {pluralize(len(self.picked), rows.noun)} of {rows.name}."
             fix = (
                 "Use `seqviz plan` for the whole dataset." if rows.is_dataset else "Pick other rows, or split the file."
@@ -78,41 +102,53 @@ class Origin:
             yield Finding("rows-left-out", "note" if rows.is_dataset else "warning", message, fix, topic="layout")
 
     @property
-    def _entries(self) -> list[InferenceRequest | Clip]:
+    def picked_entries(self) -> list[InferenceRequest | DatasetClip]:
         return [self.rows.entries[row] for row in self.picked] if self.rows else []
 
     @property
-    def _tcf(self) -> int:
+    def _temporal_compression(self) -> int:
         given = model_values(self.models).get(("options", "temporal_compression_factor"))
         return given.value if given else 4
 
     def _uniae_chunk(self) -> Iterator[Value]:
-        chunks, name = fact(self.models, "uniae_chunk_frames")
-        asked = (entry.resolution for entry in self._entries if isinstance(entry, InferenceRequest))
-        tier = next(asked, None) or fact(self.models, "resolution")[0] or DEFAULT_TIER
-        if chunks:
-            key = next((key for key in (ANY_RESOLUTION, str(tier)) if key in chunks), None)
-            detail = "`tokenizer.encode_chunk_frames`" + ("" if key == ANY_RESOLUTION else f" for tier {tier}")
-            if key is None:
-                raise SeqvizError(f"{name}: there is no {detail}. Add one, or use a resolution that it lists.")
-            yield Value(("options", "uniae_chunk_frames"), chunks[key], Provenance.FILE, detail, name)
+        """Yield the UniAE tokenizer's chunk size, if a model file gives one. It may depend on the resolution."""
+        chunk_by_tier, file_name = find_extra(self.models, "uniae_chunk_frames")
+        if not chunk_by_tier:
+            return
+        requested_tiers = (entry.resolution for entry in self.picked_entries if isinstance(entry, InferenceRequest))
+        tier = next(requested_tiers, None) or find_extra(self.models, "resolution")[0] or DEFAULT_TIER
+        detail = "`tokenizer.encode_chunk_frames`"
+        if ANY_RESOLUTION in chunk_by_tier:
+            key = ANY_RESOLUTION
+        else:
+            key = str(tier)
+            detail += f" for tier {tier}"
+        if key not in chunk_by_tier:
+            raise SeqvizError(f"{file_name}: there is no {detail}. Add one, or use a resolution that it lists.")
+        yield Value(("options", "uniae_chunk_frames"), chunk_by_tier[key], Provenance.FILE, detail, file_name)
 
-    def _for_own_config(self, own: Config, settings: Mapping[Path, Value]) -> Iterator[Value]:
-        """Whatever its layout has a key for. What is only a fact to Cosmos may be a setting of another layout."""
-        keys = {
+    def _values_for_user_config(self, config: Config, settings: Mapping[Path, Value]) -> Iterator[Value]:
+        """Yield the values of the model files for which the user's config has a key. It may be of any layout."""
+        config_keys = {
             (section, name)
-            for section, values in own.spec
+            for section, values in config.spec
             if isinstance(values, StrictModel)
             for name in type(values).model_fields
         }
-        for path, each in settings.items():
-            # Cosmos's markers are Qwen's, under other names.
-            if path in keys or (path := (path[0], each.detail.strip("`"))) in keys:
-                yield replace(each, path=path)
-        for path in sorted(keys - settings.keys()):
-            value, name = fact([model for model in self.models if model.kind is FileKind.QWEN], path[1])
+        for path, setting in settings.items():
+            # Cosmos renames Qwen's special tokens, so another layout may know one by its name in the file.
+            path_as_in_file = (path[0], setting.detail.strip("`"))
+            if path in config_keys:
+                yield setting
+            elif path_as_in_file in config_keys:
+                yield replace(setting, path=path_as_in_file)
+
+        # A Qwen key that a Cosmos config has no place for, such as `patch_size`, may be a setting of this layout.
+        qwen_files = [model for model in self.models if model.kind is FileKind.QWEN]
+        for path in sorted(config_keys - settings.keys()):
+            value, file_name = find_extra(qwen_files, path[1])
             if value is not None:
-                yield Value(path, value, Provenance.FILE, f"`{path[1]}`", name)
+                yield Value(path, value, Provenance.FILE, f"`{path[1]}`", file_name)
 
     def _preset(self) -> Value:
         for model in self.models:
@@ -121,27 +157,27 @@ class Origin:
         reason = "it fills in what the files do not say" if self.models else "no model file is open"
         return Value(("preset",), DEFAULT_PRESET, Provenance.ASSUMPTION, reason)
 
-    def _samples(self) -> Iterator[Value]:
+    def _sample_values(self) -> Iterator[Value]:
         if self.rows is None:
             yield from self._default_sample()
             return
-        tcf = self._tcf
-        for number, entry in enumerate(self._entries):
-            for each in entry.values(tcf) if isinstance(entry, InferenceRequest) else entry.values():
-                source = self.rows.name if each.basis is Provenance.FILE else ""
-                yield replace(each, path=("samples", number, *each.path), source=source)
+        temporal_compression = self._temporal_compression
+        for number, entry in enumerate(self.picked_entries):
+            values = entry.values(temporal_compression) if isinstance(entry, InferenceRequest) else entry.values()
+            for value in values:
+                source = self.rows.name if value.provenance is Provenance.FILE else ""
+                yield replace(value, path=("samples", number, *value.path), source=source)
 
     def _default_sample(self) -> Iterator[Value]:
-        tier, name = fact(self.models, "resolution")
-        reason = "a model file holds no samples"
-        for each in InferenceRequest(model_mode="text2video", resolution=tier or DEFAULT_TIER).values():
-            path = ("samples", 0, *each.path)
-            if tier and each.basis is Provenance.FILE:
-                yield Value(path, each.value, Provenance.ASSUMPTION, f"{name}: {each.detail}")
+        """Yield the values of a text-to-video sample at the model's resolution. All of them are assumptions."""
+        tier, file_name = find_extra(self.models, "resolution")
+        for default in InferenceRequest(model_mode="text2video", resolution=tier or DEFAULT_TIER).values():
+            path = ("samples", 0, *default.path)
+            if tier and default.provenance is Provenance.FILE:
+                yield Value(path, default.value, Provenance.ASSUMPTION, f"{file_name}: {default.detail}")
             else:
-                yield Value(
-                    path, ASSUMED_CAPTION if each.path == ("text",) else each.value, Provenance.ASSUMPTION, reason
-                )
+                value = ASSUMED_CAPTION if default.path == ("text",) else default.value
+                yield Value(path, value, Provenance.ASSUMPTION, "a model file holds no samples")
 
     def _description(self) -> str:
         rows = self.rows
@@ -153,8 +189,9 @@ class Origin:
         if len(rows.entries) == 1 and not rows.is_dataset:
             return f"An inference request: {label}."
         several = len(self.picked) > 1
-        total = f"{'' if rows.whole else 'the first '}{len(rows.entries):,}"
-        picked = f"{rows.noun.title()}{'s' * several} {format_numbers(self.picked)} of {total}"
+        noun = f"{rows.noun}s" if several else rows.noun
+        total = f"{len(rows.entries):,}" if rows.read_to_end else f"the first {len(rows.entries):,}"
+        picked = f"{noun.title()} {format_numbers(self.picked)} of {total}"
         if rows.is_dataset:
             return f"{picked} in a dataset. To pack all of it, use the Plan page or `seqviz plan`."
         return f"{picked}, packed together." if several else f"{picked}: {label}."

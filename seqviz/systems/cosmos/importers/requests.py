@@ -1,4 +1,4 @@
-"""A Cosmos inference request, as one sample."""
+"""Turn a Cosmos inference request into the config values of one sample."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -23,19 +23,26 @@ from seqviz.systems.cosmos.importers.sizes import (
 from seqviz.systems.cosmos.importers.values import Provenance, Value, caption
 from seqviz.systems.cosmos.schema import CosmosModel, Indexes
 
-ASSUMED_CAPTION = 64
-_EDIT_SIDE = 512
-_SAMPLE_RATE, _HOP = 48_000, 1920
+ASSUMED_CAPTION = 64  # tokens, where the caption is not known
+_EDIT_SIDE = 512  # the assumed height and width of an image to edit, in pixels
+_AUDIO_SAMPLE_RATE = 48_000
+_AUDIO_SAMPLES_PER_FRAME = 1920
+# The control videos of a transfer request, in the order in which Cosmos packs them.
 _CONTROLS = ("edge", "blur", "depth", "seg", "wsm")
-_WSM_FRAMES, _WSM_FPS = 101, 10
-_ABOUT_SAMPLING = {"guidance", "negative_prompt", "num_steps", "seed", "shift", "vision_path"}
+# A transfer whose only control is `wsm` has different defaults.
+_WSM_FRAMES = 101
+_WSM_FPS = 10
+# Keys that help to recognise a request, but do not affect its pack.
+_SAMPLING_KEYS = {"guidance", "negative_prompt", "num_steps", "seed", "shift", "vision_path"}
 
 
 @dataclass(frozen=True)
 class _Mode:
-    clean: tuple[int, ...] | str = ()  # latent frames
-    image: bool = False
-    edit: bool = False
+    """What a `model_mode` generates, and what it is given as conditioning."""
+
+    clean: tuple[int, ...] | str = ()  # the latent frames that are given, or "all"
+    image: bool = False  # whether it generates a single frame
+    edit: bool = False  # whether a source image precedes the target
     sound_given: bool = False
     actions: bool = False
     actions_given: bool = False
@@ -67,10 +74,11 @@ def _known_mode(mode: str) -> str:
 
 
 def is_request(data: Any) -> bool:
-    """One without its mode counts too, so that it is told what it lacks."""
+    """Whether parsed data looks like a request. It may lack `model_mode`, so that an error can name that key."""
     if not isinstance(data, Mapping):
         return False
-    known = data.keys() & {*InferenceRequest.model_fields, *_ABOUT_SAMPLING} - {"name"}
+    request_keys = {*InferenceRequest.model_fields, *_SAMPLING_KEYS} - {"name"}
+    known = data.keys() & request_keys
     return "model_mode" in known or ("prompt" in known and len(known) > 1)
 
 
@@ -81,7 +89,7 @@ class Control(StrictModel):
 
 
 class InferenceRequest(StrictModel):
-    """The keys that shape the pack. A request has many others, which are left alone."""
+    """The keys of a request that affect its pack, with Cosmos's defaults. Other keys are allowed and ignored."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -109,13 +117,18 @@ class InferenceRequest(StrictModel):
 
     @cached_property
     def controls(self) -> dict[str, Control]:
-        """In Cosmos's order, whatever the file's."""
+        """The request's controls by name, in Cosmos's order. A request that has any is a transfer."""
         return {name: control for name in _CONTROLS if (control := getattr(self, name)) is not None}
 
-    def given_frames(self, tcf: int, later: bool) -> list[int]:
-        """The clean latent frames of a transfer's first chunk, or of its later ones."""
-        given = self.num_conditional_frames if later else self.num_first_chunk_conditional_frames
-        return list(range(min((min(given, self._frames().value) - 1) // tcf + 1, limits.FRAME_SEGMENTS)))
+    def clean_frames(self, tcf: int, later_chunk: bool) -> list[int]:
+        """List the clean latent frames of a transfer's first chunk, or of its later chunks.
+
+        `tcf` is the temporal compression factor: at 4, five conditioning frames give `[0, 1]`.
+        """
+        pixel_frames = self.num_conditional_frames if later_chunk else self.num_first_chunk_conditional_frames
+        pixel_frames = min(pixel_frames, self._frames().value)
+        latent_frames = (pixel_frames - 1) // tcf + 1
+        return list(range(min(latent_frames, limits.FRAME_SEGMENTS)))
 
     @property
     def label(self) -> str:
@@ -127,111 +140,128 @@ class InferenceRequest(StrictModel):
 
     @property
     def uses_default_tier(self) -> bool:
-        return not (self.mode.actions or self.mode.edit or self._given("resolution"))
+        return not (self.mode.actions or self.mode.edit or self._is_set("resolution"))
 
     def notes(self) -> Iterator[str]:
+        """Point out keys that look misspelt, and keys that have no effect in this mode."""
         for key in list(self.model_extra or ())[:100]:
-            for meant in difflib.get_close_matches(key.lower()[:100], type(self).model_fields, 1, 0.85):
+            for meant in difflib.get_close_matches(key.lower()[:100], type(self).model_fields, n=1, cutoff=0.85):
                 yield f"`{key}` is not read. Did you mean `{meant}`?"
-        for key in ("num_frames", "resolution") if self.mode.actions else ():
-            if self._given(key):
+        if self.mode.actions:
+            for key in filter(self._is_set, ("num_frames", "resolution")):
                 yield f"`{key}` is not read in {self.model_mode}: `action_chunk_size` and `image_size` give the size."
-        for key in ("num_frames", "condition_frame_indexes_vision") if self.controls else ():
-            if self._given(key):
+        if self.controls:
+            for key in filter(self._is_set, ("num_frames", "condition_frame_indexes_vision")):
                 yield f"`{key}` does not shape a transfer's pack, which is one chunk of `num_video_frames_per_chunk`."
 
     def values(self, tcf: int = 4) -> Iterator[Value]:
-        """Paths start inside the sample. The caption comes last, since it may run to pages."""
+        """Yield the config values of this request's sample. Their paths are relative to the sample.
+
+        `tcf` is the temporal compression factor. The caption comes last in the config, since it may be pages long.
+        """
         frames = self._frames()
         yield frames
-        yield from self._sides()
-        yield Value(("vision", "fps"), self._fps, *self._origin("fps"))
+        yield from self._height_and_width()
+        yield Value(("vision", "fps"), self._fps, *self._source_of("fps"))
         if self.controls:
             yield from self._transfer(frames, tcf)
-        elif self._given("condition_frame_indexes_vision"):
+        elif self._is_set("condition_frame_indexes_vision"):
             key = "condition_frame_indexes_vision"
-            yield Value(("vision", "condition_frames"), self.condition_frame_indexes_vision, *self._origin(key))
+            yield Value(("vision", "condition_frames"), self.condition_frame_indexes_vision, *self._source_of(key))
         elif self.mode.clean:
-            yield self._by_mode(("vision", "condition_frames"), self.mode.clean)
+            yield self._mode_default(("vision", "condition_frames"), self.mode.clean)
         if self.mode.edit and not self.controls:
-            yield self._by_mode(("vision", "context", 0, "pixels", 0), 1)
-            for side in self._sides():
+            yield self._mode_default(("vision", "context", 0, "pixels", 0), 1)
+            for side in self._height_and_width():
                 path = ("vision", "context", 0, "pixels", side.path[-1])
                 yield Value(path, side.value, Provenance.ASSUMPTION, "the source image is not opened")
         if self.mode.actions:
-            yield Value(("action", "steps"), self.action_chunk_size, *self._origin("action_chunk_size"))
-            yield Value(("action", "fps"), self.fps, *self._origin("fps"))
+            yield Value(("action", "steps"), self.action_chunk_size, *self._source_of("action_chunk_size"))
+            yield Value(("action", "fps"), self.fps, *self._source_of("fps"))
         if self.mode.actions_given:
-            yield self._by_mode(("action", "condition_steps"), "all")
+            yield self._mode_default(("action", "condition_steps"), "all")
         if self.enable_sound or self.mode.sound_given:
             yield from self._sound(frames.value)
         if self.prompt_path and not self.prompt:
             yield Value(("text",), ASSUMED_CAPTION, Provenance.ASSUMPTION, "`prompt_path` is not opened")
         else:
-            yield Value(("text",), caption(self.prompt), *self._origin("prompt"))
+            yield Value(("text",), caption(self.prompt), *self._source_of("prompt"))
 
     @property
     def _fps(self) -> float:
-        return _WSM_FPS if list(self.controls) == ["wsm"] and not self._given("fps") else self.fps
+        if list(self.controls) == ["wsm"] and not self._is_set("fps"):
+            return _WSM_FPS
+        return self.fps
 
     def _transfer(self, frames: Value, tcf: int) -> Iterator[Value]:
-        if clean := self.given_frames(tcf, later=False):
-            yield Value(("vision", "condition_frames"), clean, *self._origin("num_first_chunk_conditional_frames"))
+        """Yield the values of a transfer, whose controls become context items before the target."""
+        if clean := self.clean_frames(tcf, later_chunk=False):
+            yield Value(("vision", "condition_frames"), clean, *self._source_of("num_first_chunk_conditional_frames"))
         for number, name in enumerate(self.controls):
-            yield Value(("vision", "context", number, "name"), name, *self._origin(name))
-            for side in (frames, *self._sides()):
+            yield Value(("vision", "context", number, "name"), name, *self._source_of(name))
+            for side in (frames, *self._height_and_width()):
                 path = ("vision", "context", number, "pixels", side.path[-1])
-                yield Value(path, side.value, side.basis, "a control has the target's size")
+                yield Value(path, side.value, side.provenance, "a control has the target's size")
         key = "share_vision_temporal_positions"
-        yield Value(("vision", "share_temporal_positions"), self.share_vision_temporal_positions, *self._origin(key))
+        yield Value(("vision", "share_temporal_positions"), self.share_vision_temporal_positions, *self._source_of(key))
         # One weight changes nothing, and would keep the request out of a pack with others.
         if len(self.controls) > 1:
-            weights = tuple(each.weight for each in self.controls.values())
+            weights = tuple(control.weight for control in self.controls.values())
             yield Value(("vision", "control_weights"), weights, Provenance.FILE, "each control's `weight`, or 1")
 
     def _frames(self) -> Value:
+        """The target's length in pixel frames."""
         path = ("vision", "pixels", 0)
         if self.mode.actions:
-            basis, key = self._origin("action_chunk_size")
-            return Value(path, self.action_chunk_size + 1, basis, f"{key}, and one more")
-        asked = 1 if self.mode.image and not self._given("num_frames") else self.num_frames
-        basis, key = self._origin("num_frames")
-        if self.controls:
-            asked, (basis, key) = self.num_video_frames_per_chunk, self._origin("num_video_frames_per_chunk")
-            if basis is Provenance.DEFAULT and (self.mode.image or list(self.controls) == ["wsm"]):
-                asked = 1 if self.mode.image else _WSM_FRAMES
-        frames = asked + (1 - asked) % 4
-        return Value(path, frames, basis, key if frames == asked else f"{key}, rounded up to 4k + 1")
+            provenance, key = self._source_of("action_chunk_size")
+            return Value(path, self.action_chunk_size + 1, provenance, f"{key}, and one more")
 
-    def _sides(self) -> Iterator[Value]:
-        aspect = self.aspect_ratio if self._given("aspect_ratio") else self.mode.aspect
+        length_key = "num_video_frames_per_chunk" if self.controls else "num_frames"
+        requested = getattr(self, length_key)
+        if not self._is_set(length_key):
+            if self.mode.image:
+                requested = 1
+            elif list(self.controls) == ["wsm"]:
+                requested = _WSM_FRAMES
+        frames = requested + (1 - requested) % 4
+        provenance, key = self._source_of(length_key)
+        return Value(path, frames, provenance, key if frames == requested else f"{key}, rounded up to 4k + 1")
+
+    def _height_and_width(self) -> Iterator[Value]:
+        """Yield the target's height, then its width, in pixels."""
+        aspect = self.aspect_ratio if self._is_set("aspect_ratio") else self.mode.aspect
         tier = self.image_size if self.mode.actions else self.resolution
-        sides, spelt = bucket(tier, aspect), f"{aspect[0]},{aspect[1]}"
-        given = [f"`{key}`" for key in ("resolution", "aspect_ratio") if self._given(key)]
+        sides = bucket(tier, aspect)
+        ratio = f"{aspect[0]},{aspect[1]}"
+        given = [f"`{key}`" for key in ("resolution", "aspect_ratio") if self._is_set(key)]
         if self.mode.actions:
-            basis, detail = Provenance.ASSUMPTION, f"the source clip is not opened: tier {tier} at {spelt}"
+            provenance, detail = Provenance.ASSUMPTION, f"the source clip is not opened: tier {tier} at {ratio}"
         elif self.mode.edit and not given:
-            sides, basis, detail = (_EDIT_SIDE, _EDIT_SIDE), Provenance.ASSUMPTION, "the source image is not opened"
+            sides = (_EDIT_SIDE, _EDIT_SIDE)
+            provenance, detail = Provenance.ASSUMPTION, "the source image is not opened"
         elif given:
-            basis, detail = Provenance.FILE, f"{' and '.join(given)}: tier {tier} at {spelt}"
+            provenance, detail = Provenance.FILE, f"{' and '.join(given)}: tier {tier} at {ratio}"
         else:
-            basis, detail = Provenance.DEFAULT, f"tier {tier} at {spelt}"
+            provenance, detail = Provenance.DEFAULT, f"tier {tier} at {ratio}"
         for axis, side in enumerate(sides, 1):
-            yield Value(("vision", "pixels", axis), side, basis, detail)
+            yield Value(("vision", "pixels", axis), side, provenance, detail)
 
     def _sound(self, frames: int) -> Iterator[Value]:
-        basis, key = self._origin("enable_sound") if self.enable_sound else (Provenance.DEFAULT, self.model_mode)
-        count = int(frames / self._fps * _SAMPLE_RATE) // _HOP
-        yield Value(("sound", "frames"), count, basis, f"{key}, for as long as the video")
+        provenance, key = (
+            self._source_of("enable_sound") if self.enable_sound else (Provenance.DEFAULT, self.model_mode)
+        )
+        count = int(frames / self._fps * _AUDIO_SAMPLE_RATE) // _AUDIO_SAMPLES_PER_FRAME
+        yield Value(("sound", "frames"), count, provenance, f"{key}, for as long as the video")
         yield Value(("sound", "fps"), CosmosModel().sound_fps, Provenance.PRESET, "the sound tokenizer's rate")
         if self.mode.sound_given:
-            yield self._by_mode(("sound", "condition_frames"), "all")
+            yield self._mode_default(("sound", "condition_frames"), "all")
 
-    def _given(self, key: str) -> bool:
+    def _is_set(self, key: str) -> bool:
         return key in self.model_fields_set
 
-    def _origin(self, key: str) -> tuple[Provenance, str]:
-        return Provenance.FILE if self._given(key) else Provenance.DEFAULT, f"`{key}`"
+    def _source_of(self, key: str) -> tuple[Provenance, str]:
+        """Return the provenance and the detail of a `Value` that comes from this key."""
+        return Provenance.FILE if self._is_set(key) else Provenance.DEFAULT, f"`{key}`"
 
-    def _by_mode(self, path: tuple[str | int, ...], value: Any) -> Value:
+    def _mode_default(self, path: tuple[str | int, ...], value: Any) -> Value:
         return Value(path, value, Provenance.DEFAULT, self.model_mode)

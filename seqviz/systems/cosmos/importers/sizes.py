@@ -8,7 +8,7 @@ from pydantic import PlainValidator
 
 from seqviz.core.validation.fields import display_value, normalize_word, parse_number
 
-Aspect = tuple[int, int]
+Aspect = tuple[int, int]  # width to height
 SQUARE, FOUR_THREE, WIDE = (1, 1), (4, 3), (16, 9)
 _ASPECTS = (SQUARE, FOUR_THREE, WIDE)
 
@@ -24,30 +24,32 @@ DEFAULT_TIER = 720
 
 
 def bucket(tier: int, aspect: Aspect) -> tuple[int, int]:
-    """Height and width."""
+    """Return the (height, width) in pixels of a tier: 720 at 16:9 gives `(720, 1280)`, and at 9:16 `(1280, 720)`."""
     width, height = TIERS[tier][_ASPECTS.index((max(aspect), min(aspect)))]
     return (height, width) if aspect[0] >= aspect[1] else (width, height)
 
 
-def _tier(value: Any) -> int:
+def _parse_tier(value: Any) -> int:
+    """Accept `720`, `"720"` and `"720p"`."""
     with suppress(ValueError):
-        if (
-            tier := parse_number(normalize_word(value).removesuffix("p") if isinstance(value, str) else value)
-        ) in TIERS:
+        number = normalize_word(value).removesuffix("p") if isinstance(value, str) else value
+        tier = parse_number(number)
+        if tier in TIERS:
             return int(tier)
     raise ValueError(f"{display_value(value)} is not a resolution tier. Use one of {', '.join(map(str, TIERS))}.")
 
 
-def _aspect(value: Any) -> Aspect:
+def _parse_aspect(value: Any) -> Aspect:
+    """Accept `"16,9"`, `"16:9"`, `"16x9"`, `"16/9"` and `[16, 9]`."""
     sides = re.split("[,:x×/]", normalize_word(value), maxsplit=2) if isinstance(value, str) else value
     with suppress(ValueError, TypeError):
-        across, down = map(parse_number, sides)
-        if (max(across, down), min(across, down)) in _ASPECTS:
-            return int(across), int(down)
+        width, height = map(parse_number, sides)
+        if (max(width, height), min(width, height)) in _ASPECTS:
+            return int(width), int(height)
     raise ValueError(
         f'{display_value(value)} is not an aspect ratio of Cosmos. Use "1,1", "4,3", "3,4", "16,9" or "9,16".'
     )
 
 
-Tier = Annotated[int, PlainValidator(_tier)]
-AspectRatio = Annotated[Aspect, PlainValidator(_aspect)]
+Tier = Annotated[int, PlainValidator(_parse_tier)]
+AspectRatio = Annotated[Aspect, PlainValidator(_parse_aspect)]

@@ -1,1 +1,1 @@
-"""Pages and panels of what only Cosmos has."""
+"""The pages and panels of the app that are particular to Cosmos."""

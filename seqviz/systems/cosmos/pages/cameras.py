@@ -1,4 +1,4 @@
-"""What a click on the mask shows of cameras, LiDAR and controls."""
+"""The panel of the Mask page that shows which cameras, LiDAR and controls the selected query attends to."""
 
 import html
 from collections import Counter
@@ -13,6 +13,7 @@ from seqviz.ui import widgets
 
 
 def cameras_panel(batch: Batch, mask: Mask, query: int, key: int | None) -> bool:
+    """Draw the grid of views and frames with its legend. Return False if the query's sample has no such grid."""
     if not (rows := camera_rows(batch.layout, mask, query)):
         return False
     widgets.heading("What it sees, by view and frame", "○ query, × key")

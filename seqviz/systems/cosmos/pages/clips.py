@@ -1,4 +1,4 @@
-"""The longest clips that fit, beside a Cosmos batch's cost."""
+"""The panel beside a Cosmos batch's cost that lists the longest clip that fits at each resolution."""
 
 import streamlit as st
 
@@ -10,12 +10,11 @@ from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 
 _LARGEST_BUDGET = 4_000_000
-
-
 _FPS = 24
 
 
 def clips_panel(batches: tuple[Batch, ...]) -> None:
+    """Draw the table for one batch, or for the two that are being compared."""
     space = workspace()
     if not all(batch.part(Pack) for batch in batches):
         return
@@ -23,31 +22,35 @@ def clips_panel(batches: tuple[Batch, ...]) -> None:
         "Longest clip that fits",
         f"at {_FPS} fps, packed with the options of the batch",
     )
-    stated = [min(batch.model_config.max_num_tokens or DEFAULT_BUDGET, _LARGEST_BUDGET) for batch in batches]
+    default_budgets = [min(batch.model_config.max_num_tokens or DEFAULT_BUDGET, _LARGEST_BUDGET) for batch in batches]
     with st.container(horizontal=True):
         budget = st.number_input(
             "Token budget",
-            1,
-            _LARGEST_BUDGET,
-            None,
-            1024,
-            placeholder=" and ".join(f"{each:,}" for each in dict.fromkeys(stated)),
+            min_value=1,
+            max_value=_LARGEST_BUDGET,
+            value=None,
+            step=1024,
+            placeholder=" and ".join(f"{default:,}" for default in dict.fromkeys(default_budgets)),
             key="clip-budget",
         )
-        caption = st.number_input("Caption tokens", 0, _LARGEST_BUDGET, 0, 32, key="clip-caption")
+        caption = st.number_input(
+            "Caption tokens", min_value=0, max_value=_LARGEST_BUDGET, value=0, step=32, key="clip-caption"
+        )
     clips = space.memo(
         ("clips", budget, caption, *batches),
-        lambda: [longest_clips(batch, budget or own, caption) for batch, own in zip(batches, stated, strict=True)],
+        lambda: [
+            longest_clips(batch, budget or default, caption)
+            for batch, default in zip(batches, default_budgets, strict=True)
+        ],
     )
     names = ["Longest clip"] if len(batches) == 1 else ["A", "B"]
     table = {"Resolution": [f"{clip.tier}p · {clip.width}×{clip.height}" for clip in clips[0]]}
-    widgets.small_table(
-        table
-        | {name: [_spell(clip, len(batches) == 1) for clip in each] for name, each in zip(names, clips, strict=True)}
-    )
+    for name, batch_clips in zip(names, clips, strict=True):
+        table[name] = [_describe_clip(clip, with_tokens=len(batches) == 1) for clip in batch_clips]
+    widgets.small_table(table)
 
 
-def _spell(clip: LongestClip, with_tokens: bool) -> str:
+def _describe_clip(clip: LongestClip, with_tokens: bool) -> str:
     if not clip.frames:
         return "not one frame"
     length = f"{clip.frames:,} frames · {clip.frames / _FPS:,.1f} s" if clip.frames > 1 else "one frame"

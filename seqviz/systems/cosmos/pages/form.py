@@ -1,4 +1,4 @@
-"""Home's form for one sample of a `cosmos` or `splits` config."""
+"""The Home page's form for editing one sample of a `cosmos` or `splits` config."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +14,7 @@ from seqviz.systems.cosmos.splits import SampleSpec as SplitsSample
 from seqviz.ui.views.form import Form
 from seqviz.ui.views.text_field import text_field
 
+# What a stream starts as when the user turns it on.
 _NEW_STREAMS = {
     "vision": {"pixels": [17, 256, 256], "fps": 24},
     "lidar": {"latent": [7, 4, 32], "fps": 10},
@@ -23,31 +24,40 @@ _NEW_STREAMS = {
 
 
 def cosmos_sample(form: Form, sample: CosmosSample, path: Path) -> None:
+    """Draw the inputs of a `cosmos` sample: its caption, and a toggle with fields for each stream."""
     text_field(form, sample.text, (*path, "text"), "Caption, or a number of tokens")
     form.fields(sample, path, ["timestep", "repeat"])
-    for name, new in _NEW_STREAMS.items():
-        stream, own = getattr(sample, name), (*path, name)
+    for name, new_stream in _NEW_STREAMS.items():
+        stream = getattr(sample, name)
+        stream_path = (*path, name)
         title = "LiDAR" if name == "lidar" else name.capitalize()
-        st.toggle(f"**{title}**", stream is not None, **form.wire(own, stream is not None, _either(own, new)))
+        is_on = stream is not None
+        st.toggle(f"**{title}**", is_on, **form.wire(stream_path, is_on, _set_or_remove(stream_path, new_stream)))
         with st.container():
             form.problems()
             if stream is not None:
+                # A clip has either `pixels` or `latent`, so only the one that it uses is shown.
                 skipped = ("context", "latent" if getattr(stream, "pixels", None) else "pixels")
-                form.fields(stream, own, [key for key in type(stream).model_fields if key not in skipped])
+                form.fields(stream, stream_path, [key for key in type(stream).model_fields if key not in skipped])
             if hasattr(stream, "context"):
-                _context_items(form, own, len(stream.context), "LiDAR controls" if name == "lidar" else "Context items")
+                _context_items(
+                    form, stream_path, len(stream.context), "LiDAR controls" if name == "lidar" else "Context items"
+                )
 
 
 def _context_items(form: Form, path: Path, shown: int, title: str) -> None:
+    """Draw the input that sets how many context items a stream has."""
+
     def resized(count: int) -> Edits:
-        """The lists that have an entry for each item keep in step."""
-        raw = value_at(form.data(), path)
-        items = list(raw.get("context") or [])
-        copy = {key: raw[key] for key in ("pixels", "latent", "temporal_positions") if raw.get(key)}
-        edits: dict[Path, Any] = {(*path, "context"): (items + [copy] * count)[:count]}
-        if weights := raw.get("control_weights"):
+        """Return the edits that resize `context`, along with the other lists that have an entry for each item."""
+        stream_data = value_at(form.data(), path)
+        items = list(stream_data.get("context") or [])
+        new_item = {key: stream_data[key] for key in ("pixels", "latent", "temporal_positions") if stream_data.get(key)}
+        edits: dict[Path, Any] = {(*path, "context"): (items + [new_item] * count)[:count]}
+        if weights := stream_data.get("control_weights"):
             edits[*path, "control_weights"] = (weights + [1] * count)[:count]
-        if groups := raw.get("temporal_position_groups"):
+        if groups := stream_data.get("temporal_position_groups"):
+            # The last group is the target's, and stays last.
             edits[*path, "temporal_position_groups"] = (groups[:-1] + [None] * count)[:count] + groups[-1:]
         return edits
 
@@ -56,20 +66,22 @@ def _context_items(form: Form, path: Path, shown: int, title: str) -> None:
     form.problems()
 
 
-def _either(path: Path, value: Any) -> Callable[[bool], Edits]:
+def _set_or_remove(path: Path, value: Any) -> Callable[[bool], Edits]:
+    """Make a toggle's handler, which writes `value` at `path` when it is turned on and removes it when turned off."""
     return lambda on: {path: value if on else REMOVE}
 
 
 def splits_sample(form: Form, sample: SplitsSample, path: Path) -> None:
+    """Draw the inputs of a `splits` sample, with one line for each split."""
     for number, split in enumerate(sample.splits[:50]):
-        own = (*path, "splits", number)
-        *columns, last = st.columns([3, 3, 3, 1], vertical_alignment="bottom")
+        split_path = (*path, "splits", number)
+        *columns, delete_column = st.columns([3, 3, 3, 1], vertical_alignment="bottom")
         for column, name in zip(columns, ("name", "mode", "length"), strict=True):
             with column:
-                form.field(split, own, name)
-        with last:
-            form.button(":material/delete:", own, partial(dict, {own: REMOVE}))
+                form.field(split, split_path, name)
+        with delete_column:
+            form.button(":material/delete:", split_path, partial(dict, {split_path: REMOVE}))
         form.problems()
-    new = {(*path, "splits", len(sample.splits)): {"length": 4, "mode": "full"}}
-    form.button("Add a split", path, lambda: new)
+    add_split = {(*path, "splits", len(sample.splits)): {"length": 4, "mode": "full"}}
+    form.button("Add a split", path, lambda: add_split)
     form.fields(sample, path, ["repeat"])

@@ -1,4 +1,4 @@
-"""The Supertokens page."""
+"""The Supertokens page, which shows how a sample's actions are interleaved with its video frames."""
 
 import streamlit as st
 
@@ -12,8 +12,9 @@ from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices
 
-_ROWS = 16
+_FRAMES_SHOWN = 16
 _MASK_RULES = ("supertoken-sound", "supertoken-closing-token")  # shown on the Mask page too
+# For each case: its latent frames, its action steps, and what its slots hold.
 _CASES = {
     SlotCase.TRAINING: ("T > 1", "(T − 1) · tcf", "null in frame 0, then the steps"),
     SlotCase.CONTINUATION: ("T > 1", "T · tcf", "the steps"),
@@ -24,38 +25,42 @@ _CASES = {
 
 
 def supertokens_panel(batch: Batch) -> None:
+    """Draw the batch's supertokens. If it is packed in the standard way, offer to repack it as supertokens."""
     if has_supertokens(batch):
-        _supertokens(batch)
+        _show_supertokens(batch)
     else:
         st.info(
             "This batch is packed in the standard way: all of a sample's video, then its actions.",
             icon=":material/info:",
         )
         if "supertokens" in switches(batch):
-            st.button("Show it as supertokens", type="primary", on_click=_switch, args=(batch,))
+            st.button("Show it as supertokens", type="primary", on_click=_repack_as_supertokens, args=(batch,))
         else:
             st.caption("Supertokens have no rule for its cameras, LiDAR, weights, groups or explicit times.")
-        _cases(None)
+        _cases_table(None)
 
 
-def _switch(batch: Batch) -> None:
+def _repack_as_supertokens(batch: Batch) -> None:
     space = workspace()
     with space.trying():
         space.open(switched(batch, switches(batch)["supertokens"].overrides(""), "supertokens"))
 
 
 @widgets.panel
-def _supertokens(batch: Batch) -> None:
+def _show_supertokens(batch: Batch) -> None:
     layout = batch.layout
-    first_clip = int(layout.segments.sample[layout.segments.modality == Modality.VISION][0])
+    first_vision_sample = int(layout.segments.sample[layout.segments.modality == Modality.VISION][0])
     with st.container(horizontal=True, vertical_alignment="bottom"):
         summary = st.container()
-        sample = choices.number("Sample", "in_sample", 0, layout.sample_count - 1, first_clip)
-        if not (case := slot_case(layout, sample)):
+        sample = choices.number("Sample", "in_sample", 0, layout.sample_count - 1, first_vision_sample)
+        case = slot_case(layout, sample)
+        if not case:
             summary.caption(f"Sample {sample} has no vision, so it is packed in the standard way.")
             return
         clip = grids_of(layout, sample)[0]
-        first = choices.number("From frame", "from_frame", 0, max(0, clip.frames - _ROWS), 0, step=_ROWS // 2)
+        first_frame = choices.number(
+            "From frame", "from_frame", 0, max(0, clip.frames - _FRAMES_SHOWN), 0, step=_FRAMES_SHOWN // 2
+        )
     with summary:
         slots = action_slots(layout, sample)
         widgets.show_figures(
@@ -66,13 +71,17 @@ def _supertokens(batch: Batch) -> None:
                 "null_action_supertokens": str(case.has_null_slots).lower(),
             }
         )
-    widgets.chart(supertoken_figure(layout, sample, range(first, min(first + _ROWS, clip.frames))), toolbar=False)
+    widgets.chart(
+        supertoken_figure(layout, sample, range(first_frame, min(first_frame + _FRAMES_SHOWN, clip.frames))),
+        toolbar=False,
+    )
     widgets.show_findings(batch.findings, "supertokens")
     widgets.show_findings(finding for finding in batch.findings if finding.rule in _MASK_RULES)
-    _cases(case)
+    _cases_table(case)
 
 
-def _cases(current: SlotCase | None) -> None:
+def _cases_table(current: SlotCase | None) -> None:
+    """Draw the table of the ways in which action slots are filled, and mark the `current` one."""
     widgets.heading("The five cases", "T is the latent frames, and tcf the temporal compression factor")
     rows = [
         [f"**{case.value}** (this one)" if case is current else case.value, *cells] for case, cells in _CASES.items()

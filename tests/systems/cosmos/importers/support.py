@@ -31,4 +31,4 @@ def generated(batch):
 
 
 def origins(batch):
-    return {line.label: f"{line.basis} {line.source}".strip() for line in origin_lines(batch)}
+    return {line.label: f"{line.provenance} {line.source}".strip() for line in origin_lines(batch)}
