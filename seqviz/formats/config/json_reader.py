@@ -1,4 +1,7 @@
-"""JSON as people write it: comments, trailing commas and Python's True pass, duplicate keys do not."""
+"""Reading JSON as people write it.
+
+Comments, trailing commas and Python's `True` are accepted; duplicate keys are not.
+"""
 
 import io
 import json
@@ -16,10 +19,12 @@ from seqviz.formats.config.yaml_reader import read_yaml, require_depth
 
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _COMMENT = r"//[^\n]*|#[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
+# These match strings too, in group 1, so that what is inside a string is left alone.
 _STRING_OR_COMMENT = re.compile(f"({_STRING})|{_COMMENT}")
-_STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_STRING_OR_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _STRING_OR_WORD = re.compile(f"({_STRING})|True|False|None|TRUE|FALSE|NULL")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# An escaped backslash, a whole surrogate pair, or, in group 1, half of a pair.
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
 _SKIPPED_LINES = r"(?:\s++|(?://|#)[^\n]*+)*+"
 _TWO_ROWS = re.compile(rf"{_SKIPPED_LINES}(\{{[^\n]*+)\n{_SKIPPED_LINES}\ufeff?\{{")
@@ -27,15 +32,15 @@ _ROW = re.compile(r"[ \t\ufeff]*+(?!//|#)(\S.*)")
 
 
 def read_json(text: str, first_line: int = 1) -> Any:
-    """`first_line` is the text's own line in its file, for one row of JSON Lines."""
+    """Parse a JSON document. For a row of JSON Lines, `first_line` is its line in the file, which messages give."""
     if _SURROGATE.search(text):
-        # Half of an emoji, as a caption that was cut short may end in, can be neither shown nor saved.
+        # A truncated caption may end in half of an emoji, which could be neither shown nor saved.
         text = _ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], text)
     try:
         try:
             data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
         except json.JSONDecodeError:
-            text = standard(text)
+            text = as_standard_json(text)
             data = json.loads(text, object_pairs_hook=_without_duplicates, strict=False)
     except json.JSONDecodeError as error:
         raise SeqvizError(
@@ -53,49 +58,61 @@ def read_json(text: str, first_line: int = 1) -> Any:
 
 
 def is_json_lines(text: str) -> bool:
-    """Whether the first line is an object, and another follows it."""
+    """Say whether the first line is a whole object, and another object follows it."""
     first = _TWO_ROWS.match(text)
     if not first:
         return False
-    outside = re.sub(_STRING, "", standard(first[1]))
-    return outside.count("{") == outside.count("}") and outside.count("[") == outside.count("]")
+    unquoted = re.sub(_STRING, "", as_standard_json(first[1]))
+    return unquoted.count("{") == unquoted.count("}") and unquoted.count("[") == unquoted.count("]")
 
 
 def json_rows(text: str) -> Iterator[tuple[int, Any]]:
-    """Each row of JSON Lines, with its line. Files that were joined may have a byte-order mark on any line."""
+    """Yield the line number and the value of each row of JSON Lines.
+
+    A byte-order mark is skipped on any line, since files that were concatenated have one where each began.
+    """
     for number, line in enumerate(io.StringIO(text), 1):
         if row := _ROW.match(line):
             yield number, read_json(row[1].rstrip().removesuffix(","), number)
 
 
-def json_lines(text: str) -> dict[Path, int]:
-    """The line of every path, since standard JSON is also YAML."""
+def json_path_lines(text: str) -> dict[Path, int]:
+    """Find the line of every key and list item. Standard JSON is also YAML, so the YAML reader does it."""
     lines: dict[Path, int] = {}
-    read_yaml(standard(text).replace("\t", " "), lines)
+    read_yaml(as_standard_json(text).replace("\t", " "), lines)
     return lines
 
 
-def standard(text: str) -> str:
-    """Blank or respell what standard JSON forbids, leaving every line and column in place."""
+def as_standard_json(text: str) -> str:
+    """Blank out comments and trailing commas, and turn `True` and `None` into `true` and `null`.
+
+    Everything else keeps its line and column, so a position in the result is one in the original too.
+    """
 
     def blank(match: re.Match[str]) -> str:
         return match[1] or re.sub(r"[^\n]", " ", match[0])
 
-    def respell(match: re.Match[str]) -> str:
+    def standard_word(match: re.Match[str]) -> str:
         return match[1] or match[0].lower().replace("none", "null")
 
-    return _STRING_OR_WORD.sub(respell, _STRING_OR_LAST_COMMA.sub(blank, _STRING_OR_COMMENT.sub(blank, text)))
+    text = _STRING_OR_COMMENT.sub(blank, text)
+    text = _STRING_OR_TRAILING_COMMA.sub(blank, text)
+    return _STRING_OR_WORD.sub(standard_word, text)
 
 
 def _require_shallow(text: str, line: int) -> None:
-    if text.count("[") + text.count("{") > limits.NESTING:
-        code = np.frombuffer(re.sub(_STRING, "", text).encode(errors="replace"), dtype=np.uint8) | 0x20
-        brackets = code[(code == ord("{")) | (code == ord("}"))]
-        require_depth(int(np.cumsum(np.where(brackets == ord("{"), 1, -1)).max(initial=0)), line)
+    """Refuse JSON that is nested deeper than the limit."""
+    if text.count("[") + text.count("{") <= limits.NESTING:
+        return
+    unquoted = np.frombuffer(re.sub(_STRING, "", text).encode(errors="replace"), dtype=np.uint8)
+    folded = unquoted | 0x20  # this bit turns [ into { and ] into }
+    brackets = folded[(folded == ord("{")) | (folded == ord("}"))]
+    depths = np.cumsum(np.where(brackets == ord("{"), 1, -1))
+    require_depth(int(depths.max(initial=0)), line)
 
 
 class _DuplicateError(Exception):
-    pass
+    """An object has the same key twice. The argument is that key."""
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -106,9 +123,10 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _duplicate_problem(text: str, key: str, first_line: int) -> str:
+    """Describe a duplicate key. `json` does not tell its line, so the YAML reader is asked for it."""
     if len(text) <= limits.CONFIG_BYTES:
         try:
-            json_lines("\n" * (first_line - 1) + text)
+            json_path_lines("\n" * (first_line - 1) + text)
         except SeqvizError as error:
             if "duplicate" in error.problems[0]:
                 return error.problems[0]

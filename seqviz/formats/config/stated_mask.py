@@ -1,4 +1,4 @@
-"""The mask that a config says it means, under the names that a model's config.json uses."""
+"""A config's `attention` block, which describes the mask under the names that a model's config.json uses."""
 
 from typing import Annotated, Literal, Self
 
@@ -15,17 +15,17 @@ CHUNKED: LayerType = "chunked_attention"
 
 
 class StatedMask(StrictModel):
-    sliding_window: Size | None = None  # keys in view, the query's own included
+    sliding_window: Size | None = None  # how many keys a query sees, itself included
     use_sliding_window: Flag = True
     attention_chunk_size: Size | None = None
-    num_sink_tokens: Count = 0
+    num_sink_tokens: Count = 0  # the first keys, which stay visible outside the window
     prefix_lm: Flag = False
     layer_types: Annotated[tuple[Annotated[LayerType, Word], ...], Field(max_length=limits.LAYERS)] = ()
-    sliding_window_pattern: LayerCount | None = None  # every so many layers, one is full
-    max_window_layers: Annotated[Count, Field(le=limits.LAYERS)] | None = None  # so many first layers are full
+    sliding_window_pattern: LayerCount | None = None  # with n, every nth layer has full attention
+    max_window_layers: Annotated[Count, Field(le=limits.LAYERS)] | None = None  # with n, the first n are full
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _require_consistent(self) -> Self:
         if SLIDING in self.layer_types and not self.sliding_window:
             raise ValueError("layer_types has sliding_attention, but there is no window. Give `sliding_window`.")
         if CHUNKED in self.layer_types and not self.attention_chunk_size:
@@ -38,6 +38,7 @@ class StatedMask(StrictModel):
 
     @property
     def window(self) -> int | None:
+        """The sliding window, unless `use_sliding_window` turns it off."""
         return self.sliding_window if self.use_sliding_window else None
 
     @property
@@ -45,14 +46,20 @@ class StatedMask(StrictModel):
         return bool(self.window or self.attention_chunk_size or self.prefix_lm or self.layer_types)
 
     def types(self, num_layers: int | None) -> tuple[LayerType, ...]:
-        """One for each layer. A list that is shorter than the model repeats."""
-        narrow = SLIDING if self.window else CHUNKED if self.attention_chunk_size else FULL
+        """Give each layer's type. A pattern that is shorter than the model repeats."""
+        pattern: tuple[LayerType, ...]
         if self.layer_types:
+            # `use_sliding_window: false` turns the sliding layers into full ones.
             pattern = tuple(FULL if name == SLIDING and not self.window else name for name in self.layer_types)
-        elif narrow == SLIDING and self.sliding_window_pattern:
+        elif self.window and self.sliding_window_pattern:
             pattern = (SLIDING,) * (self.sliding_window_pattern - 1) + (FULL,)
-        elif narrow == SLIDING and self.max_window_layers:
+        elif self.window and self.max_window_layers:
             pattern = (FULL,) * self.max_window_layers + (SLIDING,) * (num_layers or 1)
+        elif self.window:
+            pattern = (SLIDING,)
+        elif self.attention_chunk_size:
+            pattern = (CHUNKED,)
         else:
-            pattern = (narrow,)
-        return tuple(pattern[number % len(pattern)] for number in range(min(num_layers or len(pattern), limits.LAYERS)))
+            pattern = (FULL,)
+        layer_count = min(num_layers or len(pattern), limits.LAYERS)
+        return tuple(pattern[layer % len(pattern)] for layer in range(layer_count))

@@ -13,12 +13,13 @@ from seqviz.core.errors import SeqvizError
 from seqviz.formats.files import File
 from seqviz.formats.tables.reader import UNNAMED, Chunk, ColumnFilter, TableReader, numbered_chunks, rows_at_once
 
+# The bytes that each format starts with.
 PARQUET, ARROW_FILE, ARROW_STREAM, NPY = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"\x93NUMPY"
 
 
 @contextmanager
 def _opened(file: File, format_name: str) -> Iterator[Any]:
-    """A stream, so that a file at a path is never all in memory, and no name is taken for a URL."""
+    """Open a file as an Arrow stream, so that it is never all in memory, and its name is never taken for a URL."""
     try:
         with pa.OSFile(str(file.path)) if file.path else pa.BufferReader(file.content or b"") as stream:
             yield stream
@@ -64,8 +65,9 @@ class ArrowReader(TableReader):
             else:
                 reader = pa.ipc.open_file(stream)
                 stored = map(reader.get_batch, range(reader.num_record_batches))
-            for whole in stored:
-                batch = whole.select([place for place, header in enumerate(self.headers) if wanted(header)])
+            places = [place for place, header in enumerate(self.headers) if wanted(header)]
+            for stored_batch in stored:
+                batch = stored_batch.select(places)
                 batch.validate(full=True)  # Arrow trusts a file's offsets otherwise
                 size = rows_at_once(batch.schema.types)
                 yield from (batch.slice(start, size) for start in range(0, len(batch), size))

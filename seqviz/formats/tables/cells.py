@@ -11,8 +11,9 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.validation.fields import display_value
 
 _BLANKS = frozenset(("", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"))
-# Groups of three, or of two before the last as in India; then any decimals that are zero.
+# Digits in groups, as in 1,234,567 or India's 12,34,567, and then any decimals that are zero.
 _GROUPED = re.compile(r"([1-9]\d{0,2}([,_'’\s])(?:\d{2,3}\2)*\d{3})(?:[.,]0{1,2})?")
+# Dots between thousands, as in German: 1.234.567,00
 _DOTTED = re.compile(r"([1-9]\d{0,2}(?:\.\d{3})+)(,0{1,2})?")
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d{1,3})?")
 _LIST = re.compile(r"[\[({]?[\d\s,;-]*[\])}]?")
@@ -25,7 +26,7 @@ def number_in(cell: Any) -> Any:
     """
     if not isinstance(cell, str):
         return None if isinstance(cell, float) and np.isnan(cell) else cell
-    # A spreadsheet keeps a number as text by '12 or ="12".
+    # A spreadsheet writes '12 or ="12" for a number that it keeps as text.
     text = cell.strip().lower().removeprefix("=").strip("'\"\u200b\ufeff").replace("\u2212", "-")
     if text in _BLANKS:
         return None
@@ -41,7 +42,7 @@ def is_number(cell: Any) -> bool:
 
 
 def is_dotted(cell: Any) -> bool:
-    """Whether it is like 1.234, which only the rest of its column can tell from a decimal."""
+    """Say whether a cell is like 1.234. Only the rest of its column can tell if that dot marks thousands."""
     match = _DOTTED.fullmatch(cell.strip()) if isinstance(cell, str) else None
     return bool(match and not match[2] and match[1].count(".") == 1)
 
@@ -60,7 +61,7 @@ def holds_lists(cells: Sequence[Any]) -> bool:
 
 
 def list_in(cell: Any) -> NDArray[Any]:
-    """A list of numbers, or the text of one, as a flat array. A batch of one list, as a tokenizer gives, will do."""
+    """Read a list of numbers, or the text of one, as a flat array. `[[5, 6]]`, as a tokenizer gives, will do too."""
     try:
         if isinstance(cell, str) and _LIST.fullmatch(cell.strip()):
             return np.array(re.findall(r"-?\d+", cell), dtype=np.int64)

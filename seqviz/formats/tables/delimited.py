@@ -37,18 +37,19 @@ class DelimitedReader(TableReader):
 
     def _all_chunks(self, wanted: ColumnFilter) -> Iterator[Chunk]:
         places = [place for place, name in enumerate(self.headers) if wanted(name)]
-        delimiter, done = self._header.delimiter, 0
+        delimiter = self._header.delimiter
+        characters_read = 0
         with open_text(self._file) as text:
             for _ in range(self._header.lines):
                 text.readline()
             for block, lines in _blocks(text, delimiter, self._header.lines + 1):
                 table, problems = _parse_rows(block, lines, delimiter, len(self.headers))
-                has_data = ~_is_layout(table, self.headers) | np.isin(lines, list(problems))
+                has_data = ~_is_decoration(table, self.headers) | np.isin(lines, list(problems))
                 table = table.select(places).rename_columns([self.headers[place] for place in places])
                 if not has_data.all():
                     table, lines = table.filter(has_data), lines[has_data]
-                yield Chunk(table, lines, problems, min(done / self._file.size, 1))
-                done += len(block)
+                yield Chunk(table, lines, problems, min(characters_read / self._file.size, 1))
+                characters_read += len(block)
 
 
 def _blocks(text: TextIO, delimiter: str, first_line: int) -> Iterator[tuple[str, Any]]:
@@ -67,7 +68,8 @@ def _blocks(text: TextIO, delimiter: str, first_line: int) -> Iterator[tuple[str
         for match in pattern.finditer(block) if '"' in block else ():
             if not match["cell"]:
                 break
-            line, position = line + block.count("\n", position, match.start("cell")), match.start("cell")
+            line += block.count("\n", position, match.start("cell"))
+            position = match.start("cell")
             if not match["closing"] and len(block) < limits.FILE_BYTES:
                 unfinished = block  # the cell goes on in the text that follows
             elif not cell_end.match(block, match.end()):
@@ -85,14 +87,17 @@ def _stray_quote(line: int) -> SeqvizError:
 
 
 def _without_padding(block: str, delimiter: str) -> str:
-    """pyarrow takes each space that aligns a column for a delimiter, and a quote after a space for text."""
+    """Remove spaces that only align columns.
+
+    pyarrow would take each of them for a delimiter in a table that spaces separate, and a quote after one for text.
+    """
     if delimiter == " ":
         return re.sub(r"(?m)^ | $", "", re.sub(" +", " ", block))
     return re.sub(f'{re.escape(delimiter)} +"', f'{delimiter}"', block) if ' "' in block else block
 
 
 def _parse_rows(block: str, lines: Any, delimiter: str, width: int) -> tuple[pa.Table, dict[int, str]]:
-    """A short row gets empty cells. A row with more values than the header has names is a problem."""
+    """Parse a block, and give its problems by line. A short row gets empty cells, and a long one is a problem."""
     table, uneven = _parse(block, delimiter, width)
     if not uneven:
         return table, {}
@@ -110,6 +115,7 @@ def _parse_rows(block: str, lines: Any, delimiter: str, width: int) -> tuple[pa.
     is_uneven = np.zeros(len(lines), dtype=bool)
     is_uneven[[row.number - 1 for row in uneven]] = True
     both = pa.concat_tables([table, _parse("".join(evened), delimiter, width)[0]])
+    # `both` has the even rows first. The inverse of that ordering puts every row back in its place.
     return both.take(np.argsort(np.argsort(is_uneven, kind="stable"))), problems
 
 
@@ -134,11 +140,11 @@ def _parse(block: str, delimiter: str, width: int) -> tuple[pa.Table, list[Any]]
     return table, uneven
 
 
-def _is_layout(table: pa.Table, headers: Sequence[str]) -> Any:
+def _is_decoration(table: pa.Table, headers: Sequence[str]) -> Any:
     """Which rows are empty, a rule such as Markdown's `---`, or the header again."""
-    is_layout = np.ones(len(table), dtype=bool)
+    is_decoration = np.ones(len(table), dtype=bool)
     for column, header in zip(table.columns, headers, strict=True):
-        cells = column if is_layout.all() else column.filter(is_layout)
+        cells = column if is_decoration.all() else column.filter(is_decoration)
         is_header = pc.equal(pc.utf8_trim(cells, " \ufeff"), header.strip())
-        is_layout[is_layout] = pc.or_(is_header, pc.match_substring_regex(cells, _EMPTY_OR_RULE)).to_numpy()
-    return is_layout
+        is_decoration[is_decoration] = pc.or_(is_header, pc.match_substring_regex(cells, _EMPTY_OR_RULE)).to_numpy()
+    return is_decoration

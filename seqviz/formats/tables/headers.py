@@ -33,6 +33,7 @@ def find_header(head: str, find_columns: FindColumns) -> Header | None:
         head: The start of the text.
         find_columns: Tells which columns the caller knows.
     """
+    # A score is whether the row below fits the header, and then how many known columns the header names.
     best, best_score = None, (False, 0)
     for header, below in _candidates(head, _ONE_COLUMN + _DELIMITERS):
         if best and best_score[0] and header.lines > best.lines:
@@ -47,7 +48,11 @@ def find_header(head: str, find_columns: FindColumns) -> Header | None:
 
 
 def guess_header(head: str) -> Header | None:
-    """Where no name is known: the first line with as many cells as most rows below it. None for a bare list."""
+    """Guess a header that names no known column: the first line with as many cells as most rows below it.
+
+    Returns:
+        None if the text is a bare list of numbers.
+    """
     for header, below in _candidates(head, ";\t|,"):
         names = [name.strip() for name in header.names]
         widths = Counter(len(row) for row in islice(below, _ROWS_BELOW))

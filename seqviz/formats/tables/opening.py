@@ -39,6 +39,7 @@ def open_table(
         None if the file holds something else, such as a config or a dump.
     """
     head = head_of(file)
+    # Binary formats need to seek, so a gzipped one is unpacked whole.
     if head is not file and head.head.startswith((*COLUMNAR, NPY, ZIP, GZIP)):
         file = head = File(file.name, read_bytes(file))
     if file.head.startswith(PARQUET):
@@ -70,7 +71,7 @@ def open_table(
         return None
     if not header and file.name.lower().endswith((".yaml", ".yml", ".toml")):
         return None
-    # One zero byte makes narrow text decode as UTF-16, into characters among which no digit is left.
+    # One stray zero byte makes UTF-8 text decode as UTF-16, which turns all its digits into other characters.
     if not header and b"\0" in head.head and not re.search("[0-9]", text) and is_named_as_table:
         raise SeqvizError("this has zero bytes, so it is not a text file, or a damaged one. Save it as UTF-8.")
     header = header or guess_header(text)

@@ -50,6 +50,7 @@ class TableReader:
     notes: Sequence[str] = ()
 
     def _all_chunks(self, wanted: ColumnFilter) -> Iterable[Chunk]:
+        """Read every row. A reader implements this, or overrides `chunks` if it can skip to a row."""
         raise NotImplementedError
 
     def chunks(self, wanted: ColumnFilter, start: int = 0, stop: int | None = None) -> Iterator[Chunk]:
@@ -57,7 +58,8 @@ class TableReader:
         done = 0
         for chunk in self._all_chunks(wanted):
             rows = slice(max(start - done, 0), None if stop is None else stop - done)
-            if len(numbers := chunk.numbers[rows]):
+            numbers = chunk.numbers[rows]
+            if len(numbers):
                 yield Chunk(chunk.columns.slice(rows.start, len(numbers)), numbers, chunk.problems, chunk.share)
             done += len(chunk)
             if stop is not None and done >= stop:
@@ -69,7 +71,7 @@ class TableReader:
 
 
 def rows_at_once(types: Iterable[pa.DataType]) -> int:
-    """The size of a chunk with columns of these types. A list may hold a whole document's tokens."""
+    """The size of a chunk with columns of these types. A list may hold a whole sample's tokens."""
     return 262_144 if all(pa.types.is_primitive(column_type) for column_type in types) else 256
 
 

@@ -50,16 +50,16 @@ class JsonLinesReader(TableReader):
 
 def has_json_lines(file: File) -> bool:
     """Whether text that starts as JSON has a value on each line, and is not one document."""
-    first = list(islice(_lines(file), 2))
-    if len(first) < 2:
+    first_lines = list(islice(_lines(file), 2))
+    if len(first_lines) < 2:
         return False
+    number, line = first_lines[0]
     try:
-        _record_in(first[0][1], first[0][0])
+        _record_in(line, number)
     except SeqvizError:
         # One damaged line must not hide the rest.
-        return bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", file.name.lower())) and all(
-            line.startswith("{") for _, line in first
-        )
+        is_named_so = bool(re.search(r"\.(jsonl|ndjson)(\.gz)?$", file.name.lower()))
+        return is_named_so and all(text.startswith("{") for _, text in first_lines)
     return True
 
 
@@ -77,7 +77,7 @@ def _record_in(line: str, number: int) -> Any:
 
 
 def _parse(lines: Sequence[str], numbers: Sequence[int], wanted: ColumnFilter, share: float) -> Chunk:
-    """pyarrow parses lines that all have the first one's keys and types. Any others need a parse each."""
+    """Parse lines with pyarrow if all have the first one's keys and types; otherwise parse them one by one."""
     with suppress(SeqvizError, pa.ArrowException, OverflowError, UnicodeError):
         if all(line[0] == "{" and line[-1] == "}" for line in lines):
             schema = pa.schema(pa.array([_record_in(lines[0], numbers[0])]).type)
@@ -104,13 +104,17 @@ def without_pandas_layout(data: Any) -> Any:
     """What pandas' `to_json` writes, as a list of values or records, or a map of columns. Other data stays."""
     if not isinstance(data, Mapping) or not data:
         return data
-    if isinstance(rows := data.get("data"), list) and data.keys() & {"schema", "columns", "index"}:
+    # orient="split" or "table": the rows are under "data".
+    rows = data.get("data")
+    if isinstance(rows, list) and data.keys() & {"schema", "columns", "index"}:
         names = data.get("columns")
         if isinstance(names, list) and all(isinstance(row, list) for row in rows):
             return [dict(zip(map(str, names), row, strict=False)) for row in rows]
         return rows
+    # A Series, or orient="index": {"0": row, "1": row}. A frame whose only column is called 0 is handled below.
     if all(key.isdecimal() for key in data) and not (len(data) == 1 and isinstance(data.get("0"), Mapping)):
         return list(data.values())
+    # orient="columns": {"length": {"0": 12, "1": 40}}.
     index = next(iter(data.values()))
     is_frame = isinstance(index, Mapping) and any(key.isdecimal() for key in index)
     if is_frame and all(isinstance(column, Mapping) and column.keys() == index.keys() for column in data.values()):

@@ -14,13 +14,14 @@ _SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|(validation|va
 
 
 def suffix_of(name: str) -> str:
-    """That of the content, for a gzipped file."""
+    """Give a name's suffix in lower case, looking past gzip: `a.CSV.gz` gives `.csv`."""
     return PurePosixPath(name.lower().removesuffix(".gz")).suffix
 
 
 def natural(name: str) -> list[Any]:
-    """Puts part-2 before part-10."""
-    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", name))]
+    """Make a sort key that puts part-2 before part-10."""
+    parts = re.split(r"(\d+)", name)  # text and digits in turn
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def in_split(names: Sequence[str], wanted: str | None, folder: Path | None = None) -> tuple[list[str], list[str]]:
@@ -38,12 +39,15 @@ def splits_of(names: Sequence[str], folder: Path | None = None) -> list[str]:
 
 
 def _split_of(name: str) -> str:
-    found = _SPLIT.search(name.lower())
-    return (found[1] or found[2] or found[3]) if found else "unnamed"
+    match = _SPLIT.search(name.lower())
+    return (match[1] or match[2] or match[3]) if match else "unnamed"
 
 
 def chosen_splits(splits: Iterable[str], wanted: str | None) -> tuple[list[str], list[str]]:
-    """`train` unless the user names others, as in `train+test`; and a note on what was left out."""
+    """Choose the splits to read, and give a note on any that are left out.
+
+    The default is the only split, or else `train`. `wanted` may name several, as in `train+test`.
+    """
     known = list(dict.fromkeys(splits))
     listing = ", ".join(known[:20])
     if not wanted and len(known) < 2:
@@ -55,8 +59,13 @@ def chosen_splits(splits: Iterable[str], wanted: str | None) -> tuple[list[str],
         remedy = "This dataset has none, so leave it out" if known == ["unnamed"] else f"Use one of {listing}"
         raise SeqvizError(f"there is no split {display_value(missing[0])}. {remedy}.")
     others = ", ".join(name for name in known[:20] if name not in chosen)
-    return chosen, [f"The split {'+'.join(chosen)} was read, and not {others}. `--split` chooses."] * bool(others)
+    if not others:
+        return chosen, []
+    return chosen, [f"The split {'+'.join(chosen)} was read, and not {others}. `--split` chooses."]
 
 
 def is_dataset_dict(source: Any) -> bool:
-    return isinstance(source, dict) and bool(source) and all(hasattr(each, "with_format") for each in source.values())
+    """Say whether it is a Hugging Face `DatasetDict`, without importing that library."""
+    if not isinstance(source, dict) or not source:
+        return False
+    return all(hasattr(split, "with_format") for split in source.values())

@@ -51,7 +51,7 @@ def open_text(file: File) -> Iterator[TextIO]:
     """The file's text, with plain newlines. A long file in UTF-8 is streamed; any other is decoded whole."""
     with open_bytes(file) as stream:
         start = stream.read(BLOCK_SIZE)
-        # The last character may be cut in two.
+        # Up to three bytes may fail to decode, since the block may end in the middle of a character.
         is_utf8 = b"\0" not in start and len(start.decode(errors="ignore").encode()) > len(start) - 4
         if is_utf8 and len(start) == BLOCK_SIZE:
             stream.seek(0)

@@ -1,4 +1,8 @@
-"""Prompts and answers as padded, padding-free or concatenated rows; the dumps of text trainers."""
+"""Text batches for causal language models.
+
+This system packs `layout: tokens` configs: prompts and answers, or conversations, as padded, padding-free or
+concatenated rows. Its `dumps` package reads the batches that text trainers make.
+"""
 
 from seqviz.core.registry import Packer, Page, System
 
@@ -23,13 +27,16 @@ SYSTEM = System(
             sample="tokens-right-padded",
         ),
     ),
-    conventions=tuple(
-        f"{__name__}.dumps.{module}:{name}"
-        for module, names in {
-            "supervised": ("TRANSFORMERS", "MEGATRON", "NEMO", "TORCHTITAN", "TORCHTUNE", "UNSLOTH"),
-            "pairs": ("PAIRS", "TRL_PAIRS"),
-            "rollouts": ("TRL_ROLLOUTS", "VERL"),
-        }.items()
-        for name in names
+    conventions=(
+        f"{__name__}.dumps.supervised:TRANSFORMERS",
+        f"{__name__}.dumps.supervised:MEGATRON",
+        f"{__name__}.dumps.supervised:NEMO",
+        f"{__name__}.dumps.supervised:TORCHTITAN",
+        f"{__name__}.dumps.supervised:TORCHTUNE",
+        f"{__name__}.dumps.supervised:UNSLOTH",
+        f"{__name__}.dumps.pairs:PAIRS",
+        f"{__name__}.dumps.pairs:TRL_PAIRS",
+        f"{__name__}.dumps.rollouts:TRL_ROLLOUTS",
+        f"{__name__}.dumps.rollouts:VERL",
     ),
 )

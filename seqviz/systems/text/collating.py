@@ -13,7 +13,7 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Ints, ints, offsets
 from seqviz.core.validation.messages import validated
-from seqviz.systems.text.configured import require_filled, tokens_batch
+from seqviz.systems.text.configured import require_tokens_in_each, tokens_batch
 from seqviz.systems.text.documents import Example
 from seqviz.systems.text.schema import Batching, Options
 from seqviz.systems.text.tensors import collated_outputs, model_inputs
@@ -21,40 +21,82 @@ from seqviz.systems.text.tensors import collated_outputs, model_inputs
 
 @dataclass(frozen=True, eq=False)
 class _Samples:
-    ids: Tensor  # every prompt and answer, end to end
-    lengths: Ints
-    prompt_lens: Ints
+    """What `collate` was given, kept so that `Collated.batch` can be built when it is asked for."""
+
+    ids: Tensor  # [tokens]: every prompt and answer, end to end
+    lengths: Ints  # [samples]
+    prompt_lens: Ints  # [samples]
     options: Options
 
 
 @dataclass(frozen=True, eq=False)
 class Collated:
-    """Tensors are [rows, width]. What a mode does not use is None."""
+    """The tensors that `collate` makes. A field that the mode does not use is None.
 
-    _stream: _Samples = field(repr=False)
+    Attributes:
+        input_ids: int64 [rows, width].
+        labels: int64 [rows, width]: the ids that are trained on, and −100 elsewhere. The model shifts them.
+        position_ids: int64 [rows, width].
+        attention_mask: int64 [rows, width]: 1 on tokens and 0 on padding. None in `padding_free`.
+        seq_idx: int32 [1, width]: the number of each token's sample. In `padding_free` only.
+        cu_seqlens: int32 [segments + 1]: the samples' boundaries, with any padding as one last segment. In
+            `padding_free` only.
+        max_seqlen: The length of the longest segment. In `padding_free` only.
+        batch: The same rows as a `seqviz.Batch`, for masks, checks and figures.
+
+    Example:
+        >>> from seqviz.padding import collate
+        >>> collated = collate([[5, 6, 7], [8]], mode="left_padded")
+        >>> collated.input_ids.tolist(), collated.attention_mask.tolist()
+        ([[5, 6, 7], [0, 0, 8]], [[1, 1, 1], [0, 0, 1]])
+    """
+
+    _samples: _Samples = field(repr=False)
     input_ids: Tensor
-    labels: Tensor  # the ids that are trained on, and −100 elsewhere; the model shifts them
+    labels: Tensor
     position_ids: Tensor
-    attention_mask: Tensor | None = None  # 1 on tokens, 0 on padding
-    seq_idx: Tensor | None = None  # int32
-    cu_seqlens: Tensor | None = None  # int32 [documents + 1]
+    attention_mask: Tensor | None = None
+    seq_idx: Tensor | None = None
+    cu_seqlens: Tensor | None = None
     max_seqlen: int | None = None
 
     def outputs(self) -> dict[str, Any]:
-        """The fields by name."""
+        """Give the tensors under the names of the attributes.
+
+        Returns:
+            Every attribute but `batch`, including those that are None.
+
+        Example:
+            >>> from seqviz.padding import collate
+            >>> collate([[5, 6, 7], [8]], mode="padding_free").outputs()["cu_seqlens"].tolist()
+            [0, 3, 4]
+        """
         return {name: getattr(self, name) for name in self.__dataclass_fields__ if not name.startswith("_")}
 
     def model_inputs(self) -> dict[str, Any]:
-        """Under the names that transformers' models take: `model(**collated.model_inputs())`."""
+        """Give the tensors under the names that transformers' models take, for `model(**inputs)`.
+
+        Returns:
+            The fields that the mode uses. `cu_seqlens` becomes `cu_seq_lens_q` and `cu_seq_lens_k`, and `max_seqlen`
+            becomes `max_length_q` and `max_length_k`.
+
+        Example:
+            >>> from seqviz.padding import collate
+            >>> list(collate([[5, 6, 7], [8]]).model_inputs())
+            ['input_ids', 'labels', 'position_ids', 'attention_mask']
+        """
         return model_inputs(self.outputs())
 
     @cached_property
     def batch(self) -> Batch:
         """The same rows as a seqviz batch, for masks, checks and figures."""
-        samples = self._stream
+        samples = self._samples
         ids, edges = samples.ids.cpu().numpy(), offsets(samples.lengths)
-        cuts = zip(edges[:-1], edges[:-1] + samples.prompt_lens, edges[1:], strict=True)
-        examples = [Example(ids[start:middle], ids[middle:stop]) for start, middle, stop in cuts]
+        starts, stops = edges[:-1], edges[1:]
+        examples = [
+            Example(prompt=ids[start:answer_start], answer=ids[answer_start:stop])
+            for start, answer_start, stop in zip(starts, starts + samples.prompt_lens, stops, strict=True)
+        ]
         return tokens_batch(examples, samples.options, PackContext(str(samples.ids.device)))
 
 
@@ -68,30 +110,56 @@ def collate(
     train_on_prompt: bool = False,
     device: str | torch.device | None = None,
 ) -> Collated:
-    """Join each prompt to its answer, and lay the samples out as rows whose width is a multiple of `round_to`.
+    """Join each prompt to its answer, and lay the samples out as rows. No BOS or EOS is added.
 
-    The results are on `device`; by default, where the inputs are.
+    Args:
+        prompts: The token ids of each sample's prompt, as a list or an integer tensor.
+        answers: The token ids of each sample's answer. By default, the samples have none.
+        mode: `right_padded` and `left_padded` give each sample a row. `padding_free` joins the samples in one row
+            and marks their boundaries. `concatenated` joins them with no boundaries, so they attend to one another.
+        round_to: Pad every row to a multiple of this.
+        pad_token_id: The id of a padding slot.
+        train_on_prompt: Whether the prompts have labels too.
+        device: Where to put the tensors. By default, where the inputs are.
+
+    Returns:
+        The rows, with their labels, positions and boundaries.
+
+    Raises:
+        SeqvizError: An option or an id is not valid, a sample is empty, the numbers of prompts and answers differ,
+            or the rows pass the limit on a batch's size.
+
+    Example:
+        >>> from seqviz.padding import collate
+        >>> collated = collate([[5, 6, 7], [8]], [[1, 2], [3, 4]], mode="padding_free")
+        >>> collated.labels.tolist()
+        [[-100, -100, -100, 1, 2, -100, 3, 4]]
+        >>> collated.position_ids.tolist()
+        [[0, 1, 2, 3, 4, 0, 1, 2]]
     """
     options = validated(
         Options, {"mode": mode, "round_to": round_to, "pad_token_id": pad_token_id, "train_on_prompt": train_on_prompt}
     )
-    answers = [()] * len(prompts) if answers is None else answers
+    if answers is None:
+        answers = [()] * len(prompts)
     if not len(prompts) or len(prompts) != len(answers):
         raise SeqvizError(
             f"There are {len(prompts):,} prompts and {len(answers):,} answers. Give at least one prompt, and one "
             "answer for each.",
             code="bad_shapes",
         )
-    parts = [
-        integers(ids, f"{name}[{number}]")
-        for number, pair in enumerate(zip(prompts, answers, strict=True))
-        for name, ids in zip(("prompts", "answers"), pair, strict=True)
-    ]
-    sizes = ints([len(part) for part in parts]).reshape(-1, 2)
-    require_filled(sizes.sum(axis=1).tolist())
+    parts = []  # the first prompt, the first answer, the second prompt, and so on
+    for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
+        parts.append(integers(prompt, f"prompts[{number}]"))
+        parts.append(integers(answer, f"answers[{number}]"))
+    part_lens = ints([len(part) for part in parts]).reshape(-1, 2)  # [samples, 2]
+    lengths, prompt_lens = part_lens.sum(axis=1), part_lens[:, 0]
+    require_tokens_in_each(lengths.tolist())
+
     device = common_device(parts, device)
-    # Lists cross to the device in one piece.
-    gathered = device if any(part.device.type != "cpu" for part in parts) else torch.device("cpu")
-    ids = torch.cat([part.to(gathered, torch.int64) for part in parts]).to(device)
-    given = ids, sizes.sum(axis=1), sizes[:, 0], options
-    return Collated(_Samples(*given), **collated_outputs(*given))
+    # Parts that are all on the CPU are joined there, so that they reach the device in one copy.
+    all_on_cpu = all(part.device.type == "cpu" for part in parts)
+    join_on = torch.device("cpu") if all_on_cpu else device
+    ids = torch.cat([part.to(join_on, torch.int64) for part in parts]).to(device)
+    samples = _Samples(ids, lengths, prompt_lens, options)
+    return Collated(samples, **collated_outputs(ids, lengths, prompt_lens, options))

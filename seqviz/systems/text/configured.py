@@ -27,36 +27,41 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class TokensBatch(Batch):
+    """A batch of text. An example with `repeat: n` stands for n samples in a row."""
+
     system: str = "tokens"
     examples: Sequence[Example]
     options: Options
 
     @cached_property
     def lengths(self) -> Ints:
+        """The number of tokens in each sample, without padding."""
         return sample_lengths(self.examples)
 
     @cached_property
     def first_samples(self) -> Ints:
-        """The number of each example's first copy."""
+        """The number of the first sample that each example makes: repeats of [3, 1, 2] give [0, 3, 4]."""
         return offsets([example.repeat for example in self.examples])[:-1]
 
     def outputs(self) -> dict[str, Any]:
-        """What `collate` gives for these ids."""
+        """Build the tensors that `collate` would give for these ids."""
         import torch
 
         from seqviz.core.devices import resolve_device
         from seqviz.core.layout.tensors import Expander
         from seqviz.systems.text.tensors import collated_outputs
 
-        text = np.flatnonzero(self.layout.segments.modality == Modality.TEXT)
-        ids = Expander(self.layout, resolve_device(self.context.device)).ids(text)
-        prompt_lens = np.repeat(*ints([(len(each.prompt), each.repeat) for each in self.examples]).T)
-        trained = None
-        if any(each.turns for each in self.examples):
-            runs = [run for each in self.examples for run in each.runs(self.options) * each.repeat]
-            flags = np.repeat([run.trained for run in runs], [len(run.ids) for run in runs])
-            trained = torch.tensor(flags, device=ids.device)
-        return collated_outputs(ids, self.lengths, prompt_lens, self.options, trained)
+        text_segments = np.flatnonzero(self.layout.segments.modality == Modality.TEXT)
+        ids = Expander(self.layout, resolve_device(self.context.device)).ids(text_segments)
+        repeats = ints([example.repeat for example in self.examples])
+        prompt_lens = np.repeat(ints([len(example.prompt) for example in self.examples]), repeats)
+        # A conversation's targets need not follow one prompt, so they take a mask.
+        target_mask = None
+        if any(example.turns for example in self.examples):
+            parts = [part for example in self.examples for part in example.parts(self.options) * example.repeat]
+            is_target = np.repeat([part.trained for part in parts], [len(part.ids) for part in parts])
+            target_mask = torch.tensor(is_target, device=ids.device)
+        return collated_outputs(ids, self.lengths, prompt_lens, self.options, target_mask)
 
     def side_outputs(self) -> dict[str, "torch.Tensor"]:
         return self.tensors()
@@ -76,27 +81,35 @@ class TokensBatch(Batch):
 
 
 def pack(spec: Schema, context: PackContext) -> TokensBatch:
-    return _with_leaks(with_stated_mask(_causal_batch(spec, context), spec.attention, spec.model))
+    """Pack a `layout: tokens` config."""
+    batch = with_stated_mask(_causal_batch(spec, context), spec.attention, spec.model)
+    return _with_leak_findings(batch)
 
 
 def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
-    def ids(text: Text, place: str) -> Ids:
-        with error_location(place):
-            return text.token_ids(context.tokenizer)
-
-    examples = [
-        Example(ids(each.prompt, f"samples[{n}].prompt"), ids(each.answer, f"samples[{n}].answer"), each.repeat)
-        for n, each in enumerate(spec.samples)
-    ]
+    """Tokenize, truncate and lay out the samples, under a plain causal mask."""
     options, tokenizer = spec.options, context.tokenizer
-    if not (conversations := {number: each for number, each in enumerate(spec.samples) if each.messages}):
-        return _laid_out([each.truncated(options) for each in examples], options, context)
+
+    def token_ids(text: Text, place: str) -> Ids:
+        with error_location(place):
+            return text.token_ids(tokenizer)
+
+    examples = []
+    for number, sample in enumerate(spec.samples):
+        prompt = token_ids(sample.prompt, f"samples[{number}].prompt")
+        answer = token_ids(sample.answer, f"samples[{number}].answer")
+        examples.append(Example(prompt, answer, sample.repeat))
+
+    conversations = {number: sample for number, sample in enumerate(spec.samples) if sample.messages}
+    if not conversations:
+        return _build_batch([example.truncated(options) for example in examples], options, context)
+
     if tokenizer and "pad_token_id" not in options.model_fields_set:
         options = options.model_copy(update={"pad_token_id": tokenizer.id_of("pad_token") or 0})
     renderer = Renderer(options, tokenizer)
-    for number, runs in renderer.runs(conversations):
-        examples[number] = examples[number]._replace(turns=runs)
-    batch = _laid_out([each.truncated(options) for each in examples], options, context)
+    for number, parts in renderer.render(conversations):
+        examples[number] = examples[number]._replace(turns=parts)
+    batch = _build_batch([example.truncated(options) for example in examples], options, context)
     return replace(
         batch,
         source_model_config=renderer.model_config() | {"pad_token_id": options.pad_token_id},
@@ -106,33 +119,35 @@ def _causal_batch(spec: Schema, context: PackContext) -> TokensBatch:
 
 
 def tokens_batch(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
-    return _with_leaks(_laid_out(examples, options, context))
+    """Make a batch of examples that are already token ids."""
+    return _with_leak_findings(_build_batch(examples, options, context))
 
 
-def _laid_out(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
+def _build_batch(examples: Sequence[Example], options: Options, context: PackContext) -> TokensBatch:
     lengths = sample_lengths(examples)
-    require_filled([example.length for example in examples])
+    require_tokens_in_each([example.length for example in examples])
     sizes = checked_sizes(lengths, options)
     layout = tokens_layout(examples, options, sizes.width)
     return TokensBatch(layout=layout, context=context, examples=examples, options=options)
 
 
 def sample_lengths(examples: Sequence[Example]) -> Ints:
-    """With repeats spelt out."""
+    """Give each sample's length: an example of 5 tokens with `repeat: 3` gives [5, 5, 5]."""
     repeats = [example.repeat for example in examples]
     limits.require_within(sum(repeats), limits.SAMPLES, "samples", "Use fewer samples, or a lower `repeat`.")
     return np.repeat(ints([example.length for example in examples]), repeats)
 
 
-def require_filled(lengths: Sequence[int]) -> None:
-    if empty := [number for number, length in enumerate(lengths) if not length]:
+def require_tokens_in_each(lengths: Sequence[int]) -> None:
+    empty = [number for number, length in enumerate(lengths) if not length]
+    if empty:
         raise SeqvizError(
             f"samples[{number}]: it has no tokens. Give it a prompt, an answer or messages." for number in empty
         )
 
 
-def _with_leaks(batch: TokensBatch) -> TokensBatch:
-    """Only the mode `concatenated` joins samples, so the other modes are spared making their masks."""
+def _with_leak_findings(batch: TokensBatch) -> TokensBatch:
+    """Report attention across samples. Only `concatenated` can leak, so no mask is built for the other modes."""
     if batch.options.mode != "concatenated":
         return batch
 
@@ -142,5 +157,6 @@ def _with_leaks(batch: TokensBatch) -> TokensBatch:
             "Use the mode padding_free, which restarts positions and gives cu_seqlens.",
         )
 
-    findings = leak_findings(leaking_layers(batch.distinct_layers, batch.layout), batch.layout, explain)
+    leaks = leaking_layers(batch.distinct_layers, batch.layout)
+    findings = leak_findings(leaks, batch.layout, explain)
     return replace(batch, findings=(*findings, *batch.findings))

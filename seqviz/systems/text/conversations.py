@@ -22,8 +22,8 @@ from seqviz.formats.chat.templates import Rendered, render_all
 from seqviz.systems.text.estimating import Estimator
 from seqviz.systems.text.schema import TEMPLATES, Options, SampleSpec
 
-_FOLDER = Path(__file__).with_name("templates")
-_NAMED_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}  # for a template that names them, without a tokenizer
+_TEMPLATE_FOLDER = Path(__file__).with_name("templates")
+_DEFAULT_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}  # used when there is no tokenizer
 _ESTIMATED = Finding(
     "conversation-estimated",
     "note",
@@ -40,12 +40,14 @@ _NO_TEMPLATE = Finding(
 )
 
 
-def _kind(label: str, role: str) -> Kind:
+def _text_kind(label: str, role: str) -> Kind:
     return Kind(Modality.TEXT, label, "token", role=role)
 
 
 @dataclass(frozen=True, eq=False)
 class Renderer:
+    """Turns conversations into tokens with one chat template. Without a tokenizer, it estimates them."""
+
     options: Options
     tokenizer: Tokenizer | None
 
@@ -54,49 +56,65 @@ class Renderer:
         return self.tokenizer or Estimator()
 
     @cached_property
-    def _chosen(self) -> str:
+    def _requested_template(self) -> str:
+        """The name or text of the template that the config or else the tokenizer gives, or "" if neither does."""
         return self.options.chat_template or (self.tokenizer.chat_template if self.tokenizer else "")
 
     @cached_property
     def _template(self) -> str:
-        if (name := self._chosen or TEMPLATES[0]) not in TEMPLATES:
-            return name
-        return "".join((_FOLDER / f"{each}.jinja").read_text(encoding="utf-8") for each in ("message", name))
+        """The Jinja text to render with."""
+        name_or_text = self._requested_template or TEMPLATES[0]
+        if name_or_text not in TEMPLATES:
+            return name_or_text
+        # Every built-in template uses the macro in message.jinja.
+        paths = [_TEMPLATE_FOLDER / "message.jinja", _TEMPLATE_FOLDER / f"{name_or_text}.jinja"]
+        return "".join(path.read_text(encoding="utf-8") for path in paths)
 
     @cached_property
     def _named_tokens(self) -> Mapping[str, str]:
-        return self.tokenizer.named_tokens if self.tokenizer else _NAMED_TOKENS
+        return self.tokenizer.named_tokens if self.tokenizer else _DEFAULT_TOKENS
 
     @cached_property
     def _markers(self) -> TurnMarkers | None:
         return markers_of(self._template, self._named_tokens)
 
     def findings(self) -> tuple[Finding, ...]:
-        return (_ESTIMATED,) * (self.tokenizer is None) + (_NO_TEMPLATE,) * (not self._chosen)
+        """Give a note for each thing that had to be assumed."""
+        findings = []
+        if self.tokenizer is None:
+            findings.append(_ESTIMATED)
+        if not self._requested_template:
+            findings.append(_NO_TEMPLATE)
+        return tuple(findings)
 
     def model_config(self) -> dict[str, Any]:
-        """Ask after the conversations are encoded, since the estimator learns its words from them."""
+        """Describe the template and its special tokens, for the checks.
+
+        Call this after `render`, because the estimator learns its vocabulary from the conversations.
+        """
         model_config: dict[str, Any] = {"chat_template": self._template}
         model_config["assistant_only_loss"] = self.options.trained_turns != "all"
         if markers := self._markers:
             model_config["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
         if isinstance(self._encoder, Tokenizer):
-            return model_config | {f"{name}_id": self._encoder.id_of(name) for name in _NAMED_TOKENS}
-        ends = markers.ends.get("assistant", ()) if markers else ()
-        opening = markers and markers.opening
+            return model_config | {f"{name}_id": self._encoder.id_of(name) for name in _DEFAULT_TOKENS}
+
+        # Without a tokenizer, the template's markers stand in for BOS and EOS.
+        bos = (markers and markers.opening) or _DEFAULT_TOKENS["bos_token"]
+        answer_ends = (markers and markers.ends.get("assistant")) or [_DEFAULT_TOKENS["eos_token"]]
         return model_config | {
-            "bos_token_id": self._encoder.id_of_text(opening or _NAMED_TOKENS["bos_token"]),
-            "eos_token_id": [self._encoder.id_of_text(end) for end in ends or [_NAMED_TOKENS["eos_token"]]],
+            "bos_token_id": self._encoder.id_of_text(bos),
+            "eos_token_id": [self._encoder.id_of_text(end) for end in answer_ends],
             "token_strings": {self.options.pad_token_id: "<pad>"} | self._encoder.strings,
         }
 
-    def runs(self, samples: Mapping[int, SampleSpec]) -> Iterator[tuple[int, list[TextPart]]]:
-        """By the samples' numbers."""
-        shared = {**self._named_tokens, **self.options.chat_template_kwargs}
-        jobs = [
-            shared | {"messages": [each.model_dump() for each in sample.messages], "tools": list(sample.tools) or None}
-            for sample in samples.values()
-        ]
+    def render(self, samples: Mapping[int, SampleSpec]) -> Iterator[tuple[int, list[TextPart]]]:
+        """Yield each conversation's number with its tokens, cut into headers, messages and ends of turns."""
+        shared_variables = {**self._named_tokens, **self.options.chat_template_kwargs}
+        jobs = []
+        for sample in samples.values():
+            messages = [message.model_dump() for message in sample.messages]
+            jobs.append(shared_variables | {"messages": messages, "tools": list(sample.tools) or None})
         with error_location("options.chat_template"):
             results = render_all(self._template, jobs)
         for number, rendered in zip(samples, results, strict=True):
@@ -106,48 +124,80 @@ class Renderer:
                         f"the chat template refuses these messages ({rendered.error or 'it gives no text'}). Change "
                         "them, or the template."
                     )
-                yield number, self._runs(rendered)
+                yield number, self._tokenize(rendered)
 
-    def _runs(self, rendered: Rendered) -> list[TextPart]:
-        ids, places = self._encoder.encode_with_offsets(rendered.text)
-        # Turns are found in bytes, and tokens in characters.
-        data = rendered.text.encode()
-        character = np.cumsum(np.append(0, np.frombuffer(data, dtype=np.uint8) >> 6 != 2))
-        found = find_spans(data, self._markers) if self._markers else []
-        spans = [TurnSpan(span.role, *character[list(span[1:])].tolist()) for span in found]
-        starts, stops = ints(places).reshape(-1, 2).T
-        trained = self._trained(rendered, spans, starts, stops)
-        edges, parts = _parts(spans)
-        part = find_run(edges, np.maximum(stops - 1, starts))
-        cuts = [*run_starts(part, trained).tolist(), len(ids)]
-        return [TextPart(*parts[int(part[a])], ints(ids[a:b]), bool(trained[a])) for a, b in pairwise(cuts)]
+    def _tokenize(self, rendered: Rendered) -> list[TextPart]:
+        """Encode the text, and cut its tokens wherever the part of the turn or the target mask changes."""
+        ids, token_spans = self._encoder.encode_with_offsets(rendered.text)
+        starts, stops = ints(token_spans).reshape(-1, 2).T  # [tokens], in characters
+        turns = self._find_turns(rendered.text)
+        is_target = self._target_mask(rendered, turns, starts, stops)
 
-    def _trained(self, rendered: Rendered, spans: Sequence[TurnSpan], starts: Ints, stops: Ints) -> Bools:
-        """A template's generation marks decide, as they do in TRL. Without any, each answer does, with its end."""
-        choice = self.options.trained_turns
-        if choice == "all":
+        part_starts, part_names = _parts_of_turns(turns)
+        # A token that straddles two parts belongs to the one with its last character.
+        part_of_token = find_run(part_starts, np.maximum(stops - 1, starts))
+        cuts = [*run_starts(part_of_token, is_target).tolist(), len(ids)]
+        parts = []
+        for start, stop in pairwise(cuts):
+            kind, item = part_names[int(part_of_token[start])]
+            parts.append(TextPart(kind, item, ints(ids[start:stop]), bool(is_target[start])))
+        return parts
+
+    def _find_turns(self, text: str) -> list[TurnSpan]:
+        """Find the turns, with offsets in characters as tokens have them. `find_spans` counts in bytes."""
+        if not self._markers:
+            return []
+        data = text.encode()
+        starts_character = np.frombuffer(data, dtype=np.uint8) >> 6 != 0b10  # UTF-8 continues with 10xxxxxx
+        characters_before = np.cumsum(np.append(0, starts_character))  # [bytes + 1]
+        return [
+            TurnSpan(role, *characters_before[byte_offsets].tolist())
+            for role, *byte_offsets in find_spans(data, self._markers)
+        ]
+
+    def _target_mask(self, rendered: Rendered, turns: Sequence[TurnSpan], starts: Ints, stops: Ints) -> Bools:
+        """Say which tokens the loss predicts.
+
+        A template's `{% generation %}` marks decide, as they do in TRL. Without any, the targets are the assistant's
+        messages with their end markers.
+        """
+        trained_turns = self.options.trained_turns
+        if trained_turns == "all":
             return np.ones(len(starts), dtype=bool)
         if not rendered.marked and not self._markers:
             raise SeqvizError(
-                "the answers cannot be told apart in what the chat template makes of them. Put `{% generation %}` "
+                "the answers cannot be told apart in the text that the chat template renders. Put `{% generation %}` "
                 "marks in the template, or set `options.train_on: all`."
             )
-        answers = [span for span in spans if span.role == "assistant"]
-        marked = list(rendered.marked) or [(span.body, span.stop) for span in answers]
-        if choice == "last_assistant":
-            marked = [each for each in marked if each[1] > answers[-1].body] if answers else marked[-1:]
-        first, last = ints(marked).reshape(-1, 2).T
-        before = np.append(0, np.cumsum(runs_to_flags(first, last, len(rendered.text) + 1)))
-        return before[np.maximum(stops, starts + 1)] > before[starts]
+        answers = [turn for turn in turns if turn.role == "assistant"]
+        ranges = list(rendered.marked) or [(answer.body, answer.stop) for answer in answers]
+        if trained_turns == "last_assistant":
+            ranges = [(start, stop) for start, stop in ranges if stop > answers[-1].body] if answers else ranges[-1:]
+
+        # A token is a target if any of its characters lies in one of the ranges.
+        range_starts, range_stops = ints(ranges).reshape(-1, 2).T
+        in_range = runs_to_flags(range_starts, range_stops, len(rendered.text) + 1)
+        count_before = np.append(0, np.cumsum(in_range))
+        return count_before[np.maximum(stops, starts + 1)] > count_before[starts]
 
 
-def _parts(spans: Sequence[TurnSpan]) -> tuple[Ints, list[tuple[Kind, int]]]:
-    """Where each part starts, with its kind and item. By these, Compare matches one message under two templates."""
-    edges, parts, seen = [0], [(_kind("template", "opening"), 0)], Counter[str]()
-    for span in spans:
-        role, item = span.role, seen[span.role]
-        seen[role] += 1
-        edges += [span.start, span.words, span.close]
-        parts += [(_kind("header", f"{role} header"), item), (_kind(role, role), item)]
-        parts.append((_kind("end of turn", f"{role} end"), item))
-    return ints(edges), parts
+def _parts_of_turns(turns: Sequence[TurnSpan]) -> tuple[Ints, list[tuple[Kind, int]]]:
+    """Cut each turn into its header, its message and its end marker.
+
+    Returns:
+        The character at which each part starts; and each part's kind, with the number of its turn among those of the
+        same role. The Compare page matches a message under two templates by that kind and number.
+    """
+    starts = [0]
+    names = [(_text_kind("template", "opening"), 0)]
+    turns_seen = Counter[str]()
+    for turn in turns:
+        role, number = turn.role, turns_seen[turn.role]
+        turns_seen[role] += 1
+        starts += [turn.start, turn.words, turn.close]
+        names += [
+            (_text_kind("header", f"{role} header"), number),
+            (_text_kind(role, role), number),
+            (_text_kind("end of turn", f"{role} end"), number),
+        ]
+    return ints(starts), names

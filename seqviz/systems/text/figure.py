@@ -36,83 +36,108 @@ TITLES: dict[Batching, str] = {
 }
 _MOST_SAMPLES = 16
 _GAP = 0.045  # of the width, between two modes
-_ROW, _SIDE, _TOP, _BETWEEN, _BOTTOM = 24, 236, 100, 56, 64
+# In pixels.
+_ROW_HEIGHT = 24
+_MASK_SIDE = 236
+_ABOVE_MASK = 56
+_TOP_MARGIN = 100
+_BOTTOM_MARGIN = 64
 
 
 def samples_at_once(batch: TokensBatch) -> int:
-    """Padding to one very long sample may pass the limit on a layout's size, though the batch's own mode does not."""
+    """Say how many samples the figure can draw.
+
+    Padding every row to one very long sample may pass the limit on tokens, even if the batch's own mode does not.
+    """
     padded = Sizes.of(batch.lengths, batch.options.model_copy(update={"mode": "right_padded"}))
     return min(_MOST_SAMPLES, limits.TOKENS // padded.width)
 
 
 def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:
-    """The numbers are the whole batch's. The pictures are of the samples in `shown`, padded as in the whole batch."""
-    rows_height = len(shown) * (_ROW if len(shown) <= 6 else _ROW // 2)
-    inner = rows_height + _BETWEEN + _SIDE
-    figure: Json = style.base_layout(_TOP + inner + _BOTTOM) | {
-        "margin": {"l": 44, "r": 8, "t": _TOP, "b": _BOTTOM, "pad": 0, "autoexpand": False},
+    """Draw a column for each mode. Its numbers cover the whole batch, and its pictures the samples in `shown`."""
+    row_height = _ROW_HEIGHT if len(shown) <= 6 else _ROW_HEIGHT // 2
+    rows_height = len(shown) * row_height
+    plot_height = rows_height + _ABOVE_MASK + _MASK_SIDE
+    mask_top = _MASK_SIDE / plot_height
+    figure: Json = style.base_layout(_TOP_MARGIN + plot_height + _BOTTOM_MARGIN) | {
+        "margin": {"l": 44, "r": 8, "t": _TOP_MARGIN, "b": _BOTTOM_MARGIN, "pad": 0, "autoexpand": False},
         "barmode": "overlay",
-        "legend": fixed_legend(-28 / inner),
+        "legend": fixed_legend(-28 / plot_height),
         "annotations": [],
         "shapes": [],
     }
-    data: list[Json] = []
-    parts = []
-    for number, mode in enumerate(MODES):
+    traces: list[Json] = []
+    layouts = []
+    column_pitch = (1 + _GAP) / len(MODES)
+    for column, mode in enumerate(MODES):
         options = batch.options.model_copy(update={"mode": mode})
         sizes = Sizes.of(batch.lengths, options)
-        parts.append(part := _part(batch, shown, options, sizes))
-        rows, whole = RowGrid.of(part.layout), (0, part.layout.length)
-        x, y, keys, queries = (axis_id(letter, 2 * number + step) for step in (1, 2) for letter in "xy")
-        left = number * (1 + _GAP) / len(MODES)
-        across = {"domain": [left, min(1, left + (1 + _GAP) / len(MODES) - _GAP)], "fixedrange": True}
+        excerpt = _excerpt(batch, shown, options, sizes)
+        layouts.append(excerpt.layout)
+        left = column * column_pitch
+        in_column = {"domain": [left, min(1, left + column_pitch - _GAP)], "fixedrange": True}
 
-        data += [trace | {"xaxis": x, "yaxis": y} for trace in row_traces(rows, range(len(rows)), _SIDE, shown.start)]
-        top = 1 - (rows_height if options.padded else _ROW) / inner
-        figure[axis_key(x)] = token_axis((0, rows.width), _SIDE) | across | {"anchor": y}
+        # The rows, at the top of the column.
+        rows = RowGrid.of(excerpt.layout)
+        x, y = axis_id("x", 2 * column + 1), axis_id("y", 2 * column + 1)
+        for trace in row_traces(rows, range(len(rows)), _MASK_SIDE, shown.start):
+            traces.append(trace | {"xaxis": x, "yaxis": y})
+        rows_bottom = 1 - (rows_height if options.padded else _ROW_HEIGHT) / plot_height
+        figure[axis_key(x)] = token_axis((0, rows.width), _MASK_SIDE) | in_column | {"anchor": y}
         figure[axis_key(y)] = {
-            "domain": [top, 1],
+            "domain": [rows_bottom, 1],
             "range": [len(rows) - 0.5, -0.5],
             "visible": False,
             "fixedrange": True,
         }
 
-        pane, edges = mask_pane(part.layout, part.mask()), edges_for(whole, _SIDE)
-        data.append(
-            raster.image_trace(pane.paint(edges, edges), pane.palette, whole, whole) | {"xaxis": keys, "yaxis": queries}
-        )
+        # Their mask, at the bottom.
+        keys, queries = axis_id("x", 2 * column + 2), axis_id("y", 2 * column + 2)
+        span = (0, excerpt.layout.length)
+        pane, edges = mask_pane(excerpt.layout, excerpt.mask()), edges_for(span, _MASK_SIDE)
+        image = raster.image_trace(pane.paint(edges, edges), pane.palette, span, span)
+        traces.append(image | {"xaxis": keys, "yaxis": queries})
         frame = {"showline": True, "mirror": True, "constrain": "domain", "fixedrange": True}
-        figure[axis_key(keys)] = (
-            token_axis(whole, _SIDE) | across | frame | {"anchor": queries, "constraintoward": "left"}
-        )
-        figure[axis_key(queries)] = token_axis(whole, _SIDE, downward=True) | frame
-        figure[axis_key(queries)] |= {"domain": [0, _SIDE / inner], "anchor": keys, "constraintoward": "top"}
+        figure[axis_key(keys)] = token_axis(span, _MASK_SIDE) | in_column | frame
+        figure[axis_key(keys)] |= {"anchor": queries, "constraintoward": "left"}
+        figure[axis_key(queries)] = token_axis(span, _MASK_SIDE, downward=True) | frame
+        figure[axis_key(queries)] |= {"domain": [0, mask_top], "anchor": keys, "constraintoward": "top"}
 
         figure["annotations"] += _captions(mode, sizes, mode == batch.options.mode, left)
-        figure["annotations"].append(note("mask: queries down, keys across", left, _SIDE / inner, 2, size=11))
-        if not options.padded and len(shown) == len(batch.lengths) > 2:
-            figure["annotations"].append(note(_boundaries(part), left, top, -46, size=12))
-    legend = row_legend(*(part.layout for part in parts)) + legend_entries([("leak across samples", style.FAULT)])
-    return Picture(data + legend, figure).figure()
+        figure["annotations"].append(note("mask: queries down, keys across", left, mask_top, 2, size=11))
+        shows_whole_batch = len(shown) == len(batch.lengths)
+        if not options.padded and shows_whole_batch and len(shown) > 2:
+            figure["annotations"].append(note(_boundaries_caption(excerpt), left, rows_bottom, -46, size=12))
+    legend = row_legend(*layouts) + legend_entries([("leak across samples", style.FAULT)])
+    return Picture(traces + legend, figure).figure()
 
 
-def _part(batch: TokensBatch, shown: range, options: Options, sizes: Sizes) -> Batch:
-    sources = find_run(batch.first_samples, np.array(shown))
-    examples = [batch.examples[n]._replace(repeat=1) for n in sources]
-    own = int(batch.lengths[shown.start : shown.stop].sum())
-    width = sizes.width if options.padded else own + sizes.wasted * (shown.stop == len(batch.lengths))
+def _excerpt(batch: TokensBatch, shown: range, options: Options, sizes: Sizes) -> Batch:
+    """Lay out only the `shown` samples, with the padding that they have in the whole batch."""
+    example_numbers = find_run(batch.first_samples, np.array(shown))
+    examples = [batch.examples[number]._replace(repeat=1) for number in example_numbers]
+    if options.padded:
+        width = sizes.width
+    else:
+        width = int(batch.lengths[shown.start : shown.stop].sum())
+        if shown.stop == len(batch.lengths):
+            width += sizes.wasted  # a packed row's padding follows its last sample
     return Batch(layout=tokens_layout(examples, options, width))
 
 
-def _boundaries(part: Batch) -> str:
-    edges = part.layout.documents.offsets.tolist()
+def _boundaries_caption(excerpt: Batch) -> str:
+    edges = excerpt.layout.documents.offsets.tolist()
     if len(edges) == 2:
         return f"no boundaries; positions run on to {edges[1] - 1:,}"
-    return f"cu_seqlens {', '.join(map(str, edges[:5]))}" + ", …" * (len(edges) > 5)
+    caption = f"cu_seqlens {', '.join(map(str, edges[:5]))}"
+    return f"{caption}, …" if len(edges) > 5 else caption
 
 
-def _captions(mode: Batching, sizes: Sizes, current: bool, left: float) -> Iterator[Json]:
-    yield note(f"<b>{TITLES[mode]}</b>" + " · this batch" * current, left, 1, 72, size=16)
+def _captions(mode: Batching, sizes: Sizes, is_current: bool, left: float) -> Iterator[Json]:
+    title = f"<b>{TITLES[mode]}</b>"
+    if is_current:
+        title += " · this batch"
+    yield note(title, left, 1, 72, size=16)
     yield note(f"{sizes.rows:,} × {sizes.width:,} slots", left, 1, 50)
     yield note(f"<b>{sizes.wasted:,}</b> wasted ({percent(sizes.wasted, sizes.slots)})", left, 1, 29)
     colour = style.FAULT if sizes.leaked_pairs else None

@@ -23,11 +23,11 @@ _MEANINGS: dict[Batching, str] = {
 
 
 def tokens_page(batch: TokensBatch) -> None:
-    _modes(batch)
+    _modes_panel(batch)
     for column, mode in zip(st.columns(len(TITLES), gap="medium"), TITLES, strict=True):
         column.button(
             f"Switch to {TITLES[mode].lower()}",
-            on_click=_switch,
+            on_click=_switch_mode,
             args=(batch, mode),
             disabled=mode == batch.options.mode or batch.config is None,
         )
@@ -36,7 +36,7 @@ def tokens_page(batch: TokensBatch) -> None:
 
 
 @widgets.panel
-def _modes(batch: TokensBatch) -> None:
+def _modes_panel(batch: TokensBatch) -> None:
     count = len(batch.lengths)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         widgets.show_figures(
@@ -48,22 +48,28 @@ def _modes(batch: TokensBatch) -> None:
             }
         )
         size = samples_at_once(batch)
-        shown = choices.window("Draw from sample", "first-sample", count, size, _most_wasteful(batch.lengths, size))
+        shown = choices.window(
+            "Draw from sample", "first-sample", count, size, _most_padded_window(batch.lengths, size)
+        )
     if len(shown) < count:
         st.caption(f"The numbers are for all {count:,} samples, and the pictures for {shown[0]:,} to {shown[-1]:,}.")
     widgets.chart(modes_figure(batch, shown), "modes", toolbar=False)
 
 
-def _most_wasteful(lengths: Ints, size: int) -> int:
-    """The start of the `size` rows that hold the most padding, beside a longest row, which is its cause."""
+def _most_padded_window(lengths: Ints, size: int) -> int:
+    """Find the start of the `size` consecutive rows with the most padding that include its cause, a longest row."""
     if len(lengths) <= size:
         return 0
-    tokens, longest = (offsets(each) for each in (lengths, lengths == lengths.max()))
-    held = np.where(longest[size:] > longest[:-size], tokens[size:] - tokens[:-size], tokens[-1])
-    return int(held.argmin())
+    tokens_before = offsets(lengths)
+    longest_before = offsets(lengths == lengths.max())
+    window_tokens = tokens_before[size:] - tokens_before[:-size]
+    has_longest = longest_before[size:] > longest_before[:-size]
+    # The fewest tokens mean the most padding. A window without a longest row gets the total, so it never wins.
+    return int(np.where(has_longest, window_tokens, tokens_before[-1]).argmin())
 
 
-def _switch(batch: TokensBatch, mode: Batching) -> None:
+def _switch_mode(batch: TokensBatch, mode: Batching) -> None:
+    """Open the batch in another mode. The new mode replaces the old one in the batch's name."""
     space = workspace()
     with space.trying():
         unswitched = replace(batch, name=batch.name.removesuffix(f" · {TITLES[batch.options.mode].lower()}"))

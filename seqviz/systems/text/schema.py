@@ -17,6 +17,8 @@ TEMPLATES = ("chatml", "llama3", "gemma", "mistral")
 
 
 class Options(StrictModel):
+    """The `options` of a `layout: tokens` config. docs/systems/text.md describes each one."""
+
     mode: Annotated[Batching, Word] = "right_padded"
     round_to: Size = 1
     pad_token_id: Count = 0
@@ -40,6 +42,7 @@ class Options(StrictModel):
 
     @property
     def trained_turns(self) -> TrainOn:
+        """The turns of a conversation that have labels. `train_on_prompt` overrides `train_on`."""
         return "all" if self.train_on_prompt else self.train_on
 
     @property
@@ -49,7 +52,7 @@ class Options(StrictModel):
 
 
 class Message(BaseModel):
-    """As transformers takes it. Other keys, such as `tool_calls`, go to the template as they are."""
+    """A chat message as transformers takes it. Other keys, such as `tool_calls`, go to the template unchanged."""
 
     model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
 
@@ -59,10 +62,12 @@ class Message(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
+        """Accept `{user: Hello}` for `{role: user, content: Hello}`."""
         if not isinstance(value, Mapping):
             raise ValueError(f"{display_value(value)} is no message. Write {{role: user, content: …}}, or {{user: …}}.")
         if len(value) == 1 and "role" not in value and "content" not in value:
-            return dict(zip(("role", "content"), *value.items(), strict=True))
+            [(role, content)] = value.items()
+            return {"role": role, "content": content}
         if not value.keys() & {"content", "tool_calls"}:
             raise ValueError("this message has no `content`. Give its text.")
         return value
@@ -70,6 +75,7 @@ class Message(BaseModel):
     @field_validator("content")
     @classmethod
     def _text_or_parts(cls, content: Any) -> Any:
+        """Accept text, or a list of parts such as `{type: text, text: Hello}`."""
         if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
             return content
         if isinstance(content, bool | list | Mapping):
@@ -78,6 +84,8 @@ class Message(BaseModel):
 
 
 class SampleSpec(StrictModel):
+    """One entry of `samples`: a prompt and an answer, or a conversation."""
+
     prompt: Text = Text()
     answer: Text = Text()
     messages: tuple[Message, ...] = ()
@@ -85,7 +93,7 @@ class SampleSpec(StrictModel):
     repeat: Size = 1
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
+    def _messages_or_prompt(self) -> Self:
         if self.messages and self.model_fields_set & {"prompt", "answer"}:
             raise ValueError("give either `messages`, or a `prompt` and an `answer`.")
         return self

@@ -9,20 +9,38 @@ from seqviz.core.errors import SeqvizError
 
 
 def left_pad_stack(tensors: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-    """Stack tensors [L_b, ...] as [B, longest, ...], with zeros in front of the shorter ones.
+    """Stack tensors of different lengths, with zeros in front of the shorter ones.
 
-    The second result is bool [B, longest], true on real entries; or None where all lengths are equal, so
-    that plain attention will do.
+    Args:
+        tensors: B tensors [length, ...] with the same dtype, device and trailing shape.
+
+    Returns:
+        The stack [B, longest, ...], and a bool mask [B, longest] that is true on real entries. The mask is None when
+        all lengths are equal, so that attention needs no mask.
+
+    Raises:
+        SeqvizError: There are no tensors, one has rank 0, or they differ in trailing shape, dtype or device.
+
+    Example:
+        >>> import torch
+        >>> from seqviz.padding import left_pad_stack
+        >>> stacked, mask = left_pad_stack([torch.tensor([1, 2, 3]), torch.tensor([4])])
+        >>> stacked.tolist(), mask.tolist()
+        ([[1, 2, 3], [0, 0, 4]], [[True, True, True], [False, False, True]])
     """
     _require_alike(tensors)
-    first, lengths = tensors[0], [len(tensor) for tensor in tensors]
-    longest, rest = max(lengths), first.shape[1:]
-    zeros = first.new_zeros((longest - min(lengths), *rest))
+    first = tensors[0]
+    lengths = [len(tensor) for tensor in tensors]
+    shortest, longest = min(lengths), max(lengths)
+    trailing_shape = first.shape[1:]
+
+    # One `cat` of zeros and tensors in turn copies each value once, and passes gradients.
+    zeros = first.new_zeros((longest - shortest, *trailing_shape))
     pieces = [piece for tensor in tensors for piece in (zeros[: longest - len(tensor)], tensor)]
-    stacked = torch.cat(pieces).reshape(len(tensors), longest, *rest)
-    if not len(zeros):
+    stacked = torch.cat(pieces).reshape(len(tensors), longest, *trailing_shape)
+    if shortest == longest:
         return stacked, None
-    starts = longest - torch.tensor(lengths, device=first.device)
+    starts = longest - torch.tensor(lengths, device=first.device)  # [B]
     return stacked, torch.arange(longest, device=first.device) >= starts[:, None]
 
 

@@ -1,4 +1,4 @@
-"""Rows that a trainer joins from several keys, such as a prompt and its completion."""
+"""Joining a dump's keys into plain rows, as its trainer does: a prompt and its completion, or chosen and rejected."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,54 +14,71 @@ from seqviz.formats.dumps.keys import DumpInputs
 
 @dataclass(frozen=True, eq=False)
 class JoinedRows:
-    """Values for each token, in rows that may be uneven."""
+    """One value for each token, in rows that may differ in length."""
 
-    key: str
-    values: Array  # end to end
-    lens: Ints
+    key: str  # the dump's keys that these came from, for messages: "prompt_ids + completion_ids"
+    values: Array  # [tokens]: the rows, end to end
+    lens: Ints  # [rows]
 
     @classmethod
-    def of(cls, field: Field, *, whole: bool = True) -> "JoinedRows":
+    def of(cls, field: Field, *, as_integers: bool = True) -> "JoinedRows":
+        """Read a field's rows. With `as_integers`, a field that holds anything but whole numbers is refused."""
         bounds.require_tokens(field.size)
-        values = field.whole if whole else field.values
+        values = field.whole if as_integers else field.values
         if field.lens is not None:
             return cls(field.key, values, field.lens)
         if not values.ndim or not len(values):
             raise SeqvizError(f"{field.key}: this has no rows. Give [batch, tokens].")
-        return cls(field.key, values.ravel(), np.full(int(np.prod(values.shape[:-1])), values.shape[-1]))
+        row_count, width = int(np.prod(values.shape[:-1])), values.shape[-1]
+        return cls(field.key, values.ravel(), np.full(row_count, width))
 
-    def holding(self, values: Array | int) -> "JoinedRows":
+    def with_values(self, values: Array | int) -> "JoinedRows":
+        """Make rows of the same lengths with other values, or with one value throughout."""
         return replace(self, values=np.broadcast_to(values, self.values.shape))
 
-    def where(self, kept: Bools) -> "JoinedRows":
-        return JoinedRows(self.key, self.values[kept], self.holding(kept).sums())
+    def select(self, kept: Bools) -> "JoinedRows":
+        """Keep the tokens for which `kept` is true."""
+        return JoinedRows(self.key, self.values[kept], self.with_values(kept).row_sums())
 
-    def sums(self) -> Array:
-        return np.diff(np.concatenate([[0], np.cumsum(self.values)])[offsets(self.lens)])
+    def row_sums(self) -> Array:
+        sum_before = np.concatenate([[0], np.cumsum(self.values)])
+        return np.diff(sum_before[offsets(self.lens)])
 
     def first_true(self) -> Ints:
-        """The column of each row's first value that is not 0, or else the row's length."""
-        edges, true = offsets(self.lens), np.append(np.flatnonzero(self.values), len(self.values))
-        return np.minimum(true[np.searchsorted(true, edges[:-1])] - edges[:-1], self.lens)
+        """Find the column of each row's first value that is not 0, or else the row's length.
+
+        `[[0, 0, 1], [0, 0]]` gives `[2, 2]`.
+        """
+        row_starts = offsets(self.lens)[:-1]
+        # The last entry is found by rows that have nothing true in or after them.
+        true_indexes = np.append(np.flatnonzero(self.values), len(self.values))
+        next_true = true_indexes[np.searchsorted(true_indexes, row_starts)]
+        return np.minimum(next_true - row_starts, self.lens)
 
     def split(self) -> list[Array]:
         return np.split(self.values, np.cumsum(self.lens)[:-1])
 
-    def then(self, other: "JoinedRows") -> "JoinedRows":
-        """Each row, followed by the other's."""
-        self.require_as_many(other)
+    def followed_by(self, other: "JoinedRows") -> "JoinedRows":
+        """Append each of the other's rows to the row with the same number.
+
+        `[[1], [2]]` followed by `[[3], [4]]` gives `[[1, 3], [2, 4]]`.
+        """
+        self.require_same_row_count(other)
         lens = self.lens + other.lens
         row, column = expand_runs(lens)
-        own, values = column < self.lens[row], np.empty(len(row), np.result_type(self.values, other.values))
-        values[own], values[~own] = self.values, other.values
-        return JoinedRows(_both(self.key, other.key), values, lens)
+        from_self = column < self.lens[row]
+        values = np.empty(len(row), np.result_type(self.values, other.values))
+        values[from_self] = self.values
+        values[~from_self] = other.values
+        return JoinedRows(_joined_key(self.key, other.key), values, lens)
 
-    def above(self, other: "JoinedRows") -> "JoinedRows":
-        self.require_as_many(other)
+    def stacked_above(self, other: "JoinedRows") -> "JoinedRows":
+        """Put the other's rows below these. Both must have the same number of rows."""
+        self.require_same_row_count(other)
         values, lens = np.append(self.values, other.values), np.append(self.lens, other.lens)
-        return JoinedRows(_both(self.key, other.key), values, lens)
+        return JoinedRows(_joined_key(self.key, other.key), values, lens)
 
-    def require_as_many(self, other: "JoinedRows") -> None:
+    def require_same_row_count(self, other: "JoinedRows") -> None:
         if len(self.lens) != len(other.lens):
             raise SeqvizError(
                 f"{other.key}: there are {len(other.lens):,} rows, but `{self.key}` has {len(self.lens):,}. Give as "
@@ -69,18 +86,19 @@ class JoinedRows:
             )
 
     def field(self) -> Field:
-        even = (self.lens == self.lens[0]).all()
-        return Field(self.key, self.values.reshape(len(self.lens), -1) if even else self.values)
+        """Make a field that is [rows, width] if the rows are even, and flat if they are not."""
+        is_even = (self.lens == self.lens[0]).all()
+        return Field(self.key, self.values.reshape(len(self.lens), -1) if is_even else self.values)
 
 
-def _both(first: str, second: str) -> str:
+def _joined_key(first: str, second: str) -> str:
     return " + ".join(dict.fromkeys([*first.split(" + "), *second.split(" + ")]))
 
 
-def beside(inputs: DumpInputs, role: str, ids: JoinedRows) -> JoinedRows:
-    """The role's value for each of these ids; without the role, 1."""
+def values_for(inputs: DumpInputs, role: str, ids: JoinedRows) -> JoinedRows:
+    """Read a role that has one value for each of these ids, such as a mask. If the dump lacks it, all are 1."""
     if role not in inputs:
-        return ids.holding(1)
+        return ids.with_values(1)
     rows = JoinedRows.of(inputs[role])
     if not np.array_equal(rows.lens, ids.lens):
         raise SeqvizError(f"{rows.key}: its shape is not that of `{ids.key}`. Give one value for each token.")
@@ -88,9 +106,10 @@ def beside(inputs: DumpInputs, role: str, ids: JoinedRows) -> JoinedRows:
 
 
 def with_rows(inputs: DumpInputs, rows: Mapping[str, JoinedRows], prompt_lens: Ints | None = None) -> DumpInputs:
-    """With these roles filled. `prompt_lens` counts the columns before each completion, padding included."""
-    roles = {**inputs.roles, **{role: each.field() for role, each in rows.items()}}
-    if (ids := rows.get("input_ids")) and (ids.lens != ids.lens[0]).any():
+    """Fill these roles of the inputs. `prompt_lens` counts the columns before each completion, with padding."""
+    roles = {**inputs.roles, **{role: values.field() for role, values in rows.items()}}
+    ids = rows.get("input_ids")
+    if ids and (ids.lens != ids.lens[0]).any():
         roles["row_offsets"] = Field(ids.key, offsets(ids.lens))
     if prompt_lens is not None:
         roles["context_lengths"] = Field("the prompts' lengths", prompt_lens)

@@ -1,4 +1,8 @@
-"""Pairs for DPO and reward models. Every form is laid out as TRL's is: all chosen rows, then all rejected."""
+"""Preference pairs, for DPO and reward models.
+
+A dump has either separate keys for the two sides, such as `chosen_input_ids` and `rejected_input_ids`, or stacked rows
+as TRL makes them: all the chosen rows, then all the rejected ones. Separate keys are joined into the stacked form.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,124 +16,148 @@ from seqviz.core.run_lengths import Ints, expand_runs
 from seqviz.formats.dumps.fields import Field
 from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
-from seqviz.systems.text.dumps.joining import JoinedRows, beside, with_rows
-from seqviz.systems.text.dumps.prompts import completions_of, read_parts
+from seqviz.systems.text.dumps.joining import JoinedRows, values_for, with_rows
+from seqviz.systems.text.dumps.prompts import completions_of, inputs_and_columns
 
 _SIDES = ("chosen", "rejected")
-_NAMES = {
+# The roles that a side may have, with the other names that trainers use for them.
+_ALIASES = {
     "input_ids": ("ids", "tokens", "token_ids", "input_tokens"),
     "attention_mask": ("mask",),
     "labels": (),
     "loss_mask": ("completion_mask", "assistant_masks"),
     "position_ids": (),
 }
-_FIGURES: Roles = dict.fromkeys(("margin", "ref_chosen_logps", "ref_rejected_logps"), ())
+# One number for each pair. No other kind of batch has these.
+_PER_PAIR_ROLES: Roles = dict.fromkeys(("margin", "ref_chosen_logps", "ref_rejected_logps"), ())
 
 
-def _spellings(side: str, role: str) -> tuple[str, ...]:
-    forms = (f"{side}_{{}}", f"{{}}_{side}", f"{side}.{{}}")
-    alone = (side,) * (role == "input_ids" and side != "prompt")
-    return (*(form.format(name) for name in (role, *_NAMES[role]) for form in forms), *alone)
+def _possible_keys(side: str, role: str) -> tuple[str, ...]:
+    """List the keys that may hold a side's role: `chosen_labels`, `labels_chosen`, `chosen.labels` and so on."""
+    keys = []
+    for name in (role, *_ALIASES[role]):
+        keys += [f"{side}_{name}", f"{name}_{side}", f"{side}.{name}"]
+    if role == "input_ids" and side != "prompt":
+        keys.append(side)
+    return tuple(keys)
 
 
-_APART: Roles = {
-    **{f"{side}_{role}": _spellings(side, role) for side in _SIDES for role in _NAMES},
-    **{f"prompt_{role}": _spellings("prompt", role) for role in ("input_ids", "attention_mask")},
-    **_FIGURES,
+_SEPARATE_ROLES: Roles = {
+    **{f"{side}_{role}": _possible_keys(side, role) for side in _SIDES for role in _ALIASES},
+    **{f"prompt_{role}": _possible_keys("prompt", role) for role in ("input_ids", "attention_mask")},
+    **_PER_PAIR_ROLES,
 }
-_STACKED: Roles = {
+_STACKED_ROLES: Roles = {
     **ROW_ROLES,
     **{role: (*ROW_ROLES[role], f"concatenated_{role}") for role in ("input_ids", "attention_mask", "labels")},
-    **_FIGURES,
+    **_PER_PAIR_ROLES,
 }
 
 
 class _Side(NamedTuple):
+    """The chosen rows, or the rejected ones."""
+
     rows: dict[str, JoinedRows]  # by role
-    prompt_lens: Ints | None
+    prompt_lens: Ints | None  # the columns before each answer, if they are known
 
 
 def _join_sides(inputs: DumpInputs) -> DumpInputs:
-    if missing := [side for side in _SIDES if f"{side}_input_ids" not in inputs]:
-        raise SeqvizError(f"there is no `{missing[0]}_input_ids`, which a batch of pairs has. Add it.")
-    chosen, rejected = sides = [_side(inputs, side) for side in _SIDES]
+    """Turn separate keys for the prompt and the two sides into stacked rows."""
+    for name in _SIDES:
+        if f"{name}_input_ids" not in inputs:
+            raise SeqvizError(f"there is no `{name}_input_ids`, which a batch of pairs has. Add it.")
+    sides = [_read_side(inputs, name) for name in _SIDES]
     if "prompt_input_ids" in inputs:
         ids = JoinedRows.of(inputs["prompt_input_ids"])
-        prompts = ids.where(beside(inputs, "prompt_attention_mask", ids).values != 0)
+        prompts = ids.select(values_for(inputs, "prompt_attention_mask", ids).values != 0)
         for side in sides:
-            prompts.require_as_many(side.rows["input_ids"])
+            prompts.require_same_row_count(side.rows["input_ids"])
         # Older collators repeat the prompt in each side. Later ones leave it to the trainer to join them.
-        whole = "labels" in chosen.rows or any(_opens_with(side, prompts) for side in sides)
-        inputs.note("prompt_input_ids", "each side repeats it" if whole else "put before each side")
-        chosen, rejected = (_with_prompt_lens(side, prompts) if whole else _after(prompts, side) for side in sides)
-    if lone := chosen.rows.keys() ^ rejected.rows.keys():
-        raise SeqvizError(f"only one of chosen and rejected has `{min(lone)}`. Give it for both.")
-    rows = {role: each.above(rejected.rows[role]) for role, each in chosen.rows.items()}
+        if "labels" in sides[0].rows or any(_starts_with_prompts(side, prompts) for side in sides):
+            inputs.note("prompt_input_ids", "each side repeats it")
+            sides = [_with_prompt_lens(side, prompts) for side in sides]
+        else:
+            inputs.note("prompt_input_ids", "put before each side")
+            sides = [_with_prompts_in_front(side, prompts) for side in sides]
+
+    chosen, rejected = sides
+    one_sided_roles = chosen.rows.keys() ^ rejected.rows.keys()
+    if one_sided_roles:
+        raise SeqvizError(f"only one of chosen and rejected has `{min(one_sided_roles)}`. Give it for both.")
+    rows = {role: chosen.rows[role].stacked_above(rejected.rows[role]) for role in chosen.rows}
     if chosen.prompt_lens is None or rejected.prompt_lens is None:
         return with_rows(inputs, rows)
     return with_rows(inputs, rows, np.append(chosen.prompt_lens, rejected.prompt_lens))
 
 
-def _side(inputs: DumpInputs, side: str) -> _Side:
+def _read_side(inputs: DumpInputs, side: str) -> _Side:
     ids = JoinedRows.of(inputs[f"{side}_input_ids"])
-    rows = {role: beside(inputs, f"{side}_{role}", ids) for role in _NAMES if f"{side}_{role}" in inputs}
+    rows = {role: values_for(inputs, f"{side}_{role}", ids) for role in _ALIASES if f"{side}_{role}" in inputs}
     return _Side(rows, None)
 
 
-def _kept(rows: dict[str, JoinedRows]) -> JoinedRows:
-    return rows.get("attention_mask") or rows["input_ids"].holding(1)
+def _attention_mask(rows: dict[str, JoinedRows]) -> JoinedRows:
+    return rows.get("attention_mask") or rows["input_ids"].with_values(1)
 
 
-def _real_rows(rows: dict[str, JoinedRows]) -> list[Ints]:
-    return rows["input_ids"].where(_kept(rows).values != 0).split()
+def _unpadded_ids(rows: dict[str, JoinedRows]) -> list[Ints]:
+    return rows["input_ids"].select(_attention_mask(rows).values != 0).split()
 
 
-def _opens_with(side: _Side, prompts: JoinedRows) -> bool:
-    """Whether most rows do. A prompt's last token may have merged with the first of the answer."""
-    opening = [
+def _starts_with_prompts(side: _Side, prompts: JoinedRows) -> bool:
+    """Say whether most rows start with their prompt, but for its last token, which may have merged with the answer."""
+    matches = [
         shared_prefix(row, prompt) >= max(len(prompt) - 1, 2)
-        for row, prompt in zip(_real_rows(side.rows), prompts.split(), strict=True)
+        for row, prompt in zip(_unpadded_ids(side.rows), prompts.split(), strict=True)
     ]
-    return 2 * sum(opening) > len(opening)
+    return 2 * sum(matches) > len(matches)
 
 
 def _with_prompt_lens(side: _Side, prompts: JoinedRows) -> _Side:
-    rows, kept = side.rows, _kept(side.rows)
-    if rows.keys() & {"labels", "loss_mask"} and not _opens_with(side, prompts):
-        return side  # the prompt was cut in one place only, so the loss says more than its length
-    lens = kept.first_true() + prompts.lens
-    if not rows.keys() & {"labels", "loss_mask"}:
-        row, column = expand_runs(kept.lens)
-        rows = rows | {"loss_mask": kept.holding(kept.values * (column >= lens[row]))}
-    return _Side(rows, lens)
+    """Record where the prompts end in a side that repeats them. Without a loss mask, what follows them is trained."""
+    rows, attention_mask = side.rows, _attention_mask(side.rows)
+    states_its_loss = "labels" in rows or "loss_mask" in rows
+    if states_its_loss and not _starts_with_prompts(side, prompts):
+        return side  # only one copy of the prompt was truncated, so the labels are a better guide than its length
+    left_padding = attention_mask.first_true()
+    prompt_lens = left_padding + prompts.lens
+    if not states_its_loss:
+        row, column = expand_runs(attention_mask.lens)
+        after_prompt = column >= prompt_lens[row]
+        rows = rows | {"loss_mask": attention_mask.with_values(attention_mask.values * after_prompt)}
+    return _Side(rows, prompt_lens)
 
 
-def _after(prompts: JoinedRows, side: _Side) -> _Side:
-    """The prompts come without their padding, since the trainer flushes the joined rows to the left."""
-    kept = _kept(side.rows)
+def _with_prompts_in_front(side: _Side, prompts: JoinedRows) -> _Side:
+    """Put each prompt before its answer. The prompts have no padding, as the trainer moves the joined rows left."""
+    attention_mask = _attention_mask(side.rows)
     rows = {
-        "input_ids": prompts.then(side.rows["input_ids"]),
-        "attention_mask": prompts.holding(1).then(kept),
-        "loss_mask": prompts.holding(0).then(side.rows.get("loss_mask", kept)),
+        "input_ids": prompts.followed_by(side.rows["input_ids"]),
+        "attention_mask": prompts.with_values(1).followed_by(attention_mask),
+        "loss_mask": prompts.with_values(0).followed_by(side.rows.get("loss_mask", attention_mask)),
     }
     return _Side(rows, prompts.lens)
 
 
 def _finish(batch: Batch) -> Batch:
-    inputs, columns = read_parts(batch)
+    """Record which rows form a pair, which of them is chosen, and where their answers start."""
+    inputs, columns = inputs_and_columns(batch)
     completions = completions_of(inputs, columns)
-    if (count := len(completions)) % 2:
+    count = len(completions)
+    if count % 2:
         raise SeqvizError(
             f"{inputs['input_ids'].key}: there are {count:,} rows. Give the chosen, then as many rejected."
         )
     if completions.first is None and columns.targets is not None:
-        learnt = JoinedRows("", np.roll(columns.loss_mask, 1), np.diff(completions.edges))
-        first = learnt.first_true()
+        # The loss mask is on the token that predicts, so its target is one token later.
+        target_mask = JoinedRows("", np.roll(columns.loss_mask, 1), np.diff(completions.edges))
+        first_target = target_mask.first_true()
+        first_token = target_mask.with_values(~columns.padding).first_true()
         # With loss on the whole text, nothing says where a prompt ends.
-        if (first > learnt.holding(~columns.padding).first_true() + 1).any():
-            completions = replace(completions, first=completions.edges[:-1] + first)
-    sequence = np.arange(count)
-    completions = replace(completions, group=sequence % (count // 2), chosen=sequence < count // 2)
+        if (first_target > first_token + 1).any():
+            completions = replace(completions, first=completions.edges[:-1] + first_target)
+    row, pair_count = np.arange(count), count // 2
+    completions = replace(completions, group=row % pair_count, chosen=row < pair_count)
     if len(columns.later_starts):
         completions = replace(completions, needs=("rows that hold one sample each",))
     # A reward model learns from one score a row, and has no labels to miss.
@@ -137,58 +165,79 @@ def _finish(batch: Batch) -> Batch:
     return replace(batch, parts=(*batch.parts, completions), traits=traits)
 
 
+def _has_separate_sides(clues: Clues) -> bool:
+    return {"chosen_input_ids", "rejected_input_ids"} <= clues.filling(_SEPARATE_ROLES).keys()
+
+
 def _is_stacked(clues: Clues) -> bool:
-    """TRL's pairs have no key of their own, but its supervised batches always have labels."""
-    found = clues.filling(_STACKED)
-    if "input_ids" not in found:
+    """Recognise TRL's stacked pairs. They may have no telling key, but they lack the labels of supervised batches."""
+    fields = clues.filling(_STACKED_ROLES)
+    if "input_ids" not in fields:
         return False
-    if found.keys() & _FIGURES.keys() or "concatenated_input_ids" in clues.names:
+    if fields.keys() & _PER_PAIR_ROLES.keys() or "concatenated_input_ids" in clues.names:
         return True
-    if not {"input_ids", "attention_mask"} <= found.keys() or found.keys() & {"labels", "shift_labels", "position_ids"}:
+    if "attention_mask" not in fields or fields.keys() & {"labels", "shift_labels", "position_ids"}:
         return False
-    shapes = {found[role].shape for role in ("input_ids", "attention_mask", "loss_mask") if role in found}
-    shape = shapes.pop()
-    if shapes or len(shape) != 2 or not shape[0] or shape[0] % 2 or clues.names & {"label", "advantages"}:
+    if clues.names & {"label", "advantages"}:
         return False
+
+    shape = fields["input_ids"].shape
+    if any(fields[role].shape != shape for role in ("attention_mask", "loss_mask") if role in fields):
+        return False
+    if len(shape) != 2 or shape[0] == 0 or shape[0] % 2:
+        return False
+
     if clues.says("dpo") or clues.says("reward"):
         return True
-    if "loss_mask" not in found:
-        return _halves_open_alike(found)
-    return "completion_mask" in clues.names and (clues.says("trl") or _prompts_recur(found))
+    if "loss_mask" not in fields:
+        return _halves_start_alike(fields)
+    return "completion_mask" in clues.names and (clues.says("trl") or _prompts_recur(fields))
 
 
-def _rows_in(found: dict[str, Field]) -> dict[str, JoinedRows]:
-    return {role: JoinedRows.of(found[role], whole=False) for role in ("input_ids", "attention_mask")}
+def _ids_and_mask(fields: dict[str, Field]) -> dict[str, JoinedRows]:
+    return {role: JoinedRows.of(fields[role], as_integers=False) for role in ("input_ids", "attention_mask")}
 
 
-def _prompts_recur(found: dict[str, Field]) -> bool:
-    """Whether any two rows share a prompt, or a chosen row's ends as its rejected row's does, but is shorter."""
-    rows, learnt = _rows_in(found), JoinedRows.of(found["loss_mask"], whole=False)
-    row, column = expand_runs(learnt.lens)
-    prompts = rows["input_ids"].where((column < learnt.first_true()[row]) & (_kept(rows).values != 0)).split()
-    filled, half = [prompt.tobytes() for prompt in prompts if len(prompt)], len(prompts) // 2
-    return len(set(filled)) < len(filled) or any(
-        0 < min(len(one), len(other)) == shared_prefix(one[::-1], other[::-1])
-        for one, other in zip(prompts[:half], prompts[half:], strict=True)
-    )
+def _prompts_recur(fields: dict[str, Field]) -> bool:
+    """Say whether two rows have the same prompt, or a pair's prompts differ only in how much was cut from the start."""
+    rows = _ids_and_mask(fields)
+    completion_mask = JoinedRows.of(fields["loss_mask"], as_integers=False)
+    row, column = expand_runs(completion_mask.lens)
+    in_prompt = (column < completion_mask.first_true()[row]) & (_attention_mask(rows).values != 0)
+    prompts = rows["input_ids"].select(in_prompt).split()
+
+    nonempty = [prompt.tobytes() for prompt in prompts if len(prompt)]
+    if len(set(nonempty)) < len(nonempty):
+        return True
+    pair_count = len(prompts) // 2
+    for chosen, rejected in zip(prompts[:pair_count], prompts[pair_count:], strict=True):
+        shorter_len = min(len(chosen), len(rejected))
+        if shorter_len and shared_prefix(chosen[::-1], rejected[::-1]) == shorter_len:
+            return True
+    return False
 
 
-def _halves_open_alike(found: dict[str, Field]) -> bool:
-    """Whether most rows have more of their opening in common with their other half than with the next row."""
-    rows = _real_rows(_rows_in(found))
-    half = len(rows) // 2
-    alike = sum(
-        shared_prefix(rows[n], rows[n + half]) > shared_prefix(rows[n], rows[(n + 1) % half]) + 1 for n in range(half)
-    )
-    return half > 1 and 2 * alike > half
+def _halves_start_alike(fields: dict[str, Field]) -> bool:
+    """Say whether most rows of the first half share a longer prefix with their partner than with their neighbour.
+
+    The neighbour shows how much any two rows share, such as a system prompt.
+    """
+    rows = _unpadded_ids(_ids_and_mask(fields))
+    pair_count = len(rows) // 2
+    alike = 0
+    for number, row in enumerate(rows[:pair_count]):
+        partner, neighbour = rows[number + pair_count], rows[(number + 1) % pair_count]
+        if shared_prefix(row, partner) > shared_prefix(row, neighbour) + 1:
+            alike += 1
+    return pair_count > 1 and 2 * alike > pair_count
 
 
 PAIRS = Convention(
     name="pairs",
     title="chosen and rejected keys",
     rank=54,
-    recognises=lambda clues: {f"{side}_input_ids" for side in _SIDES} <= clues.filling(_APART).keys(),
-    roles=_APART,
+    recognises=_has_separate_sides,
+    roles=_SEPARATE_ROLES,
     anchors=("chosen_input_ids",),
     traits=Traits(trains_on_ids=True, counts_positions=True),
     derive=_join_sides,
@@ -201,7 +250,7 @@ TRL_PAIRS = replace(
     title="TRL's DPO or rewards",
     rank=55,
     recognises=_is_stacked,
-    roles=_STACKED,
+    roles=_STACKED_ROLES,
     anchors=("input_ids",),
     derive=None,
 )

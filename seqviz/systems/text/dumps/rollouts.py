@@ -11,14 +11,14 @@ from seqviz.core.run_lengths import Bools, Floats, offsets
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
-from seqviz.systems.text.dumps.grouping import grouped
-from seqviz.systems.text.dumps.joining import JoinedRows, beside, with_rows
-from seqviz.systems.text.dumps.prompts import completions_of, read_parts
+from seqviz.systems.text.dumps.grouping import with_groups
+from seqviz.systems.text.dumps.joining import JoinedRows, values_for, with_rows
+from seqviz.systems.text.dumps.prompts import completions_of, inputs_and_columns
 
 VISION_ROLES: Roles = {
     role: ROW_ROLES[role] for role in ("mm_token_type_ids", "image_grid_thw", "video_grid_thw", "second_per_grid_ts")
 }
-_TRL: Roles = {
+_TRL_ROLES: Roles = {
     "prompt_ids": (),
     "prompt_mask": (),
     "completion_ids": (),
@@ -27,7 +27,7 @@ _TRL: Roles = {
     "advantages": (),
     **VISION_ROLES,
 }
-_VERL: Roles = {
+_VERL_ROLES: Roles = {
     **ROW_ROLES,
     "input_ids": ("sequences",),
     "prompts": (),
@@ -45,89 +45,104 @@ def _required(inputs: DumpInputs, role: str) -> JoinedRows:
 
 
 def _join_trl(inputs: DumpInputs) -> DumpInputs:
+    """Join each prompt to its completion, as TRL does before it calls the model."""
     prompts, completions = _required(inputs, "prompt_ids"), _required(inputs, "completion_ids")
-    kept = beside(inputs, "completion_mask", completions)
-    learnt = kept.holding(kept.values * beside(inputs, "tool_mask", completions).values)
+    completion_mask = values_for(inputs, "completion_mask", completions)
+    # The model reads what a tool returned, but is not trained to predict it.
+    tool_mask = values_for(inputs, "tool_mask", completions)
+    target_mask = completion_mask.with_values(completion_mask.values * tool_mask.values)
     rows = {
-        "input_ids": prompts.then(completions),
-        "attention_mask": beside(inputs, "prompt_mask", prompts).then(kept),
-        "loss_mask": prompts.holding(0).then(learnt),
+        "input_ids": prompts.followed_by(completions),
+        "attention_mask": values_for(inputs, "prompt_mask", prompts).followed_by(completion_mask),
+        "loss_mask": prompts.with_values(0).followed_by(target_mask),
     }
     return with_rows(inputs, rows, prompts.lens)
 
 
 def _join_verl(inputs: DumpInputs) -> DumpInputs:
+    """Make whole rows of a verl or OpenRLHF batch, whose responses and masks cover only the rows' last columns."""
     if "input_ids" in inputs:
         ids = JoinedRows.of(inputs["input_ids"])
     else:
-        ids = _required(inputs, "prompts").then(_required(inputs, "responses"))
-    masks = [JoinedRows.of(inputs[role], whole=False) for role in ("loss_mask", "response_mask") if role in inputs]
-    tail = (
-        JoinedRows.of(inputs["responses"])
-        if "responses" in inputs
-        else (masks or [_required(inputs, "response_mask")])[-1]
-    )
-    learnt = _in_last_columns(tail.holding(1), ids)
-    prompt_lens = ids.lens - tail.lens
+        ids = _required(inputs, "prompts").followed_by(_required(inputs, "responses"))
+    masks = [
+        JoinedRows.of(inputs[role], as_integers=False) for role in ("loss_mask", "response_mask") if role in inputs
+    ]
+    # Only the lengths of the responses matter, and a mask has those too.
+    if "responses" in inputs:
+        responses = JoinedRows.of(inputs["responses"])
+    elif masks:
+        responses = masks[-1]
+    else:
+        responses = _required(inputs, "response_mask")
+
+    target_mask = _in_last_columns(responses.with_values(1), ids)
     for mask in masks:
-        learnt = learnt.holding(learnt.values * _in_last_columns(mask, ids).values)
+        target_mask = target_mask.with_values(target_mask.values * _in_last_columns(mask, ids).values)
     if not masks and "attention_mask" in inputs:
-        learnt = learnt.holding(learnt.values * beside(inputs, "attention_mask", ids).values)
+        target_mask = target_mask.with_values(target_mask.values * values_for(inputs, "attention_mask", ids).values)
+
+    prompt_lens = ids.lens - responses.lens
     if "responses" not in inputs and prompt_lens.max() <= 1:
-        # OpenRLHF's later masks cover every predicted token, and are 0 on the prompt.
-        prompt_lens = learnt.first_true()
-    rows = {"input_ids": ids, "loss_mask": replace(learnt, key=(masks or [tail])[0].key)}
-    return with_rows(inputs, rows, prompt_lens)
+        # In later versions of OpenRLHF, the mask covers every predicted token, and is 0 on the prompt.
+        prompt_lens = target_mask.first_true()
+    mask_key = masks[0].key if masks else responses.key
+    return with_rows(inputs, {"input_ids": ids, "loss_mask": replace(target_mask, key=mask_key)}, prompt_lens)
 
 
 def _in_last_columns(values: JoinedRows, ids: JoinedRows) -> JoinedRows:
-    ids.require_as_many(values)
-    if ((spare := ids.lens - values.lens) < 0).any():
+    """Pad each row of `values` with zeros on the left, to the length of its row of `ids`."""
+    ids.require_same_row_count(values)
+    missing_lens = ids.lens - values.lens
+    if (missing_lens < 0).any():
         raise SeqvizError(
             f"{values.key}: its rows are longer than those of `{ids.key}`. Cover their last columns only."
         )
-    return JoinedRows(values.key, np.zeros(spare.sum(), values.values.dtype), spare).then(values)
+    zeros = JoinedRows(values.key, np.zeros(missing_lens.sum(), values.values.dtype), missing_lens)
+    return zeros.followed_by(values)
 
 
 def _finish(batch: Batch) -> Batch:
-    inputs, columns = read_parts(batch)
-    plain = replace(completions_of(inputs, columns), generated=True, advantages=_advantages(inputs, columns))
+    """Record the completions, with their advantages and their groups."""
+    inputs, columns = inputs_and_columns(batch)
+    completions = replace(completions_of(inputs, columns), generated=True, advantages=_advantages(inputs, columns))
     return replace(
         batch,
-        parts=(*batch.parts, grouped(plain, inputs, columns)),
-        other_loss=_dropped(inputs, columns, plain),
-        # These trainers always pad prompts on the left, which rotary positions do not feel.
+        parts=(*batch.parts, with_groups(completions, inputs, columns)),
+        other_loss=_masked_on_purpose(inputs, columns, completions),
+        # These trainers always pad prompts on the left, which matters only to absolute position embeddings.
         traits=replace(batch.traits, counts_positions=inputs.model_config.position_embedding == "absolute"),
     )
 
 
 def _advantages(inputs: DumpInputs, columns: DumpColumns) -> Floats | None:
-    """One for each row. Where each token has one, their mean over the tokens that are learnt."""
+    """Give one advantage for each row. If the dump has one for each token, take their mean over the targets."""
     if "advantages" not in inputs:
         return None
     field, lens = inputs["advantages"], np.diff(columns.row_edges)
     if field.values.size == len(lens):
         return field.values.ravel().astype(np.float64)
-    ids = JoinedRows(inputs["input_ids"].key, np.roll(columns.loss_mask, 1), lens)
-    values = np.where(ids.values, _in_last_columns(JoinedRows.of(field, whole=False), ids).values, 0).astype(np.float64)
+    # The loss mask is on the token that predicts, so its target is one token later.
+    target_mask = JoinedRows(inputs["input_ids"].key, np.roll(columns.loss_mask, 1), lens)
+    per_token = _in_last_columns(JoinedRows.of(field, as_integers=False), target_mask).values
+    on_targets = np.where(target_mask.values, per_token, 0).astype(np.float64)
     inputs.note("advantages", "shown as each row's mean")
-    return np.add.reduceat(values, offsets(lens)[:-1]) / np.maximum(ids.sums(), 1)
+    return np.add.reduceat(on_targets, offsets(lens)[:-1]) / np.maximum(target_mask.row_sums(), 1)
 
 
-def _dropped(inputs: DumpInputs, columns: DumpColumns, completions: Completions) -> Bools | None:
-    """Completions that never stop and are masked whole, as `mask_truncated_completions` does on purpose."""
-    learning = columns.rows_with(columns.loss_mask)
-    if not learning.any() or columns.ids is None or completions.is_completion is None:
+def _masked_on_purpose(inputs: DumpInputs, columns: DumpColumns, completions: Completions) -> Bools | None:
+    """Flag the tokens of rows that have no loss and no EOS, which is what `mask_truncated_completions` leaves."""
+    row_has_loss = columns.rows_with(columns.loss_mask)
+    if not row_has_loss.any() or columns.ids is None or completions.is_completion is None:
         return None
-    return ~learning & ~columns.rows_with(
-        np.isin(columns.ids, inputs.model_config.eos_token_id) & completions.is_completion
-    )
+    ends_completion = np.isin(columns.ids, inputs.model_config.eos_token_id) & completions.is_completion
+    return ~row_has_loss & ~columns.rows_with(ends_completion)
 
 
 def _is_verl(clues: Clues) -> bool:
-    found = clues.filling(_VERL).keys()
-    has_ids = "input_ids" in found or {"prompts", "responses"} <= found
-    return has_ids and bool(found & {"responses", "response_mask"})
+    roles = clues.filling(_VERL_ROLES).keys()
+    has_ids = "input_ids" in roles or {"prompts", "responses"} <= roles
+    return has_ids and bool(roles & {"responses", "response_mask"})
 
 
 TRL_ROLLOUTS = Convention(
@@ -135,8 +150,8 @@ TRL_ROLLOUTS = Convention(
     shuffles_groups=True,
     title="TRL's GRPO or RLOO",
     rank=52,
-    recognises=lambda clues: {"prompt_ids", "completion_ids"} <= clues.filling(_TRL).keys(),
-    roles=_TRL,
+    recognises=lambda clues: {"prompt_ids", "completion_ids"} <= clues.filling(_TRL_ROLES).keys(),
+    roles=_TRL_ROLES,
     anchors=("completion_ids",),
     traits=Traits(trains_on_ids=True),
     derive=_join_trl,
@@ -149,7 +164,7 @@ VERL = replace(
     title="verl or OpenRLHF",
     rank=53,
     recognises=_is_verl,
-    roles=_VERL,
+    roles=_VERL_ROLES,
     anchors=("response_mask", "responses"),
     derive=_join_verl,
 )

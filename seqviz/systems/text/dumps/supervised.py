@@ -11,7 +11,7 @@ from seqviz.core.run_lengths import offsets
 from seqviz.formats.dumps.fields import Field
 from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
-from seqviz.systems.text.dumps.prompts import read_parts, with_prompts
+from seqviz.systems.text.dumps.prompts import inputs_and_columns, with_prompts
 
 _SHIFT_INFERRED = Finding(
     "label-shift-assumed",
@@ -22,9 +22,9 @@ _SHIFT_INFERRED = Finding(
 )
 
 
-def _also(**keys: tuple[str, ...]) -> Roles:
-    """The roles of rows, with more keys for some."""
-    return {**ROW_ROLES, **{role: (*ROW_ROLES.get(role, ()), *more) for role, more in keys.items()}}
+def _row_roles_with(**more_keys: tuple[str, ...]) -> Roles:
+    """Extend the usual roles with a trainer's keys: `input_ids=("input",)` also reads the key `input` as the ids."""
+    return {**ROW_ROLES, **{role: (*ROW_ROLES.get(role, ()), *keys) for role, keys in more_keys.items()}}
 
 
 def _is_megatron(clues: Clues) -> bool:
@@ -35,28 +35,45 @@ def _is_megatron(clues: Clues) -> bool:
         return False
     if "input_ids" not in names and "tokens" in names:
         return True
-    return (
-        {"labels", "loss_mask"} <= names and "cu_seqlens" in clues.filling(ROW_ROLES) and "cu_seq_lens_q" not in names
-    )
+    has_cu_seqlens = "cu_seqlens" in clues.filling(ROW_ROLES)
+    # `cu_seq_lens_q` is transformers' spelling.
+    return {"labels", "loss_mask"} <= names and has_cu_seqlens and "cu_seq_lens_q" not in names
 
 
-def _with_shift(inputs: DumpInputs) -> DumpInputs:
-    """torchtune once shifted labels in its recipes, and now does in its datasets, so only the values tell."""
+def _is_torchtitan(clues: Clues) -> bool:
+    return clues.says("torchtitan") or ("input" in clues.names and "input_ids" not in clues.names)
+
+
+def _is_torchtune(clues: Clues) -> bool:
+    if clues.says("torchtune"):
+        return True
+    return not clues.model_config.framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"})
+
+
+def _with_inferred_shift(inputs: DumpInputs) -> DumpInputs:
+    """Tell from the labels whether they are already shifted.
+
+    torchtune once shifted them in its recipes, and now does so in its datasets. The keys are the same in both cases.
+    """
     ids, labels = inputs.flat("input_ids"), inputs.flat("labels")
     if ids is None or labels is None or len(ids) != len(labels):
         return inputs
-    shifted = bool((labels[:-1] == ids[1:]).sum() > (labels == ids).sum())
-    return replace(inputs, convention=replace(inputs.convention, traits=replace(inputs.traits, pre_shifted=shifted)))
+    matches_next_id, matches_same_id = (labels[:-1] == ids[1:]).sum(), (labels == ids).sum()
+    traits = replace(inputs.traits, pre_shifted=bool(matches_next_id > matches_same_id))
+    return replace(inputs, convention=replace(inputs.convention, traits=traits))
 
 
-def _with_shift_stated(batch: Batch) -> Batch:
-    inputs, _ = read_parts(batch)
+def _with_shift_note(batch: Batch) -> Batch:
+    """Add a note if the labels were taken as shifted without the user having said so."""
+    inputs, _ = inputs_and_columns(batch)
     inferred = inputs.traits.pre_shifted and not inputs.model_config.label_convention
     return replace(batch, findings=(*batch.findings, _SHIFT_INFERRED)) if inferred else batch
 
 
-def _with_offsets(inputs: DumpInputs) -> DumpInputs:
-    if (lens := inputs.flat("packed_seq_lengths")) is None or "cu_seqlens" in inputs:
+def _with_cu_seqlens(inputs: DumpInputs) -> DumpInputs:
+    """Derive `cu_seqlens` from unsloth's `packed_seq_lengths`: [3, 2] gives [0, 3, 5]."""
+    lens = inputs.flat("packed_seq_lengths")
+    if lens is None or "cu_seqlens" in inputs:
         return inputs
     key = inputs["packed_seq_lengths"].key
     if not len(lens) or lens.min() < 0 or lens.sum(dtype=float) >= 2**31:
@@ -64,6 +81,7 @@ def _with_offsets(inputs: DumpInputs) -> DumpInputs:
     return replace(inputs, roles={**inputs.roles, "cu_seqlens": Field(key, offsets(lens).astype(np.int32))})
 
 
+# This takes any batch that no other convention recognises, so it has the last rank.
 TRANSFORMERS = Convention(
     name="transformers",
     title="transformers or TRL",
@@ -88,7 +106,7 @@ NEMO = replace(
     title="NeMo",
     rank=59,
     recognises=lambda clues: "context_lengths" in clues.names,
-    roles=_also(context_lengths=()),
+    roles=_row_roles_with(context_lengths=()),
     finish=with_prompts,
 )
 TORCHTITAN = replace(
@@ -96,9 +114,9 @@ TORCHTITAN = replace(
     name="torchtitan",
     title="torchtitan",
     rank=56,
-    recognises=lambda clues: clues.says("torchtitan") or ("input" in clues.names and "input_ids" not in clues.names),
+    recognises=_is_torchtitan,
     # Its loaders yield the inputs and the labels as a tuple.
-    roles=_also(
+    roles=_row_roles_with(
         input_ids=("input",),
         labels=("1",),
         attention_mask=("attention_masks",),
@@ -115,14 +133,11 @@ TORCHTUNE = replace(
     name="torchtune",
     title="torchtune",
     rank=57,
-    recognises=lambda clues: (
-        clues.says("torchtune")
-        or (not clues.model_config.framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"}))
-    ),
-    roles=_also(attention_mask=("mask",)),
+    recognises=_is_torchtune,
+    roles=_row_roles_with(attention_mask=("mask",)),
     anchors=("input_ids",),
-    derive=_with_shift,
-    finish=_with_shift_stated,
+    derive=_with_inferred_shift,
+    finish=_with_shift_note,
 )
 UNSLOTH = replace(
     TRANSFORMERS,
@@ -130,8 +145,8 @@ UNSLOTH = replace(
     title="unsloth",
     rank=58,
     recognises=lambda clues: "packed_seq_lengths" in clues.names,
-    roles=_also(packed_seq_lengths=()),
+    roles=_row_roles_with(packed_seq_lengths=()),
     # It builds every kernel's mask from the lengths.
     traits=Traits(trains_on_ids=True, counts_positions=True, thd=True),
-    derive=_with_offsets,
+    derive=_with_cu_seqlens,
 )
