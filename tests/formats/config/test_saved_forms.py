@@ -27,8 +27,13 @@ ENCODINGS = {
 each_encoding = pytest.mark.parametrize("save", ENCODINGS.values(), ids=ENCODINGS)
 
 
+def settings_in_force(config):
+    """A spec has the layout as it was written, which is empty if the config relies on the default."""
+    return config.spec.model_copy(update={"layout": config.layout})
+
+
 def reads_as_clean(content, name="f"):
-    return opened(content, name).config.spec == opened(CLEAN["yaml"]).config.spec
+    return settings_in_force(opened(content, name).config) == settings_in_force(opened(CLEAN["yaml"]).config)
 
 
 def test_the_clean_config_has_the_values_written():
