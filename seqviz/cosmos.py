@@ -1,6 +1,8 @@
-"""The calls of NVIDIA Cosmos' sequence packer and attention runtime, under their own names.
+"""The functions and records of NVIDIA Cosmos's sequence packer and attention runtime, under Cosmos's names.
 
-docs/systems/cosmos.md describes them, and where they differ from Cosmos.
+Start with `pack_input_sequence`, which packs captions and latents. `factored_from_joint_sequence` and
+`joint_from_joint_sequence` make the packs that attention layers pass around, which the `get_*`, `set_*` and `from_*`
+functions read and change. docs/systems/cosmos.md describes them all, and says where they differ from Cosmos.
 """
 
 from seqviz.systems.bagel.flat_ids import get_flattened_position_ids_extrapolate, get_flattened_position_ids_interpolate

@@ -1,4 +1,8 @@
-"""The masks of `two_way` and `three_way`, which pair splits by ordinal and lay grids along the full stream."""
+"""The masks of `two_way` and `three_way` attention.
+
+Both factor a pack into two streams: all its causal splits end to end, and all its full splits end to end. The n-th
+full split is paired with the n-th sample (`two_way`) or the n-th causal split (`three_way`), wherever that lies.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +20,7 @@ from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """The splits of one mode, empty ones included."""
+    """The splits of one mode, empty ones included. `start` counts in the pack, and `offsets` within the stream."""
 
     start: Ints
     length: Ints
@@ -36,6 +40,8 @@ class Stream:
 
 @dataclass(frozen=True, eq=False)
 class Streams:
+    """A pack factored into its causal (text) stream and its full (generation) stream."""
+
     sample_offsets: Ints
     causal: Stream
     full: Stream
@@ -49,14 +55,14 @@ class Streams:
         return cls(offsets(sample_lens), causal, full)
 
     def require_pairs(self, implementation: str) -> None:
+        """Raise unless both streams have tokens, and every full split has a partner."""
         for name, stream in (("causal (text)", self.causal), ("full (generation)", self.full)):
             if not stream.size:
                 raise SeqvizError(f"{implementation} attention needs {name} tokens, and there are none. Use flex.")
-        partner, count = (
-            ("sample", len(self.sample_offsets) - 1)
-            if implementation == "two_way"
-            else ("causal split", len(self.causal.start))
-        )
+        if implementation == "two_way":
+            partner, count = "sample", len(self.sample_offsets) - 1
+        else:
+            partner, count = "causal split", len(self.causal.start)
         if count != len(self.full.start):
             raise SeqvizError(
                 f"{implementation} attention pairs each full split with a {partner}, but there are "
@@ -64,7 +70,7 @@ class Streams:
             )
 
     def irregular_samples(self) -> Ints:
-        """Samples that are not one causal split followed by one full split."""
+        """Return the samples that are not one causal split followed by one full split."""
         edges = self.sample_offsets
         count = min(len(edges) - 1, len(self.causal.start), len(self.full.start))
         regular = np.zeros(len(edges) - 1, dtype=bool)
@@ -76,39 +82,44 @@ class Streams:
         return np.flatnonzero(~regular)
 
     def two_way(self) -> Blocks:
+        """Text is causal, and the n-th full split sees the whole n-th sample."""
         edges = self.sample_offsets
         sample = Blocks.of(self.full.start, self.full.stop, edges[:-1], edges[1:], Reason.WHOLE_SAMPLE)
-        return Blocks.join(self._text(), sample)
+        return Blocks.join(self._causal_text(), sample)
 
     def three_way(self, grids: Blocks | None) -> Blocks:
-        """`grids` is a sparse layer's part, counted in rows of the full stream."""
+        """Text is causal, and a full split sees its paired text and either itself or, on a sparse layer, `grids`.
+
+        `grids` counts in rows of the full stream. It is None on a dense layer.
+        """
         full = self.full
         if grids is None:
-            own = Blocks.of(full.start, full.stop, full.start, full.stop, Reason.FULL)
+            generation = Blocks.of(full.start, full.stop, full.start, full.stop, Reason.FULL)
         else:
-            own = moved(grids, full.offsets[:-1], full.length, full.start)
-        return self.with_text(own)
+            generation = moved(grids, full.offsets[:-1], full.length, full.start)
+        return self.with_text(generation)
 
-    def with_text(self, own: Blocks) -> Blocks:
-        """The whole mask, from what generation tokens see of each other."""
+    def with_text(self, generation: Blocks) -> Blocks:
+        """Complete a mask, given the blocks for what generation tokens see of each other."""
         text = Blocks.of(self.full.start, self.full.stop, self.causal.start, self.causal.stop, Reason.PAIRED_TEXT)
-        return Blocks.join(self._text(), text, own)
+        return Blocks.join(self._causal_text(), text, generation)
 
-    def _text(self) -> Blocks:
+    def _causal_text(self) -> Blocks:
         start, stop = self.causal.start, self.causal.stop
         return Blocks.of(start, stop, start, stop, Reason.CAUSAL, diagonal=0)
 
 
 def window_blocks(shapes: Sequence[Shape], windows: Windows) -> Blocks:
-    """The items' neighbourhoods, end to end from row 0."""
-    numbers = {shape: number for number, shape in enumerate(windows)}
+    """Lay the vision items' neighbourhood grids end to end, from row 0 of the full stream."""
+    grid_of_shape = {shape: number for number, shape in enumerate(windows)}
     grids = [window.grid() for window in windows.values()]
-    grid = ints([numbers[shape] for shape in shapes])
-    return Blocks.of_grids(offsets(ints([each.size for each in grids])[grid])[:-1], grid, grids)
+    grid_of_item = ints([grid_of_shape[shape] for shape in shapes])
+    item_sizes = ints([grid.size for grid in grids])[grid_of_item]
+    return Blocks.of_grids(offsets(item_sizes)[:-1], grid_of_item, grids)
 
 
 def frame_causal_blocks(start: Ints, frames: Ints, frame_size: Ints) -> Blocks:
-    """Clips in which a frame sees itself and all earlier frames."""
+    """Let each frame see itself and the earlier frames of its clip. The arguments have one entry per clip."""
     clip, frame = expand_runs(frames)
     stop = start[clip] + (frame + 1) * frame_size[clip]
     return Blocks.of(stop - frame_size[clip], stop, start[clip], stop, Reason.FRAME)

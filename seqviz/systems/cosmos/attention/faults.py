@@ -1,4 +1,4 @@
-"""Where Cosmos's attention does something that its user would not expect."""
+"""Findings about settings and batches for which Cosmos's attention does something unexpected."""
 
 from collections.abc import Iterator
 
@@ -15,9 +15,10 @@ from seqviz.systems.cosmos.attention.runtime import Runtime, closing_tokens
 
 
 def runtime_findings(runtime: Runtime, num_heads: int | None) -> Iterator[Finding]:
+    """Yield every finding about the runtime. `num_heads` is None unless the user stated it."""
     yield from _ignored_settings(runtime)
     yield from _not_runnable(runtime)
-    yield from _views(runtime)
+    yield from _multiview_surprises(runtime)
     if num_heads and num_heads % runtime.cp_world_size:
         sizes = ", ".join(str(size) for size in range(1, num_heads + 1) if num_heads % size == 0)
         yield Finding(
@@ -30,11 +31,11 @@ def runtime_findings(runtime: Runtime, num_heads: int | None) -> Iterator[Findin
         )
     if runtime.streams is None:
         return
-    yield from _pairing(runtime, runtime.streams)
-    sparse = [layer for layer, windows in enumerate(runtime.windows) if windows]
-    if sparse:
-        yield from _shifted_grids(runtime, runtime.streams, sparse)
-    if sparse and not runtime.media.temporal_causal:
+    yield from _mispaired_splits(runtime, runtime.streams)
+    sparse_layers = [layer for layer, windows in enumerate(runtime.windows) if windows]
+    if sparse_layers:
+        yield from _shifted_grids(runtime, runtime.streams, sparse_layers)
+    if sparse_layers and not runtime.media.temporal_causal:
         yield from _isolated_items(runtime)
         yield from _dropped_axes(runtime)
 
@@ -55,13 +56,14 @@ def _ignored_settings(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def _views(runtime: Runtime) -> Iterator[Finding]:
-    multiview, scope, media = runtime.implementation == "multiview", runtime.attention_scope, runtime.media
-    if scope != "all_views" and not multiview:
+def _multiview_surprises(runtime: Runtime) -> Iterator[Finding]:
+    is_multiview = runtime.implementation == "multiview"
+    scope = runtime.attention_scope
+    if scope != "all_views" and not is_multiview:
         message = f"attention_scope: {scope} has no effect without multiview attention, so every view sees every other."
         yield Finding("scope-ignored", "warning", message, "Set implementation: multiview.", topic="mask")
-    if media.has_several_controls and (multiview or any(runtime.schedule.layers)):
-        lost = "the multiview mask, so cameras and controls mix" if multiview else "the NATTEN windows"
+    if runtime.media.has_several_controls and (is_multiview or any(runtime.schedule.layers)):
+        lost = "the multiview mask, so cameras and controls mix" if is_multiview else "the NATTEN windows"
         yield Finding(
             "controls-replace-mask",
             "warning",
@@ -69,20 +71,22 @@ def _views(runtime: Runtime) -> Iterator[Finding]:
             "Remove control_weights, or keep one control.",
             topic="mask",
         )
-    elif (
-        multiview
-        and scope == "same_view"
-        and {Modality.VISION, Modality.LIDAR} <= runtime.layout.modality_counts.keys()
-    ):
+        return
+    modalities = runtime.layout.modality_counts
+    if is_multiview and scope == "same_view" and Modality.VISION in modalities and Modality.LIDAR in modalities:
         message = "Under same_view, LiDAR and the cameras never meet: each reads only itself and the text."
         yield Finding("lidar-isolated", "note", message, "Use all_views to let them share what they see.", topic="mask")
 
 
 def _not_runnable(runtime: Runtime) -> Iterator[Finding]:
+    """Report a batch that Cosmos would refuse, and say what is drawn in its place."""
     layout = runtime.layout
     if runtime.refusal:
-        narrowed = ", narrowed to frame-causal supertokens" if runtime.media.temporal_causal else ""
-        narrowed = ", narrowed by control" if runtime.media.has_several_controls else narrowed
+        narrowed = ""
+        if runtime.media.has_several_controls:
+            narrowed = ", narrowed by control"
+        elif runtime.media.temporal_causal:
+            narrowed = ", narrowed to frame-causal supertokens"
         message = f"The applied mask is the declared one{narrowed}, since Cosmos would not run this batch."
         yield Finding("attention-falls-back", "note", message, runtime.refusal, topic="mask")
     if not runtime.media.temporal_causal:
@@ -109,42 +113,43 @@ def _not_runnable(runtime: Runtime) -> Iterator[Finding]:
             )
 
 
-def _pairing(runtime: Runtime, streams: Streams) -> Iterator[Finding]:
-    if len(irregular := streams.irregular_samples()):
-        sample = int(irregular[0])
-        crossing = leaks(runtime.mask(0), runtime.layout).count()
-        yield Finding(
-            "ordinal-pairing",
-            "error",
-            f"{runtime.implementation} attention pairs the n-th full split by its number, and sample "
-            f"{sample} is not one "
-            "causal split followed by one full split. "
-            + (
-                f"{pluralize(crossing, 'pair')} cross samples."
-                if crossing
-                else "Tokens may see later text, or miss earlier splits."
-            ),
-            "Give each sample one causal split, then one full split; or use flex.",
-            tokens=span_tokens(*runtime.layout.sample_span(sample)),
-            topic="mask",
-        )
+def _mispaired_splits(runtime: Runtime, streams: Streams) -> Iterator[Finding]:
+    irregular = streams.irregular_samples()
+    if not len(irregular):
+        return
+    sample = int(irregular[0])
+    leaked_pairs = leaks(runtime.mask(0), runtime.layout).count()
+    if leaked_pairs:
+        effect = f"{pluralize(leaked_pairs, 'pair')} cross samples."
+    else:
+        effect = "Tokens may see later text, or miss earlier splits."
+    yield Finding(
+        "ordinal-pairing",
+        "error",
+        f"{runtime.implementation} attention pairs the n-th full split by its number, and sample {sample} is not one "
+        f"causal split followed by one full split. {effect}",
+        "Give each sample one causal split, then one full split; or use flex.",
+        tokens=span_tokens(*runtime.layout.sample_span(sample)),
+        topic="mask",
+    )
 
 
-def _shifted_grids(runtime: Runtime, streams: Streams, sparse: list[int]) -> Iterator[Finding]:
+def _shifted_grids(runtime: Runtime, streams: Streams, sparse_layers: list[int]) -> Iterator[Finding]:
+    """Report a full split that does not end where a vision grid ends, which shifts every later grid."""
     grid_edges = offsets(runtime.media.frames * runtime.media.frame_sizes)
     full = streams.full
     misfits = np.flatnonzero(~np.isin(full.offsets[1:], grid_edges))
     if not len(misfits):
         return
-    crossing = leaks(runtime.mask(sparse[0]), runtime.layout).count()
+    leaked_pairs = leaks(runtime.mask(sparse_layers[0]), runtime.layout).count()
     split = misfits[0]
-    # The split's tokens past the last grid that it holds whole.
-    start = full.start[split] + max(grid_edges[find_run(grid_edges, full.offsets[split + 1])] - full.offsets[split], 0)
-    effect = (
-        f"Later grids slide across samples: {pluralize(crossing, 'pair')} leak on layer {sparse[0]}. "
-        if crossing
-        else ""
-    )
+    # Point at the split's tokens that lie past the last grid that it holds whole.
+    last_grid_edge = grid_edges[find_run(grid_edges, full.offsets[split + 1])]
+    start = full.start[split] + max(last_grid_edge - full.offsets[split], 0)
+    effect = ""
+    if leaked_pairs:
+        pairs = pluralize(leaked_pairs, "pair")
+        effect = f"Later grids slide across samples: {pairs} leak on layer {sparse_layers[0]}. "
     yield Finding(
         "grids-do-not-tile",
         "error",
@@ -160,7 +165,8 @@ def _shifted_grids(runtime: Runtime, streams: Streams, sparse: list[int]) -> Ite
 
 def _isolated_items(runtime: Runtime) -> Iterator[Finding]:
     table = runtime.layout.segments
-    if len(later := np.flatnonzero((table.modality == Modality.VISION) & (table.item > 0))):
+    later = np.flatnonzero((table.modality == Modality.VISION) & (table.item > 0))
+    if len(later):
         yield Finding(
             "items-isolated",
             "warning",

@@ -1,4 +1,4 @@
-"""Cosmos's attention as a batch's layers."""
+"""Attach Cosmos's attention to a batch: the mask of each layer, and the findings about it."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,49 +22,59 @@ def with_attention(
     assumption: str = "",
     release: Release = "original",
 ) -> B:
-    """The `Runtime` becomes one of its parts. Only figures that the user states are held against it."""
-    parameters, stated = attention.natten_parameter_list, model.model_fields_set
-    count = model.num_layers
-    if isinstance(parameters, list | tuple) and parameters and not (count and "num_layers" in stated):
-        count = len(parameters)
+    """Return a copy of `batch` with its layers, their findings, and the `Runtime` as one of its parts.
+
+    The model's numbers of layers and heads are checked against `attention` only if the user stated them.
+    `assumption` says what had to be guessed about the attention, if anything.
+    """
+    parameters = attention.natten_parameter_list
+    num_heads = model.num_heads if "num_heads" in model.model_fields_set else None
+    num_layers = model.num_layers
+    states_num_layers = num_layers and "num_layers" in model.model_fields_set
+    if isinstance(parameters, list | tuple) and parameters and not states_num_layers:
+        num_layers = len(parameters)
     try:
-        runtime = plan_runtime(batch.layout, items, num_layers=count or 1, release=release, **dict(attention))
+        runtime = plan_runtime(batch.layout, items, num_layers=num_layers or 1, release=release, **dict(attention))
     except SeqvizError as error:
+        # Put the config's section in front of each key. Only control_weights lies outside `attention`.
         raise SeqvizError(
             f"{'samples[0].vision' if problem.startswith('control_weights') else 'attention'}.{problem}"
             for problem in error.problems
         ) from None
-    alike: dict[int, Layer] = {}
+    # Layers with the same windows share one Layer, so that their mask is built once.
+    layer_of_windows: dict[int, Layer] = {}
     for number, windows in enumerate(runtime.windows):
-        if id(windows) not in alike:
+        if id(windows) not in layer_of_windows:
             basis: Basis = "assumed" if assumption else "specified"
-            alike[id(windows)] = Layer(
-                partial(runtime.mask, number), basis, name=_name(runtime, number), assumption=assumption
+            layer_of_windows[id(windows)] = Layer(
+                partial(runtime.mask, number), basis, name=_layer_name(runtime, number), assumption=assumption
             )
-    model_config = {"num_layers": count, "attn_implementation": attention.implementation}
-    # As a fact, a scope says that multiview is on.
+    model_config = {"num_layers": num_layers, "attn_implementation": attention.implementation}
+    # In a model config, a scope means that multiview attention is on, so clear it otherwise.
     scope = {} if runtime.implementation == "multiview" else {"attention_scope": None}
     return replace(
         batch,
-        layers=tuple(alike[id(windows)] for windows in runtime.windows),
+        layers=tuple(layer_of_windows[id(windows)] for windows in runtime.windows),
         source_model_config={
             **batch.source_model_config,
             **{name: value for name, value in model_config.items() if value},
             **scope,
         },
         zeroed=runtime.zeroed,
-        findings=(*runtime_findings(runtime, model.num_heads if "num_heads" in stated else None), *batch.findings),
+        findings=(*runtime_findings(runtime, num_heads), *batch.findings),
         parts=(*batch.parts, runtime),
     )
 
 
-def _name(runtime: Runtime, layer: int) -> str:
+def _layer_name(runtime: Runtime, layer: int) -> str:
     if runtime.media.has_several_controls:
         return "several controls"
     if runtime.implementation == "multiview":
         return f"multiview, {runtime.attention_scope}"
     if runtime.implementation == "flex" and runtime.release == AUGUST_2026:
         return "declared"
+    if runtime.media.temporal_causal:
+        return f"{runtime.implementation}, frame-causal"
     windows = runtime.windows[layer]
     rule = str(next(iter(windows.values()))) if windows else "dense"
-    return f"{runtime.implementation}, {'frame-causal' if runtime.media.temporal_causal else rule}"
+    return f"{runtime.implementation}, {rule}"

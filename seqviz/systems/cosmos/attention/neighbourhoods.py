@@ -9,14 +9,14 @@ from seqviz.core.layout.rotary import AXES
 from seqviz.core.masks.windows import Grid, neighbourhood
 from seqviz.systems.cosmos.attention.natten import ParameterSet, Schedule, layer_place
 
-Shape = tuple[int, int, int]
+Shape = tuple[int, int, int]  # frames, height and width
 
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """The window over one item's grid. Making one that NATTEN would refuse raises."""
+    """The attention window over one item's grid, with one value per axis. It raises where NATTEN would."""
 
-    layout: tuple[int, ...]
+    layout: tuple[int, ...]  # NATTEN's word for the size of the grid
     window: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -42,9 +42,11 @@ class Neighbourhood:
         return {name: list(getattr(self, name)) for name in ("layout", "window", "stride", "dilation", "is_causal")}
 
     def __str__(self) -> str:
-        parts = [f"window {_by(self.window)}"]
+        parts = [f"window {_format_sizes(self.window)}"]
         parts += [
-            f"{name} {_by(v)}" for name, v in (("stride", self.stride), ("dilation", self.dilation)) if max(v) > 1
+            f"{name} {_format_sizes(sizes)}"
+            for name, sizes in (("stride", self.stride), ("dilation", self.dilation))
+            if max(sizes) > 1
         ]
         parts += [f"causal in {axis}" for axis, causal in zip(self.axes, self.is_causal, strict=True) if causal]
         return ", ".join(parts)
@@ -54,7 +56,7 @@ Windows = Mapping[Shape, Neighbourhood]
 """A sparse layer: the neighbourhood of each token shape in the batch."""
 
 
-def _by(values: Iterable[int]) -> str:
+def _format_sizes(values: Iterable[int]) -> str:
     return "×".join(map(str, values))
 
 
@@ -69,70 +71,78 @@ def _axis_problem(length: int, window: int, stride: int, dilation: int) -> str |
 
 
 def rank_of(shape: Shape) -> int:
+    """Count the axes that are longer than 1: (1, 8, 8) has rank 2."""
     return sum(length > 1 for length in shape)
 
 
 def dropped_axes_warning(shapes: Iterable[Shape]) -> str | None:
-    """For a video that takes an image's parameters, or an image that takes a line's."""
+    """Return a warning if an axis of size 1 gives a video the parameters of an image, or an image those of a line."""
     for shape in dict.fromkeys(shapes):
         if rank_of(shape) < (3 if shape[0] > 1 else 2):
             return (
-                f"The {_by(shape)} token grid loses its axes of size 1 and takes the {rank_of(shape)}d parameters, "
-                "so windows and causality apply to other axes than in larger items."
+                f"The {_format_sizes(shape)} token grid loses its axes of size 1 and takes the {rank_of(shape)}d "
+                "parameters, so windows and causality apply to other axes than in larger items."
             )
     return None
 
 
 def spatial_windows(shapes: Iterable[Shape], schedule: Schedule) -> tuple[Windows | None, ...]:
-    """One entry per layer; None is dense. Layers with equal parameters share one entry."""
-    distinct = list(dict.fromkeys(shapes))
-    if not distinct:
+    """Return each layer's windows, or None for a dense layer. Layers with equal parameters share one object."""
+    distinct_shapes = list(dict.fromkeys(shapes))
+    if not distinct_shapes:
         raise SeqvizError("three_way attention needs at least one vision item. Add one, or use two_way or flex.")
-    rank = max(map(rank_of, distinct))
+    rank = max(map(rank_of, distinct_shapes))
     chosen: list[ParameterSet | None] = []
     for layer, profiles in enumerate(schedule.layers):
         if profiles is not None and rank not in profiles:
-            largest = _by(max(distinct, key=rank_of))
+            largest = _format_sizes(max(distinct_shapes, key=rank_of))
             remedy = f"Give a window of {rank} values, or add a {rank}d profile." if rank else "Make it dense (null)."
             raise SeqvizError(f"{layer_place(layer)}: the {largest} token grid has {rank} axes longer than 1. {remedy}")
         chosen.append(profiles[rank] if profiles else None)
-    if any(chosen) and rank_of(flattest := min(distinct, key=rank_of)) != rank:
+    flattest = min(distinct_shapes, key=rank_of)
+    if any(chosen) and rank_of(flattest) != rank:
         raise SeqvizError(
             f"natten_parameter_list: the batch mixes token grids of {rank} axes with one of {rank_of(flattest)} "
-            f"({_by(flattest)}). Pack images and videos apart, or make every layer dense."
+            f"({_format_sizes(flattest)}). Pack images and videos apart, or make every layer dense."
         )
     resolved: dict[ParameterSet | None, Windows | None] = {None: None}
     for layer, parameters in enumerate(chosen):
         if parameters and parameters not in resolved:
             with error_location(layer_place(layer)):
-                resolved[parameters] = {shape: _resolve(parameters, shape) for shape in distinct}
+                resolved[parameters] = {shape: _resolve(parameters, shape) for shape in distinct_shapes}
     return tuple(resolved[parameters] for parameters in chosen)
 
 
 def _resolve(parameters: ParameterSet, shape: Shape) -> Neighbourhood:
-    axes, layout = zip(*((axis, length) for axis, length in zip(AXES, shape, strict=True) if length > 1), strict=True)
+    """Turn the parameters into sizes in tokens for one grid, without its axes of size 1."""
+    axes = tuple(axis for axis, length in zip(AXES, shape, strict=True) if length > 1)
+    layout = tuple(length for length in shape if length > 1)
     sizes = []
-    for length, w, s, d in zip(layout, parameters.window, parameters.stride, parameters.dilation, strict=True):
+    per_axis = zip(layout, parameters.window, parameters.stride, parameters.dilation, strict=True)
+    for length, window, stride, dilation in per_axis:
         if parameters.relative:
-            w = int(min(length, max(2, w * length)))
-            s, d = max(1, int(s * w)), max(1, int(d * (length // w)))
-        sizes.append((int(w) if w > 0 else length, int(s), int(d)))
-    window, stride, dilation = zip(*sizes, strict=True)
-    return Neighbourhood(layout, window, stride, dilation, parameters.is_causal, axes)
+            window = int(min(length, max(2, window * length)))
+            stride = max(1, int(stride * window))
+            dilation = max(1, int(dilation * (length // window)))
+        if window <= 0:  # stands for the whole axis
+            window = length
+        sizes.append((int(window), int(stride), int(dilation)))
+    windows, strides, dilations = zip(*sizes, strict=True)
+    return Neighbourhood(layout, windows, strides, dilations, parameters.is_causal, axes)
 
 
 def temporal_causal_windows(shapes: Iterable[Shape], action_slots: int) -> Windows | None:
-    """The one entry that every layer has; None when all clips are single frames."""
-    distinct = list(dict.fromkeys(shapes))
-    if not distinct:
+    """Return the windows that every layer has under supertokens, or None if every clip is a single frame."""
+    distinct_shapes = list(dict.fromkeys(shapes))
+    if not distinct_shapes:
         raise SeqvizError("Temporal-causal attention needs at least one vision item. Add one.")
-    single = [frames == 1 for frames, _, _ in distinct]
-    if all(single):
+    is_single_frame = [frames == 1 for frames, _, _ in distinct_shapes]
+    if all(is_single_frame):
         return None
-    if any(single):
+    if any(is_single_frame):
         raise SeqvizError("Temporal-causal attention cannot mix single frames with longer clips. Pack them apart.")
     windows = {}
-    for frames, height, width in distinct:
+    for frames, height, width in distinct_shapes:
         layout = (frames, action_slots + height * width)
         if layout[1] == 1:
             raise SeqvizError(

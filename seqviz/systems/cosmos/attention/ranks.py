@@ -12,6 +12,8 @@ from seqviz.systems.cosmos.attention.runtime import Runtime
 
 @dataclass(frozen=True, eq=False)
 class PaddedStream:
+    """A stream padded at its end, and cut into equal slices for `ranks` context-parallel ranks."""
+
     name: str
     stream: Stream
     length: int  # with padding
@@ -27,7 +29,7 @@ class PaddedStream:
 
     @property
     def real_rows(self) -> Ints:
-        """Per rank."""
+        """The number of real tokens that each rank holds."""
         return np.diff(np.minimum(self.rank_edges, self.stream.size))
 
     @property
@@ -38,7 +40,7 @@ class PaddedStream:
 def padded_streams(
     runtime: Runtime, ranks: int, pad_for_cuda_graphs: bool, marks: Pair = (0, 0)
 ) -> tuple[PaddedStream, PaddedStream]:
-    """The causal and the full stream of a runtime that has streams."""
+    """Pad the causal and the full stream of a runtime, which must have streams."""
     assert runtime.streams
     causal, full = runtime.streams.causal, runtime.streams.full
     blocks = stream_blocks(runtime.release, runtime.query_block_size if runtime.implementation == "multiview" else None)

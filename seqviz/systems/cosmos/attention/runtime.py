@@ -25,7 +25,7 @@ from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows, spati
 from seqviz.systems.cosmos.schema import AUGUST_2026, Implementation, Release, Scope
 
 IMPLEMENTATIONS: tuple[Implementation, ...] = get_args(Implementation)
-_NO_FLEX = "With no implementation named, the declared mask is drawn."
+_REMEDY_WITHOUT_FLEX = "With no implementation named, the declared mask is drawn."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +33,15 @@ class VisionItems:
     """What the network is told about a pack's vision items."""
 
     shapes: Sequence[Shape] = ()
-    temporal_causal: bool = False
-    action_slots: int = 0
-    null_actions: bool = False
-    views: Sequence[int] = ()  # for each item; empty for one camera each
+    temporal_causal: bool = False  # whether frames are packed as supertokens
+    action_slots: int = 0  # in each supertoken
+    null_actions: bool = False  # whether the slots of a clip's first supertoken are null
+    views: Sequence[int] = ()  # each item's number of cameras; empty if all have one
     weights: Sequence[tuple[float, ...]] = ()  # of the controls, for each sample with vision
 
     @property
     def has_several_controls(self) -> bool:
-        return any(len(each) > 1 for each in self.weights)
+        return any(len(weights) > 1 for weights in self.weights)
 
     @cached_property
     def frames(self) -> Ints:
@@ -49,11 +49,14 @@ class VisionItems:
 
     @cached_property
     def frame_sizes(self) -> Ints:
+        """The tokens in one frame of each item, with its action slots."""
         return ints(self.shapes).reshape(-1, 3)[:, 1:].prod(axis=1) + self.action_slots
 
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
+    """How Cosmos would run attention over one pack. `plan_runtime` makes it, and `mask` gives a layer's mask."""
+
     layout: Layout
     media: VisionItems
     implementation: Implementation
@@ -82,7 +85,7 @@ class Runtime:
             return Blocks.join(declared[declared.reason != Reason.FULL], controls)
         if self.streams is None:
             declared = split_blocks(layout.document_lens, layout.splits.length, layout.splits.mode)
-            return _narrowed(declared, layout, media) if media.temporal_causal else declared
+            return _narrowed_to_supertokens(declared, layout, media) if media.temporal_causal else declared
         if self.implementation == "two_way":
             return self.streams.two_way()
         if self.implementation == "multiview":
@@ -96,11 +99,11 @@ class Runtime:
 
     @cached_property
     def zeroed(self) -> tuple[Ints, Ints]:
-        """Starts and stops of the keys whose values are zeroed. They still take softmax weight."""
+        """The starts and stops of the null action slots, whose values are zeroed. They still take softmax weight."""
         splits = self.layout.splits
-        chosen = (splits.mode == Mode.FULL) & (splits.length > 0) & self.media.null_actions
-        start = splits.start[chosen]
-        return start, start + np.minimum(splits.length[chosen], self.media.action_slots)
+        has_null_slots = (splits.mode == Mode.FULL) & (splits.length > 0) & self.media.null_actions
+        start = splits.start[has_null_slots]
+        return start, start + np.minimum(splits.length[has_null_slots], self.media.action_slots)
 
 
 def plan_runtime(
@@ -116,7 +119,11 @@ def plan_runtime(
     attention_scope: Scope = "all_views",
     query_block_size: int = 128,
 ) -> Runtime:
-    """A named implementation refuses what Cosmos does. An unnamed one falls back to the declared mask."""
+    """Choose the attention implementation, and resolve each layer's windows.
+
+    If `implementation` is given, a batch that Cosmos would refuse raises. If it is None, such a batch gets the
+    declared mask, and `Runtime.refusal` says why.
+    """
     schedule = read_schedule(natten_parameter_list, num_layers)
     needs_three_way = media.temporal_causal or natten_parameter_list is not None
     chosen = implementation or ("three_way" if needs_three_way else "two_way")
@@ -138,20 +145,19 @@ def plan_runtime(
     windows, streams, refusal = dense, None, ""
     if any(schedule.layers) and media.shapes and not media.temporal_causal and not media.has_several_controls:
         windows = spatial_windows(media.shapes, schedule)
-    if media.temporal_causal and _has_unruled_tokens(layout):
-        windows = dense
-    elif chosen != "flex":
+    keeps_declared_mask = chosen == "flex" or (media.temporal_causal and _has_unsupported_tokens(layout))
+    if not keeps_declared_mask:
         try:
             streams = _factor(layout, chosen)
             if media.temporal_causal:
                 windows = (temporal_causal_windows(media.shapes, media.action_slots),) * num_layers
                 _require_grids_fit(media, streams)
             elif chosen == "three_way" and not media.shapes:
-                spatial_windows((), schedule)
+                spatial_windows((), schedule)  # raises, because three_way needs a vision item
         except SeqvizError as error:
             refusal = str(error)
-            if release == AUGUST_2026 or chosen == "multiview":
-                refusal = refusal.replace(", or use flex.", ".").replace("Use flex.", _NO_FLEX)
+            if release == AUGUST_2026 or chosen == "multiview":  # flex is no remedy for these
+                refusal = refusal.replace(", or use flex.", ".").replace("Use flex.", _REMEDY_WITHOUT_FLEX)
             if implementation:
                 raise SeqvizError(f"implementation: {refusal}") from None
             windows, streams = dense, None
@@ -165,6 +171,7 @@ def plan_runtime(
 
 
 def _factor(layout: Layout, implementation: str) -> Streams:
+    """Factor the pack into its two streams, or raise where Cosmos would."""
     streams = Streams.of(layout.document_lens, layout.splits.length, layout.splits.mode)
     if len(closing_tokens(layout)):
         raise SeqvizError(
@@ -175,7 +182,8 @@ def _factor(layout: Layout, implementation: str) -> Streams:
 
 
 def _require_grids_fit(media: VisionItems, streams: Streams) -> None:
-    if (needed := int(media.frames @ media.frame_sizes)) > streams.full.size:
+    needed = int(media.frames @ media.frame_sizes)
+    if needed > streams.full.size:
         raise SeqvizError(
             f"The supertoken grids need {needed:,} rows, but the full stream has {streams.full.size:,}. "
             "Give every sample actions, or none."
@@ -183,25 +191,27 @@ def _require_grids_fit(media: VisionItems, streams: Streams) -> None:
 
 
 def closing_tokens(layout: Layout) -> Ints:
+    """Return where text starts inside a full split, as the end-of-generation token does."""
     table = layout.segments
     return table.start[(table.modality == Modality.TEXT) & (layout.splits.mode[table.split] == Mode.FULL)]
 
 
-def _has_unruled_tokens(layout: Layout) -> bool:
+def _has_unsupported_tokens(layout: Layout) -> bool:
     """Whether there are tokens for which temporal-causal attention has no rule."""
     return Modality.SOUND in layout.modality_counts or bool(len(closing_tokens(layout)))
 
 
-def _narrowed(declared: Blocks, layout: Layout, media: VisionItems) -> Blocks:
-    """The declared mask with frame-causal supertokens. What follows them sees the whole sample."""
+def _narrowed_to_supertokens(declared: Blocks, layout: Layout, media: VisionItems) -> Blocks:
+    """Make the declared mask's supertokens frame-causal. Tokens that follow them still see their whole sample."""
     table = layout.segments
     splits = table.split[table.modality == Modality.VISION]
     splits = splits[run_starts(splits)]
     start = layout.splits.start[splits]
-    stop, last = start + layout.splits.length[splits], start + media.frames * media.frame_sizes
+    stop = start + layout.splits.length[splits]
+    supertokens_stop = start + media.frames * media.frame_sizes
     replaced = (declared.reason == Reason.FULL) & np.isin(declared.q0, start)
     return Blocks.join(
         declared[~replaced],
         frame_causal_blocks(start, media.frames, media.frame_sizes),
-        Blocks.of(last, stop, start, stop, Reason.WHOLE_SAMPLE),
+        Blocks.of(supertokens_stop, stop, start, stop, Reason.WHOLE_SAMPLE),
     )

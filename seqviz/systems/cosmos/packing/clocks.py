@@ -1,4 +1,9 @@
-"""Where a sample's streams are placed in position space."""
+"""Give positions to a sample's text, vision, LiDAR, actions and sound.
+
+A sample's *clock* is its next free position. A `Placement` says how a segment's positions follow from the clock at
+which it starts. docs/systems/cosmos.md has the formula. "tcf" is the temporal compression factor: the number of pixel
+frames in one latent frame.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,19 +19,19 @@ from seqviz.systems.cosmos.schema import AUGUST_2026, Options
 
 
 class Clocks(NamedTuple):
-    """The options that decide positions."""
+    """The options that decide positions. Each stream's method returns its placement when it starts at `clock`."""
 
-    mrope: bool
-    modulated: bool
-    reset_space: bool
+    mrope: bool  # whether there are three rows of positions, and not one
+    modulated: bool  # whether times are scaled by each stream's fps
+    reset_space: bool  # whether heights and widths count from 0, and not from the clock
     base_fps: float
     tcf: int
     sound_tcf: int
-    start: float
-    margin: float
+    start: float  # the clock at the start of each sample
+    margin: float  # the gap between text and media
     lidar_tcf: int
     explicit: bool  # whether vision takes explicit times
-    continuation_offset: int
+    continuation_offset: int  # the number of a KV-cache continuation's first frame and first action
 
     @classmethod
     def of(cls, options: Options, has_vision: bool) -> "Clocks":
@@ -46,14 +51,15 @@ class Clocks(NamedTuple):
         )
 
     def text(self, clock: float, offset: int = 0) -> Placement:
-        fractional = self.modulated or self.explicit
-        return Placement(clock, offset, 1, fractional, fractional)
+        # A rate of 1 leaves the values as they are, but makes them float32 like those of the media.
+        rate = self.modulated or self.explicit
+        return Placement(clock, offset, 1, rate, rate)
 
     def vision(self, clock: float, fps: float | None, offset: int) -> Placement:
         return self._grid(clock, offset, fps, self.tcf, self.tcf)
 
     def explicit_frames(self, clock: float, fps: float | None, numbers: Sequence[float]) -> list[Placement]:
-        """One for each frame, with the frame's time as its clock."""
+        """Return one placement for each frame, whose clock is the frame's time. `numbers` are the explicit times."""
         f32 = np.float32
         times: NDArray[Any] = np.array(numbers, dtype=f32)
         if self.modulated and fps:
@@ -70,17 +76,24 @@ class Clocks(NamedTuple):
     def sound(self, clock: float, stream: Frames) -> Placement:
         return self._grid(clock, 0, stream.fps, 1, self.sound_tcf)
 
-    def _grid(self, clock: float, offset: int, fps: float | None, own: int, base: int) -> Placement:
+    def _grid(self, clock: float, offset: int, fps: float | None, tcf: int, base_tcf: int) -> Placement:
         if not self.mrope:
-            return Placement(clock, step=0)
-        rate, base_rate = (fps / own, self.base_fps / base) if self.modulated and fps else (0, 0)
-        return Placement(clock, offset, 1, rate, base_rate, 0 if self.reset_space else int(clock), False)
+            return Placement(clock, step=0)  # the whole generation split shares one position
+        # Without a rate, times are whole numbers.
+        rate: float = 0
+        base_rate: float = 0
+        if self.modulated and fps:
+            rate, base_rate = fps / tcf, self.base_fps / base_tcf
+        corner = 0 if self.reset_space else int(clock)
+        return Placement(clock, offset, 1, rate, base_rate, corner, False)
 
     def after(self, placement: Placement, shape: Shape) -> float:
-        """The clock after a vision item: past its largest value on any of the three rows."""
+        """Return the clock after a vision item, which is past its largest position on any of the three rows."""
         if not self.mrope:
             return placement.clock
-        return math.ceil(max(frame_time(placement, shape[0] - 1), placement.corner + max(shape[1:]) - 1)) + 1
+        frames, height, width = shape
+        last_time = frame_time(placement, frames - 1)
+        return math.ceil(max(last_time, placement.corner + max(height, width) - 1)) + 1
 
 
 def frame_times(placement: Placement, first: int, frames: int) -> NDArray[Any]:
@@ -95,7 +108,7 @@ def frame_times(placement: Placement, first: int, frames: int) -> NDArray[Any]:
 
 
 def frame_time(placement: Placement, frame: int) -> float:
-    """`frame_times` for a single frame, without an array. The last bit of its float32 decides the next clock."""
+    """Compute one of `frame_times` without an array. It rounds alike, since the last bit can decide the next clock."""
     clock, offset, step, rate, base_rate, _, _ = placement
     count = frame * step + offset
     if not rate:

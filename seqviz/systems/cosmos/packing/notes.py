@@ -1,4 +1,4 @@
-"""What is true to Cosmos, but worth telling the user. Each rule speaks once for a batch."""
+"""Findings about packs that are faithful to Cosmos, but may surprise the user. Each is reported once per batch."""
 
 from collections.abc import Iterator
 
@@ -28,23 +28,26 @@ def pack_findings(pack: Pack) -> Iterator[Finding]:
 
 
 def dropped_conditions(pack: Pack) -> Iterator[Finding]:
+    """Report conditioning indexes that lie outside their stream, which Cosmos drops silently."""
     for number, (sample, case) in enumerate(zip(pack.samples, pack.cases, strict=True)):
+        # This runs on every batch of a loader, so skip the common sample quickly.
         if not ((sample.vision and sample.vision.clean) or sample.action or sample.sound or sample.lidar):
             continue
         for name, stream in (
             ("vision", sample.vision),
             ("LiDAR", sample.lidar),
-            ("action", not case and sample.action),
+            ("action", None if case else sample.action),  # actions in supertokens are always clean
             ("sound", sample.sound),
         ):
             if not stream or not stream.clean or isinstance(stream.clean, range):
                 continue
-            if lost := [index for index in stream.clean if not 0 <= index < stream.length]:
+            dropped = [index for index in stream.clean if not 0 <= index < stream.length]
+            if dropped:
                 yield Finding(
                     "condition-out-of-range",
                     "warning",
-                    f"samples[{number}]: the {name} conditioning indexes {lost[:8]} are out of range and are dropped, "
-                    "so they condition nothing.",
+                    f"samples[{number}]: the {name} conditioning indexes {dropped[:8]} are out of range and are "
+                    "dropped, so they condition nothing.",
                     f"Use 0 to {stream.length - 1}." + (_count_hint(sample) if name == "vision" else ""),
                     topic="layout",
                 )
@@ -71,7 +74,8 @@ def over_budget(pack: Pack) -> Iterator[Finding]:
 
 def _empty_generation(pack: Pack) -> Iterator[Finding]:
     splits = pack.layout.splits
-    if len(empty := splits.document[(splits.mode == Mode.FULL) & (splits.length == 0)]):
+    empty = splits.document[(splits.mode == Mode.FULL) & (splits.length == 0)]
+    if len(empty):
         message = f"Sample {empty[0]} has only text, yet it keeps a full split of length 0, which repeats an offset."
         yield Finding("empty-full-split", "note", message, topic="layout")
 
@@ -89,66 +93,74 @@ def _supertoken_notes(pack: Pack) -> Iterator[Finding]:
 
 def _sound_drift(pack: Pack) -> Iterator[Finding]:
     tcf = pack.options.temporal_compression_factor
-    aligns = f"sound_base_temporal_compression_factor: {tcf} aligns them. Cosmos3 ships without it."
-    yield from _drift(pack, Modality.SOUND, "sound-clock-drift", aligns)
+    modulated_fix = f"sound_base_temporal_compression_factor: {tcf} aligns them. Cosmos3 ships without it."
+    yield from _drift(pack, Modality.SOUND, "sound-clock-drift", modulated_fix)
 
 
 def _action_drift(pack: Pack) -> Iterator[Finding]:
     yield from _drift(pack, Modality.ACTION, "action-clock-drift", "")
 
 
-def _drift(pack: Pack, modality: Modality, rule: str, aligns: str) -> Iterator[Finding]:
-    seen = set()
-    for first, sample in zip(pack.first_samples.tolist(), pack.samples, strict=True):
+def _drift(pack: Pack, modality: Modality, rule: str, modulated_fix: str) -> Iterator[Finding]:
+    """Report a stream whose positions advance at another speed than the video's.
+
+    `modulated_fix` is the advice to give if fps modulation is already in effect.
+    """
+    checked = set()
+    for number, sample in zip(pack.first_samples.tolist(), pack.samples, strict=True):
         stream = getattr(sample, modality.label)
-        if (
-            not (stream and stream.length > 1 and sample.vision)
-            or (rates := (bool(stream.fps), bool(sample.vision.fps))) in seen
-        ):
+        if not (stream and stream.length > 1 and sample.vision):
             continue
-        seen.add(rates)
-        lines = {line.modality: line for line in timelines(pack, first, _USUAL_SOUND_FPS)}
-        own, video = lines[modality], lines[Modality.VISION]
-        if abs(ahead := drift(own, video)) > 1e-3:
-            modulated = pack.options.enable_fps_modulation and all(rates)
+        # Timelines are slow to make, so check one sample for each combination of stated rates.
+        has_fps = bool(stream.fps), bool(sample.vision.fps)
+        if has_fps in checked:
+            continue
+        checked.add(has_fps)
+        by_modality = {line.modality: line for line in timelines(pack, number, _USUAL_SOUND_FPS)}
+        timeline, video = by_modality[modality], by_modality[Modality.VISION]
+        distance = abs(drift(timeline, video))
+        if distance > 1e-3:
+            modulated = pack.options.enable_fps_modulation and all(has_fps)
             yield Finding(
                 rule,
                 "note",
-                f"In sample {first}, {modality.label} advances {own.speed:g} positions a second and video "
-                f"{video.speed:g}. "
-                f"After {own.seconds[-1]:.3g} s they are {abs(ahead):.4g} positions apart.",
-                aligns if modulated else "Turn on enable_fps_modulation, and give every stream its fps.",
+                f"In sample {number}, {modality.label} advances {timeline.speed:g} positions a second and video "
+                f"{video.speed:g}. After {timeline.seconds[-1]:.3g} s they are {distance:.4g} positions apart.",
+                modulated_fix if modulated else "Turn on enable_fps_modulation, and give every stream its fps.",
                 topic="positions",
             )
             return
 
 
 def _wide_item(pack: Pack) -> Iterator[Finding]:
-    """An item whose height or width, not its last frame, set the clock of what follows it."""
+    """Report a vision item whose height or width, and not its last frame, sets the clock of what follows it."""
     layout, table = pack.layout, pack.layout.segments
-    last = np.append(run_starts(table.sample, table.modality, table.item)[1:], len(table)) - 1
-    last = last[table.modality[last] == Modality.VISION]
-    time = layout.times(last, layout.tokens(table.stop[last] - 1).frame)
-    reach = table.corner[last] + np.maximum(table.height[last], table.width[last]) - 1
+    last_segment = np.append(run_starts(table.sample, table.modality, table.item)[1:], len(table)) - 1
+    last_segment = last_segment[table.modality[last_segment] == Modality.VISION]  # one per vision item
+    sample = table.sample[last_segment]
+    last_time = layout.times(last_segment, layout.tokens(table.stop[last_segment] - 1).frame)
+    last_in_space = table.corner[last_segment] + np.maximum(table.height[last_segment], table.width[last_segment]) - 1
     # What follows is the next item, or the closing token at the sample's end.
-    sample_ends = np.searchsorted(table.sample, table.sample[last], side="right") - 1
-    following = np.minimum(last + 1, sample_ends)
+    sample_ends = np.searchsorted(table.sample, sample, side="right") - 1
+    following = np.minimum(last_segment + 1, sample_ends)
     following = np.where(table.modality[following] == Modality.VISION, following, sample_ends)
-    if len(wide := np.flatnonzero((reach > np.ceil(time)) & (table.clock[following] == reach + 1))):
-        n = wide[0]
+    wide = np.flatnonzero((last_in_space > np.ceil(last_time)) & (table.clock[following] == last_in_space + 1))
+    if len(wide):
+        item = wide[0]
         yield Finding(
             "wide-item-moves-clock",
             "note",
-            f"In sample {table.sample[last[n]]}, an item ends at time {time[n]:g}, but what follows starts at "
-            f"{reach[n] + 1}: the clock moves past its largest height or width too.",
-            tokens=(int(table.start[following[n]]),),
+            f"In sample {sample[item]}, an item ends at time {last_time[item]:g}, but what follows starts at "
+            f"{last_in_space[item] + 1}: the clock moves past its largest height or width too.",
+            tokens=(int(table.start[following[item]]),),
             topic="positions",
         )
 
 
 def _low_precision(pack: Pack) -> Iterator[Finding]:
+    """Report frames of the longest clip that would share a time if positions were cast to bfloat16."""
     longest = max((sample.vision.length for sample in pack.samples if sample.vision), default=0)
-    sample = pack.first_with(lambda each: each.vision and each.vision.length == longest)
+    sample = pack.first_with(lambda candidate: candidate.vision and candidate.vision.length == longest)
     if sample is None:
         return
     target = [item for item in grids_of(pack.layout, sample) if item.kind.modality is Modality.VISION][-1]

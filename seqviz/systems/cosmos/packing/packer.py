@@ -1,4 +1,4 @@
-"""The one code path from samples to a layout."""
+"""Place samples one after another. Configs and real tensors both go through `pack_samples`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,20 +21,24 @@ from seqviz.systems.cosmos.schema import Options, SpecialTokens
 
 
 class SampleParts(NamedTuple):
-    """A sample's text split, as the ids around its caption, and its generation split."""
+    """What one sample becomes in the pack: a text split and a generation split."""
 
-    before: tuple[int, ...]
-    after: tuple[int, ...]
+    before: tuple[int, ...]  # the special ids before the caption: BOS, if there is one
+    after: tuple[int, ...]  # the special ids after it: EOS, and the start of generation if there are media
     text_length: int  # 0 where text is skipped
-    segments: list[Segment]
-    length: int
+    segments: list[Segment]  # of the generation split
+    length: int  # of both splits
     shapes: list[Shape]  # of its vision items, in tokens
     case: SlotCase | None
 
 
 @dataclass(frozen=True, eq=False)
 class Pack:
-    """Samples with their places. `samples`, `cases` and `parts` list a repeated sample once."""
+    """Samples that have been placed.
+
+    `samples`, `cases` and `parts` have one *entry* for a sample, however often it is repeated. `layout` is built only
+    when it is asked for, because packing a loader's batch on the CPU does not need it.
+    """
 
     options: Options
     samples: Sequence[Sample]
@@ -47,15 +51,18 @@ class Pack:
     @cached_property
     def float_positions(self) -> bool:
         has_text = bool(self.parts and self.parts[0].text_length)
-        rates = (segment.placement.rate for each in self.parts for segment in each.segments)
+        rates = (segment.placement.rate for part in self.parts for segment in part.segments)
         return bool(has_text and self.text_placement.rate) or any(rates)
 
     @cached_property
     def layout(self) -> Layout:
         documents = []
-        for sample, (before, after, text_length, segments, *_) in zip(self.samples, self.parts, strict=True):
-            text = [text_split(before, sample.caption, after, self.text_placement)] if text_length else []
-            documents.append(Document([*text, Split(Mode.FULL, segments, "generation")], sample.repeat))
+        for sample, part in zip(self.samples, self.parts, strict=True):
+            splits = []
+            if part.text_length:
+                splits.append(text_split(part.before, sample.caption, part.after, self.text_placement))
+            splits.append(Split(Mode.FULL, part.segments, "generation"))
+            documents.append(Document(splits, sample.repeat))
         rows = 3 if self.options.mrope else 1
         return build_layout(documents, position_rows=rows, float_positions=self.float_positions, next_token_labels=True)
 
@@ -65,11 +72,15 @@ class Pack:
         return offsets([sample.repeat for sample in self.samples])[:-1]
 
     def entry_of(self, sample: int) -> int:
+        """Return the index in `samples` of the pack's sample with this number."""
         return int(find_run(self.first_samples, sample))
 
     def first_with(self, test: Callable[[Sample], object]) -> int | None:
-        """The number in the pack of the first sample that passes."""
-        return next((int(self.first_samples[n]) for n, sample in enumerate(self.samples) if test(sample)), None)
+        """Return the number in the pack of the first sample that passes `test`, or None."""
+        for entry, sample in enumerate(self.samples):
+            if test(sample):
+                return int(self.first_samples[entry])
+        return None
 
 
 def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTokens) -> Pack:
@@ -78,40 +89,43 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     if clocks.explicit:
         require_explicit_options(options)
     require_weights_on_all(samples)
-    if supertokens := options.video_temporal_causal:
+    supertokens = options.video_temporal_causal
+    if supertokens:
         _require_few_supertokens(samples, options.latent_patch_size)
     parts, problems = [], []
     shapes: list[Shape] = []
-    count = length = segments = 0
+    sample_count = length = segment_count = 0
     for number, sample in enumerate(samples):
         try:
-            part = _parts(sample, options, special, clocks)
+            part = _place_sample(sample, options, special, clocks)
         except SeqvizError as error:
             problems += [f"samples[{number}]: {problem}" for problem in error.problems]
             continue
         parts.append(part)
-        count += (repeat := sample.repeat)
+        repeat = sample.repeat
+        sample_count += repeat
         length += repeat * part.length
-        segments += repeat * len(part.segments)
-        if count <= limits.SAMPLES and segments <= limits.SEGMENTS:
+        segment_count += repeat * len(part.segments)
+        # A pack past the limits is refused below. Until then, a huge `repeat` must not fill the memory.
+        if sample_count <= limits.SAMPLES and segment_count <= limits.SEGMENTS:
             shapes += part.shapes * repeat
     if problems:
         raise SeqvizError(problems)
     cases = [part.case for part in parts]
     case = _common_case(cases) if supertokens else SlotCase.NO_SLOTS
-    require_within_limits(count, length, segments)
+    require_within_limits(sample_count, length, segment_count)
     media = VisionItems(
         shapes=shapes,
         temporal_causal=supertokens,
         action_slots=0 if case is SlotCase.NO_SLOTS else clocks.tcf,
         null_actions=case.has_null_slots,
-        views=_views(samples) if any(each.has_cameras for each in samples if each.views) else (),
+        views=_views_per_item(samples) if any(sample.has_cameras for sample in samples if sample.views) else (),
         weights=[sample.weights for sample in samples if sample.weights for _ in range(sample.repeat)],
     )
     return Pack(options, samples, cases, parts, clocks.text(clocks.start), length, media)
 
 
-def _parts(sample: Sample, options: Options, special: SpecialTokens, clocks: Clocks) -> SampleParts:
+def _place_sample(sample: Sample, options: Options, special: SpecialTokens, clocks: Clocks) -> SampleParts:
     require_packable(sample, options, clocks.explicit)
     patch = options.latent_patch_size
     case = supertoken_case(sample, clocks.tcf) if options.video_temporal_causal and sample.latents else None
@@ -129,12 +143,16 @@ def _parts(sample: Sample, options: Options, special: SpecialTokens, clocks: Clo
     return SampleParts(before, after, text_length, segments, length, shapes, case)
 
 
-def _views(samples: Sequence[Sample]) -> list[int]:
-    return [count for each in samples for count in (each.views or (1,) * len(each.latents)) * each.repeat]
+def _views_per_item(samples: Sequence[Sample]) -> list[int]:
+    """Return the number of cameras of every vision item in the pack."""
+    views: list[int] = []
+    for sample in samples:
+        views += (sample.views or (1,) * len(sample.latents)) * sample.repeat
+    return views
 
 
 def _require_few_supertokens(samples: Sequence[Sample], patch: int) -> None:
-    """They are laid out frame by frame, so the limits are held against them before that work begins."""
+    """Check the limits early, because supertokens are laid out frame by frame, which is slow for a huge clip."""
     clips = [(sample, token_shape(sample.latents[-1], patch)) for sample in samples if sample.latents]
     tokens = sum(sample.repeat * math.prod(shape) for sample, shape in clips)
     segments = sum(sample.repeat * shape[0] * (2 if sample.action else 1) for sample, shape in clips)
@@ -142,17 +160,18 @@ def _require_few_supertokens(samples: Sequence[Sample], patch: int) -> None:
 
 
 def _common_case(cases: Sequence[SlotCase | None]) -> SlotCase:
-    """The batch has one slot count and one null flag, so its samples must agree on both."""
-    found = [(number, case) for number, case in enumerate(cases) if case]
-    first_number, first = found[0] if found else (0, SlotCase.NO_SLOTS)
-    for number, case in found:
+    """Return the first sample's case. A batch has one slot count and one null flag, so all must agree on both."""
+    numbered = [(number, case) for number, case in enumerate(cases) if case]
+    if not numbered:
+        return SlotCase.NO_SLOTS
+    first_number, first = numbered[0]
+    for number, case in numbered:
         if (case is SlotCase.NO_SLOTS) != (first is SlotCase.NO_SLOTS):
-            cause, remedy = (
-                "the number of action slots",
-                "Give every clip an action ({steps: 0} for null slots), or none.",
-            )
+            cause = "the number of action slots"
+            remedy = "Give every clip an action ({steps: 0} for null slots), or none."
         elif case.has_null_slots != first.has_null_slots:
-            cause, remedy = "null_action_supertokens", "Pack them in separate batches."
+            cause = "null_action_supertokens"
+            remedy = "Pack them in separate batches."
         else:
             continue
         raise SeqvizError(

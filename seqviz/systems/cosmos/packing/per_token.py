@@ -1,7 +1,7 @@
-"""A pack's tensors that have a value for each token, made in either of two ways that give the same bits.
+"""Make a pack's per-token tensors, in either of two ways that give the same bits.
 
-`expanded` works on the layout's columns, so it suits any device and any `repeat`. `written` fills memory run by run,
-and never builds the layout. That is several times as fast for a data loader's batch on the CPU.
+`expand_on_device` works on the layout's columns, so it suits any device and any `repeat`. `write_on_cpu` fills memory
+run by run and never builds the layout, which is several times as fast for a data loader's batch.
 """
 
 from collections import defaultdict
@@ -23,12 +23,14 @@ from seqviz.core.run_lengths import Bools, Ints, ints, offsets
 from seqviz.systems.cosmos.packing.clocks import frame_time, frame_times
 from seqviz.systems.cosmos.packing.packer import Pack
 
-_LONG_RUN = 2048
+_LONG_RUN = 2048  # from this mean length on, a loop over runs is quicker than np.repeat
 _COUNT = np.arange(2**18)
 _Run = tuple[int, int, int, bool, float]  # its start, tokens and frames, whether it is noisy, and its timestep
 
 
 class StreamTokens(NamedTuple):
+    """Where one modality's tokens lie, and which of them are noisy."""
+
     sequence_indexes: Tensor
     mse_loss_indexes: Tensor
     timesteps: Tensor
@@ -36,7 +38,7 @@ class StreamTokens(NamedTuple):
 
 
 class PerToken(NamedTuple):
-    splits: dict[str, Any]
+    splits: dict[str, Any]  # sequence_length, sample_lens, split_lens and attn_modes
     text_ids: Tensor
     text_indexes: Tensor
     positions: Tensor  # [1 or 3, N]
@@ -44,79 +46,104 @@ class PerToken(NamedTuple):
     streams: dict[Modality, StreamTokens]
 
 
-def expanded(pack: Pack, device: torch.device) -> PerToken:
+def expand_on_device(pack: Pack, device: torch.device) -> PerToken:
+    """Expand the layout's table of segments into tensors on `device`."""
     layout, expand = pack.layout, Expander(pack.layout, device)
     table = layout.segments
-    text = np.flatnonzero(table.modality == Modality.TEXT)
-    ids, scored = expand.ids(text), np.flatnonzero(table.loss == Loss.CROSS_ENTROPY)
-    # A scored token's label is the next text token, which its own split always has.
-    next_in_text = expand.ramps(offsets(table.length[text])[np.searchsorted(text, scored)] + 1, table.length[scored])
+    text_segments = np.flatnonzero(table.modality == Modality.TEXT)
+    text_ids = expand.ids(text_segments)
+
+    # A token's label is the next text token, which its split always has.
+    loss_segments = np.flatnonzero(table.loss == Loss.CROSS_ENTROPY)
+    starts_in_text = offsets(table.length[text_segments])[np.searchsorted(text_segments, loss_segments)]
+    labels = text_ids.index_select(0, expand.ramps(starts_in_text + 1, table.length[loss_segments]))
+
     streams = {}
     for modality in layout.modality_counts.keys() - {Modality.TEXT}:
-        own = np.flatnonzero(table.modality == modality)
-        is_noisy = table.loss[own] == Loss.MSE
+        segments = np.flatnonzero(table.modality == modality)
+        is_noisy = table.loss[segments] == Loss.MSE
+        frames = table.length[segments] // (table.height[segments] * table.width[segments])
         streams[modality] = StreamTokens(
-            expand.indexes(own),
-            expand.indexes(own[is_noisy]),
-            expand.floats(table.timestep, own[is_noisy]),
-            np.repeat(is_noisy, table.length[own] // (table.height[own] * table.width[own])),
+            sequence_indexes=expand.indexes(segments),
+            mse_loss_indexes=expand.indexes(segments[is_noisy]),
+            timesteps=expand.floats(table.timestep, segments[is_noisy]),
+            noisy=np.repeat(is_noisy, frames),
         )
-    losses = ids.index_select(0, next_in_text), expand.indexes(scored), expand.floats(table.weight, scored)
-    return PerToken(split_fields(layout), ids, expand.indexes(text), expand.positions(), losses, streams)
+    return PerToken(
+        splits=split_fields(layout),
+        text_ids=text_ids,
+        text_indexes=expand.indexes(text_segments),
+        positions=expand.positions(),
+        loss_mask=(labels, expand.indexes(loss_segments), expand.floats(table.weight, loss_segments)),
+        streams=streams,
+    )
 
 
-def written(pack: Pack) -> PerToken:
-    """For samples that are not repeated."""
+def write_on_cpu(pack: Pack) -> PerToken:
+    """Write the tensors straight from the samples' parts. No sample may be repeated."""
     parts = pack.parts
-    text_lens, sample_lens = [each.text_length for each in parts], [each.length for each in parts]
+    text_lens = [part.text_length for part in parts]
+    sample_lens = [part.length for part in parts]
     positions, streams = _positions_and_streams(pack, max(text_lens, default=0))
-    pieces: list[Iterable[int]] = []
+    id_pieces: list[Iterable[int]] = []
     for sample, part in zip(pack.samples, parts, strict=True):
         if part.text_length:
-            pieces += (part.before, sample.caption, part.after)
+            id_pieces += (part.before, sample.caption, part.after)
         if part.segments and (closing := part.segments[-1].ids):
-            pieces.append(closing)
+            id_pieces.append(closing)
 
-    # Each sample has two runs of text: its text split, and the token that closes it, if there is one.
-    edges, text = offsets(sample_lens), np.zeros((2, len(parts), 2), np.int64)
-    text[0, :, 0], text[0, :, 1], text[1, :, 0] = edges[:-1], edges[1:] - 1, text_lens
+    # Each sample has two runs of text: its text split, and its closing token, which may have length 0.
+    sample_offsets = offsets(sample_lens)
+    run_starts = np.empty(2 * len(parts), np.int64)
+    run_starts[0::2] = sample_offsets[:-1]
+    run_starts[1::2] = sample_offsets[1:] - 1
+    run_lens = np.zeros(2 * len(parts), np.int64)
+    run_lens[0::2] = text_lens
     if pack.options.include_end_of_generation_token:
-        text[1, :, 1] = [bool(each.segments and each.segments[-1].ids) for each in parts]
-    text_ids = np.fromiter(chain.from_iterable(pieces), np.int64, int(text[1].sum()))
-    scored = ints([each.text_length and each.text_length - len(each.after) for each in parts])
-    labels = text_ids[_ramps(offsets(text[1].ravel())[:-1:2] + 1, scored)]
+        run_lens[1::2] = [bool(part.segments and part.segments[-1].ids) for part in parts]
+    text_ids = np.fromiter(chain.from_iterable(id_pieces), np.int64, int(run_lens.sum()))
+
+    # BOS and the caption carry loss, and each one's label is the next text token.
+    loss_lens = ints([part.text_length - len(part.after) if part.text_length else 0 for part in parts])
+    starts_in_text = offsets(run_lens)[:-1:2]
+    labels = text_ids[_ramps(starts_in_text + 1, loss_lens)]
+    loss_indexes = _ramps(sample_offsets[:-1], loss_lens)
     weights = np.ones(len(labels), np.float32)
-    split_lens = [each for pair in zip(text_lens, map(sub, sample_lens, text_lens), strict=True) for each in pair]
-    skips_text = pack.options.skip_text_tokens
+
+    generation_lens = map(sub, sample_lens, text_lens)
+    if pack.options.skip_text_tokens:
+        split_lens, modes = list(generation_lens), ["full"]
+    else:
+        split_lens = list(chain.from_iterable(zip(text_lens, generation_lens, strict=True)))
+        modes = ["causal", "full"]
     return PerToken(
-        {
+        splits={
             "sequence_length": pack.length,
             "sample_lens": sample_lens,
-            "split_lens": split_lens[1::2] if skips_text else split_lens,
-            "attn_modes": (["full"] if skips_text else ["causal", "full"]) * len(parts),
+            "split_lens": split_lens,
+            "attn_modes": modes * len(parts),
         },
-        torch.from_numpy(text_ids),
-        torch.from_numpy(_ramps(text[0].ravel(), text[1].ravel())),
-        torch.from_numpy(positions),
-        (
-            torch.from_numpy(labels),
-            torch.from_numpy(_ramps(edges[:-1], scored)),
-            torch.from_numpy(weights),
-        ),
-        {modality: _stream_tokens(runs) for modality, runs in streams.items()},
+        text_ids=torch.from_numpy(text_ids),
+        text_indexes=torch.from_numpy(_ramps(run_starts, run_lens)),
+        positions=torch.from_numpy(positions),
+        loss_mask=(torch.from_numpy(labels), torch.from_numpy(loss_indexes), torch.from_numpy(weights)),
+        streams={modality: _stream_tokens(runs) for modality, runs in streams.items()},
     )
 
 
 def _positions_and_streams(pack: Pack, longest_text: int) -> tuple[NDArray[Any], dict[Modality, list[_Run]]]:
-    dtype, rows = np.float32 if pack.float_positions else np.int64, 3 if pack.options.mrope else 1
+    """Write the [1 or 3, N] positions and, in the same pass over the segments, collect each modality's runs."""
+    dtype = np.float32 if pack.float_positions else np.int64
+    rows = 3 if pack.options.mrope else 1
     positions = _empty((rows, pack.length), dtype)
     text_times = frame_times(pack.text_placement, 0, longest_text).astype(dtype)
-    times, space = positions[0], positions[1:]
+    times, space = positions[0], positions[1:]  # [N] and [0 or 2, N]
     streams: dict[Modality, list[_Run]] = defaultdict(list)
     stop, mse = 0, Loss.MSE
     for part in pack.parts:
         start, stop = stop, stop + part.text_length
         positions[:, start:stop] = text_times[: stop - start]
+        # In this hot loop, unpacking a Segment is quicker than reading its attributes.
         for kind, length, placement, _, first, height, width, loss, timestep, _, ids, _ in part.segments:
             start, stop, area = stop, stop + length, height * width
             frames = length // area
@@ -128,9 +155,8 @@ def _positions_and_streams(pack: Pack, longest_text: int) -> tuple[NDArray[Any],
             else:
                 times[start:stop].reshape(frames, area).T[:] = frame_times(placement, first // area, frames)
                 if rows == 3:
-                    space[:, start:stop].reshape(2, frames, area)[:] = _frame_grid(
-                        height, width, placement.corner, dtype
-                    )[:, None]
+                    grid = _frame_grid(height, width, placement.corner, dtype)
+                    space[:, start:stop].reshape(2, frames, area)[:] = grid[:, None]
             if ids is None and length:
                 streams[kind.modality].append((start, length, frames, loss is mse, timestep))
     return positions, streams
@@ -151,7 +177,10 @@ def _stream_tokens(runs: list[_Run]) -> StreamTokens:
 
 
 def _ramps(starts: Ints, lengths: Ints) -> Ints:
-    """Runs that count up from each start. Long ones are written in one pass, and short ones without a loop."""
+    """Count up from each start: starts `[10, 20]` and lengths `[3, 2]` give `[10, 11, 12, 20, 21]`.
+
+    Short runs are made without a loop. Long ones are written run by run, which passes over the memory only once.
+    """
     if len(starts) == 1:
         return _counting(int(lengths[0])) + starts[0]
     stops = lengths.cumsum()
@@ -166,11 +195,12 @@ def _ramps(starts: Ints, lengths: Ints) -> Ints:
 
 
 def _counting(length: int) -> Ints:
-    """Adding to a kept count is quicker than `np.arange`."""
+    """Return `np.arange(length)`, as a view of a shared array where that is long enough. Do not write to it."""
     return _COUNT[:length] if length <= len(_COUNT) else np.arange(length)
 
 
 def _empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Return an uninitialised int64 or float32 array whose memory torch allocated."""
     return torch.empty(shape, dtype=torch.int64 if dtype is np.int64 else torch.float32).numpy()
 
 

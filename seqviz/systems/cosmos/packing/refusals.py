@@ -1,4 +1,4 @@
-"""What the packer refuses of cameras, LiDAR, controls, groups and explicit times."""
+"""Refuse samples that combine cameras, LiDAR, controls, groups or explicit times in ways that Cosmos cannot pack."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from seqviz.systems.cosmos.schema import EXPLICIT_TIMES, Options
 
 
 def require_packable(sample: Sample, options: Options, explicit: bool) -> None:
-    """`explicit` says whether the pack takes explicit times."""
+    """Raise if the sample does not fit the options. `explicit` says whether the pack takes explicit times."""
     if explicit and sample.action:
         raise SeqvizError(f"{EXPLICIT_TIMES} has no times for actions. Remove them, or use latent_index.")
     if explicit and sample.latents and not sample.times:
@@ -46,15 +46,22 @@ def require_packable(sample: Sample, options: Options, explicit: bool) -> None:
 
 
 def require_weights_on_all(samples: Sequence[Sample]) -> None:
-    weighted = {bool(sample.weights): number for number, sample in enumerate(samples) if sample.latents}
-    if len(weighted) > 1:
+    """Raise if only some of the samples with vision have control weights."""
+    last_with = last_without = None
+    for number, sample in enumerate(samples):
+        if sample.latents and sample.weights:
+            last_with = number
+        elif sample.latents:
+            last_without = number
+    if last_with is not None and last_without is not None:
         raise SeqvizError(
-            f"samples[{weighted[False]}]: it has no control_weights, but samples[{weighted[True]}] has. Give them to "
+            f"samples[{last_without}]: it has no control_weights, but samples[{last_with}] has. Give them to "
             "every sample with vision, or to none."
         )
 
 
 def require_explicit_options(options: Options) -> None:
+    """Raise if an option is set that explicit times cannot be combined with."""
     for key, off in (("video_temporal_causal", "false"), ("initial_mrope_temporal_offset", "0")):
         if getattr(options, key):
             raise SeqvizError(f"options.{key}: {EXPLICIT_TIMES} refuses it. Set it to {off}, or use latent_index.")

@@ -14,11 +14,13 @@ class Frames(NamedTuple):
 
     length: int
     fps: float | None = None
-    clean: Sequence[int] = ()
-    offset: int = 0
+    clean: Sequence[int] = ()  # the conditioning frames, which get no noise and no loss
+    offset: int = 0  # for actions: how many steps after the video's start they begin
 
 
 class Sample(NamedTuple):
+    """One training sample. Its last vision item is the *target*, and any before that are clean *context* items."""
+
     caption: Ids = ()
     latents: tuple[Shape, ...] = ()  # context items, then the target; each holds the frames of all its cameras
     vision: Frames | None = None  # the frames of one of the target's cameras
@@ -27,12 +29,13 @@ class Sample(NamedTuple):
     sound: Frames | None = None
     timesteps: tuple[float, ...] = (0.5,)  # one, or one per latent frame of the target
     repeat: int = 1
-    # These four are empty, or have an entry for each vision item.
-    views: tuple[int, ...] = ()
-    times: tuple[tuple[float, ...], ...] = ()  # for every frame of the item
-    groups: tuple[int | None, ...] = ()
+    # These three are empty, or have an entry for each vision item.
+    views: tuple[int, ...] = ()  # the number of cameras
+    times: tuple[tuple[float, ...], ...] = ()  # the explicit time of every frame
+    groups: tuple[int | None, ...] = ()  # items of one group share their times
+    # These two are empty, or have an entry for each context item.
     names: tuple[str, ...] = ()
-    weights: tuple[float, ...] = ()  # for each context item
+    weights: tuple[float, ...] = ()
     lidar_latents: tuple[Shape, ...] = ()
     lidar: Frames | None = None
 
@@ -47,7 +50,7 @@ class Sample(NamedTuple):
 
 
 class SlotCase(Enum):
-    """What a sample's supertokens hold."""
+    """What fills a sample's action slots. A supertoken is one latent frame, with its action slots in front of it."""
 
     TRAINING = "training"
     CONTINUATION = "KV-cache continuation"
@@ -61,11 +64,13 @@ class SlotCase(Enum):
 
 
 def token_shape(latent: Shape, patch: int) -> Shape:
+    """Return a latent's grid in tokens, rounding up: (5, 30, 51) with patch size 2 gives (5, 15, 26)."""
     frames, height, width = latent
     return frames, -(-height // patch), -(-width // patch)
 
 
 def supertoken_case(sample: Sample, tcf: int) -> SlotCase:
+    """Tell the case from the number of action steps. A supertoken has `tcf` (temporal compression factor) slots."""
     if len(sample.latents) > 1:
         raise SeqvizError(
             "supertokens take one vision item. Remove the context items, or turn video_temporal_causal off."
@@ -79,12 +84,11 @@ def supertoken_case(sample: Sample, tcf: int) -> SlotCase:
         return SlotCase.STEP if frames == 1 else SlotCase.CONTINUATION
     if steps == (frames - 1) * tcf:
         return SlotCase.TRAINING
-    fits = (
-        f"{tcf} (an autoregressive step)"
-        if frames == 1
-        else f"{(frames - 1) * tcf} (training), {frames * tcf} (a KV-cache continuation)"
-    )
+    if frames == 1:
+        valid_steps = f"{tcf} (an autoregressive step)"
+    else:
+        valid_steps = f"{(frames - 1) * tcf} (training), {frames * tcf} (a KV-cache continuation)"
     raise SeqvizError(
         f"{steps} action steps do not fill the supertokens of {frames} latent frames at {tcf} slots each. "
-        f"Use {fits} or 0 (all null)."
+        f"Use {valid_steps} or 0 (all null)."
     )

@@ -1,4 +1,4 @@
-"""What is true to Cosmos, but surprising, about cameras, LiDAR and groups."""
+"""Findings about cameras, LiDAR and position groups that are faithful to Cosmos, but may surprise the user."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,13 @@ from seqviz.systems.cosmos.schema import EXPLICIT_TIMES
 
 
 def sensor_warnings(pack: Pack) -> Iterator[Finding]:
+    """Yield the findings that `pack_input_sequence` also raises as Python warnings."""
     yield from _overlapping_groups(pack)
     yield from _lidar_factor(pack)
 
 
 def camera_times(pack: Pack) -> Iterator[Finding]:
+    """Say whether one instant has the same position in every camera, since either answer can surprise."""
     number = pack.first_with(lambda sample: sample.has_cameras)
     if number is None:
         return
@@ -27,14 +29,19 @@ def camera_times(pack: Pack) -> Iterator[Finding]:
             yield Finding("cameras-share-positions", "note", message, topic="positions")
         return
     table = pack.layout.segments
-    openings = table.start[(table.sample == number) & (table.modality == Modality.VISION) & (table.first == 0)]
-    starts = openings[[-sample.views[-1], -1]]
+    camera_starts = table.start[(table.sample == number) & (table.modality == Modality.VISION) & (table.first == 0)]
+    starts = camera_starts[[-sample.views[-1], -1]]  # of the target's first and last camera
     early, late = pack.layout.positions(pack.layout.tokens(starts))[0]
+    message = (
+        f"In sample {number}, one instant has another time in each camera: frame 0 is at {early:,.7g} in camera 0, "
+        f"and at {late:,.7g} in camera {sample.views[-1] - 1}."
+    )
+    if sample.lidar:
+        message += " LiDAR matches only camera 0."
     yield Finding(
         "cameras-differ-in-time",
         "note",
-        f"In sample {number}, one instant has another time in each camera: frame 0 is at {early:,.7g} in camera 0, "
-        f"and at {late:,.7g} in camera {sample.views[-1] - 1}." + " LiDAR matches only camera 0." * bool(sample.lidar),
+        message,
         f"vision_temporal_position_mode: {EXPLICIT_TIMES} gives every camera the same times.",
         tokens=(int(starts[1]),),
         topic="positions",
@@ -44,12 +51,14 @@ def camera_times(pack: Pack) -> Iterator[Finding]:
 def _overlapping_groups(pack: Pack) -> Iterator[Finding]:
     """A later member of a group sets the clock back, so the next new item lands where another already lies."""
     for number, sample in enumerate(pack.samples):
-        if not (groups := sample.groups):
+        groups = sample.groups
+        if not groups:
             continue
-        opens = [group is None or group not in groups[:item] for item, group in enumerate(groups)]
+        # An item gets new times if it has no group, or is the first of its group.
+        has_new_times = [group is None or group not in groups[:item] for item, group in enumerate(groups)]
         newest = 0
         for item in range(1, len(groups)):
-            if opens[item] and not opens[item - 1] and groups[item - 1] != groups[newest]:
+            if has_new_times[item] and not has_new_times[item - 1] and groups[item - 1] != groups[newest]:
                 yield Finding(
                     "groups-overlap",
                     "warning",
@@ -60,10 +69,12 @@ def _overlapping_groups(pack: Pack) -> Iterator[Finding]:
                     topic="positions",
                 )
                 return
-            newest = item if opens[item] else newest
+            if has_new_times[item]:
+                newest = item
 
 
 def _lidar_factor(pack: Pack) -> Iterator[Finding]:
+    """Report LiDAR that takes the video's temporal compression factor, because it was given none."""
     options, tcf = pack.options, pack.options.temporal_compression_factor
     if options.lidar_temporal_compression_factor or tcf == 1 or not options.enable_fps_modulation:
         return

@@ -1,4 +1,4 @@
-"""Each stream of a sample in seconds and in mRoPE time, to see whether they keep step."""
+"""Each stream of a sample in seconds and in mRoPE time, to show whether the streams stay in step."""
 
 import numpy as np
 
@@ -8,11 +8,14 @@ from seqviz.core.layout.timeline import Timeline
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.segments import NULL_SLOT
 
-_MOST_POINTS = 400
+_MAX_POINTS = 400
 
 
 def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
-    """Video, LiDAR, actions and sound, all counted from the clock at which the sample's media start."""
+    """Return a timeline for each item of a sample, counted from the clock at which the sample's media start.
+
+    `sound_fps` is the rate to assume for sound that states none. Other such streams take the video's rate.
+    """
     layout, table, options = pack.layout, pack.layout.segments, pack.options
     source = pack.samples[pack.entry_of(sample)]
     streams = {
@@ -27,24 +30,27 @@ def timelines(pack: Pack, sample: int, sound_fps: float) -> list[Timeline]:
     origin = min((float(table.clock[item.segments[0]]) for item in items), default=0.0)
     if source.is_extended:
         # A control that shares its target's times would only hide the target's line.
-        hidden = {Modality.VISION: (len(source.latents) - 1) * source.share_temporal_positions}
-        hidden[Modality.LIDAR] = len(source.lidar_latents) - 1
-        items = [item for item in items if item.number >= hidden.get(item.kind.modality, 0)]
+        first_shown = {Modality.LIDAR: len(source.lidar_latents) - 1}
+        if source.share_temporal_positions:
+            first_shown[Modality.VISION] = len(source.latents) - 1
+        items = [item for item in items if item.number >= first_shown.get(item.kind.modality, 0)]
     video_fps = (source.vision and source.vision.fps) or options.base_fps
     result = []
     for item in items:
         modality, segment = item.kind.modality, item.segments[0]
-        own_fps = getattr(streams[modality], "fps", None)
-        fps = own_fps or (sound_fps if modality is Modality.SOUND else video_fps)
-        per_second = fps / compression.get(modality, 1)
-        frames = np.unique(np.linspace(0, item.frames - 1, min(item.frames, _MOST_POINTS)).astype(np.int64))
+        stated_fps = getattr(streams[modality], "fps", None)
+        fps = stated_fps or (sound_fps if modality is Modality.SOUND else video_fps)
+        latent_fps = fps / compression.get(modality, 1)
+        frames = np.unique(np.linspace(0, item.frames - 1, min(item.frames, _MAX_POINTS)).astype(np.int64))
         times = item.times(layout, frames).astype(np.float64)
-        speed = float(table.base_rate[segment]) if table.rate[segment] else per_second * int(table.step[segment])
+        speed = float(table.base_rate[segment]) if table.rate[segment] else latent_fps * int(table.step[segment])
         # A later camera's offset is its place in the item, and no delay.
-        seconds = (frames + (0 if item.kind.camera else table.offset[segment])) / per_second
+        seconds = (frames + (0 if item.kind.camera else table.offset[segment])) / latent_fps
         if modality is Modality.VISION and source.times:
-            seconds = np.array(source.times[item.number])[frames] / per_second
-            speed = options.base_fps / tcf if options.enable_fps_modulation and own_fps else per_second
+            seconds = np.array(source.times[item.number])[frames] / latent_fps
+            speed = options.base_fps / tcf if options.enable_fps_modulation and stated_fps else latent_fps
         label, camera = item.kind.label, item.kind.camera
-        result.append(Timeline(modality, label, fps, own_fps is None, seconds, times - origin, origin, speed, camera))
+        result.append(
+            Timeline(modality, label, fps, stated_fps is None, seconds, times - origin, origin, speed, camera)
+        )
     return result
