@@ -14,6 +14,8 @@ _FIRST_SAMPLE = Default("home.sample")
 @dataclass(frozen=True)
 class GallerySample:
     key: str
+    """A file in samples/. Its key is its path there without the suffix, and is what a link names it by."""
+
     group: str
     name: str
     description: str
@@ -22,14 +24,17 @@ class GallerySample:
 
 @cache
 def samples() -> dict[str, GallerySample]:
-    found = {}
-    groups = {prefix: group for system in SYSTEMS.values() for prefix, group in system.samples.items()}
-    for prefix, group in (groups | {"trace-": "Traces of models", "faults/": "Faulty batches"}).items():
+    """Return every sample by its key, in the order of the gallery's groups."""
+    group_by_prefix = {prefix: group for system in SYSTEMS.values() for prefix, group in system.samples.items()}
+    group_by_prefix |= {"trace-": "Traces of models", "faults/": "Faulty batches"}
+    by_key = {}
+    for prefix, group in group_by_prefix.items():
         for path in sorted(SAMPLES_FOLDER.glob(f"{prefix}*")):
             if path.suffix in (".yaml", ".json", ".toml"):
-                key, file = path.relative_to(SAMPLES_FOLDER).with_suffix("").as_posix(), File.at_path(path)
-                found[key] = GallerySample(key, group, file.source.data["name"], file.source.data["description"], file)
-    return found
+                key = path.relative_to(SAMPLES_FOLDER).with_suffix("").as_posix()
+                file = File.at_path(path)
+                by_key[key] = GallerySample(key, group, file.source.data["name"], file.source.data["description"], file)
+    return by_key
 
 
 def first_sample() -> str:

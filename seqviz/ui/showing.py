@@ -25,7 +25,11 @@ _IDLE_MINUTES = 30
 
 @dataclass(frozen=True)
 class Shown:
-    """A running app. `url` is its address, with the token that lets a browser in."""
+    """An app that `seqviz.show` started.
+
+    Attributes:
+        url: The app's address, with the token that lets a browser in.
+    """
 
     url: str
     _process: "subprocess.Popen[bytes]" = field(repr=False)
@@ -46,12 +50,26 @@ def show(thing: Any, *more: Any, context: Given = None, length: int | None = Non
     this program stands in a debugger and after it ends. It stops after 30 minutes without an open tab. The address
     holds a token, without which the machine's other users cannot open the app.
 
+    At most four such apps run at once: a fifth call stops the oldest.
+
     Args:
-        thing: What to open.
-        more: Further things to open. Compare shows the first two side by side.
-        context: Facts about the model, as for `check`.
-        length: The number of tokens, which a mask_mod needs.
-        port: By default, any free one.
+        thing: What to open: a `Batch`, a `Mask`, a mask_mod, a dict of tensors, or the path of a config or dump.
+        *more: Further things to open. The Compare page shows the first two side by side.
+        context: The model config, or overrides of it, as for `check`.
+        length: The number of tokens. Only a mask_mod needs it, since a function has no length.
+        port: The port to listen on. By default, any free one.
+
+    Returns:
+        The running app. Its `url` is the address that was printed, and its `stop()` ends it.
+
+    Raises:
+        SeqvizError: If something cannot be read as a batch, the port is invalid or in use, or the app fails to start.
+
+    Example:
+        >>> import seqviz
+        >>> app = seqviz.show({"input_ids": [[11, 12, 13, 21, 22]], "position_ids": [[0, 1, 2, 0, 1]]})
+        seqviz is at http://127.0.0.1:.../?token=... (process ...)
+        >>> app.stop()
     """
     if port is not None and not (isinstance(port, int) and 0 < port < 2**16):
         raise SeqvizError(f"port is {port!r}. Give a number from 1 to 65,535.")
@@ -66,16 +84,18 @@ def show(thing: Any, *more: Any, context: Given = None, length: int | None = Non
 
 
 def _as_file(thing: Any, context: Given) -> File:
-    """As its config where that says everything, since Home and Compare can then change it."""
+    """Turn a thing into a file for the server. A config is preferred, since Home and Compare can then edit it."""
     batch = as_batch(thing, read_context(context))
     stem = "".join(letter if letter.isalnum() else "-" for letter in Path(batch.name).stem)[:60] or "batch"
-    if batch.config and not (batch.overrides or batch.context.tokenizer or batch.context.attachments):
+    config_says_everything = not (batch.overrides or batch.context.tokenizer or batch.context.attachments)
+    if batch.config and config_says_everything:
         with suppress(SeqvizError):
             return File(stem, links.decode_config(links.encode_batch(batch)).read())
     return File(f"{stem}.safetensors", batch_bytes(batch, ".safetensors"))
 
 
 def _start_server(files: list[File], port: int | None) -> Shown:
+    """Start serving.py in a new process, and wait until it listens."""
     # The server must find this seqviz even where it is not installed.
     paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     # The system removes this file once both processes have closed it, however they end.

@@ -1,4 +1,4 @@
-"""What surrounds every page."""
+"""`page`, the context manager inside which every page script draws."""
 
 import html
 from collections.abc import Iterator
@@ -23,11 +23,19 @@ _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf
 
 @contextmanager
 def page(title: str, how_to_read: str) -> Iterator[Batch]:
-    """Draws the shell and gives the open batch. Bad input inside becomes a message."""
-    st.set_page_config(f"{title} · seqviz", str(Path(__file__).with_name("icon.svg")), "wide", 230)
+    """Draw the sidebar, heading and messages of a page, and yield the open batch.
+
+    A `SeqvizError` inside the `with` block is shown as a message. Afterwards, the browser's address is updated.
+
+    Args:
+        title: The page's name in the menu.
+        how_to_read: A sentence or two for under the title.
+    """
+    icon = Path(__file__).with_name("icon.svg")
+    st.set_page_config(f"{title} · seqviz", str(icon), layout="wide", initial_sidebar_state=230)
     st.html(_STYLE)
     space = join_tab(title)
-    _turn_to(space, title)
+    _follow_page_change(space, title)
     with st.sidebar:
         st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
         if not space.arriving:
@@ -40,7 +48,7 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     # The container is always there, so that a message does not shift and remount what follows it.
     with st.container(gap="xsmall"):
         widgets.show_problems(problems)
-        _notices(space, notices, title)
+        _draw_notices(space, notices, title)
     with widgets.boundary():
         yield space.batch
     write_address(space)
@@ -50,20 +58,21 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
 
 
 def system_page(title: str) -> None:
-    """The whole script of a page that a system has registered."""
-    own = next((each for each in from_all_systems("pages") if each.title == title), None)
-    with page(title, own.hint if own else "") as batch:
-        if own is None:
+    """Draw a page that a system has registered, or say why it does not apply to the open batch."""
+    registered = next((candidate for candidate in from_all_systems("pages") if candidate.title == title), None)
+    with page(title, registered.hint if registered else "") as batch:
+        if registered is None:
             st.info("The system that draws this page is not installed.", icon=":material/info:")
-        elif own.applies(batch.as_packed):
-            resolve(own.draw)(batch.as_packed)
+        elif registered.applies(batch.as_packed):
+            resolve(registered.draw)(batch.as_packed)
         else:
-            widgets.nothing_here(own.otherwise, own.sample)
-            if own.instead:
-                resolve(own.instead)()
+            widgets.nothing_here(registered.otherwise, registered.sample)
+            if registered.instead:
+                resolve(registered.instead)()
 
 
-def _turn_to(space: Workspace, title: str) -> None:
+def _follow_page_change(space: Workspace, title: str) -> None:
+    """Switch to the page that a callback asked for, if any. Otherwise record that `title` is now in view."""
     wanted, space.next_page = space.next_page, ""
     if wanted and wanted != title:
         space.messages.move_to_top()
@@ -73,7 +82,7 @@ def _turn_to(space: Workspace, title: str) -> None:
         space.messages.leave()
 
 
-def _notices(space: Workspace, notices: list[str], title: str) -> None:
+def _draw_notices(space: Workspace, notices: list[str], title: str) -> None:
     if space.draft and title != "Home":
         notices = [*notices, f"{space.draft.file.name} does not pack as it stands. Home's editor has it, and says why."]
     if notices:

@@ -7,35 +7,39 @@ import streamlit as st
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import pluralize
 
-_MEANINGS = {
+_BASIS_TOOLTIPS = {
     "specified": "Computed from the config.",
     "given": "Read from the dump.",
     "measured": "Recorded from the model.",
     "assumed": "Inferred, since nothing states it.",
 }
-_TO_MEASURE = "To measure it, give the Doctor the model's config.json, or open a file of seqviz.trace(model, batch)."
+_HOW_TO_MEASURE = (
+    "To measure it, give the Doctor the model's config.json, or open a file of seqviz.trace(model, batch)."
+)
 
 
 def heading(title: str, how_to_read: str, batch: Batch, layer: int) -> None:
+    """Draw the title, the batch's name and size, and a chip each for how its mask and positions are known."""
     layout = batch.layout
     size = pluralize(layout.length, "token") + (" (estimated)" if batch.estimated else "")
     bases = {"mask": batch.basis(layer), "positions": batch.position_basis}
     chips = "".join(
-        f'<span class="sv-{basis}" title="{_MEANINGS[basis]}">{name} <b>{basis}</b></span>'
+        f'<span class="sv-{basis}" title="{_BASIS_TOOLTIPS[basis]}">{name} <b>{basis}</b></span>'
         for name, basis in bases.items()
     )
     st.html(
         f'<header class="sv-header"><h1>{escape(title)}</h1><div class="sv-batch"><b>{escape(batch.name)}</b>'
         f"<span>{size} · {pluralize(layout.sample_count, 'sample')}</span></div>"
-        f'<div class="sv-basis">{chips}</div><p>{escape(how_to_read)}</p>{_assumptions(batch, layer)}</header>'
+        f'<div class="sv-basis">{chips}</div><p>{escape(how_to_read)}</p>{_assumptions_html(batch, layer)}</header>'
     )
 
 
-def _assumptions(batch: Batch, layer: int) -> str:
+def _assumptions_html(batch: Batch, layer: int) -> str:
+    """Return the HTML of a warning about an assumed mask or assumed positions, or "" if neither is assumed."""
     parts = []
     if batch.basis(layer) == "assumed":
         assumption = batch.layer(layer).assumption.replace("`", "").rstrip(".")
         parts.append(f"<b>Assumed mask:</b> {escape(assumption or 'the dump does not state it')}.")
     if batch.position_basis == "assumed":
         parts.append("<b>Assumed positions:</b> the dump has none, and the model may make its own.")
-    return f'<p class="sv-assumption">{" ".join(parts)} {escape(_TO_MEASURE)}</p>' if parts else ""
+    return f'<p class="sv-assumption">{" ".join(parts)} {escape(_HOW_TO_MEASURE)}</p>' if parts else ""

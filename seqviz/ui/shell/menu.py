@@ -12,42 +12,42 @@ from seqviz.ui.resources import APP_FOLDER
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _MenuItem:
     title: str
     icon: str
     applies: bool = True
 
 
-def _entries(batch: Batch) -> Iterator[_Entry]:
-    yield _Entry("Home", "home")
-    yield _Entry("Layout", "view_timeline")
-    yield _Entry("Mask", "grid_on")
-    yield _Entry("Positions", "schedule")
-    yield _Entry("Transcript", "chat")
-    for each in from_all_systems("pages"):
-        yield _Entry(each.title, each.icon, each.applies(batch.as_packed))
-    yield _Entry("Compare", "compare")
-    yield _Entry("Doctor", "stethoscope")
-    yield _Entry("Runtime", "account_tree")
-    yield _Entry("Reach", "radar")
-    yield _Entry("Probe", "science")
-    yield _Entry("Plan", "inventory_2")
-    yield _Entry("Run", "monitoring")
+def _menu_items(batch: Batch) -> Iterator[_MenuItem]:
+    yield _MenuItem("Home", "home")
+    yield _MenuItem("Layout", "view_timeline")
+    yield _MenuItem("Mask", "grid_on")
+    yield _MenuItem("Positions", "schedule")
+    yield _MenuItem("Transcript", "chat")
+    for system_page in from_all_systems("pages"):
+        yield _MenuItem(system_page.title, system_page.icon, system_page.applies(batch.as_packed))
+    yield _MenuItem("Compare", "compare")
+    yield _MenuItem("Doctor", "stethoscope")
+    yield _MenuItem("Runtime", "account_tree")
+    yield _MenuItem("Reach", "radar")
+    yield _MenuItem("Probe", "science")
+    yield _MenuItem("Plan", "inventory_2")
+    yield _MenuItem("Run", "monitoring")
 
 
 def menu(batch: Batch, title: str) -> None:
-    """`title` is the page in view, which is listed even where it does not apply."""
-    by_title = {each.title: each for each in _entries(batch)}
-    entries = [each for each in by_title.values() if (APP_FOLDER / widgets.script_of(each.title)).exists()]
-    shown = [each for each in entries if each.applies or each.title == title]
-    _links(shown)
+    """Draw the links to the pages. `title` is the page in view, which is listed even where it does not apply."""
+    by_title = {item.title: item for item in _menu_items(batch)}
+    items = [item for item in by_title.values() if (APP_FOLDER / widgets.script_of(item.title)).exists()]
+    shown = [item for item in items if item.applies or item.title == title]
+    _draw_links(shown)
     with st.expander("Pages for other batches", type="compact"):
-        _links([each for each in entries if each not in shown])
+        _draw_links([item for item in items if item not in shown])
 
 
-def _links(entries: Sequence[_Entry]) -> None:
+def _draw_links(items: Sequence[_MenuItem]) -> None:
     with st.container(gap="xsmall"):
-        for each in entries:
+        for item in items:
             st.page_link(
-                widgets.script_of(each.title), label=each.title, icon=f":material/{each.icon}:", width="stretch"
+                widgets.script_of(item.title), label=item.title, icon=f":material/{item.icon}:", width="stretch"
             )

@@ -17,10 +17,11 @@ _DOES_NOT_PACK = " (does not pack)"
 
 
 def open_batches(space: Workspace) -> None:
+    """Draw the box that switches between open batches. Choosing a config that does not pack opens Home's editor."""
     ids = {entry.batch.name: entry.id for entry in space.entries}
     unopened = {name + _DOES_NOT_PACK: name for name in space.unopened}
 
-    def chosen(name: str) -> None:
+    def switch_to(name: str) -> None:
         if name in ids:
             space.select(ids[name])
         elif name in unopened:
@@ -28,27 +29,29 @@ def open_batches(space: Workspace) -> None:
 
     with st.container(gap="xxsmall"):
         if len(ids) + len(unopened) > 1:
-            names, shown = [*ids, *unopened], space.fixing + _DOES_NOT_PACK if space.fixing else space.batch.name
-            st.selectbox("Open batch", names, names.index(shown), **widgets.bound("open-batch", shown, chosen))
+            names = [*ids, *unopened]
+            shown = space.fixing + _DOES_NOT_PACK if space.fixing else space.batch.name
+            st.selectbox("Open batch", names, names.index(shown), **widgets.bound("open-batch", shown, switch_to))
             st.button("Close it", on_click=space.close, type="tertiary", icon=":material/close:")
 
 
 def settings(space: Workspace) -> None:
+    """Draw the choice of a device and a tokenizer."""
     # Listing devices loads torch, so it waits until the user looks.
-    holder = st.expander("Device and tokenizer", key="settings", on_change="rerun")
-    if not holder.open:
+    expander = st.expander("Device and tokenizer", key="settings", on_change="rerun")
+    if not expander.open:
         return
 
     def use(**changes: object) -> None:
         space.use(replace(space.context, **changes))  # type: ignore[arg-type]
 
-    def named(name: str) -> None:
+    def load_from_hub(name: str) -> None:
         use(tokenizer=tokenizer_from_hub(name.strip()) if name.strip() else None)
 
-    def uploaded(files: list[File]) -> None:
+    def load_from_file(files: list[File]) -> None:
         use(tokenizer=tokenizer_from_json(files[0].name, files[0].read()))
 
-    with holder:
+    with expander:
         devices, context = available_devices(), space.context
         st.selectbox(
             "Device",
@@ -65,19 +68,22 @@ def settings(space: Workspace) -> None:
             "Tokenizer from Hugging Face",
             placeholder="Qwen/Qwen3-VL-8B-Instruct",
             help="The only thing in seqviz that uses the network.",
-            **widgets.wired("tokenizer-name", named),
+            **widgets.wired("tokenizer-name", load_from_hub),
         )
         widgets.problems_of("tokenizer-name")
-        widgets.uploader("Or a tokenizer.json", "tokenizer", uploaded)
+        widgets.uploader("Or a tokenizer.json", "tokenizer", load_from_file)
 
 
 def share(space: Workspace) -> None:
+    """Say whether the address can carry the open batch, and offer the report."""
     batch = space.batch
     link = encoded_batch(space, batch)
     with st.expander("Share", expanded=isinstance(link, SeqvizError) and batch.config is not None):
         if isinstance(link, SeqvizError):
             st.caption(widgets.plain(str(link)))
         else:
-            left_out = " It does not hold the facts that you gave the Doctor." * bool(batch.overrides)
-            st.caption(f"The address holds this config and view. Copy it from the browser.{left_out}")
+            caption = "The address holds this config and view. Copy it from the browser."
+            if batch.overrides:
+                caption += " It does not hold the overrides that you gave the Doctor."
+            st.caption(caption)
         report_button(batch)

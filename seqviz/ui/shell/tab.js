@@ -31,24 +31,30 @@ function keepOneEntryForEachAction() {
 
 // A change of page discards the values that are on their way, and a download is made from the run before them.
 function applyTypedTextFirst() {
-  let typing = null;
-  let applied = null;
+  let typing = null; // the field whose text has not been sent yet
+  let applied = null; // while sent text is on its way, a promise that it has arrived
 
+  // Starts a wait that ends once the script has run with the typed text, and has then been idle for a moment.
   function sent() {
     typing = null;
     const start = performance.now();
-    const own = (applied = new Promise((resolve) => {
-      let [ran, quietSince] = [false, start];
+    const wait = new Promise((resolve) => {
+      let hasRun = false;
+      let idleSince = start;
       const timer = setInterval(() => {
         const now = performance.now();
-        if (isRunning()) [ran, quietSince] = [true, now];
+        if (isRunning()) {
+          hasRun = true;
+          idleSince = now;
+        }
         // Text that was typed back to what it was starts no run.
-        if (now - quietSince < (ran ? 100 : 700) && now - start < LONGEST_WAIT_MS) return;
+        if (now - idleSince < (hasRun ? 100 : 700) && now - start < LONGEST_WAIT_MS) return;
         clearInterval(timer);
-        if (applied === own) applied = null;
+        if (applied === wait) applied = null;
         resolve();
       }, 15);
-    }));
+    });
+    applied = wait;
   }
 
   listen("input", ({ target }) => {
@@ -66,8 +72,9 @@ function applyTypedTextFirst() {
     event.preventDefault();
     event.stopPropagation();
     while (applied) await applied;
-    const alike = [...document.querySelectorAll(NEEDS_TYPED_TEXT)].find((each) => each.textContent === clicked.textContent);
-    (clicked.isConnected ? clicked : alike)?.click();
+    // The rerun may have replaced the clicked element with a new one that has the same text.
+    const replacement = [...document.querySelectorAll(NEEDS_TYPED_TEXT)].find((element) => element.textContent === clicked.textContent);
+    (clicked.isConnected ? clicked : replacement)?.click();
   });
   listen("beforeunload", (event) => typing?.isConnected && event.preventDefault());
 }

@@ -1,4 +1,8 @@
-"""Joining a session to the work of its browser tab. tab.js is the browser's half."""
+"""Keeping a browser tab's work across a reload. tab.js is the browser's half.
+
+Streamlit starts a new session at every reload. So each session has a secret, under which the server keeps its
+workspace, and which the tab stores. After a reload, the tab sends the earlier secret, and gets that workspace back.
+"""
 
 import secrets
 from dataclasses import dataclass, field
@@ -13,7 +17,7 @@ from seqviz.ui.state.workspace import Workspace, workspace
 
 _SCRIPT = Path(__file__).with_name("tab.js").read_text(encoding="utf-8")
 _TABS = Tabs(is_connected)
-_GONE = (
+_WORK_IS_GONE = (
     "This tab's uploads and edits are gone, but for what its address holds. The server was restarted, or the tab "
     f"was not among the last {MOST_CLOSED_TABS} to be closed."
 )
@@ -21,6 +25,8 @@ _GONE = (
 
 @dataclass
 class _Arrival:
+    """How a session began. It lasts as long as the session."""
+
     page: str  # the title of the page that the session began on
     parameters: dict[str, str]  # of the address that it began with
     secret: str = field(default_factory=lambda: secrets.token_urlsafe(24))
@@ -28,7 +34,10 @@ class _Arrival:
 
 
 def join_tab(page: str) -> Workspace:
-    """An address that holds its batch is drawn at once, and a reloaded tab's other work joins it a moment later.
+    """Return this tab's workspace, and ask the browser whether the tab had one before a reload.
+
+    An address that holds its batch is drawn at once, and the tab's earlier work joins it a moment later. An address
+    that refers to an upload has nothing to draw yet, so the script stops here until the browser has answered.
 
     Args:
         page: The title of the page that is being drawn.
@@ -36,24 +45,25 @@ def join_tab(page: str) -> Workspace:
     arrival = st.session_state.setdefault("arrival", _Arrival(page, st.query_params.to_dict()))
     space, parameters = workspace(), arrival.parameters
     in_browser = st.context.url is not None
-    waits = in_browser and not arrival.answered and UNLINKED in (*parameters, *parameters.values())
-    if not waits and not space.entries:
+    must_wait = in_browser and not arrival.answered and UNLINKED in (*parameters, *parameters.values())
+    if not must_wait and not space.entries:
         follow_address(space, arrival.page, parameters)
-    elif not waits and went_back_or_forward():
+    elif not must_wait and went_back_or_forward():
         follow_address(space, page, st.query_params.to_dict(), undoing=True)
     space.arriving = in_browser and not arrival.answered
     st.components.v2.component("seqviz_tab", js=_SCRIPT)(
         key="tab",
-        data={"secret": arrival.secret, "answered": arrival.answered, "waits": waits, "work": space.holds_work},
-        on_earlier_change=lambda: _answered(arrival),
+        data={"secret": arrival.secret, "answered": arrival.answered, "waits": must_wait, "work": space.holds_work},
+        on_earlier_change=lambda: _restore_earlier_work(arrival),
     )
-    if waits:
+    if must_wait:
         st.stop()
     _TABS.put(arrival.secret, space, session_id())
     return space
 
 
-def _answered(arrival: _Arrival) -> None:
+def _restore_earlier_work(arrival: _Arrival) -> None:
+    """Take back the workspace that the browser's stored secret names, or tell the user that it is gone."""
     state = session_state()
     earlier = state["tab"]["earlier"]
     if arrival.answered or not earlier:
@@ -64,4 +74,4 @@ def _answered(arrival: _Arrival) -> None:
         state["workspace"] = space
         follow_address(space, arrival.page, arrival.parameters)
     elif earlier.get("work"):
-        workspace().say(_GONE)
+        workspace().say(_WORK_IS_GONE)

@@ -1,1 +1,1 @@
-"""The pages that every batch has."""
+"""The contents of the pages that every batch has. A system's pages are in its package, under seqviz/systems."""

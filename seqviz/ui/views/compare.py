@@ -8,24 +8,27 @@ import streamlit as st
 from seqviz.analysis.attention.explain import explain
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.analysis.compare.differences import Difference, difference_after, difference_before, difference_from
+from seqviz.checks import check
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import describe_token, pluralize
 from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import find_run, ints
 from seqviz.figures.kit.picture import Picture
+from seqviz.figures.transcripts import Transcript, markup
+from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.layers import layer_name
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.compare_sides import choose_sides
-from seqviz.ui.views.compare_words import words_instead
 from seqviz.ui.views.cost import cost_panel
 from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.reports import comparison_report_button
 from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
-_PAIR = re.compile(r"(\d{1,12})-(\d{1,12})", re.ASCII)
+_PAIR = re.compile(r"(\d{1,12})-(\d{1,12})", re.ASCII)  # "query-key", as a link stores the chosen pair
+_DIFFERENCE_PANEL = 2  # the third square, after A's and B's
 
 
 @widgets.panel
@@ -34,18 +37,19 @@ def compare_panel(batch: Batch) -> None:
     if sides is None:
         return
     comparison = sides.comparison
-    by_segment = None if words_instead(comparison.a, comparison.b) else _masks_panel(sides)
+    by_segment = None  # until the scale's switch is drawn, which must happen only once on the page
+    if not _draw_words(comparison.a, comparison.b):
+        by_segment = _masks_panel(sides)
     items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in comparison.sentences())
     left, right = st.columns([5, 1])
     with left:
-        widgets.heading(
-            "What changed", "token counts are estimated" * (comparison.a.estimated or comparison.b.estimated)
-        )
+        is_estimated = comparison.a.estimated or comparison.b.estimated
+        widgets.heading("What changed", "token counts are estimated" if is_estimated else "")
         st.html(f'<ul class="sv-changes">{items}</ul>')
     with right:
         comparison_report_button(comparison)
-    known = {finding.rule for finding in comparison.a.findings}
-    widgets.show_findings(finding for finding in comparison.b.findings if finding.rule not in known)
+    rules_of_a = {finding.rule for finding in comparison.a.findings}
+    widgets.show_findings(finding for finding in comparison.b.findings if finding.rule not in rules_of_a)
     view = choices.tabs("below", ("Layouts", "Positions", "Cost"))
     if view == "Cost":
         cost_panel(comparison.a, comparison.b)
@@ -60,100 +64,137 @@ def compare_panel(batch: Batch) -> None:
         )
 
 
+def _draw_words(a: Batch, b: Batch) -> bool:
+    """If both sides have words, offer them in place of the masks. Return whether the words were drawn."""
+    if not have_words(a, b):
+        return False
+    sample_count = max(a.layout.sample_count, b.layout.sample_count)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        if choices.tabs("above", ("Words", "Masks")) != "Words":
+            return False
+        samples = choices.window("From sample", "words-from", sample_count, SAMPLES_AT_ONCE)
+    transcripts = workspace().latest("words", (a, b), lambda: [Transcript(side, check(side)) for side in (a, b)])
+    st.html(markup.STYLE + sides_html(transcripts[0], transcripts[1], samples))
+    return True
+
+
 def _spans(comparison: Comparison) -> tuple[Span, Span]:
-    """A may be a variant of the open batch, with a length of its own."""
+    """Return the queries and keys in view. A may be a shorter variant of the open batch, and then shows whole."""
     length = comparison.a.layout.length
-    q, k = (span if span[1] <= length else (0, length) for span in workspace().view.spans(length))
-    return q, k
+    queries, keys = (span if span[1] <= length else (0, length) for span in workspace().view.spans(length))
+    return queries, keys
 
 
 def _masks_panel(sides: SideBySide) -> bool:
-    """Returns whether the scale is by segment. Until the user chooses a pair, it is the first that differs."""
+    """Draw the three masks with their controls, and return whether the scale is by segment."""
     comparison, first = sides.comparison, sides.comparison.first_difference
-    pair = _chosen_pair(comparison) or (first and (first.query, first.key)) or None
+    pair = _chosen_pair(comparison)
+    if pair is None and first:
+        pair = (first.query, first.key)
     with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
         by_segment = scale_row(comparison.a.layout, comparison.b.layout)
         if pair and first:
-            _steps(sides, pair, first, by_segment)
-    _masks(sides, by_segment, pair)
+            _step_buttons(sides, pair, first, by_segment)
+    _draw_masks(sides, by_segment, pair)
     return by_segment
 
 
-def _masks(sides: SideBySide, by_segment: bool, pair: Span | None) -> None:
+def _draw_masks(sides: SideBySide, by_segment: bool, pair: Span | None) -> None:
     comparison = sides.comparison
 
     def draw(width: int, height: int) -> Picture:
         return sides.masks(*_spans(comparison), width, height - 330, by_segment=by_segment, pair=pair)
 
-    def clicked(query: int | None, key: int, number: int) -> None:
-        union, tokens = comparison.matching.union, ints([query or 0, key])
-        _choose(*(tokens if number == 2 else (union.in_a, union.in_b)[number].flipped().find(tokens)[0]).tolist())
+    def clicked(query: int | None, key: int, panel: int) -> None:
+        tokens = ints([query or 0, key])
+        if panel != _DIFFERENCE_PANEL:
+            # The click is on one side's axis, and the pair is stored on the union's.
+            union = comparison.matching.union
+            tokens = (union.in_a, union.in_b)[panel].flipped().find(tokens)[0]
+        _choose_pair(*tokens.tolist())
 
     live_chart("compare-masks", draw, width=1150, on_click=clicked)
     with st.container():
         if pair:
-            st.html(_verdicts(comparison, *pair))
+            st.html(_verdicts_html(comparison, *pair))
     if max(len(comparison.a.distinct_layers), len(comparison.b.distinct_layers)) > 1:
         a, b = layer_name(comparison.a, comparison.a_layer), layer_name(comparison.b, comparison.b_layer)
         st.caption(widgets.plain(f"Both are {a}." if a == b else f"A is {a}. B is {b}."))
 
 
 def _chosen_pair(comparison: Comparison) -> Span | None:
-    """On the union's axis, where every pair of either side has a place."""
-    found = _PAIR.fullmatch(workspace().choices.get("pair", ""))
-    pair = (int(found[1]), int(found[2])) if found else None
-    return pair if pair and max(pair) < comparison.matching.union.layout.length else None
+    """Return the chosen query and key. They count along the union of both sides' tokens, where every pair exists."""
+    match = _PAIR.fullmatch(workspace().choices.get("pair", ""))
+    if match is None:
+        return None
+    pair = int(match[1]), int(match[2])
+    return pair if max(pair) < comparison.matching.union.layout.length else None
 
 
-def _choose(query: int, key: int) -> None:
+def _choose_pair(query: int, key: int) -> None:
     workspace().choices["pair"] = f"{query}-{key}"
 
 
-def _steps(sides: SideBySide, pair: Span, first: Difference, by_segment: bool) -> None:
+def _step_buttons(sides: SideBySide, pair: Span, first: Difference, by_segment: bool) -> None:
+    """Draw the buttons that step from `pair` to the first, previous or next difference."""
     space, masks = workspace(), sides.comparison.masks
     union = masks.matching.union.layout
-    further = int(union.segments.stop[find_run(union.segments.start, pair[0])])
-    before, after, beyond = space.latest(
+    # Where the segment of the pair's query ends, which is where "Next segment" starts looking.
+    segment_end = int(union.segments.stop[find_run(union.segments.start, pair[0])])
+    before, after, in_later_segment = space.latest(
         "steps",
         (masks, pair),
-        lambda: (difference_before(masks, *pair), difference_after(masks, *pair), difference_from(masks, further)),
+        lambda: (difference_before(masks, *pair), difference_after(masks, *pair), difference_from(masks, segment_end)),
     )
 
-    def go(to: Difference) -> None:
-        _choose(to.query, to.key)
-        space.jump(sides.around(to.query, by_segment))
-        space.look(k=sides.around(to.key, by_segment))
+    def go(difference: Difference) -> None:
+        _choose_pair(difference.query, difference.key)
+        space.jump(sides.around(difference.query, by_segment))
+        space.look(k=sides.around(difference.key, by_segment))
 
     with st.container(
         horizontal=True, gap="small", horizontal_alignment="right", vertical_alignment="center", width="content"
     ):
         st.markdown("**Differences**", width="content")
-        for label, icon, to, hint in (
+        for label, icon, difference, hint in (
             ("First", "first_page", first, "Zoom to the first difference."),
             ("Previous", "chevron_left", before, None),
             ("Next", "chevron_right", after, "The next run of keys that a query sees on one side only."),
-            ("Next segment", "last_page", beyond, "The first difference among the queries of a later segment."),
+            (
+                "Next segment",
+                "last_page",
+                in_later_segment,
+                "The first difference among the queries of a later segment.",
+            ),
         ):
             st.button(
-                label, f"step-{icon}", hint, go, (to,), icon=f":material/{icon}:", disabled=to is None, type="tertiary"
+                label,
+                f"step-{icon}",
+                hint,
+                go,
+                (difference,),
+                icon=f":material/{icon}:",
+                disabled=difference is None,
+                type="tertiary",
             )
 
 
-def _verdicts(comparison: Comparison, query: int, key: int) -> str:
-    """What each side says of a pair of the union's tokens."""
+def _verdicts_html(comparison: Comparison, query: int, key: int) -> str:
+    """Return HTML that says whether each side allows a pair of the union's tokens, and why."""
     layout, first = comparison.matching.union.layout, comparison.first_difference
-    is_first = first is not None and (first.query, first.key) == (query, key)
-    lead = (
-        f"<b>First of {pluralize(comparison.masks.only_a + comparison.masks.only_b, 'differing pair')}.</b> " * is_first
-    )
+    lead = ""
+    if first is not None and (first.query, first.key) == (query, key):
+        lead = f"<b>First of {pluralize(comparison.masks.only_a + comparison.masks.only_b, 'differing pair')}.</b> "
     names = [html.escape(describe_token(layout, token)) for token in (query, key)]
     lines = [f"{lead}<span>Query</span> {names[0]} <span>and key</span> {names[1]}"]
     sides = (("A", comparison.a.layout, comparison.masks.a), ("B", comparison.b.layout, comparison.masks.b))
-    for (side, own_layout, mask), own in zip(sides, comparison.pair_in_sides(query, key), strict=True):
-        if own:
-            verdict = explain(own_layout, mask, *own)
+    for (side, side_layout, mask), side_pair in zip(sides, comparison.pair_in_sides(query, key), strict=True):
+        if side_pair:
+            verdict = explain(side_layout, mask, *side_pair)
             answer = f"<b>{side} {'allows' if verdict.allowed else 'blocks'} it</b>"
-            lines.append(f"{answer} <span>(query {own[0]:,}, key {own[1]:,})</span>: {html.escape(verdict.reason)}.")
+            lines.append(
+                f"{answer} <span>(query {side_pair[0]:,}, key {side_pair[1]:,})</span>: {html.escape(verdict.reason)}."
+            )
         else:
             lines.append(f"<b>{side}</b> has no such pair of tokens.")
     return f'<p class="sv-verdict">{"<br>".join(lines)}</p>'

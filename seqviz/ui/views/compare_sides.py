@@ -1,4 +1,8 @@
-"""Choosing the two sides of a comparison."""
+"""Choosing the two sides of a comparison.
+
+A is the open batch or one of its variants. B is a variant, A with one switch flipped, another layer of A, what a
+measured batch intends, or another open batch. Links store B's entry in the menu, such as "Flip: layer", as it is.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,92 +23,93 @@ from seqviz.ui import widgets
 from seqviz.ui.state.address import encoded_batch
 from seqviz.ui.state.sorting import source_of
 from seqviz.ui.state.workspace import workspace
-from seqviz.ui.views.mask import layer_picker
+from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.widgets import choices
 
-_AS_IT_IS = "the open batch"
-_LAYER = "Flip: layer"
+_OPEN_BATCH = "the open batch"
+_OTHER_LAYER = "Flip: layer"
 
 _SAMPLE = Default("compare.sample")
 
 
 def choose_sides(batch: Batch) -> SideBySide | None:
+    """Draw the controls for A and B, and return their comparison, or None if there is nothing to compare with."""
     space = workspace()
     # Dropped first, so that the link does not keep an earlier B when this one fails to open.
     space.choices.pop("b_config", None)
+    stored_b = space.choices.get("b", "")
     if other := space.partner("b"):
         space.choices["b"] = f"Batch: {other.batch.name}"
-    elif (lost := space.choices.get("b", "")).startswith("Batch: "):
+    elif stored_b.startswith("Batch: "):
         del space.choices["b"]
-        space.say(f"B was “{lost.removeprefix('Batch: ')}”, which is not open here. Add its file as B.")
+        space.say(f"B was “{stored_b.removeprefix('Batch: ')}”, which is not open here. Add its file as B.")
         st.rerun()
     variants = batch.config.variants if batch.config else []
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        first = _AS_IT_IS
+        a_choice = _OPEN_BATCH
         if variants:
-            first = choices.choice(st.selectbox, "A", "a", [_AS_IT_IS, *(f"Variant: {v}" for v in variants)], width=240)
-        a = batch if first == _AS_IT_IS else space.memo(first, lambda: pack_variant(batch, first.partition(": ")[2]))
+            options = [_OPEN_BATCH, *(f"Variant: {variant}" for variant in variants)]
+            a_choice = choices.choice(st.selectbox, "A", "a", options, width=240)
+        a = batch
+        if a_choice != _OPEN_BATCH:
+            a = space.memo(a_choice, lambda: pack_variant(batch, a_choice.removeprefix("Variant: ")))
         if len(a.distinct_layers) > 1:
             layer_picker(batch)
-        makers = _other_sides(batch, a)
+        makers = _makers_of_b(batch, a)
 
         def side_b(name: str, setting: str) -> Batch:
-            return space.latest("side b", (first, name, setting), lambda: makers[name](setting))
+            return space.latest("side b", (a_choice, name, setting), lambda: makers[name](setting))
 
         def side_b_as_first_shown(name: str) -> Batch:
             switch = switches(a).get(name.removeprefix("Flip: "))
             return side_b(name, switch.first_value if switch else "")
 
-        second = (
-            choices.choice(
-                st.selectbox,
-                "B",
-                "b",
-                space.memo(("sides", first), lambda: _usable_first(list(makers), side_b_as_first_shown)),
-                then=_chose_b,
-                width=320,
-            )
-            if makers
-            else ""
-        )
-        setting, b_layer = _setting(a, second), None
+        b_choice = ""
+        if makers:
+            options = space.memo(("sides", a_choice), lambda: _usable_first(list(makers), side_b_as_first_shown))
+            b_choice = choices.choice(st.selectbox, "B", "b", options, then=_remember_b, width=320)
+        setting = _setting_control(a, b_choice)
+        b_layer = None
         with suppress(SeqvizError):
             # A's layers may be all alike where B's are not, as in an intended batch against its trace.
-            if makers and len(a.distinct_layers) == 1 and len((b := side_b(second, setting)).distinct_layers) > 1:
-                b_layer = choices.number("B's layer", "b_layer", 0, b.num_layers - 1, 0)
-        if (system := switches(a).get(OTHER_SYSTEM)) and second != f"Flip: {OTHER_SYSTEM}":
-            st.button(f"Pack as {system.choices[0]}", on_click=_other_system)
+            if makers and len(a.distinct_layers) == 1:
+                b = side_b(b_choice, setting)
+                if len(b.distinct_layers) > 1:
+                    b_layer = choices.number("B's layer", "b_layer", 0, b.num_layers - 1, 0)
+        system = switches(a).get(OTHER_SYSTEM)
+        if system and b_choice != f"Flip: {OTHER_SYSTEM}":
+            st.button(f"Pack as {system.choices[0]}", on_click=_choose_other_system)
         _uploader()
     if not makers:
         widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", _SAMPLE.value())
         return None
 
     def make() -> SideBySide:
-        b, layer = side_b(second, setting), min(space.view.layer, a.num_layers - 1)
-        other_layer = int(setting) if second == _LAYER else min(layer, b.num_layers - 1)
-        other_layer = other_layer if b_layer is None else b_layer
-        names = (f"layer {layer}", f"layer {other_layer}") if second == _LAYER else (a.name, _short(b.name, batch.name))
+        b, layer = side_b(b_choice, setting), min(space.view.layer, a.num_layers - 1)
+        if b_choice == _OTHER_LAYER:
+            other_layer = int(setting) if b_layer is None else b_layer
+            names = (f"layer {layer}", f"layer {other_layer}")
+        else:
+            other_layer = min(layer, b.num_layers - 1) if b_layer is None else b_layer
+            names = (a.name, b.name.removeprefix(f"{batch.name} · "))
         return SideBySide(Comparison(a, b, layer, other_layer), names)
 
-    sides = space.latest("compare", (first, second, setting, space.view.layer, b_layer), make)
-    if st.session_state.get("compared") != (first, second, setting):
-        st.session_state["compared"] = (first, second, setting)
+    sides = space.latest("compare", (a_choice, b_choice, setting, space.view.layer, b_layer), make)
+    if st.session_state.get("compared") != (a_choice, b_choice, setting):
+        # Another pair of sides has other tokens, so the charts must drop the view that the browser holds.
+        st.session_state["compared"] = (a_choice, b_choice, setting)
         space.jumps += 1
-    _link_other(sides.comparison.b if second.startswith("Batch: ") else None)
+    _put_b_in_link(sides.comparison.b if b_choice.startswith("Batch: ") else None)
     return sides
 
 
-def _other_system() -> None:
+def _choose_other_system() -> None:
     workspace().choices["b"] = f"Flip: {OTHER_SYSTEM}"
-    _chose_b(workspace().choices["b"])
+    _remember_b(workspace().choices["b"])
 
 
-def _short(name: str, base: str) -> str:
-    return name.removeprefix(f"{base} · ")
-
-
-def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
-    """By their names in the menu. Each takes the value of its own setting, if it has one."""
+def _makers_of_b(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
+    """Return each possible B by its name in the menu, as a function from its setting's value (or "") to the batch."""
 
     def variant(name: str) -> Callable[[str], Batch]:
         return lambda _: pack_variant(batch, name)
@@ -125,16 +130,16 @@ def _other_sides(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
     if is_measured(a):
         makers["What the batch intends"] = lambda _: intended(a)
     if len(a.distinct_layers) > 1:
-        makers[_LAYER] = lambda _: a
+        makers[_OTHER_LAYER] = lambda _: a
     makers |= {f"Flip: {name}": flip(name) for name in switches(a)}
     if len(a.layers) > 1:
-        makers.setdefault(_LAYER, lambda _: a)
+        makers.setdefault(_OTHER_LAYER, lambda _: a)
     others = {f"Batch: {name}": other(name) for name in reversed(workspace().batches) if name != batch.name}
     return makers | others
 
 
 def _usable_first(names: list[str], make: Callable[[str], Batch]) -> list[str]:
-    """So that the page does not open on a switch that this batch refuses."""
+    """Move the first B that can be made to the front, so that the page does not open on an error."""
     for name in names:
         with suppress(SeqvizError):
             make(name)
@@ -142,11 +147,12 @@ def _usable_first(names: list[str], make: Callable[[str], Batch]) -> list[str]:
     return names
 
 
-def _setting(a: Batch, second: str) -> str:
-    if second == _LAYER:
+def _setting_control(a: Batch, b_choice: str) -> str:
+    """Draw the control that goes with the chosen B, such as a window's size, and return its value, or "" if none."""
+    if b_choice == _OTHER_LAYER:
         last = a.num_layers - 1
         return str(choices.number("B's layer", "b_layer", 0, last, min(last, 1 if workspace().view.layer == 0 else 0)))
-    switch = switches(a).get(second.removeprefix("Flip: "))
+    switch = switches(a).get(b_choice.removeprefix("Flip: "))
     if switch is None or not switch.label:
         return ""
     if switch.choices:
@@ -169,8 +175,8 @@ def _uploader() -> None:
         widgets.uploader("A second config or batch", "compare", take)
 
 
-def _chose_b(name: str) -> None:
-    """Another batch is remembered by its id, since an edit may rename it."""
+def _remember_b(name: str) -> None:
+    """Remember another open batch as B by its id, since an edit may rename it."""
     space = workspace()
     space.entry.partners.pop("b", None)
     for entry in space.entries:
@@ -178,8 +184,8 @@ def _chose_b(name: str) -> None:
             space.entry.partners["b"] = entry.id
 
 
-def _link_other(b: Batch | None) -> None:
-    """A link to a comparison of two files carries the second as well, if it fits."""
+def _put_b_in_link(b: Batch | None) -> None:
+    """Put B's config in the address, if B is another open batch and its config fits."""
     space = workspace()
     if b is None:
         return

@@ -21,22 +21,24 @@ PANELS = ExtensionPoint[Callable[[tuple[Batch, ...]], None]]("cost.panels")
 def cost_panel(*batches: Batch) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
-        _costs(batches)
+        _cost_table(batches)
     with right:
         for draw in PANELS.contributions():
             draw(tuple(batch.as_packed for batch in batches))
 
 
-def _costs(batches: tuple[Batch, ...]) -> None:
+def _cost_table(batches: tuple[Batch, ...]) -> None:
     widgets.heading("Cost", "one forward pass, over the mask that each layer applies")
     costs = workspace().memo(("cost", *batches), lambda: [batch_cost(batch) for batch in batches])
     figures = [_figures(batch, cost if all(costs) else None) for batch, cost in zip(batches, costs, strict=True)]
     table = {"Figure": list(figures[0])}
-    table |= {name: [text for text, _ in own.values()] for name, own in zip("AB", figures, strict=False)}
     if len(batches) == 1:
-        table["This batch"] = table.pop("A")
+        table["This batch"] = [text for text, _ in figures[0].values()]
     else:
-        table["B ÷ A"] = [f"{figures[1][name][1] / a:,.3f}×" if a else "" for name, (_, a) in figures[0].items()]
+        figures_a, figures_b = figures
+        table["A"] = [text for text, _ in figures_a.values()]
+        table["B"] = [text for text, _ in figures_b.values()]
+        table["B ÷ A"] = [f"{figures_b[name][1] / a:,.3f}×" if a else "" for name, (_, a) in figures_a.items()]
     widgets.small_table(table)
     if not all(costs):
         st.caption(
@@ -46,12 +48,14 @@ def _costs(batches: tuple[Batch, ...]) -> None:
 
 
 def _figures(batch: Batch, cost: Cost | None) -> dict[str, tuple[str, float]]:
-    """Each figure in words, and as the number by which two batches are compared."""
+    """Return the table's rows by name. Each has its text, and the number by which two batches are compared."""
     layout, masks, model = batch.layout, applied_masks(batch), batch.model_config.dimensions
     pairs = [mask.count() for mask in masks]
-    spelt = " to ".join(f"{count:,}" for count in sorted({min(pairs), max(pairs)}))
-    mean = sum(count * uses for count, uses in zip(pairs, masks.values(), strict=True)) / batch.num_layers
-    figures = {"Allowed pairs in a layer": (spelt, mean)}
+    pairs_text = " to ".join(f"{count:,}" for count in sorted({min(pairs), max(pairs)}))
+    mean_pairs = (
+        sum(count * layer_count for count, layer_count in zip(pairs, masks.values(), strict=True)) / batch.num_layers
+    )
+    figures = {"Allowed pairs in a layer": (pairs_text, mean_pairs)}
     if cost and model:
         total = cost.attention_flops + cost.linear_flops
         attention = f"{format_flops(cost.attention_flops)} ({percent(cost.attention_flops, total)})"

@@ -33,47 +33,55 @@ _WIDTH = 700
 
 
 def doctor_panel(batch: Batch) -> None:
-    own, different, refusal = findings_of(batch), None, list[str]()
-    with collect_problems(refusal):
-        different = against_findings(batch)
-    findings = own.with_findings([*(different or ()), *own])
+    batch_findings = findings_of(batch)
+    config_differences = None  # stays None unless the dump is being compared with a config
+    comparison_problems: list[str] = []
+    with collect_problems(comparison_problems):
+        config_differences = against_findings(batch)
+    findings = batch_findings.with_findings([*(config_differences or ()), *batch_findings])
     left, right = st.columns([4, 7], gap="medium")
     with left:
         # In one container, so that what follows keeps its place and stays open as findings come and go.
         with st.container():
-            _verdict(batch, findings, different)
+            _verdict(batch, findings, config_differences)
             measure_button(batch)
             _cards(batch, findings)
             _not_run(findings)
         if batch.part(DumpInputs):
-            with _section("Compare with our packer", opens=different is not None or bool(refusal)):
+            with _section("Compare with our packer", opens=config_differences is not None or bool(comparison_problems)):
                 against_picker()
-                widgets.show_problems(refusal)
-        _examples()
+                widgets.show_problems(comparison_problems)
+        _faulty_sample_picker()
         stem = widgets.file_stem(batch.name)
         widgets.download("Findings as JSON", lambda: json.dumps(findings.to_dict()), f"{stem}-findings.json")
     with right:
-        chosen = _chosen(findings)
-        _pictures(batch, chosen if chosen and chosen.batch == batch.model_config.batch_name else None)
+        chosen = _chosen_finding(findings)
+        is_about_this_batch = chosen is not None and chosen.batch == batch.model_config.batch_name
+        _pictures(batch, chosen if is_about_this_batch else None)
     with _section("Context: what no tensor says", opens=bool(findings.not_run)):
         context_form(batch, findings)
 
 
 def _section(title: str, *, opens: bool) -> DeltaGenerator:
-    """Once it has opened by itself for a batch, only the user closes it."""
+    """Draw an expander. Once `opens` has been true for a batch, it stays open until the user closes it."""
     key = f"opened-{title}-{workspace().current}"
     st.session_state[key] = opens or st.session_state.get(key, False)
     return st.expander(title, expanded=st.session_state[key])
 
 
-def _verdict(batch: Batch, findings: Findings, different: list[Finding] | None) -> None:
-    read = f"Read as {inputs.convention.title}." if (inputs := batch.part(DumpInputs)) else ""
-    equal = " Every field that the dump has equals the config's." if different == [] else ""
-    look = "sv-yes" if findings.passed(strict=True) else "sv-warning" * findings.blind
-    st.html(f'<p class="sv-verdict {look}"><b>{findings.summary()}.</b> <span>{read}{equal}</span></p>')
+def _verdict(batch: Batch, findings: Findings, config_differences: list[Finding] | None) -> None:
+    inputs = batch.part(DumpInputs)
+    read = f"Read as {inputs.convention.title}." if inputs else ""
+    equal = " Every field that the dump has equals the config's." if config_differences == [] else ""
+    css_class = ""
+    if findings.passed(strict=True):
+        css_class = "sv-yes"
+    elif findings.blind:
+        css_class = "sv-warning"
+    st.html(f'<p class="sv-verdict {css_class}"><b>{findings.summary()}.</b> <span>{read}{equal}</span></p>')
 
 
-def _examples() -> None:
+def _faulty_sample_picker() -> None:
     st.selectbox(
         "See what a fault looks like",
         [name for name in samples() if name.startswith("faults/")],
@@ -84,26 +92,28 @@ def _examples() -> None:
     )
 
 
-def _chosen(findings: Findings) -> Finding | None:
-    """The one that was clicked; at first, the gravest that has tokens."""
+def _chosen_finding(findings: Findings) -> Finding | None:
+    """Return the finding that was clicked or, before any click, the most severe one that has tokens."""
     number = workspace().choices.get("finding", "")
     if number.isascii() and number.isdecimal() and len(number) < 9 and int(number) < len(findings):
         return findings[int(number)]
     return next((finding for finding in findings if finding.tokens), None)
 
 
-def _flat(batch: Batch, finding: Finding) -> list[int]:
+def _tokens_in_batch(batch: Batch, finding: Finding) -> list[int]:
+    """Convert a finding's tokens, which count from the start of its row, to indexes into the whole batch."""
     start = int(batch.layout.row_offsets[min(finding.row, len(batch.layout.row_lens) - 1)])
     return [start + token for token in finding.tokens if start + token < batch.layout.length]
 
 
-def _show(batch: Batch, finding: Finding, number: int) -> None:
+def _show_finding(batch: Batch, finding: Finding, number: int) -> None:
+    """Choose a finding, and move the view to its tokens. It may be about another batch of the same file."""
     space = workspace()
     if finding.batch != batch.model_config.batch_name:
         with space.trying():
             add_context({"batch_name": finding.batch})
         batch = space.batch
-    tokens = _flat(batch, finding)
+    tokens = _tokens_in_batch(batch, finding)
     space.choices["finding"] = str(number)
     space.point_at(tokens)
     if finding.topic == "mask" and tokens:
@@ -116,12 +126,12 @@ def _show(batch: Batch, finding: Finding, number: int) -> None:
 
 
 def _cards(batch: Batch, findings: Findings) -> None:
-    """One card for a fault that several rows share."""
-    chosen = _chosen(findings)
+    """Draw a card for each fault. Findings of one fault in several rows share a card."""
+    chosen = _chosen_finding(findings)
     groups: list[list[int]] = []
     for number, finding in enumerate(findings):
-        last = findings[number - 1]
-        if number and (last.rule, last.fix) == (finding.rule, finding.fix) and last.row < finding.row:
+        previous = findings[number - 1]
+        if number and (previous.rule, previous.fix) == (finding.rule, finding.fix) and previous.row < finding.row:
             groups[-1].append(number)
         else:
             groups.append([number])
@@ -132,6 +142,7 @@ def _cards(batch: Batch, findings: Findings) -> None:
 
 
 def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> None:
+    """Draw the card of the findings with these `numbers`. `shown` is the number of the one whose text it has."""
     finding, key = findings[shown], f"finding-{numbers[0]}"
     with st.container(gap="xsmall"):
         st.html(
@@ -145,9 +156,9 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
             st.button(
                 "Show its tokens",
                 key=key,
-                type="primary" if finding is _chosen(findings) else "secondary",
+                type="primary" if finding is _chosen_finding(findings) else "secondary",
                 icon=":material/center_focus_strong:",
-                on_click=_show,
+                on_click=_show_finding,
                 args=(batch, finding, shown),
             )
             if len(numbers) > 1:
@@ -157,34 +168,38 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
                     numbers.index(shown),
                     format_func=lambda number: f"Row {findings[number].row:,} (of {len(numbers)} listed)",
                     label_visibility="collapsed",
-                    **widgets.bound(f"{key}-rows", shown, lambda number: _show(batch, findings[number], number)),
+                    **widgets.bound(
+                        f"{key}-rows", shown, lambda number: _show_finding(batch, findings[number], number)
+                    ),
                 )
 
 
 def _not_run(findings: Findings) -> None:
-    lines = [
-        f"<code>{html.escape(each.rule)}</code> <span>needs {message_html(' and '.join(each.needs))}</span>"
-        for each in findings.not_run
-    ]
+    """List the rules that could not run and the keys that were not read, so that neither passes for checked."""
+    lines = []
+    for skipped in findings.not_run:
+        needs = message_html(" and ".join(skipped.needs))
+        lines.append(f"<code>{html.escape(skipped.rule)}</code> <span>needs {needs}</span>")
     if lines:
-        st.html(f'<p class="sv-finding"><b>Not run.</b> Give facts in the context below.<br>{"<br>".join(lines)}</p>')
+        advice = "Give what they need in the context below."
+        st.html(f'<p class="sv-finding"><b>Not run.</b> {advice}<br>{"<br>".join(lines)}</p>')
     if findings.unread:
         keys = html.escape(", ".join(findings.unread[:_MOST_CARDS]))
         st.html(f'<p class="sv-finding"><b>Not read:</b> {keys}. <span>Home can give a key its role.</span></p>')
     with st.expander("Which rules ran, and which do not apply"):
-        absent = (
-            f"<code>{html.escape(each.rule)}</code> <span>is about {message_html(each.needs[0])}</span>"
-            for each in findings.not_applicable
-        )
-        st.html(
-            f'<p class="sv-finding"><b>Ran:</b> {html.escape(", ".join(findings.ran))}<br>{"<br>".join(absent)}</p>'
-        )
+        lines = [
+            f"<code>{html.escape(skipped.rule)}</code> <span>is about {message_html(skipped.needs[0])}</span>"
+            for skipped in findings.not_applicable
+        ]
+        ran = html.escape(", ".join(findings.ran))
+        st.html(f'<p class="sv-finding"><b>Ran:</b> {ran}<br>{"<br>".join(lines)}</p>')
 
 
 @widgets.panel
 def _pictures(batch: Batch, finding: Finding | None) -> None:
+    """Draw the finding's tokens on the tracks and in a table, and also on the mask if the finding is about it."""
     layout, space = batch.layout, workspace()
-    marked = _flat(batch, finding) if finding else []
+    marked = _tokens_in_batch(batch, finding) if finding else []
     if finding and finding.topic == "mask":
         if len(batch.distinct_layers) > 1:
             layer_picker(batch)

@@ -1,4 +1,4 @@
-"""The Doctor's inputs: the facts that no tensor holds, and the config to hold a dump against."""
+"""The Doctor's inputs: the fields of the model config that no tensor holds, and a config to compare a dump with."""
 
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.dump_keys import add_context
 
 _FLAG = ("true", "false")
-# Each fact in the form, with its choices if it has any.
+# Each field of the form with its choices. A field without choices is a text box.
 _FIELDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), ()),
     "attn_implementation": ("sdpa", "eager", "flex_attention", "flash_attention_2", "flex", "two_way", "three_way"),
@@ -33,25 +33,27 @@ _FIELDS: dict[str, tuple[str, ...]] = {
     "use_delay_pattern": _FLAG,
     "video_temporal_causal": _FLAG,
 }
-_ACROSS = 4
+_FIELDS_PER_ROW = 4
 
 
 def context_form(batch: Batch, findings: Findings) -> None:
-    """Each fact applies as it is left, so nothing typed is lost to a click elsewhere."""
+    """Draw the form of overrides. A field applies when it loses focus, so a click elsewhere loses nothing typed."""
     space = workspace()
-    needed = {name for each in findings.not_run for name in each.needs}
-    # Those that checks wait for come first, in an order that stays while they are filled in.
-    order = f"fact-order-{space.current}"
-    names = st.session_state.setdefault(order, sorted(_FIELDS, key=lambda name: name not in needed))
+    needed = {name for skipped in findings.not_run for name in skipped.needs}
+    # The fields that a rule needs come first. The order is stored, so that they stay put as they are filled in.
+    order_key = f"fact-order-{space.current}"
+    names = st.session_state.setdefault(order_key, sorted(_FIELDS, key=lambda name: name not in needed))
     widgets.uploader(
         "Take them from a file, such as the model's config.json", "context", partial(add_facts_from, space)
     )
-    for first in range(0, len(names), _ACROSS):
-        row = {name: f"fact-{name}-{space.current}" for name in names[first : first + _ACROSS]}
-        for column, (name, key) in zip(st.columns(_ACROSS), row.items(), strict=False):
-            value = _spelt(batch.model_config, name)
-            label = widgets.plain(name) + " :orange[· needed]" * (name in needed)
-            wiring = widgets.bound(key, value, partial(_typed, name))
+    for first in range(0, len(names), _FIELDS_PER_ROW):
+        row = {name: f"fact-{name}-{space.current}" for name in names[first : first + _FIELDS_PER_ROW]}
+        for column, (name, key) in zip(st.columns(_FIELDS_PER_ROW), row.items(), strict=False):
+            value = _format_field(batch.model_config, name)
+            label = widgets.plain(name)
+            if name in needed:
+                label += " :orange[· needed]"
+            wiring = widgets.bound(key, value, partial(_override_field, name))
             if choices := _FIELDS[name]:
                 options = list(dict.fromkeys(["", *choices, value]))
                 column.selectbox(label, options, options.index(value), placeholder="", **wiring)
@@ -64,7 +66,8 @@ def context_form(batch: Batch, findings: Findings) -> None:
         st.caption(f"Findings above: {len(findings):,}. Rules that did not run: {len(findings.not_run):,}.")
 
 
-def _typed(name: str, text: str | None) -> None:
+def _override_field(name: str, text: str | None) -> None:
+    """Override one field with what was typed, and remember that the value was typed and did not come from a file."""
     value: Any = text or ""
     if value and name == "eos_token_id":
         value = value.strip("[] ").replace(",", " ").split()
@@ -73,7 +76,7 @@ def _typed(name: str, text: str | None) -> None:
     state[TYPED_FACTS] = {*state.get(TYPED_FACTS, ()), name}
 
 
-def _spelt(model_config: ModelConfig, name: str) -> str:
+def _format_field(model_config: ModelConfig, name: str) -> str:
     value = getattr(model_config, name)
     if model_config.lacks(name):
         return ""
@@ -81,6 +84,7 @@ def _spelt(model_config: ModelConfig, name: str) -> str:
 
 
 def against_picker() -> None:
+    """Draw the choice of a config to compare the open dump with."""
     space = workspace()
     ids = {entry.batch.name: entry.id for entry in space.entries if entry.batch.config}
 
@@ -88,7 +92,7 @@ def against_picker() -> None:
         space.entry.partners["against"] = ids.get(name or "", 0)
 
     def take(files: list[File]) -> None:
-        """Together, since a request is packed with the options of its model file."""
+        # The files are opened together, since a request is packed with the options of its model file.
         opened = open_files(files, space.context)
         space.messages.refuse(opened.problems)
         for config in reversed(opened.batches):
@@ -96,17 +100,18 @@ def against_picker() -> None:
             differences(space.batch, config)
             space.entry.partners["against"] = space.keep(config, uploaded=True).id
 
-    chosen = other.batch.name if (other := space.partner("against")) and other.batch.name in ids else None
+    other = space.partner("against")
+    chosen = other.batch.name if other and other.batch.name in ids else None
     index = list(ids).index(chosen) if chosen else None
     st.selectbox("An open config", list(ids), index, **widgets.bound("against", chosen, pick))
     widgets.uploader("Or drop in the config, or a request with its model file", "against", take)
 
 
 def against_findings(batch: Batch) -> list[Finding] | None:
-    """None if no config is chosen."""
+    """Return how the dump differs from the chosen config's batch, or None if no config is chosen."""
     space = workspace()
     other = space.partner("against")
     if other is None or batch.config:
         return None
     config = other.batch
-    return space.latest("against", config, lambda: [each.finding() for each in differences(batch, config)])
+    return space.latest("against", config, lambda: [difference.finding() for difference in differences(batch, config)])

@@ -22,17 +22,19 @@ _MOST_OFFERED = 2_000
 
 
 def findings_of(batch: Batch) -> Findings:
+    """Check the batch, or return the findings of its last check."""
     return workspace().latest("findings", batch, lambda: check(batch))
 
 
 def add_context(changes: Mapping[str, Any]) -> None:
-    """To the open batch, whose findings are then others."""
+    """Override fields of the open batch's model config. Its findings change, so the chosen one is forgotten."""
     space = workspace()
     space.update(space.batch.with_context(changes))
     space.entry.choices.pop("finding", None)
 
 
 def keys_panel(batch: Batch) -> None:
+    """Draw the role that each key of a dump was given, with controls to change it. A config has no such panel."""
     inputs, space = batch.part(DumpInputs), workspace()
     if inputs is None:
         return
@@ -41,14 +43,14 @@ def keys_panel(batch: Batch) -> None:
         st.page_link(script_of("Doctor"), label=f"**{summary}.** Open the Doctor", icon=":material/stethoscope:")
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        names, own = list(conventions()), inputs.convention.name
+        names, current = list(conventions()), inputs.convention.name
         st.selectbox(
             "Read as" if inputs.model_config.convention else "Recognised as",
             names,
-            names.index(own),
+            names.index(current),
             lambda name: conventions()[name].title,
             help="The convention decides whether labels are already shifted, and whether true keeps or blocks.",
-            **widgets.bound("convention", own, lambda name: add_context({"convention": name})),
+            **widgets.bound("convention", current, lambda name: add_context({"convention": name})),
         )
         if batch.batch_names:
             _batch_picker(list(batch.batch_names), batch.model_config.batch_name)
@@ -56,7 +58,7 @@ def keys_panel(batch: Batch) -> None:
             st.button("Undo corrections", on_click=lambda: space.update(space.batch.with_overrides({})))
     widgets.problems_of("convention", "batch-name")
     _role_picker(inputs)
-    st.html(_table(inputs))
+    st.html(_keys_table_html(inputs))
 
 
 def _batch_picker(names: list[str], chosen: str) -> None:
@@ -70,7 +72,7 @@ def _batch_picker(names: list[str], chosen: str) -> None:
 
 
 def _roles(inputs: DumpInputs) -> dict[str, str]:
-    """By key."""
+    """Return each key's role, such as `{"tokens": "input_ids"}`."""
     return {field.key: role for role, field in inputs.roles.items() if field.key in inputs.dump.fields}
 
 
@@ -87,9 +89,13 @@ def _role_picker(inputs: DumpInputs) -> None:
 
 
 def _give_role(inputs: DumpInputs, key: str, role: str) -> None:
-    """The other keys keep theirs. They would otherwise be guessed anew, and perhaps under another convention."""
+    """Give one key a new role, and keep every other key's.
+
+    Left alone, the other keys would be guessed again, perhaps under another convention. So the dump is read once on
+    trial, and whatever that changes is pinned to what it was.
+    """
     before = _roles(inputs)
-    displaced = [other for other, own in before.items() if own == role and other != key]
+    displaced = [other for other, old_role in before.items() if old_role == role and other != key]
     keys = inputs.model_config.keys | dict.fromkeys(displaced, UNUSED) | {key: role}
     reread = read_keys(inputs.dump, inputs.model_config.model_copy(update={"keys": keys}))
     changes: dict[str, Any] = {}
@@ -103,19 +109,20 @@ def _give_role(inputs: DumpInputs, key: str, role: str) -> None:
         workspace().say(f"{key} is now read as {role}, in place of {other}, which is unused.")
 
 
-def _table(inputs: DumpInputs) -> str:
+def _keys_table_html(inputs: DumpInputs) -> str:
     roles, rows = _roles(inputs), []
     for field in sorted(inputs.dump.fields.values(), key=lambda field: field.key not in roles)[:_MOST_KEYS]:
-        how = inputs.notes.get(field.key, "a fact of the context" if known_fields({field.key: None}) else "")
-        key, holds, role, how = map(
-            html.escape, (field.key, _holds(field, field.key in roles), roles.get(field.key, UNUSED), how)
-        )
-        rows.append(f"<tr><td>{key}<small>{holds}</small></td><td>{role}<small>{how}</small></td></tr>")
+        default_note = "a field of the model config" if known_fields({field.key: None}) else ""
+        note = html.escape(inputs.notes.get(field.key, default_note))
+        key = html.escape(field.key)
+        contents = html.escape(_describe_contents(field, field.key in roles))
+        role = html.escape(roles.get(field.key, UNUSED))
+        rows.append(f"<tr><td>{key}<small>{contents}</small></td><td>{role}<small>{note}</small></td></tr>")
     return f'<table class="sv-keys"><tr><th>Key</th><th>Read as</th></tr>{"".join(rows)}</table>'
 
 
-def _holds(field: Field, is_read: bool) -> str:
-    """The dtype and shape. A list that nothing reads is not converted just to be described."""
+def _describe_contents(field: Field, is_read: bool) -> str:
+    """Describe a field by its dtype and shape. A list that nothing reads is not converted just to be described."""
     if field.is_tensor:
         return f"{field.dtype} {list(field.raw.shape)}"
     with suppress(SeqvizError):

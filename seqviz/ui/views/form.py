@@ -19,22 +19,26 @@ from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 
-_PREFIX = re.compile("^(unified_3d_mrope|enable|include)_")
+_PREFIX_TO_HIDE = re.compile("^(unified_3d_mrope|enable|include)_")
 _AUTOMATIC, _NONE, _MROPE = "automatic", "none", "unified_3d_mrope"
 
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """Callbacks read the text when they run: one that is typed and one that is clicked may come in one run."""
+    """Draws widgets that edit a config file. A system's `sample_form` gets one, to draw a sample's fields with.
+
+    A `path` says where a value is in the config, such as `("samples", 0, "text")`.
+    """
 
     file: File
     keys: list[str] = dataclasses.field(default_factory=list)  # of the widgets whose problems have no place yet
 
     def data(self) -> Any:
+        """Return the config's data as it is now. An earlier callback of the same run may have edited the text."""
         return (workspace().editor_file() or self.file).source.data
 
     def apply(self, edits: Edits) -> None:
-        """A change that breaks the schema is turned down, since the form could not show it."""
+        """Write edits into the text. Edits that break the schema raise an error, since the form could not show them."""
         space = workspace()
         source = (space.editor_file() or self.file).source
         text = File.of_text(source.name, edit_text(source, edits))
@@ -42,12 +46,18 @@ class Form:
             space.edit(text.text())
 
     def wire(self, path: Path, value: Any, edits: Callable[[Any], Edits] | None = None) -> dict[str, Any]:
-        """The key and callback of a widget that shows `value`. By default a new one is written at `path`."""
-        self.keys.append(key := self._key(path))
-        return widgets.bound(key, value, lambda new: self.apply(edits(new) if edits else {path: _tidy(new)}))
+        """Return the key and callback of a widget that shows `value`.
+
+        By default a new value is written at `path`. Pass `edits` to turn it into other edits.
+        """
+        key = self._key(path)
+        self.keys.append(key)
+        return widgets.bound(key, value, lambda new: self.apply(edits(new) if edits else {path: _value_to_write(new)}))
 
     def button(self, label: str, path: Path, edits: Callable[[], Edits], **look: Any) -> None:
-        self.keys.append(key := self._key((label, *path)))
+        """Draw a button that applies `edits()`."""
+        key = self._key((label, *path))
+        self.keys.append(key)
 
         def clicked() -> None:
             with workspace().trying(key):
@@ -56,7 +66,7 @@ class Form:
         st.button(label, key=key, on_click=clicked, **look)
 
     def problems(self) -> None:
-        """Those of the widgets that were drawn since the last call."""
+        """Show the errors of the widgets that were drawn since the last call."""
         widgets.problems_of(*self.keys)
         self.keys.clear()
 
@@ -65,24 +75,33 @@ class Form:
         return f"form-{space.fixing or space.current}-{'-'.join(map(str, path))}"
 
     def field(self, section: StrictModel, path: Path, name: str) -> None:
-        """The widget that suits the field's type."""
+        """Draw the widget that suits the type of the field `name`, in the section at `path`."""
         value, annotation = getattr(section, name), type(section).model_fields[name].annotation
-        kinds = [annotation] if get_origin(annotation) in (None, Literal, tuple) else get_args(annotation)
-        label, path = _PREFIX.sub("", name).replace("_", " ").capitalize(), (*path, name)
+        # The members of a union such as `Literal["a", "b"] | None`, or else the one type.
+        types = [annotation] if get_origin(annotation) in (None, Literal, tuple) else get_args(annotation)
+        label = _PREFIX_TO_HIDE.sub("", name).replace("_", " ").capitalize()
+        path = (*path, name)
         if isinstance(value, bool):
-            st.toggle(label, value, **self.wire(path, value, lambda on: {path: on, **_needed_by(name, on, section)}))
-        elif get_origin(kinds[0]) is Literal:
-            choices = [*get_args(kinds[0]), *[_AUTOMATIC] * (len(kinds) > 1)]
+            st.toggle(
+                label, value, **self.wire(path, value, lambda on: {path: on, **_edits_needed_by(name, on, section)})
+            )
+        elif get_origin(types[0]) is Literal:
+            choices = list(get_args(types[0]))
+            if len(types) > 1:
+                choices.append(_AUTOMATIC)
             chosen = _AUTOMATIC if value is None else value
             wiring = self.wire(path, chosen, lambda new: {path: REMOVE if new == _AUTOMATIC else new})
             st.selectbox(label, choices, choices.index(chosen), **wiring)
         elif type(value) is int and annotation is int:
             st.number_input(label, value=value, step=1, **self.wire(path, value))
         else:
-            typed = _typed(value)
-            st.text_input(label, typed, **self.wire(path, typed, lambda text: {path: _read(text, section, name)}))
+            typed = _format_value(value)
+            st.text_input(
+                label, typed, **self.wire(path, typed, lambda text: {path: _parse_value(text, section, name)})
+            )
 
     def fields(self, section: StrictModel, path: Path, names: list[str] | None = None) -> None:
+        """Draw these fields of a section, or all of them, in two columns. The toggles come last."""
         chosen = sorted(names or type(section).model_fields, key=lambda name: isinstance(getattr(section, name), bool))
         self.problems()
         for first in range(0, len(chosen), 2):
@@ -92,34 +111,45 @@ class Form:
             self.problems()
 
 
-def _needed_by(name: str, on: bool, section: StrictModel) -> Edits:
-    """Supertokens are refused without mRoPE."""
-    lacks = name == "video_temporal_causal" and on and getattr(section, "position_embedding_type", _MROPE) != _MROPE
-    return {("options", "position_embedding_type"): _MROPE} if lacks else {}
+def _edits_needed_by(name: str, on: bool, section: StrictModel) -> Edits:
+    """Return the other edits that a toggle needs. Supertokens are refused without mRoPE, so they turn it on."""
+    if name == "video_temporal_causal" and on and getattr(section, "position_embedding_type", _MROPE) != _MROPE:
+        return {("options", "position_embedding_type"): _MROPE}
+    return {}
 
 
-def _tidy(value: Any) -> Any:
-    return REMOVE if value is None else int(value) if isinstance(value, float) and value.is_integer() else value
+def _value_to_write(value: Any) -> Any:
+    """Return what to write for a widget's value: None removes the key, and 24.0 is written as 24."""
+    if value is None:
+        return REMOVE
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
-def _typed(value: Any) -> str:
+def _format_value(value: Any) -> str:
+    """Format a value for a text box: `(4, None)` gives "4, null"."""
     if isinstance(value, tuple):
-        return ", ".join(_typed(each) or "null" for each in value)
-    return "" if value is None else str(_tidy(value))
+        return ", ".join(_format_value(element) or "null" for element in value)
+    return "" if value is None else str(_value_to_write(value))
 
 
-def _read(text: str, section: StrictModel, name: str) -> Any:
-    """What the user typed into a box: a value, or a list separated by commas."""
+def _parse_value(text: str, section: StrictModel, name: str) -> Any:
+    """Parse what the user typed into a box: a value, or a list separated by commas."""
     if not text.strip():
-        return None if getattr(section, name) is not None and name == "max_num_tokens" else REMOVE
+        # An empty box restores the default, except that an emptied token budget means "no limit".
+        if name == "max_num_tokens" and getattr(section, name) is not None:
+            return None
+        return REMOVE
     if type(section).model_fields[name].annotation is str:
         return text
     values = read_yaml(f"[{text.strip().strip('[]')}]")
-    listed = isinstance(type(section).model_fields[name].default, tuple) and values != ["all"]
-    return values if listed or len(values) != 1 else values[0]
+    is_list = isinstance(type(section).model_fields[name].default, tuple) and values != ["all"]
+    return values if is_list or len(values) != 1 else values[0]
 
 
 def config_form(file: File) -> None:
+    """Draw the Form tab of Home's editor."""
     try:
         config = config_of(file.source.data)
     except SeqvizError:
@@ -136,19 +166,21 @@ def config_form(file: File) -> None:
         with st.container():
             if getattr(spec, "samples", None) and isinstance(file.source.data.get("samples"), list):
                 _samples(form, spec.samples, packers()[config.layout])
-        for title, keys in (
-            ("options", None),
-            (
-                "attention",
-                ["implementation", "attention_scope", "query_block_size", "cp_world_size", "pad_for_cuda_graphs"],
-            ),
-        ):
-            if hasattr(spec, title):
-                with st.expander(title.capitalize(), key=f"form-{title}", on_change="rerun"):
-                    form.fields(getattr(spec, title), (title,), keys)
+        attention_fields = [
+            "implementation",
+            "attention_scope",
+            "query_block_size",
+            "cp_world_size",
+            "pad_for_cuda_graphs",
+        ]
+        for section, field_names in (("options", None), ("attention", attention_fields)):
+            if hasattr(spec, section):
+                with st.expander(section.capitalize(), key=f"form-{section}", on_change="rerun"):
+                    form.fields(getattr(spec, section), (section,), field_names)
 
 
 def _samples(form: Form, samples: tuple[StrictModel, ...], packer: Packer) -> None:
+    """Draw the fields of one chosen sample, with buttons to copy or remove it."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         last = len(samples) - 1
         st.session_state["form-sample"] = min(st.session_state.get("form-sample", 0), last)

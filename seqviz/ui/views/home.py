@@ -33,11 +33,12 @@ PANELS = ExtensionPoint[Callable[[Batch], None]]("home.panels")
 def home_panel(batch: Batch) -> None:
     left, right = st.columns([6, 5], gap="medium")
     with left:
-        _glance(batch)
+        _overview(batch)
+        # The tab is still joining its earlier work. The controls wait for that, so that the picture comes first.
     if workspace().arriving:
         return
     with right:
-        _openers()
+        _ways_to_open()
         # One container, so that the editor keeps its place, and its focus, whatever is drawn above it.
         with st.container():
             for draw in PANELS.contributions():
@@ -47,7 +48,7 @@ def home_panel(batch: Batch) -> None:
 
 
 @widgets.panel
-def _glance(batch: Batch) -> None:
+def _overview(batch: Batch) -> None:
     if batch.description:
         st.html(f'<p class="sv-verdict sv-yes">{html.escape(batch.description)}</p>')
     widgets.show_figures(token_figures(batch.layout))
@@ -58,7 +59,7 @@ def _glance(batch: Batch) -> None:
     widgets.show_findings(batch.findings)
 
 
-def _openers() -> None:
+def _ways_to_open() -> None:
     space = workspace()
     st.selectbox(
         "Open a sample",
@@ -75,19 +76,20 @@ def _openers() -> None:
 
 
 def _folder_picker(folder: Path) -> None:
-    """Only the files right inside the folder that was named at the start, and no links out of it."""
+    """Offer the files directly inside the folder that the app was started on. Symbolic links could lead out of it."""
     names = sorted(path.name for path in folder.glob("[!.]*") if path.is_file() and not path.is_symlink())
 
-    def chosen(name: str | None) -> None:
+    def open_chosen(name: str | None) -> None:
         if name in names:
             take_files(workspace(), [File.at_path(folder / name)])
 
-    wiring = widgets.bound("folder-file", None, chosen)
+    wiring = widgets.bound("folder-file", None, open_chosen)
     st.selectbox("Or a file of the app's folder", names[:_MOST_LISTED_FILES], None, **wiring)
     widgets.problems_of("folder-file")
 
 
 def _editor(batch: Batch) -> None:
+    """Draw the config's editor, as text and as a form. A dump has no config, and so no editor."""
     space = workspace()
     file = space.editor_file()
     if file is None:
@@ -125,12 +127,13 @@ def gallery_panel() -> None:
     for first in range(0, len(shown), _CARDS_ACROSS):
         for column, sample in zip(st.columns(_CARDS_ACROSS), shown[first:], strict=False):
             with column.container(border=True, height="stretch", vertical_alignment="distribute"):
-                st.html(_card(sample.key))
+                st.html(_card_html(sample.key))
                 st.button("Open", key=f"open-{sample.key}", on_click=workspace().open_sample, args=(sample.key,))
 
 
 @cache
-def _card(key: str) -> str:
+def _card_html(key: str) -> str:
+    """Return the HTML of a gallery card: a thumbnail of the sample's mask, its name and its description."""
     sample = samples()[key]
     try:
         batch = open_file(sample.file, PackContext())

@@ -17,7 +17,7 @@ def layer_picker(batch: Batch, disabled: bool = False) -> None:
 
 
 def layers_panel(batch: Batch) -> None:
-    """Every layer's density; a click picks one."""
+    """Draw a bar for the density of each layer's mask. A click on a bar chooses that layer."""
     space = workspace()
     if len(batch.layers) < 2:
         return

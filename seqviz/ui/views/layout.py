@@ -26,6 +26,7 @@ _CSV_ROWS = 2_000_000
 
 
 def token_figures(layout: Layout) -> dict[str, str]:
+    """Return the number of tokens of each modality, and the share with loss, for `widgets.show_figures`."""
     figures = {
         modality.label[0].upper() + modality.label[1:]: f"{count:,}"
         for modality, count in layout.modality_counts.items()
@@ -52,18 +53,19 @@ def layout_panel(batch: Batch) -> None:
     span = space.view.spans(layout.length)[1]
     left, right = st.columns([2, 3], gap="medium")
     with left:
-        _splits(layout, span)
+        _splits_table(layout, span)
     with right:
-        _tokens(batch, span)
+        _tokens_table(batch, span)
 
 
-def _splits(layout: Layout, span: Span) -> None:
+def _splits_table(layout: Layout, span: Span) -> None:
     splits = layout.splits
+    # An empty split at either end of the batch counts as in view when the view reaches that end.
     first = int(np.searchsorted(splits.start + splits.length, span[0], side="left" if span[0] == 0 else "right"))
     last = int(np.searchsorted(splits.start, span[1], side="right" if span[1] == layout.length else "left"))
     shown = f", the first {_TABLE_ROWS} shown" if last - first > _TABLE_ROWS else ""
     widgets.heading("Splits in view", f"{last - first:,} of {len(splits):,}{shown}")
-    table = _filled(pd.DataFrame(split_table(layout, np.arange(first, min(last, first + _TABLE_ROWS)))))
+    table = _without_empty_columns(pd.DataFrame(split_table(layout, np.arange(first, min(last, first + _TABLE_ROWS)))))
     st.dataframe(table, hide_index=True, height=min(300, 38 + 33 * len(table)), row_height=33)
     lines = (
         f"{name} = {widgets.listed(offsets(lengths))}"
@@ -72,17 +74,17 @@ def _splits(layout: Layout, span: Span) -> None:
     st.code("\n".join(lines), language="python", wrap_lines=True)
 
 
-def _tokens(batch: Batch, span: Span) -> None:
+def _tokens_table(batch: Batch, span: Span) -> None:
     start, stop = span
     shown = f", the first {_TABLE_ROWS} shown" if stop - start > _TABLE_ROWS else ""
     widgets.heading("Tokens in view", f"{start:,} to {stop - 1:,}{shown}")
-    table = _filled(_token_frame(batch, start, min(stop, start + _TABLE_ROWS)))
+    table = _without_empty_columns(_token_frame(batch, start, min(stop, start + _TABLE_ROWS)))
     st.dataframe(table, hide_index=True, height=300, row_height=30, placeholder="")
     stem, last = widgets.file_stem(batch.name), min(stop, start + _CSV_ROWS)
     with st.container(horizontal=True):
         widgets.download(
             f"CSV of {'the first ' if last < stop else ''}{pluralize(last - start, 'token')}",
-            lambda: widgets.csv_bytes(_filled(_token_frame(batch, start, last))),
+            lambda: widgets.csv_bytes(_without_empty_columns(_token_frame(batch, start, last))),
             f"{stem}-tokens.csv",
         )
         widgets.download(
@@ -93,20 +95,19 @@ def _tokens(batch: Batch, span: Span) -> None:
 
 
 def _token_frame(batch: Batch, start: int, stop: int) -> pd.DataFrame:
+    """Build the table of tokens `start` to `stop`. With a tokenizer, it also has each token's and label's word."""
     table = pd.DataFrame(token_table(batch.layout, start, stop, positions=batch.position_basis != "assumed"))
-    counts = [name for name in table if pd.api.types.infer_dtype(table[name]) == "integer"]
-    table = table.astype(dict.fromkeys(counts, "Int64"))
-    if (words := Words.of(batch)) and (spell := decoder_for(batch)):
-        own, labels = (
-            spell(np.arange(start, stop)),
-            batch.layout.token_labels(batch.layout.tokens(np.arange(start, stop))),
-        )
-        targets = [word_of(words, label) if word else "" for word, label in zip(own, labels.tolist(), strict=True)]
-        table.insert(1, "word", own)
+    integer_columns = [name for name in table if pd.api.types.infer_dtype(table[name]) == "integer"]
+    table = table.astype(dict.fromkeys(integer_columns, "Int64"))
+    if (words := Words.of(batch)) and (decode := decoder_for(batch)):
+        tokens = np.arange(start, stop)
+        token_words = decode(tokens)
+        labels = batch.layout.token_labels(batch.layout.tokens(tokens)).tolist()
+        targets = [word_of(words, label) if word else "" for word, label in zip(token_words, labels, strict=True)]
+        table.insert(1, "word", token_words)
         table.insert(list(table).index("label") + 1, "label's word", targets)
     return table
 
 
-def _filled(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the columns that are empty in every row."""
+def _without_empty_columns(table: pd.DataFrame) -> pd.DataFrame:
     return table[[name for name in table if (table[name].notna() & (table[name] != "")).any()]]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import streamlit as st
 
 from seqviz.analysis.attention.explain import explain
+from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
 from seqviz.core.layout.items import Item, grids_of
@@ -22,16 +23,19 @@ from seqviz.figures.views.mask import mask_picture, with_selection, with_tiles, 
 from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.readers import with_readers
 from seqviz.figures.views.words import decoder_for
+from seqviz.formats.safe_writing import safetensors_bytes
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker, layers_panel
-from seqviz.ui.views.mask_export import export_menu
 from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.navigation import jump_controls
 from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
-_ABOVE_THE_MAP, _SWITCH, _LEAST_HEIGHT = 180, 36, 440
+# Heights in pixels: of what stands above the map on this page, of the scale's switch, and of the smallest map.
+_ABOVE_THE_MAP = 180
+_SWITCH_HEIGHT = 36
+_LEAST_HEIGHT = 440
 _MOST_ITEMS = 3
 
 QUERY_PANELS = ExtensionPoint[Callable[[Batch, Mask, int, int | None], bool]]("mask.query_panels")
@@ -39,19 +43,28 @@ QUERY_PANELS = ExtensionPoint[Callable[[Batch, Mask, int, int | None], bool]]("m
 
 
 def viewed_mask(batch: Batch) -> Mask:
+    """Return the mask that the user chose to see: the one that the splits declare, or that the layer applies."""
     view = workspace().view
     return batch.declared_mask() if view.declared else batch.mask(view.layer)
 
 
 def mask_map(batch: Batch, key: str, *, width: int, above: int = _ABOVE_THE_MAP, zeroed: bool = True) -> None:
-    """The zoomable mask. `above` is the height of what stands over it on the first screen."""
+    """Draw the zoomable mask.
+
+    Args:
+        batch: The open batch.
+        key: The chart's widget key.
+        width: The width to draw at until the browser has reported the real one.
+        above: The height in pixels of what stands above the map, which gets the rest of the window.
+        zeroed: Whether to mark the keys whose values the model sets to zero.
+    """
     space, mask = workspace(), viewed_mask(batch)
     pane = space.memo(("pane", mask), lambda: mask_pane(batch.layout, mask, decoder_for(batch)))
     by_segment = scale_row(batch.layout)
 
     def draw(width: int, window_height: int) -> Picture:
         view = space.view
-        height = max(_LEAST_HEIGHT, window_height - above - _SWITCH)
+        height = max(_LEAST_HEIGHT, window_height - above - _SWITCH_HEIGHT)
         picture = mask_picture([pane], *view.spans(mask.length), width, height, by_segment=by_segment)
         picture = with_tiles(picture, mask) if view.tiles else with_readers(picture, batch.layout, mask)
         if zeroed and not view.declared and len(batch.zeroed[0]):
@@ -75,11 +88,11 @@ def mask_panel(batch: Batch) -> None:
         show_selection(batch, mask)
         layers_panel(batch)
         widgets.show_findings(batch.findings, "mask")
-        export_menu(batch, mask)
+        _export_menu(batch, mask)
 
 
 def _controls(batch: Batch) -> bool:
-    """Returns whether zeroed values are marked."""
+    """Draw the choice of mask, layer and overlays. Return whether to mark zeroed values."""
     space = workspace()
     which = "Declared" if space.view.declared else "Applied"
     st.segmented_control(
@@ -98,8 +111,10 @@ def _controls(batch: Batch) -> bool:
 
 
 def _sparsity(batch: Batch, mask: Mask) -> None:
+    """Draw how many pairs the mask allows, and how many tiles a block-sparse kernel could skip."""
     allowed, pairs, view = mask.count(), mask.length**2, workspace().view
-    if not view.declared and (kind := batch.layer(view.layer).kind) != "attention":
+    kind = "attention" if view.declared else batch.layer(view.layer).kind
+    if kind != "attention":
         widgets.show_figures({"Pairs that it can join": f"{allowed:,}", "Of all": percent(allowed, pairs)})
         st.caption(f"A {kind} layer has no attention mask. A cell is filled where it can carry the key to the query.")
         return
@@ -119,6 +134,7 @@ def _sparsity(batch: Batch, mask: Mask) -> None:
 
 
 def show_selection(batch: Batch, mask: Mask) -> None:
+    """Explain the clicked pair, and draw what its query sees of each image or clip."""
     layout, view = batch.layout, workspace().view
     with st.container():
         if view.query is None:
@@ -127,43 +143,60 @@ def show_selection(batch: Batch, mask: Mask) -> None:
         st.html(verdict_html(layout, mask, view.query, view.key, decoder_for(batch)))
         drawn = [draw(batch.as_packed, mask, view.query, view.key) for draw in QUERY_PANELS.contributions()]
         for item in _items_to_paint(layout, mask, view.query):
-            if any(drawn) and item.sample == layout.segments.sample[layout.tokens(view.query).segment[0]]:
-                continue
+            query_sample = layout.segments.sample[layout.tokens(view.query).segment[0]]
+            if any(drawn) and item.sample == query_sample:
+                continue  # a system has drawn this sample in its own way
             widgets.heading(f"What it sees of sample {item.sample}'s {item.kind.label}")
             widgets.chart(
                 seen_figure(layout, mask, item, view.query, view.key), f"seen-{item.starts[0]}", toolbar=False
             )
 
 
-def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, spell: Decode | None = None) -> str:
+def verdict_html(layout: Layout, mask: Mask, query: int, key: int | None, decode: Decode | None = None) -> str:
+    """Say whether the query sees the key and why, and how many keys it sees in all. `decode` adds their words."""
+
     def named(role: str, token: int) -> str:
-        word = spell(ints([token]))[0] if spell else ""
-        quoted = f"“<bdi>{html.escape(word)}</bdi>” " * bool(word)
+        word = decode(ints([token]))[0] if decode else ""
+        quoted = f"“<bdi>{html.escape(word)}</bdi>” " if word else ""
         return f"<span>{role} {token:,}</span> {quoted}{html.escape(describe_token(layout, token))}"
 
     seen = int(keys_per_query(mask, ints([query]))[0])
     lines = [named("Query", query)]
-    look = ""
+    css_class = ""
     if key is not None:
         verdict = explain(layout, mask, query, key)
-        answer = (
-            "Leak: it sees the key"
-            if verdict.leak
-            else "It sees the key"
-            if verdict.allowed
-            else "It does not see the key"
-        )
-        look = "sv-error" if verdict.leak else "sv-yes" if verdict.allowed else ""
+        if verdict.leak:
+            answer, css_class = "Leak: it sees the key", "sv-error"
+        elif verdict.allowed:
+            answer, css_class = "It sees the key", "sv-yes"
+        else:
+            answer = "It does not see the key"
         lines.append(named("Key", key))
         lines.append(f"<b>{answer}</b>, because {html.escape(verdict.reason)}.")
     lines.append(f"<span>In all, it sees {pluralize(seen, 'key')}.</span>")
-    return f'<p class="sv-verdict {look}">{"<br>".join(lines)}</p>'
+    return f'<p class="sv-verdict {css_class}">{"<br>".join(lines)}</p>'
 
 
 def _items_to_paint(layout: Layout, mask: Mask, query: int) -> list[Item]:
-    """The query's own sample's, then those of any sample into which it leaks."""
-    row, table = mask.blocks.within(query, query + 1, 0, mask.length), layout.segments
-    reached = table.sample[layout.tokens([query, *row.k0[row.areas > 0][:64]]).segment]
-    items = [item for sample in dict.fromkeys(reached.tolist()) for item in grids_of(layout, sample)]
-    own = [item for item in items if item.place_of(query) is not None]
-    return list(dict.fromkeys(own + items))[:_MOST_ITEMS]
+    """Return the images and clips of the query's sample, then those of any other sample that it sees."""
+    blocks = mask.blocks.within(query, query + 1, 0, mask.length)
+    first_keys = blocks.k0[blocks.areas > 0][:64]
+    samples = layout.segments.sample[layout.tokens([query, *first_keys]).segment]
+    items = [item for sample in dict.fromkeys(samples.tolist()) for item in grids_of(layout, sample)]
+    holding_query = [item for item in items if item.place_of(query) is not None]
+    return list(dict.fromkeys(holding_query + items))[:_MOST_ITEMS]
+
+
+def _export_menu(batch: Batch, mask: Mask) -> None:
+    """Draw the downloads that hand the mask to torch."""
+
+    def tensors() -> bytes:
+        return safetensors_bytes(mask.block_mask_tensors())
+
+    stem, longest = widgets.file_stem(batch.name), limits.BLOCK_MASK_TILES * 128
+    with st.popover("Hand this mask to torch", icon=":material/output:"):
+        st.code("block_mask = seqviz.pack(config).mask(layer).to_block_mask()", language="python")
+        widgets.download("BlockMask tensors", tensors, f"{stem}-block-mask.safetensors", disabled=mask.length > longest)
+        if mask.length > longest:
+            st.caption(f"A BlockMask grows with the square of its tiles, so it is offered up to {longest:,} tokens.")
+        widgets.download("mask_mod as Python", mask.mask_mod_source, "mask_mod.py")

@@ -58,6 +58,7 @@ def plan_panel() -> None:
         key = (dataset, settings)
         plan = state.kept("plan", key, lambda: make_plan(dataset, settings, progress))
     finally:
+        # The table's controls are drawn even if reading it failed, since other columns may be the remedy.
         messages = slot.container()
         if state.source == "files":
             with chooser:
@@ -72,46 +73,59 @@ def plan_panel() -> None:
         widgets.heading(dataset.name, f"{pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}")
         widgets.chart(lengths_figure(dataset, plan.budget), "plan-lengths", toolbar=False)
     # The chosen plan is drawn before the other strategies are tried, which takes longer.
-    _chosen(state, plan, key)
+    _chosen_plan(state, plan, key)
     with right:
         _strategies(state, dataset, settings)
     _budgets(state, dataset, settings, plan.budget)
 
 
 def _dataset(state: PlanState, progress: Progress) -> Dataset:
+    """Read the chosen data, unless the same data was read with the same options last time."""
     given, context = state.given(), workspace().context
-    own: dict[str, Any] = {"columns": tuple(state.columns), "split": state.split.strip() or None}
-    own["summary_rows"] = state.summary_rows
-    own = own if state.source == "files" else {}
-    key = (given, state.preset, context.tokenizer, *own.values())
-    dataset = state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress, **own))
-    if own:
+    options: dict[str, Any] = {}
+    if state.source == "files":
+        options["columns"] = tuple(state.columns)
+        options["split"] = state.split.strip() or None
+        options["summary_rows"] = state.summary_rows
+    key = (given, state.preset, context.tokenizer, *options.values())
+    dataset = state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress, **options))
+    if state.source == "files":
         state.headers = dataset.headers
     return dataset
 
 
-def _for_all(settings: Settings) -> Settings:
-    """Without the choice of a strategy, unless that carries a cap, so that choosing another recomputes nothing."""
+def _trial_settings(settings: Settings) -> Settings:
+    """Return the settings for trials of every strategy.
+
+    The chosen strategy is replaced by a fixed one, so that choosing another repeats no trial. It must stay when there
+    is a cap on samples, which belongs to that strategy.
+    """
     return settings if settings.max_samples else settings.model_copy(update={"strategy": "bfd"})
 
 
 def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
-    slot, shared, widget = st.empty(), _for_all(settings), f"plan-strategies-{settings.strategy}"
-    compared = state.kept("compared", (dataset, shared), lambda: compare_strategies(dataset, shared, progress_in(slot)))
+    slot = st.empty()
+    trial_settings = _trial_settings(settings)
+    widget_key = f"plan-strategies-{settings.strategy}"
+    compared = state.kept(
+        "compared", (dataset, trial_settings), lambda: compare_strategies(dataset, trial_settings, progress_in(slot))
+    )
     figure = state.kept("compared figure", (dataset, settings), lambda: strategies_figure(compared, settings.strategy))
 
     def clicked() -> None:
-        for point in st.session_state[widget]["selection"]["points"][:1]:
+        for point in st.session_state[widget_key]["selection"]["points"][:1]:
             state.choose("strategy", list(compared)[point["point_index"]])
 
     with slot.container():
         widgets.heading("Strategies", format_advice(compared, settings.strategy))
-        widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
+        widgets.chart(figure, widget_key, toolbar=False, on_select=clicked, selection_mode="points")
 
 
 def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int) -> None:
-    slot, shared = st.empty(), _for_all(settings)
-    sweep = state.kept("sweep", (dataset, shared), lambda: sweep_budgets(dataset, shared, progress_in(slot)))
+    slot, trial_settings = st.empty(), _trial_settings(settings)
+    sweep = state.kept(
+        "sweep", (dataset, trial_settings), lambda: sweep_budgets(dataset, trial_settings, progress_in(slot))
+    )
     figure = state.kept("sweep figure", (dataset, settings), lambda: sweep_figure(sweep, settings.strategy, budget))
     part = f". Tried on {sweep.samples:,} samples from all through the table" if sweep.samples < len(dataset) else ""
     with slot.container():
@@ -119,28 +133,30 @@ def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int
         widgets.chart(figure, "plan-budgets", toolbar=False)
 
 
-def _chosen(state: PlanState, plan: Plan, key: Hashable) -> None:
+def _chosen_plan(state: PlanState, plan: Plan, key: Hashable) -> None:
+    """Draw the chosen strategy's figures, its packs, and the load on the ranks. `key` identifies the plan."""
     figures = state.kept("figures", key, plan.to_dict)
-    spelt = format_plan(figures)
-    widgets.show_figures({label: text for label, text in spelt.items() if text != NONE or label == DROPPED})
+    formatted = format_plan(figures)
+    widgets.show_figures({label: text for label, text in formatted.items() if text != NONE or label == DROPPED})
     for line in format_difference(figures):
         st.caption(widgets.plain(line))
     if not plan.packs:
         st.info("Every sample was dropped. Raise the budget, or truncate or split under More.", icon=":material/info:")
         return
-    is_open = state.marked and state.marked[0] == key and workspace().batch is state.opened
-    marked = state.marked[1] if state.marked and is_open else None
+    marked = None  # the pack to outline, if the open batch is one of this plan's
+    if state.marked and state.marked[0] == key and workspace().batch is state.opened:
+        marked = state.marked[1]
     charts = st.container()
     first_step = _footer(plan, key)
     left, right = charts.columns(2, gap="medium")
     with left:
         _packs_heading(plan, marked)
-        _clickable("plan-packs", packs_figure(plan, first_step * plan.ranks, marked), state, plan, key)
+        _chart_of_packs("plan-packs", packs_figure(plan, first_step * plan.ranks, marked), state, plan, key)
     with right:
         widgets.heading("Load on the ranks", "a faint cell waits for its step's slowest")
         if plan.steps:
             figure = load_figure(plan, min(first_step, plan.steps - 1), marked)
-            _clickable("plan-load", figure, state, plan, key)
+            _chart_of_packs("plan-load", figure, state, plan, key)
         else:
             st.info(
                 f"{pluralize(plan.packs, 'pack')} cannot fill a step on {plan.ranks:,} ranks. Use fewer ranks or a "
@@ -159,7 +175,7 @@ def _packs_heading(plan: Plan, marked: int | None) -> None:
 
 
 def _footer(plan: Plan, key: Hashable) -> int:
-    """Paging and downloads. Gives the first step to show."""
+    """Draw the paging and the downloads, and return the first step to show."""
     last_step, stride = (plan.packs - 1) // plan.ranks, max(MOST_BARS // plan.ranks, 1)
     stem = f"{widgets.file_stem(plan.dataset.name.rsplit('.', 1)[0])}-{plan.settings.strategy}"
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -170,12 +186,13 @@ def _footer(plan: Plan, key: Hashable) -> int:
     return int(first_step)
 
 
-def _clickable(name: str, figure: go.Figure, state: PlanState, plan: Plan, key: Hashable) -> None:
+def _chart_of_packs(name: str, figure: go.Figure, state: PlanState, plan: Plan, key: Hashable) -> None:
+    """Draw a chart in which a click on a pack makes it the open batch."""
     # A new key clears Plotly's selection, so that the next click is never taken for an unselect.
-    widget = f"{name}-{workspace().revision}"
+    widget_key = f"{name}-{workspace().revision}"
 
     def clicked() -> None:
-        points: list[dict[str, Any]] = st.session_state[widget]["selection"]["points"]
+        points: list[dict[str, Any]] = st.session_state[widget_key]["selection"]["points"]
         if points and "customdata" in points[0]:
             pack = int(points[0]["customdata"][0])
             try:
@@ -186,4 +203,4 @@ def _clickable(name: str, figure: go.Figure, state: PlanState, plan: Plan, key: 
             state.marked, state.problems = (key, pack), ()
             workspace().open(state.opened)
 
-    widgets.chart(figure, widget, toolbar=False, on_select=clicked, selection_mode="points")
+    widgets.chart(figure, widget_key, toolbar=False, on_select=clicked, selection_mode="points")

@@ -39,8 +39,8 @@ def plan_controls(state: PlanState) -> None:
         rules = "\n".join(f"- `{name}`: {rule}" for name, rule in RULES.items())
         st.selectbox("Strategy", STRATEGIES, width=135, help=rules, **_bound(state, "strategy"))
         with st.popover("More", icon=":material/tune:"):
-            own = "the batch's own" if state.source == "batch" else default_model_name()
-            st.selectbox("Model", list(PRESETS), None, placeholder=own, **_bound(state, "preset"))
+            default_model = "the batch's own" if state.source == "batch" else default_model_name()
+            st.selectbox("Model", list(PRESETS), None, placeholder=default_model, **_bound(state, "preset"))
             st.selectbox(
                 "A sample over the budget",
                 OVERFLOWS,
@@ -58,7 +58,7 @@ def plan_controls(state: PlanState) -> None:
 
 
 def table_controls(state: PlanState) -> None:
-    """Drawn even when the table is refused, since other columns may be the remedy."""
+    """Draw the choice of an uploaded table's columns, split and summary rows."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.multiselect(
             "Columns to read",
@@ -77,7 +77,10 @@ def table_controls(state: PlanState) -> None:
 
 
 def _bound(state: PlanState, name: str) -> dict[str, Any]:
-    """A widget that shows and sets this choice. Streamlit forgets a widget's value when the user leaves the page."""
+    """Return the key and callback of a widget that shows and sets this choice.
+
+    The value is set on every run, because Streamlit forgets it when the user leaves the page.
+    """
     key = f"plan-{name}"
     st.session_state[key] = getattr(state.settings if name in Settings.model_fields else state, name)
     return {"key": key, "on_change": lambda: state.choose(name, st.session_state[key])}

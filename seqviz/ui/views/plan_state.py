@@ -26,7 +26,8 @@ SOURCES = {"sample": "Sample mix", "files": "Your table", "batch": "Open batch"}
 _FIRST_SETTINGS = Settings(budget=45_056, strategy="cosmos", ranks=8)
 _SAMPLE_TABLE = Default("plan.sample_table")  # a path in the samples' folder
 _NO_TABLE = "That view was of an uploaded table, which no address holds. This is the sample mix; drop the table in."
-_QUIET_SECONDS, _REPORT_SECONDS = 0.4, 0.15
+_QUIET_SECONDS = 0.4  # before a progress bar appears
+_REPORT_SECONDS = 0.15  # between its updates
 
 
 def _first_source() -> str:
@@ -35,6 +36,8 @@ def _first_source() -> str:
 
 @dataclass
 class PlanState:
+    """The page's choices, and the results that were computed from them."""
+
     settings: Settings = _FIRST_SETTINGS
     preset: str | None = None
     source: str = field(default_factory=_first_source)
@@ -50,6 +53,7 @@ class PlanState:
     _results: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def choose(self, name: str, value: Any) -> None:
+        """Set a field of the planner's settings, or of this state."""
         self.problems = ()
         if name in Settings.model_fields:
             # One strategy's batch size is not another's cap.
@@ -59,6 +63,7 @@ class PlanState:
             setattr(self, name, value)
 
     def take(self, files: Sequence[File]) -> None:
+        """Plan these uploaded files from now on, and forget how the last ones were read."""
         self.files, self.source, self.problems = tuple(files), "files", ()
         self.columns, self.split, self.summary_rows, self.headers = [], "", "auto", ()
 
@@ -68,7 +73,7 @@ class PlanState:
         return [source for source in SOURCES if has_data[source]]
 
     def given(self) -> Any:
-        """What `read_dataset` takes."""
+        """Return the chosen data, in the form that `read_dataset` takes."""
         if self.source == "batch":
             if self.batch is None or workspace().batch is not self.opened:
                 self.batch = workspace().batch
@@ -78,21 +83,24 @@ class PlanState:
         return self.files
 
     def kept(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
-        """One result of each name, since a plan may be large."""
+        """Cache a result until its key changes. Only the latest is kept for each name, since a plan may be large."""
         if name not in self._results or self._results[name][0] != key:
             self._results.pop(name, None)
             self._results[name] = key, compute()
         return self._results[name][1]
 
     def choices(self) -> dict[str, str]:
-        """For the address. An uploaded table cannot travel in it."""
-        is_open = self.source == "batch" and workspace().batch is not self.opened
+        """Return the link parameters: the settings that differ from the defaults, and which data is planned."""
         changed = {name: value for name, value in self.settings if value != getattr(_FIRST_SETTINGS, name)}
-        changed |= {"preset": self.preset, "data": "batch" if is_open else UNLINKED if self.source == "files" else None}
+        changed["preset"] = self.preset
+        if self.source == "batch" and workspace().batch is not self.opened:
+            changed["data"] = "batch"
+        elif self.source == "files":
+            changed["data"] = UNLINKED  # no address can hold an uploaded table
         return {f"plan_{name}": str(value) for name, value in changed.items() if value is not None}
 
     def following(self, choices: dict[str, str]) -> "PlanState":
-        """Takes the settings that an address holds."""
+        """Take the settings from a link's parameters, and return this state."""
         if {name: value for name, value in choices.items() if name.startswith("plan_")} == self.choices():
             return self
         given = {name: choices[f"plan_{name}"] for name in Settings.model_fields if choices.get(f"plan_{name}")}
@@ -103,12 +111,18 @@ class PlanState:
             return self
         preset, data = choices.get("plan_preset"), choices.get("plan_data")
         self.preset = preset if preset in PRESETS else None
-        self.source = "batch" if data == "batch" else "files" if data == UNLINKED and self.files else _first_source()
+        if data == "batch":
+            self.source = "batch"
+        elif data == UNLINKED and self.files:
+            self.source = "files"
+        else:
+            self.source = _first_source()
         self.problems = (_NO_TABLE,) if data == UNLINKED and not self.files else ()
         return self
 
 
 def plan_state() -> PlanState:
+    """Return the tab's state, updated from a link that was just followed and from tables dropped on other pages."""
     space = workspace()
     state = space.page_state("plan", lambda: PlanState().following(space.entry.choices))
     if space.followed:
@@ -119,7 +133,7 @@ def plan_state() -> PlanState:
 
 
 def progress_in(slot: DeltaGenerator) -> Progress:
-    """A bar that appears once the work has proved long, in place of the slot's last and now stale content."""
+    """Return a progress callback that draws a bar into `slot`. It waits a moment first, so quick work shows none."""
     due = time.monotonic() + _QUIET_SECONDS
 
     def report(share: float, work: str) -> None:

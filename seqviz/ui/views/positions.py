@@ -1,4 +1,4 @@
-"""The Positions page."""
+"""The Positions page: position ids along the sequence, on each frame's grid, over time, and as rotary angles."""
 
 from dataclasses import replace
 
@@ -23,14 +23,15 @@ from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.scales import scale_row
 from seqviz.ui.widgets.viewer import live_chart
 
-_VIEWS = ("Sequence and frames", "Clocks", "3D", "Rotary angles")
-_SUITABLE = Default("positions.sample")
+_SEQUENCE = "Sequence and frames"
+_VIEWS = (_SEQUENCE, "Clocks", "3D", "Rotary angles")
+_SAMPLE_TO_OFFER = Default("positions.sample")
 
 
 @widgets.panel
 def positions_panel(batch: Batch) -> None:
-    layout, source = batch.layout, Positions.of(batch)
-    if source.assumed and not _wants_the_guess():
+    layout, positions = batch.layout, Positions.of(batch)
+    if positions.assumed and not _wants_assumed_positions():
         widgets.show_findings(batch.findings, "positions")
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -38,27 +39,28 @@ def positions_panel(batch: Batch) -> None:
         sample = choices.number("Sample", "in_sample", 0, layout.sample_count - 1, 0)
         if len(batch.distinct_layers) > 1:
             layer_picker(batch)
-        label = f"Take out the margin of {source.margin:,g}"
-        if source.margin and view in (_VIEWS[0], "3D") and not choices.toggle(label, "less_margin", True):
-            source = replace(source, margin=0)
+        label = f"Take out the margin of {positions.margin:,g}"
+        if positions.margin and view in (_SEQUENCE, "3D") and not choices.toggle(label, "less_margin", True):
+            positions = replace(positions, margin=0)
     if len(batch.distinct_layers) > 1:
         _layer_note(batch, workspace().view.layer)
     if view == "Clocks":
         _clocks(batch, sample)
     elif view == "Rotary angles":
         _rotary(batch, sample)
-    elif view != "3D":
-        _sequence(batch, source)
+    elif view == _SEQUENCE:
+        _sequence(batch, positions)
         _frames(batch, sample)
     elif layout.position_rows == 3 and layout.sample_count:
         st.caption("Drag to turn. Text runs along the diagonal; each frame is a sheet. Large grids are thinned evenly.")
-        widgets.chart(space_figure(source, layout.sample_span(sample)))
+        widgets.chart(space_figure(positions, layout.sample_span(sample)))
     else:
-        widgets.nothing_here("This batch has one position row, so its tokens lie on a line.", _SUITABLE.value())
+        widgets.nothing_here("This batch has one position row, so its tokens lie on a line.", _SAMPLE_TO_OFFER.value())
     widgets.show_findings(batch.findings, "positions")
 
 
-def _wants_the_guess() -> bool:
+def _wants_assumed_positions() -> bool:
+    """Warn that the positions are assumed, and return whether the user wants them drawn anyway."""
     st.warning(
         "**The model's positions are not known.** This batch holds none, so the model makes its own. To see them, "
         "save the batch with its `position_ids`, or measure it with `seqviz.trace(model, batch)`.",
@@ -76,12 +78,12 @@ def _layer_note(batch: Batch, number: int) -> None:
     st.caption(widgets.plain(f"This is {layer_name(batch, number)}. {use}"))
 
 
-def _sequence(batch: Batch, source: Positions) -> None:
-    by_segment = scale_row(source.layout)
+def _sequence(batch: Batch, positions: Positions) -> None:
+    by_segment = scale_row(positions.layout)
 
     def draw(width: int, _: int) -> Picture:
-        span = workspace().view.spans(source.layout.length)[1]
-        return sequence_picture([source], span, width, by_segment=by_segment, spells=[decoder_for(batch)])
+        span = workspace().view.spans(positions.layout.length)[1]
+        return sequence_picture([positions], span, width, by_segment=by_segment, spells=[decoder_for(batch)])
 
     live_chart("positions", draw, width=1150)
 
@@ -102,26 +104,31 @@ def _frames(batch: Batch, sample: int) -> None:
 
 
 def _clocks(batch: Batch, sample: int) -> None:
-    lines = batch.timelines(sample)
-    if not lines:
+    """Draw how fast each modality's time position advances, and how far it drifts from the video's."""
+    timelines = batch.timelines(sample)
+    if not timelines:
         widgets.nothing_here(
-            "This sample has no video, actions or sound with a rate on an mRoPE clock.", _SUITABLE.value()
+            "This sample has no video, actions or sound with a rate on an mRoPE clock.", _SAMPLE_TO_OFFER.value()
         )
         return
-    cameras = [line for line in lines if line.camera is not None]
-    labels = ["each camera" if line in cameras else line.label for line in lines]
+    cameras = [timeline for timeline in timelines if timeline.camera is not None]
+    labels = ["each camera" if timeline in cameras else timeline.label for timeline in timelines]
     figures = {
-        f"{label[0].upper()}{label[1:]}, positions a second": f"{line.speed:.4g}"
-        for label, line in zip(labels, lines, strict=True)
+        f"{label[0].upper()}{label[1:]}, positions a second": f"{timeline.speed:.4g}"
+        for label, timeline in zip(labels, timelines, strict=True)
     }
     if len(cameras) > 1:
         figures["One instant, from camera to camera"] = f"{cameras[-1].times[0] - cameras[-2].times[0]:+.4g}"
-    if video := next((line for line in reversed(lines) if line.modality is Modality.VISION), None):
-        for line in (each for each in lines if each.modality is not Modality.VISION):
-            ahead = round(drift(line, video), 3)
-            figures[f"Drift of {line.label} after {line.seconds[-1]:.3g} s"] = f"{ahead:+.4g}" if ahead else "none"
+    if video := next((timeline for timeline in reversed(timelines) if timeline.modality is Modality.VISION), None):
+        for timeline in timelines:
+            if timeline.modality is Modality.VISION:
+                continue
+            ahead = round(drift(timeline, video), 3)
+            figures[f"Drift of {timeline.label} after {timeline.seconds[-1]:.3g} s"] = (
+                f"{ahead:+.4g}" if ahead else "none"
+            )
     widgets.show_figures(figures)
-    widgets.chart(clocks_figure(lines), "clocks")
+    widgets.chart(clocks_figure(timelines), "clocks")
 
 
 def _rotary(batch: Batch, sample: int) -> None:
@@ -132,7 +139,7 @@ def _rotary(batch: Batch, sample: int) -> None:
         return
     if rotary is None:
         line = "This batch does not state its model's head_dim, rope_theta and, for three rows, mrope_section."
-        widgets.nothing_here(line, _SUITABLE.value())
+        widgets.nothing_here(line, _SAMPLE_TO_OFFER.value())
         return
     first = choices.number("From token", "from", start, max(start, stop - 2), start, slider=True)
     tokens = rotary_tokens((first, max(stop, first + 1)))

@@ -38,54 +38,58 @@ _VECTORS = "q and k"
 def probe_panel(batch: Batch) -> None:
     layout, space = batch.layout, workspace()
     if space.view.q is None and layout.length > _QUICK_KEYS and "probed" not in space.choices and layout.sample_count:
+        # A long batch opens on its first sample. "probed" records that, so that "Show all" is not undone.
         space.choices["probed"] = "1"
         space.jump(layout.sample_span(0))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         if len(batch.layers) > 1:
             layer_picker(batch)
-        head, label = _head(batch)
+        head, label = _choose_head(batch)
         jump_controls(layout)
     mask = batch.mask(space.view.layer)
     probe = space.latest("probe", (mask, head), lambda: Probe(mask, head))
 
+    # The view for which the user asked to run every query. Any other view runs only some of them.
     asked: dict[str, object] = space.memo("run all", dict)
     left, right = st.columns([7, 4], gap="medium")
     with right:
         summary = st.container()
-        q, k = space.view.spans(layout.length)
-        too_many = mask.counts(ints(q), ints([0, mask.length]))[0, 0] > MOST_PAIRS
+        query_span, key_span = space.view.spans(layout.length)
+        too_many = mask.counts(ints(query_span), ints([0, mask.length]))[0, 0] > MOST_PAIRS
         hint = "Too many pairs; zoom in first." if too_many else "Averages all of a pixel's queries."
         if st.button("Run every query in view", disabled=bool(too_many), help=hint):
-            asked["view"] = (probe, q, k)
-        bar = st.empty()
+            asked["view"] = (probe, query_span, key_span)
+        progress_slot = st.empty()
         leak_test_panel(batch, probe)
         _vectors_uploader(batch)
     with left:
-        weights = _weights_map(batch, probe, asked.get("view") == (probe, q, k), bar)
+        weights = _weights_map(batch, probe, asked.get("view") == (probe, query_span, key_span), progress_slot)
     with summary:
-        allowed, weighted = allowed_pairs(mask, weights.queries, k), int(weights.pairs.sum())
+        allowed, weighted = allowed_pairs(mask, weights.queries, key_span), int(weights.pairs.sum())
         widgets.heading(label, f"on {head.device}")
         widgets.show_figures(
             {
-                "Queries run": f"{len(weights.queries):,} of {q[1] - q[0]:,}",
+                "Queries run": f"{len(weights.queries):,} of {query_span[1] - query_span[0]:,}",
                 "Pairs with weight": f"{weighted:,}",
                 "The mask allows": f"{allowed:,}",
             }
         )
         if len(batch.distinct_layers) > 1:
-            state = batch.layer(space.view.layer).kind != "attention"
-            how = " It is run as attention over the pairs that it can join." * state
-            st.caption(widgets.plain(f"This is {layer_name(batch, space.view.layer)}.{how}"))
+            note = f"This is {layer_name(batch, space.view.layer)}."
+            if batch.layer(space.view.layer).kind != "attention":
+                note += " It is run as attention over the pairs that it can join."
+            st.caption(widgets.plain(note))
 
 
-def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> Weights:
+def _weights_map(batch: Batch, probe: Probe, every_query: bool, progress_slot: object) -> Weights:
+    """Draw the zoomable map of attention weights, and return the weights that it shows."""
     space = workspace()
     drawn: list[Weights] = []
     by_segment = scale_row(batch.layout)
 
     def run(q_edges: Ints, k_edges: Ints) -> Weights:
         if every_query:
-            with progress_bar(bar) as progress:
+            with progress_bar(progress_slot) as progress:
                 return probe.weights(np.arange(q_edges[0], q_edges[-1]), q_edges, k_edges, progress)
         queries = affordable(probe.mask, q_edges[:-1], _QUICK_KEYS)
         return probe.weights(queries, q_edges, k_edges, no_progress)
@@ -104,36 +108,41 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, bar: object) -> 
     return drawn[0]
 
 
-def _head(batch: Batch) -> tuple[Head, str]:
+def _choose_head(batch: Batch) -> tuple[Head, str]:
+    """Draw the choice of head and seed. Return that head's q and k, uploaded or random, and a title for them."""
     space, model, device = workspace(), batch.model_config, resolve_device(batch.context.device)
     rotary = model.rotary(batch.layout.position_rows)
     file = space.batch_state.get(_VECTORS)
-    given, rotated = None, space.choices.get("rotated") == "True"
-    with widgets.boundary():
-        given = file and space.latest(_VECTORS, (file, batch), lambda: _read(file, batch))
-    heads = given[0].shape[1] if given else model.num_heads or 1
+    rotated = space.choices.get("rotated") == "True"
+    uploaded = None  # the uploaded q and k
+    if file:
+        with widgets.boundary():
+            uploaded = space.latest(_VECTORS, (file, batch), lambda: _read_vectors(file, batch))
+    heads = uploaded[0].shape[1] if uploaded else model.num_heads or 1
     number = choices.number("Head", "head", 0, heads - 1, 0)
-    seed = 0 if given else choices.number("Seed", "seed", 0, 2**31 - 1, 0)
+    seed = 0 if uploaded else choices.number("Seed", "seed", 0, 2**31 - 1, 0)
 
     def make() -> Head:
-        if given:
-            return given_head(batch.layout, None if rotated else rotary, *given, number, device)
+        if uploaded:
+            return given_head(batch.layout, None if rotated else rotary, *uploaded, number, device)
         return random_head(
             batch.layout, rotary, number, kv_head_of(number, heads, model.num_kv_heads or heads), seed, device
         )
 
     head = space.latest("head", (file, batch, rotated, number, seed), make)
-    unrotated = "" if rotary or (given and rotated) else ", not rotated for want of the model's rotary figures"
-    return head, f"Head {number} with KV head {head.kv_head}, {'your' if given else 'random'} q and k{unrotated}"
+    unrotated = (
+        "" if rotary or (uploaded and rotated) else ", not rotated since the model's rotary settings are unknown"
+    )
+    return head, f"Head {number} with KV head {head.kv_head}, {'your' if uploaded else 'random'} q and k{unrotated}"
 
 
 def _vectors_uploader(batch: Batch) -> None:
-    """The file is kept with the batch, so that it outlasts a change of page."""
+    """Draw the uploader of q and k. The file is kept with the batch, so that it outlasts a change of page."""
     state = workspace().batch_state
 
     def take(files: list[File]) -> None:
         for file in files[-1:]:
-            _read(file, batch)
+            _read_vectors(file, batch)
             state[_VECTORS] = file
 
     with st.expander("Your own q and k", icon=":material/upload:"):
@@ -143,7 +152,8 @@ def _vectors_uploader(batch: Batch) -> None:
             st.button(f"Stop using {widgets.plain(file.name)}", on_click=state.pop, args=(_VECTORS, None))
 
 
-def _read(file: File, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+def _read_vectors(file: File, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """Read q and k from a file, each as [tokens, heads, head_dim]."""
     fields = read_dump(file).fields
     with error_location(file.name):
         tensors = {name: torch.tensor(fields[name].values) for name in ("q", "k") if name in fields}

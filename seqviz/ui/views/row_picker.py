@@ -14,14 +14,14 @@ _ROWS_SHOWN = 8
 
 
 def rows_panel(batch: Batch) -> None:
-    """Draws nothing for a single row. It is no fragment, because picking a row moves the page's other pictures."""
+    """Draw the rows of a batch that has several. This is no `widgets.panel`: picking a row reruns the whole page."""
     layout, space = batch.layout, workspace()
     if len(layout.row_lens) < 2:
         return
     rows = space.memo("rows", lambda: RowGrid.of(layout))
     chosen = choices.stored_number("batch-row", 0, len(rows) - 1, 0)
-    first = chosen - chosen % _ROWS_SHOWN
-    first = max(0, min(first, len(rows) - _ROWS_SHOWN))
+    first = chosen - chosen % _ROWS_SHOWN  # the start of the chosen row's page
+    first = max(0, min(first, len(rows) - _ROWS_SHOWN))  # the last page is full too
     shown = range(first, min(len(rows), first + _ROWS_SHOWN))
 
     def show(row: int) -> None:

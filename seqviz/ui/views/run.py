@@ -36,35 +36,48 @@ _UPLOAD_HELP = (
 
 @dataclass
 class RunState:
+    """The runs that are open on the page, and which of them are shown."""
+
     runs: dict[str, Run] = field(default_factory=dict)  # the user's, by name. It is replaced, since tabs share it
     choices: dict[str, Run] = field(default_factory=dict)  # those runs, and each job of a run that holds several
-    name: str = next(iter(SAMPLES))
-    other: str | None = None
-    rank: int | None = None
+    name: str = next(iter(SAMPLES))  # of the run that is shown
+    other: str | None = None  # the name of the run that it is compared with
+    rank: int | None = None  # None shows every rank
     opened: tuple[Example, str] | None = None  # the batch that was opened last, and its name
 
     def run(self, name: str) -> Run:
         return sample_run(name) if name in SAMPLES else self.choices[name]
 
     def take(self, files: Sequence[File]) -> None:
-        """A second run is compared with the first."""
-        for own in runs_among(files):
-            run, before = run_of_files(own), self.name if self.name in self.runs else None
+        """Open the runs that these files hold. If one of the user's runs is shown, a new one is compared with it."""
+        for run_files in runs_among(files):
+            run = run_of_files(run_files)
+            before = self.name if self.name in self.runs else None
             name, number = run.name[:80] or "run", 1
             while name in SAMPLES or (name in self.runs and self.runs[name].parts != run.parts):
-                name = f"{run.name[:80]} ({(number := number + 1)})"
-            runs = {key: each for key, each in self.runs.items() if key != name} | {name: run}
+                number += 1
+                name = f"{run.name[:80]} ({number})"
+            # A run that is opened again moves to the end, where the newest are.
+            runs = {key: kept for key, kept in self.runs.items() if key != name} | {name: run}
             if len(runs) > _MOST_RUNS:
                 oldest = next(key for key in runs if key != before)
                 workspace().say(f"“{oldest}” was closed, since {_MOST_RUNS} runs are kept.")
                 del runs[oldest]
             self.runs, self.choices, self.rank = runs, _with_single_jobs(runs), None
-            self.name, self.other = (before, name) if before and before != name else (name, None)
+            if before and before != name:
+                self.name, self.other = before, name
+            else:
+                self.name, self.other = name, None
 
     def choose(self, name: str) -> None:
-        self.name, self.other, self.rank = name, self.name if name == self.other else self.other, None
+        """Show this run. If it was the one compared with, the two swap sides."""
+        if name == self.other:
+            self.other = self.name
+        self.name = name
+        self.rank = None
 
     def open(self, run: Run, example: Example) -> None:
+        """Make a batch that the scan kept the open batch of the other pages."""
         space = workspace()
         with space.trying():
             space.open(run.opened(example, space.context))
@@ -72,7 +85,7 @@ class RunState:
 
 
 def _with_single_jobs(runs: dict[str, Run]) -> dict[str, Run]:
-    """So that a scan can be compared with the one that it superseded, or one epoch with another."""
+    """Add each job as a run, so that a scan can be compared with the one it superseded, or one epoch with another."""
     choices = dict(runs)
     for run in runs.values():
         summary = run.to_dict()
@@ -92,7 +105,7 @@ def run_panel() -> None:
     summaries = [run.to_dict() for run in runs]
     _controls(state, runs)
     labels = ["A: ", "B: "] if len(runs) > 1 else [""]
-    st.html("".join(map(_verdict, labels, runs, summaries)))
+    st.html("".join(map(_verdict_html, labels, runs, summaries)))
     left, right = st.columns([4, 7], gap="medium")
     with left:
         if len(runs) > 1:
@@ -102,11 +115,11 @@ def run_panel() -> None:
     with right:
         _timeline(state, runs)
         if len(runs) == 1:
-            own = (each for each in summaries[0]["ranks"] if each["rank"] == state.rank)
-            widgets.show_figures(spell_figures(next(own, summaries[0])))
+            of_rank = (figures for figures in summaries[0]["ranks"] if figures["rank"] == state.rank)
+            widgets.show_figures(spell_figures(next(of_rank, summaries[0])))
         _gaps(summaries)
     width = max(run.tally.series.width for run in runs)
-    widgets.heading("Over the steps", f"a point is the mean of up to {width:,} steps" * (width > 1))
+    widgets.heading("Over the steps", f"a point is the mean of up to {width:,} steps" if width > 1 else "")
     widgets.chart(steps_figure(runs, state.rank), "run-steps", toolbar=False)
     if any(len(run.tally.series.ranks) > 1 for run in runs):
         widgets.heading("By rank", "a step waits for the rank with the most work")
@@ -146,25 +159,30 @@ def _controls(state: RunState, runs: Sequence[Run]) -> None:
         widgets.download("JSON", lambda: json.dumps(runs[0].to_dict()), f"{stem}.json")
 
 
-def _verdict(label: str, run: Run, summary: Summary) -> str:
-    made_up = " <span>The data is made up.</span>" * (run.name in SAMPLES)
-    look = "sv-yes" if run.passed(strict=True) else "sv-error" if run.is_faulty() else "sv-warning"
-    return f'<p class="sv-verdict {look}"><b>{label}{html.escape(headline(summary))}.</b>{made_up}</p>'
+def _verdict_html(label: str, run: Run, summary: Summary) -> str:
+    made_up = " <span>The data is made up.</span>" if run.name in SAMPLES else ""
+    if run.passed(strict=True):
+        css_class = "sv-yes"
+    elif run.is_faulty():
+        css_class = "sv-error"
+    else:
+        css_class = "sv-warning"
+    return f'<p class="sv-verdict {css_class}"><b>{label}{html.escape(headline(summary))}.</b>{made_up}</p>'
 
 
 def _cards(state: RunState, run: Run, summary: Summary) -> None:
-    for each in summary["findings"][:_MOST_CARDS]:
-        example = worst(run.tally.examples[each["rule"]])
-        fix = f"<br><span><b>Fix:</b> {message_html(each['fix'])}</span>" * bool(each["fix"])
+    for finding in summary["findings"][:_MOST_CARDS]:
+        example = worst(run.tally.examples[finding["rule"]])
+        fix = f"<br><span><b>Fix:</b> {message_html(finding['fix'])}</span>" if finding["fix"] else ""
         with st.container(gap="xsmall"):
             st.html(
-                f'<p class="sv-finding sv-{each["severity"]}"><b>{each["severity"].title()}</b> '
-                f"<code>{html.escape(each['rule'])}</code><br><b>{html.escape(spell_extent(each, summary))}</b> "
-                f"{message_html(each['message'])}{fix}</p>"
+                f'<p class="sv-finding sv-{finding["severity"]}"><b>{finding["severity"].title()}</b> '
+                f"<code>{html.escape(finding['rule'])}</code><br><b>{html.escape(spell_extent(finding, summary))}</b> "
+                f"{message_html(finding['message'])}{fix}</p>"
             )
             st.button(
                 "Open the worst batch",
-                f"run-worst-{each['rule']}",
+                f"run-worst-{finding['rule']}",
                 icon=":material/center_focus_strong:",
                 on_click=state.open,
                 args=(run, example),
@@ -181,12 +199,12 @@ def _changes(a: Summary, b: Summary) -> None:
 def _gaps(summaries: Sequence[Summary]) -> None:
     for side, summary in zip("AB", summaries, strict=False):
         if lines := "".join(f"<br><span>{message_html(line)}</span>" for line in gaps(summary)):
-            st.html(
-                f'<p class="sv-finding"><b>Not checked, or assumed{f" in {side}" * (len(summaries) > 1)}</b>{lines}</p>'
-            )
+            where = f" in {side}" if len(summaries) > 1 else ""
+            st.html(f'<p class="sv-finding"><b>Not checked, or assumed{where}</b>{lines}</p>')
 
 
 def _timeline(state: RunState, runs: Sequence[Run]) -> None:
+    """Draw the findings over the steps. A click opens that batch or, if it was not kept, the nearest that was."""
     space = workspace()
     opened = state.opened[0] if state.opened and state.opened[1] == space.batch.name else None
     # A new key clears Plotly's selection, so that the next click is never taken for an unselect.
@@ -195,11 +213,12 @@ def _timeline(state: RunState, runs: Sequence[Run]) -> None:
     def clicked() -> None:
         for point in st.session_state[key]["selection"]["points"][:1]:
             lane = lanes_of(runs)[int(point["y"])]
-            kept = [each for each in lane.examples if each.dump and state.rank in (None, each.place.rank)]
+            kept = [example for example in lane.examples if example.dump and state.rank in (None, example.place.rank)]
             if "customdata" in point:
                 state.open(runs[lane.side], lane.examples[int(point["customdata"][1])])
             elif kept:
-                state.open(runs[lane.side], nearest := min(kept, key=lambda each: abs(each.place.step - point["x"])))
+                nearest = min(kept, key=lambda example: abs(example.place.step - point["x"]))
+                state.open(runs[lane.side], nearest)
                 space.say(f"Only the diamonds were kept whole. The nearest, of step {nearest.place.step:,}, is open.")
 
     with st.container(horizontal=True, vertical_alignment="center", key="run-links"):

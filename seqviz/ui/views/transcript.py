@@ -31,8 +31,8 @@ def transcript_panel(batch: Batch) -> None:
     if not transcript.has_words:
         _no_words(transcript)
     with st.container(horizontal=True, vertical_alignment="center", gap="small"):
-        found = _search(transcript)
-        _findings(transcript)
+        matches = _search(transcript)
+        _finding_picker(transcript)
         if transcript.page_count == 1:
             _summary(transcript)
         number = _paging(transcript)
@@ -45,16 +45,21 @@ def transcript_panel(batch: Batch) -> None:
         return page, markup.page_html(page)
 
     page, text = space.latest("transcript-page", (transcript, number), read)
-    spans = ints([(piece.start, piece.stop) for each in page.excerpts for piece in each.pieces]).reshape(-1, 2)
-    looks = {"found": _touching(spans, found), "current": _touching(spans, found[_match(found) :][:1])}
+    # A piece is the tokens that are drawn as one element. `spans` is [pieces, 2]: where each starts and stops.
+    spans = ints([(piece.start, piece.stop) for excerpt in page.excerpts for piece in excerpt.pieces]).reshape(-1, 2)
+    current = _current_match(matches)
+    looks = {
+        "found": _pieces_overlapping(spans, matches),
+        "current": _pieces_overlapping(spans, matches[current : current + 1]),
+    }
     query = None
     if (token := space.view.query) is not None:
         query = Query(batch, batch.mask(space.view.layer), token)
         seen, leaked = query.on(page)
         looks |= {"unread": np.flatnonzero(~seen).tolist(), "leaked": np.flatnonzero(leaked).tolist()}
-        looks["selected"] = _holding(transcript, spans, token)
+        looks["selected"] = _pieces_holding(transcript, spans, token)
     target, jumps = st.session_state.get("transcript-focus", (None, 0))
-    focus = [] if target is None else _holding(transcript, spans, target)
+    focus = [] if target is None else _pieces_holding(transcript, spans, target)
     live_transcript(text, looks, (focus[0], jumps) if focus else None, _select)
     if query:
         _selection(transcript, query)
@@ -75,24 +80,28 @@ def _no_words(transcript: Transcript) -> None:
         )
 
 
-def _touching(spans: Ints, found: Ints) -> list[int]:
-    """The pieces that any of these matches touch."""
-    starts, stops = np.sort(found, axis=0).T
-    before = np.searchsorted(starts, spans[:, 1]) > np.searchsorted(stops, spans[:, 0], side="right")
-    return np.flatnonzero(before & (spans[:, 0] < spans[:, 1])).tolist()
+def _pieces_overlapping(spans: Ints, matches: Ints) -> list[int]:
+    """Return the numbers of the pieces that overlap any match. Both arguments are [N, 2], as start and stop."""
+    starts, stops = np.sort(matches, axis=0).T
+    # A piece overlaps a match if more matches have started before its end than have stopped by its start.
+    overlaps = np.searchsorted(starts, spans[:, 1]) > np.searchsorted(stops, spans[:, 0], side="right")
+    return np.flatnonzero(overlaps & (spans[:, 0] < spans[:, 1])).tolist()
 
 
-def _holding(transcript: Transcript, spans: Ints, token: int) -> list[int]:
+def _pieces_holding(transcript: Transcript, spans: Ints, token: int) -> list[int]:
     token = transcript.pages.shown_as(token)
-    return _touching(spans, ints([[token, token + 1]]))
+    return _pieces_overlapping(spans, ints([[token, token + 1]]))
 
 
 def _go_to(transcript: Transcript, token: int) -> None:
+    """Turn to a token's page and scroll to it."""
     workspace().choices["page"] = str(transcript.pages.page_of(token) + 1)
-    st.session_state["transcript-focus"] = token, st.session_state.get("transcript-focus", (None, 0))[1] + 1
+    _, jumps = st.session_state.get("transcript-focus", (None, 0))
+    st.session_state["transcript-focus"] = token, jumps + 1
 
 
 def _select(token: int) -> None:
+    """Select a token as the query, or clear the selection if it is selected already."""
     space = workspace()
     space.look(query=None if token == space.view.query else min(token, space.batch.layout.length - 1), key=None)
     st.session_state["transcript-followed"] = space.revision, space.view.query, space.marked
@@ -105,30 +114,36 @@ def _follow_selection(transcript: Transcript) -> None:
     if st.session_state.get("transcript-followed") != state:
         st.session_state["transcript-followed"] = state
         st.session_state["transcript-focus"] = None, st.session_state.get("transcript-focus", (None, 0))[1]
-        for token in [each for each in (space.view.query, *space.marked[:1]) if each is not None][:1]:
-            _go_to(transcript, token)
+        if space.view.query is not None:
+            _go_to(transcript, space.view.query)
+        elif space.marked:
+            _go_to(transcript, space.marked[0])
 
 
 def _matches(transcript: Transcript) -> Ints:
     space = workspace()
-    if not (text := space.choices.get("find", "")[:_LONGEST_SEARCH]):
+    text = space.choices.get("find", "")[:_LONGEST_SEARCH]
+    if not text:
         return ints([]).reshape(0, 2)
     spelling = space.latest("spelling", transcript, lambda: search.spelling_of(transcript))
     return space.latest("matches", (transcript, text), lambda: search.matches(transcript, spelling, text))
 
 
-def _match(found: Ints) -> int:
-    return choices.stored_number("match", 0, len(found) - 1, 0)
+def _current_match(matches: Ints) -> int:
+    return choices.stored_number("match", 0, len(matches) - 1, 0)
 
 
 def _search(transcript: Transcript) -> Ints:
+    """Draw the search box, and return the matches as [N, 2]: the token at which each starts and stops."""
     space = workspace()
 
     def step(by: int) -> None:
         with space.trying():
-            if len(found := _matches(transcript)):
-                space.choices["match"] = str(number := (_match(found) + by) % len(found))
-                _go_to(transcript, int(found[number, 0]))
+            matches = _matches(transcript)
+            if len(matches):
+                number = (_current_match(matches) + by) % len(matches)
+                space.choices["match"] = str(number)
+                _go_to(transcript, int(matches[number, 0]))
 
     def typed() -> None:
         space.choices.update(find=st.session_state["find"], match="0")
@@ -145,23 +160,23 @@ def _search(transcript: Transcript) -> Ints:
         disabled=not transcript.has_ids,
         width=220,
     )
-    found = ints([]).reshape(0, 2)
+    matches = ints([]).reshape(0, 2)
     with widgets.boundary():
-        found = _matches(transcript)
+        matches = _matches(transcript)
     if st.session_state["find"]:
-        count = f"{len(found):,}{'+' * (len(found) >= search.MOST_MATCHES)}"
+        count = f"{len(matches):,}+" if len(matches) >= search.MOST_MATCHES else f"{len(matches):,}"
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", width="content"):
             for name, icon, by in (
                 ("Previous match", "keyboard_arrow_up", -1),
                 ("Next match", "keyboard_arrow_down", 1),
             ):
-                st.button(f":material/{icon}:", f"step-{by}", name, step, (by,), disabled=len(found) < 2)
-            st.text(f"{_match(found) + 1:,} of {count}" if len(found) else "No match")
-    return found
+                st.button(f":material/{icon}:", f"step-{by}", name, step, (by,), disabled=len(matches) < 2)
+            st.text(f"{_current_match(matches) + 1:,} of {count}" if len(matches) else "No match")
+    return matches
 
 
-def _findings(transcript: Transcript) -> None:
-    placed, several = transcript.placed, len(transcript.batch.layout.row_lens) > 1
+def _finding_picker(transcript: Transcript) -> None:
+    placed, has_several_rows = transcript.placed, len(transcript.batch.layout.row_lens) > 1
     if not placed:
         return
     key = f"transcript-finding-{workspace().revision}"
@@ -170,11 +185,16 @@ def _findings(transcript: Transcript) -> None:
         if (number := st.session_state[key]) is not None:
             _go_to(transcript, int(placed[number][1][0]))
 
+    def label(number: int) -> str:
+        finding = placed[number][0]
+        text = f"{number + 1}. {finding.rule}"
+        return f"{text}, row {finding.row:,}" if has_several_rows else text
+
     st.selectbox(
         "Go to a finding",
         range(len(placed)),
         None,
-        lambda n: f"{n + 1}. {placed[n][0].rule}" + f", row {placed[n][0].row:,}" * several,
+        label,
         key,
         on_change=go,
         placeholder=f"Go to a finding ({len(placed):,})",
@@ -184,21 +204,24 @@ def _findings(transcript: Transcript) -> None:
 
 
 def _paging(transcript: Transcript) -> int:
-    """Returns the page to show, from 0."""
+    """Draw the controls that turn pages, and return the page to show, counted from 0."""
     space, layout, count = workspace(), transcript.batch.layout, transcript.page_count
     number = choices.stored_number("page", 1, count, 1)
     if count == 1:
         return 0
     st.space("stretch")
-    what, last = ("row", len(layout.row_lens) - 1) if len(layout.row_lens) > 1 else ("sample", layout.sample_count - 1)
-    key = f"transcript-{what}-{space.revision}-{number}"
+    if len(layout.row_lens) > 1:
+        unit, last = "row", len(layout.row_lens) - 1
+    else:
+        unit, last = "sample", layout.sample_count - 1
+    key = f"transcript-{unit}-{space.revision}-{number}"
 
     def go() -> None:
-        if (own := st.session_state[key]) is not None:
-            _go_to(transcript, int(layout.row_offsets[own]) if what == "row" else layout.sample_span(own)[0])
+        if (target := st.session_state[key]) is not None:
+            _go_to(transcript, int(layout.row_offsets[target]) if unit == "row" else layout.sample_span(target)[0])
 
     if last > 0:
-        label = f"Go to {what}"
+        label = f"Go to {unit}"
         st.number_input(
             label, 0, last, None, key=key, on_change=go, placeholder=label, label_visibility="collapsed", width=115
         )
@@ -210,22 +233,26 @@ def _paging(transcript: Transcript) -> int:
 
 
 def _selection(transcript: Transcript, query: Query) -> None:
+    """Say what the selected token can read, and offer to open it on the Mask page."""
     space, layout, token = workspace(), transcript.batch.layout, query.token
-    edges, words = layout.row_offsets, transcript.decoder.words
-    row, at = int(find_run(edges, token)), layout.tokens(token)
-    folded = transcript.decoder.folded[at.segment[0]]
-    name = f"({describe_token(layout, token)})" if folded else words.quoted(layout.token_ids(at))
-    place = f"Token {token - edges[row]:,}" + f" of row {row:,}" * (len(edges) > 2)
+    row_offsets, words = layout.row_offsets, transcript.decoder.words
+    row, coordinates = int(find_run(row_offsets, token)), layout.tokens(token)
+    folded = transcript.decoder.folded[coordinates.segment[0]]
+    name = f"({describe_token(layout, token)})" if folded else words.quoted(layout.token_ids(coordinates))
+    place = f"Token {token - row_offsets[row]:,}"
+    if len(layout.row_lens) > 1:
+        place += f" of row {row:,}"
     layer = transcript.batch.layer(space.view.layer)
-    basis = f"The mask{f' of layer {space.view.layer}' * (len(transcript.batch.layers) > 1)} is {layer.basis}."
+    which = f" of layer {space.view.layer}" if len(transcript.batch.layers) > 1 else ""
+    basis = f"The mask{which} is {layer.basis}."
     with st.container(horizontal=True, vertical_alignment="center"):
         st.html(
             f'<p class="sv-verdict {"sv-error" if query.leaked else "sv-yes"}" style="margin:0"><b>{place}</b> '
             f"<bdi>{html.escape(name)}</bdi> {query.sentence()} <span>The rest is faded. {basis}</span></p>"
         )
         if st.button("Open on Mask", type="primary", icon=":material/grid_on:"):
-            start = max(int(edges[row]), token + _MASK_TOKENS // 4 - _MASK_TOKENS)
-            space.jump((start, min(int(edges[row + 1]), start + _MASK_TOKENS)))
+            start = max(int(row_offsets[row]), token + _MASK_TOKENS // 4 - _MASK_TOKENS)
+            space.jump((start, min(int(row_offsets[row + 1]), start + _MASK_TOKENS)))
             space.look(declared=False)
             st.switch_page(widgets.script_of("Mask"))
         st.button("Clear", on_click=_select, args=(token,))

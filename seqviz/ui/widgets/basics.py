@@ -37,9 +37,12 @@ CHART_CONFIG: dict[str, Any] = {
 
 
 def plain(text: str) -> str:
-    """Text for anything that reads Markdown: labels, captions and messages. Only `code` keeps its meaning."""
-    parts = _CODE.split(" ".join(text.split()))
-    parts[::2] = [_PUNCTUATION.sub(r"\\\g<0>", _STILL_SPECIAL.sub("\\1\u2060", part)) for part in parts[::2]]
+    """Escape text for anything that reads Markdown: labels, captions and messages. Only `code` keeps its meaning."""
+    parts = _CODE.split(" ".join(text.split()))  # prose, code, prose, and so on
+    for index in range(0, len(parts), 2):
+        # U+2060, the word joiner, is invisible, and breaks up what Streamlit would take for a link or an emoji.
+        broken_up = _STILL_SPECIAL.sub("\\1\u2060", parts[index])
+        parts[index] = _PUNCTUATION.sub(r"\\\g<0>", broken_up)
     return "".join(parts)
 
 
@@ -50,7 +53,7 @@ def show_problems(problems: Sequence[str]) -> None:
 
 @contextmanager
 def boundary() -> Iterator[None]:
-    """Bad input inside becomes a message in place."""
+    """Catch a `SeqvizError` in the block and show it in place, so that the rest of the page is still drawn."""
     try:
         yield
     except SeqvizError as error:
@@ -58,7 +61,10 @@ def boundary() -> Iterator[None]:
 
 
 def panel(draw: Callable[P, None]) -> Callable[P, None]:
-    """A part of a page that reruns alone, and keeps the address in step."""
+    """Make a drawing function a Streamlit fragment, so that its widgets rerun it alone and not the whole page.
+
+    Such a rerun skips the page's shell, so the panel shows its errors and updates the address itself.
+    """
 
     @st.fragment
     @wraps(draw)
@@ -71,22 +77,20 @@ def panel(draw: Callable[P, None]) -> Callable[P, None]:
 
 
 def show_findings(findings: Iterable[Finding], *topics: str) -> None:
-    """Those with these topics, or all of them; the gravest first."""
-    chosen = sorted(
-        (f for f in findings if not topics or f.topic in topics), key=lambda f: SEVERITIES.index(f.severity)
-    )
-    if chosen:
-        st.html(
-            "".join(
-                f'<p class="sv-finding sv-{f.severity}"><b>{f.severity.title()}</b> {message_html(f.message)} '
-                f"<span>{message_html(f.fix)}</span></p>"
-                for f in chosen
-            )
-        )
+    """Draw the findings with these topics, or all of them if no topic is given. The most severe comes first."""
+    chosen = [finding for finding in findings if not topics or finding.topic in topics]
+    chosen.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    paragraphs = [
+        f'<p class="sv-finding sv-{finding.severity}"><b>{finding.severity.title()}</b> '
+        f"{message_html(finding.message)} <span>{message_html(finding.fix)}</span></p>"
+        for finding in chosen
+    ]
+    if paragraphs:
+        st.html("".join(paragraphs))
 
 
 def show_figures(figures: Mapping[str, str]) -> None:
-    """A row of labelled numbers."""
+    """Draw a row of labelled numbers, such as `{"Allowed pairs": "1,024"}`."""
     cells = (
         f"<div><span>{html.escape(name)}</span><b>{html.escape(value)}</b></div>" for name, value in figures.items()
     )
@@ -98,8 +102,13 @@ def heading(text: str, hint: str = "") -> None:
 
 
 def chart(figure: go.Figure, key: str | None = None, *, toolbar: bool = True, **options: Any) -> Any:
-    """An ordinary chart, in the theme's text colour. For one that redraws as it is zoomed, see viewer.py."""
-    config = CHART_CONFIG | ({} if toolbar else {"modeBarButtons": [["toImage"]]})
+    """Draw a Plotly chart. Without `toolbar`, it keeps only the button that saves an image.
+
+    For a chart that is drawn again as it is zoomed, see viewer.py.
+    """
+    config = dict(CHART_CONFIG)
+    if not toolbar:
+        config["modeBarButtons"] = [["toImage"]]
     return st.plotly_chart(figure, key=key, config=config, height=figure.layout.height or "content", **options)
 
 
@@ -115,7 +124,7 @@ def nothing_here(line: str, sample: str | None) -> None:
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading quote."""
+    """Write a table as CSV. Text that a spreadsheet would run as a formula gets a leading quote."""
     safe = table.copy()
     for name in safe.columns:
         if pd.api.types.infer_dtype(safe[name]) == "string":
@@ -124,16 +133,20 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
 
 def download(label: str, make: Callable[[], bytes | str], file_name: str, **options: Any) -> None:
-    """The file is made only when the button is pressed."""
+    """Draw a download button. `make` is called for the file's contents only when the button is pressed."""
     st.download_button(label, make, file_name, icon=":material/download:", on_click="ignore", **options)
 
 
 def listed(values: Ints, most: int = 24) -> str:
-    """As a Python list, cut short."""
-    return f"[{', '.join(map(str, values[:most].tolist()))}{', …' * (len(values) > most)}]"
+    """Format numbers as a Python list, cut short after `most` of them: `[0, 3, 5, …]`."""
+    items = [str(value) for value in values[:most].tolist()]
+    if len(values) > most:
+        items.append("…")
+    return f"[{', '.join(items)}]"
 
 
 def file_stem(name: str) -> str:
+    """Make a name safe as a file's name: "Two chats (packed)" gives "two-chats-packed"."""
     return re.sub(r"\W+", "-", name.lower()).strip("-")[:60] or "batch"
 
 
@@ -142,5 +155,5 @@ def small_table(table: Mapping[str, list[str]]) -> None:
 
 
 def script_of(title: str) -> str:
-    """The page's script, for `st.page_link` and `st.switch_page`."""
+    """Return the script of the page with this title, for `st.page_link` and `st.switch_page`."""
     return "app.py" if title == "Home" else f"pages/{title.replace(' ', '_')}.py"

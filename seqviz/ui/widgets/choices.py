@@ -1,4 +1,8 @@
-"""Widgets whose values live in the workspace, so that they outlast a change of page and travel in a link."""
+"""Widgets whose values live in the workspace, so that they outlast a change of page and travel in a link.
+
+Each function draws a widget and returns its value. Its `name` is the link parameter that stores the value, so names
+are a stored format and never change. Further keyword arguments go to the Streamlit widget.
+"""
 
 from collections.abc import Callable, Sequence
 from inspect import signature
@@ -10,7 +14,9 @@ from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets.inputs import bound
 
 
-def _bound(name: str, value: object, then: Callable[[Any], None] | None = None) -> dict[str, Any]:
+def _stored_as(name: str, value: object, then: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    """Return the key and callback that store a widget's new value under `name`, and then pass it to `then`."""
+
     def changed(new: Any) -> None:
         workspace().choices[name] = str(new)
         if then:
@@ -26,37 +32,39 @@ def choice(
     options: Sequence[str],
     *,
     then: Callable[[str], None] | None = None,
-    **look: Any,
+    **widget_options: Any,
 ) -> str:
-    """One of `options`, the first by default. `widget` is a select box, a radio, pills or a segmented control."""
+    """Offer one of `options`, the first by default. `widget` is a select box, radio, pills or segmented control."""
     stored = workspace().choices.get(name)
     value = stored if stored is not None and stored in options else options[0]
     default = {"index": list(options).index(value)} if "index" in signature(widget).parameters else {"default": value}
-    widget(label, options, **default, **_bound(name, value, then), **look)
+    widget(label, options, **default, **_stored_as(name, value, then), **widget_options)
     return value
 
 
-def toggle(label: str, name: str, default: bool = False, **look: Any) -> bool:
+def toggle(label: str, name: str, default: bool = False, **widget_options: Any) -> bool:
     value = {"True": True, "False": False}.get(workspace().choices.get(name, ""), default)
-    st.toggle(label, value, **_bound(name, value), **look)
+    st.toggle(label, value, **_stored_as(name, value), **widget_options)
     return value
 
 
-def text(label: str, name: str, default: str = "", **look: Any) -> str:
+def text(label: str, name: str, default: str = "", **widget_options: Any) -> str:
     value = workspace().choices.get(name, default)
-    st.text_input(label, value, **_bound(name, value), **look)
+    st.text_input(label, value, **_stored_as(name, value), **widget_options)
     return value
 
 
 def tabs(name: str, options: Sequence[str]) -> str:
-    """Unlike `st.tabs`, only the chosen view is drawn."""
+    """Draw a row of tabs and return the chosen one. With `st.tabs`, the contents of every tab would be drawn."""
     return choice(st.segmented_control, "View", name, options, required=True, label_visibility="collapsed")
 
 
 def stored_number(name: str, low: int, high: int, default: int) -> int:
-    """A link may hold anything, and what is not a number in range gives the default."""
+    """Read a stored number. A link may hold anything, so what is not from `low` to `high` gives the default."""
     stored = workspace().choices.get(name, "")
-    return int(stored) if stored.isdecimal() and len(stored) < 12 and low <= int(stored) <= high else default
+    if stored.isdecimal() and len(stored) < 12 and low <= int(stored) <= high:
+        return int(stored)
+    return default
 
 
 def number(
@@ -68,17 +76,19 @@ def number(
     *,
     slider: bool = False,
     then: Callable[[int], None] | None = None,
-    **look: Any,
+    **widget_options: Any,
 ) -> int:
-    """Drawn only when there is more than one value to choose from. `then` is told of each change."""
+    """Offer a number from `low` to `high`, inclusive. If they are equal, nothing is drawn. `then` gets each change."""
     value = stored_number(name, low, high, default)
     if low < high:
         widget: Callable[..., Any] = st.slider if slider else st.number_input
-        widget(label, low, high, value, **_bound(name, value, then), **({} if slider else {"width": 130}) | look)
+        if not slider:
+            widget_options.setdefault("width", 130)
+        widget(label, low, high, value, **_stored_as(name, value, then), **widget_options)
     return value
 
 
 def window(label: str, name: str, count: int, size: int, default: int = 0) -> range:
-    """`size` of `count` things in a row, from a first one that the user picks."""
+    """Page through `count` things, `size` at a time. The user picks the first, and the result is the range to show."""
     first = number(label, name, 0, count - size, default, width=150)
     return range(first, min(count, first + size))

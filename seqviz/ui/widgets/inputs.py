@@ -1,4 +1,10 @@
-"""Wiring for widgets that keep their key, and so their focus and their typed text, while what they show changes."""
+"""Connecting widgets to the workspace.
+
+The usual way to change what a Streamlit widget shows is to give it a new key, which loses its focus and any text
+being typed. The widgets here keep their key:
+
+    st.toggle("Tiles", tiles, **bound("tiles", tiles, lambda on: space.look(tiles=on)))
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +19,10 @@ from seqviz.ui.widgets.basics import show_problems
 
 
 def wired(key: str, changed: Callable[[Any], object]) -> dict[str, Any]:
-    """A widget's key and callback. `changed` gets the new value, and what it refuses is for `problems_of(key)`."""
+    """Return the `key` and `on_change` arguments of a widget.
+
+    `changed` is called with the new value. If it raises a `SeqvizError`, `problems_of(key)` shows the message.
+    """
 
     def on_change() -> None:
         with workspace().trying(key):
@@ -23,7 +32,7 @@ def wired(key: str, changed: Callable[[Any], object]) -> dict[str, Any]:
 
 
 def bound(key: str, value: Any, changed: Callable[[Any], object]) -> dict[str, Any]:
-    """As `wired`, for a widget that shows `value`, which it must also be given as its default.
+    """Like `wired`, and make the widget show `value`. The caller must also pass `value` as the widget's default.
 
     The value is sent only if the widget has another. Otherwise it would overwrite what is being typed meanwhile.
     """
@@ -33,7 +42,7 @@ def bound(key: str, value: Any, changed: Callable[[Any], object]) -> dict[str, A
 
 
 def problems_of(*keys: str) -> None:
-    """The place for what these widgets' callbacks refused. Without one, it is shown at the top of the page."""
+    """Show the errors that these widgets' callbacks raised. Without this call, they appear at the top of the page."""
     problems = [problem for key in keys for problem in workspace().messages.of(key)]
     # By this key, tab.js brings them into view.
     with st.container(key=f"problems-{keys[0]}" if problems else None):
@@ -41,7 +50,7 @@ def problems_of(*keys: str) -> None:
 
 
 def uploader(label: str, name: str, take: Callable[[list[File]], object] | None = None, **options: Any) -> None:
-    """Hands uploads to `take`, or sends each where it belongs.
+    """Draw a file uploader that passes its files to `take`. By default, each file goes to the page that reads its kind.
 
     It then empties itself, so that the same file can be dropped in again after a change.
     """
@@ -50,12 +59,15 @@ def uploader(label: str, name: str, take: Callable[[list[File]], object] | None 
 
     def uploaded() -> None:
         state, space = session_state(), workspace()
-        files = [File(each.name, each.getvalue()) for each in state[key]]
+        files = [File(upload.name, upload.getvalue()) for upload in state[key]]
         if files:
             state["uploads"] += 1
             space.uploaded_bytes += sum(file.size for file in files)
             with space.trying(place):
-                take(files) if take else take_files(space, files)
+                if take:
+                    take(files)
+                else:
+                    take_files(space, files)
 
     st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded, **options)
     problems_of(place)

@@ -1,4 +1,4 @@
-"""The switch between the two scales of a token axis. One choice serves every page."""
+"""The "By segment" switch: whether a token axis is to scale, or widens short segments. It applies to every page."""
 
 import streamlit as st
 
@@ -14,13 +14,18 @@ _HELP = (
 
 
 def scale_row(*layouts: Layout) -> bool:
-    """Returns whether the scale is by segment, as it is at first where a modality would be lost otherwise."""
-    each = workspace().memo(("thin", *layouts), lambda: [m for layout in layouts for m in thin_modalities(layout)])
-    thin = list(dict.fromkeys(modality.label for modality in each))
-    names = " and ".join(filter(None, [", ".join(thin[:-1]), *thin[-1:]]))
-    warning = f"By token, {names} {'are' if len(thin) > 1 else 'is'} too thin to see." * bool(thin)
+    """Draw the switch, and return whether it is on. It starts on if a modality would be too thin to see otherwise."""
+    modalities = workspace().memo(
+        ("thin", *layouts), lambda: [modality for layout in layouts for modality in thin_modalities(layout)]
+    )
+    too_thin = list(dict.fromkeys(modality.label for modality in modalities))
     with st.container(horizontal=True, vertical_alignment="center", width="content"):
-        by_segment = choices.toggle("By segment", "by_segment", bool(thin), help=_HELP)
-        if note := "Not to scale. " * by_segment + warning:
+        by_segment = choices.toggle("By segment", "by_segment", bool(too_thin), help=_HELP)
+        note = "Not to scale. " if by_segment else ""
+        if len(too_thin) == 1:
+            note += f"By token, {too_thin[0]} is too thin to see."
+        elif too_thin:
+            note += f"By token, {', '.join(too_thin[:-1])} and {too_thin[-1]} are too thin to see."
+        if note:
             st.caption(note, width="content")
     return by_segment

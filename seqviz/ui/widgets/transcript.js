@@ -19,7 +19,8 @@ class Transcript {
   }
 
   update(component) {
-    const { html, looks, focus } = (this.component = component).data;
+    this.component = component;
+    const { html, looks, focus } = component.data;
     if (html !== this.html) {
       this.scroller.innerHTML = this.html = html;
       this.scroller.scrollTop = 0;
@@ -43,10 +44,12 @@ class Transcript {
     this.scroller.style.maxHeight = `${Math.max(LOWEST_PX, window.innerHeight - top - below)}px`;
   }
 
+  // Scrolls a piece to a third of the way down, unless it is in the upper two thirds already.
   reveal(piece) {
-    const [own, frame] = [piece, this.scroller].map((each) => each.getBoundingClientRect());
-    if (own.top < frame.top || own.bottom > frame.bottom - frame.height / 3) {
-      this.scroller.scrollTop += own.top - frame.top - frame.height / 3;
+    const box = piece.getBoundingClientRect();
+    const frame = this.scroller.getBoundingClientRect();
+    if (box.top < frame.top || box.bottom > frame.bottom - frame.height / 3) {
+      this.scroller.scrollTop += box.top - frame.top - frame.height / 3;
     }
   }
 
@@ -56,7 +59,8 @@ class Transcript {
     // The browser's own tip would come a second later, on top of this one.
     piece.dataset.details ??= piece.title;
     piece.removeAttribute("title");
-    Object.assign(this.tip, { textContent: piece.dataset.details }).style.display = "block";
+    this.tip.textContent = piece.dataset.details;
+    this.tip.style.display = "block";
     const { offsetWidth: width, offsetHeight: height } = this.tip;
     const below = event.clientY + 18 + height < window.innerHeight;
     this.tip.style.left = `${Math.min(event.clientX + 12, window.innerWidth - width - 8)}px`;

@@ -14,7 +14,14 @@ _CSS = markup.CSS + Path(__file__).with_name("transcript.css").read_text(encodin
 def live_transcript(
     html: str, looks: Mapping[str, Sequence[int]], focus: tuple[int, int] | None, on_click: Callable[[int], None]
 ) -> None:
-    """`looks` gives CSS classes to pieces, by their numbers in `html`. `focus` scrolls to one, once for each count."""
+    """Draw a page of a transcript.
+
+    Args:
+        html: The page's markup. A piece is one of its elements with `data-tokens`, and they are numbered from 0.
+        looks: For each CSS class, the pieces that get it. They can change without the text being replaced.
+        focus: A piece to scroll to, and a counter. The browser scrolls only when the counter changes.
+        on_click: Called with the last token of a clicked piece.
+    """
     key = "transcript"
 
     def clicked() -> None:

@@ -1,6 +1,11 @@
 // The browser's half of viewer.py. It moves the axes at once, then asks Python for a sharp picture.
-// Views are kept as token edges of the first panel. A panel's scale (kit/scale.py) turns those into places, in which
-// gestures are linear. Plotly's coordinates are half a unit lower, so that by token it centres token i at i.
+//
+// Three kinds of coordinate are used:
+// - An edge is a boundary between tokens, and may be fractional: token i lies between the edges i and i + 1.
+//   The view is kept as edges of the first panel. Each panel's `knots` say which of its edges line up with those.
+// - A place is a position along the drawn axis, so gestures are linear in places. A place equals its edge unless the
+//   panel has a `scale` (figures/kit/scale.py), which widens short segments.
+// - Plotly's coordinate is the place minus 0.5, so that token i is centred at i.
 
 const REPORT_DELAY_MS = 40;
 const RESEND_MS = 4000;
@@ -18,20 +23,22 @@ function loadPlotly(url) {
 const axisKey = (id) => `${id[0]}axis${id.slice(1)}`;
 const grouped = (number) => number.toLocaleString("en-US");
 
+// The index of the last of these ascending values that is at most `value`, or 0 if there is none.
 function lastAtMost(values, value) {
-  return Math.max(0, values.findLastIndex((each) => each <= value));
+  return Math.max(0, values.findLastIndex((candidate) => candidate <= value));
 }
 
-function follow(value, knots, otherKnots) {
+// Piecewise linear interpolation: maps knots[n] to otherKnots[n], and values in between in proportion.
+function interpolate(value, knots, otherKnots) {
   const n = Math.min(lastAtMost(knots, value), knots.length - 2);
   return otherKnots[n] + ((value - knots[n]) * (otherKnots[n + 1] - otherKnots[n])) / (knots[n + 1] - knots[n]);
 }
 
-const placeOf = ({ scale }, edge) => (scale ? follow(edge, scale[0], scale[1]) : edge);
-const edgeAt = ({ scale }, place) => (scale ? follow(place, scale[1], scale[0]) : place);
+const placeOf = ({ scale }, edge) => (scale ? interpolate(edge, scale[0], scale[1]) : edge);
+const edgeAt = ({ scale }, place) => (scale ? interpolate(place, scale[1], scale[0]) : place);
 
-// How long the fewest tokens that a view may hold are, around this place.
-function leastAround(panel, place) {
+// The narrowest view that is allowed around this place, measured in places.
+function narrowestAround(panel, place) {
   const edge = Math.min(Math.max(edgeAt(panel, place), FEWEST_TOKENS / 2), panel.knots.at(-1) - FEWEST_TOKENS / 2);
   return placeOf(panel, edge + FEWEST_TOKENS / 2) - placeOf(panel, edge - FEWEST_TOKENS / 2);
 }
@@ -40,7 +47,7 @@ function leastAround(panel, place) {
 function clamped(panel, [start, stop]) {
   const length = panel.knots.at(-1);
   const tooFew = edgeAt(panel, stop) - edgeAt(panel, start) < FEWEST_TOKENS;
-  const size = Math.min(length, Math.max(stop - start, tooFew ? leastAround(panel, (start + stop) / 2) : 0));
+  const size = Math.min(length, Math.max(stop - start, tooFew ? narrowestAround(panel, (start + stop) / 2) : 0));
   const first = Math.min(Math.max((start + stop - size) / 2, 0), length - size);
   return [first, first + size].map((place) => edgeAt(panel, place));
 }
@@ -51,7 +58,7 @@ function tokenAt(panel, place, [start, stop, firsts]) {
   return firsts[Math.floor(((place - left) * firsts.length) / (right - left))] ?? null;
 }
 
-// Spelt as layout/naming.py does.
+// A token's tooltip. Keep its wording the same as that of describe_token in core/layout/naming.py.
 function describe({ segments, kinds, words }, token) {
   const n = lastAtMost(segments.start, token);
   const [label, unit, grid] = kinds[segments.kind[n]];
@@ -89,7 +96,8 @@ class Viewer {
     this.component = component;
     this.Plotly = await loadPlotly(component.data.library);
     if (this.component !== component) return;
-    const { panels, jumps, follows, heard } = (this.data = component.data);
+    this.data = component.data;
+    const { panels, jumps, follows, heard } = this.data;
     // The browser's view wins, unless Python jumped or another chart on the page was moved since.
     // A picture that was drawn before our last move arrived knows nothing of that move.
     if (jumps !== this.jumps || (follows && !this.moving && heard >= (this.movedAt ?? 0))) {
@@ -134,7 +142,7 @@ class Viewer {
     layout.font.color = ink;
     layout.modebar = { bgcolor: paper, color: "rgba(128,134,148,0.8)", activecolor: ink };
     for (const [key, range] of this.ranges()) layout[key].range = range;
-    for (const panel of panels.filter((each) => each.overview)) this.underlay(layout, panel, paper);
+    for (const panel of panels.filter(({ overview }) => overview)) this.underlay(layout, panel, paper);
     const whole = { name: "Show all", title: "Show all", icon: this.Plotly.Icons.home, click: () => this.showAll() };
     const buttons = [["toImage"], ["zoom2d", "pan2d"], [whole]];
     const options = { ...config, doubleClick: false, showTips: false, displayModeBar: true, modeBarButtons: buttons };
@@ -144,7 +152,7 @@ class Viewer {
     this.measure();
     // For tests and benchmarks: which view the sharp picture shows.
     const drawn = [panels[0].rows?.slice(0, 2) ?? null, panels[0].columns.slice(0, 2)];
-    if (this.misfits()) delete this.plot.dataset.drawn;
+    if (this.hasWrongSize()) delete this.plot.dataset.drawn;
     else this.plot.dataset.drawn = JSON.stringify(drawn);
     this.checkSize();
   }
@@ -163,24 +171,29 @@ class Viewer {
   // Within one layer Plotly draws images over shapes, so the cover lies a layer higher.
   underlay(layout, panel, paper) {
     const { x, y, knots, rows, columns, overview } = panel;
-    const [size, place] = [knots.at(-1), { xref: x, yref: y }];
-    const image = { source: overview, x: -0.5, y: -0.5, sizex: size, sizey: size, sizing: "stretch", layer: "below" };
+    const length = knots.at(-1);
+    const axes = { xref: x, yref: y };
+    const image = { source: overview, x: -0.5, y: -0.5, sizex: length, sizey: length, sizing: "stretch", layer: "below" };
     const [x0, x1, y0, y1] = [columns[0], columns[1], rows[0], rows[1]].map((edge) => placeOf(panel, edge) - 0.5);
-    if (size <= 200 * Math.min(x1 - x0, y1 - y0)) (layout.images ??= []).push({ ...place, ...image });
-    layout.shapes.unshift({ ...place, x0, x1, y0, y1, type: "rect", layer: "between", fillcolor: paper, line: { width: 0 } });
+    if (length <= 200 * Math.min(x1 - x0, y1 - y0)) {
+      layout.images ??= [];
+      layout.images.push({ ...axes, ...image });
+    }
+    layout.shapes.unshift({ ...axes, x0, x1, y0, y1, type: "rect", layer: "between", fillcolor: paper, line: { width: 0 } });
   }
 
   // The places on a panel that line up with a span of the view.
   placesOn(panel, span) {
-    return span.map((edge) => placeOf(panel, follow(edge, this.data.panels[0].knots, panel.knots)));
+    return span.map((edge) => placeOf(panel, interpolate(edge, this.data.panels[0].knots, panel.knots)));
   }
 
-  // And back, to a view that lies inside the batch.
+  // The inverse of placesOn, clamped so that the view lies inside the batch.
   spanFrom(panel, places) {
     const first = this.data.panels[0];
-    return clamped(panel, places).map((edge) => follow(edge, panel.knots, first.knots));
+    return clamped(panel, places).map((edge) => interpolate(edge, panel.knots, first.knots));
   }
 
+  // Yields each Plotly axis with the range that shows the current view.
   *ranges() {
     for (const panel of this.data.panels) {
       const range = (span) => this.placesOn(panel, span).map((place) => place - 0.5);
@@ -205,6 +218,7 @@ class Viewer {
     this.move(whole, this.view.rows && whole);
   }
 
+  // Sends the view and the chart's size to Python, once the gesture pauses.
   report() {
     clearTimeout(this.timer);
     this.timer = setTimeout(() => {
@@ -222,14 +236,15 @@ class Viewer {
     return [Math.floor(this.parent.getBoundingClientRect().width), window.innerHeight];
   }
 
-  misfits() {
+  // Whether the picture was drawn for another size than the chart has now.
+  hasWrongSize() {
     const size = this.size();
     return this.data && size[0] > 0 && size.some((side, n) => Math.abs(side - this.data.size[n]) > 2);
   }
 
   checkSize() {
     clearTimeout(this.resend);
-    if (!this.misfits()) return;
+    if (!this.hasWrongSize()) return;
     this.report();
     // A report is lost if the whole page reruns just then, and the picture would keep the wrong size.
     this.resend = setTimeout(() => this.parent.isConnected && this.checkSize(), RESEND_MS);
@@ -286,7 +301,7 @@ class Viewer {
     const factor = Math.exp(Math.max(-1.5, Math.min(1.5, distance * 0.003)));
     const zoomed = (span, share) => {
       const [start, stop] = this.placesOn(at.panel, span);
-      const size = Math.max((stop - start) * factor, leastAround(at.panel, start + share * (stop - start)));
+      const size = Math.max((stop - start) * factor, narrowestAround(at.panel, start + share * (stop - start)));
       const first = start + share * (stop - start - size);
       return this.spanFrom(at.panel, [first, first + size]);
     };
@@ -304,6 +319,7 @@ class Viewer {
     Object.assign(this.tip.style, { left: `${left}px`, top: `${event.clientY + 16}px` });
   }
 
+  // A press that ends where it began is a click, and two in quick succession show the whole batch.
   press(down) {
     // A context menu swallows the release of the other buttons.
     if (down.button !== 0) return;
@@ -321,7 +337,10 @@ class Viewer {
     };
     // A cancelled pointer, as when a touch turns into a scroll, must not hold up drawing.
     const held = new AbortController();
-    const ended = (event) => (held.abort(), release(event));
+    const ended = (event) => {
+      held.abort();
+      release(event);
+    };
     for (const type of ["pointerup", "pointercancel"]) window.addEventListener(type, ended, { capture: true, signal: held.signal });
   }
 }

@@ -19,7 +19,7 @@ from seqviz.ui.widgets import CHART_CONFIG
 
 _SCRIPT = Path(__file__).with_name("viewer.js").read_text(encoding="utf-8")
 _PLOTLY_FOLDER = Path(plotly.__file__).parent / "package_data"
-_SMALLEST, _LARGEST = 240, 4096
+_MIN_PIXELS, _MAX_PIXELS = 240, 4096
 
 
 def live_chart(
@@ -29,17 +29,23 @@ def live_chart(
     width: int,
     on_click: Callable[[int | None, int, int], None] | None = None,
 ) -> None:
-    """Call this inside a `widgets.panel`.
+    """Draw a zoomable chart. A gesture moves the workspace's view. Call this inside a `widgets.panel`.
 
-    `draw` gets the width of the chart's column and the height of the window; `width` is the first guess.
-    A gesture moves the workspace's view. `on_click` gets the row, the column and the panel's number.
+    Args:
+        key: The chart's widget key.
+        draw: Makes the picture, given the width of the chart's column and the height of the window, in pixels.
+        width: The width to draw at until the browser has reported the real one.
+        on_click: Called with the clicked row's token (None on a chart without rows), the column's token, and the
+            number of the clicked panel.
     """
     space = workspace()
-    sizes, heard = (st.session_state.setdefault(name, {}) for name in ("chart-sizes", "chart-reports"))
+    sizes = st.session_state.setdefault("chart-sizes", {})
+    # When the browser sent each chart's latest report. By this, it recognises a picture older than its last gesture.
+    report_times = st.session_state.setdefault("chart-reports", {})
 
     def moved() -> None:
         report = session_state()[key]["view"]
-        sizes[key], heard[key] = tuple(map(int, report["size"])), report["sent"]
+        sizes[key], report_times[key] = tuple(map(int, report["size"])), report["sent"]
         # A report that set out before a jump describes a view that is gone.
         if report["jumps"] == space.jumps and report["columns"]:
             rows, columns = _span(report["rows"]), _span(report["columns"])
@@ -51,7 +57,7 @@ def live_chart(
             on_click(click["row"], click["column"], click["panel"])
 
     size = sizes.get(key, (width, 900))
-    picture = draw(*(min(max(side, _SMALLEST), _LARGEST) for side in size))
+    picture = draw(*(min(max(side, _MIN_PIXELS), _MAX_PIXELS) for side in size))
     # Declaring a folder as a component is what makes Streamlit serve plotly.js from the installed package.
     served = declare_component("plotly", path=str(_PLOTLY_FOLDER))
     st.components.v2.component("seqviz_viewer", js=_SCRIPT, isolate_styles=False)(
@@ -63,7 +69,7 @@ def live_chart(
             "config": CHART_CONFIG,
             "jumps": space.jumps,
             "follows": st.session_state.get("last-moved", key) != key,
-            "heard": heard.get(key, 0),
+            "heard": report_times.get(key, 0),
             "size": size,
             "library": f"component/{served.name}/plotly.min.js",
         },
