@@ -1,5 +1,6 @@
-"""What changed between two batches, as facts and as plain sentences."""
+"""`Comparison`: what differs between two batches, as data and as sentences."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from seqviz.analysis.compare.values import id_changes, loss_changes, position_ch
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout
 from seqviz.core.layout.naming import describe_token, percent, pluralize
+from seqviz.core.masks import Mask
 from seqviz.core.run_lengths import ints
 from seqviz.formats.dumps.keys import DumpInputs
 
@@ -25,16 +27,22 @@ _NOT_COMPARED = {
     "positions": "Positions were not compared: those of {} are not known.",
     "loss": "The loss was not compared: there is only a mask in {}.",
 }
+_MOST_SETTINGS_LISTED = 4
+_MOST_KINDS_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Change:
-    subject: str
+    """One difference between two batches, in words."""
+
+    subject: str  # such as "tokens", "mask" or "loss"
     sentence: str
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """Two batches, and the layer of each whose masks are compared. Every result is computed when it is first read."""
+
     a: Batch
     b: Batch
     a_layer: int = 0
@@ -50,6 +58,7 @@ class Comparison:
 
     @cached_property
     def first_pair(self) -> tuple[int, int] | None:
+        """The first (query, key) that only one mask allows, on the axis of `matching.union`."""
         return pair_from(self.masks) if self.masks.only_a or self.masks.only_b else None
 
     @cached_property
@@ -62,13 +71,16 @@ class Comparison:
         return sorted(field_differences(self.a, self.b, self.matching), key=lambda difference: difference.index)
 
     def pair_in_sides(self, query: int, key: int) -> list[tuple[int, int] | None]:
-        """A pair of the union's tokens as A's and as B's; None for a side that lacks either token."""
-        found = (runs.find(ints([query, key])) for runs in (self.matching.union.in_a, self.matching.union.in_b))
-        return [(int(own[0]), int(own[1])) if has.all() else None for own, has in found]
+        """Translate a pair on the union's axis to A's indexes and to B's. A side that lacks either token gets None."""
+        pairs: list[tuple[int, int] | None] = []
+        for runs in (self.matching.union.in_a, self.matching.union.in_b):
+            indexes, exists = runs.find(ints([query, key]))
+            pairs.append((int(indexes[0]), int(indexes[1])) if exists.all() else None)
+        return pairs
 
     @cached_property
     def unknown(self) -> dict[str, list[str]]:
-        """The sides that say nothing of their positions, and those that say nothing of their loss."""
+        """For "positions" and for "loss", the sides that do not state it. It is then not compared."""
         sides = {"A": self.a, "B": self.b}.items()
         return {
             "positions": [side for side, batch in sides if batch.position_basis == "assumed"],
@@ -77,36 +89,48 @@ class Comparison:
 
     @cached_property
     def changes(self) -> tuple[Change, ...]:
-        """Differences in what the model is given. Empty when there are none."""
-        found = {
-            "tokens": _tokens(self.matching),
-            "order": _order(self.matching),
-            "splits": _splits(self.a.layout, self.b.layout),
-            "mask": self._mask(),
+        """The differences in what the model is given. It is empty when there are none."""
+        sentences_by_subject = {
+            "tokens": _token_changes(self.matching),
+            "order": _order_changes(self.matching),
+            "splits": _split_changes(self.a.layout, self.b.layout),
+            "mask": self._mask_changes(),
             "positions": () if self.unknown["positions"] else position_changes(self.matching),
             "loss": () if self.unknown["loss"] else loss_changes(self.matching),
             "ids": id_changes(self.matching),
-            "runtime": _runtime(self.a, self.b),
+            "runtime": _zeroed_key_changes(self.a, self.b),
         }
-        changes = tuple(Change(subject, sentence) for subject, sentences in found.items() for sentence in sentences)
-        return changes or tuple(Change("outputs", sentence) for sentence in _other_outputs(self.a, self.b))
+        changes = []
+        for subject, sentences in sentences_by_subject.items():
+            changes += [Change(subject, sentence) for sentence in sentences]
+        if not changes:
+            changes = [Change("outputs", sentence) for sentence in _other_output_changes(self.a, self.b)]
+        return tuple(changes)
 
     @cached_property
     def settings(self) -> dict[str, tuple[Any, Any]]:
-        """Settings outside `samples` that differ, whether or not they have an effect."""
-        a, b = _settings(self.a), _settings(self.b)
+        """A's and B's value of each config setting outside `samples` that differs, even if it has no effect."""
+        a, b = _flat_settings(self.a), _flat_settings(self.b)
         return {key: (a[key], b[key]) for key in a if key in b and a[key] != b[key]}
 
     def sentences(self) -> list[str]:
-        listed = [f"{key.rpartition('.')[2]} {_spelt(a)} → {_spelt(b)}" for key, (a, b) in self.settings.items()]
-        more = f", and {len(listed) - 4} more" if len(listed) > 4 else ""
-        settings = [f"Settings: {', '.join(listed[:4])}{more}."] if listed else []
-        *compared, last = ["tokens", "order", "masks", *(name for name, sides in self.unknown.items() if not sides)]
-        same = f"The two batches have the same {', '.join(compared)} and {last}."
-        left_out = [_NOT_COMPARED[name].format(" and ".join(sides)) for name, sides in self.unknown.items() if sides]
-        return settings + ([change.sentence for change in self.changes] or [same]) + left_out
+        """Describe the settings that differ, then the changes, then what could not be compared."""
+        sentences = []
+        if self.settings:
+            sentences.append(_describe_settings(self.settings))
+        if self.changes:
+            sentences += [change.sentence for change in self.changes]
+        else:
+            compared = ["tokens", "order", "masks"]
+            compared += [subject for subject, sides in self.unknown.items() if not sides]
+            sentences.append(f"The two batches have the same {', '.join(compared[:-1])} and {compared[-1]}.")
+        for subject, sides in self.unknown.items():
+            if sides:
+                sentences.append(_NOT_COMPARED[subject].format(" and ".join(sides)))
+        return sentences
 
     def to_dict(self) -> dict[str, Any]:
+        """Return what `seqviz diff --json` prints."""
         common = self.matching.count
         a, b = self.a.layout.length, self.b.layout.length
         return {
@@ -117,125 +141,171 @@ class Comparison:
             "changes": [vars(change) for change in self.changes],
         }
 
-    def _mask(self) -> Iterator[str]:
+    def _mask_changes(self) -> Iterator[str]:
         masks = self.masks
         if masks.only_a or masks.only_b:
-            alone = [
-                f"{side} allows {only:,} more, {percent(only, mask.count())} of its own"
-                if only
-                else f"{side} allows no others"
-                for side, only, mask in (("A", masks.only_a, masks.a), ("B", masks.only_b, masks.b))
-            ]
-            yield f"The masks share {pluralize(masks.both, 'pair')}. {alone[0]}; {alone[1]}."
+            of_a = _describe_extra_pairs("A", masks.only_a, masks.a)
+            of_b = _describe_extra_pairs("B", masks.only_b, masks.b)
+            yield f"The masks share {pluralize(masks.both, 'pair')}. {of_a}; {of_b}."
             if self.first_pair:
-                yield self._spell_first_pair(*self.first_pair)
+                yield self._describe_first_pair(*self.first_pair)
         elif self.a_layer == self.b_layer:
-            yield from self._other_layers()
+            layer = self._first_layer_that_differs()
+            if layer is not None:
+                yield f"The masks agree on layer {self.a_layer}, but differ on layer {layer}."
 
-    def _spell_first_pair(self, query: int, key: int) -> str:
+    def _describe_first_pair(self, query: int, key: int) -> str:
+        """Name a pair of the union's axis by its indexes on the side that allows it."""
         in_a, in_b = self.pair_in_sides(query, key)
-        side = "A" if in_a and self.masks.a.allows(*in_a) else "B"
-        layout = (self.a if side == "A" else self.b).layout
-        query, key = (in_a if side == "A" else in_b) or (query, key)
+        if in_a and self.masks.a.allows(*in_a):
+            side, layout = "A", self.a.layout
+            query, key = in_a
+        else:
+            side, layout = "B", self.b.layout
+            query, key = in_b or (query, key)
         pair = f"query {query:,} ({describe_token(layout, query)}) and key {key:,} ({describe_token(layout, key)})"
         return f"The first pair that differs is {pair}, which only {side} allows."
 
-    def _other_layers(self) -> Iterator[str]:
-        seen = {(self.masks.a, self.masks.b)}
+    def _first_layer_that_differs(self) -> int | None:
+        """Search the other layers. Most layers share their masks, so each pair of masks is compared once."""
+        compared = {(self.masks.a, self.masks.b)}
         for layer in range(shared_layers(self.a, self.b)):
-            if (pair := (self.a.mask(layer), self.b.mask(layer))) not in seen:
-                seen.add(pair)
-                other = MaskDifference(self.matching, *pair)
-                if other.only_a or other.only_b:
-                    yield f"The masks agree on layer {self.a_layer}, but differ on layer {layer}."
-                    return
+            masks = (self.a.mask(layer), self.b.mask(layer))
+            if masks in compared:
+                continue
+            compared.add(masks)
+            difference = MaskDifference(self.matching, *masks)
+            if difference.only_a or difference.only_b:
+                return layer
+        return None
 
 
 def shared_layers(a: Batch, b: Batch) -> int:
-    """A batch that does not say how many layers it has fits any number of them."""
+    """Count the layers that both batches have. A batch that does not state its layers fits any number of them."""
     stated = [batch.num_layers for batch in (a, b) if batch.knows_layers]
     return min(stated, default=1)
 
 
-def _settings(batch: Batch) -> dict[str, Any]:
+def _describe_extra_pairs(side: str, extra_pairs: int, mask: Mask) -> str:
+    if not extra_pairs:
+        return f"{side} allows no others"
+    return f"{side} allows {extra_pairs:,} more, {percent(extra_pairs, mask.count())} of its own"
+
+
+def _flat_settings(batch: Batch) -> dict[str, Any]:
+    """Return the config's settings under dotted keys, such as `attention.sliding_window`."""
     if batch.config is None:
         return {}
     sections = batch.config.spec.model_dump(include={"options", "special_tokens", "attention", "model"})
     return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
 
 
-def _spelt(value: Any) -> str:
+def _describe_settings(settings: Mapping[str, tuple[Any, Any]]) -> str:
+    listed = []
+    for key, (in_a, in_b) in settings.items():
+        name = key.rpartition(".")[2]
+        listed.append(f"{name} {_format_setting(in_a)} → {_format_setting(in_b)}")
+    if len(listed) > _MOST_SETTINGS_LISTED:
+        listed[_MOST_SETTINGS_LISTED:] = [f"and {len(listed) - _MOST_SETTINGS_LISTED} more"]
+    return f"Settings: {', '.join(listed)}."
+
+
+def _format_setting(value: Any) -> str:
+    """Write a value as a YAML config would."""
     if isinstance(value, Mapping | list):
         return "(a list)"
-    return "null" if value is None else f"{value:g}" if isinstance(value, float) else str(value).lower()
+    if value is None:
+        return "null"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value).lower()
 
 
-def _tokens(matching: Matching) -> Iterator[str]:
-    a, b = matching.a.length, matching.b.length
-    if a != b:
-        yield f"B has {pluralize(b, 'token')}, {abs(b - a):,} {'more' if b > a else 'fewer'} than A."
-    for name, layout, pieces in (("A", matching.a, matching.a_pieces), ("B", matching.b, matching.b_pieces)):
-        counts: dict[str, int] = {}
-        alone = ~pieces.matched
-        for kind, count in enumerate(np.bincount(layout.segments.kind[pieces.segment[alone]], pieces.length[alone])):
+def _token_changes(matching: Matching) -> Iterator[str]:
+    """Describe a difference in length, and the tokens that only one side has."""
+    growth = matching.b.length - matching.a.length
+    if growth:
+        direction = "more" if growth > 0 else "fewer"
+        yield f"B has {pluralize(matching.b.length, 'token')}, {abs(growth):,} {direction} than A."
+    for side, layout, pieces in (("A", matching.a, matching.a_pieces), ("B", matching.b, matching.b_pieces)):
+        unmatched = ~pieces.matched
+        tokens_by_kind = np.bincount(layout.segments.kind[pieces.segment[unmatched]], pieces.length[unmatched])
+        tokens_by_label: Counter[str] = Counter()
+        for kind, count in enumerate(tokens_by_kind):
             if count:
-                label = layout.kinds[kind].label
-                counts[label] = counts.get(label, 0) + int(count)
-        if counts:
-            listed = [pluralize(count, _token_of(label)) for label, count in counts.items()]
-            yield f"Only {name} has {', '.join(listed[:5])}{', and more' if len(listed) > 5 else ''}."
+                tokens_by_label[layout.kinds[kind].label] += int(count)
+        listed = [pluralize(count, _token_noun(label)) for label, count in tokens_by_label.items()]
+        if len(listed) > _MOST_KINDS_LISTED:
+            listed[_MOST_KINDS_LISTED:] = ["and more"]
+        if listed:
+            yield f"Only {side} has {', '.join(listed)}."
 
 
-def _token_of(label: str) -> str:
-    return label.removesuffix("s") if label.endswith(("token", "tokens")) else f"{label} token"
+def _token_noun(label: str) -> str:
+    """Name one token of a kind: "video" gives "video token", and "special tokens" gives "special token"."""
+    if label.endswith(("token", "tokens")):
+        return label.removesuffix("s")
+    return f"{label} token"
 
 
-def _order(matching: Matching) -> Iterator[str]:
-    if matching.reordered:
-        runs = matching.runs
-        run = int(np.flatnonzero(np.diff(runs.b) < 0)[0])
-        first, second = (
-            f"{describe_token(matching.a, a)} (index {a:,} in {'both' if a == b else f'A, {b:,} in B'})"
-            for a, b in zip(runs.a[run : run + 2].tolist(), runs.b[run : run + 2].tolist(), strict=True)
-        )
-        yield f"The tokens are in another order: {first} comes before {second} in A, and after it in B."
+def _order_changes(matching: Matching) -> Iterator[str]:
+    """Name the first two runs of tokens that B has the other way round."""
+    if not matching.reordered:
+        return
+    runs = matching.runs
+
+    def describe(run: int) -> str:
+        in_a, in_b = int(runs.a[run]), int(runs.b[run])
+        indexes = f"{in_a:,} in both" if in_a == in_b else f"{in_a:,} in A, {in_b:,} in B"
+        return f"{describe_token(matching.a, in_a)} (index {indexes})"
+
+    run = int(np.flatnonzero(np.diff(runs.b) < 0)[0])
+    first, second = describe(run), describe(run + 1)
+    yield f"The tokens are in another order: {first} comes before {second} in A, and after it in B."
 
 
-def _splits(a: Layout, b: Layout) -> Iterator[str]:
+def _split_changes(a: Layout, b: Layout) -> Iterator[str]:
+    """Describe differences in the attention splits, and in the rows of a padded batch."""
     if not np.array_equal(a.splits.mode, b.splits.mode):
         yield f"The splits differ in number or mode: A has {len(a.splits):,} and B has {len(b.splits):,}."
     elif a.length == b.length and not np.array_equal(a.splits.length, b.splits.length):
         yield "The splits have other lengths."
     if not np.array_equal(a.row_lens, b.row_lens) and max(len(a.row_lens), len(b.row_lens)) > 1:
-        shapes = [f"{pluralize(len(side.row_lens), 'row')} of {side.row_lens.max():,}" for side in (a, b)]
-        yield f"A is {shapes[0]}, and B is {shapes[1]}."
+        a_shape, b_shape = (f"{pluralize(len(side.row_lens), 'row')} of {side.row_lens.max():,}" for side in (a, b))
+        yield f"A is {a_shape}, and B is {b_shape}."
 
 
-def _runtime(a: Batch, b: Batch) -> Iterator[str]:
-    zeroed = [int(np.subtract(*batch.zeroed[::-1]).sum()) for batch in (a, b)]
-    if zeroed[0] != zeroed[1]:
-        yield f"Null-action keys whose values are zeroed: {zeroed[0]:,} in A, {zeroed[1]:,} in B."
+def _zeroed_key_changes(a: Batch, b: Batch) -> Iterator[str]:
+    in_a, in_b = (int((stops - starts).sum()) for starts, stops in (a.zeroed, b.zeroed))
+    if in_a != in_b:
+        yield f"Null-action keys whose values are zeroed: {in_a:,} in A, {in_b:,} in B."
 
 
-def _other_outputs(a: Batch, b: Batch) -> Iterator[str]:
-    """Some systems have outputs that no layout holds, such as flat 2D ids or audio codes."""
+def _other_output_changes(a: Batch, b: Batch) -> Iterator[str]:
+    """Compare the outputs that no layout holds, such as flat 2D position ids or audio codes."""
     if a.verified_digest() != b.verified_digest():
         yield "The parts that were laid out agree, but the files differ elsewhere."
-    elif (ours := a.side_outputs()) and (theirs := b.side_outputs()):
-        # Another source may well have other outputs, so then only those that both have count.
-        names = [
-            name
-            for name in (ours | theirs if a.system == b.system else sorted(ours.keys() & theirs.keys()))
-            if name not in ours or name not in theirs or not _equal(ours[name], theirs[name])
-        ]
-        if names:
-            yield f"The layouts agree, but these outputs differ: {', '.join(names)}."
+        return
+    a_outputs = a.side_outputs()
+    b_outputs = b.side_outputs() if a_outputs else {}
+    if not b_outputs:
+        return
+    # Two systems may well have different outputs, so then only those that both have are compared.
+    shared = a_outputs.keys() & b_outputs.keys()
+    names = list(a_outputs | b_outputs) if a.system == b.system else sorted(shared)
+    differing = [name for name in names if name not in shared or not _tensors_equal(a_outputs[name], b_outputs[name])]
+    if differing:
+        yield f"The layouts agree, but these outputs differ: {', '.join(differing)}."
 
 
-def _equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and bool(a.cpu().isclose(b.cpu(), 0, 0, equal_nan=True).all())
+def _tensors_equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
+    """Compare exactly, except that NaN equals NaN."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    return bool(a.cpu().isclose(b.cpu(), rtol=0, atol=0, equal_nan=True).all())
 
 
 def _is_bare_mask(batch: Batch) -> bool:
+    """Whether the batch is a dump that holds an attention mask and nothing else."""
     inputs = batch.part(DumpInputs)
     return inputs is not None and inputs.roles.keys() == {"attention_mask"}

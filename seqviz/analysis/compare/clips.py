@@ -1,4 +1,7 @@
-"""A batch's texts and clips apart from any system, so that another can pack them; and what then changes."""
+"""Packing one system's clips with another system.
+
+`Clip` and `ClipSample` describe samples in terms that every system shares. `repacking_notes` says what changed.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +16,12 @@ from seqviz.core.layout.naming import percent, pluralize
 from seqviz.core.layout.parts import Ids
 from seqviz.core.run_lengths import ints
 
-_MOST_RUNS = 256  # of a clip's tokens, in which its mask is counted
+_MOST_RUNS = 256  # a clip's mask is counted in at most this many runs of its tokens
 
 
 @dataclass(frozen=True)
 class Clip:
-    """In pixels. One frame is an image."""
+    """A video, with its size in pixels. An image is a clip of one frame."""
 
     frames: int
     height: int
@@ -33,59 +36,73 @@ class ClipSample:
 
 
 def as_text(ids: Ids) -> dict[str, Any]:
-    """As a config gives it. A range stands in for ids that nobody knows."""
-    return {"length": len(ids)} if isinstance(ids, range) else {"ids": [int(each) for each in ids]}
+    """Write a text as a config states it. A range stands for unknown ids, so only its length is kept."""
+    if isinstance(ids, range):
+        return {"length": len(ids)}
+    return {"ids": [int(token_id) for token_id in ids]}
 
 
 def repacking_notes(a: Batch, b: Batch) -> Iterator[Finding]:
-    """Of the last clip of the first sample that has any."""
-    table = a.layout.segments
-    sample = int(table.sample[table.modality == Modality.VISION][0])
-    sides = [
-        (batch, [each for each in grids_of(batch.layout, sample) if each.kind.modality is Modality.VISION][-1])
-        for batch in (a, b)
-    ]
-    label = f"sample {sample}'s {sides[0][1].kind.label}"
+    """Describe how two systems treat one clip, the last of the first sample that has any, and what B leaves out."""
+    segments = a.layout.segments
+    sample = int(segments.sample[segments.modality == Modality.VISION][0])
+    a_clip, b_clip = _last_clip(a, sample), _last_clip(b, sample)
+    label = f"sample {sample}'s {a_clip.kind.label}"
     for subject, describe, topic in (
-        ("tokens", _tokens, "layout"),
-        ("mask", _mask, "mask"),
-        ("time", _time, "positions"),
+        ("tokens", _describe_tokens, "layout"),
+        ("mask", _describe_mask, "mask"),
+        ("time", _describe_time, "positions"),
     ):
-        here, there = (describe(batch, clip) for batch, clip in sides)
-        message = f"{subject.capitalize()} of {label}. In A, {here}. In B, {there}."
+        message = f"{subject.capitalize()} of {label}. In A, {describe(a, a_clip)}. In B, {describe(b, b_clip)}."
         yield Finding(f"repacked-{subject}", "note", message, topic=topic)
-    if lost := [
-        each.label for each in a.layout.modality_counts if each not in (*b.layout.modality_counts, Modality.PADDING)
-    ]:
-        yield Finding(
-            "repacked-left-out", "note", f"B has no place for A's {' and '.join(lost)} tokens.", topic="layout"
-        )
+
+    kept = (*b.layout.modality_counts, Modality.PADDING)
+    lost = [modality.label for modality in a.layout.modality_counts if modality not in kept]
+    if lost:
+        message = f"B has no place for A's {' and '.join(lost)} tokens."
+        yield Finding("repacked-left-out", "note", message, topic="layout")
 
 
-def _tokens(batch: Batch, clip: Item) -> str:
+def _last_clip(batch: Batch, sample: int) -> Item:
+    return [item for item in grids_of(batch.layout, sample) if item.kind.modality is Modality.VISION][-1]
+
+
+def _describe_tokens(batch: Batch, clip: Item) -> str:
     return f"it is {pluralize(clip.size, 'token')}: {pluralize(clip.frames, 'step')} of {clip.height}×{clip.width}"
 
 
-def _mask(batch: Batch, clip: Item) -> str:
-    table, mask = batch.layout.segments, batch.mask()
-    edges = np.stack([clip.starts, table.stop[clip.segments]], axis=1)[:_MOST_RUNS].ravel()
+def _describe_mask(batch: Batch, clip: Item) -> str:
+    segments, mask = batch.layout.segments, batch.mask()
+    # The edges alternate between the start and the stop of a run, so every second span belongs to the clip.
+    edges = np.stack([clip.starts, segments.stop[clip.segments]], axis=1)[:_MOST_RUNS].ravel()
     size = int(np.diff(edges)[::2].sum())
-    own = int(mask.counts(edges, edges)[::2, ::2].sum())
-    kind = "both ways" if own == size**2 else "causal" if own == size * (size + 1) // 2 else "in part"
-    own_text = np.flatnonzero((table.sample == clip.sample) & (table.modality == Modality.TEXT))
-    texts = [each for each in own_text.tolist() if not batch.layout.kinds[table.kind[each]].role]
-    is_read = bool(texts) and bool(mask.sees(int(table.stop[texts[-1]]) - 1, ints([clip.starts[0]]))[0])
-    return (
-        f"attention within it is {kind} ({percent(own, size**2)} of its pairs), and "
-        f"{'later' if is_read else 'no'} text reads it"
-    )
+    pairs = int(mask.counts(edges, edges)[::2, ::2].sum())
+    if pairs == size**2:
+        pattern = "both ways"
+    elif pairs == size * (size + 1) // 2:
+        pattern = "causal"
+    else:
+        pattern = "in part"
+    readers = "later" if _last_text_sees(batch, clip) else "no"
+    return f"attention within it is {pattern} ({percent(pairs, size**2)} of its pairs), and {readers} text reads it"
 
 
-def _time(batch: Batch, clip: Item) -> str:
+def _last_text_sees(batch: Batch, clip: Item) -> bool:
+    """Whether the last token of the sample's plain text sees the clip. Text that has a role is skipped."""
+    segments, kinds = batch.layout.segments, batch.layout.kinds
+    texts = np.flatnonzero((segments.sample == clip.sample) & (segments.modality == Modality.TEXT))
+    plain_texts = [segment for segment in texts.tolist() if not kinds[segments.kind[segment]].role]
+    if not plain_texts:
+        return False
+    last_token = int(segments.stop[plain_texts[-1]]) - 1
+    return bool(batch.mask().sees(last_token, ints([clip.starts[0]]))[0])
+
+
+def _describe_time(batch: Batch, clip: Item) -> str:
     times = clip.times(batch.layout, np.arange(clip.frames)).astype(float)
     if clip.frames == 1:
         return f"it lies at {times[0]:,.7g}"
-    lines = [line for line in batch.timelines(clip.sample) if line.modality is Modality.VISION]
-    speed = f", {lines[-1].speed:.4g} positions a second" if lines else ""
+    timelines = [line for line in batch.timelines(clip.sample) if line.modality is Modality.VISION]
+    speed = f", {timelines[-1].speed:.4g} positions a second" if timelines else ""
     distinct = pluralize(len(np.unique(times)), "distinct time")
     return f"it runs from {times[0]:,.7g} to {times[-1]:,.7g} through {distinct}{speed}"

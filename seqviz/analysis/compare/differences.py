@@ -11,81 +11,106 @@ import numpy as np
 from seqviz.analysis.compare.masks import MaskDifference
 from seqviz.core.run_lengths import Bools, Ints, ints, pixel_edges
 
-_PARTS = 1024
+_PARTS = 1024  # into which each step of a search divides its span
+
+_SpanTest = Callable[[Ints], Bools]
+"""Takes the edges of some spans, and flags the spans that hold a token that is searched for."""
 
 
 @dataclass(frozen=True)
 class Difference:
-    """On the union's axis."""
+    """A run of keys that a query sees in one mask only. The indexes are on the axis of `Matching.union`."""
 
     query: int
-    key: int
-    keys: int
+    key: int  # the first of the run
+    keys: int  # how many there are
     side: str  # "A" or "B": the one that allows these pairs
 
 
 def pair_from(masks: MaskDifference, query: int = 0, key: int = 0) -> tuple[int, int] | None:
-    """This pair if the masks differ on it, or else the next on which they do."""
+    """Find the first pair at or after (query, key) on which the masks differ."""
     length = masks.matching.union.layout.length
     if query >= length:
         return None
-    if (found := _search(_in_row(masks, query), key, length)) is not None:
-        return query, found
-    row = _search(_rows(masks), query + 1, length)
-    return None if row is None else pair_from(masks, row)
+    next_key = _search(_keys_differ(masks, query), key, length)
+    if next_key is not None:
+        return query, next_key
+    next_query = _search(_queries_differ(masks), query + 1, length)
+    return None if next_query is None else pair_from(masks, next_query)
 
 
 def difference_from(masks: MaskDifference, query: int = 0, key: int = 0) -> Difference | None:
-    """The one that holds this pair, or else the next."""
+    """Find the difference that holds this pair, or else the next one."""
     pair = pair_from(masks, query, key)
     return None if pair is None else difference_at(masks, *pair)
 
 
 def difference_after(masks: MaskDifference, query: int, key: int) -> Difference | None:
-    found = difference_from(masks, query, key)
-    if found and found.query == query and found.key <= key:
-        return difference_from(masks, query, found.key + found.keys)
-    return found
+    """Find the first difference that starts after this pair."""
+    difference = difference_from(masks, query, key)
+    if difference and difference.query == query and difference.key <= key:
+        return difference_from(masks, query, difference.key + difference.keys)
+    return difference
 
 
 def difference_before(masks: MaskDifference, query: int, key: int) -> Difference | None:
-    """The last one that starts before this pair."""
-    found = _search(_in_row(masks, query), 0, key, last=True)
-    if found is None:
-        row = _search(_rows(masks), 0, query, last=True)
-        return None if row is None else difference_before(masks, row, masks.matching.union.layout.length)
-    return difference_at(masks, query, found)
+    """Find the last difference that starts before this pair."""
+    previous_key = _search(_keys_differ(masks, query), 0, key, last=True)
+    if previous_key is not None:
+        return difference_at(masks, query, previous_key)
+    previous_query = _search(_queries_differ(masks), 0, query, last=True)
+    if previous_query is None:
+        return None
+    return difference_before(masks, previous_query, masks.matching.union.layout.length)
 
 
 def difference_at(masks: MaskDifference, query: int, key: int) -> Difference:
+    """Widen a pair on which the masks differ to the whole run of keys around it."""
     row, length = ints([query, query + 1]), masks.matching.union.layout.length
-    side = int(masks.counts(row, ints([key, key + 1]))[1].any())
+    side = "B" if masks.counts(row, ints([key, key + 1]))[1].any() else "A"
 
-    def interrupted(edges: Ints) -> Bools:
-        return masks.counts(row, edges)[side][0] < np.diff(edges)
+    def interrupts_run(edges: Ints) -> Bools:
+        only_a, only_b, _ = masks.counts(row, edges)
+        only_this_side = only_a if side == "A" else only_b
+        return only_this_side[0] < np.diff(edges)
 
-    before, after = _search(interrupted, 0, key, last=True), _search(interrupted, key + 1, length)
+    before = _search(interrupts_run, 0, key, last=True)
+    after = _search(interrupts_run, key + 1, length)
     start = 0 if before is None else before + 1
-    return Difference(query, start, (length if after is None else after) - start, "AB"[side])
+    stop = length if after is None else after
+    return Difference(query, start, stop - start, side)
 
 
-def _rows(masks: MaskDifference) -> Callable[[Ints], Bools]:
-    keys = ints([0, masks.matching.union.layout.length])
-    return lambda edges: np.add(*masks.counts(edges, keys)[:2])[:, 0] > 0
+def _queries_differ(masks: MaskDifference) -> _SpanTest:
+    """Make a test for queries on which the masks differ at any key."""
+    all_keys = ints([0, masks.matching.union.layout.length])
+
+    def test(edges: Ints) -> Bools:
+        only_a, only_b, _ = masks.counts(edges, all_keys)
+        return (only_a + only_b)[:, 0] > 0
+
+    return test
 
 
-def _in_row(masks: MaskDifference, query: int) -> Callable[[Ints], Bools]:
-    return lambda edges: np.add(*masks.counts(ints([query, query + 1]), edges)[:2])[0] > 0
+def _keys_differ(masks: MaskDifference, query: int) -> _SpanTest:
+    """Make a test for keys that this query sees in one mask only."""
+
+    def test(edges: Ints) -> Bools:
+        only_a, only_b, _ = masks.counts(ints([query, query + 1]), edges)
+        return (only_a + only_b)[0] > 0
+
+    return test
 
 
-def _search(holds: Callable[[Ints], Bools], start: int, stop: int, *, last: bool = False) -> int | None:
-    """The first, or last, token of the span that is wanted. `holds` says which parts between edges have any."""
+def _search(test: _SpanTest, start: int, stop: int, *, last: bool = False) -> int | None:
+    """Find the first (or last) token of [start, stop) that passes the test, by narrowing the span step by step."""
     while start < stop:
         edges = pixel_edges(start, stop, min(_PARTS, stop - start))
-        parts = np.flatnonzero(holds(edges))
-        if not len(parts):
-            break
-        start, stop = edges[parts[-last] :][:2].tolist()
+        hits = np.flatnonzero(test(edges))
+        if not len(hits):
+            return None
+        part = hits[-1] if last else hits[0]
+        start, stop = int(edges[part]), int(edges[part + 1])
         if stop - start == 1:
             return start
     return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,16 @@ from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, indexes_
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Array
 
-_Field = tuple[str, Array, Array, Bools | bool, Callable[[Any], str]]
-"""Its name, both sides' values, where they can be compared, and how a value is spelt."""
+
+class _Field(NamedTuple):
+    """One property of the matched tokens, with its values on both sides."""
+
+    name: str
+    in_a: Array
+    in_b: Array
+    comparable: Bools | bool  # the tokens at which a difference counts
+    format_value: Callable[[Any], str] = str
+    is_float: bool = False  # whether rounding errors are tolerated
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,18 @@ class _Side:
     def rows(self) -> Ints:
         return find_run(self.layout.row_offsets[:-1], self.index)
 
+    def place_in_row(self) -> Ints:
+        return self.index - self.layout.row_offsets[self.rows]
+
+    def attention_modes(self) -> Ints:
+        return self.layout.splits.mode[self.column("split")]
+
     def column(self, name: str) -> Array:
+        """Return a column of the segment table, with one value for each token."""
         return getattr(self.layout.segments, name)[self.tokens.segment]
 
     def starts(self, tokens: Ints) -> Bools:
+        """Flag the matched tokens that are among these."""
         return indexes_to_flags(tokens[tokens < self.layout.length], self.layout.length)[self.index]
 
     def sample_starts(self) -> Bools:
@@ -67,78 +83,94 @@ class _Side:
 
 
 def field_differences(batch_a: Batch, batch_b: Batch, matching: Matching) -> Iterator[FieldDifference]:
-    """One for each field that differs. Fields that A lacks, and ids that B only stands in for, are passed over."""
-    length, runs = batch_a.view.length, matching.runs
-    run, place = expand_runs(np.clip(length - runs.a, 0, runs.length))
-    a, b = _Side(batch_a, runs.a[run] + place), _Side(batch_b, runs.b[run] + place)
-    for field, in_a, in_b, comparable, as_text in _fields(a, b):
-        if field in ("loss weight", "timestep"):
-            same = np.isclose(in_a, in_b, rtol=1e-6, atol=0, equal_nan=True)
+    """Yield the first difference in each field that has one. Typically A is a dump and B is packed from a config.
+
+    Fields that A lacks are skipped, and so are ids that B made up because its config gives only a length.
+    """
+    a_length, b_length, runs = batch_a.view.length, batch_b.layout.length, matching.runs
+    run, offset = expand_runs(np.clip(a_length - runs.a, 0, runs.length))
+    a, b = _Side(batch_a, runs.a[run] + offset), _Side(batch_b, runs.b[run] + offset)
+    for field in _fields(a, b):
+        if field.is_float:
+            same = np.isclose(field.in_a, field.in_b, rtol=1e-6, atol=0, equal_nan=True)
         else:
-            same = in_a == in_b
-        differing = np.flatnonzero(comparable & ~same)
+            same = field.in_a == field.in_b
+        differing = np.flatnonzero(field.comparable & ~same)
         if len(differing):
             first = differing[0]
-            yield FieldDifference(
-                field, int(a.index[first]), as_text(in_a[first]), as_text(in_b[first]), len(differing)
-            )
-    unmatched = length + batch_b.layout.length - 2 * len(a.index)
+            in_a, in_b = field.format_value(field.in_a[first]), field.format_value(field.in_b[first])
+            yield FieldDifference(field.name, int(a.index[first]), in_a, in_b, len(differing))
+    unmatched = a_length + b_length - 2 * len(a.index)
     if unmatched:
-        index = int(np.setdiff1d(np.arange(length), a.index).min(initial=length - 1))
-        yield FieldDifference("length", index, f"{length:,} tokens", f"{batch_b.layout.length:,} tokens", unmatched)
+        index = int(np.setdiff1d(np.arange(a_length), a.index).min(initial=a_length - 1))
+        yield FieldDifference("length", index, f"{a_length:,} tokens", f"{b_length:,} tokens", unmatched)
 
 
 def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
+    """Yield every field that A states."""
     view, columns = a.batch.view, a.batch.part(DumpColumns)
-    yours, ours = a.column("modality"), b.column("modality")
-    real = (yours != Modality.PADDING) & (ours != Modality.PADDING)
-    yield "row", a.rows, b.rows, real, str
-    slots = [side.index - side.layout.row_offsets[side.rows] for side in (a, b)]
-    yield "place in the row", slots[0], slots[1], real, str
-    # A dump of rows cannot tell audio placeholders from text, nor a config of splits text from anything.
-    told = real & bool(view.media) & (ours != Modality.TOKENS)
-    # Nor can it tell padding without a mask or the pad's id.
-    told |= ~real & bool(
-        view.padding.any() or (columns and columns.key_mask) or not a.batch.model_config.lacks("pad_token_id")
-    )
-    yield "modality", yours, ours, told, lambda code: Modality(code).label
-    yield "sample start", a.sample_starts(), b.sample_starts(), real, _start
+    real = (a.column("modality") != Modality.PADDING) & (b.column("modality") != Modality.PADDING)
+    yield _Field("row", a.rows, b.rows, real)
+    yield _Field("place in the row", a.place_in_row(), b.place_in_row(), real)
+    yield _modality_field(a, b, real)
+    yield _Field("sample start", a.sample_starts(), b.sample_starts(), real, _format_start)
     if view.splits:
-        yield "split start", a.starts(a.layout.splits.start), b.starts(b.layout.splits.start), real, _start
-        yours, ours = (side.layout.splits.mode[side.column("split")] for side in (a, b))
-        yield "attention mode", yours, ours, real, lambda code: Mode(code).label
-    made_up = made_up_id_flags(b.layout)
+        a_starts, b_starts = a.starts(a.layout.splits.start), b.starts(b.layout.splits.start)
+        yield _Field("split start", a_starts, b_starts, real, _format_start)
+        yield _Field("attention mode", a.attention_modes(), b.attention_modes(), real, lambda code: Mode(code).label)
+
+    made_up_ids = made_up_id_flags(b.layout)
     if view.ids is not None:
-        ids = b.layout.token_ids(b.tokens)
-        yield "token id", view.ids[a.index], ids, real & ~made_up[b.index] & (ids != NO_ID), str
+        b_ids = b.layout.token_ids(b.tokens)
+        yield _Field("token id", view.ids[a.index], b_ids, real & ~made_up_ids[b.index] & (b_ids != NO_ID))
     if view.positions:
-        yours, ours = view.positions.values[:, a.index], b.layout.positions(b.tokens)
-        if len(yours) != len(ours):
-            yield "position rows", np.full(len(real), len(yours)), np.full(len(real), len(ours)), True, str
-        for name, own, other in zip(AXES, yours, ours, strict=False):
-            yield "position" if len(yours) == 1 else f"{name} position", own, other, real, str
-    yield from _loss_fields(a, b, real, np.roll(made_up, -1)[b.index])
-    own_values, other_values = a.batch.token_values(), b.batch.token_values()
-    for name in own_values.keys() & other_values.keys():
-        yours, ours = own_values[name][a.index], other_values[name][b.index]
-        yield name, yours, ours, (yours != NO_ID) & (ours != NO_ID), str
+        yield from _position_fields(view.positions.values[:, a.index], b.layout.positions(b.tokens), real)
+    # A label is the next token's id.
+    yield from _loss_fields(a, b, real, made_up_labels=np.roll(made_up_ids, -1)[b.index])
+
+    a_values, b_values = a.batch.token_values(), b.batch.token_values()
+    for name in a_values.keys() & b_values.keys():
+        in_a, in_b = a_values[name][a.index], b_values[name][b.index]
+        yield _Field(name, in_a, in_b, (in_a != NO_ID) & (in_b != NO_ID))
     if columns is None or columns.full_mask or columns.kernel:
-        yield "keys seen", a.keys_seen(), b.keys_seen(), real, "{:,}".format
+        yield _Field("keys seen", a.keys_seen(), b.keys_seen(), real, "{:,}".format)
 
 
-def _loss_fields(a: _Side, b: _Side, real: Bools, made_up: Bools) -> Iterator[_Field]:
-    view = a.batch.view
+def _modality_field(a: _Side, b: _Side, real: Bools) -> _Field:
+    view, columns = a.batch.view, a.batch.part(DumpColumns)
+    in_a, in_b = a.column("modality"), b.column("modality")
+    # A dump without media cannot tell audio placeholders from text, and a config of bare splits names no modality.
+    comparable = real & bool(view.media) & (in_b != Modality.TOKENS)
+    # A dump can tell padding only by a mask or by the pad token's id.
+    if view.padding.any() or (columns and columns.key_mask) or not a.batch.model_config.lacks("pad_token_id"):
+        comparable |= ~real
+    return _Field("modality", in_a, in_b, comparable, lambda code: Modality(code).label)
+
+
+def _position_fields(in_a: Array, in_b: Array, real: Bools) -> Iterator[_Field]:
+    """Yield one field for each row of the positions, which are [1 or 3, matched tokens]."""
+    if len(in_a) != len(in_b):
+        yield _Field("position rows", np.full(len(real), len(in_a)), np.full(len(real), len(in_b)), True)
+    for axis, a_row, b_row in zip(AXES, in_a, in_b, strict=False):
+        name = "position" if len(in_a) == 1 else f"{axis} position"
+        yield _Field(name, a_row, b_row, real)
+
+
+def _loss_fields(a: _Side, b: _Side, real: Bools, made_up_labels: Bools) -> Iterator[_Field]:
+    view, columns = a.batch.view, a.batch.part(DumpColumns)
     if view.targets is not None or view.denoised is not None:
-        yield "loss", a.column("loss"), b.column("loss"), real, lambda code: Loss(code).label
-    both = a.column("loss") == b.column("loss")
+        yield _Field("loss", a.column("loss"), b.column("loss"), real, lambda code: Loss(code).label)
+    same_loss = a.column("loss") == b.column("loss")
     if view.targets is not None:
-        scored = both & (view.targets[a.index] != IGNORE)
-        yield "label", view.targets[a.index], b.layout.token_labels(b.tokens), scored & ~made_up, str
-        if (columns := a.batch.part(DumpColumns)) is None or columns.weights is not None:
-            yield "loss weight", a.column("weight"), b.column("weight"), scored, "{:.7g}".format
-    timed = both & ~np.isnan(a.column("timestep")) & ~np.isnan(b.column("timestep"))
-    yield "timestep", a.column("timestep"), b.column("timestep"), timed, "{:.7g}".format
+        has_label = same_loss & (view.targets[a.index] != IGNORE)
+        yield _Field("label", view.targets[a.index], b.layout.token_labels(b.tokens), has_label & ~made_up_labels)
+        if columns is None or columns.weights is not None:
+            a_weights, b_weights = a.column("weight"), b.column("weight")
+            yield _Field("loss weight", a_weights, b_weights, has_label, "{:.7g}".format, is_float=True)
+    a_timesteps, b_timesteps = a.column("timestep"), b.column("timestep")
+    has_timestep = same_loss & ~np.isnan(a_timesteps) & ~np.isnan(b_timesteps)
+    yield _Field("timestep", a_timesteps, b_timesteps, has_timestep, "{:.7g}".format, is_float=True)
 
 
-def _start(starts: bool) -> str:
-    return "a start" if starts else "no start"
+def _format_start(is_start: bool) -> str:
+    return "a start" if is_start else "no start"

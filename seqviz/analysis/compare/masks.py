@@ -11,7 +11,10 @@ from seqviz.core.run_lengths import Ints, kept_before, offsets
 
 @dataclass(frozen=True, eq=False)
 class MaskDifference:
-    """A pair with a token that one side lacks belongs to the other side only."""
+    """Counts the (query, key) pairs that only A allows, that only B allows, and that both allow.
+
+    A pair with a token that only one side has counts for that side only.
+    """
 
     matching: Matching
     a: Mask
@@ -20,16 +23,20 @@ class MaskDifference:
     @cached_property
     def _common(self) -> Mask:
         """The pairs that both allow, over the matched tokens in A's order."""
-        runs = self.matching.runs
-        back = runs.flipped()
-        order = Runs.merged(offsets(back.length)[:-1], kept_before(runs.a, runs.length, back.b), back.length)
-        b = _moved(selected(self.b.blocks, back.a, back.length), order)
-        return Mask(self.matching.count, intersection(selected(self.a.blocks, runs.a, runs.length), b))
+        a_to_b = self.matching.runs
+        b_to_a = a_to_b.flipped()
+        # Drop the unmatched tokens from both masks, and then put what is left of B in A's order.
+        a_blocks = selected(self.a.blocks, a_to_b.a, a_to_b.length)
+        b_blocks = selected(self.b.blocks, b_to_a.a, b_to_a.length)
+        starts_in_a = kept_before(a_to_b.a, a_to_b.length, b_to_a.b)
+        reordering = Runs.merged(offsets(b_to_a.length)[:-1], starts_in_a, b_to_a.length)
+        return Mask(self.matching.count, intersection(a_blocks, _moved(b_blocks, reordering)))
 
     @cached_property
     def _b_in_union_order(self) -> Mask:
         in_b = self.matching.union.in_b
-        return Mask(self.b.length, _moved(self.b.blocks, Runs.merged(in_b.b, offsets(in_b.length)[:-1], in_b.length)))
+        reordering = Runs.merged(in_b.b, offsets(in_b.length)[:-1], in_b.length)
+        return Mask(self.b.length, _moved(self.b.blocks, reordering))
 
     @property
     def both(self) -> int:
@@ -44,17 +51,20 @@ class MaskDifference:
         return self.b.count() - self.both
 
     def counts(self, q_edges: Ints, k_edges: Ints) -> tuple[Ints, Ints, Ints]:
-        """Pairs only in A, only in B and in both, between edges on the union's axis."""
+        """Count the pairs only in A, only in B and in both, in each cell of a grid on the union's axis.
 
-        def of(mask: Mask, runs: Runs) -> Ints:
+        Each of the three results is [len(q_edges) - 1, len(k_edges) - 1].
+        """
+
+        def count(mask: Mask, runs: Runs) -> Ints:
             return mask.counts(kept_before(runs.a, runs.length, q_edges), kept_before(runs.a, runs.length, k_edges))
 
         union = self.matching.union
-        both = of(self._common, union.in_both)
+        in_both = count(self._common, union.in_both)
         # One mask often lies within the other, and then need not be counted.
-        a = of(self.a, union.in_a) if self.only_a else both
-        b = of(self._b_in_union_order, union.in_b) if self.only_b else both
-        return a - both, b - both, both
+        in_a = count(self.a, union.in_a) if self.only_a else in_both
+        in_b = count(self._b_in_union_order, union.in_b) if self.only_b else in_both
+        return in_a - in_both, in_b - in_both, in_both
 
 
 def _moved(blocks: Blocks, runs: Runs) -> Blocks:

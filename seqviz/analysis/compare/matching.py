@@ -1,4 +1,9 @@
-"""Matching two layouts' tokens by meaning (sample, modality, item, frame, row and column), or else by order."""
+"""Pair each token of layout A with the token of layout B that means the same.
+
+Comparing by index would report every token after an insertion as changed. So tokens are paired by their sample,
+modality, item, frame, row and column, and by index only when a dump says too little for that. The work is done on runs
+of tokens, so its cost follows the number of segments and not the number of tokens.
+"""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -12,7 +17,10 @@ from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, ints, of
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Runs of tokens that start at `a` on one axis and at `b` on another. `a` ascends."""
+    """A partial map from one token axis to another: token `a[i] + n` maps to `b[i] + n` for `n < length[i]`.
+
+    The runs are sorted by `a`.
+    """
 
     a: Ints
     b: Ints
@@ -20,68 +28,81 @@ class Runs:
 
     @classmethod
     def merged(cls, a: Ints, b: Ints, length: Ints) -> "Runs":
+        """Sort the runs by `a`, and join those that continue one another on both axes."""
         order = np.argsort(a, kind="stable")
-        a, b, before = a[order], b[order], offsets(length[order])
-        first = run_starts(a - before[:-1], b - before[:-1])
-        return cls(a[first], b[first], np.diff(before[np.append(first, len(a))]))
+        a, b, tokens_before = a[order], b[order], offsets(length[order])
+        first = run_starts(a - tokens_before[:-1], b - tokens_before[:-1])
+        return cls(a[first], b[first], np.diff(tokens_before[np.append(first, len(a))]))
 
     def flipped(self) -> "Runs":
+        """Return the inverse map."""
         return Runs.merged(self.b, self.a, self.length)
 
     def find(self, index: Ints) -> tuple[Ints, Bools]:
-        """For indexes on the first axis: their places on the second, and whether they have one."""
+        """Map indexes to the second axis. Where no run holds an index, its flag is false and its result is junk."""
         if not len(self.a):
             return index, np.zeros(len(index), dtype=bool)
         run = np.maximum(find_run(self.a, index), 0)
-        place = index - self.a[run]
-        return self.b[run] + place, (place >= 0) & (place < self.length[run])
+        offset = index - self.a[run]
+        return self.b[run] + offset, (offset >= 0) & (offset < self.length[run])
 
 
 @dataclass(frozen=True, eq=False)
 class MatchedPieces:
-    """One layout cut so that each piece lies in one segment, and is wholly matched or not at all."""
+    """A layout cut into pieces, each of which lies in one segment and is either wholly matched or not at all."""
 
     start: Ints
     length: Ints
     segment: Ints
-    partner: Ints
+    partner: Ints  # where the piece starts in the other layout, if it is matched
     matched: Bools
 
     @classmethod
     def of(cls, layout: Layout, runs: Runs, cuts: Ints) -> "MatchedPieces":
+        """Cut the layout at the edges of its segments, at the edges of the runs, and at `cuts`."""
         edges = np.unique(np.concatenate([layout.segments.start, runs.a, runs.a + runs.length, cuts, [layout.length]]))
-        return cls(edges[:-1], np.diff(edges), find_run(layout.segments.start, edges[:-1]), *runs.find(edges[:-1]))
+        starts = edges[:-1]
+        partner, matched = runs.find(starts)
+        return cls(starts, np.diff(edges), find_run(layout.segments.start, starts), partner, matched)
 
 
 @dataclass(frozen=True, eq=False)
 class Union:
-    """A's tokens in A's order, with each token that only B has after the one that it follows in B."""
+    """One axis that holds the tokens of both layouts, so that two masks can be drawn on top of each other.
 
-    layout: Layout  # good for naming tokens only
+    A's tokens keep their order. A token that only B has comes after the token that it follows in B: `x y z` and
+    `x w z` give `x w y z`.
+    """
+
+    layout: Layout  # only good for naming tokens: its splits, rows and positions mean nothing
     in_a: Runs  # from the union's axis to A's
-    in_b: Runs
-    in_both: Runs  # to A's
+    in_b: Runs  # from the union's axis to B's
+    in_both: Runs  # from the union's axis to A's, for matched tokens only
 
 
 @dataclass(frozen=True, eq=False)
 class Matching:
+    """Two layouts, and the map from A's tokens to their partners in B."""
+
     a: Layout
     b: Layout
     runs: Runs
 
     @property
     def count(self) -> int:
+        """The number of tokens that both layouts have."""
         return int(self.runs.length.sum())
 
     @property
     def reordered(self) -> bool:
+        """Whether the matched tokens come in a different order in B."""
         return bool((np.diff(self.runs.b) < 0).any())
 
     @cached_property
     def a_pieces(self) -> MatchedPieces:
-        """Matched pieces also lie in one segment of B."""
-        cuts, found = self.runs.flipped().find(self.b.segments.start)
-        return MatchedPieces.of(self.a, self.runs, cuts[found])
+        """A's pieces. They are also cut where B's segments start, so a matched piece lies in one segment of each."""
+        cuts, is_matched = self.runs.flipped().find(self.b.segments.start)
+        return MatchedPieces.of(self.a, self.runs, cuts[is_matched])
 
     @cached_property
     def b_pieces(self) -> MatchedPieces:
@@ -90,41 +111,58 @@ class Matching:
     @cached_property
     def union(self) -> Union:
         a, b = self.a_pieces, self.b_pieces
-        extra = np.flatnonzero(~b.matched)
-        before = np.maximum.accumulate(np.where(b.matched, np.arange(len(b.start)), -1))[extra]
-        sample = self.b.segments.sample[b.segment]
-        edges, a_samples = self.a.sample_runs
-        sample_start = edges[np.searchsorted(np.maximum.accumulate(a_samples), sample[extra])]
-        follows = (before >= 0) & ((sample[before] == sample[extra]) | (sample[extra] < 0))
-        anchor = np.where(follows, (b.partner + b.length)[before], sample_start)
+        only_b = np.flatnonzero(~b.matched)
 
-        # B's pieces come first, so that each sorts before the piece of A that starts at its anchor.
-        order = np.argsort(np.concatenate([anchor, a.start]), kind="stable")
-        length = np.concatenate([b.length[extra], a.length])[order]
-        start, from_a = offsets(length)[:-1], order >= len(extra)
-        in_b = np.concatenate([np.ones(len(extra), dtype=bool), a.matched])[order]
-        a_start = np.concatenate([anchor, a.start])[order]
-        b_start = np.concatenate([b.start[extra], a.partner])[order]
-        both = from_a & in_b
+        # The arrays below list B's unmatched pieces and then all of A's. B's come first, so that the stable sort
+        # puts each before the piece of A that starts at its insertion point.
+        a_start = np.concatenate([self._insertion_points(only_b), a.start])
+        order = np.argsort(a_start, kind="stable")
+        a_start = a_start[order]
+        b_start = np.concatenate([b.start[only_b], a.partner])[order]
+        length = np.concatenate([b.length[only_b], a.length])[order]
+        start = offsets(length)[:-1]
+
+        in_a = order >= len(only_b)
+        in_b = np.concatenate([np.ones(len(only_b), dtype=bool), a.matched])[order]
+        in_both = in_a & in_b
         return Union(
-            self._union_layout(extra, order, length),
-            Runs.merged(start[from_a], a_start[from_a], length[from_a]),
+            self._union_layout(only_b, order, length),
+            Runs.merged(start[in_a], a_start[in_a], length[in_a]),
             Runs.merged(start[in_b], b_start[in_b], length[in_b]),
-            Runs.merged(start[both], a_start[both], length[both]),
+            Runs.merged(start[in_both], a_start[in_both], length[in_both]),
         )
 
-    def _union_layout(self, extra: Ints, order: Ints, length: Ints) -> Layout:
+    def _insertion_points(self, only_b: Ints) -> Ints:
+        """Find the index in A at which each of B's unmatched pieces belongs.
+
+        A piece goes after the last matched piece before it, if it is padding or the two are of one sample. Otherwise
+        it goes to the start of its sample.
+        """
+        pieces = self.b_pieces
+        matched_numbers = np.where(pieces.matched, np.arange(len(pieces.start)), -1)
+        previous = np.maximum.accumulate(matched_numbers)[only_b]
+        sample = self.b.segments.sample[pieces.segment]
+        a_edges, a_samples = self.a.sample_runs
+        sample_start = a_edges[np.searchsorted(np.maximum.accumulate(a_samples), sample[only_b])]
+        is_padding = sample[only_b] < 0
+        follows_previous = (previous >= 0) & ((sample[previous] == sample[only_b]) | is_padding)
+        return np.where(follows_previous, (pieces.partner + pieces.length)[previous], sample_start)
+
+    def _union_layout(self, only_b: Ints, order: Ints, length: Ints) -> Layout:
+        """Build a layout with one segment for each piece of the union."""
         a, b = self.a_pieces, self.b_pieces
 
-        def joined(of_b: Ints, of_a: Ints) -> Ints:
-            return np.concatenate([of_b[extra], of_a])[order]
+        def in_union_order(of_b: Ints, of_a: Ints) -> Ints:
+            return np.concatenate([of_b[only_b], of_a])[order]
 
-        columns = {
-            name: joined(getattr(self.b.segments, name)[b.segment], getattr(self.a.segments, name)[a.segment])
-            for name in (field.name for field in fields(Segments))
-        }
-        columns["first"] += joined(b.start, a.start) - columns["start"]
-        columns["kind"] += np.where(order < len(extra), len(self.a.kinds), 0)
+        columns = {}
+        for field in fields(Segments):
+            of_b, of_a = getattr(self.b.segments, field.name), getattr(self.a.segments, field.name)
+            columns[field.name] = in_union_order(of_b[b.segment], of_a[a.segment])
+        # A piece may start in the middle of its segment.
+        columns["first"] += in_union_order(b.start, a.start) - columns["start"]
+        # B's kinds are listed after A's.
+        columns["kind"] += np.where(order < len(only_b), len(self.a.kinds), 0)
         columns |= {"start": offsets(length)[:-1], "length": length, "split": np.zeros_like(length)}
         zero, total = ints([0]), ints([length.sum()])
         return replace(
@@ -138,77 +176,110 @@ class Matching:
 
 
 def match(a: Layout, b: Layout) -> Matching:
-    """A dump knows no prompt from answer, and may misplace a boundary, so less and less is asked of its tokens."""
-    named, shorter = _by_meaning(a, b, named=True), min(a.length, b.length)
-    if named.count == shorter or not (a.inferred or b.inferred):
-        return named
-    in_order = Matching(a, b, Runs(ints([0]), ints([0]), ints([shorter])))
-    # Where samples and padding lie alike, only the names of their tokens can differ.
+    """Pair the tokens of two layouts.
+
+    Two layouts from packers are always matched by meaning. A layout inferred from a dump cannot tell a prompt from an
+    answer, and may have a sample boundary in the wrong place. For it there are two looser ways: by meaning with all
+    of a sample's text as one item, and by index.
+    """
+    shorter = min(a.length, b.length)
+    by_meaning = _match_by_meaning(a, b, use_roles=True)
+    if by_meaning.count == shorter or not (a.inferred or b.inferred):
+        return by_meaning
+
+    by_index = Matching(a, b, Runs(ints([0]), ints([0]), ints([shorter])))
+    # Where samples and padding start at the same indexes, only the names of their tokens can differ.
     a_edges, b_edges = (edges[edges <= shorter] for edges in (a.sample_runs[0], b.sample_runs[0]))
     if np.array_equal(a_edges, b_edges):
-        return in_order
-    best = max(named, _by_meaning(a, b, named=False), key=lambda each: each.count)
+        return by_index
+
+    best = max(by_meaning, _match_by_meaning(a, b, use_roles=False), key=lambda matching: matching.count)
     if best.count == shorter or (a.length != b.length and 2 * best.count >= shorter):
         return best
-    return in_order
+    return by_index
 
 
-def _by_meaning(a: Layout, b: Layout, *, named: bool) -> Matching:
-    """Unless `named`, all of a sample's text is one item."""
-    roles = {role: code * named for code, role in enumerate({kind.role for kind in a.kinds + b.kinds})}
+def _match_by_meaning(a: Layout, b: Layout, *, use_roles: bool) -> Matching:
+    """Give every token an address that stands for its item, frame, row and column, and pair equal addresses.
+
+    Without `use_roles`, roles such as prompt and answer are ignored, and all of a sample's text is one item.
+    """
+    a_items, b_items, item_count = _number_items(a, b, use_roles)
+    a_sizes, b_sizes = _item_sizes(a, a_items, item_count), _item_sizes(b, b_items, item_count)
+
+    # Each item has a range of addresses, laid out as a grid that is large enough for the item of either side.
+    frames, height, width = np.maximum(a_sizes, b_sizes)
+    address_grids = (offsets(frames * height * width), height, width)
+    in_both = (a_sizes[0] > 0) & (b_sizes[0] > 0)
+    grids_differ = in_both & (a_sizes[1:] != b_sizes[1:]).any(axis=0)
+    a_address, a_start, a_length = _addressed_runs(a, a_items, a_sizes, grids_differ, address_grids)
+    b_address, b_start, b_length = _addressed_runs(b, b_items, b_sizes, grids_differ, address_grids)
+
+    a_stop, b_stop = a_address + a_length, b_address + b_length
+    a_run, b_run = overlapping_runs(a_address, a_stop, b_address, b_stop)
+    first = np.maximum(a_address[a_run], b_address[b_run])
+    length = np.minimum(a_stop[a_run], b_stop[b_run]) - first
+    start_in_a = a_start[a_run] + first - a_address[a_run]
+    start_in_b = b_start[b_run] + first - b_address[b_run]
+    return Matching(a, b, Runs.merged(start_in_a, start_in_b, length))
+
+
+def _number_items(a: Layout, b: Layout, use_roles: bool) -> tuple[Ints, Ints, int]:
+    """Number the items of both layouts alike. Returns the item of each segment of A, those of B, and their count."""
+    roles = {kind.role for kind in a.kinds + b.kinds}
+    role_codes = {role: code if use_roles else 0 for code, role in enumerate(roles)}
+    a_columns, b_columns = (_item_identity(layout, role_codes, use_roles) for layout in (a, b))
+    # The columns become the digits of one integer, which is quicker to sort than rows are.
     key = ints(np.zeros(len(a.segments) + len(b.segments)))
-    for column in zip(*(_identity(layout, roles, named) for layout in (a, b)), strict=True):
-        values = np.concatenate(column)
-        key = key * (int(values.max()) + 1) + values
-    names, item = np.unique(key, return_inverse=True)
-    items = np.split(item, [len(a.segments)])
-
-    # Tokens are numbered in a grid that holds the item of either side, and each item has its own range.
-    sizes = [_item_sizes(layout, own, len(names)) for layout, own in zip((a, b), items, strict=True)]
-    frames, height, width = np.maximum(*sizes)
-    base = offsets(frames * height * width)
-    regrid = (sizes[0][1:] != sizes[1][1:]).any(axis=0) & (sizes[0][0] > 0) & (sizes[1][0] > 0)
-    (a_at, a_start, a_length), (b_at, b_start, b_length) = (
-        _numbered_runs(layout, own, size, regrid, (base, height, width))
-        for layout, own, size in zip((a, b), items, sizes, strict=True)
-    )
-    i, j = overlapping_runs(a_at, a_at + a_length, b_at, b_at + b_length)
-    first = np.maximum(a_at[i], b_at[j])
-    length = np.minimum((a_at + a_length)[i], (b_at + b_length)[j]) - first
-    return Matching(a, b, Runs.merged(a_start[i] + first - a_at[i], b_start[j] + first - b_at[j], length))
+    for a_column, b_column in zip(a_columns, b_columns, strict=True):
+        digit = np.concatenate([a_column, b_column])
+        key = key * (int(digit.max()) + 1) + digit
+    distinct_keys, items = np.unique(key, return_inverse=True)
+    return items[: len(a.segments)], items[len(a.segments) :], len(distinct_keys)
 
 
-def _identity(layout: Layout, roles: dict[str, int], named: bool) -> tuple[Ints, ...]:
-    table = layout.segments
-    text = np.isin(table.modality, (Modality.TEXT, Modality.TOKENS)) & (not named)
-    role = ints([roles[kind.role] for kind in layout.kinds])[table.kind]
-    return table.sample + 1, np.where(text, Modality.TEXT, table.modality), role, table.item * ~text
+def _item_identity(layout: Layout, role_codes: dict[str, int], use_roles: bool) -> tuple[Ints, ...]:
+    """Return what identifies each segment's item: its sample, modality, role and number. None of them is negative."""
+    segments = layout.segments
+    is_merged_text = np.isin(segments.modality, (Modality.TEXT, Modality.TOKENS)) & (not use_roles)
+    modality = np.where(is_merged_text, Modality.TEXT, segments.modality)
+    role = ints([role_codes[kind.role] for kind in layout.kinds])[segments.kind]
+    return segments.sample + 1, modality, role, np.where(is_merged_text, 0, segments.item)
 
 
-def _item_sizes(layout: Layout, item: Ints, count: int) -> Ints:
-    """[3, count]: frames, height and width; no frames for an item that this layout lacks."""
-    table = layout.segments
-    sizes = np.ones((3, count), dtype=np.int64)
-    sizes[1, item], sizes[2, item] = table.height, table.width
-    sizes[0] = -(-ints(np.bincount(item, table.length, count)) // (sizes[1] * sizes[2]))
+def _item_sizes(layout: Layout, item: Ints, item_count: int) -> Ints:
+    """Return each item's frames, height and width as [3, item_count]. An item that this layout lacks has 0 frames."""
+    segments = layout.segments
+    sizes = np.ones((3, item_count), dtype=np.int64)
+    sizes[1, item], sizes[2, item] = segments.height, segments.width
+    tokens = ints(np.bincount(item, segments.length, item_count))
+    sizes[0] = -(-tokens // (sizes[1] * sizes[2]))  # rounded up
     return sizes
 
 
-def _numbered_runs(
-    layout: Layout, item: Ints, sizes: Ints, regrid: Bools, common: tuple[Ints, Ints, Ints]
+def _addressed_runs(
+    layout: Layout, item: Ints, sizes: Ints, grids_differ: Bools, address_grids: tuple[Ints, Ints, Ints]
 ) -> tuple[Ints, Ints, Ints]:
-    """Ascending runs: first number, first token and length. Where the two grids differ, one run a line."""
+    """Cut a layout into runs of consecutive addresses. Returns their first addresses (sorted), tokens and lengths.
+
+    A segment is normally one run. Where an item's grid differs between the layouts, its addresses jump at the end of
+    every line of the grid, so each line is a run.
+    """
     order = np.argsort(item, kind="stable")
     item, start, length = item[order], layout.segments.start[order], layout.segments.length[order]
-    before = offsets(length)[:-1]
-    place = before - before[np.searchsorted(item, item)]
+    tokens_before = offsets(length)[:-1]
+    offset = tokens_before - tokens_before[np.searchsorted(item, item)]  # of the segment within its item
     width = sizes[2, item]
-    run, step = expand_runs(np.where(regrid[item], (place + length - 1) // width - place // width + 1, 1))
-    item, start, length, place, width = item[run], start[run], length[run], place[run], width[run]
-    line = place // width + step
-    first = np.maximum(place, line * width)
-    stop = np.where(regrid[item], np.minimum(place + length, (line + 1) * width), place + length)
-    base, common_height, common_width = common
+    line_count = (offset + length - 1) // width - offset // width + 1
+    segment, line_in_segment = expand_runs(np.where(grids_differ[item], line_count, 1))
+
+    # From here on, the arrays have one entry for each run.
+    item, start, length, offset, width = (column[segment] for column in (item, start, length, offset, width))
+    line = offset // width + line_in_segment
+    first = np.maximum(offset, line * width)
+    stop = np.where(grids_differ[item], np.minimum(offset + length, (line + 1) * width), offset + length)
     frame, row = np.divmod(line, sizes[1, item])
-    number = (frame * common_height[item] + row) * common_width[item] + first - line * width
-    return base[item] + number, start + first - place, stop - first
+    column = first - line * width
+    item_address, grid_height, grid_width = address_grids
+    address = item_address[item] + (frame * grid_height[item] + row) * grid_width[item] + column
+    return address, start + first - offset, stop - first

@@ -1,4 +1,4 @@
-"""One setting flipped, as overrides of a batch's config."""
+"""Switches: the settings that the Compare page can change, to pack batch A again as batch B."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,15 +14,25 @@ from seqviz.formats.configs import config_of, pack_config
 
 Overrides = dict[str, Any]
 OTHER_SYSTEM = "system"
+"""The name of the switch that packs the same clips with another system."""
 
 
 @dataclass(frozen=True)
 class Switch:
-    """One with a `label` takes a value: one of its `choices`, or else any text."""
+    """One change to a config.
+
+    Attributes:
+        overrides: Turns the user's value into overrides of the config.
+        label: The label of the field for that value. A switch without a label takes no value.
+        key: The name under which a link stores the value.
+        choices: The values to pick from. Without any, the user types the value.
+        default: The text that the field starts with.
+        hint: The field's help text.
+    """
 
     overrides: Callable[[str], Overrides]
     label: str = ""
-    key: str = ""  # of the value, in a link
+    key: str = ""
     choices: tuple[str, ...] = ()
     default: str = ""
     hint: str = ""
@@ -34,11 +44,12 @@ class Switch:
 
     @classmethod
     def to(cls, overrides: Overrides) -> "Switch":
+        """Make a switch that takes no value, and always applies these overrides."""
         return cls(lambda _: overrides)
 
 
 def switches(batch: Batch) -> dict[str, Switch]:
-    """By name."""
+    """List the switches that apply to a batch, by name. A dump has no config, and so has none."""
     if batch.config is None:
         return {}
     packer = packers()[batch.config.layout]
@@ -46,12 +57,12 @@ def switches(batch: Batch) -> dict[str, Switch]:
 
 
 def _other_systems(batch: Batch, packer: Packer) -> dict[str, Switch]:
-    """The same clips under a preset of another layout."""
-    others = {
-        name: other
-        for name, preset in PRESETS.items()
-        if (other := packers().get(preset.get("layout", ""))) and other is not packer and other.config_of_clips
-    }
+    """Offer to pack the same clips with the presets of other packers, if the batch has clips."""
+    others = {}
+    for name, preset in PRESETS.items():
+        other = packers().get(preset.get("layout", ""))
+        if other and other is not packer and other.config_of_clips:
+            others[name] = other
     if not (packer.clips_of and others and Modality.VISION in batch.layout.modality_counts):
         return {}
 
@@ -62,12 +73,16 @@ def _other_systems(batch: Batch, packer: Packer) -> dict[str, Switch]:
 
 
 def flag_switches(batch: Batch) -> dict[str, Switch]:
+    """Make a switch that flips each boolean under the config's `options`."""
     options = getattr(batch.config.spec, "options", ()) if batch.config else ()
     return {name: Switch.to({"options": {name: not value}}) for name, value in options if isinstance(value, bool)}
 
 
 def switched(batch: Batch, overrides: Overrides, label: str) -> Batch:
-    """Overrides that name another layout are a whole config."""
+    """Pack the batch again with these overrides, and add `label` to its name.
+
+    Overrides that name another layout are a whole config, and replace the batch's.
+    """
     if batch.config is None:
         raise SeqvizError(f"{batch.name} has no config to change. Compare it with another batch.")
     if overrides.get("layout", batch.config.layout) != batch.config.layout:
