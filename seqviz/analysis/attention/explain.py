@@ -34,12 +34,15 @@ _BY_VIEW = (Reason.CONTROL_OF_VIEW, Reason.ALL_VIEWS, Reason.SAME_VIEW, Reason.W
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a query sees a key, and why."""
+
     allowed: bool
-    reason: str
-    leak: bool = False
+    reason: str  # a clause that can follow "because"
+    leak: bool = False  # whether the pair is allowed although its tokens are of different samples
 
 
 def explain(layout: Layout, mask: Mask, q: int, k: int) -> Verdict:
+    """Explain what the mask does with query `q` and key `k`."""
     q_sample, k_sample = layout.segments.sample[layout.tokens([q, k]).segment]
     block = mask.blocks.within(q, q + 1, k, k + 1)
     if block.areas.sum():
@@ -47,7 +50,7 @@ def explain(layout: Layout, mask: Mask, q: int, k: int) -> Verdict:
         return Verdict(True, _ALLOWED[Reason(block.reason[0])], bool(leak))
     if block.windowed.any():
         axes = block.window_grid(0).excluding(q - block.q_origin[0], k - block.k_origin[0])
-        return Verdict(False, "; ".join(_outside(*axis) for axis in axes))
+        return Verdict(False, "; ".join(_outside_window(*axis) for axis in axes))
     if NO_SAMPLE in (q_sample, k_sample):
         return Verdict(False, f"the {'key' if k_sample == NO_SAMPLE else 'query'} is padding")
     if q_sample != k_sample:
@@ -55,13 +58,17 @@ def explain(layout: Layout, mask: Mask, q: int, k: int) -> Verdict:
     return Verdict(False, _refused_within_sample(layout, mask, q, k))
 
 
-def _outside(axis: Window, x: int, y: int) -> str:
-    keys = axis.keys(x)
-    seen = f"{keys[0]} to {keys[-1]}" + (f" in steps of {keys.step}" if keys.step > 1 else "")
-    return f"the key is outside the window on {axis.name}: the query, at {x}, sees {seen}, and the key is at {y}"
+def _outside_window(axis: Window, query: int, key: int) -> str:
+    """Explain one axis of a window. `query` and `key` are coordinates on that axis."""
+    keys = axis.keys(query)
+    seen = f"{keys[0]} to {keys[-1]}"
+    if keys.step > 1:
+        seen += f" in steps of {keys.step}"
+    return f"the key is outside the window on {axis.name}: the query, at {query}, sees {seen}, and the key is at {key}"
 
 
 def _refused_within_sample(layout: Layout, mask: Mask, q: int, k: int) -> str:
+    """A blocked pair has no block that gives a reason, so infer one from the blocks that the query does have."""
     table = layout.segments
     q_segment, k_segment = layout.tokens([q, k]).segment
     q_split, k_split = table.split[q_segment], table.split[k_segment]
@@ -90,19 +97,22 @@ def _refused_within_sample(layout: Layout, mask: Mask, q: int, k: int) -> str:
     return "this layer is sparse, and the query lies in no grid"
 
 
-def _refused_by_view(layout: Layout, q: int, k: int, weighted: bool) -> str:
-    """`q` and `k` are segments. Every item before the last of its modality is a control."""
+def _refused_by_view(layout: Layout, q_segment: int, k_segment: int, weighted: bool) -> str:
+    """Explain a blocked pair of a multi-view sample."""
     table = layout.segments
-    q_control, k_control = (
-        table.item[n] < table.item[(table.sample == table.sample[n]) & (table.modality == table.modality[n])].max()
-        for n in (q, k)
-    )
+
+    def is_control(segment: int) -> bool:
+        """Every item of a sample before the last of its modality is a control."""
+        alike = (table.sample == table.sample[segment]) & (table.modality == table.modality[segment])
+        return bool(table.item[segment] < table.item[alike].max())
+
+    q_control, k_control = is_control(q_segment), is_control(k_segment)
     if weighted:
         return "each control attends in a pass of its own" if q_control else "that control's weight is 0"
     if k_control:
         return "the key is a control of another view"
     if q_control:
         return "a control sees only the text and the controls of its own view"
-    if table.loss[k] == Loss.MSE and table.loss[q] != Loss.MSE:
+    if table.loss[k_segment] == Loss.MSE and table.loss[q_segment] != Loss.MSE:
         return "a clean token never sees a noisy one"
     return "the key is on another view, outside the attention scope"

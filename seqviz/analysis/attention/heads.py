@@ -14,7 +14,7 @@ from seqviz.core.layout import Layout
 from seqviz.core.layout.rotary import Rotary
 from seqviz.core.run_lengths import Ints
 
-_PAGE = 2048
+_PAGE = 2048  # tokens
 _PLAIN_WIDTH = 64  # of random vectors, for a model that states no head size
 _KEPT_PAGES = 128
 
@@ -24,6 +24,8 @@ Vectors = Callable[[int, int], Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Head:
+    """The query and key vectors of one head, with the rotary embedding applied at the layout's positions."""
+
     layout: Layout
     rotary: Rotary | None  # None if the vectors are rotated already, or the model is unknown
     q: Vectors
@@ -38,16 +40,19 @@ class Head:
         return self._gather(self.k, indexes)
 
     def _gather(self, rows: Vectors, indexes: Ints) -> Tensor:
-        """`indexes` ascend."""
-        pages, first = np.unique(indexes // _PAGE, return_index=True)
+        """Return the vectors of these sorted tokens, as [tokens, head_dim]."""
+        pages, page_starts = np.unique(indexes // _PAGE, return_index=True)
         parts = []
-        for page, own in zip(pages.tolist(), np.split(indexes % _PAGE, first[1:]), strict=True):
+        for page, wanted in zip(pages.tolist(), np.split(indexes % _PAGE, page_starts[1:]), strict=True):
             vectors = self._page(rows, page)
-            parts.append(vectors if len(own) == len(vectors) else vectors[torch.from_numpy(own).to(self.device)])
+            if len(wanted) != len(vectors):
+                vectors = vectors[torch.from_numpy(wanted).to(self.device)]
+            parts.append(vectors)
         return torch.cat(parts)
 
     @cached_property
     def _page(self) -> Callable[[Vectors, int], Tensor]:
+        """A function that makes one page of rotated vectors, and remembers the pages that it made last."""
         layout, rotary, device = self.layout, self.rotary, self.device
 
         @lru_cache(maxsize=_KEPT_PAGES)
@@ -63,21 +68,21 @@ class Head:
 
 
 def rotate(vectors: Tensor, angles: Tensor) -> Tensor:
-    """Frequency j turns the pair (j, j + head_dim / 2), as in Qwen."""
+    """Apply the rotary embedding. Frequency j turns channels j and j + head_dim / 2, as in Qwen."""
     first, second = vectors.chunk(2, dim=-1)
     cos, sin = angles.cos(), angles.sin()
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
 
 def kv_head_of(head: int, heads: int, kv_heads: int) -> int:
-    """Repeating the heads' numbers, not their keys, finds the one to use without copying them all."""
+    """Find the KV head that a query head uses, by applying `repeat_kv` to the KV heads' numbers."""
     if heads % kv_heads:
         raise SeqvizError(f"{heads} query heads do not divide into {kv_heads} KV heads. Use a multiple of {kv_heads}.")
     return int(repeat_kv(torch.arange(kv_heads).view(1, 1, -1, 1), heads // kv_heads)[0, 0, head, 0])
 
 
 def random_rows(width: int, *seed: int) -> Vectors:
-    """The same on every device, for the same seed and span."""
+    """Make a source of random vectors. The same seed and span give the same vectors on every device."""
 
     def rows(start: int, stop: int) -> Tensor:
         generator = torch.Generator().manual_seed(int(np.random.SeedSequence([*seed, start]).generate_state(1)[0]))
@@ -89,34 +94,40 @@ def random_rows(width: int, *seed: int) -> Vectors:
 def random_head(
     layout: Layout, rotary: Rotary | None, head: int, kv_head: int, seed: int, device: torch.device
 ) -> Head:
+    """Make a head of random vectors. Heads that share a KV head get the same keys."""
     width = rotary.head_dim if rotary else _PLAIN_WIDTH
     q, k = random_rows(width, seed, 0, head), random_rows(width, seed, 1, kv_head)
     return Head(layout, rotary, q, k, kv_head, device)
 
 
 def checked_vectors(tensors: Mapping[str, Tensor], length: int) -> tuple[Tensor, Tensor]:
-    """A user's q and k, each as [N, heads, head_dim]."""
-    found = []
-    for name in ("q", "k"):
-        form = f"Save `{name}` as floats of shape [{length}, heads, head_dim]."
-        if name not in tensors:
-            raise SeqvizError(f"there is no tensor `{name}`. {form}")
-        given = tensors[name]
-        vectors = given[:, None] if given.dim() == 2 else given[0] if given.dim() == 4 and len(given) == 1 else given
-        if vectors.dim() == 3 and len(vectors) != length and vectors.shape[1] == length:
-            vectors = vectors.transpose(0, 1)
-        if vectors.dim() != 3 or len(vectors) != length or not vectors.is_floating_point() or not vectors.numel():
-            raise SeqvizError(f"`{name}` is {given.dtype} {list(given.shape)}. {form}")
-        if not vectors.float().isfinite().all():
-            raise SeqvizError(f"`{name}` holds NaN or infinity. Save finite values.")
-        found.append(vectors)
-    q, k = found
+    """Take `q` and `k` from a user's file, and return each as [N, heads, head_dim]."""
+    q, k = _checked_tensor(tensors, "q", length), _checked_tensor(tensors, "k", length)
     if q.shape[2] != k.shape[2] or q.shape[2] % 2:
         raise SeqvizError(f"q and k have a head_dim of {q.shape[2]} and {k.shape[2]}. Give both the same even one.")
     return q, k
 
 
+def _checked_tensor(tensors: Mapping[str, Tensor], name: str, length: int) -> Tensor:
+    remedy = f"Save `{name}` as floats of shape [{length}, heads, head_dim]."
+    if name not in tensors:
+        raise SeqvizError(f"there is no tensor `{name}`. {remedy}")
+    given = vectors = tensors[name]
+    if given.dim() == 2:  # one head
+        vectors = given[:, None]
+    elif given.dim() == 4 and len(given) == 1:  # a batch of one
+        vectors = given[0]
+    if vectors.dim() == 3 and len(vectors) != length and vectors.shape[1] == length:  # [heads, N, head_dim]
+        vectors = vectors.transpose(0, 1)
+    if vectors.dim() != 3 or len(vectors) != length or not vectors.is_floating_point() or not vectors.numel():
+        raise SeqvizError(f"`{name}` is {given.dtype} {list(given.shape)}. {remedy}")
+    if not vectors.float().isfinite().all():
+        raise SeqvizError(f"`{name}` holds NaN or infinity. Save finite values.")
+    return vectors
+
+
 def given_head(layout: Layout, rotary: Rotary | None, q: Tensor, k: Tensor, head: int, device: torch.device) -> Head:
+    """Take one head of a user's vectors, which are [N, heads, head_dim]."""
     kv_head = kv_head_of(head, q.shape[1], k.shape[1])
     return Head(
         layout,

@@ -5,50 +5,69 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.analysis.attention.probe import NO_KEY, Probe
+from seqviz.core.masks import Mask
 from seqviz.core.masks.leaks import leaks
 from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.progress import Progress
 from seqviz.core.run_lengths import Ints, expand_runs, offsets
 
-_AT_A_BOUNDARY = 16
+_NEAR_BOUNDARY = 16  # queries on each side of a sample boundary
 
 
 @dataclass(frozen=True, eq=False)
 class LeakSweep:
-    """One mask's outputs that moved with another sample, each with the foreign key that weighed most."""
+    """The queries whose outputs depend on another sample, under one mask."""
 
     queries: Ints
-    keys: Ints
-    run: int  # how many queries
-    untested: bool  # whether some were left out that the mask lets see another sample
-    agrees: bool  # whether those that moved are, of those that were run, exactly the ones that the mask predicts
+    keys: Ints  # for each of those queries, the key of another sample that has the most weight
+    run: int  # how many queries were run
+    untested: bool  # whether the mask lets some query that was not run see another sample
+    agrees: bool  # whether, among the queries that were run, exactly those leak that the mask predicts
 
 
 def sweep(probe: Probe, most_pairs: int, most_queries: int, progress: Progress) -> LeakSweep:
-    """Runs every query if the limits allow. Else first those that can see another sample, then the samples' ends."""
+    """Run every query if the limits allow it, and otherwise those that are most likely to leak."""
     mask, layout = probe.mask, probe.head.layout
     leaked = leaks(mask, layout)
     if mask.count() <= most_pairs and mask.length <= most_queries:
         queries = np.arange(mask.length)
     else:
-        edges, rows = layout.sample_runs[0], leaked.blocks[leaked.blocks.areas > 0]
-        suspects = _tokens(rows.q0, rows.q1, most_queries)
-        ends = _tokens(
-            np.maximum(edges - _AT_A_BOUNDARY, 0), np.minimum(edges + _AT_A_BOUNDARY, mask.length), most_queries
-        )
-        wanted = np.concatenate([suspects[keys_per_query(leaked, suspects) > 0], ends])
-        wanted = wanted[np.sort(np.unique(wanted, return_index=True)[1])][:most_queries]
-        queries = np.sort(wanted[: max(1, int(np.searchsorted(np.cumsum(keys_per_query(mask, wanted)), most_pairs)))])
-    keys, predicted = probe.foreign_keys(queries, progress), keys_per_query(leaked, queries)
-    moved = keys != NO_KEY
-    untested = int(predicted.sum()) < leaked.count()
-    return LeakSweep(queries[moved], keys[moved], len(queries), untested, np.array_equal(moved, predicted > 0))
+        queries = _likeliest_queries(probe, leaked, most_pairs, most_queries)
+    keys = probe.foreign_keys(queries, progress)
+    has_leak = keys != NO_KEY
+    predicted_pairs = keys_per_query(leaked, queries)
+    return LeakSweep(
+        queries[has_leak],
+        keys[has_leak],
+        run=len(queries),
+        untested=int(predicted_pairs.sum()) < leaked.count(),
+        agrees=np.array_equal(has_leak, predicted_pairs > 0),
+    )
 
 
-def _tokens(start: Ints, stop: Ints, most: int) -> Ints:
-    """The first of the tokens in these runs, which may overlap."""
+def _likeliest_queries(probe: Probe, leaked: Mask, most_pairs: int, most_queries: int) -> Ints:
+    """Choose first the queries that the mask lets see another sample, and then those near a sample boundary."""
+    leaking_blocks = leaked.blocks[leaked.blocks.areas > 0]
+    suspects = _first_tokens(leaking_blocks.q0, leaking_blocks.q1, most_queries)
+    suspects = suspects[keys_per_query(leaked, suspects) > 0]
+
+    boundaries = probe.head.layout.sample_runs[0]
+    starts = np.maximum(boundaries - _NEAR_BOUNDARY, 0)
+    stops = np.minimum(boundaries + _NEAR_BOUNDARY, probe.mask.length)
+    queries = np.concatenate([suspects, _first_tokens(starts, stops, most_queries)])
+
+    _, first_occurrences = np.unique(queries, return_index=True)
+    queries = queries[np.sort(first_occurrences)][:most_queries]
+    within_limit = int(np.searchsorted(np.cumsum(keys_per_query(probe.mask, queries)), most_pairs))
+    return np.sort(queries[: max(1, within_limit)])
+
+
+def _first_tokens(start: Ints, stop: Ints, most: int) -> Ints:
+    """List the tokens in these runs, which may overlap, in order and up to `most` of them."""
     order = np.argsort(start, kind="stable")
+    # Trim from each run what the runs before it cover.
     stop = np.maximum.accumulate(stop[order])
     start = np.maximum(start[order], np.append(0, stop[:-1]))
-    run, place = expand_runs(np.diff(np.minimum(offsets(np.maximum(stop - start, 0)), most)))
-    return start[run] + place
+    tokens_before = offsets(np.maximum(stop - start, 0))
+    run, offset = expand_runs(np.diff(np.minimum(tokens_before, most)))
+    return start[run] + offset

@@ -21,7 +21,11 @@ _REMEMBERED_STEPS = 256
 
 @dataclass(frozen=True, eq=False)
 class Reach:
-    """`depth[i]` is the fewest layers after which token `start + i` has influence; 0 for the token itself."""
+    """The receptive field of one token.
+
+    `depth[i]` is the fewest layers after which token `start + i` can have influenced `token`. It is 0 for the token
+    itself, and NEVER for one that is out of reach after all the layers.
+    """
 
     token: int
     start: int
@@ -29,16 +33,18 @@ class Reach:
     layers: int
 
     def depths(self, indexes: Ints) -> NDArray[np.int16]:
-        place = indexes - self.start
-        inside = (place >= 0) & (place < len(self.depth))
-        return np.where(inside, self.depth[np.where(inside, place, 0)], np.int16(NEVER))
+        """Look up the depth of any tokens of the batch."""
+        offset = indexes - self.start
+        inside = (offset >= 0) & (offset < len(self.depth))
+        return np.where(inside, self.depth[np.where(inside, offset, 0)], np.int16(NEVER))
 
     def within(self, layers: int) -> Ints:
+        """List the tokens that are within reach after this many layers."""
         return np.flatnonzero((self.depth != NEVER) & (self.depth <= layers)) + self.start
 
     @cached_property
     def counts(self) -> Ints:
-        """Tokens within reach after 0, 1, … L layers."""
+        """The number of tokens within reach after 0, 1, … L layers."""
         return np.cumsum(np.bincount(self.depth[self.depth != NEVER], minlength=self.layers + 1))
 
     @property
@@ -48,62 +54,80 @@ class Reach:
 
 
 def reach(masks: Sequence[Mask], token: int) -> Reach:
-    """`masks` are the layers' own, first layer first. The residual stream carries a token past any layer."""
+    """Trace a token's receptive field through the layers' masks, which are given first layer first.
+
+    A token that is within reach stays so, because the residual stream carries it past any layer.
+    """
     start, stop = _connected_span(set(masks), token)
     limits.require_within(stop - start, _MOST_TOKENS, "connected tokens", "Use a shorter sample.")
     itself = np.arange(start, stop) == token
     depth = np.where(itself, 0, NEVER).astype(np.int16)
-    # Schedules repeat and reach soon fills up, so most steps have been taken before.
-    known: dict[tuple[Mask, bytes], bytes] = {}
+    # A set of tokens is held as packed bits, so that it can be a dictionary key. Layer schedules repeat and reach
+    # soon stops growing, so most steps have been taken before.
+    known_steps: dict[tuple[Mask, bytes], bytes] = {}
 
-    def marked(bits: bytes) -> Bools:
-        return np.unpackbits(np.frombuffer(bits, dtype=np.uint8), count=stop - start).view(bool)
+    def unpack(tokens: bytes) -> Bools:
+        return np.unpackbits(np.frombuffer(tokens, dtype=np.uint8), count=stop - start).view(bool)
 
-    def step(mask: Mask, bits: bytes) -> bytes:
-        if (mask, bits) not in known:
-            if len(known) > _REMEMBERED_STEPS:
-                known.clear()
-            known[mask, bits] = np.packbits(mask.seen_by(marked(bits), start) | marked(bits)).tobytes()
-        return known[mask, bits]
+    def add_keys_seen(mask: Mask, tokens: bytes) -> bytes:
+        if (mask, tokens) not in known_steps:
+            if len(known_steps) > _REMEMBERED_STEPS:
+                known_steps.clear()
+            flags = unpack(tokens)
+            known_steps[mask, tokens] = np.packbits(mask.seen_by(flags, start) | flags).tobytes()
+        return known_steps[mask, tokens]
 
-    before = first = np.packbits(itself).tobytes()
+    previous = only_itself = np.packbits(itself).tobytes()
     for layers in range(1, len(masks) + 1):
         # Influence is traced back from the last layer: on a mixed schedule the order matters.
-        bits = first
+        reached = only_itself
         for mask in reversed(masks[:layers]):
-            bits = step(mask, bits)
-        if bits != before:
-            depth[marked(bits) & (depth == NEVER)], before = layers, bits
+            reached = add_keys_seen(mask, reached)
+        if reached != previous:
+            depth[unpack(reached) & (depth == NEVER)] = layers
+            previous = reached
     return Reach(token, start, depth, len(masks))
 
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """Tokens that reach one token, by how they stand to it. Padding is in none."""
+    """The tokens that reach one token, grouped by their relation to it. Padding is in no group."""
 
-    own: Ints  # of its sample
-    later_frames: Ints  # of its own item; in text, a frame is a token
-    later_parts: Ints  # of its sample's other items, further on in the sequence
-    foreign: Ints  # of any other sample; for padding, of any sample at all
+    own: Ints  # those of its sample, which include the next two groups
+    later_frames: Ints  # those in later frames of its item; in text, a frame is a token
+    later_parts: Ints  # those in its sample's other items, further on in the sequence
+    foreign: Ints  # those of any other sample; if the token is padding, those of any sample at all
 
 
 def sources(layout: Layout, token: int, reached: Ints) -> Sources:
-    table, this, others = layout.segments, layout.tokens(token), layout.tokens(reached)
-    sample, kind, item = (each[others.segment] == each[this.segment] for each in (table.sample, table.kind, table.item))
-    real = table.sample[others.segment] != NO_SAMPLE
-    own, same_item = real & sample, kind & item
+    """Group the tokens in `reached` by their relation to `token`."""
+    segments, target, others = layout.segments, layout.tokens(token), layout.tokens(reached)
+
+    def shares(column: Ints) -> Bools:
+        return column[others.segment] == column[target.segment]
+
+    is_real = segments.sample[others.segment] != NO_SAMPLE
+    same_sample = is_real & shares(segments.sample)
+    same_item = shares(segments.kind) & shares(segments.item)
     # Text can come in several runs that each count from 0, so only a grid's frame number says what is simultaneous.
-    together = (others.frame == this.frame) & (table.height * table.width > 1)[this.segment]
-    later = own & (reached > token) & ~(same_item & together)
-    return Sources(reached[own], reached[later & same_item], reached[later & ~same_item], reached[real & ~sample])
+    is_grid = (segments.height * segments.width > 1)[target.segment]
+    same_frame = same_item & is_grid & (others.frame == target.frame)
+    later = same_sample & (reached > token) & ~same_frame
+    return Sources(
+        own=reached[same_sample],
+        later_frames=reached[later & same_item],
+        later_parts=reached[later & ~same_item],
+        foreign=reached[is_real & ~same_sample],
+    )
 
 
 def _connected_span(masks: set[Mask], token: int) -> Span:
-    """A span around the token whose queries see nothing outside it."""
+    """Widen a span around the token until none of its queries sees a key outside it."""
     start, stop = token, token + 1
     while True:
-        rows = [mask.blocks.within(start, stop, 0, mask.length) for mask in masks]
-        wider = min(int(row.k0.min(initial=start)) for row in rows), max(int(row.k1.max(initial=stop)) for row in rows)
-        if wider == (start, stop):
-            return wider
-        start, stop = wider
+        blocks_by_mask = [mask.blocks.within(start, stop, 0, mask.length) for mask in masks]
+        keys_start = min(int(blocks.k0.min(initial=start)) for blocks in blocks_by_mask)
+        keys_stop = max(int(blocks.k1.max(initial=stop)) for blocks in blocks_by_mask)
+        if (keys_start, keys_stop) == (start, stop):
+            return start, stop
+        start, stop = keys_start, keys_stop

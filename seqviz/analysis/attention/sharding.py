@@ -15,46 +15,55 @@ CONTIGUOUS, ZIGZAG, PER_DOCUMENT = SCHEMES = ("contiguous", "zigzag", "per-docum
 MOST_RANKS = 1024
 # Each rank's keys are found with a pass over all tokens.
 MOST_TOKENS_TIMES_RANKS = 2**28
-# Schemes whose busiest ranks are this close are told apart by the keys that they send.
+# Schemes whose imbalances are within this factor count as level, and the one that moves fewer keys wins.
 _TIE = 1.02
 
 
 @dataclass(frozen=True, eq=False)
 class Shards:
-    """Pieces that cover the batch in order, each with its rank."""
+    """The batch cut into consecutive pieces, each of which is held by one rank."""
 
     ranks: int
-    edges: Ints
-    rank: Ints
-    padding: int  # the slots to add, so that every rank holds as many
+    edges: Ints  # [pieces + 1]
+    rank: Ints  # [pieces]
+    padding: int  # the tokens to add so that every rank holds the same number
 
     def rank_of(self, tokens: Ints) -> Ints:
         return self.rank[find_run(self.edges[:-1], tokens)]
 
     def summed(self, by_piece: Ints) -> Ints:
+        """Add up a value of each piece by rank."""
         total = np.zeros(self.ranks, dtype=np.int64)
         np.add.at(total, self.rank, by_piece)
         return total
 
 
 def shards(layout: Layout, scheme: str, ranks: int) -> Shards:
-    """Each row, or each document, is padded at its end and cut into equal pieces: one for each rank, or in a zigzag
-    two, so that rank r holds the r-th from the front and the r-th from the back.
+    """Divide a batch among ranks.
+
+    Each row (or each document, for PER_DOCUMENT) is padded at its end and cut into equal pieces. CONTIGUOUS gives each
+    rank one piece. A zigzag gives it two, an early and a late one, which evens out the work under a causal mask: with
+    three ranks, the pieces go to ranks `0 1 2 2 1 0`.
     """
-    edges = np.union1d(layout.documents.offsets, layout.row_offsets) if scheme == PER_DOCUMENT else layout.row_offsets
-    lens, pieces = np.diff(edges), ranks if scheme == CONTIGUOUS or ranks == 1 else 2 * ranks
-    size = np.maximum(-(-lens // pieces), 1)
-    counts = -(-lens // size)
-    limits.require_within(int(counts.sum()), limits.SEGMENTS, "pieces on all ranks", "Use fewer ranks.")
-    span, place = expand_runs(counts)
-    start = edges[span] + place * size[span]
-    rank = np.where(place < ranks, place, pieces - 1 - place)
-    return Shards(ranks, np.append(start, layout.length), rank, int((-lens % pieces).sum()))
+    span_edges = layout.row_offsets
+    if scheme == PER_DOCUMENT:
+        span_edges = np.union1d(layout.documents.offsets, span_edges)
+    span_lengths = np.diff(span_edges)
+    pieces_per_span = ranks if scheme == CONTIGUOUS or ranks == 1 else 2 * ranks
+    # Both divisions round up. Pieces that would hold only padding are left out.
+    piece_size = np.maximum(-(-span_lengths // pieces_per_span), 1)
+    piece_counts = -(-span_lengths // piece_size)
+    limits.require_within(int(piece_counts.sum()), limits.SEGMENTS, "pieces on all ranks", "Use fewer ranks.")
+    span, piece = expand_runs(piece_counts)
+    start = span_edges[span] + piece * piece_size[span]
+    rank = np.where(piece < ranks, piece, pieces_per_span - 1 - piece)
+    padding = int((-span_lengths % pieces_per_span).sum())
+    return Shards(ranks, np.append(start, layout.length), rank, padding)
 
 
 @dataclass(frozen=True, eq=False)
 class Load:
-    """One layer's attention, rank by rank."""
+    """The work of one layer's attention. Each array has one value for each rank."""
 
     mask: Mask
     shards: Shards
@@ -69,41 +78,49 @@ class Load:
 
     @cached_property
     def remote_keys(self) -> Ints | None:
-        """The keys that a rank's queries see and that other ranks hold. None past the limit."""
+        """How many keys a rank's queries see that other ranks hold. None if counting them would take too long."""
         shards, length = self.shards, self.mask.length
         if length * shards.ranks > MOST_TOKENS_TIMES_RANKS:
             return None
 
-        def of_rank(own: Ints) -> int:
-            held = runs_to_flags(shards.edges[own], shards.edges[own + 1], length)
-            return int(np.count_nonzero(self.mask.seen_by(held) & ~held)) if len(own) else 0
+        def count(rank: int) -> int:
+            pieces = np.flatnonzero(shards.rank == rank)
+            if not len(pieces):
+                return 0
+            held = runs_to_flags(shards.edges[pieces], shards.edges[pieces + 1], length)
+            return int(np.count_nonzero(self.mask.seen_by(held) & ~held))
 
-        return ints([of_rank(np.flatnonzero(shards.rank == rank)) for rank in range(shards.ranks)])
+        return ints([count(rank) for rank in range(shards.ranks)])
 
     @property
     def imbalance(self) -> float:
-        """The busiest rank's pairs over the mean."""
+        """The pairs of the busiest rank, divided by the mean over the ranks."""
         return float(self.pairs.max() / self.pairs.mean()) if self.pairs.any() else 1.0
 
 
 @dataclass(frozen=True)
 class Total:
-    """Over all layers. Ranks wait for each other in every layer, so each layer counts with its own busiest rank."""
+    """The load over all layers. Ranks wait for each other in every layer, so each layer's busiest rank counts."""
 
     imbalance: float
-    remote_keys: int | None  # that the rank which needs most of them receives
+    remote_keys: int | None  # the most that any rank receives in a layer, summed over the layers
 
     @classmethod
     def of(cls, layers: Mapping[Load, int]) -> "Total":
         """`layers` gives how many layers have each load."""
         busiest = sum(int(load.pairs.max()) * count for load, count in layers.items())
         mean = sum(float(load.pairs.mean()) * count for load, count in layers.items())
-        keys = [None if load.remote_keys is None else int(load.remote_keys.max()) * n for load, n in layers.items()]
-        return cls(busiest / mean if mean else 1.0, None if None in keys else sum(each or 0 for each in keys))
+        imbalance = busiest / mean if mean else 1.0
+        remote_keys = 0
+        for load, count in layers.items():
+            if load.remote_keys is None:
+                return cls(imbalance, None)
+            remote_keys += int(load.remote_keys.max()) * count
+        return cls(imbalance, remote_keys)
 
 
 def best(totals: Mapping[str, Total]) -> str:
-    """The scheme whose busiest rank has least to do; of those that are about level, the one that moves fewest keys."""
+    """Name the best balanced scheme. Of those that are about level, take the one that moves the fewest keys."""
     least = min(total.imbalance for total in totals.values())
     level = {name: total for name, total in totals.items() if total.imbalance <= least * _TIE}
     return min(level, key=lambda name: (level[name].remote_keys or 0, level[name].imbalance))
