@@ -1,4 +1,8 @@
-"""Which samples share a pack, and what that costs. docs/guides/planning.md describes it."""
+"""Deciding which samples of a dataset share a pack, and what that costs. docs/guides/planning.md is the guide.
+
+`reading` and `tables` turn the user's source into a `Dataset`. `planner` runs one of the `strategies` on it, which
+gives a `Plan`. `trials` compares plans, `wording` describes them, and `export` writes them out.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,16 +38,52 @@ def plan(
     split: str | None = None,
     summary_rows: SummaryRows = "auto",
 ) -> Plan:
-    """Choose the samples of every pack.
+    """Decide which samples of a dataset share a pack, and work out what the packs cost.
 
-    `source` is a table's path, a folder of shards, a list of lengths or of records, a table in memory, a config
-    or a batch. `overflow` says what becomes of a sample over the budget. `max_samples` is the batch size of
-    `padded` and the cap of `cosmos`. `progress` is called with the name of the work and the share that is done.
-    `columns` names those to read, as in `"frames,height,width"` or `{"length": "n"}`. `split` is `train` by default.
-    `summary_rows` settles a file's rows that may be totals: `"drop"` leaves them out, and `"keep"` counts every row.
+    Args:
+        source: The dataset: the path of a table or of a folder of shards, a list of lengths or of records, a table
+            in memory, a config or a batch.
+        budget: The most tokens in a pack. By default it is the config's `max_num_tokens`, or else 74,000.
+        strategy: How samples are chosen: "padded", "sequential", "cosmos", "bagel", "bfd" (best fit decreasing),
+            "wrapped" or "balanced".
+        ranks: The number of data-parallel ranks. With it, the plan also reports how long ranks wait for each other.
+        preset: The model whose FLOPs and memory are counted. By default it is the batch's, or else cosmos3-nano.
+        overflow: What happens to a sample that is longer than the budget: "drop", "truncate" or "split". The
+            strategies "cosmos", "bagel" and "wrapped" have their own rules.
+        max_samples: The batch size of "padded", or the most samples in a pack of "cosmos".
+        lookahead: How many samples that do not fit "cosmos" sets aside before it closes a pack.
+        shuffle: Whether the packs are shuffled before the ranks take them.
+        seed: The seed for `shuffle` and for "balanced".
+        tokenizer: A tokenizer.json, its folder or a Hugging Face name, for counting the tokens of texts.
+        progress: Called now and then with the name of the current work and the share of it that is done.
+        columns: The columns to read, such as `"frames,height,width"` or `{"length": "n"}`. By default they are
+            recognised by their names.
+        split: The split of a dataset, or the sheet of a workbook. By default it is `train`.
+        summary_rows: What to do with a file's rows that may be totals. "drop" leaves them out, "keep" counts every
+            row as a sample, and "auto" leaves out the clear ones and refuses the file if one is unclear.
+
+    Returns:
+        The plan.
+
+    Raises:
+        SeqvizError: If the dataset cannot be read, or a setting is invalid.
+
+    Example:
+        >>> import seqviz
+        >>> seqviz.plan([9, 7, 8, 4], budget=16)
+        <Plan bfd: 2 packs of 16 tokens, 87.5% full>
     """
-    arguments = locals()
-    settings = validated(Settings, {name: arguments[name] for name in Settings.model_fields})
+    choices = {
+        "budget": budget,
+        "strategy": strategy,
+        "ranks": ranks,
+        "overflow": overflow,
+        "max_samples": max_samples,
+        "lookahead": lookahead,
+        "shuffle": shuffle,
+        "seed": seed,
+    }
+    settings = validated(Settings, choices)
     context = make_context(tokenizer=tokenizer)
     report: Progress = no_progress if progress is None else lambda share, work: progress(work, share)
     dataset = read_dataset(source, preset, context, report, columns=columns, split=split, summary_rows=summary_rows)

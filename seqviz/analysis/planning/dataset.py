@@ -22,17 +22,21 @@ ESTIMATED = "Caption lengths are estimated. Pick a tokenizer for exact ones."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Samples that cost the same are one kind, so that each kind is priced once."""
+    """The samples to plan.
+
+    Samples that cost the same, such as texts of one length, are of one *kind*. Millions of samples often have only
+    thousands of kinds, and each kind is priced once.
+    """
 
     name: str
-    kind: Ints  # of each sample, into `prices`
+    kind: Ints  # for each sample, its index into `prices`
     prices: Prices
     model: Dimensions
     budget: int = DEFAULT_BUDGET  # used when the user names none
-    notes: tuple[str, ...] = ()  # what was assumed in reading it
-    config_of: Callable[[Ints], dict[str, Any]] | None = None  # the config that packs these samples
+    notes: tuple[str, ...] = ()  # what was assumed while reading the samples
+    config_of: Callable[[Ints], dict[str, Any]] | None = None  # gives a config that packs the samples asked for
     context: PackContext | None = None  # what that config is packed with
-    headers: tuple[str, ...] = ()  # of all its table's columns
+    headers: tuple[str, ...] = ()  # of all the columns, if the samples came from a table
     columns: Mapping[str, str] = field(default_factory=dict)  # the headers of those that were read, by role
 
     def __len__(self) -> int:
@@ -47,7 +51,7 @@ class Dataset:
 
     @cached_property
     def counts(self) -> Ints:
-        """Samples of each kind."""
+        """The number of samples of each kind."""
         return np.bincount(self.kind, minlength=len(self.prices.tokens))
 
     @cached_property
@@ -56,7 +60,7 @@ class Dataset:
 
 
 def distinct(lengths: Ints) -> tuple[Ints, Ints]:
-    """The different lengths, ascending, and each one's place among them."""
+    """Do what `np.unique(lengths, return_inverse=True)` does, faster: `[5, 3, 5]` gives `[3, 5]` and `[1, 0, 1]`."""
     if lengths.max(initial=0) > 4 * len(lengths):
         return np.unique(lengths, return_inverse=True)
     present = np.bincount(lengths) > 0  # a look-up table needs no sort
@@ -64,12 +68,16 @@ def distinct(lengths: Ints) -> tuple[Ints, Ints]:
 
 
 def of_lengths(name: str, lengths: Ints, model: Dimensions) -> Dataset:
+    """Make a dataset of causal texts with these lengths."""
     sizes, kind = distinct(lengths)
     return Dataset(name, kind, Prices.of_text(sizes), model)
 
 
 def of_lengths_and_loss(name: str, lengths: Ints, loss: Ints, start: Ints, stop: Ints, *, model: Dimensions) -> Dataset:
-    """A negative loss is not known, and is then on every token but the last."""
+    """Make a dataset of causal texts, each of which has `loss` tokens with loss between `start` and `stop`.
+
+    A negative `loss` means that it is unknown. Every token but the last is then taken to have loss.
+    """
     text, known = Prices.of_text(lengths), loss >= 0
     prices = replace(
         text,
@@ -81,15 +89,10 @@ def of_lengths_and_loss(name: str, lengths: Ints, loss: Ints, start: Ints, stop:
 
 
 def of_batch(batch: Batch, model: Dimensions) -> Dataset:
-    """Its samples as they were packed, with the pairs that the layers apply."""
+    """Make a dataset of a batch's samples, priced by the masks that its layers really apply."""
     count = batch.layout.sample_count
     if not count:
         raise SeqvizError(f"{batch.name} holds only padding, so there is nothing to plan.")
-    entries = batch.config.data.get("samples") if batch.config else None
-    repeats = [
-        getattr(each, "repeat", 1) for each in getattr(batch.config and batch.config.spec, "samples", None) or ()
-    ]
-    one_each = isinstance(entries, list | tuple) and len(entries) == len(repeats) and sum(repeats) == count
     return Dataset(
         batch.name,
         np.arange(count),
@@ -97,17 +100,31 @@ def of_batch(batch: Batch, model: Dimensions) -> Dataset:
         model,
         batch.model_config.max_num_tokens or DEFAULT_BUDGET,
         (ESTIMATED,) if batch.estimated else (),
-        partial(_chosen_samples, batch.config.data, offsets(repeats)[:-1]) if batch.config and one_each else None,
+        _config_maker(batch),
         batch.context,
     )
 
 
-def _chosen_samples(data: Any, first_samples: Ints, samples: Ints) -> dict[str, Any]:
-    entries, repeats = np.unique(find_run(first_samples, ints(samples)), return_counts=True)
-    chosen = [data["samples"][entry] for entry in entries.tolist()]
-    return {key: value for key, value in data.items() if key != "variants"} | {
-        "samples": [
-            {**sample, "repeat": repeat} if repeat > 1 or "repeat" in sample else sample
-            for sample, repeat in zip(chosen, repeats.tolist(), strict=True)
-        ]
-    }
+def _config_maker(batch: Batch) -> Callable[[Ints], dict[str, Any]] | None:
+    """Make `Dataset.config_of`, if each of the batch's samples can be traced to an entry of its config's `samples`."""
+    if batch.config is None:
+        return None
+    entries = batch.config.data.get("samples")
+    repeats = [getattr(sample, "repeat", 1) for sample in getattr(batch.config.spec, "samples", None) or ()]
+    if not isinstance(entries, list | tuple) or len(entries) != len(repeats):
+        return None
+    if sum(repeats) != batch.layout.sample_count:
+        return None
+    return partial(_config_with_samples, batch.config.data, offsets(repeats)[:-1])
+
+
+def _config_with_samples(data: Any, first_samples: Ints, samples: Ints) -> dict[str, Any]:
+    """Copy a config, keeping only these samples. `first_samples` has the number of each entry's first repeat."""
+    numbers, repeats = np.unique(find_run(first_samples, ints(samples)), return_counts=True)
+    entries = []
+    for number, repeat in zip(numbers.tolist(), repeats.tolist(), strict=True):
+        entry = data["samples"][number]
+        if repeat > 1 or "repeat" in entry:
+            entry = {**entry, "repeat": repeat}
+        entries.append(entry)
+    return {key: value for key, value in data.items() if key != "variants"} | {"samples": entries}

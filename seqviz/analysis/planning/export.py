@@ -1,4 +1,4 @@
-"""What leaves a plan: its assignment as a table, and any one pack as a batch."""
+"""Exporting a plan: its assignment as a table, and any one of its packs as a batch."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -19,6 +19,7 @@ _METADATA = {"seqviz_format": "1"}
 
 
 def assignment_table(dataset: Dataset, pieces: Pieces, pack: Ints, ranks: int) -> pa.Table:
+    """Build the table that `Plan.assignment` describes. Dropped samples are inserted in the dataset's order."""
     dropped = np.flatnonzero(np.bincount(pieces.sample, minlength=len(dataset)) == 0)
     where = np.searchsorted(pieces.sample, dropped)
     pack = np.insert(pack, where, -1)
@@ -43,7 +44,11 @@ def table_bytes(table: pa.Table, form: Literal["csv", "parquet"]) -> bytes:
 
 
 def pack_batch(name: str, dataset: Dataset, pieces: Pieces, budget: int, padded: bool) -> Batch:
-    """Whole samples go through their own packer. Lengths become a text batch, and media that was cut bare splits."""
+    """Write a config for one pack's pieces, and pack it.
+
+    Whole samples that came from a config go through that config's packer. Pieces of text become a text batch. For
+    anything else, such as a video that was cut, only the causal and full splits are kept.
+    """
     prices = pieces.prices(dataset)
     causal = prices.causal
     if dataset.config_of and not len(pieces.cut(dataset)):
@@ -64,16 +69,18 @@ def pack_batch(name: str, dataset: Dataset, pieces: Pieces, budget: int, padded:
 
 
 def _text(length: int, loss_start: int) -> dict[str, Any]:
-    """The prompt's last token is the first with loss."""
+    """Describe a text whose loss starts at `loss_start`. That is the prompt's last token, which predicts the answer."""
     prompt = min(loss_start + 1, length)
     return {"prompt": prompt, "answer": length - prompt} if loss_start else {"answer": length}
 
 
 def _splits(causal: int, length: int) -> dict[str, Any]:
+    """Describe a sample as a causal split and then a full one."""
     parts = ((causal, "causal", "text"), (length - causal, "full", "generation"))
     return {"splits": [{"length": size, "mode": mode, "name": name} for size, mode, name in parts if size]}
 
 
 def _repeated(samples: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Join equal neighbours into one entry with a `repeat`."""
     runs = ((sample, len(list(copies))) for sample, copies in groupby(samples))
     return [sample | {"repeat": repeat} if repeat > 1 else sample for sample, repeat in runs]

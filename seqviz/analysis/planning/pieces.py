@@ -19,7 +19,7 @@ _PRICED_AT_ONCE = 500_000
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """In the dataset's order. None is empty."""
+    """Runs of samples' tokens, in the dataset's order. No piece is empty."""
 
     sample: Ints
     start: Ints  # within the sample
@@ -27,7 +27,7 @@ class Pieces:
 
     @classmethod
     def whole(cls, lengths: Ints, longest: int | None = None) -> "Pieces":
-        """The samples that have tokens, and no more of them than `longest`."""
+        """Make one piece of each sample, leaving out those that are empty or longer than `longest`."""
         kept = lengths > 0
         if longest:
             kept &= lengths <= longest
@@ -41,14 +41,14 @@ class Pieces:
         return Pieces(self.sample[which], self.start[which], self.length[which])
 
     def cut(self, dataset: Dataset) -> Ints:
-        """Those that are less than their samples."""
+        """Find the indexes of the pieces that are only a part of their sample."""
         return np.flatnonzero(self.length < dataset.lengths[self.sample])
 
     def prices(self, dataset: Dataset) -> Prices:
         return dataset.prices.cut(dataset.kind[self.sample], self.start, self.length)
 
     def priced(self, dataset: Dataset, column: Callable[[Prices], NDArray[Any]]) -> NDArray[Any]:
-        """One column of `prices`, in a fraction of the time and memory."""
+        """Compute `column(self.prices(dataset))` with less time and memory, by pricing only the cut pieces anew."""
         values, cut = column(dataset.prices)[dataset.kind[self.sample]], self.cut(dataset)
         for part in np.array_split(cut, len(cut) // _PRICED_AT_ONCE + 1):
             values[part] = column(self[part].prices(dataset))
@@ -56,7 +56,7 @@ class Pieces:
 
 
 def fitted(lengths: Ints, budget: int, overflow: Overflow) -> Pieces:
-    """Pieces of at most `budget` tokens."""
+    """Make pieces of at most `budget` tokens, by dropping, truncating or splitting the longer samples."""
     if overflow == "drop":
         return Pieces.whole(lengths, budget)
     if overflow == "truncate":
@@ -66,15 +66,22 @@ def fitted(lengths: Ints, budget: int, overflow: Overflow) -> Pieces:
 
 
 def wrapped(lengths: Ints, budget: int) -> tuple[Pieces, Ints]:
-    """All tokens end to end, cut at every multiple of the budget; and each piece's pack."""
+    """Concatenate all samples and cut at every multiple of the budget. Returns the pieces and the pack of each.
+
+    With a budget of 4, the lengths `[3, 3]` give pieces of `[3, 1, 2]` tokens in packs `[0, 0, 1]`.
+    """
     edges = offsets(lengths)
     first_pack = edges[:-1] // budget
-    sample, part = _parts(np.where(lengths > 0, (edges[1:] - 1) // budget + 1 - first_pack, 0))
-    pack, origin = first_pack[sample] + part, edges[sample]
-    start, stop = np.maximum(pack * budget, origin), np.minimum((pack + 1) * budget, edges[sample + 1])
-    return Pieces(sample, start - origin, stop - start), pack
+    last_pack = (edges[1:] - 1) // budget
+    sample, part = _parts(np.where(lengths > 0, last_pack + 1 - first_pack, 0))
+    pack = first_pack[sample] + part
+    sample_start = edges[sample]
+    start = np.maximum(pack * budget, sample_start)
+    stop = np.minimum((pack + 1) * budget, edges[sample + 1])
+    return Pieces(sample, start - sample_start, stop - start), pack
 
 
 def _parts(counts: Ints) -> tuple[Ints, Ints]:
+    """From the number of pieces of each sample, list every piece's sample and its number within that sample."""
     limits.require_within(int(counts.sum() - np.count_nonzero(counts)), _MOST_CUTS, "cuts", "Use a larger budget.")
     return expand_runs(counts)

@@ -1,8 +1,7 @@
-"""What samples weigh: tokens, allowed pairs and loss, read off the layouts that packers make of them."""
+"""What a sample costs in a pack: its tokens, its allowed (query, key) pairs, and its tokens with loss."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
@@ -10,54 +9,66 @@ from seqviz.core.layout import Layout, Modality, Mode
 from seqviz.core.layout.summary import segments_with_loss
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask
-from seqviz.core.run_lengths import Floats, Ints, ints
+from seqviz.core.run_lengths import Bools, Floats, Ints, ints
 
 
 @dataclass(frozen=True, eq=False)
 class Prices:
-    """One entry for each kind of sample, or for each piece of one."""
+    """Columns with one entry for each kind of sample, or for each piece of a sample."""
 
     tokens: Ints
     causal: Ints  # tokens in causal splits
     pairs: Floats  # allowed pairs, as the mean over the layers
     causal_loss: Ints  # tokens with loss in causal splits
-    other_loss: Ints
-    modalities: Ints  # [entries, len(Modality)]
+    other_loss: Ints  # tokens with loss in all other splits
+    modalities: Ints  # [entries, len(Modality)]: tokens of each modality
     loss_start: Ints  # the span over which `causal_loss` is spread
     loss_stop: Ints
 
     @classmethod
     def of_text(cls, lengths: Ints) -> "Prices":
-        """Causal documents in which every token but the last predicts the next."""
+        """Price causal texts in which every token but the last predicts the next."""
         modalities = np.zeros((len(lengths), len(Modality)), dtype=np.int64)
         modalities[:, Modality.TEXT] = lengths
-        pairs = _declared_pairs(lengths, lengths)
-        loss, none = np.maximum(lengths - 1, 0), np.zeros_like(lengths)
-        return cls(lengths, lengths, pairs, loss, none, modalities, none, loss)
+        with_loss, zeros = np.maximum(lengths - 1, 0), np.zeros_like(lengths)
+        return cls(
+            tokens=lengths,
+            causal=lengths,
+            pairs=_declared_pairs(lengths, lengths),
+            causal_loss=with_loss,
+            other_loss=zeros,
+            modalities=modalities,
+            loss_start=zeros,
+            loss_stop=with_loss,
+        )
 
     @classmethod
     def of_layout(cls, layout: Layout, masks: Mapping[Mask, int], layers: int = 1) -> "Prices":
-        """Each sample of a pack. `masks` gives how many of the `layers` attend under each."""
-        table, count = layout.segments, layout.sample_count
-        own = table.sample != NO_SAMPLE
-        causal, has_loss = layout.splits.mode[table.split] == Mode.CAUSAL, segments_with_loss(layout)
+        """Price each sample of a packed layout. `masks` gives how many of the `layers` apply each mask."""
+        segments, sample_count = layout.segments, layout.sample_count
+        is_real = segments.sample != NO_SAMPLE
+        is_causal = layout.splits.mode[segments.split] == Mode.CAUSAL
+        has_loss = segments_with_loss(layout)
 
-        def total(chosen: Any) -> Ints:
-            return ints(np.bincount(table.sample[own], (table.length * chosen)[own], count))
+        def tokens_in(chosen: Bools) -> Ints:
+            """Count each sample's tokens in the chosen segments."""
+            lengths = np.where(chosen, segments.length, 0)
+            return ints(np.bincount(segments.sample[is_real], lengths[is_real], sample_count))
 
-        edges, sample = layout.sample_runs
-        every_key = ints([0, layout.length])
-        counts = (mask.counts(edges, every_key)[:, 0] * float(uses) for mask, uses in masks.items())
-        pairs = sum(counts, np.zeros(len(sample)))
+        run_edges, run_samples = layout.sample_runs
+        run_pairs = np.zeros(len(run_samples))
+        for mask, layer_count in masks.items():
+            run_pairs += mask.counts(run_edges, ints([0, layout.length]))[:, 0] * float(layer_count)
         return cls(
-            total(True),
-            total(causal),
-            np.bincount(sample + 1, pairs, count + 1)[1:] / layers,
-            total(causal & has_loss),
-            total(~causal & has_loss),
-            np.stack([total(table.modality == modality) for modality in Modality], axis=1),
-            total(False),
-            total(causal & has_loss),
+            tokens=tokens_in(is_real),
+            causal=tokens_in(is_causal),
+            # Padding is sample -1, so it lands in the first bin, which is dropped.
+            pairs=np.bincount(run_samples + 1, run_pairs, sample_count + 1)[1:] / layers,
+            causal_loss=tokens_in(is_causal & has_loss),
+            other_loss=tokens_in(~is_causal & has_loss),
+            modalities=np.stack([tokens_in(segments.modality == modality) for modality in Modality], axis=1),
+            loss_start=np.zeros(sample_count, dtype=np.int64),
+            loss_stop=tokens_in(is_causal & has_loss),
         )
 
     @classmethod
@@ -69,31 +80,40 @@ class Prices:
         return self.causal_loss + self.other_loss
 
     def cut(self, kind: Ints, start: Ints, length: Ints) -> "Prices":
-        """Runs of samples' tokens, each attending only within itself.
+        """Price pieces of samples, each of which attends only within itself.
 
-        A sample is taken as its causal tokens, then the rest, in the order of the modalities. That is exact for
-        every row of a table; any other sample's pairs and loss are shared out in that proportion.
+        A sample is modelled as its causal tokens followed by the rest, in the order of the modalities. That is exact
+        for the rows of a table. For any other sample, the pairs and the loss are shared out in that proportion.
+
+        Args:
+            kind: The entry that each piece is cut from.
+            start: Where each piece starts in its sample.
+            length: The tokens in each piece.
         """
         tokens, causal, stop = self.tokens[kind], self.causal[kind], start + length
 
-        def before(edge: Ints) -> Ints:
-            return np.clip(edge, start, stop) - start
+        def tokens_before(index: Ints) -> Ints:
+            """Count the tokens of each piece that come before this index of its sample."""
+            return np.clip(index, start, stop) - start
 
-        own_causal, first, last = before(causal), self.loss_start[kind], self.loss_stop[kind]
-        density = self.pairs[kind] / _declared_pairs(tokens, causal)
-        edges = np.clip(np.cumsum(self.modalities[kind], axis=1), start[:, None], stop[:, None])
+        piece_causal = tokens_before(causal)
+        loss_start, loss_stop = self.loss_start[kind], self.loss_stop[kind]
+        piece_loss_start, piece_loss_stop = tokens_before(loss_start), tokens_before(loss_stop)
+        piece_loss_span, loss_span = piece_loss_stop - piece_loss_start, np.maximum(loss_stop - loss_start, 1)
+        density = self.pairs[kind] / _declared_pairs(tokens, causal)  # below 1 for a sparse mask
+        modality_stops = np.clip(np.cumsum(self.modalities[kind], axis=1), start[:, None], stop[:, None])
         return Prices(
-            length,
-            own_causal,
-            density * _declared_pairs(length, own_causal),
-            (before(last) - before(first)) * self.causal_loss[kind] // np.maximum(last - first, 1),
-            (length - own_causal) * self.other_loss[kind] // np.maximum(tokens - causal, 1),
-            np.diff(edges, axis=1, prepend=start[:, None]),
-            before(first),
-            before(last),
+            tokens=length,
+            causal=piece_causal,
+            pairs=density * _declared_pairs(length, piece_causal),
+            causal_loss=piece_loss_span * self.causal_loss[kind] // loss_span,
+            other_loss=(length - piece_causal) * self.other_loss[kind] // np.maximum(tokens - causal, 1),
+            modalities=np.diff(modality_stops, axis=1, prepend=start[:, None]),
+            loss_start=piece_loss_start,
+            loss_stop=piece_loss_stop,
         )
 
 
 def _declared_pairs(tokens: Ints, causal: Ints) -> Floats:
-    """Of a causal split and then a full one."""
+    """Count the pairs of a causal split of `causal` tokens, followed by a full split that sees the whole sample."""
     return (causal * (causal + 1) // 2 + (tokens - causal) * tokens).astype(np.float64)

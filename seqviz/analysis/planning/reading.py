@@ -49,11 +49,14 @@ from seqviz.formats.tables.workbooks import default_sheet, is_workbook, sheets_o
 
 # A folder's shards are its files of the first of these groups that it has any of.
 _SHARD_SUFFIXES = (TABLE_SUFFIXES, (".json",), (".txt",))
-# Keys of configs, inference requests and batch dumps, which hold a batch and not a table. Some never occur in a row.
+# A JSON object with one of _BATCH_KEYS is a config, an inference request or a dump, and not a table of columns.
+# _NO_ROW_KEYS are those among them that a table's row never has either.
 _NO_ROW_KEYS = frozenset(("samples", "model_mode", "sample_lens"))
 _BATCH_KEYS = _NO_ROW_KEYS | {"layout", "model", "position_ids"}
 _IN_MEMORY = "the table"
-_BORROWED = "This batch states no model, so FLOPs and memory are those of {model}. Pick a preset, or state one."
+_DEFAULT_MODEL_NOTE = (
+    "This batch states no model, so FLOPs and memory are those of {model}. Pick a preset, or state one."
+)
 
 SHAPE_PRICERS = ExtensionPoint[Callable[[Table, str | None, Progress], Dataset]]("plan.shape_pricers")
 """Each counts the tokens of a table of clips' shapes, for a preset or for its default one. The first is used."""
@@ -69,29 +72,33 @@ def read_dataset(
     split: str | None = None,
     summary_rows: SummaryRows = "auto",
 ) -> Dataset:
-    """A batch keeps its own model unless `preset` names one."""
+    """Read any source that `seqviz.plan` takes. A batch is priced with its own model, unless `preset` names one."""
     model = preset_dimensions(preset)
     if summary_rows not in get_args(SummaryRows):
         raise SeqvizError(f"summary_rows: there is no choice {display_value(summary_rows)}. Use auto, keep or drop.")
     request = Request(context.tokenizer, headers_by_role(columns), summary_rows)
-    found = _read(source, request, split, context, progress)
-    if isinstance(found, Batch):
-        own = None if preset else found.model_config.dimensions
-        dataset = of_batch(found, own or model)
-        if own or preset:
-            return dataset
-        return replace(dataset, notes=(*dataset.notes, _BORROWED.format(model=default_model_name())))
-    if "loss" in found.columns:
-        dataset = of_lengths_and_loss(found.name, *map(found.column, ("length", *LOSS_COLUMNS)), model=model)
-    elif "length" in found.columns:
-        dataset = of_lengths(found.name, found.columns["length"], model)
+    content = _read(source, request, split, context, progress)
+    if isinstance(content, Batch):
+        if preset:
+            return of_batch(content, model)
+        if content.model_config.dimensions:
+            return of_batch(content, content.model_config.dimensions)
+        dataset = of_batch(content, model)
+        return replace(dataset, notes=(*dataset.notes, _DEFAULT_MODEL_NOTE.format(model=default_model_name())))
+
+    table = content
+    if "loss" in table.columns:
+        dataset = of_lengths_and_loss(table.name, *map(table.column, ("length", *LOSS_COLUMNS)), model=model)
+    elif "length" in table.columns:
+        dataset = of_lengths(table.name, table.columns["length"], model)
     else:
-        dataset = _of_shapes(found, preset, progress)
-    notes = (*found.notes, *_assumptions(found), *_passed_over(found, bool(columns)))
-    return replace(dataset, notes=notes, headers=found.headers, columns=found.read)
+        dataset = _of_shapes(table, preset, progress)
+    notes = (*table.notes, *_assumptions(table), *_unread_column_notes(table, bool(columns)))
+    return replace(dataset, notes=notes, headers=table.headers, columns=table.read)
 
 
 def _of_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
+    """Price a table of clips' shapes with the first system that offers to."""
     for price in SHAPE_PRICERS.contributions():
         return price(table, preset, progress)
     raise SeqvizError(f"{table.name}: no system here packs clips by their shapes. Give a `length` column.")
@@ -104,7 +111,8 @@ def _read(source: Any, request: Request, split: str | None, context: PackContext
         return pack_config(source, context)
     if is_dataset_dict(source):
         names, notes = chosen_splits(map(str, source), split)
-        return _noted(joined("+".join(names), [_in_memory(name, source[name], request) for name in names]), notes)
+        tables = [_in_memory(name, source[name], request) for name in names]
+        return _with_notes(joined("+".join(names), tables), notes)
     if isinstance(source, Mapping) and not _has_columns(source, request):
         return pack_config(config_of(source), context)
     if isinstance(source, str | os.PathLike):
@@ -112,23 +120,24 @@ def _read(source: Any, request: Request, split: str | None, context: PackContext
     elif isinstance(source, list | tuple) and source and isinstance(source[0], File):
         name, files, notes = _uploaded(source, split)
     else:
-        chosen_splits(["unnamed"], split)
+        chosen_splits(["unnamed"], split)  # refuses a `split`, since a bare table has none
         return joined(_IN_MEMORY, [_in_memory(_IN_MEMORY, source, request)])
-    found = _read_files(name, files, request, context, progress)
-    return _noted(found, notes) if isinstance(found, Table) else found
+    content = _read_files(name, files, request, context, progress)
+    return _with_notes(content, notes) if isinstance(content, Table) else content
 
 
-def _noted(table: Table, notes: Sequence[str]) -> Table:
+def _with_notes(table: Table, notes: Sequence[str]) -> Table:
     return replace(table, notes=(*notes, *table.notes))
 
 
 def _in_memory(name: str, source: Any, request: Request) -> Table:
-    """Every row that a program passes is a sample."""
+    """Read a table in memory. A program adds no row of totals, so every row is a sample."""
     with error_location(name):
         return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), no_progress)
 
 
 def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]]:
+    """Find the files to read at a path. Returns the dataset's name, its files, and notes on what was left out."""
     if not os.path.isdir(path):
         return _uploaded([File.at_path(path)], split)
     listing = list_folder(path)
@@ -150,7 +159,9 @@ def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]
 
 
 def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File], list[str]]:
-    files = sorted([each for each in files if each.name not in BOOKKEEPING] or files, key=lambda f: natural(f.name))
+    """Choose the files, or the sheets of a workbook, that belong to the split. Returns what `_files_at` does."""
+    data_files = [file for file in files if file.name not in BOOKKEEPING]
+    files = sorted(data_files or files, key=lambda file: natural(file.name))
     if len(files) == 1 and is_workbook(files[0]):
         with error_location(files[0].name):
             sheets = sheets_of(files[0])
@@ -165,6 +176,7 @@ def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File]
 def _read_files(
     name: str, files: Sequence[File], request: Request, context: PackContext, progress: Progress
 ) -> Table | Batch:
+    """Read the files as the shards of one table. A single file that is not a table is opened as a batch."""
     shards, rows = [], 0
     for number, file in enumerate(files):
         progress(number / len(files), f"Reading {file.name}")
@@ -176,12 +188,13 @@ def _read_files(
             is_zipped = file.head.startswith(GZIP)
             return open_file(File(file.name, read_bytes(file)) if is_zipped else file, context)
         shards.append(table)
-        require_few_enough(rows := rows + len(table))
+        rows += len(table)
+        require_few_enough(rows)
     return joined(name, shards)
 
 
 def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
-    """None for a file that may hold a batch."""
+    """Read one file as a table, or return None if it is not one and so may hold a batch."""
     reader = open_table(
         file,
         lambda headers: needed_columns(headers, request.columns).values(),
@@ -195,7 +208,10 @@ def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
 
 
 def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:
-    """A JSON object is one sample, or whole columns, or else no table."""
+    """Interpret a JSON object as a table, or return None if it is not one.
+
+    `{"length": 5}` is a single row, and `{"length": [5, 7]}` is a table of columns.
+    """
     values = list(data.values())
     needed = {role: values[place] for role, place in needed_columns(data, request.columns).items() if role != WINDOWS}
     if ids := needed.get("input_ids"):
@@ -218,6 +234,7 @@ def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:
 
 
 def _has_columns(data: Mapping[str, Any], request: Request) -> bool:
+    """Whether a mapping is a table of columns, and not a config or a dump."""
     if not _BATCH_KEYS.isdisjoint(data):
         return False
     if needed := needed_columns(data, request.columns):
@@ -225,11 +242,11 @@ def _has_columns(data: Mapping[str, Any], request: Request) -> bool:
     return bool(data) and all(isinstance(column, list) and not holds_lists(column) for column in data.values())
 
 
-def _passed_over(table: Table, chosen: bool) -> list[str]:
-    """Columns that were not read, and could change the result."""
+def _unread_column_notes(table: Table, user_chose_columns: bool) -> list[str]:
+    """Point out columns that were not read, and that could change the result."""
     notes = []
     shapes = [header for header in table.headers if column_name(header) in SHAPE_COLUMNS]
-    if shapes and "length" in table.read and not chosen:
+    if shapes and "length" in table.read and not user_chose_columns:
         notes.append(
             f"`{table.read['length']}` is taken for tokens of text, and the shapes are not read. To price those, "
             f"choose the columns {','.join(shapes)}."
@@ -240,9 +257,12 @@ def _passed_over(table: Table, chosen: bool) -> list[str]:
 
 
 def _assumptions(table: Table) -> list[str]:
+    """Say how empty samples and blank cells were treated."""
     if "length" in table.columns:
         empty = np.flatnonzero(table.columns["length"] == 0)
-        return [f"Samples of length 0 are dropped: {len(empty):,}, the first being sample {n:,}." for n in empty[:1]]
+        if not len(empty):
+            return []
+        return [f"Samples of length 0 are dropped: {len(empty):,}, the first being sample {empty[0]:,}."]
     guesses = {
         "a size but no `frames`, and count as images": (table.column("frames") == BLANK) & (table.column("height") > 0),
         "no `text_length`, so their captions count as empty": table.column("text_length") == BLANK,

@@ -27,6 +27,8 @@ COUNTING_STRATEGIES = ("padded", "cosmos")  # those that take `max_samples`
 
 
 class Settings(StrictModel):
+    """The validated options of a plan. `seqviz.plan` documents each of them."""
+
     budget: Size | None = None
     strategy: Annotated[Strategy, Word] = "bfd"
     ranks: Annotated[Size, Field(le=MOST_RANKS)] | None = None
@@ -38,10 +40,12 @@ class Settings(StrictModel):
 
 
 def preset_dimensions(preset: str | None) -> Dimensions:
-    """A preset without figures, such as `bagel`, is priced as the default one."""
+    """Look up the sizes of a preset's model. A preset that states none, such as `bagel`, gets the default one's."""
     name = validated(Spec, {"preset": preset}).preset
     for candidate in (name, DEFAULT_PRESET.value()):
-        if dimensions := validated(ModelShape, PRESETS.get(candidate or "", {}).get("model", {})).dimensions:
+        model = PRESETS.get(candidate or "", {}).get("model", {})
+        dimensions = validated(ModelShape, model).dimensions
+        if dimensions:
             return dimensions
     return _GENERIC_MODEL
 

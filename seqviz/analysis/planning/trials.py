@@ -25,6 +25,8 @@ _BUDGET_FACTORS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1, 3 / 2, 2, 3, 4)
 
 @dataclass(frozen=True)
 class BudgetSweep:
+    """The figures of every strategy over a range of budgets."""
+
     budgets: list[int]
     figures: dict[Strategy, list[Figures]]
     samples: int  # how many were planned
@@ -33,60 +35,73 @@ class BudgetSweep:
 def compare_strategies(
     dataset: Dataset, settings: Settings, progress: Progress = no_progress
 ) -> dict[Strategy, Figures]:
-    """A cap on samples stays with the chosen strategy. One that would pass the limit on cuts is left out."""
+    """Plan with every strategy. One that fails, as by cutting samples too often, is left out of the result.
+
+    `max_samples` applies only to the strategy that the user chose.
+    """
     compared = {}
     for number, strategy in enumerate(STRATEGIES):
         report = progress_of_part(progress, number, len(STRATEGIES), f"Trying {strategy}")
-        own = {} if strategy == settings.strategy else {"strategy": strategy, "max_samples": None}
+        changes = {} if strategy == settings.strategy else {"strategy": strategy, "max_samples": None}
         with suppress(SeqvizError):
-            compared[strategy] = make_plan(dataset, settings.model_copy(update=own), report).to_dict()
+            compared[strategy] = make_plan(dataset, settings.model_copy(update=changes), report).to_dict()
     return compared
 
 
 def lost_share(figures: Figures) -> float:
-    """Of the dataset's tokens, those that are in no pack."""
+    """Return the share of the dataset's tokens that are in no pack."""
     return (figures["tokens"] - figures["packed_tokens"]) / max(figures["tokens"], 1)
 
 
 def time_per_token(figures: Figures) -> float:
-    """FLOPs, done or waited for, for each token that is trained on."""
-    return figures["flops"] / (1 - figures.get("idle", 0)) / figures["packed_tokens"] if figures["packs"] else math.inf
+    """Estimate the time for each token that is trained on, in FLOPs. The time that ranks wait counts too."""
+    if not figures["packs"]:
+        return math.inf
+    return figures["flops"] / (1 - figures.get("idle", 0)) / figures["packed_tokens"]
+
+
+def _damaged_share(figures: Figures) -> float:
+    """Return the share of the dataset's tokens that are lost, or lie in a sample that was split."""
+    return (figures["dropped_tokens"] + figures["truncated_tokens"] + figures["split_tokens"]) / figures["tokens"]
 
 
 def best_strategy(compared: Mapping[Strategy, Figures]) -> Strategy | None:
-    """Each measure in turn keeps the strategies that are about as good by it as the best."""
+    """Choose a strategy: least damage to the data first, then least time, fewest packs and the most even mix.
+
+    Each measure in turn keeps the strategies that are within a tolerance of the best. A tie goes to bfd.
+    """
+    # Taking the logarithm makes a tolerance relative: 0.01 is then 1%.
     measures: list[tuple[Callable[[Figures], float], float]] = [
-        (
-            lambda each: (each["dropped_tokens"] + each["truncated_tokens"] + each["split_tokens"]) / each["tokens"],
-            0.001,
-        ),
-        (lambda each: math.log(time_per_token(each)), 0.01),
-        (lambda each: math.log(each["packs"]), 0.015),
-        (lambda each: each.get("mix_distance", 0), 0),
+        (_damaged_share, 0.001),
+        (lambda figures: math.log(time_per_token(figures)), 0.01),
+        (lambda figures: math.log(figures["packs"]), 0.015),
+        (lambda figures: figures.get("mix_distance", 0), 0),
     ]
-    left = {strategy: figures for strategy, figures in compared.items() if figures["packs"]}
+    candidates = [strategy for strategy, figures in compared.items() if figures["packs"]]
+    if not candidates:
+        return None
     for measure, tolerance in measures:
-        least = min(map(measure, left.values()), default=0)
-        left = {strategy: figures for strategy, figures in left.items() if measure(figures) <= least + tolerance}
-    return min(left, key=lambda strategy: strategy != "bfd", default=None)
+        least = min(measure(compared[strategy]) for strategy in candidates)
+        candidates = [strategy for strategy in candidates if measure(compared[strategy]) <= least + tolerance]
+    return "bfd" if "bfd" in candidates else candidates[0]
 
 
 def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = no_progress) -> BudgetSweep:
-    """From a quarter of the budget to four times it."""
+    """Try every strategy with budgets from a quarter of the chosen one to four times it."""
     part, budget = _thinned(dataset), settings.budget or dataset.budget
     smallest = part.tokens // _SWEPT_PACKS + 1
     budgets = sorted({min(max(round(budget * factor), smallest), LONGEST_SAMPLE) for factor in _BUDGET_FACTORS})
     figures: dict[Strategy, list[Figures]] = {strategy: [] for strategy in STRATEGIES}
-    for number, each in enumerate(budgets):
+    for number, trial_budget in enumerate(budgets):
         progress(number / len(budgets), "Trying other budgets")
-        tried = settings.model_copy(update={"budget": each, "max_samples": None})
-        for strategy, found in compare_strategies(part, tried).items():
-            figures[strategy].append(found)
+        trial_settings = settings.model_copy(update={"budget": trial_budget, "max_samples": None})
+        for strategy, result in compare_strategies(part, trial_settings).items():
+            figures[strategy].append(result)
     return BudgetSweep(budgets, figures, len(part))
 
 
 def _thinned(dataset: Dataset) -> Dataset:
-    """Stretches from all through a large dataset, so that neighbours stay neighbours."""
+    """Shrink a large dataset to evenly spaced stretches of it. Some strategies depend on the order of neighbours."""
     if len(dataset) <= _SWEPT_SAMPLES:
         return dataset
     size = _SWEPT_SAMPLES // _STRETCHES

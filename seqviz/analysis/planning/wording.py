@@ -1,4 +1,4 @@
-"""A plan's figures in words, for the terminal and the page alike."""
+"""Describing a plan in words. The command line and the app share this text."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,7 @@ from seqviz.core.layout.naming import percent, pluralize
 NONE = "none"
 DROPPED = "Dropped"
 """The key of the one figure that is shown even when it is NONE, since it says that no data was lost."""
+_MOST_COLUMNS_LISTED = 12
 _TRL_ROWS = 1_000  # the default batch of `Dataset.map`
 
 RULES: dict[Strategy, str] = {
@@ -25,15 +26,21 @@ RULES: dict[Strategy, str] = {
 
 
 def format_columns(dataset: Dataset) -> list[str]:
-    """Which columns were read, if it came from a table."""
-    read = [f"`{name}`" + f" as {role}" * (name != role) for role, name in dataset.columns.items()]
-    others = [f"`{name[:40]}`" for name in dataset.headers if name.strip() and name not in dataset.columns.values()]
-    rest = f" Not read: {', '.join(others[:12])}{', …' * (len(others) > 12)}." if others else ""
-    return [f"Columns read: {', '.join(read)}.{rest}"] * bool(read)
+    """Say which columns were read and which were not. The list is empty if the dataset is not from a table."""
+    if not dataset.columns:
+        return []
+    read = [f"`{name}`" if name == role else f"`{name}` as {role}" for role, name in dataset.columns.items()]
+    text = f"Columns read: {', '.join(read)}."
+    unread = [f"`{name[:40]}`" for name in dataset.headers if name.strip() and name not in dataset.columns.values()]
+    if len(unread) > _MOST_COLUMNS_LISTED:
+        unread[_MOST_COLUMNS_LISTED:] = ["…"]
+    if unread:
+        text += f" Not read: {', '.join(unread)}."
+    return [text]
 
 
 def format_difference(figures: Figures) -> list[str]:
-    """Where, on this dataset, the strategy does not do what its namesake does."""
+    """Say where TRL's strategy of the same name would give another result on this dataset, if it would."""
     strategy = figures["strategy"]
     if strategy == "bfd" and figures["dropped_tokens"]:
         return ["TRL's bfd truncates the long samples that are dropped here. For its rule, set overflow to `truncate`."]
@@ -43,18 +50,20 @@ def format_difference(figures: Figures) -> list[str]:
 
 
 def format_plan(figures: Figures) -> dict[str, str]:
-    """By label."""
-    spelt = {
+    """Format a plan's figures for display, keyed by their labels."""
+    texts = {
         "Packs": f"{figures['packs']:,}",
         "Lower bound": f"{figures['lower_bound']:,}",
         "Fill": percent(figures["fill"], 1),
     }
     if "idle" in figures:
-        spelt |= {"Idle": format_per_step(figures, "idle"), "Mix distance": format_per_step(figures, "mix_distance")}
-    for fate, label in (("dropped", DROPPED), ("truncated", "Truncated"), ("split", "Split")):
-        tokens = pluralize(figures[f"{fate}_tokens"], "token") + (" lost" if fate == "truncated" else "")
-        spelt[label] = f"{figures[fate]:,} ({tokens})" if figures[fate] else NONE
-    return spelt | {
+        texts |= {"Idle": format_per_step(figures, "idle"), "Mix distance": format_per_step(figures, "mix_distance")}
+    for key, label in (("dropped", DROPPED), ("truncated", "Truncated"), ("split", "Split")):
+        tokens = pluralize(figures[f"{key}_tokens"], "token")
+        if key == "truncated":
+            tokens += " lost"
+        texts[label] = f"{figures[key]:,} ({tokens})" if figures[key] else NONE
+    return texts | {
         "Padding": pluralize(figures["padding_tokens"], "token") if figures["padding_tokens"] else NONE,
         "With loss": percent(figures["loss_share"], 1),
         "Attention": format_flops(figures["attention_flops"]),
@@ -64,11 +73,13 @@ def format_plan(figures: Figures) -> dict[str, str]:
 
 
 def format_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
+    """Recommend a strategy in one sentence, and say what it saves over the chosen one."""
     best = best_strategy(compared)
     if best is None:
         return "Every strategy drops every sample."
     advice = f"{best} does best here"
-    if (lost := lost_share(compared[best])) >= 0.01:
+    lost = lost_share(compared[best])
+    if lost >= 0.01:
         return f"{advice}, but loses {lost:.0%} of the tokens. Raise the budget, or split samples."
     saving = 1 - time_per_token(compared[best]) / time_per_token(compared.get(chosen, compared[best]))
     if 0.005 <= saving < 1:
@@ -77,4 +88,5 @@ def format_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str
 
 
 def format_per_step(figures: Figures, name: str) -> str:
+    """Format a share, such as `idle`, that is defined only if the plan fills at least one step."""
     return percent(figures[name], 1) if figures["steps"] else "no full step"

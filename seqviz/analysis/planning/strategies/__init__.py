@@ -1,1 +1,4 @@
-"""The rules that choose packs. Each gives the pack of every length, numbered from 0 without gaps."""
+"""The packing strategies.
+
+Each takes the samples' lengths and returns the pack of every sample. Packs are numbered from 0, without gaps.
+"""

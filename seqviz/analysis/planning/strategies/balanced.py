@@ -19,6 +19,7 @@ _TRIAL_PACKS = 2_000
 
 
 def balanced(lengths: Ints, flops: Floats, budget: int, ranks: int, seed: int, progress: Progress) -> Ints:
+    """Return each sample's pack, numbered so that every `ranks` consecutive packs make one step."""
     if not len(lengths):
         return lengths
     random = np.random.default_rng(seed)
@@ -26,15 +27,20 @@ def balanced(lengths: Ints, flops: Floats, budget: int, ranks: int, seed: int, p
     cost = np.asarray(np.bincount(pack, flops), dtype=np.float64)
     by_cost = np.argsort(-cost, kind="stable")
     # The cheapest packs make up a last, short step.
-    whole, rest = np.split(by_cost, [len(cost) // ranks * ranks])
-    steps = whole[_steps(cost[whole], class_tokens(pack, lengths, lengths)[whole], ranks)]
+    in_full_steps, rest = np.split(by_cost, [len(cost) // ranks * ranks])
+    mixes = class_tokens(pack, lengths, lengths)
+    steps = in_full_steps[_group_into_steps(cost[in_full_steps], mixes[in_full_steps], ranks)]  # [steps, ranks]
     # Shuffling within steps too keeps any one rank from always being the slowest.
     steps = random.permuted(random.permutation(steps), axis=1)
-    return np.argsort(np.concatenate([steps.ravel(), rest]))[pack]
+    new_number = np.argsort(np.concatenate([steps.ravel(), rest]))
+    return new_number[pack]
 
 
 def class_tokens(group: Ints, tokens: Ints, lengths: Ints) -> Floats:
-    """[groups, classes]: the mix of each group. Samples are classed by their lengths, a class to each doubling."""
+    """Add up `tokens` by group and by length class, giving each group's mix as [groups, classes].
+
+    A class spans one doubling of the sample's length, such as 512 to 1,023.
+    """
     octave = np.frexp(lengths)[1]
     octave -= octave.min()
     classes = int(octave.max()) + 1
@@ -43,42 +49,63 @@ def class_tokens(group: Ints, tokens: Ints, lengths: Ints) -> Floats:
 
 
 def _mixed_packs(lengths: Ints, budget: int, random: np.random.Generator, progress: Progress) -> Ints:
-    """Best fit's packs, dealt anew: all of them, or as many as the extra packs allow."""
+    """Pack by best fit, and then deal the samples of those packs anew, so that every pack gets the same mix.
+
+    Dealing packs less tightly. If dealing all packs would add more than _EXTRA_PACKS, only some of them are dealt.
+    """
     order = longest_first(lengths)
     lengths = lengths[order]
     pack = best_fit_decreasing(lengths, budget)
-    count = int(pack.max()) + 1
-    allowed, turn = int(count * _EXTRA_PACKS), random.permutation(count)[pack]
-    # A trial on a few packs tells how many extra ones dealing costs.
-    is_trial, dealt = count > 4 * _TRIAL_PACKS, count
+    pack_count = int(pack.max()) + 1
+    allowed_extra = int(pack_count * _EXTRA_PACKS)
+    shuffled_pack = random.permutation(pack_count)[pack]
+    # On a large dataset, the first attempt is a trial on a few packs, which tells how many extra ones dealing costs.
+    is_trial = pack_count > 4 * _TRIAL_PACKS
+    packs_to_deal = _TRIAL_PACKS if is_trial else pack_count
     for attempt in range(_ATTEMPTS):
         progress(attempt / _ATTEMPTS, "Balancing")
-        if (dealt := _TRIAL_PACKS if is_trial else dealt) < 2:
+        if packs_to_deal < 2:
             break
-        chosen = turn < dealt
-        new = deal(lengths[chosen], dealt, budget, random)
-        extra = int(new.max()) + 1 - dealt
-        if extra <= allowed and not is_trial:
-            pack = turn + extra
-            pack[chosen] = new
+        chosen = shuffled_pack < packs_to_deal
+        dealt = deal(lengths[chosen], packs_to_deal, budget, random)
+        extra = int(dealt.max()) + 1 - packs_to_deal
+        if extra <= allowed_extra and not is_trial:
+            pack = shuffled_pack + extra
+            pack[chosen] = dealt
             break
-        is_trial, dealt = False, min(count, int(dealt * 0.8 * max(allowed, 0.5) / extra)) if extra > 0 else count
+        is_trial = False
+        if extra > 0:
+            # Extra packs grow about in proportion to the packs dealt. Aim a little under the limit.
+            packs_to_deal = min(pack_count, int(packs_to_deal * 0.8 * max(allowed_extra, 0.5) / extra))
+        else:
+            packs_to_deal = pack_count
     result = np.empty_like(pack)
     result[order] = pack
     return result
 
 
-def _steps(cost: Floats, mixes: Floats, ranks: int) -> Ints:
-    """[steps, ranks], of packs whose costs descend. Each step takes every nth of a band that is sorted by mix."""
-    cheapest, sizes, step = -cost[ranks - 1 :: ranks], [], 0
-    while step < len(cheapest):
-        end = np.searchsorted(cheapest, -cost[step * ranks] * (1 - _COST_TOLERANCE), side="right")
-        sizes.append(max(int(end) - step, 1))
-        step += sizes[-1]
-    steps = np.array(sizes, dtype=np.int64)
-    band, place = expand_runs(steps * ranks)
-    order = np.lexsort((*np.round(mixes / mixes.sum(axis=1, keepdims=True) * 8).T, band))
-    rank, turn = np.divmod(place, steps[band])
-    result = np.empty((len(cheapest), ranks), dtype=np.int64)
-    result[offsets(steps)[band] + np.where(rank % 2, steps[band] - 1 - turn, turn), rank] = order
+def _group_into_steps(cost: Floats, mixes: Floats, ranks: int) -> Ints:
+    """Group packs, which are given dearest first, into steps. Returns their indexes as [steps, ranks].
+
+    A band is a number of steps' worth of packs that cost about the same. It is sorted by mix, and dealt back and forth
+    over its steps, so that each step gets packs from all through it.
+    """
+    # Costs are negated because `searchsorted` needs them to ascend.
+    cheapest_of_step = -cost[ranks - 1 :: ranks]
+    step_count = len(cheapest_of_step)
+    band_sizes: list[int] = []
+    step = 0
+    while step < step_count:
+        band_stop = np.searchsorted(cheapest_of_step, -cost[step * ranks] * (1 - _COST_TOLERANCE), side="right")
+        band_sizes.append(max(int(band_stop) - step, 1))
+        step += band_sizes[-1]
+    band_steps = np.array(band_sizes, dtype=np.int64)
+
+    band, index_in_band = expand_runs(band_steps * ranks)
+    mix_in_eighths = np.round(mixes / mixes.sum(axis=1, keepdims=True) * 8)
+    order = np.lexsort((*mix_in_eighths.T, band))
+    rank, turn = np.divmod(index_in_band, band_steps[band])
+    step_in_band = np.where(rank % 2, band_steps[band] - 1 - turn, turn)
+    result = np.empty((step_count, ranks), dtype=np.int64)
+    result[offsets(band_steps)[band] + step_in_band, rank] = order
     return result

@@ -11,7 +11,11 @@ _PATIENCE, _LITTLE_PROGRESS = 6, 0.95
 
 
 def deal(lengths: Ints, count: int, budget: int, random: np.random.Generator) -> Ints:
-    """`lengths` descend. What will not fit in `count` packs goes to further ones."""
+    """Spread samples, which are given longest first, over `count` packs, and return each sample's pack.
+
+    Samples first go to the emptiest pack, whatever the budget. Overfull packs then trade samples with packs that have
+    room. What still does not fit goes to further packs.
+    """
     pack = _to_emptiest(lengths, count)
     load = ints(np.bincount(pack, lengths, count))
     excesses = [np.maximum(load - budget, 0).sum()]
@@ -26,7 +30,7 @@ def deal(lengths: Ints, count: int, budget: int, random: np.random.Generator) ->
 
 
 def _to_emptiest(lengths: Ints, count: int) -> Ints:
-    """Each length in turn to the emptiest pack, whatever the budget. A round serves many packs at once."""
+    """Give each sample in turn to the emptiest pack. The packs are kept sorted by load, so a round serves many."""
     pack = np.empty(len(lengths), dtype=np.int64)
     packs, load, done = np.arange(count), np.zeros(count, dtype=np.int64), 0
     while done < len(lengths):
@@ -41,8 +45,13 @@ def _to_emptiest(lengths: Ints, count: int) -> Ints:
 
 
 def _traded(lengths: Ints, pack: Ints, load: Ints, budget: int, random: np.random.Generator) -> tuple[Ints, Ints]:
-    """Each overfull pack meets one with room, and makes the swap or gift that leaves the two most even."""
-    over, under = (random.permutation(np.flatnonzero(which)) for which in (load > budget, load < budget))
+    """Run one round of trading, and return the new pack of each sample and the new load of each pack.
+
+    Each overfull pack meets a random pack with room. It gives that pack one sample and may take one back, choosing the
+    trade that leaves the two loads closest.
+    """
+    over = random.permutation(np.flatnonzero(load > budget))
+    under = random.permutation(np.flatnonzero(load < budget))
     meetings = min(len(over), len(under))
     over, under = over[:meetings], under[:meetings]
     meeting = np.full(len(load), -1)
@@ -57,25 +66,32 @@ def _traded(lengths: Ints, pack: Ints, load: Ints, budget: int, random: np.rando
     order = np.argsort(keys)
     keys, takeable = keys[order], np.concatenate([np.full(meetings, -1), takeable])[order]
 
-    own = meeting[pack[given]]
-    gap, offer = (load[over] - load[under])[own], own * stride + lengths[given]
-    above = np.minimum(np.searchsorted(keys, offer - gap // 2), len(keys) - 1)
-    near = np.stack([above, np.maximum(above - 1, 0)])
-    moved = offer - keys[near]
-    unevenness = np.where(keys[near] // stride == own, np.abs(gap - 2 * moved), gap)
-    taken, unevenness = takeable[near[unevenness.argmin(axis=0), np.arange(len(own))]], unevenness.min(axis=0)
+    # For each sample that could be given, the best one to take back is shorter by half the gap between the loads.
+    # The two keys next to that ideal are the candidates.
+    given_meeting = meeting[pack[given]]
+    gap = (load[over] - load[under])[given_meeting]
+    given_key = given_meeting * stride + lengths[given]
+    above = np.minimum(np.searchsorted(keys, given_key - gap // 2), len(keys) - 1)
+    candidates = np.stack([above, np.maximum(above - 1, 0)])  # [2, given]
+    tokens_moved = given_key - keys[candidates]
+    in_same_meeting = keys[candidates] // stride == given_meeting
+    candidate_gaps = np.where(in_same_meeting, np.abs(gap - 2 * tokens_moved), gap)
+    taken = takeable[candidates[candidate_gaps.argmin(axis=0), np.arange(len(given))]]
+    new_gap = candidate_gaps.min(axis=0)
 
-    useful = np.flatnonzero(unevenness < gap)
-    useful = useful[np.lexsort((unevenness[useful], own[useful]))]
-    best = useful[run_starts(own[useful])]
+    # Each meeting makes its one best trade, if that narrows the gap.
+    useful = np.flatnonzero(new_gap < gap)
+    useful = useful[np.lexsort((new_gap[useful], given_meeting[useful]))]
+    best = useful[run_starts(given_meeting[useful])]
     swaps = best[taken[best] >= 0]
     pack = pack.copy()
-    pack[given[best]], pack[taken[swaps]] = under[own[best]], over[own[swaps]]
+    pack[given[best]] = under[given_meeting[best]]
+    pack[taken[swaps]] = over[given_meeting[swaps]]
     return pack, ints(np.bincount(pack, lengths, len(load)))
 
 
 def _evicted(lengths: Ints, pack: Ints, load: Ints, budget: int) -> Ints:
-    """The shortest samples of each overfull pack, as many as bring it within the budget."""
+    """Choose the shortest samples of each overfull pack, as many as must leave to bring it within the budget."""
     members = np.flatnonzero((load > budget)[pack])
     members = members[np.argsort(pack[members], kind="stable")]
     running, starts = np.cumsum(lengths[members]), run_starts(pack[members])

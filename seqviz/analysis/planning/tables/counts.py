@@ -19,6 +19,8 @@ from seqviz.formats.tables.cells import is_dotted, number_in
 
 @dataclass(frozen=True)
 class Counts:
+    """A column read as whole numbers, and what was wrong or unclear in it."""
+
     values: Ints  # BLANK for an empty or bad cell, except that a fraction is rounded: it may prove to be an average
     problems: dict[int, str] = field(default_factory=dict)  # by row
     dotted: list[int] = field(default_factory=list)  # the rows that are written like 1.234, and were read as 1234

@@ -59,11 +59,12 @@ class _Gatherer:
         self.parts: list[dict[str, Ints]] = []
         self.numbers: list[Sequence[int]] = []  # for each part, its samples' lines or rows
         self.labels = Labels()
-        self.dotted: dict[str, list[int]] = defaultdict(list)
+        self.dotted: dict[str, list[int]] = defaultdict(list)  # by role, the rows that are written like 1.234
         self.problems: list[str] = []
         self.problems_if_samples: dict[int, str] = {}  # by row. An average may have a fraction, but a sample may not
 
     def wants(self, header: str) -> bool:
+        """Whether the reader should load this column."""
         if self.selection.role_of(header) or (self.selection.follows_keys and column_name(header)):
             return True
         # Labels come free with text, which is parsed whole. In Parquet they could be most of the file.
@@ -101,6 +102,7 @@ class _Gatherer:
         require_few_enough(self.size)
 
     def table(self) -> Table:
+        """Join the chunks, settle thousands separators, and leave out the rows that are summaries."""
         if self.problems:
             raise SeqvizError(self.problems)
         keys = dict.fromkeys(key for part in self.parts for key in part)
@@ -141,8 +143,8 @@ class _Gatherer:
     def _columns_by_role(self, chunk: Chunk) -> dict[str, Any]:
         """Records may spell a key in several ways. Each row then has the value of the first key that it has."""
         columns: dict[str, Any] = {}
-        found = zip(chunk.columns.column_names, chunk.columns.columns, strict=True)
-        for header, column in sorted(found, key=lambda pair: pair[0] not in self.selection.read.values()):
+        named_columns = zip(chunk.columns.column_names, chunk.columns.columns, strict=True)
+        for header, column in sorted(named_columns, key=lambda pair: pair[0] not in self.selection.read.values()):
             if not (role := self.selection.role_of(header)):
                 continue
             self.read.setdefault(role, header)
@@ -162,6 +164,7 @@ class _Gatherer:
         return counts.values
 
     def _tokens(self, columns: Mapping[str, Any], problems: dict[int, str]) -> dict[str, Ints]:
+        """Count the tokens and the loss of a chunk of tokenized samples."""
         lengths, _ = lists_in("input_ids", columns["input_ids"], problems)
         sizes, lists = lengths.clip(min=0), {}
         for role in (role for role in TOKEN_COLUMNS if role in columns):
@@ -198,6 +201,7 @@ class _Gatherer:
         return part | {"frames": frames, "text_length": text_lengths}, rows.tolist()
 
     def _no_value(self, chunk: Chunk, row: int) -> str:
+        """Word the problem of a row whose cells are all blank."""
         roles = [role for role in self.selection.read if role not in TOKEN_COLUMNS]
         remedy = f"Give one, or remove the {self.reader.unit}."
         if self.selection.follows_keys:

@@ -52,21 +52,32 @@ def lists_in(role: str, column: Any, problems: dict[int, str]) -> tuple[Ints, ND
 
 
 def token_counts(lens: Ints, lists: Mapping[str, NDArray[Any]]) -> dict[str, Ints]:
-    """`length` and, if anything tells the loss, LOSS_COLUMNS. Each of `lists` has rows of `lens`, end to end."""
+    """Count each row's real tokens and, if a list tells the loss, its tokens with loss.
+
+    Args:
+        lens: The number of ids in each row, padding included.
+        lists: The masks and labels by role, each with all its rows end to end.
+
+    Returns:
+        The column `length`, and LOSS_COLUMNS if the loss is known.
+    """
     edges = offsets(lens)
     real = lists["attention_mask"] != 0 if "attention_mask" in lists else np.ones(edges[-1], dtype=bool)
     before = offsets(real)
     counts = {"length": np.diff(before[edges])}
-    rules = [each >= 0 if name == "labels" else each > 0 for name, each in lists.items() if name != "attention_mask"]
-    if not rules:
+    # A label of 0 is a token id, but a mask of 0 means no loss.
+    loss_flags = [
+        values >= 0 if role == "labels" else values > 0 for role, values in lists.items() if role != "attention_mask"
+    ]
+    if not loss_flags:
         return counts
     # The loss falls on the token before each label, and counts unless that token is padding, as in
     # `segments_with_loss`. No token of a row comes before the row's first label.
-    labelled = np.logical_and.reduce(rules)
+    labelled = np.logical_and.reduce(loss_flags)
     labelled[edges[:-1][lens > 0]] = False
     with_loss = np.flatnonzero(real[:-1] & labelled[1:])
     row = find_run(edges[:-1], with_loss)
-    place = before[with_loss] - before[edges[row]]
+    place = before[with_loss] - before[edges[row]]  # among the row's real tokens
     first, start, stop = run_starts(row), np.zeros_like(lens), np.zeros_like(lens)
     start[row[first]] = place[first]
     np.maximum.at(stop, row, place + 1)
