@@ -11,10 +11,11 @@ from seqviz.cli.output import printable
 from seqviz.core.errors import SeqvizError
 
 _HELPERS = ("options", "output")
-COMMANDS = tuple(each.name for each in pkgutil.iter_modules(__path__) if each.name not in _HELPERS)
+COMMANDS = tuple(module.name for module in pkgutil.iter_modules(__path__) if module.name not in _HELPERS)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command that the arguments name. Bad input prints its problems and exits with 2."""
     program = typer.Typer(
         help="See what the model will see in a packed sequence.",
         no_args_is_help=True,

@@ -1,4 +1,4 @@
-"""`seqviz app`."""
+"""`seqviz app`: start the app."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,8 +25,10 @@ def run(
         from seqviz.scanning.storage import files_in
 
         files = [file.path for run_folder in files for file in files_in(run_folder) if file.path]
-    elif problems := files and problems_with([File.at_path(path) for path in files]):
-        raise SeqvizError(problems)
+    elif files:
+        problems = problems_with([File.at_path(path) for path in files])
+        if problems:
+            raise SeqvizError(problems)
     if folder and not folder.is_dir():
         raise SeqvizError(f"{folder}: this is not a folder. Check the path.")
     # The server runs in this process, so whatever ends the command ends the server.

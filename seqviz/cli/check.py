@@ -1,4 +1,4 @@
-"""`seqviz check`."""
+"""`seqviz check`: say what is wrong with one batch."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -16,8 +16,8 @@ from seqviz.formats.opening import as_batch, make_context, pack, read_context
 def run(
     file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz or JSON), or a config.")],
     as_json: options.Json = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
-    context: Annotated[Path | None, typer.Option(help="Facts that no tensor holds, such as pad_token_id.")] = None,
+    strict: options.Strict = False,
+    context: options.Context = None,
     against: Annotated[Path | None, typer.Option(help="The config that should give this dump.")] = None,
     tokenizer: options.Tokenizer = None,
     measure: Annotated[
@@ -29,7 +29,7 @@ def run(
     from seqviz.checks.doctor import run_rules
 
     batch = as_batch(file, read_context(context), make_context(tokenizer=tokenizer))
-    batch.verified_digest()
+    batch.verified_digest()  # a batch may show only part of its file; this reads the rest, and refuses it if altered
     if measure:
         if context is None:
             raise SeqvizError("--measure builds a miniature from the model's config.json. Give it as --context.")
@@ -37,18 +37,22 @@ def run(
 
         batch = trace(context, batch)
     findings = run_rules(batch)
-    different = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
-    findings = findings.with_findings([*(each.finding() for each in different), *findings])
+    config_differences = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
+    findings = findings.with_findings([*(difference.finding() for difference in config_differences), *findings])
     if as_json:
-        print_json(findings.to_dict() | ({"differences": [asdict(each) for each in different]} if against else {}))
+        result = findings.to_dict()
+        if against:
+            result["differences"] = [asdict(difference) for difference in config_differences]
+        print_json(result)
     else:
-        convention = f" (read as {inputs.convention.title})" if (inputs := batch.part(DumpInputs)) else ""
+        inputs = batch.part(DumpInputs)
+        convention = f" (read as {inputs.convention.title})" if inputs else ""
         say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
         if measure:
             say(batch.description)
         print_findings(findings)
         for line in findings.gaps():
             say(line, "dim")
-        if against and not different:
+        if against and not config_differences:
             say(f"Every field that the dump has equals what {against.name} gives.")
     raise typer.Exit(0 if findings.passed(strict) else 1)

@@ -1,4 +1,4 @@
-"""`seqviz diff`."""
+"""`seqviz diff`: compare two batches."""
 
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ def run(
     if as_json:
         print_json(comparison.to_dict())
     else:
+        # Comparing may fail, so it is done before anything is printed.
         sentences = comparison.sentences()
         say(f"A: {comparison.a.name}", "bold")
         say(f"B: {comparison.b.name}", "bold")

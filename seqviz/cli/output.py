@@ -17,6 +17,7 @@ _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 
 
 def printable(text: str) -> str:
+    """Make control characters visible, and replace what the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     return visible(text).encode(encoding, errors="replace").decode(encoding)
 
@@ -31,7 +32,7 @@ def print_json(data: Any) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns whose first value is a number are set to the right."""
+    """Print a table. A column whose first value is a number is aligned to the right."""
     rows = list(rows)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, header in enumerate(headers):

@@ -1,4 +1,4 @@
-"""`seqviz pack`."""
+"""`seqviz pack`: pack a batch, and summarise it or write its tensors."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -51,8 +51,9 @@ def run(
         print_json(batch.to_dict())
     else:
         _summarise(batch)
-        for line, is_heading in (line for lines_of in SUMMARIES.contributions() for line in lines_of(batch)):
-            say(line, "bold" * is_heading)
+        for summary_lines in SUMMARIES.contributions():
+            for line, is_heading in summary_lines(batch):
+                say(line, "bold" if is_heading else "")
 
 
 def _summarise(batch: Batch) -> None:
@@ -66,11 +67,8 @@ def _summarise(batch: Batch) -> None:
     print_table(list(columns), zip(*columns.values(), strict=True))
     if layout.sample_count > _MOST_ROWS:
         say(f"… and {pluralize(layout.sample_count - _MOST_ROWS, 'more sample')}.")
-    say(
-        "Tokens: "
-        + ", ".join(f"{count:,} {modality.label}" for modality, count in layout.modality_counts.items())
-        + "."
-    )
+    by_modality = ", ".join(f"{count:,} {modality.label}" for modality, count in layout.modality_counts.items())
+    say(f"Tokens: {by_modality}.")
     applied, declared = batch.mask().count(), batch.declared_mask().count()
     differs = f"; the declared mask allows {declared:,}" if applied != declared else ""
     say(f"Layer 0 allows {pluralize(applied, 'pair')} ({percent(applied, layout.length**2)} of N²){differs}.")

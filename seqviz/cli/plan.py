@@ -1,4 +1,4 @@
-"""`seqviz plan`."""
+"""`seqviz plan`: pack a whole dataset, and report the fill and the cost."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +15,7 @@ from seqviz.formats.safe_writing import atomic_write
 if TYPE_CHECKING:
     from seqviz.analysis.planning import Plan
 
-_FORMS: dict[str, Any] = {".csv": "csv", ".parquet": "parquet"}
+_FORMAT_BY_SUFFIX: dict[str, Any] = {".csv": "csv", ".parquet": "parquet"}
 
 
 def run(
@@ -50,14 +50,14 @@ def run(
     from seqviz.analysis.planning.export import table_bytes
     from seqviz.analysis.planning.trials import compare_strategies
 
-    if output and output.suffix.lower() not in _FORMS:
+    if output and output.suffix.lower() not in _FORMAT_BY_SUFFIX:
         raise SeqvizError(f"{output}: the assignment is written as CSV or Parquet. End the name in .csv or .parquet.")
     if output and output.resolve().is_relative_to(file.resolve()):
         raise SeqvizError(
             f"{output}: this is the dataset itself, or in its folder. Choose another path for the assignment."
         )
-    choices: dict[str, Any] = {"strategy": strategy, "overflow": overflow, "lookahead": lookahead, "shuffle": shuffle}
-    choices["summary_rows"] = summary_rows
+    # These are any strings here, and `plan` validates them. Its signature names the valid ones, hence the `Any`.
+    choices: dict[str, Any] = {"strategy": strategy, "overflow": overflow, "summary_rows": summary_rows}
     with terminal_progress() as progress:
         plan = planning.plan(
             file,
@@ -65,6 +65,8 @@ def run(
             ranks=ranks,
             preset=preset,
             max_samples=max_samples,
+            lookahead=lookahead,
+            shuffle=shuffle,
             seed=seed,
             tokenizer=tokenizer,
             progress=lambda work, share: progress(share, work),
@@ -75,7 +77,7 @@ def run(
         compared = compare_strategies(plan.dataset, plan.settings, progress) if compare else {}
     if output:
         with atomic_write(output) as temporary:
-            temporary.write_bytes(table_bytes(plan.assignment(), _FORMS[output.suffix.lower()]))
+            temporary.write_bytes(table_bytes(plan.assignment(), _FORMAT_BY_SUFFIX[output.suffix.lower()]))
     if as_json:
         print_json(plan.to_dict() | ({"compared": compared} if compare else {}))
     else:
@@ -92,12 +94,18 @@ def _summarise(plan: "Plan", compared: dict[Any, dict[str, Any]]) -> None:
         format_plan,
     )
 
-    dataset, ranks = plan.dataset, f" on {pluralize(plan.ranks, 'rank')}" if plan.settings.ranks else ""
+    dataset = plan.dataset
+    ranks = f" on {pluralize(plan.ranks, 'rank')}" if plan.settings.ranks else ""
     say(f"{dataset.name}: {pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}", "bold")
     say(f"Packs of {pluralize(plan.budget, 'token')}{ranks}. FLOPs are for one forward pass over all packs.")
-    spelt = {name: format_plan(each) for name, each in (compared or {plan.settings.strategy: plan.to_dict()}).items()}
-    rows = ([label, *(each[label] for each in spelt.values())] for label in spelt[plan.settings.strategy])
-    print_table(["", *spelt], (row for row in rows if row[0] == DROPPED or set(row[1:]) != {NONE}))
+    figures_by_strategy = compared or {plan.settings.strategy: plan.to_dict()}
+    columns = {strategy: format_plan(figures) for strategy, figures in figures_by_strategy.items()}
+    rows = []
+    for label in columns[plan.settings.strategy]:
+        cells = [column[label] for column in columns.values()]
+        if label == DROPPED or any(cell != NONE for cell in cells):
+            rows.append([label, *cells])
+    print_table(["", *columns], rows)
     if compared:
         say(format_advice(compared, plan.settings.strategy))
     for note in (*format_columns(dataset), *dataset.notes, *format_difference(plan.to_dict())):

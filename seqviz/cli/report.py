@@ -1,4 +1,4 @@
-"""`seqviz report`."""
+"""`seqviz report`: write an offline HTML page."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`seqviz scan`."""
+"""`seqviz scan`: check every batch of a run."""
 
 import signal
 from pathlib import Path
@@ -14,7 +14,7 @@ from seqviz.core.layout import Finding
 if TYPE_CHECKING:
     from seqviz.scanning import Run
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the shell's exit code for Ctrl-C
 
 
 def run(
@@ -22,8 +22,8 @@ def run(
         list[Path], typer.Argument(help="A folder of dumps or a tokenized dataset; or saved runs, to merge them.")
     ],
     as_json: options.Json = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
-    context: Annotated[Path | None, typer.Option(help="Facts that no tensor holds, such as pad_token_id.")] = None,
+    strict: options.Strict = False,
+    context: options.Context = None,
     tokenizer: options.Tokenizer = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder to save the run to.")] = None,
     limit: Annotated[int | None, typer.Option(help="Scan only the first batches.")] = None,
@@ -41,7 +41,8 @@ def run(
 
     if output and any(output.resolve().is_relative_to(path.resolve()) for path in paths):
         raise SeqvizError(f"{output}: this is what is scanned, or in its folder. Choose another folder for the run.")
-    if saved := all(map(is_run_folder, paths)):
+    is_saved_run = all(map(is_run_folder, paths))
+    if is_saved_run:
         result = scanning.load(paths[0]) if len(paths) == 1 else scanning.merge(paths)
         if job:
             result = result.job(job)
@@ -53,7 +54,7 @@ def run(
         raise SeqvizError("Only saved runs can be given together. Put dumps or shards in one folder, and give that.")
     else:
         # A scheduler ends a job with SIGTERM, which should keep the result as Ctrl-C does.
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             result = scanning.scan(
                 paths[0],
@@ -68,26 +69,28 @@ def run(
                 share=frameworks.under_torchrun(),
             )
         finally:
-            signal.signal(signal.SIGTERM, before)
+            signal.signal(signal.SIGTERM, previous_handler)
         # torchrun ends all ranks as soon as one exits with an error, so none may exit before all are done.
         if frameworks.under_torchrun() and result.tally.finished:
-            is_first, result = result.rank == 0, scanning.merge(frameworks.from_all_ranks(result))
-            if not is_first:
+            is_first_rank = result.rank == 0
+            result = scanning.merge(frameworks.from_all_ranks(result))
+            if not is_first_rank:
                 return
     if as_json:
         print_json(result.to_dict())
     else:
         _summarise(result, output)
-    raise typer.Exit(_exit_code(result, strict, saved))
+    raise typer.Exit(_exit_code(result, strict, is_saved_run))
 
 
-def _exit_code(result: "Run", strict: bool, saved: bool) -> int:
+def _exit_code(result: "Run", strict: bool, is_saved_run: bool) -> int:
+    """Return 0 if the run passed, 1 if it has a fault, 130 if this scan was interrupted, and 2 for any other gap."""
     if result.passed(strict):
         return 0
     if result.is_faulty(strict):
         return 1
     summary = result.to_dict()
-    was_interrupted = not saved and summary["unfinished_ranks"] and not summary["unreadable"]
+    was_interrupted = not is_saved_run and summary["unfinished_ranks"] and not summary["unreadable"]
     return _INTERRUPTED if was_interrupted else 2
 
 
@@ -97,10 +100,9 @@ def _summarise(result: "Run", output: Path | None) -> None:
 
     summary = result.to_dict()
     say(f"{summary['name']}: {headline(summary)}.", "bold")
-    print_findings(
-        Finding(each["rule"], each["severity"], f"{spell_extent(each, summary)} {each['message']}", each["fix"])
-        for each in summary["findings"]
-    )
+    for finding in summary["findings"]:
+        message = f"{spell_extent(finding, summary)} {finding['message']}"
+        print_findings([Finding(finding["rule"], finding["severity"], message, finding["fix"])])
     say(figures_line(summary))
     for line in gaps(summary):
         say(line, "dim")

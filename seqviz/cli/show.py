@@ -1,4 +1,4 @@
-"""`seqviz show`."""
+"""`seqviz show`: print a batch as text."""
 
 import os
 import sys
@@ -14,11 +14,11 @@ from seqviz.formats.numbers import read_numbers
 def run(
     file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz or JSON), or a config.")],
     tokenizer: options.Tokenizer = None,
-    context: Annotated[Path | None, typer.Option(help="Facts that no tensor holds, such as pad_token_id.")] = None,
+    context: options.Context = None,
     rows: Annotated[str | None, typer.Option(help="Show only these rows, such as 0-3,7.")] = None,
     color: Annotated[bool | None, typer.Option(help="By default, only in a terminal and without NO_COLOR.")] = None,
 ) -> None:
-    """Print a batch as text, with its trained tokens and findings marked."""
+    """Print a batch as text, marking its findings and the tokens that have loss."""
     from seqviz.figures.transcripts import transcript
     from seqviz.figures.transcripts.terminal import ASCII_SIGNS
 
@@ -26,6 +26,7 @@ def run(
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     encoding = sys.stdout.encoding or "utf-8"
     signs = {} if encoding.lower().startswith("utf") else ASCII_SIGNS
-    first = transcript(file, tokenizer, context=context, rows=None if rows is None else read_numbers(rows))
-    for line in (line for each in first.siblings() for line in each.lines(color)):
-        print(line.translate(signs).encode(encoding, errors="backslashreplace").decode(encoding))
+    first_transcript = transcript(file, tokenizer, context=context, rows=None if rows is None else read_numbers(rows))
+    for batch_transcript in first_transcript.siblings():
+        for line in batch_transcript.lines(color):
+            print(line.translate(signs).encode(encoding, errors="backslashreplace").decode(encoding))
