@@ -124,8 +124,8 @@ def test_files_combine_in_any_order_together_or_in_turn():
     expected = seqviz.pack(FILES / "request.json", model=[FILES / "model.yaml", FILES / "finetune.toml"])
     assert generated(expected) == 4 * 8 * 10 + 52
     assert expected.config.spec.samples[0].sound.fps == 50
-    found = origins(expected)
-    assert (found["options.base_fps"], found["options.action_dim"]) == ("file finetune.toml", "file model.yaml")
+    sources = origins(expected)
+    assert (sources["options.base_fps"], sources["options.action_dim"]) == ("file finetune.toml", "file model.yaml")
     for order in permutations(["request.json", "model.yaml", "finetune.toml"]):
         (at_once,) = together(*order)
         in_turn = None
@@ -144,14 +144,14 @@ def test_model_files_of_one_kind_are_rivals():
 
 
 def test_a_model_file_sets_the_options_of_the_users_config_and_keeps_its_comments():
-    own = opened(OWN)
-    (batch,) = together("model.yaml", current=own)
-    assert (batch.name, generated(own), generated(batch)) == ("mine + model.yaml", 128, 8)
+    user_batch = opened(OWN)
+    (batch,) = together("model.yaml", current=user_batch)
+    assert (batch.name, generated(user_batch), generated(batch)) == ("mine + model.yaml", 128, 8)
     assert "# Keep this." in batch.config.source.text
     assert batch.config.source.data == batch.config.data
-    assert own.config.data == yaml.safe_load(OWN)
+    assert user_batch.config.data == yaml.safe_load(OWN)
     assert together(File("own", OWN.encode()), "model.yaml")[0].config.data == batch.config.data
-    assert without_models(batch).config.data == own.config.data
+    assert without_models(batch).config.data == user_batch.config.data
 
 
 def test_a_request_that_nobody_edited_has_no_edits():
@@ -186,7 +186,7 @@ def test_a_bad_file_does_not_keep_the_others_from_opening():
 
 def run(capsys, *arguments):
     with pytest.raises(SystemExit) as stop:
-        main([str(FILES / each) if "." in each else each for each in arguments])
+        main([str(FILES / word) if "." in word else word for word in arguments])
     return stop.value.code, *capsys.readouterr()
 
 

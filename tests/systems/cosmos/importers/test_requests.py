@@ -80,11 +80,11 @@ def test_a_request_is_the_config_that_a_user_would_write():
 
 
 def test_each_value_says_where_it_came_from():
-    found = origins(opened({"model_mode": "policy", "prompt": "Go.", "fps": 5}, "r.json"))
-    assert found["vision fps"] == found["caption"] == "file r.json"
-    assert found["action steps"] == found["vision condition frames"] == "mode default"
-    assert found["vision height"] == found["vision width"] == "assumption"
-    assert found["options.latent_patch_size"] == "preset cosmos3-nano"
+    sources = origins(opened({"model_mode": "policy", "prompt": "Go.", "fps": 5}, "r.json"))
+    assert sources["vision fps"] == sources["caption"] == "file r.json"
+    assert sources["action steps"] == sources["vision condition frames"] == "mode default"
+    assert sources["vision height"] == sources["vision width"] == "assumption"
+    assert sources["options.latent_patch_size"] == "preset cosmos3-nano"
     assert origins(opened({"model_mode": "image2image"}))["source width"] == "assumption"
 
 
@@ -182,7 +182,7 @@ def test_other_json_lines_are_sent_to_plan():
 
 def test_a_dataset_opens_as_its_first_clips():
     batch = seqviz.pack(FILES / "dataset.jsonl")
-    shapes = [each.vision.pixels for each in batch.config.spec.samples]
+    shapes = [sample.vision.pixels for sample in batch.config.spec.samples]
     assert shapes == [(17, 192, 320), (9, 192, 320), (5, 256, 256)]
     assert "Plan" in batch.description
     assert origins(batch)["vision fps"] == "assumption"
