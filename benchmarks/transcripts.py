@@ -32,7 +32,7 @@ def run() -> Iterator[Row]:
 
     def searching(seed: int) -> Work:
         transcript = _opened(large(seed))
-        return partial(search.matches, transcript, search.spelling_of(transcript), f"word{4321 + seed}")
+        return partial(search.matches, transcript, search.decode_transcript(transcript), f"word{4321 + seed}")
 
     yield time_row("Search them for a word", "Writing one row", *median_times(searching, one_row, rounds=3))
 

@@ -8,7 +8,6 @@ An example imports what it uses, and runs in an empty folder that holds `samples
 import doctest
 import inspect
 import re
-from pathlib import Path
 from types import CodeType
 
 import pytest
@@ -67,9 +66,6 @@ RESULT_CLASSES = {
     "Transcript",
     "Unpadded",
 }
-
-_UNDOCUMENTED_FILE = Path(__file__).with_name("undocumented.txt")
-UNDOCUMENTED = _UNDOCUMENTED_FILE.read_text(encoding="utf-8").split() if _UNDOCUMENTED_FILE.exists() else []
 
 
 def public_objects():
@@ -153,10 +149,7 @@ def test_the_docstring_is_complete(name, tmp_path, monkeypatch):
     report = []
     assert runner.run(examples, out=report.append).failed == 0, "".join(report)
 
-    missing = missing_parts(name, PUBLIC[name])
-    if missing and name in UNDOCUMENTED:
-        pytest.skip("listed in tests/undocumented.txt")
-    assert missing == []
+    assert missing_parts(name, PUBLIC[name]) == []
 
 
 def test_each_missing_part_is_named():

@@ -10,9 +10,9 @@ from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.view import Media, PositionIds, TokenView
 from seqviz.core.run_lengths import Bools, Ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
-from seqviz.formats.dumps.boundaries import Offsets
+from seqviz.formats.dumps.boundaries import CuSeqlens
 from seqviz.formats.dumps.columns import DumpColumns
-from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.keys import DumpInputs
 
 # Past this, a config is not spelt out token by token.
@@ -82,7 +82,7 @@ class Case:
         return values
 
     @property
-    def roles(self) -> dict[str, Field]:
+    def roles(self) -> dict[str, DumpField]:
         """A dump's tensors by role."""
         return dict(inputs.roles) if (inputs := self.batch.part(DumpInputs)) else {}
 
@@ -96,7 +96,7 @@ class Case:
         return getattr(columns, name) if (columns := self.batch.part(DumpColumns)) else otherwise
 
     @property
-    def offsets(self) -> Offsets | None:
+    def offsets(self) -> CuSeqlens | None:
         return self._claimed("offsets", None)
 
     @property

@@ -14,8 +14,8 @@ from seqviz.core.layout.completions import Completions
 from seqviz.core.layout.view import TokenView
 from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.run_lengths import Bools, Ints, ints, offsets, runs_to_flags
-from seqviz.formats.chat.turns import Turns, own_markers
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.turns import Turns, batch_markers
+from seqviz.formats.chat.words import TokenDecoder
 
 MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch", "mask-inverted")
 """The faults after which no label can be matched with its token."""
@@ -63,8 +63,8 @@ class Conversation:
         return Turns.of(self.case.batch)
 
     @cached_property
-    def words(self) -> Words | None:
-        return Words.of(self.case.batch)
+    def words(self) -> TokenDecoder | None:
+        return TokenDecoder.of(self.case.batch)
 
     @cached_property
     def completions(self) -> Completions | None:
@@ -85,7 +85,7 @@ class Conversation:
     def without_turns(self) -> Exception:
         """Why a rule that needs turns cannot go on."""
         batch = self.case.batch
-        if (own_markers(batch) and self.words) or (self.case.is_specified and not self.words):
+        if (batch_markers(batch) and self.words) or (self.case.is_specified and not self.words):
             return AbsentError("chat turns")
         if batch.model_config.chat_template or (batch.context.tokenizer and batch.context.tokenizer.chat_template):
             return LackingError("a chat template whose turns can be told apart" if self.words else "tokenizer")
@@ -139,8 +139,8 @@ class Conversation:
     def is_blank(self) -> Bools:
         """The tokens that are known to be white space."""
         if self.turns:
-            return self.turns.spelling.blank
-        return self.words.spelt(self.ids).blank if self.words else np.zeros(len(self.ids), dtype=bool)
+            return self.turns.decoded.blank
+        return self.words.decode_all(self.ids).blank if self.words else np.zeros(len(self.ids), dtype=bool)
 
     @cached_property
     def ends(self) -> Ints:

@@ -21,10 +21,10 @@ from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.registry import from_all_systems
 from seqviz.formats.dumps.keys import DumpInputs
-from seqviz.formats.opening import Given, as_batch, make_context, read_context
+from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 
 
-def check(batch: Any, context: Given = None, *, model: Any = None, tokenizer: Any = None) -> Findings:
+def check(batch: Any, context: ContextArgument = None, *, model: Any = None, tokenizer: Any = None) -> Findings:
     """Find what is wrong with a batch.
 
     Args:

@@ -4,7 +4,7 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.core.masks import Mask
-from seqviz.core.masks.shapes import diffusion_copies, prefixes
+from seqviz.core.masks.shapes import bidirectional_prefixes, diffusion_copies
 from seqviz.core.run_lengths import Bools, indexes_to_flags
 
 
@@ -21,7 +21,7 @@ def bidirectional_tokens(case: Case) -> Bools:
     for mask in masks:
         found |= _in_diffusion(case, mask)
         if view.targets is None:
-            found |= prefixes(mask, view.starts, view.stops)
+            found |= bidirectional_prefixes(mask, view.starts, view.stops)
     return found
 
 

@@ -96,12 +96,12 @@ def _exit_code(result: "Run", strict: bool, is_saved_run: bool) -> int:
 
 def _summarise(result: "Run", output: Path | None) -> None:
     from seqviz.scanning.storage import holds_other_jobs
-    from seqviz.scanning.verdict import figures_line, gaps, headline, spell_extent
+    from seqviz.scanning.verdict import figures_line, format_extent, gaps, headline
 
     summary = result.to_dict()
     say(f"{summary['name']}: {headline(summary)}.", "bold")
     for finding in summary["findings"]:
-        message = f"{spell_extent(finding, summary)} {finding['message']}"
+        message = f"{format_extent(finding, summary)} {finding['message']}"
         print_findings([Finding(finding["rule"], finding["severity"], message, finding["fix"])])
     say(figures_line(summary))
     for line in gaps(summary):

@@ -12,7 +12,7 @@ from seqviz.core.errors import SeqvizError
 Integers = Tensor | Sequence[int]
 
 
-def integers(values: Any, name: str, rank: int = 1) -> Tensor:
+def integer_tensor(values: Any, name: str, rank: int = 1) -> Tensor:
     """Turn a tensor, an array or nested lists of whole numbers into a tensor with `rank` axes.
 
     A tensor is returned as it is, so do not write to the result. `name` is the argument's name, for messages.

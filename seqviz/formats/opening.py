@@ -28,7 +28,7 @@ from seqviz.formats.files import File
 from seqviz.formats.tokenizer import load_tokenizer, tokenizer_from_json
 
 PathLike = str | os.PathLike[str]
-Given = Any
+ContextArgument = Any
 """What the public `context` argument takes: a dict of overrides, a file that holds one, a model's config, or None."""
 
 _CONFIG_KEYS = {"samples", "layout"}
@@ -293,7 +293,7 @@ def pack(
     return batch
 
 
-def read_context(context: Given) -> Mapping[str, Any]:
+def read_context(context: ContextArgument) -> Mapping[str, Any]:
     """Turn the public `context` argument into a map of overrides."""
     if isinstance(context, str | os.PathLike):
         return context_in(File.at_path(context))

@@ -15,11 +15,11 @@ from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
 from seqviz.formats.dumps.opened import dump_batch, model_config_fields_in
 from seqviz.formats.dumps.snapshot import snapshot_of
 from seqviz.formats.dumps.writing import as_metadata, context_to_save, dump_bytes, parts_of
-from seqviz.formats.opening import Given, as_batch, is_config, make_context, read_context
+from seqviz.formats.opening import ContextArgument, as_batch, is_config, make_context, read_context
 from seqviz.formats.safe_writing import atomic_write, safetensors_bytes
 
 
-def save(batch: Any, path: str | os.PathLike[str], context: Given = None, *, tokenizer: Any = None) -> None:
+def save(batch: Any, path: str | os.PathLike[str], context: ContextArgument = None, *, tokenizer: Any = None) -> None:
     """Save a batch as a dump that the app, `seqviz check` and `seqviz.check` open.
 
     Large tensors that no check reads, such as pixels, are left out. A failed write leaves any old file as it was.

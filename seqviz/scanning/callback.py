@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.opening import Given, PathLike, read_context
+from seqviz.formats.opening import ContextArgument, PathLike, read_context
 from seqviz.scanning import frameworks
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import problem_of, setup_of
@@ -58,7 +58,7 @@ class ScanCallback(TrainerCallback):
 
     def __init__(
         self,
-        context: Given = None,
+        context: ContextArgument = None,
         *,
         tokenizer: Any = None,
         every: int = EVERY,
@@ -87,7 +87,7 @@ class ScanCallback(TrainerCallback):
         try:
             trainer = _calling_trainer()
             tokenizer = frameworks.trainer_tokenizer(trainer) if self.tokenizer is None else self.tokenizer
-            setup = setup_of(self.context, tokenizer, trainer.model, frameworks.trainer_facts(trainer))
+            setup = setup_of(self.context, tokenizer, trainer.model, frameworks.trainer_config_fields(trainer))
             self._watcher = Watcher(run, setup, trainer.model if self.trace else None, self.every, output, _LOGGER)
             self._attach(trainer, args, self._watcher)
         except Exception as error:  # the run matters more than its watcher

@@ -12,7 +12,7 @@ from seqviz.core.progress import once_every, terminal_progress
 from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Flag, Size, StrictModel
 from seqviz.core.validation.messages import validated
-from seqviz.formats.opening import Given, PathLike
+from seqviz.formats.opening import ContextArgument, PathLike
 from seqviz.scanning import frameworks
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, setup_of
@@ -33,7 +33,7 @@ class _Settings(StrictModel):
 
 def scan(
     batches: Any,
-    context: Given = None,
+    context: ContextArgument = None,
     *,
     tokenizer: Any = None,
     model: Any = None,
@@ -85,7 +85,7 @@ def scan(
         defaults = {}
         trainer = batches if frameworks.is_trainer(batches) else None
         if trainer is not None:
-            defaults = frameworks.trainer_facts(trainer)
+            defaults = frameworks.trainer_config_fields(trainer)
             tokenizer = frameworks.trainer_tokenizer(trainer) if tokenizer is None else tokenizer
             model = trainer.model if model is None else model
         setup = setup_of(context, tokenizer, model, defaults)

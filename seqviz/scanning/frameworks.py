@@ -63,7 +63,7 @@ def unwrapped(model: Any) -> Any:
     return model.module if type(model).__name__ in ("DistributedDataParallel", "DataParallel") else model
 
 
-def trainer_facts(trainer: Any) -> dict[str, Any]:
+def trainer_config_fields(trainer: Any) -> dict[str, Any]:
     """The fields of the model config that a trainer's own settings decide."""
     fields = {name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")}
     # The collator pads with the tokenizer's id, whatever the model's config says.

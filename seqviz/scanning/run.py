@@ -24,7 +24,7 @@ from seqviz.scanning.jobs import Origin, Part, distinct, id_of, jobs_of, total_o
 from seqviz.scanning.launch import launch_name
 from seqviz.scanning.summary import Summary, summary_of
 from seqviz.scanning.tally import Example, Tally, worst
-from seqviz.scanning.verdict import headline, spell_run
+from seqviz.scanning.verdict import format_run, headline
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +49,7 @@ class Run:
     is_copy: bool = True  # whether it was loaded or merged; if not, it is the one part that a scan fills
 
     def __str__(self) -> str:
-        return spell_run(self.to_dict())
+        return format_run(self.to_dict())
 
     def __repr__(self) -> str:
         return visible(f"<Run {self.name!r}: {headline(self.to_dict())}>")

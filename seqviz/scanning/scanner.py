@@ -12,7 +12,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
 from seqviz.core.model.from_module import model_config_of
-from seqviz.formats.opening import Given, as_batch, make_context, read_context
+from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 from seqviz.formats.storing import tensor_file
 from seqviz.scanning.frameworks import fields_with_values, unwrapped
 from seqviz.scanning.measures import measured
@@ -30,7 +30,9 @@ class Setup:
     context: PackContext
 
 
-def setup_of(context: Given, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None) -> Setup:
+def setup_of(
+    context: ContextArgument, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None
+) -> Setup:
     """Work out the model config once for a whole scan, so that a bad context is refused before any batch is read.
 
     The user's `context` wins over `defaults`, which are a trainer's settings, and those win over the model's config.

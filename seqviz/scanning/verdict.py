@@ -42,7 +42,7 @@ def headline(run: Summary) -> str:
     return "; ".join(parts)
 
 
-def spell_place(place: Mapping[str, Any], run: Summary) -> str:
+def format_place(place: Mapping[str, Any], run: Summary) -> str:
     """Such as "batch 12 on rank 1 (step-12.pt)"."""
     text = f"batch {place['batch']:,}"
     if run["world_size"] > 1:
@@ -52,14 +52,14 @@ def spell_place(place: Mapping[str, Any], run: Summary) -> str:
     return text
 
 
-def spell_extent(finding: Mapping[str, Any], run: Summary) -> str:
+def format_extent(finding: Mapping[str, Any], run: Summary) -> str:
     """How widespread a finding is: in how many batches, and in which first."""
     return (
-        f"In {finding['batches']:,} of {batches(run['batches'])}, first in {spell_place(finding['examples'][0], run)}."
+        f"In {finding['batches']:,} of {batches(run['batches'])}, first in {format_place(finding['examples'][0], run)}."
     )
 
 
-def spell_figures(figures: Mapping[str, Any]) -> dict[str, str]:
+def format_figures(figures: Mapping[str, Any]) -> dict[str, str]:
     """The figures of a run or of one rank as text, by their labels."""
 
     def text_of(name: str, formatter: Callable[[Any], str]) -> str:
@@ -81,7 +81,7 @@ def gaps(run: Summary) -> list[str]:
     lines = [*_unfinished(run), *(f"skipped: {sentence}" for sentence in run["skipped"])]
 
     named = run["unreadable_batches"][:_MOST_LISTED]
-    lines += [f"not readable: {spell_place(batch, run)}: {batch['problem']}" for batch in named]
+    lines += [f"not readable: {format_place(batch, run)}: {batch['problem']}" for batch in named]
     if run["unreadable"] > len(named):
         lines.append(f"not readable: {run['unreadable'] - len(named):,} more")
 
@@ -106,7 +106,7 @@ def _unfinished(run: Summary) -> list[str]:
     if not run["jobs"]:
         return [f"unfinished: {_what_is_missing(run)}"] if run["unfinished_ranks"] else []
     jobs = [job for job in run["jobs"] if job["unfinished_ranks"]]
-    return _latest([f"unfinished: {spell_job(job)}: {_what_is_missing(job)}" for job in jobs], "unfinished")
+    return _latest([f"unfinished: {format_job(job)}: {_what_is_missing(job)}" for job in jobs], "unfinished")
 
 
 def _what_is_missing(job: Mapping[str, Any]) -> str:
@@ -122,7 +122,7 @@ def _other_jobs(run: Summary) -> list[str]:
     lines = []
     for label, jobs in (("added up", run["jobs"]), ("superseded by a later scan", run["superseded"])):
         described = [
-            f"{label}: {spell_job(job)}: {batches(job['batches'])}, {pluralize(len(job['errors']), 'error')}"
+            f"{label}: {format_job(job)}: {batches(job['batches'])}, {pluralize(len(job['errors']), 'error')}"
             for job in jobs
         ]
         lines += _latest(described, label)
@@ -136,30 +136,30 @@ def _latest(lines: list[str], label: str) -> list[str]:
     return [f"{label}: {pluralize(len(lines) - _MOST_LISTED, 'earlier job')}", *lines[-_MOST_LISTED:]]
 
 
-def spell_job(job: Mapping[str, Any]) -> str:
+def format_job(job: Mapping[str, Any]) -> str:
     """Such as "job 3fa9c2d107be (dumps, 2026-03-01 14:05 UTC)"."""
     started = f", {job['started'][:16].replace('T', ' ')} UTC" if job["started"] else ""
     return f"job {job['id']} ({job['name']}{started})"
 
 
-def spell_run(run: Summary) -> str:
+def format_run(run: Summary) -> str:
     """The whole verdict, as `print(run)` shows it."""
     lines = [f"{run['name']}: {headline(run)}."]
     for finding in run["findings"]:
-        extent = spell_extent(finding, run)
+        extent = format_extent(finding, run)
         lines.append(f"{finding['severity']} [{finding['rule']}] {extent} {finding['message']} {finding['fix']}")
     return "\n".join(visible(line.rstrip()) for line in (*lines, figures_line(run), *gaps(run)))
 
 
 def figures_line(run: Summary) -> str:
-    return "; ".join(f"{label}: {text}" for label, text in spell_figures(run).items()) + "."
+    return "; ".join(f"{label}: {text}" for label, text in format_figures(run).items()) + "."
 
 
 def differences(a: Summary, b: Summary) -> list[str]:
     """What changed from run A to run B. A rule that did not run is never said to be fixed."""
     rules = dict.fromkeys(finding["rule"] for run in (a, b) for finding in run["findings"])
     lines = [f"{rule}: {_share(rule, a)} in A, {_share(rule, b)} in B." for rule in rules]
-    figures_a, figures_b = spell_figures(a), spell_figures(b)
+    figures_a, figures_b = format_figures(a), format_figures(b)
     for label, text in figures_a.items():
         if label in figures_b and figures_b[label] != text:
             lines.append(f"{label}: {text} in A, {figures_b[label]} in B.")

@@ -13,7 +13,7 @@ from seqviz.core.progress import once_every
 from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Size, StrictModel
 from seqviz.core.validation.messages import validated
-from seqviz.formats.opening import Given, PathLike, as_batch
+from seqviz.formats.opening import ContextArgument, PathLike, as_batch
 from seqviz.scanning import frameworks
 from seqviz.scanning.driving import SAVE_SECONDS
 from seqviz.scanning.run import Run, start_run
@@ -291,7 +291,7 @@ class Watched(Generic[T]):
 
 def watch(
     batches: Iterable[T],
-    context: Given = None,
+    context: ContextArgument = None,
     *,
     tokenizer: Any = None,
     model: Any = None,

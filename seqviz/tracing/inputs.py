@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
-from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.given_masks import GivenMask
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.tracing.rows import TokenAxes
@@ -27,7 +27,7 @@ def inputs_of(batch: Batch) -> DumpInputs:
     return inputs
 
 
-def value_of(field: Field) -> Any:
+def value_of(field: DumpField) -> Any:
     if isinstance(field.raw, Tensor | int | float | str):
         return field.raw
     if isinstance(field.raw, GivenMask):

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from seqviz.core.masks import Blocks
-from seqviz.core.masks.algebra import moved
+from seqviz.core.masks.algebra import move_tokens
 from seqviz.core.run_lengths import Ints, offsets, run_starts
 from seqviz.tracing import origins
 from seqviz.tracing.frames import watching
@@ -326,7 +326,7 @@ class Recording(TorchFunctionMode):
 
 def _padded_again(blocks: Blocks, kept: Ints) -> Blocks:
     first = run_starts(kept - np.arange(len(kept)))
-    return moved(blocks, first, np.diff(first, append=len(kept)), kept[first])
+    return move_tokens(blocks, first, np.diff(first, append=len(kept)), kept[first])
 
 
 def _not_reentrant(function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:

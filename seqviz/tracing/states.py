@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from seqviz.core.masks import Blocks, Mask, Reason
-from seqviz.core.masks.algebra import moved
+from seqviz.core.masks.algebra import move_tokens
 from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, true_runs
 from seqviz.tracing.documents import Documents
 from seqviz.tracing.gradients import Gradients
@@ -129,4 +129,4 @@ def _carried(
         start, stop = opening[first], np.append(opening[first[1:]], len(reached))
         blocks = Blocks.of(start, stop, start, stop, Reason.GIVEN, ahead, -back)
     start, stop = true_runs(reached)
-    return moved(blocks, start, stop - start, start)
+    return move_tokens(blocks, start, stop - start, start)

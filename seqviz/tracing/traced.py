@@ -16,7 +16,7 @@ from seqviz.core.progress import Progress, no_progress
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.files import File
-from seqviz.formats.opening import Given, as_batch, is_config, make_context, open_file, read_context
+from seqviz.formats.opening import ContextArgument, as_batch, is_config, make_context, open_file, read_context
 from seqviz.formats.storing import tensor_file
 from seqviz.tracing.inputs import (
     given_inputs,
@@ -39,7 +39,7 @@ _FUSED = "the fused kernels that take `seq_idx` and offsets; the miniature ran t
 def trace(
     model: Any,
     batch: Any,
-    context: Given = None,
+    context: ContextArgument = None,
     *,
     tokenizer: Any = None,
     forward: Forward | None = None,

@@ -15,7 +15,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.masks import Mask
 from seqviz.formats import links
 from seqviz.formats.files import File
-from seqviz.formats.opening import Given, as_batch, read_context
+from seqviz.formats.opening import ContextArgument, as_batch, read_context
 from seqviz.formats.storing import batch_bytes
 
 _MOST_APPS = 4
@@ -43,7 +43,9 @@ class Shown:
 _APPS: list[Shown] = []
 
 
-def show(thing: Any, *more: Any, context: Given = None, length: int | None = None, port: int | None = None) -> Shown:
+def show(
+    thing: Any, *more: Any, context: ContextArgument = None, length: int | None = None, port: int | None = None
+) -> Shown:
     """Open the app on a batch, trace, mask or anything else that `check` takes, and print its address.
 
     It returns once the app listens. The app runs in a process of its own, on a copy in its memory, so it works while
@@ -83,7 +85,7 @@ def show(thing: Any, *more: Any, context: Given = None, length: int | None = Non
     return shown
 
 
-def _as_file(thing: Any, context: Given) -> File:
+def _as_file(thing: Any, context: ContextArgument) -> File:
     """Turn a thing into a file for the server. A config is preferred, since Home and Compare can then edit it."""
     batch = as_batch(thing, read_context(context))
     stem = "".join(letter if letter.isalnum() else "-" for letter in Path(batch.name).stem)[:60] or "batch"

@@ -9,7 +9,7 @@ import seqviz
 from seqviz.core.layout.naming import percent
 from seqviz.core.layout.summary import sample_table
 from seqviz.formats.opening import as_batch, make_context
-from seqviz.ui.views.layout import token_figures
+from seqviz.ui.views.layout import token_summary
 
 
 @st.composite
@@ -27,7 +27,7 @@ def padded_rows(draw):
 def assert_all_show(rows, with_loss, tokens):
     tensors = {key: torch.tensor([row[key] for row in rows]) for key in rows[0]}
     batch = as_batch(tensors, {"pad_token_id": 0}, make_context())
-    assert token_figures(batch.layout)["With loss"] == percent(with_loss, tokens)
+    assert token_summary(batch.layout)["With loss"] == percent(with_loss, tokens)
     assert sum(sample_table(batch.layout, 100)["with loss"]) == with_loss
     for result in (seqviz.scan([tensors], {"pad_token_id": 0}), seqviz.plan(batch), seqviz.plan(rows)):
         assert result.to_dict()["loss_share"] == pytest.approx(with_loss / tokens)

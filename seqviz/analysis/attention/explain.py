@@ -33,7 +33,7 @@ _BY_VIEW = (Reason.CONTROL_OF_VIEW, Reason.ALL_VIEWS, Reason.SAME_VIEW, Reason.W
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PairExplanation:
     """Whether a query sees a key, and why."""
 
     allowed: bool
@@ -41,21 +41,21 @@ class Verdict:
     leak: bool = False  # whether the pair is allowed although its tokens are of different samples
 
 
-def explain(layout: Layout, mask: Mask, q: int, k: int) -> Verdict:
+def explain(layout: Layout, mask: Mask, q: int, k: int) -> PairExplanation:
     """Explain what the mask does with query `q` and key `k`."""
     q_sample, k_sample = layout.segments.sample[layout.tokens([q, k]).segment]
     block = mask.blocks.within(q, q + 1, k, k + 1)
     if block.areas.sum():
         leak = q_sample != k_sample and NO_SAMPLE not in (q_sample, k_sample)
-        return Verdict(True, _ALLOWED[Reason(block.reason[0])], bool(leak))
+        return PairExplanation(True, _ALLOWED[Reason(block.reason[0])], bool(leak))
     if block.windowed.any():
         axes = block.window_grid(0).excluding(q - block.q_origin[0], k - block.k_origin[0])
-        return Verdict(False, "; ".join(_outside_window(*axis) for axis in axes))
+        return PairExplanation(False, "; ".join(_outside_window(*axis) for axis in axes))
     if NO_SAMPLE in (q_sample, k_sample):
-        return Verdict(False, f"the {'key' if k_sample == NO_SAMPLE else 'query'} is padding")
+        return PairExplanation(False, f"the {'key' if k_sample == NO_SAMPLE else 'query'} is padding")
     if q_sample != k_sample:
-        return Verdict(False, "they belong to different samples")
-    return Verdict(False, _refused_within_sample(layout, mask, q, k))
+        return PairExplanation(False, "they belong to different samples")
+    return PairExplanation(False, _refused_within_sample(layout, mask, q, k))
 
 
 def _outside_window(axis: Window, query: int, key: int) -> str:

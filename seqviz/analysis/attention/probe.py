@@ -194,7 +194,7 @@ def _split_evenly(queries: Ints, most: int) -> list[Ints]:
     return np.array_split(queries, math.ceil(len(queries) / most))
 
 
-def affordable(mask: Mask, queries: Ints, most_keys: int) -> Ints:
+def affordable_queries(mask: Mask, queries: Ints, most_keys: int) -> Ints:
     """Keep the leading queries whose keys together span about `most_keys` tokens at most. One is always kept."""
     blocks = mask.blocks.within(int(queries[0]), int(queries[-1]) + 1, 0, mask.length)
     first_key = blocks.k0.min(initial=mask.length)

@@ -99,14 +99,14 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Total:
+class TotalLoad:
     """The load over all layers. Ranks wait for each other in every layer, so each layer's busiest rank counts."""
 
     imbalance: float
     remote_keys: int | None  # the most that any rank receives in a layer, summed over the layers
 
     @classmethod
-    def of(cls, layers: Mapping[Load, int]) -> "Total":
+    def of(cls, layers: Mapping[Load, int]) -> "TotalLoad":
         """`layers` gives how many layers have each load."""
         busiest = sum(int(load.pairs.max()) * count for load, count in layers.items())
         mean = sum(float(load.pairs.mean()) * count for load, count in layers.items())
@@ -119,7 +119,7 @@ class Total:
         return cls(imbalance, remote_keys)
 
 
-def best(totals: Mapping[str, Total]) -> str:
+def best_scheme(totals: Mapping[str, TotalLoad]) -> str:
     """Name the best balanced scheme. Of those that are about level, take the one that moves the fewest keys."""
     least = min(total.imbalance for total in totals.values())
     level = {name: total for name, total in totals.items() if total.imbalance <= least * _TIE}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from seqviz.analysis.compare.differences import Difference, difference_at, pair_from
+from seqviz.analysis.compare.differences import DifferingKeys, difference_at, pair_from
 from seqviz.analysis.compare.fields import FieldDifference, field_differences
 from seqviz.analysis.compare.masks import MaskDifference
 from seqviz.analysis.compare.matching import Matching, match
@@ -62,7 +62,7 @@ class Comparison:
         return pair_from(self.masks) if self.masks.only_a or self.masks.only_b else None
 
     @cached_property
-    def first_difference(self) -> Difference | None:
+    def first_difference(self) -> DifferingKeys | None:
         return difference_at(self.masks, *self.first_pair) if self.first_pair else None
 
     @cached_property

@@ -18,7 +18,7 @@ _SpanTest = Callable[[Ints], Bools]
 
 
 @dataclass(frozen=True)
-class Difference:
+class DifferingKeys:
     """A run of keys that a query sees in one mask only. The indexes are on the axis of `Matching.union`."""
 
     query: int
@@ -39,13 +39,13 @@ def pair_from(masks: MaskDifference, query: int = 0, key: int = 0) -> tuple[int,
     return None if next_query is None else pair_from(masks, next_query)
 
 
-def difference_from(masks: MaskDifference, query: int = 0, key: int = 0) -> Difference | None:
+def difference_from(masks: MaskDifference, query: int = 0, key: int = 0) -> DifferingKeys | None:
     """Find the difference that holds this pair, or else the next one."""
     pair = pair_from(masks, query, key)
     return None if pair is None else difference_at(masks, *pair)
 
 
-def difference_after(masks: MaskDifference, query: int, key: int) -> Difference | None:
+def difference_after(masks: MaskDifference, query: int, key: int) -> DifferingKeys | None:
     """Find the first difference that starts after this pair."""
     difference = difference_from(masks, query, key)
     if difference and difference.query == query and difference.key <= key:
@@ -53,7 +53,7 @@ def difference_after(masks: MaskDifference, query: int, key: int) -> Difference 
     return difference
 
 
-def difference_before(masks: MaskDifference, query: int, key: int) -> Difference | None:
+def difference_before(masks: MaskDifference, query: int, key: int) -> DifferingKeys | None:
     """Find the last difference that starts before this pair."""
     previous_key = _search(_keys_differ(masks, query), 0, key, last=True)
     if previous_key is not None:
@@ -64,7 +64,7 @@ def difference_before(masks: MaskDifference, query: int, key: int) -> Difference
     return difference_before(masks, previous_query, masks.matching.union.layout.length)
 
 
-def difference_at(masks: MaskDifference, query: int, key: int) -> Difference:
+def difference_at(masks: MaskDifference, query: int, key: int) -> DifferingKeys:
     """Widen a pair on which the masks differ to the whole run of keys around it."""
     row, length = ints([query, query + 1]), masks.matching.union.layout.length
     side = "B" if masks.counts(row, ints([key, key + 1]))[1].any() else "A"
@@ -78,7 +78,7 @@ def difference_at(masks: MaskDifference, query: int, key: int) -> Difference:
     after = _search(interrupts_run, key + 1, length)
     start = 0 if before is None else before + 1
     stop = length if after is None else after
-    return Difference(query, start, stop - start, side)
+    return DifferingKeys(query, start, stop - start, side)
 
 
 def _queries_differ(masks: MaskDifference) -> _SpanTest:

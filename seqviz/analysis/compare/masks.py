@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from seqviz.analysis.compare.matching import Matching, Runs
+from seqviz.analysis.compare.matching import IndexMap, Matching
 from seqviz.core.masks import Blocks, Mask
-from seqviz.core.masks.algebra import intersection, moved, selected
+from seqviz.core.masks.algebra import intersection, keep_tokens, move_tokens
 from seqviz.core.run_lengths import Ints, kept_before, offsets
 
 
@@ -26,16 +26,16 @@ class MaskDifference:
         a_to_b = self.matching.runs
         b_to_a = a_to_b.flipped()
         # Drop the unmatched tokens from both masks, and then put what is left of B in A's order.
-        a_blocks = selected(self.a.blocks, a_to_b.a, a_to_b.length)
-        b_blocks = selected(self.b.blocks, b_to_a.a, b_to_a.length)
+        a_blocks = keep_tokens(self.a.blocks, a_to_b.a, a_to_b.length)
+        b_blocks = keep_tokens(self.b.blocks, b_to_a.a, b_to_a.length)
         starts_in_a = kept_before(a_to_b.a, a_to_b.length, b_to_a.b)
-        reordering = Runs.merged(offsets(b_to_a.length)[:-1], starts_in_a, b_to_a.length)
+        reordering = IndexMap.merged(offsets(b_to_a.length)[:-1], starts_in_a, b_to_a.length)
         return Mask(self.matching.count, intersection(a_blocks, _moved(b_blocks, reordering)))
 
     @cached_property
     def _b_in_union_order(self) -> Mask:
         in_b = self.matching.union.in_b
-        reordering = Runs.merged(in_b.b, offsets(in_b.length)[:-1], in_b.length)
+        reordering = IndexMap.merged(in_b.b, offsets(in_b.length)[:-1], in_b.length)
         return Mask(self.b.length, _moved(self.b.blocks, reordering))
 
     @property
@@ -56,7 +56,7 @@ class MaskDifference:
         Each of the three results is [len(q_edges) - 1, len(k_edges) - 1].
         """
 
-        def count(mask: Mask, runs: Runs) -> Ints:
+        def count(mask: Mask, runs: IndexMap) -> Ints:
             return mask.counts(kept_before(runs.a, runs.length, q_edges), kept_before(runs.a, runs.length, k_edges))
 
         union = self.matching.union
@@ -67,5 +67,5 @@ class MaskDifference:
         return in_a - in_both, in_b - in_both, in_both
 
 
-def _moved(blocks: Blocks, runs: Runs) -> Blocks:
-    return moved(blocks, runs.a, runs.length, runs.b)
+def _moved(blocks: Blocks, runs: IndexMap) -> Blocks:
+    return move_tokens(blocks, runs.a, runs.length, runs.b)

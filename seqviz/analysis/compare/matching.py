@@ -16,7 +16,7 @@ from seqviz.core.run_lengths import Bools, Ints, expand_runs, find_run, ints, of
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class IndexMap:
     """A partial map from one token axis to another: token `a[i] + n` maps to `b[i] + n` for `n < length[i]`.
 
     The runs are sorted by `a`.
@@ -27,16 +27,16 @@ class Runs:
     length: Ints
 
     @classmethod
-    def merged(cls, a: Ints, b: Ints, length: Ints) -> "Runs":
+    def merged(cls, a: Ints, b: Ints, length: Ints) -> "IndexMap":
         """Sort the runs by `a`, and join those that continue one another on both axes."""
         order = np.argsort(a, kind="stable")
         a, b, tokens_before = a[order], b[order], offsets(length[order])
         first = run_starts(a - tokens_before[:-1], b - tokens_before[:-1])
         return cls(a[first], b[first], np.diff(tokens_before[np.append(first, len(a))]))
 
-    def flipped(self) -> "Runs":
+    def flipped(self) -> "IndexMap":
         """Return the inverse map."""
-        return Runs.merged(self.b, self.a, self.length)
+        return IndexMap.merged(self.b, self.a, self.length)
 
     def find(self, index: Ints) -> tuple[Ints, Bools]:
         """Map indexes to the second axis. Where no run holds an index, its flag is false and its result is junk."""
@@ -58,7 +58,7 @@ class MatchedPieces:
     matched: Bools
 
     @classmethod
-    def of(cls, layout: Layout, runs: Runs, cuts: Ints) -> "MatchedPieces":
+    def of(cls, layout: Layout, runs: IndexMap, cuts: Ints) -> "MatchedPieces":
         """Cut the layout at the edges of its segments, at the edges of the runs, and at `cuts`."""
         edges = np.unique(np.concatenate([layout.segments.start, runs.a, runs.a + runs.length, cuts, [layout.length]]))
         starts = edges[:-1]
@@ -67,7 +67,7 @@ class MatchedPieces:
 
 
 @dataclass(frozen=True, eq=False)
-class Union:
+class UnionAxis:
     """One axis that holds the tokens of both layouts, so that two masks can be drawn on top of each other.
 
     A's tokens keep their order. A token that only B has comes after the token that it follows in B: `x y z` and
@@ -75,9 +75,9 @@ class Union:
     """
 
     layout: Layout  # only good for naming tokens: its splits, rows and positions mean nothing
-    in_a: Runs  # from the union's axis to A's
-    in_b: Runs  # from the union's axis to B's
-    in_both: Runs  # from the union's axis to A's, for matched tokens only
+    in_a: IndexMap  # from the union's axis to A's
+    in_b: IndexMap  # from the union's axis to B's
+    in_both: IndexMap  # from the union's axis to A's, for matched tokens only
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class Matching:
 
     a: Layout
     b: Layout
-    runs: Runs
+    runs: IndexMap
 
     @property
     def count(self) -> int:
@@ -109,7 +109,7 @@ class Matching:
         return MatchedPieces.of(self.b, self.runs.flipped(), ints([]))
 
     @cached_property
-    def union(self) -> Union:
+    def union(self) -> UnionAxis:
         a, b = self.a_pieces, self.b_pieces
         only_b = np.flatnonzero(~b.matched)
 
@@ -125,11 +125,11 @@ class Matching:
         in_a = order >= len(only_b)
         in_b = np.concatenate([np.ones(len(only_b), dtype=bool), a.matched])[order]
         in_both = in_a & in_b
-        return Union(
+        return UnionAxis(
             self._union_layout(only_b, order, length),
-            Runs.merged(start[in_a], a_start[in_a], length[in_a]),
-            Runs.merged(start[in_b], b_start[in_b], length[in_b]),
-            Runs.merged(start[in_both], a_start[in_both], length[in_both]),
+            IndexMap.merged(start[in_a], a_start[in_a], length[in_a]),
+            IndexMap.merged(start[in_b], b_start[in_b], length[in_b]),
+            IndexMap.merged(start[in_both], a_start[in_both], length[in_both]),
         )
 
     def _insertion_points(self, only_b: Ints) -> Ints:
@@ -187,7 +187,7 @@ def match(a: Layout, b: Layout) -> Matching:
     if by_meaning.count == shorter or not (a.inferred or b.inferred):
         return by_meaning
 
-    by_index = Matching(a, b, Runs(ints([0]), ints([0]), ints([shorter])))
+    by_index = Matching(a, b, IndexMap(ints([0]), ints([0]), ints([shorter])))
     # Where samples and padding start at the same indexes, only the names of their tokens can differ.
     a_edges, b_edges = (edges[edges <= shorter] for edges in (a.sample_runs[0], b.sample_runs[0]))
     if np.array_equal(a_edges, b_edges):
@@ -221,7 +221,7 @@ def _match_by_meaning(a: Layout, b: Layout, *, use_roles: bool) -> Matching:
     length = np.minimum(a_stop[a_run], b_stop[b_run]) - first
     start_in_a = a_start[a_run] + first - a_address[a_run]
     start_in_b = b_start[b_run] + first - b_address[b_run]
-    return Matching(a, b, Runs.merged(start_in_a, start_in_b, length))
+    return Matching(a, b, IndexMap.merged(start_in_a, start_in_b, length))
 
 
 def _number_items(a: Layout, b: Layout, use_roles: bool) -> tuple[Ints, Ints, int]:

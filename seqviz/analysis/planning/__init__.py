@@ -10,7 +10,7 @@ from typing import Any
 from seqviz.analysis.planning.planner import make_plan
 from seqviz.analysis.planning.plans import Plan
 from seqviz.analysis.planning.reading import read_dataset
-from seqviz.analysis.planning.settings import Overflow, Settings, Strategy
+from seqviz.analysis.planning.settings import Overflow, PlanSettings, Strategy
 from seqviz.analysis.planning.tables.columns import Columns
 from seqviz.analysis.planning.tables.summaries import SummaryRows
 from seqviz.core.progress import Progress, no_progress, progress_of_part, terminal_progress
@@ -83,7 +83,7 @@ def plan(
         "shuffle": shuffle,
         "seed": seed,
     }
-    settings = validated(Settings, choices)
+    settings = validated(PlanSettings, choices)
     context = make_context(tokenizer=tokenizer)
     report: Progress = no_progress if progress is None else lambda share, work: progress(work, share)
     dataset = read_dataset(source, preset, context, report, columns=columns, split=split, summary_rows=summary_rows)

@@ -8,7 +8,7 @@ from seqviz.analysis.cost import attention_flops, linear_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.pieces import Pieces, fitted, wrapped
 from seqviz.analysis.planning.plans import Plan
-from seqviz.analysis.planning.settings import COUNTING_STRATEGIES, Settings
+from seqviz.analysis.planning.settings import COUNTING_STRATEGIES, PlanSettings
 from seqviz.analysis.planning.strategies import in_order
 from seqviz.analysis.planning.strategies.balanced import balanced
 from seqviz.analysis.planning.strategies.best_fit import best_fit_decreasing
@@ -19,7 +19,7 @@ from seqviz.core.run_lengths import Floats, Ints
 _NO_BUDGET = 2**62  # larger than any pack
 
 
-def make_plan(dataset: Dataset, settings: Settings, progress: Progress = no_progress) -> Plan:
+def make_plan(dataset: Dataset, settings: PlanSettings, progress: Progress = no_progress) -> Plan:
     """Run the chosen strategy on the dataset."""
     if settings.max_samples and settings.strategy not in COUNTING_STRATEGIES:
         raise SeqvizError(
@@ -42,7 +42,7 @@ def make_plan(dataset: Dataset, settings: Settings, progress: Progress = no_prog
     return plan
 
 
-def _run_strategy(dataset: Dataset, settings: Settings, budget: int, progress: Progress) -> tuple[Pieces, Ints]:
+def _run_strategy(dataset: Dataset, settings: PlanSettings, budget: int, progress: Progress) -> tuple[Pieces, Ints]:
     """Return the pieces to place and the pack of each, which may be DROPPED."""
     if settings.strategy == "wrapped":
         return wrapped(dataset.lengths, budget)

@@ -10,7 +10,7 @@ from seqviz.analysis.cost import attention_flops, kv_bytes, linear_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.export import assignment_table, pack_batch
 from seqviz.analysis.planning.pieces import Pieces
-from seqviz.analysis.planning.settings import Settings
+from seqviz.analysis.planning.settings import PlanSettings
 from seqviz.analysis.planning.strategies.balanced import class_tokens
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
@@ -47,7 +47,7 @@ class Plan:
     """
 
     dataset: Dataset
-    settings: Settings
+    settings: PlanSettings
     budget: int
     pieces: Pieces
     pack: Ints

@@ -10,7 +10,7 @@ import numpy as np
 
 from seqviz.analysis.planning.dataset import Dataset, of_batch, of_lengths, of_lengths_and_loss
 from seqviz.analysis.planning.settings import default_model_name, preset_dimensions
-from seqviz.analysis.planning.tables.columns import Columns, Request, column_name, headers_by_role, needed_columns
+from seqviz.analysis.planning.tables.columns import Columns, ReadOptions, column_name, headers_by_role, needed_columns
 from seqviz.analysis.planning.tables.gathering import gather
 from seqviz.analysis.planning.tables.summaries import SummaryRows
 from seqviz.analysis.planning.tables.table import (
@@ -41,7 +41,7 @@ from seqviz.formats.tables.shards import (
     chosen_splits,
     in_split,
     is_dataset_dict,
-    natural,
+    natural_sort_key,
     suffix_of,
 )
 from seqviz.formats.tables.streams import GZIP, read_bytes
@@ -76,7 +76,7 @@ def read_dataset(
     model = preset_dimensions(preset)
     if summary_rows not in get_args(SummaryRows):
         raise SeqvizError(f"summary_rows: there is no choice {display_value(summary_rows)}. Use auto, keep or drop.")
-    request = Request(context.tokenizer, headers_by_role(columns), summary_rows)
+    request = ReadOptions(context.tokenizer, headers_by_role(columns), summary_rows)
     content = _read(source, request, split, context, progress)
     if isinstance(content, Batch):
         if preset:
@@ -104,7 +104,9 @@ def _of_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
     raise SeqvizError(f"{table.name}: no system here packs clips by their shapes. Give a `length` column.")
 
 
-def _read(source: Any, request: Request, split: str | None, context: PackContext, progress: Progress) -> Table | Batch:
+def _read(
+    source: Any, request: ReadOptions, split: str | None, context: PackContext, progress: Progress
+) -> Table | Batch:
     if isinstance(source, Batch):
         return source
     if isinstance(source, Config):
@@ -130,7 +132,7 @@ def _with_notes(table: Table, notes: Sequence[str]) -> Table:
     return replace(table, notes=(*notes, *table.notes))
 
 
-def _in_memory(name: str, source: Any, request: Request) -> Table:
+def _in_memory(name: str, source: Any, request: ReadOptions) -> Table:
     """Read a table in memory. A program adds no row of totals, so every row is a sample."""
     with error_location(name):
         return gather(name, table_in_memory(source), replace(request, summary_rows="keep"), no_progress)
@@ -161,7 +163,7 @@ def _files_at(path: Path, split: str | None) -> tuple[str, list[File], list[str]
 def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File], list[str]]:
     """Choose the files, or the sheets of a workbook, that belong to the split. Returns what `_files_at` does."""
     data_files = [file for file in files if file.name not in BOOKKEEPING]
-    files = sorted(data_files or files, key=lambda file: natural(file.name))
+    files = sorted(data_files or files, key=lambda file: natural_sort_key(file.name))
     if len(files) == 1 and is_workbook(files[0]):
         with error_location(files[0].name):
             sheets = sheets_of(files[0])
@@ -174,7 +176,7 @@ def _uploaded(files: Sequence[File], split: str | None) -> tuple[str, list[File]
 
 
 def _read_files(
-    name: str, files: Sequence[File], request: Request, context: PackContext, progress: Progress
+    name: str, files: Sequence[File], request: ReadOptions, context: PackContext, progress: Progress
 ) -> Table | Batch:
     """Read the files as the shards of one table. A single file that is not a table is opened as a batch."""
     shards, rows = [], 0
@@ -193,7 +195,7 @@ def _read_files(
     return joined(name, shards)
 
 
-def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
+def _table_in(file: File, request: ReadOptions, progress: Progress) -> Table | None:
     """Read one file as a table, or return None if it is not one and so may hold a batch."""
     reader = open_table(
         file,
@@ -207,7 +209,7 @@ def _table_in(file: File, request: Request, progress: Progress) -> Table | None:
     return gather(file.name, reader, request, progress)
 
 
-def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:
+def _rows_in_object(data: Mapping[str, Any], request: ReadOptions) -> Any:
     """Interpret a JSON object as a table, or return None if it is not one.
 
     `{"length": 5}` is a single row, and `{"length": [5, 7]}` is a table of columns.
@@ -233,7 +235,7 @@ def _rows_in_object(data: Mapping[str, Any], request: Request) -> Any:
     }
 
 
-def _has_columns(data: Mapping[str, Any], request: Request) -> bool:
+def _has_columns(data: Mapping[str, Any], request: ReadOptions) -> bool:
     """Whether a mapping is a table of columns, and not a config or a dump."""
     if not _BATCH_KEYS.isdisjoint(data):
         return False

@@ -26,7 +26,7 @@ OVERFLOWS: tuple[Overflow, ...] = get_args(Overflow)
 COUNTING_STRATEGIES = ("padded", "cosmos")  # those that take `max_samples`
 
 
-class Settings(StrictModel):
+class PlanSettings(StrictModel):
     """The validated options of a plan. `seqviz.plan` documents each of them."""
 
     budget: Size | None = None

@@ -10,11 +10,11 @@ import numpy as np
 
 from seqviz.analysis.planning.dataset import LONGEST_SAMPLE, Dataset
 from seqviz.analysis.planning.planner import make_plan
-from seqviz.analysis.planning.settings import STRATEGIES, Settings, Strategy
+from seqviz.analysis.planning.settings import STRATEGIES, PlanSettings, Strategy
 from seqviz.core.errors import SeqvizError
 from seqviz.core.progress import Progress, no_progress, progress_of_part
 
-Figures = dict[str, Any]
+PlanSummary = dict[str, Any]
 """What `Plan.to_dict` gives."""
 
 _SWEPT_SAMPLES = 30_000
@@ -28,13 +28,13 @@ class BudgetSweep:
     """The figures of every strategy over a range of budgets."""
 
     budgets: list[int]
-    figures: dict[Strategy, list[Figures]]
+    figures: dict[Strategy, list[PlanSummary]]
     samples: int  # how many were planned
 
 
 def compare_strategies(
-    dataset: Dataset, settings: Settings, progress: Progress = no_progress
-) -> dict[Strategy, Figures]:
+    dataset: Dataset, settings: PlanSettings, progress: Progress = no_progress
+) -> dict[Strategy, PlanSummary]:
     """Plan with every strategy. One that fails, as by cutting samples too often, is left out of the result.
 
     `max_samples` applies only to the strategy that the user chose.
@@ -48,30 +48,30 @@ def compare_strategies(
     return compared
 
 
-def lost_share(figures: Figures) -> float:
+def lost_share(figures: PlanSummary) -> float:
     """Return the share of the dataset's tokens that are in no pack."""
     return (figures["tokens"] - figures["packed_tokens"]) / max(figures["tokens"], 1)
 
 
-def time_per_token(figures: Figures) -> float:
+def time_per_token(figures: PlanSummary) -> float:
     """Estimate the time for each token that is trained on, in FLOPs. The time that ranks wait counts too."""
     if not figures["packs"]:
         return math.inf
     return figures["flops"] / (1 - figures.get("idle", 0)) / figures["packed_tokens"]
 
 
-def _damaged_share(figures: Figures) -> float:
+def _damaged_share(figures: PlanSummary) -> float:
     """Return the share of the dataset's tokens that are lost, or lie in a sample that was split."""
     return (figures["dropped_tokens"] + figures["truncated_tokens"] + figures["split_tokens"]) / figures["tokens"]
 
 
-def best_strategy(compared: Mapping[Strategy, Figures]) -> Strategy | None:
+def best_strategy(compared: Mapping[Strategy, PlanSummary]) -> Strategy | None:
     """Choose a strategy: least damage to the data first, then least time, fewest packs and the most even mix.
 
     Each measure in turn keeps the strategies that are within a tolerance of the best. A tie goes to bfd.
     """
     # Taking the logarithm makes a tolerance relative: 0.01 is then 1%.
-    measures: list[tuple[Callable[[Figures], float], float]] = [
+    measures: list[tuple[Callable[[PlanSummary], float], float]] = [
         (_damaged_share, 0.001),
         (lambda figures: math.log(time_per_token(figures)), 0.01),
         (lambda figures: math.log(figures["packs"]), 0.015),
@@ -86,12 +86,12 @@ def best_strategy(compared: Mapping[Strategy, Figures]) -> Strategy | None:
     return "bfd" if "bfd" in candidates else candidates[0]
 
 
-def sweep_budgets(dataset: Dataset, settings: Settings, progress: Progress = no_progress) -> BudgetSweep:
+def sweep_budgets(dataset: Dataset, settings: PlanSettings, progress: Progress = no_progress) -> BudgetSweep:
     """Try every strategy with budgets from a quarter of the chosen one to four times it."""
     part, budget = _thinned(dataset), settings.budget or dataset.budget
     smallest = part.tokens // _SWEPT_PACKS + 1
     budgets = sorted({min(max(round(budget * factor), smallest), LONGEST_SAMPLE) for factor in _BUDGET_FACTORS})
-    figures: dict[Strategy, list[Figures]] = {strategy: [] for strategy in STRATEGIES}
+    figures: dict[Strategy, list[PlanSummary]] = {strategy: [] for strategy in STRATEGIES}
     for number, trial_budget in enumerate(budgets):
         progress(number / len(budgets), "Trying other budgets")
         trial_settings = settings.model_copy(update={"budget": trial_budget, "max_samples": None})

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from seqviz.analysis.cost import format_bytes, format_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.settings import Strategy
-from seqviz.analysis.planning.trials import Figures, best_strategy, lost_share, time_per_token
+from seqviz.analysis.planning.trials import PlanSummary, best_strategy, lost_share, time_per_token
 from seqviz.core.layout.naming import percent, pluralize
 
 NONE = "none"
@@ -39,7 +39,7 @@ def format_columns(dataset: Dataset) -> list[str]:
     return [text]
 
 
-def format_difference(figures: Figures) -> list[str]:
+def format_difference(figures: PlanSummary) -> list[str]:
     """Say where TRL's strategy of the same name would give another result on this dataset, if it would."""
     strategy = figures["strategy"]
     if strategy == "bfd" and figures["dropped_tokens"]:
@@ -49,7 +49,7 @@ def format_difference(figures: Figures) -> list[str]:
     return []
 
 
-def format_plan(figures: Figures) -> dict[str, str]:
+def format_plan(figures: PlanSummary) -> dict[str, str]:
     """Format a plan's figures for display, keyed by their labels."""
     texts = {
         "Packs": f"{figures['packs']:,}",
@@ -72,7 +72,7 @@ def format_plan(figures: Figures) -> dict[str, str]:
     }
 
 
-def format_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str:
+def format_advice(compared: Mapping[Strategy, PlanSummary], chosen: Strategy) -> str:
     """Recommend a strategy in one sentence, and say what it saves over the chosen one."""
     best = best_strategy(compared)
     if best is None:
@@ -87,6 +87,6 @@ def format_advice(compared: Mapping[Strategy, Figures], chosen: Strategy) -> str
     return f"{advice}, of those that cut and lose the fewest tokens."
 
 
-def format_per_step(figures: Figures, name: str) -> str:
+def format_per_step(figures: PlanSummary, name: str) -> str:
     """Format a share, such as `idle`, that is defined only if the plan fills at least one step."""
     return percent(figures[name], 1) if figures["steps"] else "no full step"

@@ -122,18 +122,18 @@ def documents_not_separated(case: Case) -> Iterator[Hit]:
 
 
 def _said(turns: Turns, turn: int) -> bytes:
-    return turns.spelling.data[turns.spelling.edges[turns.body[turn]] : turns.spelling.edges[turns.close[turn]]]
+    return turns.decoded.data[turns.decoded.edges[turns.body[turn]] : turns.decoded.edges[turns.close[turn]]]
 
 
 def _is_marked_off(chat: Conversation, turns: Turns, turn: int) -> bool:
     """Whether a BOS, a second EOS or the template's opening stands before this turn."""
-    stop, start, spelling = turns.stop[turn - 1], turns.start[turn], turns.spelling
+    stop, start, decoded = turns.stop[turn - 1], turns.start[turn], turns.decoded
     if (chat.ids[stop:start] == chat.case.model_config.bos_token_id).any() or chat.is_stop[stop:start].any():
         return True
     opening = turns.markers.opening.encode()
     # Where only the next header ends an answer, the opening lies among the answer's words.
     since = stop if turns.ended[turn - 1] else turns.words[turn - 1]
-    return bool(opening) and opening in spelling.data[spelling.edges[since] : spelling.edges[start]]
+    return bool(opening) and opening in decoded.data[decoded.edges[since] : decoded.edges[start]]
 
 
 def _is_wrapped(chat: Conversation, turns: Turns) -> bool:

@@ -11,13 +11,13 @@ from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, rule
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Ints, find_run, indexes_to_flags, runs_to_flags
-from seqviz.formats.dumps.boundaries import Offsets, read_offsets
+from seqviz.formats.dumps.boundaries import CuSeqlens, read_offsets
 
 BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
 _ROLES = ("cu_seqlens", "cu_seqlens_k")
 
 
-def _every(case: Case) -> Iterator[Offsets]:
+def _every(case: Case) -> Iterator[CuSeqlens]:
     """The queries' offsets, and the keys' unless they are the same, or longer by a cache."""
     view = case.view
     if given := case.offsets:

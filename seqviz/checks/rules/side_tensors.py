@@ -12,7 +12,7 @@ from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout import Modality
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets, run_starts, runs_to_flags, true_runs
 from seqviz.formats.dumps.architectures import known_architecture
-from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
 
 # In these, `token_type_ids` marks images. Elsewhere it marks sentences, or a prefix.
@@ -20,7 +20,7 @@ _TYPES_MARK_IMAGES = ("gemma3", "gemma4", "shieldgemma2")
 _MOST_LONE_TOKENS = 4  # documents of one token in a row; more are no longer likely
 
 
-def _side_tensors(case: Case) -> dict[str, Field]:
+def _side_tensors(case: Case) -> dict[str, DumpField]:
     """By name. Where rows are joined from several keys, a tensor may go with only one of them."""
     fields, ids = case.inputs.dump.fields, case.roles.get("input_ids")
     if ids is None or ids.key not in fields or "response_mask" in case.roles:
@@ -61,7 +61,7 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
             )
 
 
-def _misplaced_types(case: Case, name: str, field: Field) -> Iterator[Hit]:
+def _misplaced_types(case: Case, name: str, field: DumpField) -> Iterator[Hit]:
     view, model_config = case.view, case.model_config
     typed, model = (field.values.ravel() != 0) & ~view.padding, model_config.model_type
     if name == "token_type_ids" and model and not model.startswith(_TYPES_MARK_IMAGES):

@@ -13,7 +13,7 @@ IGNORE = -100
 Ids = Sequence[int] | NDArray[Any]
 
 
-class Named(IntEnum):
+class LabelledEnum(IntEnum):
     """An enum that is an integer in a layout's columns, and has a `label` to show to the user."""
 
     @property
@@ -21,7 +21,7 @@ class Named(IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-class Modality(Named):
+class Modality(LabelledEnum):
     TEXT = 0
     VISION = 1
     ACTION = 2
@@ -40,7 +40,7 @@ UNFRAMED = (Modality.TEXT, Modality.TOKENS, Modality.PADDING)
 """Modalities that have no frames or steps."""
 
 
-class Mode(Named):
+class Mode(LabelledEnum):
     """How a split attends. `Mask.from_splits` describes the first three."""
 
     CAUSAL = 0
@@ -49,7 +49,7 @@ class Mode(Named):
     PADDING = 3  # sees nothing, and is seen by nothing
 
 
-class Loss(Named):
+class Loss(LabelledEnum):
     NONE = 0
     CROSS_ENTROPY = 1
     MSE = 2

@@ -24,7 +24,7 @@ from seqviz.core.run_lengths import (
 _PIECES_OF_A_GRID = 50_000
 
 
-def moved(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
+def move_tokens(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> Blocks:
     """Move run i of the tokens, which has `length[i]` of them, from `source[i]` to `target[i]`.
 
     Queries and keys move alike. `source` must ascend. Tokens that are in no run are dropped.
@@ -92,7 +92,7 @@ def _moved_by_run(blocks: Blocks, source: Ints, length: Ints, target: Ints) -> B
     return cells.cut(cells.q0, cells.q1, source[run], stop[run]).shifted(0, shift[run]).trimmed()
 
 
-def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
+def keep_tokens(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
     """Keep these ascending runs of tokens, and close the gaps."""
 
     def new_index(index: Ints) -> Ints:
@@ -103,7 +103,7 @@ def selected(blocks: Blocks, start: Ints, length: Ints) -> Blocks:
     )
     whole, with_gaps = blocks[intact], blocks[~intact & ~blocks.bitmapped]
     parts = [whole.shifted(new_index(whole.q0) - whole.q0, new_index(whole.k0) - whole.k0)]
-    parts.append(moved(blocks[~intact & blocks.bitmapped], start, length, new_index(start)))
+    parts.append(move_tokens(blocks[~intact & blocks.bitmapped], start, length, new_index(start)))
 
     # Whole rectangles and k ≤ q keep their form under any choice of tokens; so does a cropped grid.
     changes_form = with_gaps.gridded | with_gaps.banded | (with_gaps.sloped & (with_gaps.diagonal != 0))

@@ -7,14 +7,14 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 
 
-def whole(value: Any, name: str, least: int = 0) -> int:
+def whole_number(value: Any, name: str, least: int = 0) -> int:
     """Validate that the argument `name` is a whole number of at least `least`, and return it as an int."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= limits.MASK_TOKENS:
         raise SeqvizError(f"{name} is {value!r}. Give a whole number from {least} to {limits.MASK_TOKENS:,}.")
     return operator.index(value)
 
 
-def chosen(values: Any, kept_axes: int, batch: int, head: int) -> Any:
+def pick_row_and_head(values: Any, kept_axes: int, batch: int, head: int) -> Any:
     """Pick one batch row and head from [batch, heads, …], [batch, …] or […], where "…" is the last `kept_axes` axes.
 
     An axis of size 1 broadcasts, so it serves every row or head.

@@ -20,7 +20,7 @@ from seqviz.core.devices import available_devices, resolve_device
 from seqviz.core.errors import SeqvizError
 from seqviz.core.masks.bitmaps import TILE, Bits, packed
 from seqviz.core.masks.blocks import Blocks, Reason
-from seqviz.core.masks.choosing import chosen
+from seqviz.core.masks.choosing import pick_row_and_head
 from seqviz.core.masks.mask_mod import MaskMod
 from seqviz.core.masks.tiles import EMPTY, FULL, PARTIAL
 from seqviz.core.masks.tiling import WHOLE, Tiler, in_tiles
@@ -36,7 +36,7 @@ _RECTANGLES_AT_ONCE = 2**14
 
 
 @dataclass
-class Function:
+class BoundMaskMod:
     """A user's mask_mod, bound to one batch row and head."""
 
     mask_mod: MaskMod
@@ -91,7 +91,7 @@ def _tiles(mask_mod: MaskMod, batch: Tensor, head: Tensor, q: Tensor, k: Tensor)
     return create_mask(in_tile, len(q), 1, q.shape[1], k.shape[1], q.device)
 
 
-def function_of(mask_mod: Any, batch: int, head: int, device: "str | torch.device | None") -> Function:
+def function_of(mask_mod: Any, batch: int, head: int, device: "str | torch.device | None") -> BoundMaskMod:
     """Bind a user's mask_mod to a device.
 
     If none is given, take the first on which the function runs, because the tensors that it reads are on one of them.
@@ -99,10 +99,10 @@ def function_of(mask_mod: Any, batch: int, head: int, device: "str | torch.devic
     if not callable(mask_mod):
         raise SeqvizError(f"mask_mod is a {type(mask_mod).__name__}. Give a function of (b, h, q_idx, kv_idx).")
     if device is not None:
-        return Function(mask_mod, batch, head, resolve_device(device))
+        return BoundMaskMod(mask_mod, batch, head, resolve_device(device))
     corner, errors = np.zeros((2, 2), dtype=np.int64), []
     for name in available_devices():
-        function = Function(mask_mod, batch, head, torch.device(name))
+        function = BoundMaskMod(mask_mod, batch, head, torch.device(name))
         try:
             function.bits(corner, corner)
         except SeqvizError as error:
@@ -112,7 +112,7 @@ def function_of(mask_mod: Any, batch: int, head: int, device: "str | torch.devic
     raise errors[0]
 
 
-def function_blocks(function: Function, queries: int, keys: int, progress: Progress) -> Blocks:
+def function_blocks(function: BoundMaskMod, queries: int, keys: int, progress: Progress) -> Blocks:
     """Evaluate the function on every pair of [queries, keys]."""
     tiler = Tiler(min(TILE, queries), min(TILE, keys))
     _evaluate(function, Blocks.of(0, queries, 0, keys, Reason.GIVEN), tiler, progress)
@@ -143,7 +143,7 @@ def block_mask_blocks(block_mask: BlockMask, batch: int, heads: Sequence[int], p
     tiler = Tiler(min(TILE, height, queries), min(TILE, width, keys))
     tiler.add(runs.q0, runs.q1, runs.k0, runs.k1, WHOLE)
     mask_mod = block_mask.mask_mod if len(heads) == 1 else _in_any_head(block_mask, batch, heads)
-    _evaluate(Function(mask_mod, batch, heads[0], device), rectangles(partial, partial), tiler, progress)
+    _evaluate(BoundMaskMod(mask_mod, batch, heads[0], device), rectangles(partial, partial), tiler, progress)
     return tiler.blocks()
 
 
@@ -179,7 +179,10 @@ def _listed(block_mask: BlockMask, name: str, batch: int, head: int) -> Ints:
     counts, indices = getattr(block_mask, f"{name}_num_blocks"), getattr(block_mask, f"{name}_indices")
     if counts is None:
         return np.zeros(0, dtype=np.int64)
-    counts, indices = chosen(counts, 1, batch, head).cpu().numpy(), chosen(indices, 2, batch, head).cpu().numpy()
+    counts, indices = (
+        pick_row_and_head(counts, 1, batch, head).cpu().numpy(),
+        pick_row_and_head(indices, 2, batch, head).cpu().numpy(),
+    )
     if len(counts) != len(indices) or counts.min(initial=0) < 0 or counts.max(initial=0) > indices.shape[1]:
         raise SeqvizError(f"This BlockMask's {name}_num_blocks do not fit its {name}_indices. Build it again.")
     owner, place = expand_runs(counts.astype(np.int64))
@@ -192,7 +195,7 @@ def _listed(block_mask: BlockMask, name: str, batch: int, head: int) -> Ints:
     return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
-def _evaluate(function: Function, rectangles: Blocks, tiler: Tiler, progress: Progress) -> None:
+def _evaluate(function: BoundMaskMod, rectangles: Blocks, tiler: Tiler, progress: Progress) -> None:
     """Evaluate the function on every pair of these rectangles, and add the resulting tiles to `tiler`."""
     total = int(rectangles.areas.sum())
     limits.require_within(total, MOST_PAIRS, "pairs to evaluate", "Give a BlockMask, or a shorter length.")

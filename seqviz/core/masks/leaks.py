@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqviz.core.layout import Layout
-from seqviz.core.masks.algebra import intersection, moved
+from seqviz.core.masks.algebra import intersection, move_tokens
 from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.mask import Mask
 from seqviz.core.run_lengths import find_run
@@ -24,7 +24,7 @@ def leaks(mask: Mask, layout: Layout) -> Mask:
 
     # Moving the real tokens to where they already are drops the padding.
     start, stop = layout.real_runs
-    blocks = moved(blocks, start, stop - start, start)
+    blocks = move_tokens(blocks, start, stop - start, start)
 
     start, stop = layout.samples.without_padding(*layout.real_runs)
     across_samples = Blocks.join(

@@ -12,7 +12,7 @@ from seqviz.core import limits
 from seqviz.core.display import Displayed
 from seqviz.core.errors import SeqvizError
 from seqviz.core.masks.blocks import Blocks
-from seqviz.core.masks.choosing import chosen, is_block_mask, whole
+from seqviz.core.masks.choosing import is_block_mask, pick_row_and_head, whole_number
 from seqviz.core.masks.counting import count_cells
 from seqviz.core.masks.dense import tensor_blocks
 from seqviz.core.masks.splits import checked_splits, split_blocks
@@ -121,9 +121,9 @@ class Mask(Displayed):
         """
         from seqviz.core.masks.evaluating import function_blocks, function_of
 
-        queries = whole(length, "length", 1)
-        keys = queries if kv_length is None else whole(kv_length, "kv_length", 1)
-        function = function_of(mask_mod, whole(batch, "batch"), whole(head, "head"), device)
+        queries = whole_number(length, "length", 1)
+        keys = queries if kv_length is None else whole_number(kv_length, "kv_length", 1)
+        function = function_of(mask_mod, whole_number(batch, "batch"), whole_number(head, "head"), device)
         with _reporting_to(progress) as report:
             blocks = function_blocks(function, queries, keys, report)
         return cls.placed(blocks, queries, keys)
@@ -165,7 +165,7 @@ class Mask(Displayed):
         if not is_block_mask(block_mask):
             raise SeqvizError(f"This is a {type(block_mask).__name__}. Give a BlockMask, as create_block_mask returns.")
         with _reporting_to(progress) as report:
-            blocks = block_mask_blocks(block_mask, whole(batch, "batch"), [whole(head, "head")], report)
+            blocks = block_mask_blocks(block_mask, whole_number(batch, "batch"), [whole_number(head, "head")], report)
         return cls.placed(blocks, *block_mask.seq_lengths)
 
     @classmethod
@@ -197,7 +197,7 @@ class Mask(Displayed):
             raise SeqvizError("This mask's rows are uneven. Give a tensor of [queries, keys].") from None
         if not 2 <= values.ndim <= 4 or 0 in values.shape:
             raise SeqvizError(f"This mask's shape is {list(values.shape)}. Give [Q, K] or [batch, heads, Q, K].")
-        values = chosen(values, 2, whole(batch, "batch"), whole(head, "head"))
+        values = pick_row_and_head(values, 2, whole_number(batch, "batch"), whole_number(head, "head"))
         return cls.placed(tensor_blocks(values, additive), *values.shape)
 
     @classmethod

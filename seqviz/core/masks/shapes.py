@@ -65,7 +65,7 @@ def last_keys(mask: Mask, queries: Ints, before: Ints) -> Ints:
     return last
 
 
-def branches(mask: Mask, tokens: Ints, positions: NDArray[Any]) -> Bools:
+def tree_branch_starts(mask: Mask, tokens: Ints, positions: NDArray[Any]) -> Bools:
     """Say which of these tokens start a branch of a tree, as in speculative decoding.
 
     A token's parent is the last earlier key that it sees. The token starts a branch if its position is the parent's
@@ -114,7 +114,7 @@ def diffusion_copies(mask: Mask, boundaries: Boundaries, padding: Bools, row_edg
     return start[noised], start[copy[noised]]
 
 
-def prefixes(mask: Mask, starts: Ints, stops: Ints) -> Bools:
+def bidirectional_prefixes(mask: Mask, starts: Ints, stops: Ints) -> Bools:
     """Flag the tokens of bidirectional prefixes, as in a prefix LM, in the samples with these starts and stops.
 
     Every token of such a prefix sees the whole prefix and nothing after it, and the sample goes on after the prefix.

@@ -24,7 +24,7 @@ MOST_PAIRS = 2**31
 _PAIRS_AT_ONCE = 2**21
 
 
-class Fault(IntEnum):
+class TileFault(IntEnum):
     SKIPPED = 0  # the function allows pairs in a tile that is not listed
     UNMASKED = 1  # it blocks pairs in a tile that is listed as full
     BACKWARD = 2  # the backward pass lists other tiles than the forward pass
@@ -35,7 +35,7 @@ class Staleness:
     """The disagreements in one BlockMask.
 
     Attributes:
-        faults: [n, 6], one line for each row of tiles and kind of fault: the batch row, the `Fault`, the start and
+        faults: [n, 6], one line for each row of tiles and kind of fault: the batch row, the `TileFault`, the start and
             stop of the queries, the number of wrong tiles, and the first key of the first wrong tile.
         exhaustive: Whether every pair was evaluated. In a very large mask, only some pairs of each tile are.
     """
@@ -48,7 +48,7 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
     """Compare the listed tiles with what the mask_mod allows now, in these batch rows and heads."""
     from torch.nn.attention.flex_attention import noop_mask
 
-    from seqviz.core.masks.evaluating import Function, listed_states
+    from seqviz.core.masks.evaluating import BoundMaskMod, listed_states
     from seqviz.core.masks.tiles import EMPTY, FULL
 
     (queries, keys), (height, width) = block_mask.seq_lengths, block_mask.BLOCK_SIZE
@@ -61,7 +61,7 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
     k, k_edges = _lattice(keys, width, points)
     tile_rows_at_once = max(1, _PAIRS_AT_ONCE // (len(k) * min(points, height)))
 
-    def describe(row: int, fault: Fault, top: int, wrong: np.ndarray) -> Iterator[list[int]]:
+    def describe(row: int, fault: TileFault, top: int, wrong: np.ndarray) -> Iterator[list[int]]:
         """Yield lines of `Staleness.faults`. `wrong` flags tiles, from the row of tiles `top` on."""
         for index in np.flatnonzero(wrong.any(axis=1)).tolist():
             q0, first_key = (top + index) * height, int(wrong[index].argmax()) * width
@@ -73,10 +73,10 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
         for row, head in product(rows, heads):
             states = listed_states(block_mask, row, head)
             if block_mask.q_indices is not None:
-                faults += describe(row, Fault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
+                faults += describe(row, TileFault.BACKWARD, 0, states != listed_states(block_mask, row, head, "q"))
             if not has_function:
                 continue
-            function = Function(block_mask.mask_mod, row, head, block_mask.kv_indices.device)
+            function = BoundMaskMod(block_mask.mask_mod, row, head, block_mask.kv_indices.device)
             function.expect(len(q) * len(k))
             for top in range(0, len(states), tile_rows_at_once):
                 edges = q_edges[top : top + tile_rows_at_once + 1]
@@ -86,8 +86,8 @@ def staleness(block_mask: "BlockMask", rows: Sequence[int], heads: Sequence[int]
                     combine.reduceat(combine.reduceat(allowed, k_edges[:-1], axis=1), edges[:-1] - edges[0])
                     for combine in (np.logical_or, np.logical_and)
                 )
-                faults += describe(row, Fault.SKIPPED, top, (listed == EMPTY) & allows_some)
-                faults += describe(row, Fault.UNMASKED, top, (listed == FULL) & ~allows_all)
+                faults += describe(row, TileFault.SKIPPED, top, (listed == EMPTY) & allows_some)
+                faults += describe(row, TileFault.UNMASKED, top, (listed == FULL) & ~allows_all)
                 tiles_done += listed.size
                 progress(tiles_done / tile_count, "Comparing the BlockMask with its mask_mod")
     return Staleness(ints(faults).reshape(-1, 6), exhaustive)

@@ -43,7 +43,7 @@ class BandPieces:
     layout: Layout
     edges: Ints  # [pieces + 1]
     first: Tokens  # the first token of every piece
-    tokens_a_pixel: float  # on a scale by segment, these are the axis's units and not real tokens
+    tokens_per_pixel: float  # on a scale by segment, these are the axis's units and not real tokens
     scale: Scale = BY_TOKEN
 
     @classmethod
@@ -51,14 +51,14 @@ class BandPieces:
         """Cut `span`, which is drawn `pixels` wide. With `frames`, also cut it where a frame starts."""
         table = layout.segments
         first, last = find_run(table.start, [span[0], span[1] - 1])
-        tokens_a_pixel = float(np.diff(scale.place(span))[0]) / pixels
+        tokens_per_pixel = float(np.diff(scale.place(span))[0]) / pixels
         if last - first >= _MOST_EXACT_PIECES:
             edges = np.unique(scale.pixel_edges(span, pixels // 3))
         else:
             edges = np.concatenate([[span[0]], table.start[first + 1 : last + 1], [span[1]]])
             if frames:
-                edges = np.union1d(edges, _frame_starts(layout, edges, np.diff(scale.place(edges)) / tokens_a_pixel))
-        return cls(layout, edges, layout.tokens(edges[:-1]), tokens_a_pixel, scale)
+                edges = np.union1d(edges, _frame_starts(layout, edges, np.diff(scale.place(edges)) / tokens_per_pixel))
+        return cls(layout, edges, layout.tokens(edges[:-1]), tokens_per_pixel, scale)
 
     def column(self, name: str) -> NDArray[Any]:
         """Return a column of the layout's segment table, with one value for each piece."""
@@ -157,7 +157,7 @@ def count_track(pieces: BandPieces) -> Track:
     first, last = find_run(edges, pieces.edges[[0, -1]] - [0, 1])
     edges = edges[first : last + 2]
     length, segment = np.diff(edges), find_run(edges, pieces.edges[:-1])
-    thin = np.diff(pieces.scale.place(edges)) < _LINE_HEIGHT * pieces.tokens_a_pixel
+    thin = np.diff(pieces.scale.place(edges)) < _LINE_HEIGHT * pieces.tokens_per_pixel
     table = pieces.layout.segments
     sample = table.sample[find_run(table.start, edges[:-1])]
     band, pair_counts = _alternating_bands(length, thin, sample)
@@ -249,7 +249,7 @@ def word_track(pieces: BandPieces, decode: Decode | None) -> tuple[BandPieces, T
     Returns:
         The finer pieces that the track is drawn on, and the track.
     """
-    pixels = np.diff(pieces.scale.place(pieces.edges)) / pieces.tokens_a_pixel
+    pixels = np.diff(pieces.scale.place(pieces.edges)) / pieces.tokens_per_pixel
     length = np.diff(pieces.edges)
     has_room = pixels >= _NARROWEST_WORD * length
     parent, offset = expand_runs(np.where(has_room, length, 1))
@@ -278,13 +278,13 @@ def band_trace(
     first = run_starts(*track.keys)
     places = pieces.scale.place(pieces.edges[np.append(first, -1)])
     start, length = places[:-1], np.diff(places)
-    pixels = length / pieces.tokens_a_pixel
+    pixels = length / pieces.tokens_per_pixel
     bases, sizes, colours, labels, outlines = [], [], [], [], []
     for band in np.argsort(pixels < _THINNEST_BAND, kind="stable"):
         colour, candidates = track.look(first[band])
         if not colour:
             continue
-        size = max(float(length[band]), _THINNEST_BAND * pieces.tokens_a_pixel)
+        size = max(float(length[band]), _THINNEST_BAND * pieces.tokens_per_pixel)
         bases.append(float(min(start[band], places[-1] - size)))
         sizes.append(size)
         colours.append(colour)
@@ -313,7 +313,7 @@ def turned_labels(pieces: BandPieces, track: Track, level: float, depth: float, 
     """
     first = run_starts(*track.keys)
     places = pieces.scale.place(pieces.edges[np.append(first, -1)])
-    pixels = np.diff(places) / pieces.tokens_a_pixel
+    pixels = np.diff(places) / pieces.tokens_per_pixel
     turned = {}
     for band in np.flatnonzero(pixels >= _LINE_HEIGHT):
         _, labels = track.look(first[band])

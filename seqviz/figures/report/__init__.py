@@ -18,7 +18,7 @@ from seqviz.figures.kit.scale import thin_modalities
 from seqviz.figures.report.layers import MASK_HINT, layer_sections
 from seqviz.figures.report.sections import ReportSection
 from seqviz.figures.transcripts import Transcript, markup
-from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
+from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, side_by_side_html
 from seqviz.figures.views.clocks import clocks_figure
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.positions import Positions, sequence_picture
@@ -75,7 +75,9 @@ def comparison_report(comparison: Comparison) -> str:
         transcripts = [Transcript(*side) for side in sides.values()]
         sections.append(
             ReportSection(
-                "Words", f"The first samples. {_WORDS_HINT}", html=sides_html(transcripts[0], transcripts[1], samples)
+                "Words",
+                f"The first samples. {_WORDS_HINT}",
+                html=side_by_side_html(transcripts[0], transcripts[1], samples),
             )
         )
     mask_bases = _for_both_sides(mask_basis(a.layer(comparison.a_layer)), mask_basis(b.layer(comparison.b_layer)))

@@ -19,7 +19,7 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID, Slices
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before, run_starts
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.words import TokenDecoder
 
 _SHORTEST_RUN = 4  # a special token that repeats this often is shown once, with a count
 
@@ -63,9 +63,9 @@ class Decoder:
     batch: Batch
 
     @cached_property
-    def words(self) -> Words:
+    def words(self) -> TokenDecoder:
         """The batch's vocabulary. Where it lacks the pad, BOS and EOS ids, they get names such as `⟨eos 2⟩`."""
-        model_config, words = self.batch.model_config, Words.of(self.batch) or Words({})
+        model_config, words = self.batch.model_config, TokenDecoder.of(self.batch) or TokenDecoder({})
         roles = [(model_config.pad_token_id, "pad"), (model_config.bos_token_id, "bos")]
         roles += [(token_id, "eos") for token_id in model_config.eos_token_id]
         names = {
@@ -73,7 +73,9 @@ class Decoder:
             for token_id, role in roles
             if token_id is not None and not words.knows(token_id)
         }
-        return Words({**words.strings, **names}, words.tokenizer, words.special_ids | {*names}, words.guesses_special)
+        return TokenDecoder(
+            {**words.strings, **names}, words.tokenizer, words.special_ids | {*names}, words.guesses_special
+        )
 
     @cached_property
     def folded(self) -> Bools:
@@ -114,7 +116,7 @@ class Decoder:
     def next_character_start(self, token: int, stop: int) -> int:
         """Find the first token, from this one on, that does not start in the middle of a UTF-8 character."""
         layout = self.batch.layout
-        decoded = self.words.spelt(layout.token_ids(layout.tokens(np.arange(token, min(token + 4, stop)))))
+        decoded = self.words.decode_all(layout.token_ids(layout.tokens(np.arange(token, min(token + 4, stop)))))
         for offset, start in enumerate(decoded.edges.tolist()):
             if not b"\x80" <= decoded.data[start : start + 1] <= b"\xbf":
                 return token + offset
@@ -262,7 +264,7 @@ class Decoder:
         words = self.words
         joins_previous = np.zeros(len(ids) + 1, dtype=bool)
 
-        decoded = words.spelt(ints(ids))
+        decoded = words.decode_all(ints(ids))
         first_byte = np.frombuffer(decoded.data + b"\0", dtype=np.uint8)[decoded.edges[:-1]]
         continues_character = first_byte >> 6 == 0b10  # a UTF-8 continuation byte
         is_word = np.array([words.knows(token_id) and not words.is_special(token_id) for token_id in ids])

@@ -10,21 +10,21 @@ from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.figures.transcripts.speakers import MOST_TOKENS
 from seqviz.figures.transcripts.transcript import Transcript
-from seqviz.formats.chat.words import Spelling
+from seqviz.formats.chat.words import DecodedText
 
 MOST_MATCHES = 10_000
 _SIGNS = {"↵": "\n", "⇥": "\t"}  # users may paste these from a transcript
 
 
-def spelling_of(transcript: Transcript) -> Spelling:
+def decode_transcript(transcript: Transcript) -> DecodedText:
     """Decode all the batch's text into one byte string, to search in. Folded runs are left out."""
     batch, decoder = transcript.batch, transcript.decoder
     limits.require_within(batch.layout.length, MOST_TOKENS, "tokens to search", "Open a smaller batch.")
     ids = NO_ID if batch.view.ids is None else batch.view.ids
-    return decoder.words.spelt(np.where(np.repeat(decoder.folded, batch.layout.segments.length), NO_ID, ids))
+    return decoder.words.decode_all(np.where(np.repeat(decoder.folded, batch.layout.segments.length), NO_ID, ids))
 
 
-def matches(transcript: Transcript, decoded: Spelling, text: str) -> Ints:
+def matches(transcript: Transcript, decoded: DecodedText, text: str) -> Ints:
     """Find `text` in the decoded batch, ignoring case. A typed `\\n` matches a newline.
 
     Returns:

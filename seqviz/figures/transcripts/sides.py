@@ -5,7 +5,7 @@ from html import escape
 from seqviz.core.batch import Batch
 from seqviz.figures.transcripts import markup
 from seqviz.figures.transcripts.transcript import Transcript
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.words import TokenDecoder
 
 SAMPLES_AT_ONCE = 6
 _MOST_TOKENS = 600  # of one sample
@@ -13,10 +13,10 @@ _MOST_TOKENS = 600  # of one sample
 
 def have_words(*batches: Batch) -> bool:
     """Whether all these batches have a tokenizer, or stored token strings, to decode with."""
-    return all(Words.of(batch) is not None for batch in batches)
+    return all(TokenDecoder.of(batch) is not None for batch in batches)
 
 
-def sides_html(a: Transcript, b: Transcript, samples: range) -> str:
+def side_by_side_html(a: Transcript, b: Transcript, samples: range) -> str:
     """Write these samples of both batches as two columns of HTML. The page must also include `markup.STYLE`."""
     heads = "".join(
         f"<h4>{side}: {escape(transcript.batch.name)} <span>{transcript.summary()}</span></h4>"

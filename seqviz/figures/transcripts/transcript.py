@@ -23,12 +23,12 @@ from seqviz.figures.transcripts.pages import PAGE_TOKENS, Pages, Slice
 from seqviz.figures.transcripts.pieces import Decoder, Piece
 from seqviz.figures.transcripts.sections import Passage, TranscriptSection, sections_of
 from seqviz.figures.transcripts.speakers import speakers, turns_in
-from seqviz.formats.chat.words import Words
-from seqviz.formats.opening import Given, as_batch, make_context, read_context
+from seqviz.formats.chat.words import TokenDecoder
+from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 
 
 def transcript(
-    batch: Any, tokenizer: Any = None, *, context: Given = None, rows: Iterable[int] | None = None
+    batch: Any, tokenizer: Any = None, *, context: ContextArgument = None, rows: Iterable[int] | None = None
 ) -> "Transcript":
     """Show a batch as text, with the trained tokens and the findings marked.
 
@@ -186,7 +186,7 @@ class Transcript:
 
     @property
     def has_words(self) -> bool:
-        return Words.of(self.batch) is not None
+        return TokenDecoder.of(self.batch) is not None
 
     @property
     def has_ids(self) -> bool:

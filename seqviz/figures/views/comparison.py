@@ -120,7 +120,7 @@ class SideBySide:
             titles=titles,
             knots=self.knots,
             by_segment=by_segment,
-            spells=self.decoders,
+            decoders=self.decoders,
         )
 
     def positions(self, span: Span, width: int, *, by_segment: bool = False) -> Picture:
@@ -133,5 +133,5 @@ class SideBySide:
             titles=titles,
             knots=self.knots,
             by_segment=by_segment,
-            spells=self.decoders,
+            decoders=self.decoders,
         )

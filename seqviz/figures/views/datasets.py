@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 from seqviz.analysis.cost import format_flops
 from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.settings import Strategy
-from seqviz.analysis.planning.trials import BudgetSweep, Figures, lost_share
+from seqviz.analysis.planning.trials import BudgetSweep, PlanSummary, lost_share
 from seqviz.analysis.planning.wording import format_per_step
 from seqviz.core.layout.naming import percent
 from seqviz.figures.kit import style
@@ -37,8 +37,8 @@ class _Measure(NamedTuple):
     """One quantity by which strategies are compared."""
 
     title: str
-    value: Callable[[Figures], float]
-    format: Callable[[Figures], str]
+    value: Callable[[PlanSummary], float]
+    format: Callable[[PlanSummary], str]
     colour: str | None = None
 
 
@@ -103,7 +103,7 @@ def lengths_figure(dataset: Dataset, budget: int) -> go.Figure:
     )
 
 
-def strategies_figure(compared: Mapping[Strategy, Figures], chosen: Strategy) -> go.Figure:
+def strategies_figure(compared: Mapping[Strategy, PlanSummary], chosen: Strategy) -> go.Figure:
     """Draw a bar chart for every measure, with one bar for each strategy. The chosen strategy is highlighted."""
     names = [f"<b>{name}</b>" if name == chosen else name for name in compared]
     figure = make_subplots(

@@ -137,7 +137,7 @@ def mask_picture(
     if by_segment:
         # The counts of many segments fit only if they are written across the track.
         count_depth = 2 if any(len(scale.segments) > _FEW_SEGMENTS + 1 for scale in scales) else 1
-    has_words = any(pane.spell for pane in panes)
+    has_words = any(pane.decode for pane in panes)
     geometry = _Geometry.fitting(width, height, len(panes), len(makers) + count_depth, has_words)
     figure: Json = style.base_layout(geometry.height) | {
         "width": geometry.width,
@@ -168,12 +168,12 @@ def mask_picture(
                 bars.append(bands.turned_labels(pieces, counts, level, _BAND * count_depth, upright=upright))
             data += [trace | {"xaxis": axes[0], "yaxis": axes[1]} for trace in bars]
         figure |= _axes(geometry, number, (x, y, left, top), rows, columns, scale)
-        figure[axis_key(x)] |= word_ticks(pane.spell, columns, geometry.side, scale, angle=-60)
-        figure[axis_key(y)] |= word_ticks(pane.spell, rows, geometry.side, scale)
+        figure[axis_key(x)] |= word_ticks(pane.decode, columns, geometry.side, scale, angle=-60)
+        figure[axis_key(y)] |= word_ticks(pane.decode, rows, geometry.side, scale)
         figure["shapes"] += _token_lines(rows, columns, geometry.side, scale, x, y)
         if titles:
             figure["annotations"].append(heading(titles[number], geometry.across(number, 0, 0)[0], 1))
-        viewer_panel = panel(pane.layout, x, y, knots[number], k_edges, q_edges, scale=scale, decode=pane.spell)
+        viewer_panel = panel(pane.layout, x, y, knots[number], k_edges, q_edges, scale=scale, decode=pane.decode)
         panels.append(viewer_panel | {"overview": pane.overview_in(scale), "side": geometry.side})
     legend = dict.fromkeys(entry for pane in panes for entry in pane.legend)
     return Picture(data + legend_entries(legend), figure, panels, scales)

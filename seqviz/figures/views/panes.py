@@ -34,7 +34,7 @@ class Pane:
         palette: RGBA colours.
         legend: Pairs of a name and a colour.
         costly: Whether it is too slow to paint whole. It then has no overview.
-        spell: Decodes tokens into words, for ticks and hover labels.
+        decode: Decodes tokens into words, for ticks and hover labels.
         stressed: Codes from this one on must be visible, however few cells have them.
     """
 
@@ -43,7 +43,7 @@ class Pane:
     palette: Sequence[raster.Colour]
     legend: Sequence[tuple[str, str]]
     costly: bool = False
-    spell: Decode | None = None
+    decode: Decode | None = None
     stressed: int | None = None
     _overviews: dict[Scale, str] = field(default_factory=dict, init=False)
 
@@ -78,7 +78,7 @@ def mask_pane(layout: Layout, mask: Mask, decode: Decode | None = None) -> Pane:
     legend = [(modality.label, style.MODALITY_COLOURS[modality]) for modality in layout.modality_counts]
     if leaking:
         legend.append(("leak across samples", style.FAULT))
-    return Pane(layout, paint, _MASK_PALETTE, legend, spell=decode)
+    return Pane(layout, paint, _MASK_PALETTE, legend, decode=decode)
 
 
 def _column_modalities(layout: Layout) -> Callable[[Ints], Ints]:
@@ -111,4 +111,4 @@ def difference_pane(difference: MaskDifference, decode: Decode | None = None) ->
 
     legend = [("only A", style.ONLY_A), ("only B", style.ONLY_B), ("both", style.BOTH)]
     layout = difference.matching.union.layout
-    return Pane(layout, paint, _DIFFERENCE_PALETTE, legend, spell=decode, stressed=raster.LEVELS)
+    return Pane(layout, paint, _DIFFERENCE_PALETTE, legend, decode=decode, stressed=raster.LEVELS)

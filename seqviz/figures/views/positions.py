@@ -103,7 +103,7 @@ def sequence_picture(
     titles: Sequence[str] = (),
     knots: Sequence[Ints] | None = None,
     by_segment: bool = False,
-    spells: Sequence[Decode | None] = (),
+    decoders: Sequence[Decode | None] = (),
 ) -> Picture:
     """Plot every position row along the token axis. Where a pixel holds many tokens, it shows their range.
 
@@ -115,7 +115,7 @@ def sequence_picture(
         titles: One for each source, or none.
         knots: For each source, the token indexes that line up with the other sources'. By default, only the ends do.
         by_segment: Whether to widen short segments.
-        spells: For each source, what decodes its tokens for the hover label.
+        decoders: For each source, what decodes its tokens for the hover label.
     """
     knots = knots or [ints([0, source.layout.length]) for source in sources]
     pixels = width - LEFT - RIGHT
@@ -183,7 +183,7 @@ def sequence_picture(
         ]
         if titles:
             figure["annotations"].append(heading(titles[number], 0, top / inner))
-        decode = spells[number] if spells else None
+        decode = decoders[number] if decoders else None
         others = [x + y for y in row_axes[1:]]
         panels.append(
             panel(layout, x, row_axes[0], knots[number], hovered, subplots=others, scale=scale, decode=decode)

@@ -139,11 +139,11 @@ def row_legend(*layouts: Layout) -> list[Json]:
                 entries[f"{modality.label} with loss"] = colour
     legend = legend_entries(entries.items())
     if any(Modality.PADDING in layout.modality_counts for layout in layouts):
-        legend.append(padding_key())
+        legend.append(padding_legend_entry())
     return legend
 
 
-def padding_key() -> Json:
+def padding_legend_entry() -> Json:
     """Make the legend entry for hatched padding."""
     marker = {"color": PADDING_FILL, "pattern": HATCH}
     return {"type": "bar", "x": [None], "y": [None], "name": "padding", "marker": marker, "hoverinfo": "skip"}

@@ -37,7 +37,7 @@ def tracks_picture(
     knots: Sequence[Ints] | None = None,
     marked: Sequence[int] = (),
     by_segment: bool = False,
-    spells: Sequence[Decode | None] = (),
+    decoders: Sequence[Decode | None] = (),
 ) -> Picture:
     """Draw the tracks of one or more layouts, one above the other.
 
@@ -50,12 +50,12 @@ def tracks_picture(
         knots: For each layout, the token indexes that line up with the other layouts'. By default, only the ends do.
         marked: Tokens of the first layout to outline in red.
         by_segment: Whether to widen short segments.
-        spells: For each layout, what decodes its tokens. If any has one, there is a track of words.
+        decoders: For each layout, what decodes its tokens. If any has one, there is a track of words.
     """
     knots = knots or [ints([0, layout.length]) for layout in layouts]
     makers = _track_makers(layouts, by_segment)
     scales = [scale_of(layout, by_segment) for layout in layouts]
-    track_count = len(makers) + 1 if any(spells) else len(makers)
+    track_count = len(makers) + 1 if any(decoders) else len(makers)
     pixels, block = width - LEFT - RIGHT, track_count * track_height
     legend = _legend(layouts)
     # In a narrow chart, Plotly wraps the legend into columns as wide as its longest entry.
@@ -78,12 +78,12 @@ def tracks_picture(
         in_view = follow(span, knots[0], knots[number])
         pieces = bands.BandPieces.of(layout, in_view, pixels, scale=scale)
         frame_pieces = bands.BandPieces.of(layout, in_view, pixels, frames=True, scale=scale)
-        decode = spells[number] if spells else None
+        decode = decoders[number] if decoders else None
         tracks = []
         for make in makers:
             track_pieces = frame_pieces if make is bands.frame_track else pieces
             tracks.append((track_pieces, make(track_pieces)))
-        if any(spells):
+        if any(decoders):
             tracks.append(bands.word_track(pieces, decode))
         data += [bands.band_trace(*pair, level) | {"xaxis": x, "yaxis": y} for level, pair in enumerate(tracks)]
         if by_segment:

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from seqviz.analysis.compare.matching import Union
+from seqviz.analysis.compare.matching import UnionAxis
 from seqviz.core.batch import Batch
 from seqviz.core.escaping import visible
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Ints
 from seqviz.figures.kit.ticks import Decode
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.words import TokenDecoder
 
 
 def decoder_for(batch: Batch) -> Decode | None:
     """Make the function that gives the words of a batch's tokens. Return None if there is nothing to decode with."""
-    words, layout = Words.of(batch), batch.layout
+    words, layout = TokenDecoder.of(batch), batch.layout
     if words is None:
         return None
 
@@ -28,12 +28,12 @@ def decoder_for(batch: Batch) -> Decode | None:
     return decode
 
 
-def word_of(words: Words, token_id: int) -> str:
+def word_of(words: TokenDecoder, token_id: int) -> str:
     """Decode one id, or return "" if it is unknown. A space shows as a dot, since " the" and "the" are two tokens."""
     return visible(words.piece(token_id)).replace(" ", "·") if token_id >= 0 and words.knows(token_id) else ""
 
 
-def union_decoder(union: Union, a: Decode | None, b: Decode | None) -> Decode | None:
+def union_decoder(union: UnionAxis, a: Decode | None, b: Decode | None) -> Decode | None:
     """Decode tokens on a comparison's union axis with A's words, and with B's for the tokens that A lacks."""
     if not (a or b):
         return None

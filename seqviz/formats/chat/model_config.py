@@ -10,7 +10,7 @@ from seqviz.core.run_lengths import ints
 from seqviz.core.tokenizer import Tokenizer
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.words import TokenDecoder
 
 
 def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:
         fields["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
     fields = {name: value for name, value in fields.items() if value not in (None, []) and stated.lacks(name)}
 
-    words = Words({}, tokenizer)
+    words = TokenDecoder({}, tokenizer)
     token_strings = {token_id: words.piece(token_id) for token_id in sorted(used_ids) if words.knows(token_id)}
     return fields | {"token_strings": token_strings | stated.token_strings}
 

@@ -16,7 +16,7 @@ from seqviz.core.run_lengths import Bools, Ints, ints, runs_to_flags
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.spans import SpanFinder, TurnSpan
 from seqviz.formats.chat.well_known import FORMATS, VOCABULARIES
-from seqviz.formats.chat.words import Spelling, Words
+from seqviz.formats.chat.words import DecodedText, TokenDecoder
 
 ROLES: tuple[Role, ...] = get_args(Role)
 _TURNS_OF_BATCH: WeakKeyDictionary[Batch, "Turns | None"] = WeakKeyDictionary()
@@ -39,7 +39,7 @@ class Turns:
     stop: Ints  # after the end marker
     ended: Bools  # whether the turn has an end marker
     markers: TurnMarkers
-    spelling: Spelling  # the text of the whole batch, in which padding takes up no bytes
+    decoded: DecodedText  # the text of the whole batch, in which padding takes up no bytes
     assumption: str = ""  # a sentence for the user, if the markers were guessed and not learnt from a template
 
     @classmethod
@@ -64,11 +64,11 @@ class Turns:
     def answer_tokens(self) -> Bools:
         """Flag the tokens that the assistant writes: those of its turns, less their headers."""
         is_answer = self.having("assistant")
-        token_count = len(self.spelling.edges) - 1
+        token_count = len(self.decoded.edges) - 1
         return runs_to_flags(self.body[is_answer], self.stop[is_answer], token_count)
 
 
-def own_markers(batch: Batch) -> TurnMarkers | None:
+def batch_markers(batch: Batch) -> TurnMarkers | None:
     """Return the markers that the batch's model config states, or else those learnt from its chat template."""
     model_config, tokenizer = batch.model_config, batch.context.tokenizer
     template = model_config.chat_template or (tokenizer.chat_template if tokenizer else "")
@@ -91,22 +91,22 @@ def _turns_of(batch: Batch) -> Turns | None:
     view = batch.view
     if view.ids is None:
         return None
-    words = Words.of(batch)
+    words = TokenDecoder.of(batch)
     if not batch.context.tokenizer and (vocabulary := _recognise_vocabulary(view.ids)):
-        words = Words({**vocabulary, **batch.model_config.token_strings})
+        words = TokenDecoder({**vocabulary, **batch.model_config.token_strings})
     if words is None:
         return None
     # Padding is left out of the text. But a single padding token in the middle of a sample is kept, since it is
     # usually an EOS that was masked because it shares the pad token's id.
     starts_sample = view.boundaries.flags
     mid_sample = ~np.roll(view.padding, 1) & ~np.roll(view.padding, -1) & ~starts_sample & ~np.roll(starts_sample, -1)
-    spelling = words.spelt(np.where(view.padding & ~mid_sample, NO_ID, view.ids))
-    if (markers := own_markers(batch)) and _has_header(markers, spelling.data, "user", "assistant"):
-        return _find_turns(view, spelling, markers, assumption="")
+    decoded = words.decode_all(np.where(view.padding & ~mid_sample, NO_ID, view.ids))
+    if (markers := batch_markers(batch)) and _has_header(markers, decoded.data, "user", "assistant"):
+        return _find_turns(view, decoded, markers, assumption="")
     for name, markers in FORMATS.items():
-        if _format_fits(markers, spelling.data):
+        if _format_fits(markers, decoded.data):
             assumption = f"Turns are assumed from the well-known markers of {name}, not learnt from a chat template."
-            return _find_turns(view, spelling, markers, assumption)
+            return _find_turns(view, decoded, markers, assumption)
     return None
 
 
@@ -132,12 +132,12 @@ def _format_fits(markers: TurnMarkers, data: bytes) -> bool:
     return has_sign and _has_header(markers, data, "user") and _has_header(markers, data, "assistant")
 
 
-def _find_turns(view: TokenView, spelling: Spelling, markers: TurnMarkers, assumption: str) -> Turns | None:
+def _find_turns(view: TokenView, decoded: DecodedText, markers: TurnMarkers, assumption: str) -> Turns | None:
     """Find each sample's turns in the text, and convert their byte offsets to token indexes."""
     finder = SpanFinder(markers)
     spans: list[TurnSpan] = []
-    for sample_start, sample_stop in pairwise(spelling.edges[view.boundaries.offsets].tolist()):
-        spans += finder.find(spelling.data, sample_start, sample_stop)
+    for sample_start, sample_stop in pairwise(decoded.edges[view.boundaries.offsets].tolist()):
+        spans += finder.find(decoded.data, sample_start, sample_stop)
     if not spans:
         return None
     role = ints([ROLES.index(span.role) for span in spans])
@@ -146,21 +146,21 @@ def _find_turns(view: TokenView, spelling: Spelling, markers: TurnMarkers, assum
 
     # A byte offset can fall inside a token. A token that straddles the start or stop of a turn is left out of it,
     # unless it holds some of an answer's words. One that straddles the start or end of the words counts as words.
-    start = spelling.token_at(start_byte)
-    start += spelling.edges[start] < start_byte
-    close = spelling.token_from(close_byte)
-    close -= (role != ROLES.index("assistant")) & ~ended & (spelling.edges[close] > close_byte)
-    stop = spelling.token_from(stop_byte)
-    stop -= spelling.edges[stop] > stop_byte
+    start = decoded.token_at(start_byte)
+    start += decoded.edges[start] < start_byte
+    close = decoded.token_from(close_byte)
+    close -= (role != ROLES.index("assistant")) & ~ended & (decoded.edges[close] > close_byte)
+    stop = decoded.token_from(stop_byte)
+    stop -= decoded.edges[stop] > stop_byte
     return Turns(
         role=role,
         start=np.minimum(start, close),
-        body=np.clip(spelling.token_at(body_byte), start, close),
-        words=np.clip(spelling.token_at(words_byte), start, close),
+        body=np.clip(decoded.token_at(body_byte), start, close),
+        words=np.clip(decoded.token_at(words_byte), start, close),
         close=close,
         stop=np.maximum(stop, close),
         ended=ended,
         markers=markers,
-        spelling=spelling,
+        decoded=decoded,
         assumption=assumption,
     )

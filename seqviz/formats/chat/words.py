@@ -24,11 +24,11 @@ TAG = re.compile(r"<<?/?[^<>\s]{1,60}>>?|〈[^〈〉\s]{1,60}〉|\[/?g?[A-Z_]{3,
 
 TEXT_BYTES = 256 * 1024**2
 _QUOTED_CHARACTERS = 60
-_WORDS_OF_BATCH: WeakKeyDictionary[Batch, "Words | None"] = WeakKeyDictionary()
+_WORDS_OF_BATCH: WeakKeyDictionary[Batch, "TokenDecoder | None"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class Words:
+class TokenDecoder:
     """A decoder from token ids to text.
 
     An id whose text is unknown decodes to its number in brackets, such as `⟨501⟩`. `NO_ID` decodes to nothing.
@@ -41,7 +41,7 @@ class Words:
     _bytes_cache: dict[int, bytes | None] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, batch: Batch) -> "Words | None":
+    def of(cls, batch: Batch) -> "TokenDecoder | None":
         """Return the batch's decoder, or None if it has neither a tokenizer nor `token_strings`."""
         if batch not in _WORDS_OF_BATCH:
             _WORDS_OF_BATCH[batch] = _words_of(batch)
@@ -72,14 +72,14 @@ class Words:
     def text(self, ids: Iterable[int]) -> str:
         return b"".join(self._bytes(int(token_id)) for token_id in ids).decode(errors="replace")
 
-    def spelt(self, ids: Ints) -> "Spelling":
+    def decode_all(self, ids: Ints) -> "DecodedText":
         """Decode a whole batch's tokens into one byte string that can be searched."""
         distinct_ids, inverse = _unique_with_inverse(ids)
         pieces = np.array([self._bytes(token_id) for token_id in distinct_ids.tolist()], dtype=object)
         edges = offsets(ints([len(piece) for piece in pieces])[inverse])
         limits.require_within(int(edges[-1]), TEXT_BYTES, "bytes of text", "Save fewer rows, or shorter token_strings.")
         is_blank = np.array([piece.isspace() for piece in pieces], dtype=bool)
-        return Spelling(b"".join(pieces[inverse].tolist()), edges, is_blank[inverse])
+        return DecodedText(b"".join(pieces[inverse].tolist()), edges, is_blank[inverse])
 
     def quoted(self, ids: Iterable[int]) -> str:
         """Decode tokens for a message: in quotes, on one line, with no control codes, and shortened in the middle."""
@@ -107,7 +107,7 @@ class Words:
 
 
 @dataclass(frozen=True, eq=False)
-class Spelling:
+class DecodedText:
     """The decoded text of N tokens, with the byte range of each token in it."""
 
     data: bytes  # UTF-8
@@ -123,7 +123,7 @@ class Spelling:
         return ints(np.searchsorted(self.edges, byte_offsets, side="left"))
 
 
-def _words_of(batch: Batch) -> Words | None:
+def _words_of(batch: Batch) -> TokenDecoder | None:
     config, tokenizer = batch.model_config, batch.context.tokenizer
     if not tokenizer and not config.token_strings:
         return None
@@ -132,7 +132,7 @@ def _words_of(batch: Batch) -> Words | None:
         listed_ids.update(tokenizer.added_tokens)
     named_ids = (config.pad_token_id, config.bos_token_id, config.image_token_id, config.video_token_id)
     special_ids = listed_ids | set(config.eos_token_id) | {token_id for token_id in named_ids if token_id is not None}
-    return Words(config.token_strings, tokenizer, frozenset(special_ids), guesses_special=not listed_ids)
+    return TokenDecoder(config.token_strings, tokenizer, frozenset(special_ids), guesses_special=not listed_ids)
 
 
 def _unique_with_inverse(ids: Ints) -> tuple[Ints, Ints]:

@@ -15,11 +15,11 @@ from seqviz.core.run_lengths import (
     run_starts,
     runs_to_flags,
 )
-from seqviz.formats.dumps.fields import Array, Field
+from seqviz.formats.dumps.fields import Array, DumpField
 
 
 @dataclass(frozen=True, eq=False)
-class Offsets:
+class CuSeqlens:
     """A dump's `cu_seqlens`: one list for each row, or one list for all the rows end to end.
 
     Two rows of 4 tokens with the lists `[0, 1, 4]` and `[0, 4]` have `given = [0, 1, 4, 0, 4]`,
@@ -83,7 +83,7 @@ class Offsets:
         return Boundaries.from_starts(np.append(self.values[inside], self.spans[:-1]), int(self.spans[-1]))
 
 
-def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
+def read_offsets(field: DumpField, row_edges: Ints, masked: Bools) -> CuSeqlens:
     """Read `cu_seqlens` as it was written, faults included. `masked` flags the padding that a mask marks."""
     values, rows = field.whole, len(row_edges) - 1
     lens = field.lens
@@ -105,7 +105,7 @@ def read_offsets(field: Field, row_edges: Ints, masked: Bools) -> Offsets:
         # Flash attention's own unpadding counts only the tokens that the mask keeps.
         if given.min() >= 0 and given[-1] == given.max() == len(real) > 0 and real[-1] >= len(real):
             unpadded = real
-    return Offsets(field.key, field.dtype, given, owner, spans, unpadded)
+    return CuSeqlens(field.key, field.dtype, given, owner, spans, unpadded)
 
 
 def number_boundaries(numbers: Ints, row_edges: Ints) -> Boundaries:

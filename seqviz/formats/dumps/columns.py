@@ -10,7 +10,7 @@ from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, Floats, Ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
-from seqviz.formats.dumps.boundaries import Offsets
+from seqviz.formats.dumps.boundaries import CuSeqlens
 from seqviz.formats.dumps.causes import LeakCause
 
 IMAGE = Kind(Modality.VISION, "image", grid=True)
@@ -37,7 +37,7 @@ class DumpColumns(TokenView):
     pre_shifted: bool = True  # whether the dump's labels were already shifted to the next token
     causal: bool = True
     timesteps: Floats | None = None  # [N]: the diffusion timesteps; NaN where a token has none
-    offsets: Offsets | None = None
+    offsets: CuSeqlens | None = None
     boundaries_by_role: dict[str, Boundaries] = field(default_factory=dict)  # where each tensor starts samples
     key_mask: KeyMask | None = None
     full_mask: FullMask | None = None

@@ -46,7 +46,7 @@ _MAP = object()  # what `_flattened` yields for a nested map itself, so that map
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class DumpField:
     """One value of a dump, with a uniform way to read it as a NumPy array."""
 
     key: str
@@ -82,7 +82,7 @@ class Field:
         """Return `values[index]`, without converting the rest or fetching it from its device."""
         return replace(self, raw=self._sliceable[index]).values
 
-    def reshaped(self, shape: tuple[int, ...]) -> "Field":
+    def reshaped(self, shape: tuple[int, ...]) -> "DumpField":
         if not _strides(self._sliceable):
             raise SeqvizError(f"{self.key}: this tensor holds no plain values. Give a dense one, on a real device.")
         return replace(self, raw=self._sliceable.reshape(shape))
@@ -177,7 +177,7 @@ class Dump:
     """A batch's values by key, before anything is known about what they mean."""
 
     name: str
-    fields: Mapping[str, Field]  # nested maps are flattened: `vision.timesteps`
+    fields: Mapping[str, DumpField]  # nested maps are flattened: `vision.timesteps`
     context: Mapping[str, Any]
     title: str = ""
     description: str = ""
@@ -222,9 +222,9 @@ def _read_header(members: Mapping[Any, Any]) -> dict[str, Any]:
     return header
 
 
-def _read_fields(members: Mapping[Any, Any]) -> tuple[dict[str, Field], tuple[str, ...]]:
+def _read_fields(members: Mapping[Any, Any]) -> tuple[dict[str, DumpField], tuple[str, ...]]:
     """Flatten a batch's values into fields. Also return the keys of the per-layer-type masks that are None."""
-    fields: dict[str, Field] = {}
+    fields: dict[str, DumpField] = {}
     null_masks = []
     for visited, (key, value) in enumerate(_flattened(members, "", 0)):
         limits.require_within(visited, bounds.KEYS, "keys", "Save the batch alone.")
@@ -233,11 +233,11 @@ def _read_fields(members: Mapping[Any, Any]) -> tuple[dict[str, Field], tuple[st
         if value is None and key.split(".")[-2:-1] == ["attention_mask"]:
             null_masks.append(key)
         elif value is not None and value is not _MAP:
-            fields[key] = Field(key, _unbound(key, value))
+            fields[key] = DumpField(key, _unbound(key, value))
     return {key: _as_mask(field, fields) for key, field in fields.items()}, tuple(null_masks)
 
 
-def _as_listed(fields: Mapping[str, Field], contents: Mapping[Any, Any]) -> dict[str, Field]:
+def _as_listed(fields: Mapping[str, DumpField], contents: Mapping[Any, Any]) -> dict[str, DumpField]:
     """The fields in the order that they had when they were saved, with a stand-in for each that was left out.
 
     `contents` maps each key to None, or to the dtype and shape of a value that was left out. Order matters because it
@@ -252,7 +252,7 @@ def _as_listed(fields: Mapping[str, Field], contents: Mapping[Any, Any]) -> dict
             case None:
                 pass  # it was removed from the file later
             case {"dtype": str(dtype), "shape": list(shape)} if isinstance(key, str) and _is_shape(shape):
-                listed[key] = Field(key, LeftOut(tuple(shape), dtype))
+                listed[key] = DumpField(key, LeftOut(tuple(shape), dtype))
             case _:
                 raise SeqvizError(
                     f"{CONTENTS_KEY}: the entry for {display_value(key)} is damaged. Save the batch again."
@@ -264,7 +264,7 @@ def _is_shape(sides: list[Any]) -> bool:
     return len(sides) <= _MOST_AXES and all(type(side) is int and 0 <= side < 2**63 for side in sides)
 
 
-def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
+def _as_mask(field: DumpField, fields: Mapping[str, DumpField]) -> DumpField:
     """Convert a mask object or function to a `GivenMask`, and reduce a mask expanded over heads to one head.
 
     Any other field is returned unchanged.
@@ -276,7 +276,7 @@ def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
             return replace(field, raw=given_mask(raw, shape))
     if field.key.endswith("nested_attention_masks") and isinstance(raw, list | tuple) and raw:
         limits.require_within(field.size, bounds.VALUES, "values", "Save a smaller batch.")
-        samples = [Field(field.key, sample_mask).values for sample_mask in raw]
+        samples = [DumpField(field.key, sample_mask).values for sample_mask in raw]
         with error_location(field.key):
             return replace(field, raw=along_the_diagonal(samples))
     if named_as_mask and len(strides := _strides(raw)) == 4 and strides[1] == 0:
@@ -284,7 +284,7 @@ def _as_mask(field: Field, fields: Mapping[str, Field]) -> Field:
     return field
 
 
-def _token_shape(key: str, fields: Mapping[str, Field]) -> tuple[int, int] | None:
+def _token_shape(key: str, fields: Mapping[str, DumpField]) -> tuple[int, int] | None:
     """Find the batch's [rows, tokens] from a tensor beside this key, or in a map that encloses it."""
     places = key.split(".")[:-1]
     for depth in range(len(places), -1, -1):
@@ -345,7 +345,7 @@ def _flattened(members: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[
 def _decoded(key: str, value: Any) -> Any:
     """Decode the value of a reserved key. Formats that hold only tensors carry maps as JSON text."""
     if hasattr(value, "dtype"):
-        value = Field(key, value).plain()
+        value = DumpField(key, value).plain()
     if isinstance(value, str) and key in ("context", "dtypes", CONTENTS_KEY):
         with suppress(ValueError, RecursionError):
             return json.loads(value)

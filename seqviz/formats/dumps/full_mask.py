@@ -15,7 +15,7 @@ from seqviz.core.masks.dense import BLOCKS_AT, strip_blocks, strips
 from seqviz.core.masks.shapes import between_diagonals, keys_per_query, queries_per_key
 from seqviz.core.run_lengths import Bools, Ints
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.fields import Array, Field
+from seqviz.formats.dumps.fields import Array, DumpField
 from seqviz.formats.dumps.given_masks import GivenMask
 from seqviz.formats.dumps.keys import DumpInputs
 
@@ -74,7 +74,11 @@ def read_given_mask(inputs: DumpInputs, row_lens: Ints, ids: Ints | None) -> Ful
 
 
 def read_dense_mask(
-    inputs: DumpInputs, field: Field, rows: int, ids: Ints | None, keeps_by: Callable[[bool], Callable[[Array], Bools]]
+    inputs: DumpInputs,
+    field: DumpField,
+    rows: int,
+    ids: Ints | None,
+    keeps_by: Callable[[bool], Callable[[Array], Bools]],
 ) -> FullMask:
     """Read a dense mask.
 

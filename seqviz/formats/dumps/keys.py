@@ -11,7 +11,7 @@ from seqviz.core.model.config import ModelConfig, known_fields
 from seqviz.core.registry import from_all_systems
 from seqviz.core.run_lengths import Ints
 from seqviz.core.validation.fields import did_you_mean, display_value
-from seqviz.formats.dumps.fields import Dump, Field
+from seqviz.formats.dumps.fields import Dump, DumpField
 
 UNUSED = "unused"
 TOKEN_TYPE_KEYS = ("token_type_ids", "mm_token_type_ids")
@@ -26,13 +26,13 @@ A key with the role's name is preferred to all of them, unless the tuple itself 
 
 
 @dataclass(frozen=True, eq=False)
-class Clues:
+class ConventionClues:
     """What a convention is recognised by."""
 
     dump: Dump
     model_config: ModelConfig
 
-    def filling(self, roles: Roles) -> dict[str, Field]:
+    def filling(self, roles: Roles) -> dict[str, DumpField]:
         """Find the field for each of these roles. The roles that the user gave under `keys` win.
 
         A key may stand inside maps, as in `packed_seq_params.cu_seqlens_q`; the shallowest wins.
@@ -49,9 +49,9 @@ class Clues:
         return by_role
 
     @cached_property
-    def _named(self) -> dict[str, Field]:
+    def _named(self) -> dict[str, DumpField]:
         """The fields without a user-given role, by the last part and by the last two parts of their keys."""
-        named: dict[str, Field] = {}
+        named: dict[str, DumpField] = {}
         for key in sorted(
             self.dump.fields.keys() - self.model_config.keys.keys(), key=lambda key: (key.count("."), key)
         ):
@@ -78,7 +78,7 @@ class Convention:
     name: str
     title: str
     rank: int  # conventions are tried from the lowest rank up
-    recognises: Callable[[Clues], bool]
+    recognises: Callable[[ConventionClues], bool]
     roles: Roles
     anchors: tuple[str, ...]  # the roles whose keys make a JSON file a dump
     traits: Traits
@@ -96,14 +96,14 @@ class DumpInputs:
     dump: Dump
     model_config: ModelConfig
     convention: Convention
-    roles: Mapping[str, Field]
+    roles: Mapping[str, DumpField]
     notes: dict[str, str] = field(default_factory=dict)  # by key: how it was read, where that took a decision
     skipped: set[str] = field(default_factory=set)  # the keys that have a role, but could not be used in it
 
     def __contains__(self, role: str) -> bool:
         return role in self.roles
 
-    def __getitem__(self, role: str) -> Field:
+    def __getitem__(self, role: str) -> DumpField:
         return self.roles[role]
 
     @property
@@ -164,7 +164,7 @@ def anchor_keys() -> set[str]:
 
 def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
     """Choose the dump's convention, unless the user has named one, and give each key its role."""
-    known, clues = conventions(), Clues(dump, model_config)
+    known, clues = conventions(), ConventionClues(dump, model_config)
     every_role = {role for convention in known.values() for role in convention.roles} | {UNUSED}
     for key, role in model_config.keys.items():
         if role not in every_role:
@@ -183,7 +183,7 @@ def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
     return DumpInputs(dump, model_config, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
 
 
-def _typed_masks(dump: Dump, convention: Convention) -> dict[str, Field]:
+def _typed_masks(dump: Dump, convention: Convention) -> dict[str, DumpField]:
     """Find masks by layer type, such as `attention_mask.sliding_attention`. transformers accepts a dict of them."""
     if "attention_mask" not in convention.roles:
         return {}

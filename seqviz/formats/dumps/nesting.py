@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from seqviz.formats.dumps.fields import ID_KEYS, Dump, Field
+from seqviz.formats.dumps.fields import ID_KEYS, Dump, DumpField
 
 TOP = "the top level"  # the name of a batch whose keys are not inside any map
 # Each batch has one of these keys.
@@ -59,7 +59,7 @@ def _is_pair(dump: Dump, names: list[str]) -> bool:
     )
 
 
-def _row_count(field: Field) -> int:
+def _row_count(field: DumpField) -> int:
     return math.prod(field.values.shape[:-1]) if field.lens is None else len(field.lens)
 
 

@@ -17,7 +17,7 @@ from seqviz.formats.dumps.attention_mask import read_mask
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.fields import Array
-from seqviz.formats.dumps.keys import Clues, DumpInputs, Roles
+from seqviz.formats.dumps.keys import ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.positions import read_positions
 
 _MODES = {mode.label: mode for mode in Mode}
@@ -31,7 +31,7 @@ PACK_ROLES: Roles = {
 }
 
 
-def is_pack(clues: Clues) -> bool:
+def is_pack(clues: ConventionClues) -> bool:
     return bool(clues.filling(PACK_ROLES).keys() & PACK_ANCHORS) and "input_ids" not in clues.names
 
 
@@ -46,7 +46,7 @@ def read_pack(
         row_edges=row_edges,
         boundaries=declared,
         padding=np.zeros(length, dtype=bool),
-        ids=scattered(inputs, "text_ids", "text_indexes", np.full(length, NO_ID)),
+        ids=scatter_by_indexes(inputs, "text_ids", "text_indexes", np.full(length, NO_ID)),
         positions=read_positions(inputs, row_edges),
         media=media_of(inputs, length) if media_of else (),
         boundaries_by_role={} if sample_lens is None else {"sample_lens": declared},
@@ -102,7 +102,7 @@ def indexes_of(inputs: DumpInputs, role: str, length: int) -> Ints:
     return np.flatnonzero(indexes_to_flags(indexes[inside], length))
 
 
-def scattered(inputs: DumpInputs, role: str, index_role: str, result: Array) -> Array | None:
+def scatter_by_indexes(inputs: DumpInputs, role: str, index_role: str, result: Array) -> Array | None:
     """Do `result[inputs[index_role]] = inputs[role]`, as far as both lists go. Return None if either is missing."""
     if role not in inputs or (indexes := inputs.flat(index_role)) is None:
         return None
@@ -147,14 +147,14 @@ def _splits(inputs: DumpInputs, columns: DumpColumns) -> tuple[Ints, Ints]:
 def _with_loss(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     """Add the cross-entropy targets and weights, and each modality's denoised tokens with their timesteps."""
     length = columns.length
-    targets = scattered(inputs, "label_ids", "ce_loss_indexes", np.full(length, IGNORE))
-    weights = scattered(inputs, "ce_loss_weights", "ce_loss_indexes", np.ones(length))
+    targets = scatter_by_indexes(inputs, "label_ids", "ce_loss_indexes", np.full(length, IGNORE))
+    weights = scatter_by_indexes(inputs, "ce_loss_weights", "ce_loss_indexes", np.ones(length))
     prefixes = [role.removesuffix("mse_loss_indexes") for role in inputs.roles if role.endswith("mse_loss_indexes")]
     denoised, timesteps = np.zeros(length, dtype=bool), np.full(length, np.nan)
     for prefix in prefixes:
         denoised[indexes_of(inputs, f"{prefix}mse_loss_indexes", length)] = True
         index_role = f"{prefix}mse_loss_indexes" if prefix else "vae_token_indexes"
-        scattered(inputs, f"{prefix}timesteps", index_role, timesteps)
+        scatter_by_indexes(inputs, f"{prefix}timesteps", index_role, timesteps)
     return replace(
         columns,
         targets=None if targets is None else np.where(targets < 0, IGNORE, targets),

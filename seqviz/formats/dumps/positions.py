@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.view import PositionIds
 from seqviz.core.run_lengths import Ints
-from seqviz.formats.dumps.fields import Array, Field
+from seqviz.formats.dumps.fields import Array, DumpField
 from seqviz.formats.dumps.keys import DumpInputs
 
 _LARGEST = 2.0**53
@@ -34,7 +34,9 @@ def read_positions(inputs: DumpInputs, row_edges: Ints) -> PositionIds | None:
 def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
     """Reshape positions to [1, 3 or 4, N], from [rows, tokens], [axes, rows, tokens] or [rows, axes, tokens]."""
     rows, length, width = len(row_edges) - 1, int(row_edges[-1]), int(row_edges[1])
-    if values.size == length and (values.ndim < 3 or values.shape[0] in (rows, 1) or is_like_ids(inputs.roles)):
+    if values.size == length and (
+        values.ndim < 3 or values.shape[0] in (rows, 1) or positions_have_shape_of_ids(inputs.roles)
+    ):
         return values.reshape(1, length)
     readings = []
     if 1 <= values.ndim <= 3 and values.shape[-1] == width and length == rows * width:
@@ -55,7 +57,7 @@ def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
     return max(readings, key=lambda reading: int((reading[-3:] == reading[-1]).all(axis=0).sum()))
 
 
-def is_like_ids(roles: Mapping[str, Field]) -> bool:
+def positions_have_shape_of_ids(roles: Mapping[str, DumpField]) -> bool:
     """Whether the positions have the shape of the ids.
 
     That tells stacked micro-batches, where every tensor has three axes, from mRoPE, where only the positions do.

@@ -10,7 +10,7 @@ import numpy as np
 from seqviz.core.batch import ModelConfig
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import misspelled_keys
-from seqviz.formats.dumps.fields import CONTENTS_KEY, PLAIN_KEY, VERSION, VERSION_KEY, Dump, Field
+from seqviz.formats.dumps.fields import CONTENTS_KEY, PLAIN_KEY, VERSION, VERSION_KEY, Dump, DumpField
 from seqviz.formats.dumps.keys import SIDE_KEYS, read_keys
 from seqviz.formats.dumps.nesting import batches_in
 from seqviz.formats.safe_writing import safetensors_bytes
@@ -45,7 +45,7 @@ def parts_of(
     read = {id(field.raw): field for inputs in batches for field in inputs.roles.values()}
     has_ids = all("input_ids" in inputs or not inputs.traits.trains_on_ids for inputs in batches)
 
-    def is_worth_saving(field: Field) -> bool:
+    def is_worth_saving(field: DumpField) -> bool:
         if id(field.raw) in read or field.key.rpartition(".")[2] in SIDE_KEYS or field.size <= _MOST_UNREAD_VALUES:
             return True
         # It may be given a role later, or be taken for the ids.
@@ -70,7 +70,7 @@ def parts_of(
     return tensors, plain | {CONTENTS_KEY: contents}
 
 
-def _outline(field: Field) -> dict[str, Any]:
+def _outline(field: DumpField) -> dict[str, Any]:
     """Describe a value that is left out. One that is not a tensor has the name of its type in place of a dtype."""
     if field.is_tensor and isinstance(field.raw.shape, tuple):
         return {"dtype": field.dtype, "shape": [int(side) for side in field.shape]}
@@ -93,7 +93,7 @@ def dump_bytes(tensors: dict[str, "torch.Tensor"], plain: dict[str, Any], suffix
     import torch
 
     stream = io.BytesIO()
-    fields = [Field(key, tensor) for key, tensor in tensors.items()]
+    fields = [DumpField(key, tensor) for key, tensor in tensors.items()]
     list_dtypes = plain.get("dtypes", {})  # of uneven rows, which are no tensors
     if suffix in (".pt", ".pth"):
         torch.save(plain | tensors, stream)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.validation.fields import display_value
-from seqviz.formats.tables.shards import BOOKKEEPING, natural, suffix_of
+from seqviz.formats.tables.shards import BOOKKEEPING, natural_sort_key, suffix_of
 
 # What tools keep beside the data. Where these hold any samples, they are copies.
 _TOOL_FILES = (
@@ -72,7 +72,7 @@ def list_folder(root: Path) -> Listing:
             is_link = (root / folder / name).is_symlink()
             heapq.heappush(waiting, (is_hidden or _is_hidden(name), links + is_link, folder / name))
         _add_files(listing, root, folder, files)
-    listing.names.sort(key=natural)
+    listing.names.sort(key=natural_sort_key)
     return listing
 
 
@@ -152,5 +152,5 @@ def may_hold_data(path: Path) -> bool:
 
 def some_of(names: Collection[str]) -> str:
     """The first few names, for a message: "a, b, c, d, e and 7 more"."""
-    named = ", ".join(sorted(names, key=natural)[:_MOST_NAMED])
+    named = ", ".join(sorted(names, key=natural_sort_key)[:_MOST_NAMED])
     return named if len(names) <= _MOST_NAMED else f"{named} and {len(names) - _MOST_NAMED:,} more"

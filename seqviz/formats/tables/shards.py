@@ -18,7 +18,7 @@ def suffix_of(name: str) -> str:
     return PurePosixPath(name.lower().removesuffix(".gz")).suffix
 
 
-def natural(name: str) -> list[Any]:
+def natural_sort_key(name: str) -> list[Any]:
     """Make a sort key that puts part-2 before part-10."""
     parts = re.split(r"(\d+)", name)  # text and digits in turn
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]

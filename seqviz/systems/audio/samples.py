@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqviz.core.arguments import integers
+from seqviz.core.arguments import integer_tensor
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Ints, ints
 
@@ -172,7 +172,7 @@ def check_optional_fields(entries: Sequence[BatchEntry]) -> None:
 
 def integer_array(values: Array, location: str, ndim: int = 1) -> Ints:
     """Return a caller's integers as a NumPy array. It may share the caller's memory, so never write to it."""
-    return ints(integers(values, location, ndim).cpu().numpy())
+    return ints(integer_tensor(values, location, ndim).cpu().numpy())
 
 
 def values_that_set_device(entries: Sequence[BatchEntry]) -> Iterator[object]:

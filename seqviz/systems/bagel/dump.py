@@ -9,9 +9,9 @@ from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import Media
 from seqviz.core.run_lengths import Ints, find_run, offsets
 from seqviz.formats.dumps.columns import IMAGE, DumpColumns
-from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
+from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.media import read_shapes
-from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack, scattered
+from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack, scatter_by_indexes
 from seqviz.systems.bagel.presets import PATCH_ID, PATCH_ID_TENSORS, TRAITS
 
 # The tensors that BAGEL adds to an ordinary pack, each with the other names that it goes by.
@@ -70,11 +70,11 @@ def _read(inputs: DumpInputs) -> DumpColumns:
     columns = read_pack(inputs, _read_images)
     ids = np.full(columns.length, NO_ID)
     for ids_role, indexes_role in PATCH_ID_TENSORS:
-        scattered(inputs, ids_role, indexes_role, ids)
+        scatter_by_indexes(inputs, ids_role, indexes_role, ids)
     return replace(columns, values={PATCH_ID: ids})
 
 
-def _recognises(clues: Clues) -> bool:
+def _recognises(clues: ConventionClues) -> bool:
     # Other systems' packs have `mse_loss_indexes` and `timesteps` too, so those prove nothing.
     has_bagel_role = bool(clues.filling(_ROLES).keys() - {"mse_loss_indexes", "timesteps"})
     has_bagel_name = bool({"packed_text_ids", _NESTED_MASKS} & clues.names)

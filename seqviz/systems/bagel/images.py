@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqviz.core.arguments import Integers, common_device, integers
+from seqviz.core.arguments import Integers, common_device, integer_tensor
 from seqviz.core.batch import Batch, PackContext, split_fields
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.validation.messages import validated
@@ -254,7 +254,9 @@ def _convert_samples(samples: Sequence[Sequence[AnyItem]]) -> list[BagelSample]:
 
 def _convert_item(item: Any, location: str) -> BagelItem:
     if isinstance(item, Text):
-        return BagelItem("text", bool(item.loss), integers(item.ids, f"{location}.ids").cpu().numpy().astype(np.int64))
+        return BagelItem(
+            "text", bool(item.loss), integer_tensor(item.ids, f"{location}.ids").cpu().numpy().astype(np.int64)
+        )
     if not isinstance(item, VitImage | VaeImage | VaeVideo):
         raise SeqvizError(f"{location} is a {type(item).__name__}. Give a Text, VitImage, VaeImage or VaeVideo.")
     axes = ["channels", "height", "width"]
@@ -269,7 +271,7 @@ def _convert_item(item: Any, location: str) -> BagelItem:
         return BagelItem("vit_image", pixels=pixels)
     if isinstance(item, VaeImage):
         return BagelItem("vae_image", bool(item.loss), pixels=pixels)
-    indexes = integers(item.frame_indexes, f"{location}.frame_indexes").tolist()
+    indexes = integer_tensor(item.frame_indexes, f"{location}.frame_indexes").tolist()
     if len(indexes) != len(item.pixels):
         raise SeqvizError(
             f"{location} has {len(item.pixels)} frames but {len(indexes)} frame_indexes. Give one for each frame.",

@@ -12,7 +12,7 @@ from seqviz.systems.bagel.figure import flat_ids_figure
 from seqviz.systems.bagel.flat_ids import IdGrid
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
-from seqviz.ui.views.layout import token_figures
+from seqviz.ui.views.layout import token_summary
 from seqviz.ui.widgets import choices
 
 _IMAGES_SHOWN = 4
@@ -31,7 +31,7 @@ def _images_panel(batch: InterleavedBatch) -> None:
     first_sample_with_image = segments.sample[np.argmax(segments.modality != Modality.TEXT)]
     workspace().choices.setdefault("image-sample", str(first_sample_with_image))
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        widgets.show_figures(token_figures(layout))
+        widgets.show_figures(token_summary(layout))
         sample = choices.number("Sample", "image-sample", 0, layout.sample_count - 1, 0, width=150)
         images = workspace().memo(("images", sample), lambda: grids_of(layout, sample))
         shown = choices.window(f"Draw from image, of {len(images):,}", "first-image", len(images), _IMAGES_SHOWN)

@@ -11,11 +11,11 @@ from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
 from seqviz.core.layout.timeline import Timeline
 from seqviz.systems.cosmos.attention.layers import with_attention
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape
 from seqviz.systems.cosmos.packing.explicit_times import uniae_times
 from seqviz.systems.cosmos.packing.notes import pack_findings
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
-from seqviz.systems.cosmos.packing.samples import Frames, Sample
+from seqviz.systems.cosmos.packing.samples import Sample, StreamFrames
 from seqviz.systems.cosmos.packing.timeline import timelines
 from seqviz.systems.cosmos.schema import ClipSpec, Indexes, Options, SampleSpec, Schema, Vision
 
@@ -155,7 +155,7 @@ def pack(spec: Schema, context: PackContext) -> CosmosBatch:
 
 def _packer_sample(sample: SampleSpec, spec: Schema, context: PackContext) -> Sample:
     """Convert one sample of the config into the packer's input."""
-    latents: tuple[Shape, ...] = ()
+    latents: tuple[GridShape, ...] = ()
     vision = action = sound = None
     extras: dict[str, Any] = {}
     if clip := sample.vision:
@@ -193,7 +193,7 @@ def _packer_sample(sample: SampleSpec, spec: Schema, context: PackContext) -> Sa
     return Sample(caption, latents, vision, shared, action, sound, timesteps, sample.repeat, **extras)
 
 
-def _vision_items(vision: Vision, spec: Schema) -> tuple[tuple[Shape, ...], tuple[tuple[float, ...], ...]]:
+def _vision_items(vision: Vision, spec: Schema) -> tuple[tuple[GridShape, ...], tuple[tuple[float, ...], ...]]:
     """Return the latent shapes and explicit times of the context items and then the target.
 
     An item's cameras are concatenated along the frame axis. The times are `()` if no item has any.
@@ -225,12 +225,12 @@ def _explicit_times(clip: ClipSpec, frames: int, options: Options) -> tuple[floa
     return given
 
 
-def _stream(length: int, fps: float | None, clean: Indexes, offset: int = 0) -> Frames:
+def _stream(length: int, fps: float | None, clean: Indexes, offset: int = 0) -> StreamFrames:
     """Describe one stream to the packer. `clean` lists its conditioning frames, or is "all"."""
-    return Frames(length, fps, range(length) if isinstance(clean, str) else clean, offset)
+    return StreamFrames(length, fps, range(length) if isinstance(clean, str) else clean, offset)
 
 
-def latent_shape(pixels: Shape, tcf: int, spatial_compression: int) -> Shape:
+def latent_shape(pixels: GridShape, tcf: int, spatial_compression: int) -> GridShape:
     """Return the (frames, height, width) that the video tokenizer makes of a clip of this size in pixels.
 
     The first frame is encoded alone, and the rest in groups of `tcf`, the temporal compression factor. With factors of
@@ -240,7 +240,7 @@ def latent_shape(pixels: Shape, tcf: int, spatial_compression: int) -> Shape:
     return 1 + (frames - 1) // tcf, height // spatial_compression, width // spatial_compression
 
 
-def _clip_latent_shape(clip: ClipSpec, spec: Schema) -> Shape:
+def _clip_latent_shape(clip: ClipSpec, spec: Schema) -> GridShape:
     if clip.latent:
         return clip.latent
     assert clip.pixels

@@ -6,7 +6,7 @@ from seqviz.core.batch import Batch
 from seqviz.systems.cosmos.configured import latent_shape
 from seqviz.systems.cosmos.importers.sizes import TIERS, WIDE, bucket
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
-from seqviz.systems.cosmos.packing.samples import Frames, Sample
+from seqviz.systems.cosmos.packing.samples import Sample, StreamFrames
 from seqviz.systems.cosmos.schema import Schema
 
 
@@ -35,7 +35,9 @@ def longest_clips(batch: Batch, budget: int, caption: int = 0) -> list[LongestCl
 
     def count_tokens(frames: int, height: int, width: int) -> int:
         latent = latent_shape((frames, height, width), tcf, spec.model.spatial_compression)
-        sample = Sample(range(caption), (latent,), Frames(latent[0]), action=Frames(0) if has_action_slots else None)
+        sample = Sample(
+            range(caption), (latent,), StreamFrames(latent[0]), action=StreamFrames(0) if has_action_slots else None
+        )
         return pack_samples([sample], spec.options, spec.special_tokens).layout.length
 
     def most_frames(height: int, width: int) -> int:

@@ -22,7 +22,7 @@ from seqviz.core.run_lengths import Ints, run_starts
 from seqviz.core.validation.messages import validated
 from seqviz.systems.cosmos.configured import latent_shape
 from seqviz.systems.cosmos.packing.packer import pack_samples
-from seqviz.systems.cosmos.packing.samples import Frames, Sample
+from seqviz.systems.cosmos.packing.samples import Sample, StreamFrames
 from seqviz.systems.cosmos.presets import DEFAULT_PRESET
 from seqviz.systems.cosmos.schema import Schema
 
@@ -109,9 +109,9 @@ def _packer_sample(frames: int, height: int, width: int, text: int, steps: int, 
     return Sample(
         range(text),
         ((frames, height, width),) if frames else (),
-        Frames(frames) if frames else None,
-        action=Frames(steps) if steps else None,
-        sound=Frames(sound) if sound else None,
+        StreamFrames(frames) if frames else None,
+        action=StreamFrames(steps) if steps else None,
+        sound=StreamFrames(sound) if sound else None,
     )
 
 

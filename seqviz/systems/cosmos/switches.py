@@ -8,7 +8,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Modality, Mode
 from seqviz.systems.cosmos.attention.neighbourhoods import rank_of
-from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, Runtime
+from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, AttentionRuntime
 from seqviz.systems.cosmos.configured import CosmosBatch
 from seqviz.systems.cosmos.schema import AUGUST_2026, EXPLICIT_TIMES, MROPE, Scope
 
@@ -53,7 +53,7 @@ def _other_release(batch: CosmosBatch) -> Overrides:
 
 def _scope_switch(batch: CosmosBatch) -> dict[str, Switch]:
     """Offer the other multiview attention scopes, if the batch has cameras or LiDAR or already uses multiview."""
-    runtime = batch.part(Runtime)
+    runtime = batch.part(AttentionRuntime)
     modalities = batch.layout.modality_counts.keys()
     assert runtime
     is_multiview = runtime.implementation == "multiview"
@@ -73,7 +73,7 @@ def _scope_switch(batch: CosmosBatch) -> dict[str, Switch]:
 
 def attention_switches(batch: Batch) -> dict[str, Switch]:
     """Offer the other attention implementations that could run this batch, and a neighbourhood window."""
-    runtime = batch.part(Runtime)
+    runtime = batch.part(AttentionRuntime)
     if runtime is None or Mode.NOISE in batch.layout.splits.mode:  # only flex runs noise splits
         return {}
     not_offered = {runtime.implementation}

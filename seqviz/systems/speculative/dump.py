@@ -8,7 +8,7 @@ from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets
 from seqviz.formats.dumps.columns import DumpColumns
-from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
+from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.packed import lengths
 from seqviz.formats.dumps.positions import read_positions
 
@@ -85,7 +85,7 @@ _COMMON_ROLES = {
 }  # ordinary training batches have these too
 
 
-def _recognises(clues: Clues) -> bool:
+def _recognises(clues: ConventionClues) -> bool:
     present = clues.filling(_ROLES).keys()
     return "seq_lens" in present and (len(present - _COMMON_ROLES) > 1 or clues.says("fastdeploy"))
 

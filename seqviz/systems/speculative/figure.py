@@ -20,7 +20,7 @@ from seqviz.figures.kit import style
 from seqviz.figures.kit.notes import note
 from seqviz.figures.kit.outlines import outline_trace
 from seqviz.figures.kit.picture import Json, Picture, fixed_legend, legend_entries
-from seqviz.figures.views.row_grid import HATCH, PADDING_FILL, padding_key, pale
+from seqviz.figures.views.row_grid import HATCH, PADDING_FILL, padding_legend_entry, pale
 from seqviz.systems.speculative.configured import SpeculativeBatch
 from seqviz.systems.speculative.offsets import HOLE, FlatOffsets
 
@@ -117,7 +117,14 @@ def ribbons_figure(batch: SpeculativeBatch, stream: FlatOffsets, shown: range) -
         legend.append(("hole: never written", style.FAULT))
     if stream.lost_count:
         legend.append(("lost: overwritten, or outside the stream", _LOST_COLOUR))
-    data = [_bars(padding, HATCH), *ribbons, _bars(boxes), _table_trace(scene), *legend_entries(legend), padding_key()]
+    data = [
+        _bars(padding, HATCH),
+        *ribbons,
+        _bars(boxes),
+        _table_trace(scene),
+        *legend_entries(legend),
+        padding_legend_entry(),
+    ]
 
     height = int(max(scene.row(shown[-1], 1)[1], scene.y(scene.span[1]))) + _MIN_RUN_HEIGHT
     ticks = range(0, scene.slots, _tick_step(scene.slots))

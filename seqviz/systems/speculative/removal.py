@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from seqviz.core import limits
-from seqviz.core.arguments import Integers, common_device, integers
+from seqviz.core.arguments import Integers, common_device, integer_tensor
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Bools, Ints, ints
@@ -129,7 +129,7 @@ def remove_padding(
         [11, 12, 13, 21, 22]
     """
     device = common_device([input_ids, draft_tokens])
-    prompts, drafts = integers(input_ids, "input_ids", 2), integers(draft_tokens, "draft_tokens", 2)
+    prompts, drafts = integer_tensor(input_ids, "input_ids", 2), integer_tensor(draft_tokens, "draft_tokens", 2)
     stream = _checked_stream(seq_lens, prompts.shape[1], cum_offsets, token_num)
     prefill = _per_request(seq_lens_encoder, "seq_lens_encoder") > 0
     for name, values in (("input_ids", prompts), ("draft_tokens", drafts), ("seq_lens_encoder", prefill)):
@@ -177,7 +177,7 @@ def _checked_stream(seq_lens: Integers, max_seq_len: int, cum_offsets: Integers 
 def _per_request(values: Integers, name: str) -> Ints:
     """Read one integer for each request. Serving engines keep such values as a column, [requests, 1]."""
     is_column = isinstance(values, Tensor) and values.shape[1:] == (1,)
-    return integers(values, name, 2 if is_column else 1).cpu().numpy().astype(np.int64).reshape(-1)
+    return integer_tensor(values, name, 2 if is_column else 1).cpu().numpy().astype(np.int64).reshape(-1)
 
 
 def _require_one_per_request(name: str, count: int, requests: int) -> None:

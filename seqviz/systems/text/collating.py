@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from seqviz.core.arguments import Integers, common_device, integers
+from seqviz.core.arguments import Integers, common_device, integer_tensor
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Ints, ints, offsets
@@ -150,8 +150,8 @@ def collate(
         )
     parts = []  # the first prompt, the first answer, the second prompt, and so on
     for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
-        parts.append(integers(prompt, f"prompts[{number}]"))
-        parts.append(integers(answer, f"answers[{number}]"))
+        parts.append(integer_tensor(prompt, f"prompts[{number}]"))
+        parts.append(integer_tensor(answer, f"answers[{number}]"))
     part_lens = ints([len(part) for part in parts]).reshape(-1, 2)  # [samples, 2]
     lengths, prompt_lens = part_lens.sum(axis=1), part_lens[:, 0]
     require_tokens_in_each(lengths.tolist())

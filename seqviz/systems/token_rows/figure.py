@@ -91,7 +91,7 @@ def _track_traces(batch: TokenRowsBatch, span: Span, plot_width: int) -> list[Js
     if too_many_rows or cell_per_token:
         # Cut the view into even pieces, instead of at every prompt and answer.
         edges = edges_for(span, plot_width // _MIN_PIECE_WIDTH)
-        pieces = bands.BandPieces(layout, edges, layout.tokens(edges[:-1]), pieces.tokens_a_pixel)
+        pieces = bands.BandPieces(layout, edges, layout.tokens(edges[:-1]), pieces.tokens_per_pixel)
 
     is_shaded = too_many_rows and not cell_per_token
     if is_shaded:

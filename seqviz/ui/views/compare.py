@@ -7,7 +7,7 @@ import streamlit as st
 
 from seqviz.analysis.attention.explain import explain
 from seqviz.analysis.compare.changes import Comparison
-from seqviz.analysis.compare.differences import Difference, difference_after, difference_before, difference_from
+from seqviz.analysis.compare.differences import DifferingKeys, difference_after, difference_before, difference_from
 from seqviz.checks import check
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import describe_token, pluralize
@@ -15,7 +15,7 @@ from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import find_run, ints
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.transcripts import Transcript, markup
-from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, sides_html
+from seqviz.figures.transcripts.sides import SAMPLES_AT_ONCE, have_words, side_by_side_html
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.layers import layer_name
 from seqviz.ui import widgets
@@ -74,7 +74,7 @@ def _draw_words(a: Batch, b: Batch) -> bool:
             return False
         samples = choices.window("From sample", "words-from", sample_count, SAMPLES_AT_ONCE)
     transcripts = workspace().latest("words", (a, b), lambda: [Transcript(side, check(side)) for side in (a, b)])
-    st.html(markup.STYLE + sides_html(transcripts[0], transcripts[1], samples))
+    st.html(markup.STYLE + side_by_side_html(transcripts[0], transcripts[1], samples))
     return True
 
 
@@ -135,7 +135,7 @@ def _choose_pair(query: int, key: int) -> None:
     workspace().choices["pair"] = f"{query}-{key}"
 
 
-def _step_buttons(sides: SideBySide, pair: Span, first: Difference, by_segment: bool) -> None:
+def _step_buttons(sides: SideBySide, pair: Span, first: DifferingKeys, by_segment: bool) -> None:
     """Draw the buttons that step from `pair` to the first, previous or next difference."""
     space, masks = workspace(), sides.comparison.masks
     union = masks.matching.union.layout
@@ -147,7 +147,7 @@ def _step_buttons(sides: SideBySide, pair: Span, first: Difference, by_segment: 
         lambda: (difference_before(masks, *pair), difference_after(masks, *pair), difference_from(masks, segment_end)),
     )
 
-    def go(difference: Difference) -> None:
+    def go(difference: DifferingKeys) -> None:
         _choose_pair(difference.query, difference.key)
         space.jump(sides.around(difference.query, by_segment))
         space.look(k=sides.around(difference.key, by_segment))

@@ -11,7 +11,7 @@ from seqviz.checks import Findings, check
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
-from seqviz.formats.dumps.fields import Field
+from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.keys import UNUSED, DumpInputs, conventions, read_keys
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
@@ -121,7 +121,7 @@ def _keys_table_html(inputs: DumpInputs) -> str:
     return f'<table class="sv-keys"><tr><th>Key</th><th>Read as</th></tr>{"".join(rows)}</table>'
 
 
-def _describe_contents(field: Field, is_read: bool) -> str:
+def _describe_contents(field: DumpField, is_read: bool) -> str:
     """Describe a field by its dtype and shape. A list that nothing reads is not converted just to be described."""
     if field.is_tensor:
         return f"{field.dtype} {list(field.raw.shape)}"

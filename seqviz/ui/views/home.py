@@ -20,7 +20,7 @@ from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import EDITOR_BYTES, workspace
 from seqviz.ui.views.dump_keys import keys_panel
 from seqviz.ui.views.form import config_form
-from seqviz.ui.views.layout import token_figures
+from seqviz.ui.views.layout import token_summary
 from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
 
 _CARDS_ACROSS = 3
@@ -51,7 +51,7 @@ def home_panel(batch: Batch) -> None:
 def _overview(batch: Batch) -> None:
     if batch.description:
         st.html(f'<p class="sv-verdict sv-yes">{html.escape(batch.description)}</p>')
-    widgets.show_figures(token_figures(batch.layout))
+    widgets.show_figures(token_summary(batch.layout))
     mask_map(batch, "home-mask", width=610, above=250)
     view = workspace().view
     if view.query is not None:

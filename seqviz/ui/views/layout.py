@@ -13,7 +13,7 @@ from seqviz.core.run_lengths import offsets
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.tracks import tracks_picture
 from seqviz.figures.views.words import decoder_for, word_of
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.words import TokenDecoder
 from seqviz.formats.storing import tensor_file
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
@@ -25,7 +25,7 @@ _TABLE_ROWS = 300
 _CSV_ROWS = 2_000_000
 
 
-def token_figures(layout: Layout) -> dict[str, str]:
+def token_summary(layout: Layout) -> dict[str, str]:
     """Return the number of tokens of each modality, and the share with loss, for `widgets.show_figures`."""
     figures = {
         modality.label[0].upper() + modality.label[1:]: f"{count:,}"
@@ -38,14 +38,14 @@ def token_figures(layout: Layout) -> dict[str, str]:
 def layout_panel(batch: Batch) -> None:
     layout, space = batch.layout, workspace()
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        widgets.show_figures(token_figures(layout))
+        widgets.show_figures(token_summary(layout))
         jump_controls(layout)
     by_segment = scale_row(layout)
 
     def draw(width: int, _: int) -> Picture:
         span = space.view.spans(layout.length)[1]
         return tracks_picture(
-            [layout], span, width, marked=space.marked, by_segment=by_segment, spells=[decoder_for(batch)]
+            [layout], span, width, marked=space.marked, by_segment=by_segment, decoders=[decoder_for(batch)]
         )
 
     live_chart("tracks", draw, width=1150, on_click=lambda _, token, __: space.look(query=token, key=None))
@@ -99,7 +99,7 @@ def _token_frame(batch: Batch, start: int, stop: int) -> pd.DataFrame:
     table = pd.DataFrame(token_table(batch.layout, start, stop, positions=batch.position_basis != "assumed"))
     integer_columns = [name for name in table if pd.api.types.infer_dtype(table[name]) == "integer"]
     table = table.astype(dict.fromkeys(integer_columns, "Int64"))
-    if (words := Words.of(batch)) and (decode := decoder_for(batch)):
+    if (words := TokenDecoder.of(batch)) and (decode := decoder_for(batch)):
         tokens = np.arange(start, stop)
         token_words = decode(tokens)
         labels = batch.layout.token_labels(batch.layout.tokens(tokens)).tolist()

@@ -11,7 +11,7 @@ from seqviz.analysis.planning.export import table_bytes
 from seqviz.analysis.planning.planner import make_plan
 from seqviz.analysis.planning.plans import Plan
 from seqviz.analysis.planning.reading import read_dataset
-from seqviz.analysis.planning.settings import Settings
+from seqviz.analysis.planning.settings import PlanSettings
 from seqviz.analysis.planning.trials import compare_strategies, sweep_budgets
 from seqviz.analysis.planning.wording import (
     DROPPED,
@@ -94,7 +94,7 @@ def _dataset(state: PlanState, progress: Progress) -> Dataset:
     return dataset
 
 
-def _trial_settings(settings: Settings) -> Settings:
+def _trial_settings(settings: PlanSettings) -> PlanSettings:
     """Return the settings for trials of every strategy.
 
     The chosen strategy is replaced by a fixed one, so that choosing another repeats no trial. It must stay when there
@@ -103,7 +103,7 @@ def _trial_settings(settings: Settings) -> Settings:
     return settings if settings.max_samples else settings.model_copy(update={"strategy": "bfd"})
 
 
-def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
+def _strategies(state: PlanState, dataset: Dataset, settings: PlanSettings) -> None:
     slot = st.empty()
     trial_settings = _trial_settings(settings)
     widget_key = f"plan-strategies-{settings.strategy}"
@@ -121,7 +121,7 @@ def _strategies(state: PlanState, dataset: Dataset, settings: Settings) -> None:
         widgets.chart(figure, widget_key, toolbar=False, on_select=clicked, selection_mode="points")
 
 
-def _budgets(state: PlanState, dataset: Dataset, settings: Settings, budget: int) -> None:
+def _budgets(state: PlanState, dataset: Dataset, settings: PlanSettings, budget: int) -> None:
     slot, trial_settings = st.empty(), _trial_settings(settings)
     sweep = state.kept(
         "sweep", (dataset, trial_settings), lambda: sweep_budgets(dataset, trial_settings, progress_in(slot))

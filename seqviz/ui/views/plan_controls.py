@@ -11,7 +11,7 @@ from seqviz.analysis.planning.settings import (
     MOST_RANKS,
     OVERFLOWS,
     STRATEGIES,
-    Settings,
+    PlanSettings,
     default_model_name,
 )
 from seqviz.analysis.planning.wording import RULES
@@ -82,7 +82,7 @@ def _bound(state: PlanState, name: str) -> dict[str, Any]:
     The value is set on every run, because Streamlit forgets it when the user leaves the page.
     """
     key = f"plan-{name}"
-    st.session_state[key] = getattr(state.settings if name in Settings.model_fields else state, name)
+    st.session_state[key] = getattr(state.settings if name in PlanSettings.model_fields else state, name)
     return {"key": key, "on_change": lambda: state.choose(name, st.session_state[key])}
 
 

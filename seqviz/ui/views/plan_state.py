@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from streamlit.delta_generator import DeltaGenerator
 
-from seqviz.analysis.planning.settings import Settings
+from seqviz.analysis.planning.settings import PlanSettings
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.presets import PRESETS
@@ -23,7 +23,7 @@ from seqviz.ui.state.workspace import workspace
 T = TypeVar("T")
 
 SOURCES = {"sample": "Sample mix", "files": "Your table", "batch": "Open batch"}
-_FIRST_SETTINGS = Settings(budget=45_056, strategy="cosmos", ranks=8)
+_FIRST_SETTINGS = PlanSettings(budget=45_056, strategy="cosmos", ranks=8)
 _SAMPLE_TABLE = Default("plan.sample_table")  # a path in the samples' folder
 _NO_TABLE = "That view was of an uploaded table, which no address holds. This is the sample mix; drop the table in."
 _QUIET_SECONDS = 0.4  # before a progress bar appears
@@ -38,7 +38,7 @@ def _first_source() -> str:
 class PlanState:
     """The page's choices, and the results that were computed from them."""
 
-    settings: Settings = _FIRST_SETTINGS
+    settings: PlanSettings = _FIRST_SETTINGS
     preset: str | None = None
     source: str = field(default_factory=_first_source)
     files: tuple[File, ...] = ()
@@ -55,7 +55,7 @@ class PlanState:
     def choose(self, name: str, value: Any) -> None:
         """Set a field of the planner's settings, or of this state."""
         self.problems = ()
-        if name in Settings.model_fields:
+        if name in PlanSettings.model_fields:
             # One strategy's batch size is not another's cap.
             uncapped = {"max_samples": None} if name == "strategy" else {}
             self.settings = self.settings.model_copy(update={name: value, **uncapped})
@@ -103,9 +103,9 @@ class PlanState:
         """Take the settings from a link's parameters, and return this state."""
         if {name: value for name, value in choices.items() if name.startswith("plan_")} == self.choices():
             return self
-        given = {name: choices[f"plan_{name}"] for name in Settings.model_fields if choices.get(f"plan_{name}")}
+        given = {name: choices[f"plan_{name}"] for name in PlanSettings.model_fields if choices.get(f"plan_{name}")}
         try:
-            self.settings = validated(Settings, dict(_FIRST_SETTINGS) | given)
+            self.settings = validated(PlanSettings, dict(_FIRST_SETTINGS) | given)
         except SeqvizError as error:
             self.problems = tuple(f"The link's plan_{problem}" for problem in error.problems)
             return self

@@ -83,7 +83,7 @@ def _sequence(batch: Batch, positions: Positions) -> None:
 
     def draw(width: int, _: int) -> Picture:
         span = workspace().view.spans(positions.layout.length)[1]
-        return sequence_picture([positions], span, width, by_segment=by_segment, spells=[decoder_for(batch)])
+        return sequence_picture([positions], span, width, by_segment=by_segment, decoders=[decoder_for(batch)])
 
     live_chart("positions", draw, width=1150)
 

@@ -7,7 +7,7 @@ import streamlit as st
 import torch
 
 from seqviz.analysis.attention.heads import Head, checked_vectors, given_head, kv_head_of, random_head
-from seqviz.analysis.attention.probe import Probe, Weights, affordable, allowed_pairs
+from seqviz.analysis.attention.probe import Probe, Weights, affordable_queries, allowed_pairs
 from seqviz.core.batch import Batch
 from seqviz.core.devices import resolve_device
 from seqviz.core.errors import error_location
@@ -91,7 +91,7 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, progress_slot: o
         if every_query:
             with progress_bar(progress_slot) as progress:
                 return probe.weights(np.arange(q_edges[0], q_edges[-1]), q_edges, k_edges, progress)
-        queries = affordable(probe.mask, q_edges[:-1], _QUICK_KEYS)
+        queries = affordable_queries(probe.mask, q_edges[:-1], _QUICK_KEYS)
         return probe.weights(queries, q_edges, k_edges, no_progress)
 
     def attend(q_edges: Ints, k_edges: Ints) -> Weights:
@@ -101,7 +101,7 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, progress_slot: o
 
     def draw(width: int, height: int) -> Picture:
         spans = space.view.spans(batch.layout.length)
-        pane = replace(weights_pane(batch.layout, attend), spell=decoder_for(batch))
+        pane = replace(weights_pane(batch.layout, attend), decode=decoder_for(batch))
         return mask_picture([pane], *spans, width, max(440, height - 216), by_segment=by_segment)
 
     live_chart("weights", draw, width=720)

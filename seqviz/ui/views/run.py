@@ -16,7 +16,7 @@ from seqviz.scanning.sample import SAMPLES, sample_run
 from seqviz.scanning.storage import runs_among
 from seqviz.scanning.summary import Summary
 from seqviz.scanning.tally import Example, worst
-from seqviz.scanning.verdict import differences, gaps, headline, spell_extent, spell_figures, spell_job
+from seqviz.scanning.verdict import differences, format_extent, format_figures, format_job, gaps, headline
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 
@@ -90,7 +90,7 @@ def _with_single_jobs(runs: dict[str, Run]) -> dict[str, Run]:
     for run in runs.values():
         summary = run.to_dict()
         for job in (*summary["jobs"], *summary["superseded"]):
-            choices[spell_job(job)] = run.job(job["id"])
+            choices[format_job(job)] = run.job(job["id"])
     return choices
 
 
@@ -116,7 +116,7 @@ def run_panel() -> None:
         _timeline(state, runs)
         if len(runs) == 1:
             of_rank = (figures for figures in summaries[0]["ranks"] if figures["rank"] == state.rank)
-            widgets.show_figures(spell_figures(next(of_rank, summaries[0])))
+            widgets.show_figures(format_figures(next(of_rank, summaries[0])))
         _gaps(summaries)
     width = max(run.tally.series.width for run in runs)
     widgets.heading("Over the steps", f"a point is the mean of up to {width:,} steps" if width > 1 else "")
@@ -177,7 +177,7 @@ def _cards(state: RunState, run: Run, summary: Summary) -> None:
         with st.container(gap="xsmall"):
             st.html(
                 f'<p class="sv-finding sv-{finding["severity"]}"><b>{finding["severity"].title()}</b> '
-                f"<code>{html.escape(finding['rule'])}</code><br><b>{html.escape(spell_extent(finding, summary))}</b> "
+                f"<code>{html.escape(finding['rule'])}</code><br><b>{html.escape(format_extent(finding, summary))}</b> "
                 f"{message_html(finding['message'])}{fix}</p>"
             )
             st.button(

@@ -8,7 +8,15 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
-from seqviz.analysis.attention.sharding import MOST_RANKS, MOST_TOKENS_TIMES_RANKS, SCHEMES, Load, Total, best, shards
+from seqviz.analysis.attention.sharding import (
+    MOST_RANKS,
+    MOST_TOKENS_TIMES_RANKS,
+    SCHEMES,
+    Load,
+    TotalLoad,
+    best_scheme,
+    shards,
+)
 from seqviz.core.batch import Batch, Layer
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.registry import ExtensionPoint
@@ -56,7 +64,7 @@ def _shards_panel(batch: Batch) -> None:
             layer_picker(batch)
         st.button("Show all", on_click=space.jump, args=(None,), icon=":material/fit_screen:")
     loads = space.latest("shards", ranks, lambda: _loads(batch, list(layers), ranks))
-    totals = {name: Total.of({loads[name][layer]: count for layer, count in layers.items()}) for name in SCHEMES}
+    totals = {name: TotalLoad.of({loads[name][layer]: count for layer, count in layers.items()}) for name in SCHEMES}
     st.html(f'<p class="sv-verdict">{_verdict_html(totals, ranks, layers.total())}</p>')
 
     layer = batch.layer(space.view.layer)
@@ -88,10 +96,10 @@ def _loads(batch: Batch, layers: list[Layer], ranks: int) -> dict[str, dict[Laye
     return {name: {layer: Load(layer.mask, cut) for layer in layers} for name, cut in cuts.items()}
 
 
-def _verdict_html(totals: dict[str, Total], ranks: int, layers: int) -> str:
+def _verdict_html(totals: dict[str, TotalLoad], ranks: int, layers: int) -> str:
     if ranks == 1:
         return "One rank holds every token. Choose two or more to compare the ways to share them out."
-    name = best(totals)
+    name = best_scheme(totals)
     others = " and ".join(f"{total.imbalance:.2f}× with {other}" for other, total in totals.items() if other != name)
     subject = f"Over its {layers} attention layers, the busiest rank" if layers > 1 else "The busiest rank"
     text = f"{subject} has {totals[name].imbalance:.2f}× the mean's pairs, against {others}."

@@ -125,8 +125,8 @@ def _matches(transcript: Transcript) -> Ints:
     text = space.choices.get("find", "")[:_LONGEST_SEARCH]
     if not text:
         return ints([]).reshape(0, 2)
-    spelling = space.latest("spelling", transcript, lambda: search.spelling_of(transcript))
-    return space.latest("matches", (transcript, text), lambda: search.matches(transcript, spelling, text))
+    decoded = space.latest("decoded", transcript, lambda: search.decode_transcript(transcript))
+    return space.latest("matches", (transcript, text), lambda: search.matches(transcript, decoded, text))
 
 
 def _current_match(matches: Ints) -> int:

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import seqviz
-from seqviz.analysis.attention.sharding import CONTIGUOUS, PER_DOCUMENT, SCHEMES, ZIGZAG, Load, Total, best, shards
+from seqviz.analysis.attention.sharding import (
+    CONTIGUOUS,
+    PER_DOCUMENT,
+    SCHEMES,
+    ZIGZAG,
+    Load,
+    TotalLoad,
+    best_scheme,
+    shards,
+)
 
 
 def text(lens, mode="padding_free", **attention):
@@ -45,5 +54,6 @@ def test_loads_are_those_of_the_dense_mask(make, scheme, ranks):
 def test_the_best_scheme_follows_the_batch(lens, attention, expected):
     batch = text(lens, **attention)
     assert (
-        best({name: Total.of({Load(batch.mask(), shards(batch.layout, name, 4)): 1}) for name in SCHEMES}) == expected
+        best_scheme({name: TotalLoad.of({Load(batch.mask(), shards(batch.layout, name, 4)): 1}) for name in SCHEMES})
+        == expected
     )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import seqviz
 from seqviz.analysis.compare.changes import Comparison
-from seqviz.analysis.compare.differences import Difference, difference_after, difference_before
+from seqviz.analysis.compare.differences import DifferingKeys, difference_after, difference_before
 from seqviz.analysis.compare.switches import switched, switches
 from seqviz.figures.kit.picture import follow
 from seqviz.figures.views.comparison import SideBySide
@@ -25,7 +25,7 @@ def runs_of_dense_masks(comparison):
         for sign, keys in groupby(range(len(row)), row.__getitem__):
             if sign:
                 keys = list(keys)
-                yield Difference(query, keys[0], len(keys), "A" if sign > 0 else "B")
+                yield DifferingKeys(query, keys[0], len(keys), "A" if sign > 0 else "B")
 
 
 @settings(max_examples=25)

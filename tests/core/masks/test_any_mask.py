@@ -7,7 +7,7 @@ from torch.nn.attention.flex_attention import BlockMask, create_block_mask, crea
 
 from seqviz import Mask, SeqvizError
 from seqviz.core.masks import Blocks, bitmaps
-from seqviz.core.masks.algebra import intersection, moved, selected
+from seqviz.core.masks.algebra import intersection, keep_tokens, move_tokens
 from seqviz.core.masks.flex import mask_mod
 from seqviz.core.masks.narrowing import in_chunks, in_window
 from seqviz.core.masks.tiles import count_tiles
@@ -84,7 +84,10 @@ def test_reach_export_and_algebra(name):
     kept = np.repeat(random.random(N // 10) < 0.7, 10)
     first = run_starts(kept)
     start, length = first[kept[first]], np.diff(first, append=N)[kept[first]]
-    for blocks in (selected(mask.blocks, start, length), moved(mask.blocks, start, length, offsets(length)[:-1])):
+    for blocks in (
+        keep_tokens(mask.blocks, start, length),
+        move_tokens(mask.blocks, start, length, offsets(length)[:-1]),
+    ):
         assert np.array_equal(Mask(int(kept.sum()), blocks).dense(), dense[kept][:, kept])
 
     for other in MASKS.values():

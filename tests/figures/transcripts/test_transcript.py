@@ -135,7 +135,7 @@ def test_reward_pairs_are_held_to_their_prompts_by_their_turns():
 def test_search_finds_text_across_tokens_in_any_case():
     batch = collated([PARIS, talk("PARIS?", "Привет, 世界\nend")])
     transcript = seqviz.transcript(batch, tokenizer())
-    spelling, ids = search.spelling_of(transcript), batch["input_ids"].ravel()
+    spelling, ids = search.decode_transcript(transcript), batch["input_ids"].ravel()
 
     def found(text):
         return [tokenizer().decode(ids[a:b]).strip() for a, b in search.matches(transcript, spelling, text)]

@@ -13,7 +13,7 @@ from tokenizers import decoders, models, pre_tokenizers
 import seqviz
 from seqviz import SeqvizError
 from seqviz.core.escaping import visible
-from seqviz.formats.chat.words import Words
+from seqviz.formats.chat.words import TokenDecoder
 from seqviz.formats.tokenizer import load_tokenizer
 from tests.formats.chat.support import smollm2
 
@@ -45,10 +45,10 @@ TOKENIZERS = [load_tokenizer(byte_level()), load_tokenizer(byte_fallback())]
 @given(st.text(st.characters(codec="utf-8", exclude_characters="▁"), max_size=20), st.sampled_from(TOKENIZERS))
 def test_any_text_reads_back_with_the_tokenizer_and_from_its_strings_alone(text, tokenizer):
     text = f"{text} a 你好 👩‍🔬 שלום"
-    ids, own = tokenizer.encode(text), Words({}, tokenizer)
-    saved = Words(json.loads(json.dumps(dict(zip(ids, own.pieces(ids), strict=True))), object_hook=by_number))
+    ids, own = tokenizer.encode(text), TokenDecoder({}, tokenizer)
+    saved = TokenDecoder(json.loads(json.dumps(dict(zip(ids, own.pieces(ids), strict=True))), object_hook=by_number))
     for words in (own, saved):
-        assert words.text(ids) == "".join(words.running(ids)) == words.spelt(np.array(ids)).data.decode() == text
+        assert words.text(ids) == "".join(words.running(ids)) == words.decode_all(np.array(ids)).data.decode() == text
 
 
 def by_number(strings):
@@ -56,7 +56,7 @@ def by_number(strings):
 
 
 def test_a_split_character_goes_to_its_last_token():
-    words, ids = Words({}, TOKENIZERS[0]), TOKENIZERS[0].encode("é!")
+    words, ids = TokenDecoder({}, TOKENIZERS[0]), TOKENIZERS[0].encode("é!")
     assert (words.pieces(ids), words.running(ids)) == (["<0xC3>", "<0xA9>", "!"], ["", "é", "!"])
     assert words.running(ids[:1]) == ["\ufffd"]
     assert words.pieces([10**12, -5]) == ["⟨1000000000000⟩", "⟨-5⟩"]
@@ -65,12 +65,12 @@ def test_a_split_character_goes_to_its_last_token():
 def test_word_pieces_keep_their_spaces():
     backend = tokenizers.Tokenizer(models.WordPiece({"[UNK]": 0, "pack": 1, "##ing": 2, "rows": 3}, unk_token="[UNK]"))
     backend.decoder = decoders.WordPiece()
-    assert Words({}, load_tokenizer(backend)).text([1, 2, 3]) == " packing rows"
+    assert TokenDecoder({}, load_tokenizer(backend)).text([1, 2, 3]) == " packing rows"
 
 
 def test_no_control_code_reaches_a_message():
     assert visible("a\n\x1b[2J\u202eb\t你\u200d") == "a↵\\x1b[2J\\u202eb⇥你\u200d"
-    assert len(Words({1: "long " * 100}).quoted([1])) < 70
+    assert len(TokenDecoder({1: "long " * 100}).quoted([1])) < 70
 
 
 @pytest.fixture
@@ -95,11 +95,11 @@ def test_a_folder_gives_the_facts_and_the_context_wins(folder):
         )
         assert model_config.turn_markers.headers["assistant"] == ("<assistant>",)
     told = seqviz.pack(batch | {"context": {"eos_token_id": 64, "token_strings": {"64": "b"}}}, tokenizer=folder)
-    assert (told.model_config.eos_token_id, Words.of(told).text([64, 257])) == ((64,), "b</s>")
+    assert (told.model_config.eos_token_id, TokenDecoder.of(told).text([64, 257])) == ((64,), "b</s>")
 
 
 def test_without_a_tokenizer_or_strings_there_are_no_words():
-    assert Words.of(seqviz.pack({"input_ids": [[1, 2]]})) is None
+    assert TokenDecoder.of(seqviz.pack({"input_ids": [[1, 2]]})) is None
 
 
 @pytest.mark.parametrize("content", [b"[1]", b"{", b"\xff\x00\xfe\x00\x00"])
@@ -121,7 +121,7 @@ def test_a_transformers_tokenizer_and_a_processor(tmp_path):
     processor = SimpleNamespace(tokenizer=real, chat_template={"default": TEMPLATE}, image_token="<filename>")
     for source in (real, tmp_path, processor):
         own = load_tokenizer(source)
-        assert (own.encode(text), Words({}, own).text(ids)) == (ids, text)
+        assert (own.encode(text), TokenDecoder({}, own).text(ids)) == (ids, text)
         assert own.id_of("eos_token") == real.eos_token_id
         assert own.chat_template == (TEMPLATE if source is processor else real.chat_template)
     assert own.id_of("image_token") == real.convert_tokens_to_ids("<filename>")

@@ -18,7 +18,7 @@ from seqviz.analysis.compare.switches import switched, switches
 from seqviz.core.config.config import merge
 from seqviz.core.layout.naming import describe_token
 from seqviz.systems.cosmos.attention.ranks import padded_streams
-from seqviz.systems.cosmos.attention.runtime import Runtime
+from seqviz.systems.cosmos.attention.runtime import AttentionRuntime
 from seqviz.systems.cosmos.figures.cameras import camera_rows, cameras_figure
 from tests.support import SAMPLES
 from tests.systems.cosmos.tensors import as_tensors
@@ -162,7 +162,7 @@ def test_findings(data, rules):
 def test_the_published_workloads():
     rig = seqviz.pack(SAMPLES / "multiview-driving-rig.yaml")
     assert rig.layout.splits.length.tolist() == [301, 161_920]
-    assert [each.length for each in padded_streams(rig.part(Runtime), 1, False)] == [384, 162_048]
+    assert [each.length for each in padded_streams(rig.part(AttentionRuntime), 1, False)] == [384, 162_048]
     assert seqviz.pack(SAMPLES / "multiview-two-controls.yaml").layout.splits.length[1] == 66_240
     video, lidar = seqviz.pack(SAMPLES / "multiview-camera-and-lidar.yaml").timelines(0)
     assert (len(video.times), len(lidar.times), video.speed) == (71, 94, lidar.speed)

@@ -6,7 +6,7 @@ import torch
 import seqviz
 from seqviz import cosmos
 from seqviz.systems.cosmos.attention.ranks import padded_streams
-from seqviz.systems.cosmos.attention.runtime import Runtime
+from seqviz.systems.cosmos.attention.runtime import AttentionRuntime
 from tests.support import DEVICES, as_strings, vectors
 from tests.systems.cosmos.tensors import as_tensors
 
@@ -23,7 +23,7 @@ def test_config_packs_and_attends_as_cosmos_does(case, device):
 @vectors("multiview")
 def test_streams_are_padded_as_cosmos_does(case):
     batch = seqviz.pack(case["input"])
-    runtime, packed = batch.part(Runtime), batch.sequence()
+    runtime, packed = batch.part(AttentionRuntime), batch.sequence()
     assert (runtime.streams is None) == ("padded_lengths" not in case)
     if runtime.streams:
         settings = runtime.cp_world_size, runtime.pad_for_cuda_graphs

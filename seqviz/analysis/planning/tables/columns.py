@@ -32,7 +32,7 @@ _NO_COUNT = re.compile(r"|unnamed: 0|__index_level_\d+__|(.*[_ ])?(id|idx|index|
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """What the user says about reading a table."""
 
     tokenizer: Tokenizer | None = None
@@ -120,7 +120,7 @@ def needed_columns(headers: Iterable[object], wanted: Mapping[str, str] | None =
     return {}
 
 
-def select(reader: TableReader, request: Request) -> Selection:
+def select(reader: TableReader, request: ReadOptions) -> Selection:
     """Choose columns as the user asks, or else by their names, or else by what their first rows hold."""
     headers = reader.headers
 

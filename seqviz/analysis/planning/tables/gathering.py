@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqviz.analysis.planning.dataset import ESTIMATED
-from seqviz.analysis.planning.tables.columns import Request, Selection, column_name, select
+from seqviz.analysis.planning.tables.columns import ReadOptions, Selection, column_name, select
 from seqviz.analysis.planning.tables.counts import counts_in, settle_dots
 from seqviz.analysis.planning.tables.summaries import Labels, find_summaries
 from seqviz.analysis.planning.tables.table import (
@@ -29,7 +29,7 @@ from seqviz.formats.tables import Chunk, TableReader, cells_of
 from seqviz.formats.tables.reader import column_of
 
 
-def gather(name: str, reader: TableReader, request: Request, progress: Progress) -> Table:
+def gather(name: str, reader: TableReader, request: ReadOptions, progress: Progress) -> Table:
     """Read a table's samples.
 
     Args:
@@ -49,7 +49,7 @@ def gather(name: str, reader: TableReader, request: Request, progress: Progress)
 class _Gatherer:
     """Reduces each chunk to counts. What takes whole columns to decide, such as a total, is decided in `table`."""
 
-    def __init__(self, name: str, reader: TableReader, selection: Selection, request: Request) -> None:
+    def __init__(self, name: str, reader: TableReader, selection: Selection, request: ReadOptions) -> None:
         self.name, self.reader, self.selection, self.request = name, reader, selection, request
         self.has_counts = selection.read.keys().isdisjoint(("input_ids", WINDOWS))
         self.seeks_summaries = self.has_counts and request.summary_rows != "keep"

@@ -13,9 +13,9 @@ import numpy as np
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Mode
 from seqviz.core.masks import Blocks, Reason
-from seqviz.core.masks.algebra import moved
+from seqviz.core.masks.algebra import move_tokens
 from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape, Windows
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class Streams:
         if grids is None:
             generation = Blocks.of(full.start, full.stop, full.start, full.stop, Reason.FULL)
         else:
-            generation = moved(grids, full.offsets[:-1], full.length, full.start)
+            generation = move_tokens(grids, full.offsets[:-1], full.length, full.start)
         return self.with_text(generation)
 
     def with_text(self, generation: Blocks) -> Blocks:
@@ -109,7 +109,7 @@ class Streams:
         return Blocks.of(start, stop, start, stop, Reason.CAUSAL, diagonal=0)
 
 
-def window_blocks(shapes: Sequence[Shape], windows: Windows) -> Blocks:
+def window_blocks(shapes: Sequence[GridShape], windows: Windows) -> Blocks:
     """Lay the vision items' neighbourhood grids end to end, from row 0 of the full stream."""
     grid_of_shape = {shape: number for number, shape in enumerate(windows)}
     grids = [window.grid() for window in windows.values()]

@@ -11,10 +11,10 @@ from seqviz.core.masks.leaks import leaks
 from seqviz.core.run_lengths import find_run, offsets
 from seqviz.systems.cosmos.attention.factored import Streams
 from seqviz.systems.cosmos.attention.neighbourhoods import dropped_axes_warning
-from seqviz.systems.cosmos.attention.runtime import Runtime, closing_tokens
+from seqviz.systems.cosmos.attention.runtime import AttentionRuntime, closing_tokens
 
 
-def runtime_findings(runtime: Runtime, num_heads: int | None) -> Iterator[Finding]:
+def runtime_findings(runtime: AttentionRuntime, num_heads: int | None) -> Iterator[Finding]:
     """Yield every finding about the runtime. `num_heads` is None unless the user stated it."""
     yield from _ignored_settings(runtime)
     yield from _not_runnable(runtime)
@@ -40,7 +40,7 @@ def runtime_findings(runtime: Runtime, num_heads: int | None) -> Iterator[Findin
         yield from _dropped_axes(runtime)
 
 
-def _ignored_settings(runtime: Runtime) -> Iterator[Finding]:
+def _ignored_settings(runtime: AttentionRuntime) -> Iterator[Finding]:
     if runtime.media.temporal_causal and any(runtime.schedule.layers):
         message = "natten_parameter_list has no effect under video_temporal_causal: every layer is frame-causal."
         yield Finding("natten-setting-ignored", "warning", message, "Remove one of the two.", topic="mask")
@@ -56,7 +56,7 @@ def _ignored_settings(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def _multiview_surprises(runtime: Runtime) -> Iterator[Finding]:
+def _multiview_surprises(runtime: AttentionRuntime) -> Iterator[Finding]:
     is_multiview = runtime.implementation == "multiview"
     scope = runtime.attention_scope
     if scope != "all_views" and not is_multiview:
@@ -78,7 +78,7 @@ def _multiview_surprises(runtime: Runtime) -> Iterator[Finding]:
         yield Finding("lidar-isolated", "note", message, "Use all_views to let them share what they see.", topic="mask")
 
 
-def _not_runnable(runtime: Runtime) -> Iterator[Finding]:
+def _not_runnable(runtime: AttentionRuntime) -> Iterator[Finding]:
     """Report a batch that Cosmos would refuse, and say what is drawn in its place."""
     layout = runtime.layout
     if runtime.refusal:
@@ -113,7 +113,7 @@ def _not_runnable(runtime: Runtime) -> Iterator[Finding]:
             )
 
 
-def _mispaired_splits(runtime: Runtime, streams: Streams) -> Iterator[Finding]:
+def _mispaired_splits(runtime: AttentionRuntime, streams: Streams) -> Iterator[Finding]:
     irregular = streams.irregular_samples()
     if not len(irregular):
         return
@@ -134,7 +134,7 @@ def _mispaired_splits(runtime: Runtime, streams: Streams) -> Iterator[Finding]:
     )
 
 
-def _shifted_grids(runtime: Runtime, streams: Streams, sparse_layers: list[int]) -> Iterator[Finding]:
+def _shifted_grids(runtime: AttentionRuntime, streams: Streams, sparse_layers: list[int]) -> Iterator[Finding]:
     """Report a full split that does not end where a vision grid ends, which shifts every later grid."""
     grid_edges = offsets(runtime.media.frames * runtime.media.frame_sizes)
     full = streams.full
@@ -163,7 +163,7 @@ def _shifted_grids(runtime: Runtime, streams: Streams, sparse_layers: list[int])
     )
 
 
-def _isolated_items(runtime: Runtime) -> Iterator[Finding]:
+def _isolated_items(runtime: AttentionRuntime) -> Iterator[Finding]:
     table = runtime.layout.segments
     later = np.flatnonzero((table.modality == Modality.VISION) & (table.item > 0))
     if len(later):
@@ -178,7 +178,7 @@ def _isolated_items(runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def _dropped_axes(runtime: Runtime) -> Iterator[Finding]:
+def _dropped_axes(runtime: AttentionRuntime) -> Iterator[Finding]:
     if warning := dropped_axes_warning(runtime.media.shapes):
         fix = "Use a larger frame, or write that profile for this shape."
         yield Finding("axis-dropped", "warning", warning, fix, topic="mask")

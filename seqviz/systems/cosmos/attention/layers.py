@@ -8,7 +8,7 @@ from seqviz.core.batch import Basis, Batch, Layer
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.shape import ModelShape
 from seqviz.systems.cosmos.attention.faults import runtime_findings
-from seqviz.systems.cosmos.attention.runtime import Runtime, VisionItems, plan_runtime
+from seqviz.systems.cosmos.attention.runtime import AttentionRuntime, VisionItems, plan_runtime
 from seqviz.systems.cosmos.schema import AUGUST_2026, Attention, Release
 
 B = TypeVar("B", bound=Batch)
@@ -22,7 +22,7 @@ def with_attention(
     assumption: str = "",
     release: Release = "original",
 ) -> B:
-    """Return a copy of `batch` with its layers, their findings, and the `Runtime` as one of its parts.
+    """Return a copy of `batch` with its layers, their findings, and the `AttentionRuntime` as one of its parts.
 
     The model's numbers of layers and heads are checked against `attention` only if the user stated them.
     `assumption` says what had to be guessed about the attention, if anything.
@@ -66,7 +66,7 @@ def with_attention(
     )
 
 
-def _layer_name(runtime: Runtime, layer: int) -> str:
+def _layer_name(runtime: AttentionRuntime, layer: int) -> str:
     if runtime.media.has_several_controls:
         return "several controls"
     if runtime.implementation == "multiview":

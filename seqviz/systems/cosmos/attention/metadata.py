@@ -8,7 +8,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.systems.cosmos.attention.natten import Schedule, read_schedule
 from seqviz.systems.cosmos.attention.neighbourhoods import (
-    Shape,
+    GridShape,
     Windows,
     dropped_axes_warning,
     spatial_windows,
@@ -128,12 +128,12 @@ def _read_and_warn(parameter_list: Any, num_layers: int) -> Schedule:
     return schedule
 
 
-def _checked_shapes(token_shapes: Sequence[Sequence[int]] | None) -> list[Shape]:
+def _checked_shapes(token_shapes: Sequence[Sequence[int]] | None) -> list[GridShape]:
     for number, shape in enumerate(token_shapes or ()):
         if len(shape) != 3 or min(shape) < 1:
             raise SeqvizError(f"Token shape {number} is {list(shape)}. Give (T, H, W), each at least 1.")
     return [(int(frames), int(height), int(width)) for frames, height, width in token_shapes or ()]
 
 
-def _as_metadata(shapes: Sequence[Shape], layers: Sequence[Windows | None]) -> Layers:
+def _as_metadata(shapes: Sequence[GridShape], layers: Sequence[Windows | None]) -> Layers:
     return [[windows[shape].as_dict() for shape in shapes] if windows else None for windows in layers]

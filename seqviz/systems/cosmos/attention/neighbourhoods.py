@@ -9,7 +9,7 @@ from seqviz.core.layout.rotary import AXES
 from seqviz.core.masks.windows import Grid, neighbourhood
 from seqviz.systems.cosmos.attention.natten import ParameterSet, Schedule, layer_place
 
-Shape = tuple[int, int, int]  # frames, height and width
+GridShape = tuple[int, int, int]  # frames, height and width
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Neighbourhood:
         return ", ".join(parts)
 
 
-Windows = Mapping[Shape, Neighbourhood]
+Windows = Mapping[GridShape, Neighbourhood]
 """A sparse layer: the neighbourhood of each token shape in the batch."""
 
 
@@ -70,12 +70,12 @@ def _axis_problem(length: int, window: int, stride: int, dilation: int) -> str |
     return None
 
 
-def rank_of(shape: Shape) -> int:
+def rank_of(shape: GridShape) -> int:
     """Count the axes that are longer than 1: (1, 8, 8) has rank 2."""
     return sum(length > 1 for length in shape)
 
 
-def dropped_axes_warning(shapes: Iterable[Shape]) -> str | None:
+def dropped_axes_warning(shapes: Iterable[GridShape]) -> str | None:
     """Return a warning if an axis of size 1 gives a video the parameters of an image, or an image those of a line."""
     for shape in dict.fromkeys(shapes):
         if rank_of(shape) < (3 if shape[0] > 1 else 2):
@@ -86,7 +86,7 @@ def dropped_axes_warning(shapes: Iterable[Shape]) -> str | None:
     return None
 
 
-def spatial_windows(shapes: Iterable[Shape], schedule: Schedule) -> tuple[Windows | None, ...]:
+def spatial_windows(shapes: Iterable[GridShape], schedule: Schedule) -> tuple[Windows | None, ...]:
     """Return each layer's windows, or None for a dense layer. Layers with equal parameters share one object."""
     distinct_shapes = list(dict.fromkeys(shapes))
     if not distinct_shapes:
@@ -113,7 +113,7 @@ def spatial_windows(shapes: Iterable[Shape], schedule: Schedule) -> tuple[Window
     return tuple(resolved[parameters] for parameters in chosen)
 
 
-def _resolve(parameters: ParameterSet, shape: Shape) -> Neighbourhood:
+def _resolve(parameters: ParameterSet, shape: GridShape) -> Neighbourhood:
     """Turn the parameters into sizes in tokens for one grid, without its axes of size 1."""
     axes = tuple(axis for axis, length in zip(AXES, shape, strict=True) if length > 1)
     layout = tuple(length for length in shape if length > 1)
@@ -131,7 +131,7 @@ def _resolve(parameters: ParameterSet, shape: Shape) -> Neighbourhood:
     return Neighbourhood(layout, windows, strides, dilations, parameters.is_causal, axes)
 
 
-def temporal_causal_windows(shapes: Iterable[Shape], action_slots: int) -> Windows | None:
+def temporal_causal_windows(shapes: Iterable[GridShape], action_slots: int) -> Windows | None:
     """Return the windows that every layer has under supertokens, or None if every clip is a single frame."""
     distinct_shapes = list(dict.fromkeys(shapes))
     if not distinct_shapes:

@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.core.run_lengths import Ints
 from seqviz.systems.cosmos.attention.buckets import Pair, padded_lengths, stream_blocks
 from seqviz.systems.cosmos.attention.factored import Stream
-from seqviz.systems.cosmos.attention.runtime import Runtime
+from seqviz.systems.cosmos.attention.runtime import AttentionRuntime
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class PaddedStream:
 
 
 def padded_streams(
-    runtime: Runtime, ranks: int, pad_for_cuda_graphs: bool, marks: Pair = (0, 0)
+    runtime: AttentionRuntime, ranks: int, pad_for_cuda_graphs: bool, marks: Pair = (0, 0)
 ) -> tuple[PaddedStream, PaddedStream]:
     """Pad the causal and the full stream of a runtime, which must have streams."""
     assert runtime.streams

@@ -21,7 +21,7 @@ from seqviz.systems.cosmos.attention.multiview import (
     require_multiview,
 )
 from seqviz.systems.cosmos.attention.natten import Schedule, read_schedule
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape, Windows, spatial_windows, temporal_causal_windows
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape, Windows, spatial_windows, temporal_causal_windows
 from seqviz.systems.cosmos.schema import AUGUST_2026, Implementation, Release, Scope
 
 IMPLEMENTATIONS: tuple[Implementation, ...] = get_args(Implementation)
@@ -32,7 +32,7 @@ _REMEDY_WITHOUT_FLEX = "With no implementation named, the declared mask is drawn
 class VisionItems:
     """What the network is told about a pack's vision items."""
 
-    shapes: Sequence[Shape] = ()
+    shapes: Sequence[GridShape] = ()
     temporal_causal: bool = False  # whether frames are packed as supertokens
     action_slots: int = 0  # in each supertoken
     null_actions: bool = False  # whether the slots of a clip's first supertoken are null
@@ -54,7 +54,7 @@ class VisionItems:
 
 
 @dataclass(frozen=True, eq=False)
-class Runtime:
+class AttentionRuntime:
     """How Cosmos would run attention over one pack. `plan_runtime` makes it, and `mask` gives a layer's mask."""
 
     layout: Layout
@@ -118,7 +118,7 @@ def plan_runtime(
     release: Release = "original",
     attention_scope: Scope = "all_views",
     query_block_size: int = 128,
-) -> Runtime:
+) -> AttentionRuntime:
     """Choose the attention implementation, and resolve each layer's windows.
 
     If `implementation` is given, a batch that Cosmos would refuse raises. If it is None, such a batch gets the
@@ -163,7 +163,7 @@ def plan_runtime(
             windows, streams = dense, None
             chosen = "three_way" if media.temporal_causal else "flex"
     settings = cp_world_size, pad_for_cuda_graphs, release, attention_scope, query_block_size
-    runtime = Runtime(layout, media, chosen, schedule, windows, streams, refusal, *settings)
+    runtime = AttentionRuntime(layout, media, chosen, schedule, windows, streams, refusal, *settings)
     if chosen == "multiview":
         with error_location("implementation"):
             require_multiview(layout, runtime.view_frames, attention_scope)

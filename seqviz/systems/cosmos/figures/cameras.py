@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import plotly.graph_objects as go
 
-from seqviz.analysis.attention.explain import Verdict, explain
+from seqviz.analysis.attention.explain import PairExplanation, explain
 from seqviz.core.layout import Layout, Modality
 from seqviz.core.layout.items import Item, grids_of
 from seqviz.core.layout.naming import percent
@@ -29,7 +29,7 @@ class CameraRow:
     item: Item
     first_frame: int
     shares: Floats  # [frames] the fraction of each frame's tokens that the query sees
-    verdicts: list[Verdict]  # [frames] whether the query sees each frame, and why
+    verdicts: list[PairExplanation]  # [frames] whether the query sees each frame, and why
 
 
 def camera_rows(layout: Layout, mask: Mask, query: int) -> list[CameraRow]:
@@ -77,7 +77,7 @@ def _camera_row(layout: Layout, mask: Mask, query: int, item: Item, query_frame:
     return CameraRow(item, first_frame, shares, [verdicts[group] for group in frame_groups])
 
 
-def reason_colours(rows: list[CameraRow]) -> dict[Verdict, str]:
+def reason_colours(rows: list[CameraRow]) -> dict[PairExplanation, str]:
     """Choose a colour for each verdict. Those that allow attention come first, and the others are all faint."""
     verdicts = dict.fromkeys(verdict for row in rows for verdict in row.verdicts)
     seen = sorted((verdict for verdict in verdicts if verdict.allowed), key=lambda verdict: verdict.reason)

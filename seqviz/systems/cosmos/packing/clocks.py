@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqviz.core.layout import Placement
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape
-from seqviz.systems.cosmos.packing.samples import Frames
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape
+from seqviz.systems.cosmos.packing.samples import StreamFrames
 from seqviz.systems.cosmos.schema import AUGUST_2026, Options
 
 
@@ -67,13 +67,13 @@ class Clocks(NamedTuple):
         corner = 0 if self.reset_space else int(clock)
         return [Placement(time, 0, 0, 1, 1, corner, False) for time in (times + f32(clock)).tolist()]
 
-    def lidar(self, clock: float, stream: Frames) -> Placement:
+    def lidar(self, clock: float, stream: StreamFrames) -> Placement:
         return self._grid(clock, 0, stream.fps, self.lidar_tcf, self.tcf)
 
-    def action(self, clock: float, stream: Frames, offset: int) -> Placement:
+    def action(self, clock: float, stream: StreamFrames, offset: int) -> Placement:
         return self._grid(clock, offset, stream.fps, 1, self.tcf)
 
-    def sound(self, clock: float, stream: Frames) -> Placement:
+    def sound(self, clock: float, stream: StreamFrames) -> Placement:
         return self._grid(clock, 0, stream.fps, 1, self.sound_tcf)
 
     def _grid(self, clock: float, offset: int, fps: float | None, tcf: int, base_tcf: int) -> Placement:
@@ -87,7 +87,7 @@ class Clocks(NamedTuple):
         corner = 0 if self.reset_space else int(clock)
         return Placement(clock, offset, 1, rate, base_rate, corner, False)
 
-    def after(self, placement: Placement, shape: Shape) -> float:
+    def after(self, placement: Placement, shape: GridShape) -> float:
         """Return the clock after a vision item, which is past its largest position on any of the three rows."""
         if not self.mrope:
             return placement.clock

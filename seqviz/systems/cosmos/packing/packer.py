@@ -11,7 +11,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Document, Layout, Mode, Placement, Segment, Split, build_layout
 from seqviz.core.layout.build import require_within_limits
 from seqviz.core.run_lengths import Ints, find_run, offsets
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape
 from seqviz.systems.cosmos.attention.runtime import VisionItems
 from seqviz.systems.cosmos.packing.clocks import Clocks
 from seqviz.systems.cosmos.packing.refusals import require_explicit_options, require_packable, require_weights_on_all
@@ -28,7 +28,7 @@ class SampleParts(NamedTuple):
     text_length: int  # 0 where text is skipped
     segments: list[Segment]  # of the generation split
     length: int  # of both splits
-    shapes: list[Shape]  # of its vision items, in tokens
+    shapes: list[GridShape]  # of its vision items, in tokens
     case: SlotCase | None
 
 
@@ -93,7 +93,7 @@ def pack_samples(samples: Sequence[Sample], options: Options, special: SpecialTo
     if supertokens:
         _require_few_supertokens(samples, options.latent_patch_size)
     parts, problems = [], []
-    shapes: list[Shape] = []
+    shapes: list[GridShape] = []
     sample_count = length = segment_count = 0
     for number, sample in enumerate(samples):
         try:

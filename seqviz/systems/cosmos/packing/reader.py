@@ -9,7 +9,7 @@ from torch import Tensor
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Modality
 from seqviz.systems.cosmos.packing.records import GenerationDataClean, SequencePlan
-from seqviz.systems.cosmos.packing.samples import Frames, Sample
+from seqviz.systems.cosmos.packing.samples import Sample, StreamFrames
 from seqviz.systems.cosmos.schema import MOST_VIEWS, Options
 
 Timesteps = tuple[float, ...]
@@ -109,12 +109,12 @@ class Reader:
             fps = self._fps("fps_vision", len(self.taken[_VISION]) if supertokens else number)
             latents = self._take_items(_VISION, number)
             frames, clean = latents[-1][0], _as_tuple(plan.condition_frame_indexes_vision)
-            vision = Frames(frames, fps, clean)
+            vision = StreamFrames(frames, fps, clean)
             if self._has_extras or getattr(plan, "vision_temporal_position_groups", None) is not None:
                 extras = self._cameras_and_controls(plan, latents)
                 views = extras["views"][-1] if "views" in extras else 1
                 if views > 1:
-                    vision = Frames(frames // views, fps, _of_one_camera(clean, frames, views))
+                    vision = StreamFrames(frames // views, fps, _of_one_camera(clean, frames, views))
             self.clips += 1
             if len(timesteps) > 1:
                 if len(timesteps) < frames:
@@ -126,15 +126,15 @@ class Reader:
             sweeps = self._take_items(Modality.LIDAR, number)
             extras["lidar_latents"] = sweeps
             clean = _as_tuple(getattr(plan, "condition_frame_indexes_lidar", ()))
-            extras["lidar"] = Frames(sweeps[-1][0], self._fps("fps_lidar", number), clean)
+            extras["lidar"] = StreamFrames(sweeps[-1][0], self._fps("fps_lidar", number), clean)
         if plan.has_action:
             fps = self._fps("fps_action", len(self.taken[Modality.ACTION]))
             clean = _as_tuple(plan.condition_frame_indexes_action)
-            action = Frames(self._action_steps(supertokens), fps, clean, plan.action_start_frame_offset)
+            action = StreamFrames(self._action_steps(supertokens), fps, clean, plan.action_start_frame_offset)
         if plan.has_sound:
             fps = self._fps("fps_sound", len(self.taken[Modality.SOUND]))
             frames = self._take(Modality.SOUND, 2, "[C, frames]")[1]
-            sound = Frames(frames, fps, _as_tuple(plan.condition_frame_indexes_sound))
+            sound = StreamFrames(frames, fps, _as_tuple(plan.condition_frame_indexes_sound))
         shared = plan.share_vision_temporal_positions
         sample = Sample(_as_list(caption), latents, vision, shared, action, sound, timesteps)
         return sample._replace(**extras) if extras else sample

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import Ids
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape
 
 
-class Frames(NamedTuple):
+class StreamFrames(NamedTuple):
     """Frames of video or sound, or steps of action."""
 
     length: int
@@ -22,11 +22,11 @@ class Sample(NamedTuple):
     """One training sample. Its last vision item is the *target*, and any before that are clean *context* items."""
 
     caption: Ids = ()
-    latents: tuple[Shape, ...] = ()  # context items, then the target; each holds the frames of all its cameras
-    vision: Frames | None = None  # the frames of one of the target's cameras
+    latents: tuple[GridShape, ...] = ()  # context items, then the target; each holds the frames of all its cameras
+    vision: StreamFrames | None = None  # the frames of one of the target's cameras
     share_temporal_positions: bool = False
-    action: Frames | None = None
-    sound: Frames | None = None
+    action: StreamFrames | None = None
+    sound: StreamFrames | None = None
     timesteps: tuple[float, ...] = (0.5,)  # one, or one per latent frame of the target
     repeat: int = 1
     # These three are empty, or have an entry for each vision item.
@@ -36,8 +36,8 @@ class Sample(NamedTuple):
     # These two are empty, or have an entry for each context item.
     names: tuple[str, ...] = ()
     weights: tuple[float, ...] = ()
-    lidar_latents: tuple[Shape, ...] = ()
-    lidar: Frames | None = None
+    lidar_latents: tuple[GridShape, ...] = ()
+    lidar: StreamFrames | None = None
 
     @property
     def has_cameras(self) -> bool:
@@ -63,7 +63,7 @@ class SlotCase(Enum):
         return self in (SlotCase.TRAINING, SlotCase.NO_ACTIONS_YET)
 
 
-def token_shape(latent: Shape, patch: int) -> Shape:
+def token_shape(latent: GridShape, patch: int) -> GridShape:
     """Return a latent's grid in tokens, rounding up: (5, 30, 51) with patch size 2 gives (5, 15, 26)."""
     frames, height, width = latent
     return frames, -(-height // patch), -(-width // patch)

@@ -12,9 +12,9 @@ from seqviz.core import limits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Kind, Loss, Modality, Mode, Placement, Segment, Split
 from seqviz.core.layout.parts import Ids
-from seqviz.systems.cosmos.attention.neighbourhoods import Shape
+from seqviz.systems.cosmos.attention.neighbourhoods import GridShape
 from seqviz.systems.cosmos.packing.clocks import Clocks
-from seqviz.systems.cosmos.packing.samples import Frames, Sample, SlotCase, token_shape
+from seqviz.systems.cosmos.packing.samples import Sample, SlotCase, StreamFrames, token_shape
 
 BOS = Kind(Modality.TEXT, "BOS", role="bos")
 CAPTION = Kind(Modality.TEXT, "caption", "token")
@@ -64,7 +64,7 @@ def text_split(before: Sequence[int], caption: Ids, after: Sequence[int], placem
 
 def media_segments(
     sample: Sample,
-    shapes: Sequence[Shape],
+    shapes: Sequence[GridShape],
     patch: int,
     case: SlotCase | None,
     start: float,
@@ -125,7 +125,12 @@ def media_segments(
 
 
 def _vision_segments(
-    sample: Sample, vision: Frames, shapes: Sequence[Shape], case: SlotCase | None, start: float, clocks: Clocks
+    sample: Sample,
+    vision: StreamFrames,
+    shapes: Sequence[GridShape],
+    case: SlotCase | None,
+    start: float,
+    clocks: Clocks,
 ) -> tuple[list[Segment], float]:
     """Return the segments of all the sample's vision items, and the clock after them."""
     first_frame = 0
@@ -147,7 +152,7 @@ def _vision_segments(
 
 
 def _placed_item(
-    clocks: Clocks, clock: float, fps: float | None, offset: int, shape: Shape, times: tuple[float, ...]
+    clocks: Clocks, clock: float, fps: float | None, offset: int, shape: GridShape, times: tuple[float, ...]
 ) -> tuple[Sequence[Placement], float]:
     """Return a vision item's placements (one, or one per explicit time), and the clock after it."""
     if times:
@@ -173,7 +178,12 @@ def _first_item_sharing_times(sample: Sample, number: int) -> int:
 
 
 def _item_segments(
-    sample: Sample, vision: Frames, number: int, shape: Shape, placements: Sequence[Placement], each_frame: bool
+    sample: Sample,
+    vision: StreamFrames,
+    number: int,
+    shape: GridShape,
+    placements: Sequence[Placement],
+    each_frame: bool,
 ) -> Iterator[Segment]:
     """Yield one vision item's segments, camera by camera. Frames are numbered within their camera."""
     views = sample.views[number] if sample.views else 1
@@ -203,7 +213,7 @@ def _context_title(sample: Sample, number: int) -> str:
 
 
 def _frames_segment(
-    kind: Kind, shape: Shape, placement: Placement, item: int, first: int, stop: int, timestep: float
+    kind: Kind, shape: GridShape, placement: Placement, item: int, first: int, stop: int, timestep: float
 ) -> Segment:
     """Return the segment for an item's frames from `first` up to `stop`."""
     _, height, width = shape
@@ -212,7 +222,7 @@ def _frames_segment(
     return Segment(kind, (stop - first) * area, placement, item, first * area, height, width, loss, timestep)
 
 
-def _action_slots(action: Frames, case: SlotCase, frames: int, start: float, clocks: Clocks) -> Iterator[Segment]:
+def _action_slots(action: StreamFrames, case: SlotCase, frames: int, start: float, clocks: Clocks) -> Iterator[Segment]:
     """Yield one segment of action slots for each frame."""
     tcf = clocks.tcf
     grid = clocks.action(start, action, clocks.continuation_offset if case is SlotCase.CONTINUATION else 1)
@@ -226,14 +236,16 @@ def _action_slots(action: Frames, case: SlotCase, frames: int, start: float, clo
         yield from (Segment(ACTION, tcf, grid, first=first) for first in range(0, action.length, tcf))
 
 
-def _stream_segments(kind: Kind, stream: Frames, placement: Placement, timesteps: tuple[float, ...]) -> list[Segment]:
+def _stream_segments(
+    kind: Kind, stream: StreamFrames, placement: Placement, timesteps: tuple[float, ...]
+) -> list[Segment]:
     """Return the segments of actions or sound, which have one token per frame."""
     return [
         _frames_segment(kind, (1, 1, 1), placement, 0, *run) for run in _single_timestep_runs(kind, stream, timesteps)
     ]
 
 
-def _single_timestep_runs(kind: Kind, stream: Frames, timesteps: tuple[float, ...]) -> list[_NoiseRun]:
+def _single_timestep_runs(kind: Kind, stream: StreamFrames, timesteps: tuple[float, ...]) -> list[_NoiseRun]:
     """Return the noise runs of a stream other than vision, which cannot take a timestep per frame."""
     runs = _noise_runs(stream.length, stream.clean, timesteps[:1], False)
     if len(set(timesteps)) > 1 and any(timestep is not _CLEAN for _, _, timestep in runs):

@@ -11,7 +11,7 @@ from seqviz.analysis.cost import attention_flops, linear_flops
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent
 from seqviz.systems.cosmos.attention.ranks import PaddedStream, padded_streams
-from seqviz.systems.cosmos.attention.runtime import Runtime
+from seqviz.systems.cosmos.attention.runtime import AttentionRuntime
 from seqviz.systems.cosmos.figures.streams import COMPUTE_COLOURS, compute_figure, streams_figure
 from seqviz.ui import widgets
 from seqviz.ui.widgets import choices
@@ -23,12 +23,12 @@ _PADDINGS = ("None", "CUDA-graph buckets")
 
 def runtime_views(batch: Batch) -> dict[str, Callable[[], None]]:
     """Return the view by its title, if the batch's attention implementation divides it into streams."""
-    runtime = batch.part(Runtime)
+    runtime = batch.part(AttentionRuntime)
     return {"Cosmos's streams": partial(_streams_view, batch, runtime)} if runtime and runtime.streams else {}
 
 
 @widgets.panel
-def _streams_view(batch: Batch, runtime: Runtime) -> None:
+def _streams_view(batch: Batch, runtime: AttentionRuntime) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         ranks = choices.number("Ranks", "ranks", 1, _MOST_RANKS, runtime.cp_world_size)
         paddings = _PADDINGS[::-1] if runtime.pad_for_cuda_graphs else _PADDINGS

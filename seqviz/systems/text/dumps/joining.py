@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.core.errors import SeqvizError
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, offsets
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.fields import Array, Field
+from seqviz.formats.dumps.fields import Array, DumpField
 from seqviz.formats.dumps.keys import DumpInputs
 
 
@@ -21,7 +21,7 @@ class JoinedRows:
     lens: Ints  # [rows]
 
     @classmethod
-    def of(cls, field: Field, *, as_integers: bool = True) -> "JoinedRows":
+    def of(cls, field: DumpField, *, as_integers: bool = True) -> "JoinedRows":
         """Read a field's rows. With `as_integers`, a field that holds anything but whole numbers is refused."""
         bounds.require_tokens(field.size)
         values = field.whole if as_integers else field.values
@@ -85,10 +85,10 @@ class JoinedRows:
                 "many of each."
             )
 
-    def field(self) -> Field:
+    def field(self) -> DumpField:
         """Make a field that is [rows, width] if the rows are even, and flat if they are not."""
         is_even = (self.lens == self.lens[0]).all()
-        return Field(self.key, self.values.reshape(len(self.lens), -1) if is_even else self.values)
+        return DumpField(self.key, self.values.reshape(len(self.lens), -1) if is_even else self.values)
 
 
 def _joined_key(first: str, second: str) -> str:
@@ -110,7 +110,7 @@ def with_rows(inputs: DumpInputs, rows: Mapping[str, JoinedRows], prompt_lens: I
     roles = {**inputs.roles, **{role: values.field() for role, values in rows.items()}}
     ids = rows.get("input_ids")
     if ids and (ids.lens != ids.lens[0]).any():
-        roles["row_offsets"] = Field(ids.key, offsets(ids.lens))
+        roles["row_offsets"] = DumpField(ids.key, offsets(ids.lens))
     if prompt_lens is not None:
-        roles["context_lengths"] = Field("the prompts' lengths", prompt_lens)
+        roles["context_lengths"] = DumpField("the prompts' lengths", prompt_lens)
     return replace(inputs, roles=roles)

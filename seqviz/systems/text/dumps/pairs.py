@@ -13,8 +13,8 @@ from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.completions import shared_prefix
 from seqviz.core.run_lengths import Ints, expand_runs
-from seqviz.formats.dumps.fields import Field
-from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
+from seqviz.formats.dumps.fields import DumpField
+from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.joining import JoinedRows, values_for, with_rows
 from seqviz.systems.text.dumps.prompts import completions_of, inputs_and_columns
@@ -165,11 +165,11 @@ def _finish(batch: Batch) -> Batch:
     return replace(batch, parts=(*batch.parts, completions), traits=traits)
 
 
-def _has_separate_sides(clues: Clues) -> bool:
+def _has_separate_sides(clues: ConventionClues) -> bool:
     return {"chosen_input_ids", "rejected_input_ids"} <= clues.filling(_SEPARATE_ROLES).keys()
 
 
-def _is_stacked(clues: Clues) -> bool:
+def _is_stacked(clues: ConventionClues) -> bool:
     """Recognise TRL's stacked pairs. They may have no telling key, but they lack the labels of supervised batches."""
     fields = clues.filling(_STACKED_ROLES)
     if "input_ids" not in fields:
@@ -194,11 +194,11 @@ def _is_stacked(clues: Clues) -> bool:
     return "completion_mask" in clues.names and (clues.says("trl") or _prompts_recur(fields))
 
 
-def _ids_and_mask(fields: dict[str, Field]) -> dict[str, JoinedRows]:
+def _ids_and_mask(fields: dict[str, DumpField]) -> dict[str, JoinedRows]:
     return {role: JoinedRows.of(fields[role], as_integers=False) for role in ("input_ids", "attention_mask")}
 
 
-def _prompts_recur(fields: dict[str, Field]) -> bool:
+def _prompts_recur(fields: dict[str, DumpField]) -> bool:
     """Say whether two rows have the same prompt, or a pair's prompts differ only in how much was cut from the start."""
     rows = _ids_and_mask(fields)
     completion_mask = JoinedRows.of(fields["loss_mask"], as_integers=False)
@@ -217,7 +217,7 @@ def _prompts_recur(fields: dict[str, Field]) -> bool:
     return False
 
 
-def _halves_start_alike(fields: dict[str, Field]) -> bool:
+def _halves_start_alike(fields: dict[str, DumpField]) -> bool:
     """Say whether most rows of the first half share a longer prefix with their partner than with their neighbour.
 
     The neighbour shows how much any two rows share, such as a system prompt.

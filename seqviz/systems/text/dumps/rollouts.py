@@ -9,7 +9,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.completions import Completions
 from seqviz.core.run_lengths import Bools, Floats, offsets
 from seqviz.formats.dumps.columns import DumpColumns
-from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
+from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.grouping import with_groups
 from seqviz.systems.text.dumps.joining import JoinedRows, values_for, with_rows
@@ -139,7 +139,7 @@ def _masked_on_purpose(inputs: DumpInputs, columns: DumpColumns, completions: Co
     return ~row_has_loss & ~columns.rows_with(ends_completion)
 
 
-def _is_verl(clues: Clues) -> bool:
+def _is_verl(clues: ConventionClues) -> bool:
     roles = clues.filling(_VERL_ROLES).keys()
     has_ids = "input_ids" in roles or {"prompts", "responses"} <= roles
     return has_ids and bool(roles & {"responses", "response_mask"})

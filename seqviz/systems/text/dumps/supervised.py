@@ -8,8 +8,8 @@ from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.run_lengths import offsets
-from seqviz.formats.dumps.fields import Field
-from seqviz.formats.dumps.keys import Clues, Convention, DumpInputs, Roles
+from seqviz.formats.dumps.fields import DumpField
+from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.prompts import inputs_and_columns, with_prompts
 
@@ -27,7 +27,7 @@ def _row_roles_with(**more_keys: tuple[str, ...]) -> Roles:
     return {**ROW_ROLES, **{role: (*ROW_ROLES.get(role, ()), *keys) for role, keys in more_keys.items()}}
 
 
-def _is_megatron(clues: Clues) -> bool:
+def _is_megatron(clues: ConventionClues) -> bool:
     model_config, names = clues.model_config, clues.names
     if clues.says("megatron") or "nemo" in model_config.framework:
         return True
@@ -40,11 +40,11 @@ def _is_megatron(clues: Clues) -> bool:
     return {"labels", "loss_mask"} <= names and has_cu_seqlens and "cu_seq_lens_q" not in names
 
 
-def _is_torchtitan(clues: Clues) -> bool:
+def _is_torchtitan(clues: ConventionClues) -> bool:
     return clues.says("torchtitan") or ("input" in clues.names and "input_ids" not in clues.names)
 
 
-def _is_torchtune(clues: Clues) -> bool:
+def _is_torchtune(clues: ConventionClues) -> bool:
     if clues.says("torchtune"):
         return True
     return not clues.model_config.framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"})
@@ -78,7 +78,7 @@ def _with_cu_seqlens(inputs: DumpInputs) -> DumpInputs:
     key = inputs["packed_seq_lengths"].key
     if not len(lens) or lens.min() < 0 or lens.sum(dtype=float) >= 2**31:
         raise SeqvizError(f"{key}: these are no lengths. Give each packed sample's number of tokens.")
-    return replace(inputs, roles={**inputs.roles, "cu_seqlens": Field(key, offsets(lens).astype(np.int32))})
+    return replace(inputs, roles={**inputs.roles, "cu_seqlens": DumpField(key, offsets(lens).astype(np.int32))})
 
 
 # This takes any batch that no other convention recognises, so it has the last rank.
