@@ -51,7 +51,7 @@ class Collated:
         ([[5, 6, 7], [0, 0, 8]], [[1, 1, 1], [0, 0, 1]])
     """
 
-    _samples: _Samples = field(repr=False)
+    _stream: _Samples = field(repr=False)
     input_ids: Tensor
     labels: Tensor
     position_ids: Tensor
@@ -90,7 +90,7 @@ class Collated:
     @cached_property
     def batch(self) -> Batch:
         """The same rows as a seqviz batch, for masks, checks and figures."""
-        samples = self._samples
+        samples = self._stream
         ids, edges = samples.ids.cpu().numpy(), offsets(samples.lengths)
         starts, stops = edges[:-1], edges[1:]
         examples = [
