@@ -1,7 +1,9 @@
-"""What a rule is given: a batch's tokens, its facts and, for a dump, what its tensors claim."""
+"""What a rule is given: a batch's tokens, its model config and, for a dump, what its tensors claim."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,12 +17,21 @@ from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.keys import DumpInputs
 
-# Past this, a config is not spelt out token by token.
+T = TypeVar("T")
+
+# A longer config is not expanded to one value for each token.
 CONFIG_TOKENS = 2**21
 
 
 class LackingError(Exception):
-    """Raised by a rule that cannot go on without the facts or tensors that it names."""
+    """Raised by a rule that cannot go on without the fields of the context, or the tensors, that it names.
+
+    The rule is listed as not run. If it is an invariant, the verdict is incomplete as well.
+    """
+
+
+class UndecidedError(LackingError):
+    """A `LackingError` that makes the verdict incomplete, whatever kind of rule raises it."""
 
 
 class AbsentError(Exception):
@@ -29,29 +40,33 @@ class AbsentError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    batch: Batch
+    """One batch under examination. A property that the batch lacks raises, and so ends the rule that asked for it."""
 
-    @property
+    batch: Batch
+    results: dict[Any, Any] = field(default_factory=dict)  # of the functions that `per_case` wraps
+    violations: dict[str, Any] = field(default_factory=dict)  # the hits of the invariants that rules explain
+
+    @cached_property
     def model_config(self) -> ModelConfig:
         return self.batch.model_config
 
-    @property
+    @cached_property
     def traits(self) -> Traits:
         return self.batch.traits
 
-    @property
+    @cached_property
     def is_specified(self) -> bool:
         """Whether a packer laid it out, so that its samples and padding are known and not inferred."""
         return not self.batch.layout.inferred
 
-    @property
+    @cached_property
     def view(self) -> TokenView:
         if self.is_specified and self.batch.layout.length > CONFIG_TOKENS:
             raise LackingError(f"a batch of at most {CONFIG_TOKENS:,} tokens")
         return self.batch.view
 
     def need(self, *names: str) -> tuple[Any, ...]:
-        """These facts. If any is missing, the rule ends here and is listed as not run."""
+        """Return these fields of the model config. If any is missing, the rule ends here, as not run."""
         if missing := [name for name in names if self.model_config.lacks(name)]:
             raise LackingError(*missing)
         return tuple(getattr(self.model_config, name) for name in names)
@@ -81,19 +96,23 @@ class Case:
             raise (LackingError if self.traits.trains_on_ids else AbsentError)(name)
         return values
 
-    @property
+    @cached_property
     def roles(self) -> dict[str, DumpField]:
         """A dump's tensors by role."""
         return dict(inputs.roles) if (inputs := self.batch.part(DumpInputs)) else {}
 
-    @property
+    @cached_property
     def inputs(self) -> DumpInputs:
         if (inputs := self.batch.part(DumpInputs)) is None:
             raise AbsentError("a dump's tensors")
         return inputs
 
+    @cached_property
+    def columns(self) -> DumpColumns | None:
+        return self.batch.part(DumpColumns)
+
     def _claimed(self, name: str, otherwise: Any) -> Any:
-        return getattr(columns, name) if (columns := self.batch.part(DumpColumns)) else otherwise
+        return getattr(self.columns, name) if self.columns else otherwise
 
     @property
     def offsets(self) -> CuSeqlens | None:
@@ -116,7 +135,26 @@ class Case:
         """With the grids that the tensors give, even where those do not fit the tokens."""
         return self._claimed("media", ())
 
-    @property
+    @cached_property
     def masked(self) -> Bools:
         """The padding that a mask marks."""
         return self._claimed("masked", np.zeros(self.view.length, dtype=bool))
+
+
+def per_case(compute: Callable[[Case], T]) -> Callable[[Case], T]:
+    """Make a function of a case run once for each check, however many rules call it. Do not write to its result."""
+
+    @wraps(compute)
+    def cached(case: Case) -> T:
+        if compute not in case.results:
+            try:
+                case.results[compute] = compute(case)
+            except (LackingError, AbsentError) as error:
+                # A copy without the traceback, whose frames would keep the case alive until a garbage collection.
+                case.results[compute] = type(error)(*error.args)
+        result = case.results[compute]
+        if isinstance(result, LackingError | AbsentError):
+            raise type(result)(*result.args)
+        return result  # type: ignore[no-any-return]
+
+    return cached

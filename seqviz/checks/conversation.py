@@ -17,9 +17,6 @@ from seqviz.core.run_lengths import Bools, Ints, ints, offsets, runs_to_flags
 from seqviz.formats.chat.turns import Turns, batch_markers
 from seqviz.formats.chat.words import TokenDecoder
 
-MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch", "mask-inverted")
-"""The faults after which no label can be matched with its token."""
-
 _QUOTED_TOKENS = 24
 _OF_CASE: WeakKeyDictionary[Case, "Conversation"] = WeakKeyDictionary()
 

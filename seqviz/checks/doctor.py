@@ -1,23 +1,23 @@
-"""Running the rules."""
+"""`seqviz.check`: find the rules, run them on each batch of the input, and gather the verdict."""
 
 import pkgutil
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
-from graphlib import TopologicalSorter
+from functools import lru_cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from seqviz.checks import rules
-from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.case import Case
 from seqviz.checks.conversation import assumptions
+from seqviz.checks.expecting import expectation_of
 from seqviz.checks.findings import Findings, NotRun
-from seqviz.checks.rule import Rule, by_row, findings_of
+from seqviz.checks.rule import Rule
+from seqviz.checks.running import Examination
 from seqviz.core.batch import Batch
 from seqviz.core.errors import error_location
-from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.registry import from_all_systems
 from seqviz.formats.dumps.keys import DumpInputs
@@ -36,7 +36,7 @@ def check(batch: Any, context: ContextArgument = None, *, model: Any = None, tok
         tokenizer: Supplies the special ids, the words and the chat template.
 
     Returns:
-        The findings, with the rules that ran and those that could not. Print them for the verdict.
+        The findings, with the verdict, the expectation, and the rules that could not run. Print them to see all that.
 
     Raises:
         SeqvizError: The batch or the context cannot be read, or the model cannot be traced safely.
@@ -55,72 +55,57 @@ def check(batch: Any, context: ContextArgument = None, *, model: Any = None, tok
 
 
 def all_rules() -> dict[str, Rule]:
-    """The common ones, then each system's."""
-    return _common_rules() | _rules_in(from_all_systems("rules"))
+    """Return every rule by its name: the common ones, then each system's."""
+    return _rules_in(tuple(from_all_systems("rules")))
 
 
-@cache
-def _common_rules() -> dict[str, Rule]:
-    return _rules_in(import_module(f"{rules.__name__}.{each.name}") for each in pkgutil.iter_modules(rules.__path__))
-
-
-def _rules_in(holders: Iterable[Any]) -> dict[str, Rule]:
-    found = (each for holder in holders for each in ([holder] if isinstance(holder, Rule) else vars(holder).values()))
-    return {each.name: each for each in found if isinstance(each, Rule)}
+@lru_cache(maxsize=8)
+def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
+    common = [import_module(f"{rules.__name__}.{module.name}") for module in pkgutil.iter_modules(rules.__path__)]
+    by_name = {}
+    for holder in (*common, *of_systems):
+        members = [holder] if isinstance(holder, Rule) else vars(holder).values()
+        by_name |= {member.name: member for member in members if isinstance(member, Rule)}
+    return by_name
 
 
 def run_rules(batch: Batch) -> Findings:
-    """In a file of several batches, all are examined."""
+    """Check a batch that is already open. In a file of several batches, all are checked."""
     if not batch.batch_names:
         return _examined(batch.to_check())
-    return Findings.joined([_named(_examined(each), each.model_config.batch_name) for each in batch.siblings()])
+    parts = [_named(_examined(sibling), sibling.model_config.batch_name) for sibling in batch.siblings()]
+    return Findings.joined(parts)
 
 
 def _named(findings: Findings, name: str) -> Findings:
+    """Mark findings as those of the batch with this name, in a file of several."""
     named = findings.with_findings(
-        replace(each, message=f"In `{name}`: {each.message}", batch=name) for each in findings
+        replace(finding, message=f"In `{name}`: {finding.message}", batch=name) for finding in findings
     )
     named.unread = tuple(f"{name}.{key}" for key in findings.unread)
     return named
 
 
 def _examined(batch: Batch) -> Findings:
-    """The packer's own findings, then the rules'."""
-    case, known = Case(batch), all_rules()
-    findings, ran, not_run, not_applicable = [*batch.findings, *assumptions(batch)], [], [], []
-    rows: dict[str, set[int]] = {name: set() for name in known}
-    told = {finding.rule for finding in batch.findings}
-    # Causes come before their symptoms.
-    causes = {name: [cause for cause in rule.unless if cause in known] for name, rule in known.items()}
-    for name in TopologicalSorter(causes).static_order():
-        rule, quiet = known[name], {row for cause in causes[name] for row in rows[cause]}
-        try:
-            case.only_with(" or ".join(rule.about), name in told or not rule.about or case.roles.keys() & rule.about)
-            with error_location(batch.name), np.errstate(all="ignore"):
-                for hit in () if name in told else rule.find(case):
-                    if isinstance(hit, Finding):
-                        if hit.row not in quiet:
-                            rows[name].add(hit.row)
-                            findings.append(hit)
-                        continue
-                    found = by_row(hit, batch.layout, quiet)
-                    rows[name].update(row for row, _ in found)
-                    findings += findings_of(rule, hit, found, batch.layout)
-            ran.append(name)
-        except LackingError as error:
-            not_run.append(NotRun(name, error.args))
-        except AbsentError as error:
-            not_applicable.append(NotRun(name, error.args))
-    # What a rule found stands, but it cannot pass what nobody observed.
-    unseen = [NotRun(name, (needs,)) for name, needs in batch.not_observed]
-    names = {each.rule for each in unseen}
-    ran, not_run = [name for name in ran if name not in names], [each for each in not_run if each.rule not in names]
-    not_applicable = [each for each in not_applicable if each.rule not in names]
+    """Give the packer's own findings, and then those of the rules."""
+    case = Case(batch)
+    with error_location(batch.name), np.errstate(all="ignore"):
+        examination = Examination(case, all_rules())
+        findings = [*batch.findings, *assumptions(batch), *examination.findings]
+        expectation = expectation_of(case)
     if completions := batch.part(Completions):
         findings = list(completions.with_sides(findings, batch.layout.row_offsets))
+    # What a rule found stands, but it cannot pass what nobody observed.
+    unobserved = [NotRun(name, (needs,), blocks=True) for name, needs in batch.not_observed]
+    names = {not_run.rule for not_run in unobserved}
     inputs = batch.part(DumpInputs)
-    basis = tuple(dict.fromkeys(layer.basis for layer in batch.distinct_layers))
-    assumed = tuple(dict.fromkeys(layer.assumption for layer in batch.distinct_layers if layer.assumption))
     return Findings(
-        findings, [*unseen, *not_run], ran, not_applicable, inputs.unread() if inputs else (), basis, assumed
+        findings,
+        not_run=[*unobserved, *(not_run for not_run in examination.not_run if not_run.rule not in names)],
+        ran=[name for name in examination.ran if name not in names],
+        not_applicable=[absent for absent in examination.not_applicable if absent.rule not in names],
+        unread=inputs.unread() if inputs else (),
+        basis=[layer.basis for layer in batch.distinct_layers],
+        assumed=[layer.assumption for layer in batch.distinct_layers if layer.assumption],
+        expectation=expectation,
     )

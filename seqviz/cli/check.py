@@ -24,7 +24,7 @@ def run(
         bool, typer.Option("--measure", help="Trace a miniature of the model whose config.json is the context.")
     ] = False,
 ) -> None:
-    """Say what is wrong with a batch. Exits with 1 on an error."""
+    """Say what is wrong with a batch. Exits with 1 on an error, and with 2 if the verdict is incomplete."""
     from seqviz.checks.against import differences
     from seqviz.checks.doctor import run_rules
 
@@ -47,7 +47,7 @@ def run(
     else:
         inputs = batch.part(DumpInputs)
         convention = f" (read as {inputs.convention.title})" if inputs else ""
-        say(f"{batch.name}{convention}: {findings.summary()}.", "bold")
+        say(f"{batch.name}{convention}: {findings.summary(strict)}.", "bold")
         if measure:
             say(batch.description)
         print_findings(findings)
@@ -55,4 +55,4 @@ def run(
             say(line, "dim")
         if against and not config_differences:
             say(f"Every field that the dump has equals what {against.name} gives.")
-    raise typer.Exit(0 if findings.passed(strict) else 1)
+    raise typer.Exit(findings.exit_code(strict))

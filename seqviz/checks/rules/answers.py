@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in
+from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import require_placeholders
 from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, runs_to_flags
@@ -59,7 +59,7 @@ def _overrun(chat: Conversation) -> Bools:
     return pads | _among(turns.body[after & turns.having("user")], last)
 
 
-@rule("loss-mask-off-by-one", topic="layout", unless=MISALIGNED)
+@rule("loss-mask-off-by-one", topic="layout", trusts=("labels",))
 def loss_mask_off_by_one(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     if not chat.trained.any() or (not chat.turns and not chat.completions):
@@ -84,7 +84,7 @@ def loss_mask_off_by_one(case: Case) -> Iterator[Hit]:
         raise chat.without_turns()  # only the loss itself says where these prompts end
 
 
-@rule("loss-on-user-turn", topic="layout", unless=MISALIGNED)
+@rule("loss-on-user-turn", topic="layout", trusts=("labels",))
 def loss_on_user_turn(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     trained, turns, intent = chat.trained, chat.turns, case.model_config.assistant_only_loss
@@ -128,7 +128,7 @@ def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
     return tokens, bool((bare & (np.bincount(view.document, chat.trained) > 0)[view.document[start]]).any())
 
 
-@rule("loss-on-placeholders", topic="layout", unless=MISALIGNED)
+@rule("loss-on-placeholders", topic="layout", trusts=("labels",))
 def loss_on_placeholders(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, model_config, usual = chat.view, case.model_config, {text for own in PLACEHOLDERS.values() for text in own}

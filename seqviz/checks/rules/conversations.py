@@ -8,13 +8,10 @@ import numpy as np
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, rule
-from seqviz.checks.rules.masks import BROKEN_MASK
-from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, indexes_to_flags, ints, run_starts, runs_to_flags
 from seqviz.formats.chat.turns import Turns
 
-_UNDIVIDED = ("mask-inverted", *BROKEN_OFFSETS, "cu-seqlens-disagree")  # where the documents themselves are in doubt
 _SEPARATE = "Pack whole conversations, as TRL's `bfd` does, and restart position_ids at each."
 
 
@@ -24,7 +21,7 @@ def _after_lone_token(view: TokenView) -> Bools:
     return np.zeros(view.length, dtype=bool) if count is None else count == np.roll(count, 1)
 
 
-@rule("bos-inside-document", topic="layout", unless=_UNDIVIDED)
+@rule("bos-inside-document", topic="layout", trusts=("samples",), unless=("cu-seqlens-disagree",))
 def bos_inside_document(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, model_config, turns = chat.view, case.model_config, chat.turns
@@ -79,7 +76,13 @@ def _belongs(chat: Conversation, turns: Turns) -> Bools:
     return ~within | runs_to_flags(start, turns.start[opening], view.length)
 
 
-@rule("documents-not-separated", "warning", topic="mask", unless=("bos-inside-document", *_UNDIVIDED))
+@rule(
+    "documents-not-separated",
+    "warning",
+    topic="mask",
+    trusts=("samples",),
+    unless=("bos-inside-document", "cu-seqlens-disagree"),
+)
 def documents_not_separated(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns
@@ -150,8 +153,9 @@ def _is_wrapped(chat: Conversation, turns: Turns) -> bool:
 @rule(
     "document-split-by-mask",
     topic="mask",
+    trusts=("mask", "samples"),
     unless=(
-        *(*BROKEN_MASK, *BROKEN_OFFSETS, "cu-seqlens-disagree", "cu-seqlens-short-of-total", "fully-masked-rows"),
+        *("cu-seqlens-disagree", "cu-seqlens-short-of-total", "fully-masked-rows"),
         *("positions-do-not-advance", "low-precision-positions", "real-token-masked"),
     ),
 )

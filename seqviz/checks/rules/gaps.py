@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in, require_causal
+from seqviz.checks.conversation import Conversation, before, counts_in, require_causal
 from seqviz.checks.rule import Hit, rule
 from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
 
 
-@rule("padding-has-loss", "warning", topic="layout", unless=MISALIGNED)
+@rule("padding-has-loss", "warning", topic="layout", trusts=("labels",))
 def padding_has_loss(case: Case) -> Iterator[Hit]:
     require_causal(case)
     view, ids, targets, pad = case.view, case.ids, case.targets, case.model_config.pad_token_id
@@ -67,7 +67,7 @@ def _at_a_completion(chat: Conversation, start: Ints, stop: Ints) -> Bools:
     return np.searchsorted(chat.firsts, start, "left") < np.searchsorted(chat.firsts, stop, "right")
 
 
-@rule("padding-inside-sequence", topic="layout", unless=MISALIGNED)
+@rule("padding-inside-sequence", topic="layout", trusts=("labels",))
 def padding_inside_sequence(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, model_config = chat.view, case.model_config
@@ -91,7 +91,7 @@ def padding_inside_sequence(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("real-token-masked", topic="mask", unless=("mask-inverted", "float-mask-not-additive", "fully-masked-rows"))
+@rule("real-token-masked", topic="mask", trusts=("mask",), unless=("fully-masked-rows",))
 def real_token_masked(case: Case) -> Iterator[Hit]:
     case.only_with("attention_mask", case.full_masks or case.key_mask)
     chat = Conversation.of(case)

@@ -11,7 +11,6 @@ from seqviz.core.layout import Mode
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Bools, offsets
 
-_MISALIGNED = ("labels-shifted-twice", "labels-not-shifted", "label-count-mismatch")
 _FALSE_BOUNDARIES = ("positions-do-not-advance", "document-split-by-mask")
 
 
@@ -31,7 +30,7 @@ def _shifted_by(case: Case, shift: int) -> Bools:
     return known & ((told > 0) & (matched >= 0.9 * total))[view.document]
 
 
-@rule("labels-shifted-twice", topic="layout", unless=("label-count-mismatch",))
+@rule("labels-shifted-twice", topic="layout", spoils=("labels",), unless=("label-count-mismatch",))
 def labels_shifted_twice(case: Case) -> Iterator[Hit]:
     cause = "" if case.traits.pre_shifted else "The labels are already shifted, and the model shifts them again. "
     yield Hit(
@@ -44,7 +43,7 @@ def labels_shifted_twice(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("labels-not-shifted", topic="layout", unless=("label-count-mismatch",))
+@rule("labels-not-shifted", topic="layout", spoils=("labels",), unless=("label-count-mismatch",))
 def labels_not_shifted(case: Case) -> Iterator[Hit]:
     yield Hit(
         _shifted_by(case, 0),
@@ -57,7 +56,7 @@ def labels_not_shifted(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("label-crosses-boundary", topic="layout", unless=(*_MISALIGNED, *_FALSE_BOUNDARIES))
+@rule("label-crosses-boundary", topic="layout", trusts=("labels",), unless=_FALSE_BOUNDARIES)
 def label_crosses_boundary(case: Case) -> Iterator[Hit]:
     require_causal(case)
     view, targets = case.view, case.targets

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
+from seqviz.checks.expecting import predicts_next_token
 from seqviz.checks.foreseen import bidirectional_tokens
 from seqviz.checks.rule import Hit, rule
 from seqviz.core.batch.leaks import LEAK_RULE, Explanation, RowLeak, leak_findings, leaking_layers
@@ -12,10 +13,8 @@ from seqviz.core.layout import Finding
 from seqviz.core.masks import Blocks
 from seqviz.core.run_lengths import Bools, expand_runs, overlapping_runs, runs_to_flags, true_runs
 
-BROKEN_MASK = ("float-mask-not-additive", "mask-inverted")
 
-
-@rule(LEAK_RULE, topic="mask", unless=(*BROKEN_MASK, "mrope-missing-text-row"))
+@rule(LEAK_RULE, topic="mask", trusts=("mask",), unless=("mrope-missing-text-row",))
 def cross_document_leak(case: Case) -> Iterator[Finding]:
     batch = case.batch
     layers = leaking_layers(batch.distinct_layers, batch.layout)
@@ -43,7 +42,7 @@ def cross_document_leak(case: Case) -> Iterator[Finding]:
     yield from findings
 
 
-@rule("float-mask-not-additive", topic="mask")
+@rule("float-mask-not-additive", topic="mask", spoils=("mask",))
 def float_mask_not_additive(case: Case) -> Iterator[Hit]:
     case.only_with("a 4D attention_mask", case.full_masks)
     yield Hit(
@@ -54,7 +53,7 @@ def float_mask_not_additive(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("mask-inverted", topic="mask")
+@rule("mask-inverted", topic="mask", spoils=("mask", "padding", "labels", "samples"))
 def mask_inverted(case: Case) -> Iterator[Hit]:
     case.only_with("attention_mask", case.full_masks or case.key_mask)
     view = case.view
@@ -67,7 +66,7 @@ def mask_inverted(case: Case) -> Iterator[Hit]:
         yield Hit(view.in_rows(case.key_mask.inverted) & ~view.padding, message, fix)
 
 
-@rule("fully-masked-rows", "warning", topic="mask", unless=("mask-inverted",))
+@rule("fully-masked-rows", "warning", topic="mask", trusts=("padding",))
 def fully_masked_rows(case: Case) -> Iterator[Hit]:
     """transformers itself handles the left padding of a 2D mask, so there only a row of zeros counts."""
     case.only_with("attention_mask", case.full_masks or case.key_mask)
@@ -82,13 +81,13 @@ def fully_masked_rows(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("attention-to-future", topic="mask", unless=(*BROKEN_MASK, "loss-on-placeholders"))
+@rule("attention-to-future", topic="mask", trusts=("mask",), unless=("loss-on-placeholders",))
 def attention_to_future(case: Case) -> Iterator[Hit]:
     """Seeing ahead is sound inside an image, in a prefix with no loss, and in a model that predicts no next token."""
     view = case.view
     case.only_with("a causal model", case.model_config.is_causal is not False)
     case.only_with("tokens", view.length)
-    case.only_with("labels that are the next tokens", view.has_next_token_labels)
+    case.only_with("labels that are the next tokens", predicts_next_token(case))
     is_label = np.roll(view.loss_mask, 1) & view.continues
     # Where a config gives only a text's length, its labels are the next tokens all the same.
     knows_labels = view.targets is not None and (view.ids is not None or case.is_specified)

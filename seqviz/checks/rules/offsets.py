@@ -13,7 +13,6 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Ints, find_run, indexes_to_flags, runs_to_flags
 from seqviz.formats.dumps.boundaries import CuSeqlens, read_offsets
 
-BROKEN_OFFSETS = ("cu-seqlens-unsorted", "cu-seqlens-out-of-range")
 _ROLES = ("cu_seqlens", "cu_seqlens_k")
 
 
@@ -28,7 +27,7 @@ def _every(case: Case) -> Iterator[CuSeqlens]:
                 yield keys
 
 
-@rule("cu-seqlens-unsorted", topic="layout", about=("cu_seqlens",))
+@rule("cu-seqlens-unsorted", topic="layout", spoils=("samples",), about=("cu_seqlens",))
 def unsorted(case: Case) -> Iterator[Hit]:
     for each in _every(case):
         if len(falls := each.falls):
@@ -40,7 +39,7 @@ def unsorted(case: Case) -> Iterator[Hit]:
             )
 
 
-@rule("cu-seqlens-out-of-range", topic="layout", about=("cu_seqlens",))
+@rule("cu-seqlens-out-of-range", topic="layout", spoils=("samples",), about=("cu_seqlens",))
 def out_of_range(case: Case) -> Iterator[Hit]:
     for each in _every(case):
         if len(strays := each.strays):
@@ -82,7 +81,7 @@ def not_int32(case: Case) -> Iterator[Hit]:
         raise LackingError(*unknown)
 
 
-@rule("cu-seqlens-disagree", topic="layout", unless=BROKEN_OFFSETS, about=("cu_seqlens",))
+@rule("cu-seqlens-disagree", topic="layout", trusts=("samples",), about=("cu_seqlens",))
 def disagree(case: Case) -> Iterator[Hit]:
     view, given = case.view, case.offsets
     if given is None or not given.sound:
@@ -109,7 +108,7 @@ def _segments(case: Case) -> tuple[Ints, Ints]:
     return case.view.boundaries.starts, case.view.boundaries.lengths
 
 
-@rule("max-seqlen-too-small", topic="layout", unless=BROKEN_OFFSETS, about=("max_seqlen", "max_seqlen_k"))
+@rule("max-seqlen-too-small", topic="layout", trusts=("samples",), about=("max_seqlen", "max_seqlen_k"))
 def max_seqlen_too_small(case: Case) -> Iterator[Hit]:
     view = case.view
     start, length = _segments(case)
@@ -160,7 +159,7 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
         )
 
 
-@rule("context-parallel-indivisible", topic="layout", unless=BROKEN_OFFSETS)
+@rule("context-parallel-indivisible", topic="layout", trusts=("samples",))
 def context_parallel_indivisible(case: Case) -> Iterator[Hit]:
     is_like_megatron = (
         case.model_config.cp_size and case.model_config.label_convention == "pre-shifted" and case.offsets

@@ -81,7 +81,7 @@ def _unequal(case: Case, pairs: tuple[tuple[str, str], ...], fix: str) -> Iterat
                 )
 
 
-@rule("label-count-mismatch", topic="layout", about=("ce_loss_indexes",))
+@rule("label-count-mismatch", topic="layout", spoils=("labels",), about=("ce_loss_indexes",))
 def label_count_mismatch(case: Case) -> Iterator[Hit]:
     fix = "Give each scored token one label: the next token. Cosmos's packer slips with a BOS or an empty caption."
     return _unequal(case, _LABELS, fix)

@@ -6,7 +6,6 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.checks.rule import Hit, rule
-from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout import Mode
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, round_to_dtype, run_starts, runs_to_flags
@@ -16,7 +15,7 @@ from seqviz.formats.dumps.fields import Array
 _EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
 
 
-@rule("positions-not-reset", topic="positions", unless=BROKEN_OFFSETS)
+@rule("positions-not-reset", topic="positions", trusts=("samples",))
 def positions_not_reset(case: Case) -> Iterator[Hit]:
     """Documents need not start at 0, and Megatron's padding continues the document before it."""
     view = case.view
@@ -46,7 +45,7 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("left-pad-positions", topic="positions", unless=("mask-inverted",))
+@rule("left-pad-positions", topic="positions", trusts=("padding",))
 def left_pad_positions(case: Case) -> Iterator[Hit]:
     view, embedding = case.view, case.model_config.position_embedding
     case.only_with("tokens", view.length)

@@ -11,8 +11,6 @@ from seqviz.core.layout.completions import Completions, shared_prefix
 from seqviz.core.run_lengths import Ints, find_run, ints
 from seqviz.formats.chat.turns import ROLES, Turns
 
-_UNREADABLE = ("mask-inverted",)
-
 
 def _compared(case: Case, *, pairs: bool) -> Completions:
     completions = case.batch.part(Completions)
@@ -54,7 +52,7 @@ def _next_answer(case: Case, rest: Ints) -> int:
     return int(starts[0]) if len(starts) else case.view.length
 
 
-@rule("pair-identical", topic="layout", unless=_UNREADABLE)
+@rule("pair-identical", topic="layout", trusts=("padding",))
 def pair_identical(case: Case) -> Iterator[Hit]:
     pairs, ids = _compared(case, pairs=True), case.ids
     edges, found = pairs.edges, [ints([])]
@@ -75,7 +73,7 @@ def pair_identical(case: Case) -> Iterator[Hit]:
 
 
 # Where the loss starts late, the answers' first tokens pass for the end of the prompts.
-@rule("pair-prompts-differ", topic="layout", unless=(*_UNREADABLE, "loss-mask-off-by-one"))
+@rule("pair-prompts-differ", topic="layout", trusts=("padding",), unless=("loss-mask-off-by-one",))
 def pair_prompts_differ(case: Case) -> Iterator[Hit]:
     pairs, ids = _compared(case, pairs=True), case.ids
     edges, found = pairs.edges, [ints([])]
@@ -102,7 +100,7 @@ def pair_prompts_differ(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("group-prompts-differ", topic="layout", unless=_UNREADABLE)
+@rule("group-prompts-differ", topic="layout", trusts=("padding",))
 def group_prompts_differ(case: Case) -> Iterator[Hit]:
     groups, ids = _compared(case, pairs=False), case.ids
     assert groups.first is not None

@@ -7,8 +7,6 @@ import numpy as np
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, rule
-from seqviz.checks.rules.masks import BROKEN_MASK
-from seqviz.checks.rules.offsets import BROKEN_OFFSETS
 from seqviz.core.layout import Modality
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets, run_starts, runs_to_flags, true_runs
 from seqviz.formats.dumps.architectures import known_architecture
@@ -31,7 +29,7 @@ def _side_tensors(case: Case) -> dict[str, DumpField]:
     }
 
 
-@rule("side-tensor-misaligned", topic="layout", unless=("mask-inverted",), about=("input_ids",))
+@rule("side-tensor-misaligned", topic="layout", trusts=("padding",), about=("input_ids",))
 def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
     view, tensors = case.view, _side_tensors(case)
     lens, labels = np.diff(view.row_edges), case.roles.get("labels")
@@ -101,7 +99,7 @@ def _images(case: Case) -> tuple[Ints, Ints]:
     return np.sort(start), np.sort(stop)
 
 
-@rule("image-attends-later-image", topic="mask", unless=(*BROKEN_MASK, "side-tensor-misaligned"))
+@rule("image-attends-later-image", topic="mask", trusts=("mask",), unless=("side-tensor-misaligned",))
 def image_attends_later_image(case: Case) -> Iterator[Hit]:
     case.only_with("a mask that is not specified", not case.is_specified)
     view = Conversation.of(case).view
@@ -131,7 +129,7 @@ def image_attends_later_image(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("positions-do-not-advance", topic="positions", unless=("low-precision-positions", "mask-inverted"))
+@rule("positions-do-not-advance", topic="positions", trusts=("padding",), unless=("low-precision-positions",))
 def positions_do_not_advance(case: Case) -> Iterator[Hit]:
     view, positions = case.view, case.positions
     case.only_with("a dump's rows of plain text", not view.splits and not case.is_specified)
@@ -169,7 +167,7 @@ def _in_long_runs(flags: Bools) -> Bools:
     return runs_to_flags(start[stop - start > _MOST_LONE_TOKENS], stop[stop - start > _MOST_LONE_TOKENS], len(flags))
 
 
-@rule("empty-segment", "warning", topic="layout", unless=BROKEN_OFFSETS, about=("cu_seqlens",))
+@rule("empty-segment", "warning", topic="layout", trusts=("samples",), about=("cu_seqlens",))
 def empty_segment(case: Case) -> Iterator[Hit]:
     given, model_config = case.offsets, case.model_config
     if given is None or not given.sound:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import MISALIGNED, Conversation, before, counts_in
+from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
 
-_CAUSES = (*MISALIGNED, "loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
+_CAUSES = ("loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
 
 
 def _untrained_stops(chat: Conversation) -> Bools:
@@ -73,7 +73,7 @@ def _by_padding(chat: Conversation, lost: Bools) -> Bools:
     return lost & is_pad & view.in_rows(~view.rows_with(is_pad & chat.trained) & ~stops_short)
 
 
-@rule("stop-token-untrained", topic="layout", unless=_CAUSES)
+@rule("stop-token-untrained", topic="layout", trusts=("labels",), unless=_CAUSES)
 def stop_token_untrained(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     lost, turns = _untrained_stops(chat), chat.turns
@@ -123,7 +123,7 @@ def stop_token_untrained(case: Case) -> Iterator[Hit]:
             raise chat.without_turns()
 
 
-@rule("eos-masked-as-pad", topic="layout", unless=_CAUSES)
+@rule("eos-masked-as-pad", topic="layout", trusts=("labels",), unless=_CAUSES)
 def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     lost = _untrained_stops(chat)
@@ -140,7 +140,13 @@ def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("answer-truncated", "warning", topic="layout", unless=(*_CAUSES, "padding-has-loss", "loss-after-stop"))
+@rule(
+    "answer-truncated",
+    "warning",
+    topic="layout",
+    trusts=("labels",),
+    unless=(*_CAUSES, "padding-has-loss", "loss-after-stop"),
+)
 def answer_truncated(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, trained, turns, last = chat.view, chat.trained, chat.turns, chat.ends
@@ -182,7 +188,7 @@ def _cut_at_the_limit(chat: Conversation, last: Ints) -> Ints:
     return cut
 
 
-@rule("loss-after-stop", topic="layout", unless=MISALIGNED)
+@rule("loss-after-stop", topic="layout", trusts=("labels",))
 def loss_after_stop(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, trained, turns, length = chat.view, chat.trained, chat.turns, len(chat.ids)

@@ -19,6 +19,7 @@ from seqviz.core.validation.messages import try_validate, validated
 
 _Dashed = BeforeValidator(lambda value: normalize_word(value).replace("_", "-") if isinstance(value, str) else value)
 _OneOrSeveral = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_StatedObjective = Literal["next-token", "masked-token", "token-classes", "sample-classes", "sequence-to-sequence"]
 # The names that a model's config.json uses, so that one can serve as the context.
 _ALIASES = {
     "_attn_implementation": "attn_implementation",
@@ -34,12 +35,14 @@ _ALIASES = {
     "answer_only_loss": "assistant_only_loss",
     "layers_block_type": "layer_types",
     "conv_l_cache": "conv_width",
+    "n_positions": "max_position_embeddings",
     "n_embd": "hidden_size",
     "intermediate_size": "mlp_size",
 }
 
 
 _FIELDS_FROM_VISION_CONFIG = ("spatial_merge_size", "tokens_per_second", "image_token_id", "video_token_id")
+_UNKNOWN_IF_INVALID = ("sliding_window", "attention_chunk_size", "vocab_size", "max_position_embeddings")
 
 
 class ModelConfig(ModelShape):
@@ -56,6 +59,11 @@ class ModelConfig(ModelShape):
     padding_side: Annotated[Literal["left", "right"] | None, Word] = None
     position_embedding: Annotated[Literal["absolute", "rotary"] | None, Word] = None
     label_convention: Annotated[Literal["shifted-by-model", "pre-shifted"] | None, _Dashed] = None
+    objective: Annotated[_StatedObjective | None, _Dashed] = None
+    ignore_index: Annotated[int, Field(ge=-(2**62), le=2**62)] | None = None
+    position_scheme: Annotated[Literal["per-sample", "running", "custom"] | None, _Dashed] = None
+    vocab_size: Whole | None = None
+    max_position_embeddings: Whole | None = None
     past_length: Count | None = None
     cp_size: Annotated[Size, Field(le=1024)] | None = None
     max_num_tokens: Size | None = None
@@ -136,7 +144,7 @@ def _entries(context: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
             continue
         if hasattr(value, "tolist"):
             value = value.tolist()
-        if name in ModelShape.model_fields or name in ("sliding_window", "attention_chunk_size"):
+        if name in ModelShape.model_fields or name in _UNKNOWN_IF_INVALID:
             # Some models give a size for each layer or expert. It is left unknown, so that their batches still open.
             _, problems = try_validate(ModelConfig, {name: value})
             if problems:
