@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.expecting import expected_objective, predicts_next_token
 from seqviz.checks.rule import Spot
 from seqviz.core.batch import Batch
+from seqviz.core.expectation import Objective
 from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.layout.view import TokenView
@@ -23,6 +25,10 @@ _OF_CASE: WeakKeyDictionary[Case, "Conversation"] = WeakKeyDictionary()
 
 def require_causal(case: Case) -> None:
     case.only_with("next-token labels", case.model_config.is_causal is not False)
+
+
+def _has_text_labels(case: Case) -> bool:
+    return predicts_next_token(case) and expected_objective(case).value is not Objective.UNKNOWN
 
 
 def before(flags: Bools, by: int = 1) -> Bools:
@@ -101,7 +107,7 @@ class Conversation:
     def trained(self) -> Bools:
         _ = self.case.targets, self.ids  # either one ends the rule here if the batch lacks it
         # Masked-language, class and decoder labels say nothing of the text's own tokens.
-        self.case.only_with("labels that are the next tokens", self.view.has_next_token_labels)
+        self.case.only_with("labels that are the next tokens", _has_text_labels(self.case))
         return self.target_mask
 
     @cached_property

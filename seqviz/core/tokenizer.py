@@ -45,6 +45,12 @@ class Tokenizer:
             return self.backend.token_to_id(self.named_tokens[name])
 
     @cached_property
+    def size(self) -> int:
+        """One more than the largest id."""
+        past_added_tokens = max(self.added_tokens, default=-1) + 1
+        return max(int(self.backend.get_vocab_size(with_added_tokens=False)), past_added_tokens)
+
+    @cached_property
     def added_tokens(self) -> dict[int, str]:
         """The tokens that are never split, by id."""
         return {number: token.content for number, token in self.backend.get_added_tokens_decoder().items()}

@@ -56,8 +56,8 @@ def test_giving_other_keys_their_roles_keeps_the_guess(as_json, tmp_path):
 
 def test_without_ids_there_is_no_pass():
     findings = seqviz.check(make.without(PADDED, "input_ids"))
-    assert findings == [] and not findings.passed(strict=True)
-    assert findings.summary().startswith("The token ids were not found")
+    assert findings == [] and not findings.passed()
+    assert findings.summary().startswith("Incomplete: the token ids were not found")
 
 
 def test_every_batch_of_a_file_is_checked_and_can_be_picked(tmp_path):

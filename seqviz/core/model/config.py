@@ -60,7 +60,7 @@ class ModelConfig(ModelShape):
     position_embedding: Annotated[Literal["absolute", "rotary"] | None, Word] = None
     label_convention: Annotated[Literal["shifted-by-model", "pre-shifted"] | None, _Dashed] = None
     objective: Annotated[_StatedObjective | None, _Dashed] = None
-    ignore_index: Annotated[int, Field(ge=-(2**62), le=2**62)] | None = None
+    ignore_index: Whole | None = None
     position_scheme: Annotated[Literal["per-sample", "running", "custom"] | None, _Dashed] = None
     vocab_size: Whole | None = None
     max_position_embeddings: Whole | None = None
