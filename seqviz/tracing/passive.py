@@ -141,6 +141,7 @@ class PassiveRecording(Recording):
         """Let go of the pass's tensors, so that the backward pass has the memory that it would have had."""
         self.is_over = True
         self.subject = replace(self.subject, inputs={})
+        self.positions.stop_watching()
         self._kernels = type(self._kernels)(self.rows)
         for step in self.steps:
             may_hide_attention = step in self._hidden_steps and step in self._token_blocks and not step.attention

@@ -68,7 +68,7 @@ class Recording(TorchFunctionMode):
         self.steps: list[ForwardStep] = []
         self.sources: list[AutogradEdge] = []  # where the tokens enter as embeddings
         self.output: tuple[Tensor, Axes] | None = None
-        self.positions = Positions(self.rows, "position_ids" in subject.inputs)
+        self.positions = Positions(self.rows, subject.inputs.get("position_ids"))
         self.kernel_names: Counter[str] = Counter()
         self.left_out: dict[str, list[str]] = {}  # by kind of attention, the module of each call
         self.other_keys = 0
@@ -105,6 +105,9 @@ class Recording(TorchFunctionMode):
             else:
                 with torch.no_grad():
                     extra = self._called(func, name, args, kwargs, result)
+        if self.purpose != "outputs":
+            is_on_tokens = bool(args) and bool(self.origins[args[0]] & origins.TOKENS)
+            self.positions.torch_call(name, args, kwargs, result, is_on_tokens)
         self.origins.follow(name, args, kwargs, result, extra)
         return result
 
@@ -203,7 +206,7 @@ class Recording(TorchFunctionMode):
         origin = self.origins[index]
         name, module = self._stack[-1] if self._stack else ("", self.subject.model)
         if embeds_positions(name, module) or (origin & origins.POSITIONS and not origin & origins.TOKENS):
-            self.positions.looked_up(module, index)
+            self.positions.looked_up(name, module, index)
         elif origins.is_main(origin) and (origin or not self.sources) and (axes := self.rows.axes(result.shape)):
             return self._as_source(result, axes)
         return result

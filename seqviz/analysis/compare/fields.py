@@ -11,7 +11,7 @@ from seqviz.analysis.compare.matching import Matching
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout, Loss, Modality, Mode, Tokens
 from seqviz.core.layout.parts import IGNORE
-from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.rotary import axis_names
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import made_up_id_flags
 from seqviz.core.masks.shapes import keys_per_query
@@ -148,10 +148,10 @@ def _modality_field(a: _Side, b: _Side, real: Bools) -> _Field:
 
 
 def _position_fields(in_a: Array, in_b: Array, real: Bools) -> Iterator[_Field]:
-    """Yield one field for each row of the positions, which are [1 or 3, matched tokens]."""
+    """Yield one field for each row of the positions, which are [axes, matched tokens]."""
     if len(in_a) != len(in_b):
         yield _Field("position rows", np.full(len(real), len(in_a)), np.full(len(real), len(in_b)), True)
-    for axis, a_row, b_row in zip(AXES, in_a, in_b, strict=False):
+    for axis, a_row, b_row in zip(axis_names(len(in_a)), in_a, in_b, strict=False):
         name = "position" if len(in_a) == 1 else f"{axis} position"
         yield _Field(name, a_row, b_row, real)
 

@@ -11,7 +11,7 @@ import numpy as np
 from seqviz.analysis.compare.matching import MatchedPieces, Matching
 from seqviz.core.layout import Layout, Loss, Modality
 from seqviz.core.layout.naming import describe_token, pluralize
-from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.rotary import axis_names
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints
 
 # The columns of `Segments` from which a token's position is computed.
@@ -45,7 +45,7 @@ def position_changes(matching: Matching) -> Iterator[str]:
     if not example:
         return
 
-    axes = AXES if max(a.position_rows, b.position_rows) == 3 else ("position",)
+    axes = axis_names(max(a.position_rows, b.position_rows))
     listed = []
     for axis, counts in zip(axes, moved, strict=False):
         if counts.any():

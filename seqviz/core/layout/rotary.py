@@ -11,6 +11,12 @@ from seqviz.core.run_lengths import Floats, Ints
 AXES = ("time", "height", "width")
 
 
+def axis_names(count: int) -> tuple[str, ...]:
+    """Name the rows of positions that have this many axes. Past three, models agree on no order."""
+    usual = {1: ("position",), 2: AXES[1:], 3: AXES}
+    return usual.get(count) or tuple(f"axis {number}" for number in range(count))
+
+
 @dataclass(frozen=True)
 class Rotary:
     """A model's rotary settings.

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.core.layout.naming import percent
 from seqviz.core.layout.parts import IGNORE, UNFRAMED, Loss, Modality, Mode
-from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.rotary import axis_names
 from seqviz.core.layout.table import NO_ID, NO_SAMPLE, Layout
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints
 
@@ -101,7 +101,7 @@ def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True
     if len(layout.row_lens) > 1:
         row = find_run(layout.row_offsets[:-1], tokens.index)
         columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}
-    names = AXES if layout.position_rows == 3 else ("position",)
+    names = axis_names(layout.position_rows)
     return columns | {
         "sample": _only(table.sample[segment] != NO_SAMPLE, table.sample[segment]),
         "split": table.split[segment],

@@ -99,7 +99,7 @@ class Layout:
     kinds: tuple[Kind, ...]
     ids: Sequence[Ids | None]
     labels: Sequence[Ids | None] | None  # None where each label is the next token's id
-    position_rows: int  # 1, or 3 for time, height and width
+    position_rows: int  # 1, or 3 for time, height and width; measured positions may have any number
     float_positions: bool
     given_positions: NDArray[Any] | None  # [position_rows, N], where no rule describes them
     text_positions: NDArray[Any] | None = None  # [N]: the plain count that Qwen-VL puts before its three rows

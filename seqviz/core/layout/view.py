@@ -64,7 +64,7 @@ class Media:
 
 @dataclass(frozen=True, eq=False)
 class PositionIds:
-    values: NDArray[Any]  # [1 or 3, N]
+    values: NDArray[Any]  # [axes, N]
     text: NDArray[Any] | None  # [N]: the plain count from which boundaries are read
     dtype: str
 

@@ -65,6 +65,8 @@ class ModelShape(StrictModel):
     def rotary(self, position_rows: int) -> Rotary | None:
         """Return the rotary settings for 1 or 3 rows of position ids, or None if too little is known."""
         size = self.head_size
+        if position_rows not in (1, 3):
+            return None
         if not size or size % 2 or not self.rope_theta or (position_rows == 3 and not self.mrope_section):
             return None
         return Rotary(size, self.rope_theta, self.mrope_section or (size // 2, 0, 0), bool(self.mrope_interleaved))

@@ -1,4 +1,4 @@
-"""Plots position ids along the sequence: one row of them, or the three rows of mRoPE."""
+"""Plots position ids along the sequence: one row for each rotary axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Layout, Modality, Mode, Tokens
-from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.rotary import axis_names
 from seqviz.core.masks.mask import Span
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts, true_runs
 from seqviz.figures.kit import bands, style
@@ -53,7 +53,7 @@ class Positions:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return AXES if self.layout.position_rows == 3 else ("position",)
+        return axis_names(self.layout.position_rows)
 
     def label(self, row: int) -> str:
         margin = f" − {self.margin:,g}" if self.margin and row == 0 else ""
@@ -111,7 +111,7 @@ def sequence_picture(
         sources: The batches' positions, drawn one above the other.
         span: The tokens in view, on the first source's axis.
         width: The figure's width in pixels.
-        row_height: The height of one of three rows. A single row takes the room of all three.
+        row_height: The height of one row. Fewer than three rows share the room of three.
         titles: One for each source, or none.
         knots: For each source, the token indexes that line up with the other sources'. By default, only the ends do.
         by_segment: Whether to widen short segments.
@@ -121,7 +121,8 @@ def sequence_picture(
     pixels = width - LEFT - RIGHT
     scales = [scale_of(source.layout, by_segment) for source in sources]
     strip = _BANDS if by_segment else 0
-    block = strip + 3 * row_height + 2 * _GAP
+    most_rows = max(3, *(source.layout.position_rows for source in sources))
+    block = strip + most_rows * (row_height + _GAP) - _GAP
     height = len(sources) * (_TOP + block + _AXIS) + _LEGEND
     inner = height - _TOP - _AXIS - _LEGEND
     figure: Json = style.base_layout(height) | {
@@ -146,11 +147,12 @@ def sequence_picture(
         edges = np.union1d(hovered, pieces.edges)
         low, high = source.ranges(edges)
         modality = layout.segments.modality[layout.tokens(edges[:-1]).segment]
-        row_axes = [axis_id("y", 4 * number + row + 1) for row in range(len(low))]
+        first_axis = (most_rows + 1) * number + 1
+        row_axes = [axis_id("y", first_axis + row) for row in range(len(low))]
         # Heights are in pixels from the bottom of the plotting area.
         row_pitch, rows_top = (block - strip + _GAP) / len(row_axes), top - strip
         if by_segment:
-            y = axis_id("y", 4 * number + 4)
+            y = axis_id("y", first_axis + most_rows)
             for level, track in enumerate((bands.modality_track(pieces), bands.count_track(pieces))):
                 data.append(bands.band_trace(pieces, track, level) | {"xaxis": x, "yaxis": y})
             figure[axis_key(y)] = {"visible": False, "fixedrange": True, "range": [1.5, -0.5], "anchor": x} | {

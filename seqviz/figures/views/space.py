@@ -25,8 +25,10 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
     # The item's first and last tokens stretch the colour range over all its frames.
     ends = np.concatenate([values, layout.positions(layout.tokens(item.index_of(ints([0, item.size - 1]))))], axis=1)
     figure, names = go.Figure(), Positions(layout).names
+    share = 1 / max(3, len(names))  # of the figure's width, for each heatmap with its colour bar
     for row, name in enumerate(names):
-        x, y, left = axis_id("x", row + 1), axis_id("y", row + 1), row / 3
+        x, y, left = axis_id("x", row + 1), axis_id("y", row + 1), row * share
+        right = left + share - 0.078
         low, high = float(ends[row].min()), float(ends[row].max())
         colour_range = (low - 1, high + 1) if low == high else (low, high)
         constant = np.ptp(values[row]) == 0
@@ -38,7 +40,7 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
             zmax=colour_range[1],
             colorscale=style.SEQUENTIAL,
             colorbar={
-                "x": left + 0.255,
+                "x": right,
                 "thickness": 10,
                 "tickformat": ",.7~g",
                 "tickfont_size": 11,
@@ -61,7 +63,7 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
         figure.update_layout(
             {
                 axis_key(x): axis
-                | {"domain": [left + 0.02, left + 0.255], "anchor": y, "title": "column", "dtick": -(-item.width // 8)},
+                | {"domain": [left + 0.02, right], "anchor": y, "title": "column", "dtick": -(-item.width // 8)},
                 axis_key(y): axis
                 | {"autorange": "reversed", "anchor": x, "title": "" if row else "row", "dtick": -(-item.height // 6)},
             }
@@ -70,7 +72,7 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
 
 
 def space_figure(source: Positions, span: Span) -> go.Figure:
-    """Plot a span's tokens as points in time, height and width. Large grids are thinned evenly."""
+    """Plot a span's tokens as points on the first three axes of their positions. Large grids are thinned evenly."""
     layout, table = source.layout, source.layout.segments
     first, last = find_run(table.start, [span[0], span[1] - 1])
     chosen = []
@@ -90,7 +92,8 @@ def space_figure(source: Positions, span: Span) -> go.Figure:
         places = np.ravel_multi_index(np.ix_(*axes), shape).reshape(-1)
         chosen.append(table.start[segment] + places[places < table.length[segment]])
     tokens = layout.tokens(np.concatenate(chosen))
-    time, height, width = source.at(tokens)
+    time, height, width = source.at(tokens)[:3]
+    names = source.names
     figure = go.Figure()
     for code in np.unique(table.modality[tokens.segment]).tolist():
         in_modality = table.modality[tokens.segment] == code
@@ -102,13 +105,14 @@ def space_figure(source: Positions, span: Span) -> go.Figure:
             name=Modality(code).label,
             marker={"size": 2 if in_modality.sum() > 500 else 4, "color": style.MODALITY_COLOURS[Modality(code)]},
             customdata=tokens.index[in_modality],
-            hovertemplate="token %{customdata:,}<br>time %{x:.6~g}, height %{z}, width %{y}<extra></extra>",
+            hovertemplate=f"token %{{customdata:,}}<br>{names[0]} %{{x:.6~g}}, {names[1]} %{{z}}, {names[2]} %{{y}}"
+            "<extra></extra>",
         )
     wall = {"showbackground": False, "gridcolor": style.LINE, "zeroline": False}
     scene = {
         "xaxis": wall | {"title": source.label(0)},
-        "yaxis": wall | {"title": "width"},
-        "zaxis": wall | {"title": "height", "autorange": "reversed"},
+        "yaxis": wall | {"title": names[2]},
+        "zaxis": wall | {"title": names[1], "autorange": "reversed"},
         "aspectratio": {"x": 2.2, "y": 1, "z": 0.8},
         "camera": {"eye": {"x": -1.15, "y": -2.0, "z": 0.5}, "center": {"z": -0.2}},
     }

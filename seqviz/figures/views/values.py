@@ -6,16 +6,14 @@ import numpy as np
 import plotly.graph_objects as go
 
 from seqviz.core.layout import Layout
-from seqviz.core.layout.rotary import AXES
+from seqviz.core.layout.rotary import axis_names
 from seqviz.core.layout.summary import token_table
 from seqviz.core.run_lengths import find_run
 from seqviz.figures.kit import style
 from seqviz.figures.views.tracks import LEFT, RIGHT
 
-# The token table's columns that are shown, and their labels.
-_LABELS = {"sample": "sample", "id": "id", "label": "must predict", "position": "position"} | {
-    axis: axis for axis in AXES
-}
+# The token table's columns that are shown beside the positions, and their labels.
+_LABELS = {"sample": "sample", "id": "id", "label": "must predict"}
 _CHARACTERS_ACROSS = 80
 _MOST_TOKENS = 20
 _TOKENS_BEFORE = 3
@@ -28,7 +26,8 @@ def values_figure(layout: Layout, focus: int, marked: Sequence[int] = (), *, pos
     row_start, row_stop = layout.row_offsets[row : row + 2].tolist()
     table_start = max(row_start, focus - _MOST_TOKENS)
     table = token_table(layout, table_start, min(row_stop, focus + _MOST_TOKENS), positions=positions)
-    cells = {label: [_format_value(value) for value in table[name]] for name, label in _LABELS.items() if name in table}
+    labels = _LABELS | {axis: axis for axis in axis_names(layout.position_rows)}
+    cells = {label: [_format_value(value) for value in table[name]] for name, label in labels.items() if name in table}
     widest = max(len(str(table["index"][-1] - row_start)), *(len(cell) for line in cells.values() for cell in line))
     count = min(_MOST_TOKENS, _CHARACTERS_ACROSS // (widest + 1))
     start = max(row_start, min(focus - _TOKENS_BEFORE, row_stop - count)) - table_start

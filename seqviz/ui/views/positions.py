@@ -51,11 +51,14 @@ def positions_panel(batch: Batch) -> None:
     elif view == _SEQUENCE:
         _sequence(batch, positions)
         _frames(batch, sample)
-    elif layout.position_rows == 3 and layout.sample_count:
+    elif layout.position_rows >= 3 and layout.sample_count:
         st.caption("Drag to turn. Text runs along the diagonal; each frame is a sheet. Large grids are thinned evenly.")
         widgets.chart(space_figure(positions, layout.sample_span(sample)))
     else:
-        widgets.nothing_here("This batch has one position row, so its tokens lie on a line.", _SAMPLE_TO_OFFER.value())
+        shape = "two position rows, so its tokens lie in a plane"
+        if layout.position_rows == 1:
+            shape = "one position row, so its tokens lie on a line"
+        widgets.nothing_here(f"This batch has {shape}.", _SAMPLE_TO_OFFER.value())
     widgets.show_findings(batch.findings, "positions")
 
 
