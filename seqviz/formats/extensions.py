@@ -46,6 +46,15 @@ class Importer(Protocol):
     def with_rows(self, batch: Batch, numbers: Iterable[int]) -> Batch:
         """Pack these rows of the file that `batch` was imported from."""
 
+    def sets_options_of(self, batch: Batch, file: File) -> bool:
+        """Whether this is a model file that can be applied to the batch's config."""
+
+    def model_files_of(self, batch: Batch) -> list[str]:
+        """Return the names of the model files that were applied to a batch."""
+
+    def without_models(self, batch: Batch) -> Batch:
+        """Pack a batch again without its model files. One that has none is returned as it is."""
+
 
 IMPORTERS = ExtensionPoint[Importer]("files.importers")
 """Every importer is offered a file before it is refused as neither a config nor a dump."""

@@ -62,7 +62,8 @@ def _attached(attachments: Mapping[str, bytes], file: File) -> dict[str, bytes]:
     return kept
 
 
-def _is_tokenizer(file: File) -> bool:
+def is_tokenizer(file: File) -> bool:
+    """Whether this is a tokenizer.json, whatever its name."""
     start = file.start()
     return start.lstrip().startswith("{") and '"added_tokens"' in start and '"truncation"' in start
 
@@ -92,7 +93,7 @@ def _recognise_file(file: File, as_dump: bool = False, *, show_damage: bool = Fa
     for file_format in from_all_systems("formats"):
         if file_format.recognises(file):
             return partial(file_format.look if show_damage and file_format.look else file_format.open, file)
-    if _is_tokenizer(file):
+    if is_tokenizer(file):
         raise SeqvizError(f"{file.name}: this is a tokenizer, which holds no batch. Give it with a config.")
     if readers.is_binary(file):
         return readers.read_dump(file)
@@ -157,7 +158,7 @@ def open_files(files: Sequence[File], context: PackContext, current: Batch | Non
     contents: dict[File, _Content] = {}
     for file in files:
         with collect_problems(problems):
-            if _is_tokenizer(file):
+            if is_tokenizer(file):
                 context = replace(context, tokenizer=tokenizer_from_json(file.name, file.read()))
                 continue
             if any(

@@ -106,9 +106,10 @@ def test_a_layer_is_named_with_its_kind(page):
 def test_the_controls_move_the_view():
     app = start(sample="attention-strided-dilated").switch_page("pages/Mask.py").run()
     app.number_input("layer").set_value(2).run().toggle("tiles").set_value(True).run()
+    assert app.session_state["workspace"].view.tiles
     app.switch_page("pages/Reach.py").run().number_input("-frame").set_value(2).run()
     view = app.session_state["workspace"].view
-    assert (view.layer, view.tiles) == (2, True) and "video frame 2" in shown(app)
+    assert (view.layer, view.tiles) == (2, False) and "video frame 2" in shown(app)
 
 
 def test_positions_that_nobody_gave_are_drawn_only_on_request():

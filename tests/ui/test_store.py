@@ -11,7 +11,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.formats.files import File
 from seqviz.token_rows import save_rows
 from seqviz.ui.state import entries, tabs
-from seqviz.ui.state.uploads import TYPED_FACTS, problems_with, take_files
+from seqviz.ui.state.uploads import problems_with, take_files
 from seqviz.ui.state.workspace import Workspace
 from tests.systems.token_rows.files import even_rows, flip, place_of
 
@@ -94,8 +94,7 @@ def test_a_models_config_goes_to_the_dump_beside_it_and_typed_facts_stand():
     model = File.of_text("config.json", json.dumps({"model_type": "llama", "pad_token_id": 1, "bos_token_id": None}))
     space = holding(model, DUMP)
     assert (space.batch.name, space.batch.model_config.pad_token_id) == ("batch.json", 1)
-    space.update(space.batch.with_context({"pad_token_id": "9", "bos_token_id": "5"}))
-    space.batch_state[TYPED_FACTS] = {"pad_token_id", "bos_token_id"}
+    space.override({"pad_token_id": "9", "bos_token_id": "5"})
     take_files(space, [model])
     assert (space.batch.model_config.pad_token_id, space.batch.model_config.bos_token_id) == (9, 5)
     assert "pad_token_id is 1, but what you typed stands" in space.messages.notices[-1]

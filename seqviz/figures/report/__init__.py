@@ -37,10 +37,18 @@ SECTIONS = ExtensionPoint[Callable[[Batch], Iterable[ReportSection]]]("report.se
 """A system contributes a function that returns extra sections for the end of a batch's report."""
 
 
-def batch_report(batch: Batch, layer: int = 0) -> str:
-    """Return the HTML of a batch's report. The mask of `layer` comes first, and is the largest."""
+def batch_report(batch: Batch, layer: int = 0, by_segment: bool | None = None) -> str:
+    """Return the HTML of a batch's report.
+
+    Args:
+        batch: The batch to report on.
+        layer: The layer whose mask comes first, and is the largest.
+        by_segment: Whether to widen short segments. By default they are widened if one would be too thin to see.
+    """
     layout, findings = batch.layout, check(batch)
-    whole, by_segment = (0, layout.length), bool(thin_modalities(layout))
+    whole = (0, layout.length)
+    if by_segment is None:
+        by_segment = bool(thin_modalities(layout))
     sections = []
     if have_words(batch):
         transcript = Transcript(batch, findings, page_tokens=_TRANSCRIPT_TOKENS).opening_at_finding()
@@ -64,9 +72,12 @@ def batch_report(batch: Batch, layer: int = 0) -> str:
     return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
 
 
-def comparison_report(comparison: Comparison) -> str:
-    """Return the HTML of a report that shows two batches side by side."""
+def comparison_report(comparison: Comparison, by_segment: bool | None = None) -> str:
+    """Return the HTML of a report that shows two batches side by side. `by_segment` is as for `batch_report`."""
     a, b = comparison.a, comparison.b
+    if by_segment is None:
+        by_segment = bool(thin_modalities(a.layout) or thin_modalities(b.layout))
+    scale_hint = _BY_SEGMENT if by_segment else ""
     side_by_side, whole = SideBySide(comparison, (a.name, b.name)), (0, a.layout.length)
     sides = {f"A, {a.name} · ": (a, check(a)), f"B, {b.name} · ": (b, check(b))}
     sections = []
@@ -82,10 +93,13 @@ def comparison_report(comparison: Comparison) -> str:
         )
     mask_bases = _for_both_sides(mask_basis(a.layer(comparison.a_layer)), mask_basis(b.layer(comparison.b_layer)))
     position_bases = _for_both_sides(position_basis(a), position_basis(b))
+    masks = side_by_side.masks(whole, whole, _WIDTH, _WIDTH, by_segment=by_segment)
+    layouts = side_by_side.layouts(whole, _WIDTH, by_segment=by_segment)
+    positions = side_by_side.positions(whole, _WIDTH, by_segment=by_segment)
     sections += [
-        ReportSection("Masks", f"{mask_bases} {MASK_HINT}", side_by_side.masks(whole, whole, _WIDTH, _WIDTH)),
-        ReportSection("Layouts", _LAYOUT_HINT, side_by_side.layouts(whole, _WIDTH)),
-        ReportSection("Positions", f"{position_bases} {_POSITIONS_HINT}", side_by_side.positions(whole, _WIDTH)),
+        ReportSection("Masks", f"{mask_bases} {MASK_HINT}{scale_hint}", masks),
+        ReportSection("Layouts", _LAYOUT_HINT + scale_hint, layouts),
+        ReportSection("Positions", f"{position_bases} {_POSITIONS_HINT}", positions),
     ]
     return _render(f"{a.name} against {b.name}", sides, sections, comparison.sentences())
 

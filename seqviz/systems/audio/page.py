@@ -26,7 +26,7 @@ def audio_page(batch: AudioBatch) -> None:
         waveforms = choices.window("First waveform", "waveform", len(row.clips_with_waveform), WAVEFORMS_SHOWN)
         streams = choices.window("First stream", "stream", len(row.clips_with_codes), STREAMS_SHOWN)
         if st.button("Open its mask", icon=":material/grid_on:"):
-            space.jump((batch_row * plan.width, (batch_row + 1) * plan.width))
+            space.jump((batch_row * plan.width, (batch_row + 1) * plan.width), page="Mask")
             st.switch_page(script_of("Mask"))
         # The key changes when a file has opened, which closes the popover.
         with st.popover("Open a WAV", icon=":material/upload:", key=f"wav-{space.revision}"):

@@ -1,6 +1,7 @@
 """The same prompts and answers in each batching mode: their rows, their mask, and what the mode costs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import plotly.graph_objects as go
@@ -8,6 +9,7 @@ import plotly.graph_objects as go
 from seqviz.core import limits
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import percent
+from seqviz.core.masks.leaks import leaks
 from seqviz.core.run_lengths import find_run
 from seqviz.figures.kit import raster, style
 from seqviz.figures.kit.notes import note
@@ -23,9 +25,10 @@ from seqviz.figures.kit.picture import (
 )
 from seqviz.figures.views.panes import mask_pane
 from seqviz.figures.views.row_grid import RowGrid, row_legend, row_traces
+from seqviz.formats.stated_masks import with_stated_mask
 from seqviz.systems.text.configured import TokensBatch
 from seqviz.systems.text.documents import tokens_layout
-from seqviz.systems.text.schema import MODES, Batching, Options
+from seqviz.systems.text.schema import MODES, Batching, Options, Schema
 from seqviz.systems.text.sizes import Sizes
 
 TITLES: dict[Batching, str] = {
@@ -72,7 +75,9 @@ def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:
     for column, mode in enumerate(MODES):
         options = batch.options.model_copy(update={"mode": mode})
         sizes = Sizes.of(batch.lengths, options)
-        excerpt = _excerpt(batch, shown, options, sizes)
+        excerpt = _with_configs_mask(_excerpt(batch, shown, options, sizes), batch)
+        if sizes.leaked_pairs and excerpt.layers:
+            sizes = replace(sizes, leaked_pairs=_leaked_pairs(batch, options, sizes))
         layouts.append(excerpt.layout)
         left = column * column_pitch
         in_column = {"domain": [left, min(1, left + column_pitch - _GAP)], "fixedrange": True}
@@ -94,7 +99,9 @@ def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:
         # Their mask, at the bottom.
         keys, queries = axis_id("x", 2 * column + 2), axis_id("y", 2 * column + 2)
         span = (0, excerpt.layout.length)
-        pane, edges = mask_pane(excerpt.layout, excerpt.mask()), edges_for(span, _MASK_SIDE)
+        layer = max(excerpt.distinct_layers.values(), key=lambda number: excerpt.mask(number).count())
+        mask = excerpt.mask(layer)
+        pane, edges = mask_pane(excerpt.layout, mask), edges_for(span, _MASK_SIDE)
         image = raster.image_trace(pane.paint(edges, edges), pane.palette, span, span)
         traces.append(image | {"xaxis": keys, "yaxis": queries})
         frame = {"showline": True, "mirror": True, "constrain": "domain", "fixedrange": True}
@@ -104,7 +111,8 @@ def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:
         figure[axis_key(queries)] |= {"domain": [0, mask_top], "anchor": keys, "constraintoward": "top"}
 
         figure["annotations"] += _captions(mode, sizes, mode == batch.options.mode, left)
-        figure["annotations"].append(note("mask: queries down, keys across", left, mask_top, 2, size=11))
+        mask_title = f"layer {layer}, the widest" if len(excerpt.distinct_layers) > 1 else "mask"
+        figure["annotations"].append(note(f"{mask_title}: queries down, keys across", left, mask_top, 2, size=11))
         shows_whole_batch = len(shown) == len(batch.lengths)
         if not options.padded and shows_whole_batch and len(shown) > 2:
             figure["annotations"].append(note(_boundaries_caption(excerpt), left, rows_bottom, -46, size=12))
@@ -123,6 +131,18 @@ def _excerpt(batch: TokensBatch, shown: range, options: Options, sizes: Sizes) -
         if shown.stop == len(batch.lengths):
             width += sizes.wasted  # a packed row's padding follows its last sample
     return Batch(layout=tokens_layout(examples, options, width))
+
+
+def _with_configs_mask(plain: Batch, batch: TokensBatch) -> Batch:
+    """Give a causal batch the windows, chunks and prefixes that the config of `batch` states."""
+    spec = batch.config.spec if batch.config else None
+    return with_stated_mask(plain, spec.attention, spec.model) if isinstance(spec, Schema) else plain
+
+
+def _leaked_pairs(batch: TokensBatch, options: Options, sizes: Sizes) -> int:
+    """Count the pairs across samples under the config's mask, in the layer that has the most."""
+    whole = _with_configs_mask(Batch(layout=tokens_layout(batch.examples, options, sizes.width)), batch)
+    return max(leaks(layer.mask, whole.layout).count() for layer in whole.distinct_layers)
 
 
 def _boundaries_caption(excerpt: Batch) -> str:

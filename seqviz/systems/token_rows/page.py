@@ -81,7 +81,7 @@ def _show_controls(batch: TokenRowsBatch) -> None:
             width=160,
         )
         if st.button("Open its mask", icon=":material/grid_on:"):
-            workspace().jump(layout.sample_span(_selected_row(batch) - batch.first_row))
+            workspace().jump(layout.sample_span(_selected_row(batch) - batch.first_row), page="Mask")
             st.switch_page(script_of("Mask"))
         st.button("Verify all rows", type="primary", icon=":material/verified:", key="verify")
 

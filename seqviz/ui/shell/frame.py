@@ -13,6 +13,7 @@ from seqviz.ui import widgets
 from seqviz.ui.shell import sidebar
 from seqviz.ui.shell.heading import heading
 from seqviz.ui.shell.menu import menu
+from seqviz.ui.shell.sources_panel import sources_panel
 from seqviz.ui.shell.tab import join_tab
 from seqviz.ui.state.address import write_address
 from seqviz.ui.state.messages import TOP
@@ -36,12 +37,13 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     st.html(_STYLE)
     space = join_tab(title)
     _follow_page_change(space, title)
+    space.needs_full_run = False
     with st.sidebar:
         st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
         if not space.arriving:
             menu(space.batch, title)
             sidebar.open_batches(space)
-            sidebar.settings(space)
+            sources_panel(space)
             sidebar.share(space)
     heading(title, how_to_read, space.batch, space.view.layer)
     problems, notices = space.messages.of(TOP), list(space.messages.notices)
@@ -89,4 +91,4 @@ def _draw_notices(space: Workspace, notices: list[str], title: str) -> None:
         st.html("".join(f'<p class="sv-notice" role="status">{html.escape(notice)}</p>' for notice in notices))
     if undone := space.entry.undone:
         label = "Redo the edits that Back undid"
-        st.button(label, on_click=space.update, args=(undone,), type="tertiary", icon=":material/redo:")
+        st.button(label, on_click=space.use_sources, args=(undone,), type="tertiary", icon=":material/redo:")

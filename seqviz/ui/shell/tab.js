@@ -79,6 +79,16 @@ function applyTypedTextFirst() {
   listen("beforeunload", (event) => typing?.isConnected && event.preventDefault());
 }
 
+// A link of the menu clears the address. If the server was restarted meanwhile, nobody else knows what it held.
+function rememberAddress() {
+  for (const type of ["pointerdown", "keydown"]) {
+    listen(type, () => {
+      const tab = window.seqvizTab;
+      if (!tab.joining && new URLSearchParams(location.search).has("v")) tab.address = location.search;
+    });
+  }
+}
+
 // A field may be the last thing on the screen, and its message lies under it.
 function revealProblems() {
   listen("animationstart", ({ animationName, target }) => {
@@ -100,12 +110,13 @@ export default function ({ data, setTriggerValue }) {
     window.seqvizTab = {};
     keepOneEntryForEachAction();
     applyTypedTextFirst();
+    rememberAddress();
     revealProblems();
   }
   const tab = Object.assign(window.seqvizTab, { joining: !data.answered, setTriggerValue });
   if (data.answered) return sessionStorage.setItem(STORED, JSON.stringify({ secret: data.secret, work: data.work }));
   const stored = JSON.parse(sessionStorage.getItem(STORED) ?? "{}");
-  const answer = () => tab.joining && tab.setTriggerValue("earlier", { ...stored, asked: true });
-  if (data.waits || stored.work) answer();
+  const answer = () => tab.joining && tab.setTriggerValue("earlier", { ...stored, address: tab.address, asked: true });
+  if (data.waits || stored.work || tab.address) answer();
   else firstPicture().then(answer);
 }

@@ -7,10 +7,11 @@ workspace, and which the tab stores. After a reload, the tab sends the earlier s
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import streamlit as st
 
-from seqviz.ui.state.address import UNLINKED, follow_address
+from seqviz.ui.state.address import BATCH_PARAMETERS, UNLINKED, follow_address
 from seqviz.ui.state.session import is_connected, session_id, session_state, went_back_or_forward
 from seqviz.ui.state.tabs import MOST_CLOSED_TABS, Tabs
 from seqviz.ui.state.workspace import Workspace, workspace
@@ -48,7 +49,8 @@ def join_tab(page: str) -> Workspace:
     must_wait = in_browser and not arrival.answered and UNLINKED in (*parameters, *parameters.values())
     if not must_wait and not space.entries:
         follow_address(space, arrival.page, parameters)
-    elif not must_wait and went_back_or_forward():
+    elif not must_wait and went_back_or_forward() and space.revision == space.addressed_revision:
+        # Streamlit may join Back and a later action, such as an upload, into one run. The later action then stands.
         follow_address(space, page, st.query_params.to_dict(), undoing=True)
     space.arriving = in_browser and not arrival.answered
     st.components.v2.component("seqviz_tab", js=_SCRIPT)(
@@ -73,5 +75,12 @@ def _restore_earlier_work(arrival: _Arrival) -> None:
         space.jumps = max(space.jumps, workspace().jumps) + 1
         state["workspace"] = space
         follow_address(space, arrival.page, arrival.parameters)
-    elif earlier.get("work"):
+        return
+    # After a restart, a click on the menu begins a session with an empty address. The browser knows what it held.
+    last_address = dict(parse_qsl(str(earlier.get("address") or "").removeprefix("?")))
+    if last_address and "v" not in arrival.parameters:
+        parameters = {name: value for name, value in last_address.items() if name in ("v", *BATCH_PARAMETERS)}
+        space = state["workspace"] = Workspace(jumps=workspace().jumps + 1)
+        follow_address(space, arrival.page, parameters)
+    if earlier.get("work"):
         workspace().say(_WORK_IS_GONE)

@@ -79,10 +79,8 @@ def _draw_words(a: Batch, b: Batch) -> bool:
 
 
 def _spans(comparison: Comparison) -> tuple[Span, Span]:
-    """Return the queries and keys in view. A may be a shorter variant of the open batch, and then shows whole."""
-    length = comparison.a.layout.length
-    queries, keys = (span if span[1] <= length else (0, length) for span in workspace().view.spans(length))
-    return queries, keys
+    """Return the queries and keys in view, along A's axis."""
+    return workspace().view.spans(comparison.a.layout.length)
 
 
 def _masks_panel(sides: SideBySide) -> bool:

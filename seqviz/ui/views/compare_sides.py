@@ -17,11 +17,8 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.registry import Default
 from seqviz.figures.views.comparison import SideBySide
 from seqviz.formats.configs import pack_variant
-from seqviz.formats.files import File
-from seqviz.formats.opening import open_files
 from seqviz.ui import widgets
 from seqviz.ui.state.address import encoded_batch
-from seqviz.ui.state.sorting import source_of
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.widgets import choices
@@ -53,8 +50,9 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         a = batch
         if a_choice != _OPEN_BATCH:
             a = space.memo(a_choice, lambda: pack_variant(batch, a_choice.removeprefix("Variant: ")))
+        space.look_at(a)
         if len(a.distinct_layers) > 1:
-            layer_picker(batch)
+            layer_picker(a)
         makers = _makers_of_b(batch, a)
 
         def side_b(name: str, setting: str) -> Batch:
@@ -85,7 +83,7 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         return None
 
     def make() -> SideBySide:
-        b, layer = side_b(b_choice, setting), min(space.view.layer, a.num_layers - 1)
+        b, layer = side_b(b_choice, setting), space.view.layer
         if b_choice == _OTHER_LAYER:
             other_layer = int(setting) if b_layer is None else b_layer
             names = (f"layer {layer}", f"layer {other_layer}")
@@ -161,18 +159,8 @@ def _setting_control(a: Batch, b_choice: str) -> str:
 
 
 def _uploader() -> None:
-    space = workspace()
-
-    def take(files: list[File]) -> None:
-        opened = open_files(files, space.context)
-        for batch in reversed(opened.batches):
-            # The open batch's own file is a second side too, and must not be taken for the first.
-            source = ("B", source_of(batch, files))
-            space.entry.partners["b"] = space.keep(batch, source, uploaded=True).id
-        space.messages.refuse(opened.problems)
-
     with st.popover("Add a file as B", icon=":material/upload:"):
-        widgets.uploader("A second config or batch", "compare", take)
+        widgets.uploader("A second config or batch", "compare", role="b")
 
 
 def _remember_b(name: str) -> None:

@@ -22,7 +22,7 @@ from seqviz.ui import widgets
 from seqviz.ui.gallery import samples
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
-from seqviz.ui.views.dump_keys import add_context, findings_of
+from seqviz.ui.views.dump_keys import findings_of
 from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
 from seqviz.ui.views.measure import measure_button
@@ -88,7 +88,9 @@ def _faulty_sample_picker() -> None:
         None,
         format_func=lambda name: samples()[name].name,
         placeholder="Open a faulty batch",
-        **widgets.bound("fault-sample", None, lambda key: workspace().open_sample(key) if key else None),
+        **widgets.bound(
+            f"fault-sample-{workspace().revision}", None, lambda key: workspace().open_sample(key) if key else None
+        ),
     )
 
 
@@ -111,7 +113,7 @@ def _show_finding(batch: Batch, finding: Finding, number: int) -> None:
     space = workspace()
     if finding.batch != batch.model_config.batch_name:
         with space.trying():
-            add_context({"batch_name": finding.batch})
+            space.override({"batch_name": finding.batch})
         batch = space.batch
     tokens = _tokens_in_batch(batch, finding)
     space.choices["finding"] = str(number)

@@ -10,12 +10,8 @@ from seqviz.checks.against import differences
 from seqviz.core.batch import Batch
 from seqviz.core.layout import Finding
 from seqviz.core.model.config import ModelConfig
-from seqviz.formats.files import File
-from seqviz.formats.opening import open_files
 from seqviz.ui import widgets
-from seqviz.ui.state.uploads import TYPED_FACTS, add_facts_from
 from seqviz.ui.state.workspace import workspace
-from seqviz.ui.views.dump_keys import add_context
 
 _FLAG = ("true", "false")
 # Each field of the form with its choices. A field without choices is a text box.
@@ -43,9 +39,7 @@ def context_form(batch: Batch, findings: Findings) -> None:
     # The fields that a rule needs come first. The order is stored, so that they stay put as they are filled in.
     order_key = f"fact-order-{space.current}"
     names = st.session_state.setdefault(order_key, sorted(_FIELDS, key=lambda name: name not in needed))
-    widgets.uploader(
-        "Take them from a file, such as the model's config.json", "context", partial(add_facts_from, space)
-    )
+    widgets.uploader("Take them from a file, such as the model's config.json", "context")
     for first in range(0, len(names), _FIELDS_PER_ROW):
         row = {name: f"fact-{name}-{space.current}" for name in names[first : first + _FIELDS_PER_ROW]}
         for column, (name, key) in zip(st.columns(_FIELDS_PER_ROW), row.items(), strict=False):
@@ -67,13 +61,11 @@ def context_form(batch: Batch, findings: Findings) -> None:
 
 
 def _override_field(name: str, text: str | None) -> None:
-    """Override one field with what was typed, and remember that the value was typed and did not come from a file."""
+    """Override one field with what was typed. An emptied field is unknown, whatever the files say."""
     value: Any = text or ""
     if value and name == "eos_token_id":
         value = value.strip("[] ").replace(",", " ").split()
-    add_context({name: value})
-    state = workspace().batch_state
-    state[TYPED_FACTS] = {*state.get(TYPED_FACTS, ()), name}
+    workspace().override({name: value})
 
 
 def _format_field(model_config: ModelConfig, name: str) -> str:
@@ -91,20 +83,11 @@ def against_picker() -> None:
     def pick(name: str | None) -> None:
         space.entry.partners["against"] = ids.get(name or "", 0)
 
-    def take(files: list[File]) -> None:
-        # The files are opened together, since a request is packed with the options of its model file.
-        opened = open_files(files, space.context)
-        space.messages.refuse(opened.problems)
-        for config in reversed(opened.batches):
-            # A file that cannot be compared is refused before it is kept.
-            differences(space.batch, config)
-            space.entry.partners["against"] = space.keep(config, uploaded=True).id
-
     other = space.partner("against")
     chosen = other.batch.name if other and other.batch.name in ids else None
     index = list(ids).index(chosen) if chosen else None
     st.selectbox("An open config", list(ids), index, **widgets.bound("against", chosen, pick))
-    widgets.uploader("Or drop in the config, or a request with its model file", "against", take)
+    widgets.uploader("Or drop in the config, or a request with its model file", "against", role="against")
 
 
 def against_findings(batch: Batch) -> list[Finding] | None:

@@ -1,7 +1,6 @@
 """How a dump was read, on Home, where the user can correct it."""
 
 import html
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,13 +25,6 @@ def findings_of(batch: Batch) -> Findings:
     return workspace().latest("findings", batch, lambda: check(batch))
 
 
-def add_context(changes: Mapping[str, Any]) -> None:
-    """Override fields of the open batch's model config. Its findings change, so the chosen one is forgotten."""
-    space = workspace()
-    space.update(space.batch.with_context(changes))
-    space.entry.choices.pop("finding", None)
-
-
 def keys_panel(batch: Batch) -> None:
     """Draw the role that each key of a dump was given, with controls to change it. A config has no such panel."""
     inputs, space = batch.part(DumpInputs), workspace()
@@ -50,12 +42,12 @@ def keys_panel(batch: Batch) -> None:
             names.index(current),
             lambda name: conventions()[name].title,
             help="The convention decides whether labels are already shifted, and whether true keeps or blocks.",
-            **widgets.bound("convention", current, lambda name: add_context({"convention": name})),
+            **widgets.bound("convention", current, lambda name: space.override({"convention": name})),
         )
         if batch.batch_names:
             _batch_picker(list(batch.batch_names), batch.model_config.batch_name)
-        if batch.overrides:
-            st.button("Undo corrections", on_click=lambda: space.update(space.batch.with_overrides({})))
+        if space.sources.key_roles:
+            st.button("Undo corrections", on_click=lambda: space.change(key_roles={}))
     widgets.problems_of("convention", "batch-name")
     _role_picker(inputs)
     st.html(_keys_table_html(inputs))
@@ -67,7 +59,7 @@ def _batch_picker(names: list[str], chosen: str) -> None:
         names,
         names.index(chosen),
         help="The Doctor checks them all.",
-        **widgets.bound("batch-name", chosen, lambda name: add_context({"batch_name": name})),
+        **widgets.bound("batch-name", chosen, lambda name: workspace().override({"batch_name": name})),
     )
 
 
@@ -104,7 +96,7 @@ def _give_role(inputs: DumpInputs, key: str, role: str) -> None:
         reread = read_keys(inputs.dump, inputs.model_config.model_copy(update={"keys": keys, **changes}))
     after = _roles(reread)
     moved = [other for other in before | after if other not in keys and before.get(other) != after.get(other)]
-    add_context(changes | {"keys": keys | {other: before.get(other, UNUSED) for other in moved}})
+    workspace().override(changes | {"keys": keys | {other: before.get(other, UNUSED) for other in moved}})
     for other in displaced:
         workspace().say(f"{key} is now read as {role}, in place of {other}, which is unused.")
 

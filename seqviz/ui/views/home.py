@@ -10,6 +10,7 @@ import streamlit as st
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.registry import ExtensionPoint
+from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.panes import mask_pane
 from seqviz.formats.files import File
 from seqviz.formats.opening import open_file
@@ -54,6 +55,10 @@ def _overview(batch: Batch) -> None:
     widgets.show_figures(token_summary(batch.layout))
     mask_map(batch, "home-mask", width=610, above=250)
     view = workspace().view
+    if view.declared:
+        st.caption("This is the mask that the splits declare.")
+    elif len(batch.distinct_layers) > 1:
+        st.caption(widgets.plain(f"This is {layer_name(batch, view.layer)}. The Mask page shows the others."))
     if view.query is not None:
         st.html(verdict_html(batch.layout, viewed_mask(batch), view.query, view.key))
     widgets.show_findings(batch.findings)
@@ -67,7 +72,7 @@ def _ways_to_open() -> None:
         None,
         format_func=lambda name: f"{samples()[name].group} · {samples()[name].name}",
         placeholder=f"Search {len(samples())} samples, or browse the gallery below",
-        **widgets.bound("quick-sample", None, lambda key: space.open_sample(key) if key else None),
+        **widgets.bound(f"quick-sample-{space.revision}", None, lambda key: space.open_sample(key) if key else None),
     )
     with st.container(key="any-upload", gap="xsmall"):
         widgets.uploader("Or drop in any file: a config, dump, table, config.json, tokenizer or WAV", "home")
@@ -83,9 +88,10 @@ def _folder_picker(folder: Path) -> None:
         if name in names:
             take_files(workspace(), [File.at_path(folder / name)])
 
-    wiring = widgets.bound("folder-file", None, open_chosen)
+    key = f"folder-file-{workspace().revision}"
+    wiring = widgets.bound(key, None, open_chosen)
     st.selectbox("Or a file of the app's folder", names[:_MOST_LISTED_FILES], None, **wiring)
-    widgets.problems_of("folder-file")
+    widgets.problems_of(key)
 
 
 def _editor(batch: Batch) -> None:

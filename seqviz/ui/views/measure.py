@@ -7,17 +7,18 @@ from typing import Any
 import streamlit as st
 
 from seqviz import tracing
-from seqviz.analysis.compare.intended import first_leaking_layer, is_measured
+from seqviz.analysis.compare.intended import first_leaking_layer
 from seqviz.core.batch import Batch
+from seqviz.core.model.config import model_config_from
 from seqviz.core.validation.fields import normalize_word
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.tracing import availability
 from seqviz.ui import widgets
-from seqviz.ui.state import uploads
+from seqviz.ui.state.sources import Measurement, Sources, derive
 from seqviz.ui.state.workspace import workspace
 
-_KEY, _NAME_SUFFIX = "measure", " · measured"
-# Without a config.json, these fields of the batch's model config replace the values of transformers' default config.
+_KEY = "measure"
+# These fields of the batch's model config replace the values of transformers' default config, or of the config.json.
 _COPIED_FIELDS = (
     *("sliding_window", "use_sliding_window", "attention_chunk_size", "layer_types", "is_decoder"),
     *("pad_token_id", "image_token_id", "video_token_id"),
@@ -29,18 +30,34 @@ def measure_button(batch: Batch) -> None:
     space, inputs = workspace(), batch.part(DumpInputs)
     if inputs is None or "input_ids" not in inputs or not batch.traits.trains_on_ids or batch.traits.splits:
         return
-    uploaded = space.batch_state.get(uploads.MODEL_CONFIG)
-    if is_measured(batch) and not uploaded:
+    sources = space.sources
+    is_up_to_date = sources.measurement is not None and not sources.changed_since_measuring()
+    if is_up_to_date and sources.model_config is None:
         return
-    config = uploaded
-    if not uploaded or normalize_word(uploaded["model_type"]) != batch.model_config.model_type:
-        config = _partial_config(batch)
-    label = "Measure again" if is_measured(batch) else "Measure on a miniature"
+    uploaded = _uploaded_config(sources, batch)
+    config = uploaded or _partial_config(batch)
+    label = "Measure again" if sources.measurement else "Measure on a miniature"
     pressed = st.button(label, key=_KEY, icon=":material/straighten:", disabled=not config)
-    st.caption(_hint(batch, config, config is uploaded))
+    st.caption(_hint(batch, config, uploaded is not None))
     if pressed and config:
-        _measure(batch, config)
+        _measure(config)
     widgets.problems_of(_KEY)
+
+
+def _uploaded_config(sources: Sources, batch: Batch) -> dict[str, Any] | None:
+    """Return the model's config.json with the user's overrides in it. Return None if it is not this batch's model's."""
+    if sources.model_config is None:
+        return None
+    config = dict(sources.model_config.data)
+    if normalize_word(config.get("model_type", "")) != batch.model_config.model_type or not config.get("model_type"):
+        return None
+    overridden = sources.overrides.keys() | (sources.context_file.fields if sources.context_file else {}).keys()
+    changes = model_config_from(sources.merged_overrides).model_dump(
+        include=overridden & set(_COPIED_FIELDS), mode="json"
+    )
+    if isinstance(config.get("text_config"), Mapping):
+        config["text_config"] = {**config["text_config"], **changes}
+    return config | changes
 
 
 def _partial_config(batch: Batch) -> dict[str, Any] | None:
@@ -66,18 +83,13 @@ def _hint(batch: Batch, config: Mapping[str, Any] | None, is_uploaded: bool) -> 
     return f"Runs this batch through a narrow {widgets.plain(config['model_type'])} under {kernel}, from {source}."
 
 
-def _measure(batch: Batch, config: Mapping[str, Any]) -> None:
-    """Trace the batch and open the result beside it. Measuring a trace again replaces that trace."""
+def _measure(config: Mapping[str, Any]) -> None:
+    """Trace the batch that the other sources give, and make the result its measurement."""
     space, bar = workspace(), st.progress(0.0, "Loading torch and transformers")
-    uploaded, source = space.batch_state.get(uploads.MODEL_CONFIG), space.entry.source
+    sources = replace(space.sources, measurement=None)
     with space.trying(_KEY):
-        traced = tracing.trace(config, batch, progress=bar.progress)
-        name = batch.name if batch.name.endswith(_NAME_SUFFIX) else batch.name + _NAME_SUFFIX
-        if is_measured(batch):
-            space.update(replace(traced, name=name))
-        else:
-            space.select(space.keep(replace(traced, name=name), (_KEY, source), uploaded=True).id)
-            space.batch_state[uploads.MODEL_CONFIG] = uploaded
+        traced = tracing.trace(config, derive(sources), progress=bar.progress)
+        space.change(measurement=Measurement(traced, sources))
         space.look(layer=first_leaking_layer(traced))
         st.rerun()
     bar.empty()

@@ -202,5 +202,6 @@ def _chart_of_packs(name: str, figure: go.Figure, state: PlanState, plan: Plan, 
                 return
             state.marked, state.problems = (key, pack), ()
             workspace().open(state.opened)
+            state.opened = workspace().batch
 
     widgets.chart(figure, widget_key, toolbar=False, on_select=clicked, selection_mode="points")

@@ -16,7 +16,11 @@ from seqviz.analysis.planning.settings import (
 )
 from seqviz.analysis.planning.wording import RULES
 from seqviz.core.model.presets import PRESETS
+from seqviz.formats.files import File
 from seqviz.ui import widgets
+from seqviz.ui.state.sorting import Kind, kind_of
+from seqviz.ui.state.uploads import take_files
+from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.plan_state import SOURCES, PlanState
 
 _UPLOAD_HELP = (
@@ -87,5 +91,12 @@ def _bound(state: PlanState, name: str) -> dict[str, Any]:
 
 
 def _uploader(state: PlanState) -> None:
+    def take(files: list[File]) -> None:
+        # Here a config or a dump is wanted for its samples' lengths, and is not opened as a batch.
+        planned = [file for file in files if kind_of(file) in (Kind.TABLE, Kind.OTHER)]
+        if planned:
+            state.take(planned)
+        take_files(workspace(), [file for file in files if file not in planned])
+
     with st.container(key="plan-upload", width="stretch"):
-        widgets.uploader("Your table of samples", "plan", state.take, help=_UPLOAD_HELP)
+        widgets.uploader("Your table of samples", "plan", take, help=_UPLOAD_HELP)

@@ -1,6 +1,6 @@
 """The Probe page: real attention weights for the queries in view."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import streamlit as st
@@ -34,6 +34,19 @@ _QUICK_KEYS = 100_000
 _VECTORS = "q and k"
 
 
+@dataclass(frozen=True, eq=False)
+class _Uploaded:
+    """The user's own queries and keys."""
+
+    q: torch.Tensor  # [tokens, heads, head_dim]
+    k: torch.Tensor  # [tokens, kv_heads, head_dim]
+    rotated: bool  # whether the rotary embedding has been applied to them
+
+    def head(self, batch: Batch, number: int) -> Head:
+        rotary = None if self.rotated else batch.model_config.rotary(batch.layout.position_rows)
+        return given_head(batch.layout, rotary, self.q, self.k, number, resolve_device(batch.context.device))
+
+
 @widgets.panel
 def probe_panel(batch: Batch) -> None:
     layout, space = batch.layout, workspace()
@@ -41,10 +54,13 @@ def probe_panel(batch: Batch) -> None:
         # A long batch opens on its first sample. "probed" records that, so that "Show all" is not undone.
         space.choices["probed"] = "1"
         space.jump(layout.sample_span(0))
+    # In a container, so that a message does not shift and remount what follows it.
+    with st.container():
+        uploaded = _uploaded_vectors(batch)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         if len(batch.layers) > 1:
             layer_picker(batch)
-        head, label = _choose_head(batch)
+        head, label = _choose_head(batch, uploaded)
         jump_controls(layout)
     mask = batch.mask(space.view.layer)
     probe = space.latest("probe", (mask, head), lambda: Probe(mask, head))
@@ -61,7 +77,7 @@ def probe_panel(batch: Batch) -> None:
             asked["view"] = (probe, query_span, key_span)
         progress_slot = st.empty()
         leak_test_panel(batch, probe)
-        _vectors_uploader(batch)
+        _vectors_uploader()
     with left:
         weights = _weights_map(batch, probe, asked.get("view") == (probe, query_span, key_span), progress_slot)
     with summary:
@@ -108,45 +124,56 @@ def _weights_map(batch: Batch, probe: Probe, every_query: bool, progress_slot: o
     return drawn[0]
 
 
-def _choose_head(batch: Batch) -> tuple[Head, str]:
+def _choose_head(batch: Batch, uploaded: _Uploaded | None) -> tuple[Head, str]:
     """Draw the choice of head and seed. Return that head's q and k, uploaded or random, and a title for them."""
     space, model, device = workspace(), batch.model_config, resolve_device(batch.context.device)
     rotary = model.rotary(batch.layout.position_rows)
-    file = space.batch_state.get(_VECTORS)
-    rotated = space.choices.get("rotated") == "True"
-    uploaded = None  # the uploaded q and k
-    if file:
-        with widgets.boundary():
-            uploaded = space.latest(_VECTORS, (file, batch), lambda: _read_vectors(file, batch))
-    heads = uploaded[0].shape[1] if uploaded else model.num_heads or 1
+    heads = uploaded.q.shape[1] if uploaded else model.num_heads or 1
     number = choices.number("Head", "head", 0, heads - 1, 0)
     seed = 0 if uploaded else choices.number("Seed", "seed", 0, 2**31 - 1, 0)
 
     def make() -> Head:
         if uploaded:
-            return given_head(batch.layout, None if rotated else rotary, *uploaded, number, device)
+            return uploaded.head(batch, number)
         return random_head(
             batch.layout, rotary, number, kv_head_of(number, heads, model.num_kv_heads or heads), seed, device
         )
 
-    head = space.latest("head", (file, batch, rotated, number, seed), make)
-    unrotated = (
-        "" if rotary or (uploaded and rotated) else ", not rotated since the model's rotary settings are unknown"
-    )
-    return head, f"Head {number} with KV head {head.kv_head}, {'your' if uploaded else 'random'} q and k{unrotated}"
+    head = space.latest("head", (uploaded, batch, number, seed), make)
+    title = f"Head {number} with KV head {head.kv_head}, {'your' if uploaded else 'random'} q and k"
+    if not rotary and not (uploaded and uploaded.rotated):
+        title += ", not rotated since the model's rotary settings are unknown"
+    return head, title
 
 
-def _vectors_uploader(batch: Batch) -> None:
-    """Draw the uploader of q and k. The file is kept with the batch, so that it outlasts a change of page."""
+def _uploaded_vectors(batch: Batch) -> _Uploaded | None:
+    """Return the user's q and k, if there are any that fit the batch.
+
+    A file that does not fit gets a message, and random vectors take its place, so that the page stays usable. The file
+    is kept with the batch, since it may fit once "They are rotated already" is on.
+    """
+    space = workspace()
+    for dropped in space.inbox.pop("Probe", ()):
+        space.batch_state[_VECTORS] = dropped
+    file, rotated = space.batch_state.get(_VECTORS), space.choices.get("rotated") == "True"
+    if file is None:
+        return None
+
+    def read() -> _Uploaded:
+        vectors = _Uploaded(*_read_vectors(file, batch), rotated)
+        with error_location(file.name):
+            vectors.head(batch, 0)
+        return vectors
+
+    with widgets.boundary():
+        return space.latest(_VECTORS, (file, batch, rotated), read)
+    return None
+
+
+def _vectors_uploader() -> None:
     state = workspace().batch_state
-
-    def take(files: list[File]) -> None:
-        for file in files[-1:]:
-            _read_vectors(file, batch)
-            state[_VECTORS] = file
-
     with st.expander("Your own q and k", icon=":material/upload:"):
-        widgets.uploader("Tensors `q` and `k` as [tokens, heads, head_dim]: .safetensors, .npz or .pt", "qk", take)
+        widgets.uploader("Tensors `q` and `k` as [tokens, heads, head_dim]: .safetensors, .npz or .pt", "qk")
         choices.toggle("They are rotated already", "rotated", False)
         if file := state.get(_VECTORS):
             st.button(f"Stop using {widgets.plain(file.name)}", on_click=state.pop, args=(_VECTORS, None))

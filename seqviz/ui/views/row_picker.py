@@ -48,7 +48,7 @@ def rows_panel(batch: Batch) -> None:
             choices.number("Row", "batch-row", 0, len(rows) - 1, 0, then=show, label_visibility="collapsed", width=125)
             empty = not layout.row_lens[chosen]
             if st.button("Open its mask", icon=":material/grid_on:", disabled=empty):
-                show(chosen)
+                space.jump(rows.span(chosen), page="Mask")
                 st.switch_page(script_of("Mask"))
         if len(shown) < len(rows):
             chart("rows-overview", padding_overview(rows, shown), "customdata")

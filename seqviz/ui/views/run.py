@@ -153,7 +153,7 @@ def _controls(state: RunState, runs: Sequence[Run]) -> None:
                 **widgets.bound("run-rank", state.rank, lambda rank: setattr(state, "rank", rank)),
             )
         with st.container(key="run-files", width="stretch"):
-            widgets.uploader("A saved run's files", "run", state.take, help=_UPLOAD_HELP)
+            widgets.uploader("A saved run's files", "run", help=_UPLOAD_HELP)
         stem = widgets.file_stem(state.name)
         widgets.download("Report", lambda: run_report(*runs), f"{stem}.html", key="run-report")
         widgets.download("JSON", lambda: json.dumps(runs[0].to_dict()), f"{stem}.json")

@@ -73,7 +73,7 @@ def _summary(transcript: Transcript) -> None:
 def _no_words(transcript: Transcript) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         widgets.nothing_here(
-            "For words, pick a tokenizer in the sidebar, or save the batch with `tokenizer=`."
+            "For words, add a tokenizer under Sources in the sidebar, or save the batch with `tokenizer=`."
             if transcript.has_ids or transcript.batch.estimated
             else "This batch has no token ids, so it has no words to read.",
             _SAMPLE.value(),
@@ -252,7 +252,6 @@ def _selection(transcript: Transcript, query: Query) -> None:
         )
         if st.button("Open on Mask", type="primary", icon=":material/grid_on:"):
             start = max(int(row_offsets[row]), token + _MASK_TOKENS // 4 - _MASK_TOKENS)
-            space.jump((start, min(int(row_offsets[row + 1]), start + _MASK_TOKENS)))
-            space.look(declared=False)
+            space.jump((start, min(int(row_offsets[row + 1]), start + _MASK_TOKENS)), page="Mask")
             st.switch_page(widgets.script_of("Mask"))
         st.button("Clear", on_click=_select, args=(token,))

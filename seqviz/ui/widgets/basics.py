@@ -69,9 +69,13 @@ def panel(draw: Callable[P, None]) -> Callable[P, None]:
     @st.fragment
     @wraps(draw)
     def run(*arguments: P.args, **keywords: P.kwargs) -> None:
+        space = workspace()
+        if space.needs_full_run:
+            # A widget of this panel has changed more than the panel, and perhaps the batch among its arguments.
+            st.rerun()
         with boundary():
             draw(*arguments, **keywords)
-        write_address(workspace())
+        write_address(space)
 
     return run
 

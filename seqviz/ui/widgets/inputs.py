@@ -49,10 +49,20 @@ def problems_of(*keys: str) -> None:
         show_problems(problems)
 
 
-def uploader(label: str, name: str, take: Callable[[list[File]], object] | None = None, **options: Any) -> None:
-    """Draw a file uploader that passes its files to `take`. By default, each file goes to the page that reads its kind.
+def uploader(
+    label: str, name: str, take: Callable[[list[File]], object] | None = None, *, role: str = "", **options: Any
+) -> None:
+    """Draw an uploader that accepts any file, and sends it to the source or the page that reads its kind.
 
     It then empties itself, so that the same file can be dropped in again after a change.
+
+    Args:
+        label: What to show above it.
+        name: Tells it from the page's other uploaders.
+        take: For a page that reads batches in its own way. It is called in place of `take_files`, and passes on to
+            that function whatever it does not read.
+        role: What becomes of a batch among the files, as for `take_files`.
+        options: Further arguments of `st.file_uploader`.
     """
     place = f"{name}-upload"
     key = f"{place}-{st.session_state.setdefault('uploads', 0)}"
@@ -62,12 +72,15 @@ def uploader(label: str, name: str, take: Callable[[list[File]], object] | None 
         files = [File(upload.name, upload.getvalue()) for upload in state[key]]
         if files:
             state["uploads"] += 1
+            space.needs_full_run = True
             space.uploaded_bytes += sum(file.size for file in files)
             with space.trying(place):
                 if take:
                     take(files)
                 else:
-                    take_files(space, files)
+                    take_files(space, files, role)
 
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded, **options)
+    # While a tab is arriving, its workspace may yet be replaced by the one that it had before a reload.
+    is_disabled = workspace().arriving
+    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded, disabled=is_disabled, **options)
     problems_of(place)

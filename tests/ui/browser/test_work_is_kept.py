@@ -240,7 +240,7 @@ def test_an_edited_height_outlasts_other_rows(app):
 @pytest.mark.slow
 def test_a_config_json_and_a_wav_go_where_they_belong(app):
     app.open().upload(DUMP).upload(("config.json", b'{"model_type": "llama", "eos_token_id": 8, "vocab_size": 9}'))
-    expect(app.page.locator(".sv-notice")).to_contain_text("config.json gave “batch.json” its facts")
+    expect(app.page.locator(".sv-notice")).to_contain_text("config.json is now the model's config of “batch.json”")
     expect(fact(app.go("Doctor"), "eos_token_id")).to_have_value("8")
 
     wav = wav_bytes(tone(16_000), rate=16_000)

@@ -9,10 +9,26 @@ from seqviz.core.errors import SeqvizError, collect_problems
 from seqviz.formats.extensions import Pack
 from seqviz.formats.files import File
 from seqviz.systems.cosmos.importers.entries import Entries, read_json_lines, read_rows
-from seqviz.systems.cosmos.importers.imported import accepts_model, origin_of, pack_imported, with_models, with_rows
+from seqviz.systems.cosmos.importers.imported import (
+    accepts_model,
+    origin_of,
+    pack_imported,
+    with_models,
+    with_rows,
+    without_models,
+)
 from seqviz.systems.cosmos.importers.models import ModelFile, model_combinations, read_model
 
-__all__ = ["pack_all", "pack_one", "read_lines", "read_source", "with_rows"]
+__all__ = [
+    "model_files_of",
+    "pack_all",
+    "pack_one",
+    "read_lines",
+    "read_source",
+    "sets_options_of",
+    "with_rows",
+    "without_models",
+]
 
 # What an opened file holds. `Pack` is a function that packs any other file, such as a config or a dump.
 Content = Entries | ModelFile | Pack
@@ -71,6 +87,17 @@ def pack_all(
             elif not used_models.issuperset(stack):
                 batches.append(pack_imported(None, stack, context))
     return batches
+
+
+def sets_options_of(batch: Batch, file: File) -> bool:
+    """Whether this is a model file that can be applied to the batch's config."""
+    model = read_source(file.source)
+    return batch.config is not None and isinstance(model, ModelFile) and accepts_model(batch, model)
+
+
+def model_files_of(batch: Batch) -> list[str]:
+    origin = origin_of(batch)
+    return [model.name for model in origin.models] if origin else []
 
 
 def _require_model_file(file: File) -> ModelFile:

@@ -8,6 +8,7 @@ from seqviz.systems.cosmos.longest_clips import LongestClip, longest_clips
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets import choices
 
 _LARGEST_BUDGET = 4_000_000
 _FPS = 24
@@ -23,19 +24,20 @@ def clips_panel(batches: tuple[Batch, ...]) -> None:
         f"at {_FPS} fps, packed with the options of the batch",
     )
     default_budgets = [min(batch.model_config.max_num_tokens or DEFAULT_BUDGET, _LARGEST_BUDGET) for batch in batches]
+    # Both are stored as choices, so that they travel in the link. A budget of 0 stands for the batch's own.
+    budget = choices.stored_number("clip_budget", 1, _LARGEST_BUDGET, 0) or None
+    st.session_state["clip-budget"] = budget
     with st.container(horizontal=True):
-        budget = st.number_input(
+        st.number_input(
             "Token budget",
             min_value=1,
             max_value=_LARGEST_BUDGET,
             value=None,
             step=1024,
             placeholder=" and ".join(f"{default:,}" for default in dict.fromkeys(default_budgets)),
-            key="clip-budget",
+            **widgets.wired("clip-budget", lambda typed: space.choices.update(clip_budget=str(typed or 0))),
         )
-        caption = st.number_input(
-            "Caption tokens", min_value=0, max_value=_LARGEST_BUDGET, value=0, step=32, key="clip-caption"
-        )
+        caption = choices.number("Caption tokens", "clip_caption", 0, _LARGEST_BUDGET, 0, step=32, width="stretch")
     clips = space.memo(
         ("clips", budget, caption, *batches),
         lambda: [
