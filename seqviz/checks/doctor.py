@@ -1,6 +1,7 @@
 """`seqviz.check`: find the rules, run them on each batch of the input, and gather the verdict."""
 
 import pkgutil
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from seqviz.checks import rules
+from seqviz.checks import rules, steps
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import assumptions
 from seqviz.checks.expecting import expectation_of
@@ -21,19 +22,31 @@ from seqviz.core.errors import error_location
 from seqviz.core.layout.completions import Completions
 from seqviz.core.registry import from_all_systems
 from seqviz.formats.dumps.keys import DumpInputs
-from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
+from seqviz.formats.opening import ContextArgument
 
 
-def check(batch: Any, context: ContextArgument = None, *, model: Any = None, tokenizer: Any = None) -> Findings:
-    """Find what is wrong with a batch.
+def check(
+    batch: Any,
+    context: ContextArgument = None,
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    forward: Callable[..., Any] | None = None,
+    step: Callable[..., Any] | None = None,
+) -> Findings:
+    """Find what is wrong with a batch, or with a whole training step.
 
     Args:
         batch: A dict of tensors, a `BatchEncoding`, a `PackedSequence`, a `Batch`, a config, or the path of a file.
-            Tensors may be on any device, and are not changed.
+            Tensors may be on any device, and are not changed. Or a Trainer of transformers or TRL, whose first step
+            is run and then undone. With `step`, a list of the micro-batches of one optimizer step.
         context: What no tensor says, such as `pad_token_id`, as a dict or the path of a file like config.json. It wins
             over what the batch says of itself.
         model: A model, or a transformers config to build a miniature from. Its masks are then measured, not assumed.
         tokenizer: Supplies the special ids, the words and the chat template.
+        forward: Calls `model` your own way, as `forward(batch)` or `forward(model, batch)`. If it returns a loss, that
+            is measured too.
+        step: Returns the loss of one optimizer step, as `step(model, micro_batches)`. Its masks and loss are measured.
 
     Returns:
         The findings, with the verdict, the expectation, and the rules that could not run. Print them to see all that.
@@ -47,11 +60,8 @@ def check(batch: Any, context: ContextArgument = None, *, model: Any = None, tok
         >>> [finding.rule for finding in seqviz.check(packed)]
         ['label-crosses-boundary']
     """
-    if model is not None:
-        from seqviz.tracing import trace
-
-        return run_rules(trace(model, batch, context, tokenizer=tokenizer))
-    return run_rules(as_batch(batch, read_context(context), make_context(tokenizer=tokenizer)))
+    batches = steps.batches_to_check(batch, context, tokenizer, model, forward, step)
+    return steps.step_findings(batches, run_rules)
 
 
 def all_rules() -> dict[str, Rule]:
@@ -72,7 +82,7 @@ def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
 def run_rules(batch: Batch) -> Findings:
     """Check a batch that is already open. In a file of several batches, all are checked."""
     if not batch.batch_names:
-        return _examined(batch.to_check())
+        return steps.with_step_context(_examined(batch.to_check()), batch, run_rules)
     parts = [_named(_examined(sibling), sibling.model_config.batch_name) for sibling in batch.siblings()]
     return Findings.joined(parts)
 

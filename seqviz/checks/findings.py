@@ -58,6 +58,7 @@ class Findings(list[Finding]):
         unread: The batch's keys that no rule looked at.
         basis: How the masks are known: `specified`, `given`, `measured` or `assumed`.
         assumed: What was assumed about the masks, in words.
+        loss: How a measured step's loss is normalised, in words. Empty if no loss was measured.
 
     Example:
         >>> import seqviz
@@ -86,6 +87,7 @@ class Findings(list[Finding]):
         self.basis = tuple(dict.fromkeys(basis))
         self.assumed = tuple(dict.fromkeys(assumed))
         self.expectation = expectation or Expectation()
+        self.loss = ""
 
     @classmethod
     def joined(cls, parts: Sequence["Findings"]) -> "Findings":
@@ -180,6 +182,8 @@ class Findings(list[Finding]):
         lines = []
         if any(self.expectation):
             lines.append(f"expected: {self.expectation}")
+        if self.loss:
+            lines.append(f"loss: {self.loss}")
         # Rules that lack the same things share a line.
         rules_by_lack: dict[tuple[tuple[str, ...], bool], list[str]] = {}
         for not_run in sorted(self.not_run, key=lambda not_run: not not_run.blocks):
@@ -220,6 +224,7 @@ class Findings(list[Finding]):
             "unread": list(self.unread),
             "basis": list(self.basis),
             "assumed": list(self.assumed),
+            **({"loss": self.loss} if self.loss else {}),
         }
 
     def __str__(self) -> str:

@@ -17,6 +17,7 @@ from seqviz.scanning.storage import is_run_folder
 from seqviz.scanning.tally import Place
 from seqviz.scanning.verdict import headline
 from seqviz.scanning.watching import EVERY, Watcher, interval
+from seqviz.tracing.step.entry import is_trainer
 
 try:
     from transformers import TrainerCallback
@@ -184,7 +185,7 @@ def _warn_of_uploads(watcher: Watcher, output_dir: Path, output: Path) -> None:
 def _calling_trainer() -> Any:
     """transformers hands a callback the model and the dataloader, but not the trainer."""
     frame = inspect.currentframe()
-    while frame and not frameworks.is_trainer(frame.f_locals.get("self")):
+    while frame and not is_trainer(frame.f_locals.get("self")):
         frame = frame.f_back
     if frame is None:
         raise SeqvizError("This callback was not called by a Trainer. Wrap the loop with `seqviz.watch`.")

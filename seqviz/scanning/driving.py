@@ -20,6 +20,7 @@ from seqviz.scanning.sources import BatchSource, SourceFailedError, Stretch, ref
 from seqviz.scanning.tally import Place, Tally
 from seqviz.scanning.trainers import trainer_source
 from seqviz.scanning.workers import STRETCHES_PER_WORKER, pool_of, scan_in
+from seqviz.tracing.step.entry import is_trainer
 
 SAVE_SECONDS = 30
 
@@ -83,7 +84,7 @@ def scan(
     rank, ranks = frameworks.process_rank()
     with random_state_kept(), ExitStack() as stack:
         defaults = {}
-        trainer = batches if frameworks.is_trainer(batches) else None
+        trainer = batches if is_trainer(batches) else None
         if trainer is not None:
             defaults = frameworks.trainer_config_fields(trainer)
             tokenizer = frameworks.trainer_tokenizer(trainer) if tokenizer is None else tokenizer

@@ -54,10 +54,6 @@ def from_all_ranks(value: Any) -> list[Any]:
         distributed.destroy_process_group()
 
 
-def is_trainer(thing: Any) -> bool:
-    return hasattr(thing, "get_train_dataloader") and hasattr(thing, "args")
-
-
 def unwrapped(model: Any) -> Any:
     """The model inside a DistributedDataParallel or DataParallel wrapper, or the model itself."""
     return model.module if type(model).__name__ in ("DistributedDataParallel", "DataParallel") else model
@@ -66,6 +62,8 @@ def unwrapped(model: Any) -> Any:
 def trainer_config_fields(trainer: Any) -> dict[str, Any]:
     """The fields of the model config that a trainer's own settings decide."""
     fields = {name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")}
+    # GRPO and RLOO shuffle their rollouts before they cut them into micro-batches.
+    fields["rollouts_shuffled"] = hasattr(trainer, "_buffered_inputs") or None
     # The collator pads with the tokenizer's id, whatever the model's config says.
     fields["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
     # TRL's trainers pass `use_cache=False` to the model, and checkpointing forces it.

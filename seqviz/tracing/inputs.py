@@ -71,6 +71,15 @@ def given_inputs(given: Mapping[str, Any], batch: Batch) -> dict[str, Any]:
     return {key: value_of(read[key]) if key in read else value for key, value in given.items() if key not in _NO_INPUTS}
 
 
+def joined_inputs(inputs: dict[str, Any], batch: Batch) -> dict[str, Any]:
+    """For rollouts that keep prompts and completions apart, the whole rows that their trainer calls the model with."""
+    if "prompt_ids" not in inputs or "input_ids" in inputs or batch.view.ids is None:
+        return inputs
+    shape = len(batch.layout.row_lens), -1
+    ids, is_real = torch.tensor(batch.view.ids), torch.tensor(~batch.view.padding)
+    return {"input_ids": ids.view(shape), "attention_mask": is_real.long().view(shape)}
+
+
 def subject_of(
     model: nn.Module, inputs: Mapping[str, Any], batch: Batch, forward: Forward | None = None
 ) -> ModelUnderTest:

@@ -23,7 +23,7 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.from_module import model_config_of
 from seqviz.tracing import frames
-from seqviz.tracing.inputs import given_inputs, subject_of
+from seqviz.tracing.inputs import given_inputs, joined_inputs, subject_of
 from seqviz.tracing.passive import PassiveRecording, unnoticed
 from seqviz.tracing.rows import tensors_in
 from seqviz.tracing.traced import marked_as_measured, opened_for_model
@@ -63,7 +63,7 @@ class Observation:
             raise SeqvizError(_COMPILED)
         copied = tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), dict(batch))
         self.batch = opened_for_model(copied, model_config_of(model), model_config, context)
-        self._subject = subject_of(model, given_inputs(copied, self.batch), self.batch)
+        self._subject = subject_of(model, joined_inputs(given_inputs(copied, self.batch), self.batch), self.batch)
         self._names = {module: name for name, module in model.named_modules()}
         self._is_on = False
         self._recording: PassiveRecording | None = None  # of the forward pass that is under way

@@ -20,6 +20,7 @@ from seqviz.formats.opening import ContextArgument, as_batch, is_config, make_co
 from seqviz.formats.storing import tensor_file
 from seqviz.tracing.inputs import (
     given_inputs,
+    joined_inputs,
     stored_inputs,
     subject_of,
 )
@@ -28,6 +29,7 @@ from seqviz.tracing.measuring import ForwardError, measured_batch
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.building import Miniature, built, planned
 from seqviz.tracing.miniature.calling import SharedMasks, miniature_inputs
+from seqviz.tracing.step import entry
 from seqviz.tracing.subject import Forward
 from seqviz.tracing.verdict import LEAK
 
@@ -38,7 +40,7 @@ _FUSED = "the fused kernels that take `seq_idx` and offsets; the miniature ran t
 
 def trace(
     model: Any,
-    batch: Any,
+    batch: Any = None,
     context: ContextArgument = None,
     *,
     tokenizer: Any = None,
@@ -49,11 +51,13 @@ def trace(
 
     Args:
         model: Any `nn.Module`, which is left as it was, even after a failure. Or a transformers config, its dict or its
-            file, from which a miniature is built and traced under the context's `attn_implementation`.
-        batch: Anything that `check` takes. The model is called as `model(**batch)`.
+            file, from which a miniature is built and traced under the context's `attn_implementation`. Or a Trainer,
+            whose first step is run through its own code and undone, so that its loss is measured too.
+        batch: Anything that `check` takes. The model is called as `model(**batch)`. A trainer needs none.
         context: Overrides of the model's config, as for `check`.
         tokenizer: Supplies the special ids, the words and the chat template.
-        forward: A function that calls the model your own way, as `forward(batch)` or `forward(model, batch)`.
+        forward: A function that calls the model your own way, as `forward(batch)` or `forward(model, batch)`. If it
+            returns a loss, that is measured too.
         progress: Called with the share of the work that is done, and with what is going on.
 
     Returns:
@@ -70,6 +74,12 @@ def trace(
         >>> traced.basis(), traced.mask().count()
         ('measured', 6)
     """
+    if entry.is_trainer(model):
+        if batch is not None or forward is not None:
+            raise SeqvizError("A trainer has its own batches and step. Leave out `batch` and `forward`.")
+        return entry.traced_trainer(model, context, tokenizer, progress or no_progress)
+    if batch is None:
+        raise SeqvizError("Give the batch that the model is to be traced on, as `seqviz.trace(model, batch)`.")
     model_config, packing = read_context(context), make_context(tokenizer=tokenizer)
     report = progress or no_progress
     if isinstance(model, nn.Module):
@@ -133,7 +143,11 @@ def _of_model(
     batch = opened_for_model(given, model_config_of(model), context, packing)
     is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
     inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
+    if forward is None:
+        inputs = joined_inputs(inputs, batch)
     traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
+    if forward is not None:
+        traced = entry.with_measured_loss(traced, model, inputs, forward)
     return marked_as_measured(traced, type(getattr(model, "_orig_mod", model)).__name__)
 
 

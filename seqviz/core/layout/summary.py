@@ -24,6 +24,14 @@ def segments_with_loss(layout: Layout) -> Bools:
     return (segments.loss != Loss.NONE) & (segments.sample != NO_SAMPLE)
 
 
+def _tokens_with_loss(layout: Layout) -> Ints:
+    """How many of each segment's tokens count as "With loss". Where the loss was measured, that decides."""
+    segments = layout.segments
+    if layout.seen_loss is None:
+        return segments.length * segments_with_loss(layout)
+    return np.add.reduceat(ints(layout.seen_loss.has_loss), segments.start) * (segments.sample != NO_SAMPLE)
+
+
 @dataclass(frozen=True)
 class LossShare:
     """The figure "With loss". Neither count includes padding."""
@@ -34,7 +42,7 @@ class LossShare:
     @classmethod
     def of(cls, layout: Layout) -> "LossShare":
         segments = layout.segments
-        with_loss = segments.length[segments_with_loss(layout)].sum()
+        with_loss = _tokens_with_loss(layout).sum()
         return cls(int(with_loss), int(segments.length[segments.sample != NO_SAMPLE].sum()))
 
     def __float__(self) -> float:
@@ -64,7 +72,9 @@ def sample_table(layout: Layout, most: int) -> Table:
     for modality in layout.modality_counts:
         if modality not in (Modality.PADDING, Modality.TOKENS):
             columns[modality.label] = total(table.modality == modality)
-    return columns | {"with loss": total(segments_with_loss(layout))}
+    return columns | {
+        "with loss": ints(np.bincount(table.sample[listed], _tokens_with_loss(layout)[listed], count)).tolist()
+    }
 
 
 def split_table(layout: Layout, chosen: Ints) -> Table:
@@ -98,6 +108,9 @@ def token_table(layout: Layout, start: int, stop: int, *, positions: bool = True
         "label": _only(labels != IGNORE, labels),
         "loss": _labels(Loss, table.loss[segment]),
     }
+    if measured := layout.seen_loss:
+        targets = measured.targets[start:stop]
+        columns |= {"measured target": _only(targets >= 0, targets), "measured weight": measured.weights[start:stop]}
     if len(layout.row_lens) > 1:
         row = find_run(layout.row_offsets[:-1], tokens.index)
         columns |= {"batch row": row, "slot": tokens.index - layout.row_offsets[row]}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from seqviz.core.layout.boundaries import Boundaries
+from seqviz.core.layout.measured_loss import MeasuredLoss
 from seqviz.core.layout.parts import IGNORE, Ids, Kind, Loss, Modality, Mode
 from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets, run_starts, true_runs
 
@@ -105,10 +106,16 @@ class Layout:
     text_positions: NDArray[Any] | None = None  # [N]: the plain count that Qwen-VL puts before its three rows
     position_dtype: str = ""  # as the model is given them, where that is neither int64 nor float32 for sure
     inferred: bool = False  # whether the tokens' kinds were read off tensors, which know no prompt from answer
+    measured_loss: MeasuredLoss | None = None  # what a real step trained, which may differ from what the segments say
 
     @cached_property
     def length(self) -> int:
         return int(self.document_lens.sum())
+
+    @cached_property
+    def seen_loss(self) -> MeasuredLoss | None:
+        """The measured loss, if it shows where the loss lies. Figures then draw it in place of the segments' own."""
+        return self.measured_loss if self.measured_loss and self.measured_loss.was_seen else None
 
     @cached_property
     def documents(self) -> Boundaries:

@@ -96,6 +96,7 @@ class ModelConfig(ModelShape):
     turn_markers: TurnMarkers | None = None
     assistant_only_loss: Flag | None = None
     num_generations: Size | None = None
+    rollouts_shuffled: Flag | None = None  # whether the trainer has dealt its groups' rows out to micro-batches
     layer_types: Annotated[tuple[Annotated[str, Word], ...], Field(max_length=limits.LAYERS)] = ()
     batch_name: str = ""  # the one to open, in a file of several
     convention: Annotated[str | None, _Dashed] = None

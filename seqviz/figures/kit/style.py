@@ -16,6 +16,7 @@ BLUE, AMBER, GREEN, PINK, SKY = "#2b83c6", "#e69f00", "#009e73", "#cc79a7", "#56
 VIOLET, SLATE, SILVER = "#7b68c8", "#6b7a90", "#b8bec8"
 FAULT = "#d7191c"  # only for what is wrong: leaks, holes, findings
 ACCENT = VIOLET  # for quantities that belong to no modality
+NEGATIVE_WEIGHT = "#e08214"  # of tokens that the loss makes less likely
 LINE, FAINT, CLEAR = "rgba(128,134,148,0.6)", "rgba(128,134,148,0.18)", "rgba(0,0,0,0)"
 
 _BY_MODALITY = {

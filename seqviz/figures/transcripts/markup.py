@@ -103,8 +103,14 @@ def _piece(piece: Piece, marks: Mapping[Piece, str]) -> str:
         count = piece.stop - piece.start
         if count > 1 or piece.kind == "run":
             text += f"<small>×{count:,}</small>"
+    shade = ""
+    if piece.weight is not None:
+        classes.append("weighted negative" if piece.weight < 0 else "weighted")
+        shade = f' style="--weight:{abs(piece.weight):.2f}"'
     span = f"{piece.start} {piece.stop}"
-    return f'<span class="{" ".join(classes)}" data-tokens="{span}" title="{escape(piece.details)}">{text}</span>'
+    return (
+        f'<span class="{" ".join(classes)}"{shade} data-tokens="{span}" title="{escape(piece.details)}">{text}</span>'
+    )
 
 
 def _finding(finding: Finding) -> str:

@@ -15,10 +15,11 @@ import numpy as np
 from seqviz.core.batch import Batch
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Layout, Loss, Modality
+from seqviz.core.layout.measured_loss import DENOISED, UNEXPLAINED
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID, Slices
-from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before, run_starts
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before, run_starts, true_runs
 from seqviz.formats.chat.words import TokenDecoder
 
 _SHORTEST_RUN = 4  # a special token that repeats this often is shown once, with a count
@@ -41,6 +42,7 @@ class Piece:
     trained: float  # the share of its tokens that the loss predicts
     details: str = ""  # the hover text
     hidden: bool = False  # whether the attention mask treats it as padding
+    weight: float | None = None  # its measured weight, from -1 to 1 as a share of the batch's largest
 
 
 def folded_segments(layout: Layout) -> Bools:
@@ -84,6 +86,9 @@ class Decoder:
     @cached_property
     def _predicting(self) -> tuple[Ints, Ints]:
         """The starts and lengths of the segments that have a loss."""
+        if measured := self.batch.layout.seen_loss:
+            starts, stops = true_runs(measured.has_loss)
+            return starts, stops - starts
         table = self.batch.layout.segments
         has_loss = (table.loss != Loss.NONE) & (table.weight != 0)
         return table.start[has_loss], table.length[has_loss]
@@ -150,6 +155,8 @@ class Decoder:
         layout = self.batch.layout
         if token == self._row_edges[find_run(self._row_edges, token)]:
             return False
+        if measured := layout.seen_loss:
+            return bool(measured.has_loss[token - 1])
         before, token_id = layout.tokens(token - 1), layout.token_ids(layout.tokens(token))[0]
         segment = before.segment[0]
         if layout.segments.loss[segment] != Loss.CROSS_ENTROPY or layout.segments.weight[segment] == 0:
@@ -168,6 +175,11 @@ class Decoder:
         edges = np.unique(np.concatenate([starts, starts + 1, [stop]]))
         denoised = loss[find_run(starts, edges[:-1])] == Loss.MSE
         predicted = loss[find_run(starts, edges[:-1] - 1)] == Loss.CROSS_ENTROPY
+        if measured := self.batch.layout.seen_loss:
+            changes = start + run_starts(measured.has_loss[start:stop])
+            edges = np.union1d(edges, np.concatenate([changes, changes + 1]))
+            denoised = measured.targets[edges[:-1]] == DENOISED
+            predicted = measured.has_loss[edges[:-1] - 1] & (measured.targets[edges[:-1] - 1] != DENOISED)
         predicted[0] = self._is_predicted(start)
         stretches = run_starts(denoised, predicted)
         for stretch, (low, high) in zip(stretches, pairwise([*edges[stretches].tolist(), stop]), strict=True):
@@ -206,6 +218,10 @@ class Decoder:
         # the span's token `offset` is at `offset + 1` in them, and the token that predicts it is at `offset`.
         tokens = layout.tokens(np.arange(start - 1, stop + 1).clip(row_start, row_stop - 1))
         ids, labels, weights = layout.token_ids(tokens), layout.token_labels(tokens), table.weight[tokens.segment]
+        if measured := layout.seen_loss:
+            # A gradient that no target explains is shown on the next token.
+            targets, weights = measured.targets[tokens.index], measured.weights[tokens.index]
+            labels = np.where(targets == UNEXPLAINED, np.roll(ids, -1), targets)
         has_label = (labels != IGNORE) & (weights != 0)
         has_label[0] &= start > row_start
         matches_next = (labels[:-1] == ids[1:]) | (ids[1:] == NO_ID)
@@ -222,14 +238,20 @@ class Decoder:
         def token_details(offset: int) -> str:
             column = start + offset - row_start
             padding = " · padding" if hidden[offset] else ""
-            loss = "label −100, not trained"
+            loss = "no gradient, not trained" if measured else "label −100, not trained"
             if trained[offset]:
                 loss = f"label {labels[offset]}, predicted at token {column - 1:,}"
             position = ", ".join(f"{value:.10g}" for value in positions[offset])
             return (
                 f"token {column:,}{of_row}{padding}\nid {self._format_id(span_ids[offset])}\n{loss}\n"
-                f"position {position} · weight {weights[offset] * trained[offset]:g}"
+                f"position {position} · {weight_details(offset)}"
             )
+
+        def weight_details(offset: int) -> str:
+            weight = weights[offset] if trained[offset] else 0
+            if not measured:
+                return f"weight {weight:g}"
+            return "weight not known" if np.isnan(weight) else f"measured weight {weight:.3g}"
 
         for first, last in pairwise(self._piece_edges(span_ids, trained, stray_label)):
             token_id, span = span_ids[first], (start + first, start + last)
@@ -248,7 +270,9 @@ class Decoder:
                 details = f"{self._format_span(*span)}\nid {self._format_id(token_id)}"
             else:
                 details = "\n\n".join(map(token_details, range(first, last)))
-            yield Piece(*span, text, piece_kind, sum(trained[first:last]) / (last - first), details, hidden[first])
+            share = sum(trained[first:last]) / (last - first)
+            weight = float(measured.relative_weights[tokens.index[first:last]].mean()) if measured and share else None
+            yield Piece(*span, text, piece_kind, share, details, hidden[first], weight)
 
             for offset in range(first, last):
                 if stray_label[offset]:

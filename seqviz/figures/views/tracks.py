@@ -55,7 +55,8 @@ def tracks_picture(
     knots = knots or [ints([0, layout.length]) for layout in layouts]
     makers = _track_makers(layouts, by_segment)
     scales = [scale_of(layout, by_segment) for layout in layouts]
-    track_count = len(makers) + 1 if any(decoders) else len(makers)
+    shows_weights = any(layout.seen_loss for layout in layouts)
+    track_count = len(makers) + int(shows_weights) + int(any(decoders))
     pixels, block = width - LEFT - RIGHT, track_count * track_height
     legend = _legend(layouts)
     # In a narrow chart, Plotly wraps the legend into columns as wide as its longest entry.
@@ -83,6 +84,8 @@ def tracks_picture(
         for make in makers:
             track_pieces = frame_pieces if make is bands.frame_track else pieces
             tracks.append((track_pieces, make(track_pieces)))
+        if shows_weights:
+            tracks.append(bands.measured_weight_track(pieces, pixels))
         if any(decoders):
             tracks.append(bands.word_track(pieces, decode))
         data += [bands.band_trace(*pair, level) | {"xaxis": x, "yaxis": y} for level, pair in enumerate(tracks)]
@@ -192,4 +195,6 @@ def _legend(layouts: Sequence[Layout]) -> list[tuple[str, str]]:
         entries += [("noisy", style.NOISY), ("MSE loss", style.LOSS_COLOURS[Loss.MSE])]
     if has_loss(Loss.CROSS_ENTROPY):
         entries.append(("cross-entropy loss", style.LOSS_COLOURS[Loss.CROSS_ENTROPY]))
+    if any((layout.seen_loss.weights < 0).any() for layout in layouts if layout.seen_loss):
+        entries.append(("negative weight", style.NEGATIVE_WEIGHT))
     return entries

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from seqviz.core.layout import Kind, Layout, Modality
+from seqviz.core.layout.measured_loss import MeasuredLoss
 from seqviz.core.layout.parts import UNFRAMED, Ids
 from seqviz.core.layout.table import Segments, Slices, Splits
 from seqviz.core.masks import Blocks, Mask
@@ -186,6 +187,18 @@ class _Slices(_Record):
 _Ids = _Slices | Annotated[_Contents, AfterValidator(_ids_by_segment)]
 
 
+class _MeasuredLoss(_Record):
+    builds = MeasuredLoss
+
+    targets: IntArray
+    weights: _NumberArray
+    may_be_zero: BoolArray
+    problem: str
+    normalisation: str
+    division_fault: str
+    unreached_keys: tuple[str, ...]
+
+
 class StoredLayout(_Record):
     builds = Layout
 
@@ -202,6 +215,7 @@ class StoredLayout(_Record):
     text_positions: _AnyArray | None = None
     position_dtype: str = ""
     inferred: bool = False
+    measured_loss: _MeasuredLoss | None = None
 
 
 class _Window(_Record):

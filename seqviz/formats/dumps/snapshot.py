@@ -171,6 +171,9 @@ def _require_sound(layout: Layout) -> None:
     require(within(splits.mode, len(Mode)) and within(splits.document, len(layout.document_lens)))
     require(layout.given_positions is None or layout.given_positions.shape == (layout.position_rows, layout.length))
     require(layout.text_positions is None or layout.text_positions.shape == (layout.length,))
+    if loss := layout.measured_loss:
+        require(all(array.shape == (layout.length,) for array in (loss.targets, loss.weights, loss.may_be_zero)))
+        require(not np.isinf(loss.weights).any())
     for contents in (layout.ids, layout.labels):
         if isinstance(contents, Slices):
             require(contents.values is None or contents.values.shape == (layout.length,))

@@ -22,6 +22,9 @@ def now():
 @pytest.mark.parametrize(("release", "name"), [(key, name) for key in RELEASES for name in RELEASES[key]["calls"]])
 def test_a_released_call_takes_what_it_took(release, name, now):
     before, after = RELEASES[release]["calls"][name], now["calls"][name]
+    # A parameter that was required may gain a default, which no old call relies on.
+    required = {each[0] for each in before if each[2] is None}
+    after = [[*each[:2], None] if each[0] in required else each for each in after]
     positional = [each for each in before if each[1] != "KEYWORD_ONLY"]
     assert after[: len(positional)] == positional
     assert [each for each in before if each not in after] == []

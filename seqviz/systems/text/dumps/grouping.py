@@ -28,6 +28,9 @@ def with_groups(completions: Completions, inputs: DumpInputs, columns: DumpColum
     if group_size is None:
         return replace(by_prompt, needs=("num_generations",))
 
+    if inputs.model_config.rollouts_shuffled:
+        return _of_shuffled_rows(by_prompt, prompt_groups, group_size)
+
     consecutive_groups = np.arange(count) // group_size
     by_order = replace(completions, group=consecutive_groups)
     divides_evenly = count % group_size == 0
@@ -48,6 +51,16 @@ def with_groups(completions: Completions, inputs: DumpInputs, columns: DumpColum
     if prompts_are_confirmed and inputs.convention.shuffles_groups:
         return replace(by_order, assumption="the trainer has not shuffled these rows yet")
     return by_order
+
+
+def _of_shuffled_rows(by_prompt: Completions, prompt_groups: Ints, group_size: int) -> Completions:
+    """The order of shuffled rows says nothing. Where most of a group is in other micro-batches, nothing is compared."""
+    if (np.bincount(prompt_groups) % group_size).any():
+        return replace(by_prompt, group=None, assumption="")
+    advantages = by_prompt.advantages
+    if advantages is None or _sums_to_zero(advantages, prompt_groups).all():
+        return by_prompt
+    return replace(by_prompt, needs=("whole groups, as they are before the trainer shuffles them",))
 
 
 def _numbered(names: Iterable[Hashable]) -> Ints:

@@ -1,0 +1,1 @@
+"""Running or watching one optimizer step through the user's own code."""
