@@ -148,7 +148,7 @@ def write_address(space: Workspace) -> None:
     parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices.for_link()}
     if isinstance(config, str):
         parameters |= {**_name_parameters(batch), "config": config}
-        if batch.overrides:
+        if batch.overrides or space.sources.key_roles or space.sources.measurement:
             parameters[UNSHARED] = step.label
     else:
         parameters[UNLINKED] = step.label

@@ -8,9 +8,10 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
 def session_state() -> Any:
-    """As `st.session_state`, where any access ends the run if a newer one waits.
+    """Return the session's state, for use in a widget's callback.
 
-    That would end a callback halfway, and Streamlit never calls it again: a value typed just before a click is lost.
+    Any access to `st.session_state` ends the run if a newer one is waiting. That would end a callback halfway, and
+    Streamlit never calls it again, so a value that was typed just before a click would be lost.
     """
     run = get_script_run_ctx(suppress_warning=True)
     return run.session_state._state if run else st.session_state
@@ -26,5 +27,6 @@ def is_connected(session: str) -> bool:
 
 
 def went_back_or_forward() -> bool:
+    """Whether this run was started by the browser's Back or Forward button."""
     run = get_script_run_ctx(suppress_warning=True)
     return bool(run and run.is_history_navigation)

@@ -11,7 +11,7 @@ MOST_CLOSED_TABS = 8
 MOST_CLOSED_BYTES = 1024**3
 # A tab that is being reloaded looks closed.
 GRACE_SECONDS = 60
-_BYTES_A_TOKEN = 64
+_BYTES_PER_TOKEN = 64
 
 
 @dataclass
@@ -19,7 +19,7 @@ class _Tab:
     space: Workspace
     session: str
     closed_at: float | None = None
-    replaced: bool = False  # by the session that a reload began
+    replaced: bool = False  # whether a reload has handed its work to a new session
 
     @property
     def is_wanted(self) -> bool:
@@ -27,8 +27,9 @@ class _Tab:
 
     @property
     def size(self) -> int:
+        """Roughly how many bytes its work takes."""
         tokens = sum(entry.batch.layout.length for entry in self.space.entries)
-        return self.space.uploaded_bytes + _BYTES_A_TOKEN * tokens
+        return self.space.uploaded_bytes + _BYTES_PER_TOKEN * tokens
 
 
 @dataclass
@@ -41,12 +42,13 @@ class Tabs:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def put(self, secret: str, space: Workspace, session: str) -> None:
+        """Keep a session's workspace under its secret."""
         with self._lock:
             self._tabs[secret] = _Tab(space, session)
             self._drop_oldest()
 
     def take(self, secret: str) -> Workspace | None:
-        """A copy, since a duplicated tab brings the secret of one that is still open."""
+        """Return the work kept under a secret. It is a copy, since a duplicated tab has an open tab's secret."""
         with self._lock:
             tab = self._tabs.get(secret)
             if tab and not self.is_connected(tab.session):
@@ -56,6 +58,7 @@ class Tabs:
             return tab.space.copy() if tab else None
 
     def _drop_oldest(self) -> None:
+        """Note which tabs have closed, and drop those that hold no work or lie past the limits."""
         now = self.clock()
         for tab in self._tabs.values():
             if self.is_connected(tab.session):
@@ -63,9 +66,9 @@ class Tabs:
             elif tab.closed_at is None:
                 tab.closed_at = now
                 tab.space.forget_results()
-        closed = sorted(((t.closed_at, s) for s, t in self._tabs.items() if t.closed_at is not None), reverse=True)
+        closed = [(tab.closed_at, secret) for secret, tab in self._tabs.items() if tab.closed_at is not None]
         count = size = 0
-        for closed_at, secret in closed:
+        for closed_at, secret in sorted(closed, reverse=True):
             tab = self._tabs[secret]
             if tab.is_wanted:
                 count, size = count + 1, size + tab.size

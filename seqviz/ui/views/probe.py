@@ -150,7 +150,7 @@ def _uploaded_vectors(batch: Batch) -> _Uploaded | None:
     """Return the user's q and k, if there are any that fit the batch.
 
     A file that does not fit gets a message, and random vectors take its place, so that the page stays usable. The file
-    is kept with the batch, since it may fit once "They are rotated already" is on.
+    is kept with the batch, so that it outlasts a change of page.
     """
     space = workspace()
     for dropped in space.inbox.pop("Probe", ()):
