@@ -1,71 +1,124 @@
-"""A scan's speed and memory."""
+"""A scan's speed beside that of tokenizing the same text, and its memory."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache
 from multiprocessing import get_context
+from typing import Any
 
 import numpy as np
 import torch
 
 import seqviz
-from benchmarks.harness import Row, median_times, megabytes, side, status_bytes
-
-Tensors = dict[str, torch.Tensor]
+from benchmarks.harness import Row, Work, median_times, megabytes, status_bytes, time_row
+from benchmarks.smol import NAME
 
 _LENGTH = 8192
-_BOS, _EOS = 1, 2
-_CONTEXT = {
-    "pad_token_id": 0,
-    "bos_token_id": _BOS,
-    "eos_token_id": _EOS,
-    "attn_implementation": "flash_attention_2",
-    "model_type": "llama",
-}
+_PACKED_ROWS = 40
+_DATASET_ROWS = 1000
+_CONTEXT = {"attn_implementation": "flash_attention_2", "model_type": "llama"}
 
 
 def run() -> Iterator[Row]:
-    yield _speed("1 in 100 faulty", count=200, faulty_every=100)
-    yield _speed("all faulty", count=40, faulty_every=1)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    yield _against_tokenizing("Scan packed rows of 8,192 chat tokens", packed_rows, _PACKED_ROWS)
+    yield _against_tokenizing("Scan a dataset of conversations at the default settings", dataset_rows, _DATASET_ROWS)
     few, many = (_in_new_process(count) for count in (500, 5000))
     yield Row("Peak memory of a scan of 5,000 rows", megabytes(many), "500 rows", megabytes(few), f"{many / few:.3f}×")
 
 
-def _packed_row(seed: int, faulty: bool) -> Tensors:
-    """Samples of 64 to 1,023 tokens, with loss on their last two thirds. A faulty row has loss across a boundary."""
-    random = np.random.default_rng(seed)
-    edges = np.cumsum([0, *random.integers(64, 1024, 128)])
-    edges = np.append(edges[edges < _LENGTH - 32], _LENGTH)
-    lengths = np.diff(edges)
-    positions = np.arange(_LENGTH) - np.repeat(edges[:-1], lengths)
-    ids = random.integers(3, 49152, _LENGTH)
-    ids[edges[:-1]] = _BOS
-    ids[edges[1:] - 1] = _EOS
-    labels = np.where(positions < np.repeat(lengths, lengths) // 3, -100, ids)
-    if faulty:
-        labels[edges[1]] = _BOS
-    arrays = {"input_ids": ids, "labels": labels, "position_ids": positions}
-    return {name: torch.tensor(array)[None] for name, array in arrays.items()}
+@cache
+def tokenizer() -> Any:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(NAME)
 
 
-def _rows(seed: int, count: int, faulty_every: int) -> Iterator[Tensors]:
-    for number in range(count):
-        yield _packed_row(seed * count + number, faulty=(number + 1) % faulty_every == 0)
+@cache
+def _words() -> list[str]:
+    """The vocabulary's whole words, the most common first."""
+    by_id = sorted(tokenizer().get_vocab().items(), key=lambda entry: entry[1])
+    return [token[1:] for token, _ in by_id if token.startswith("Ġ") and token[1:].isascii() and token[1:].isalpha()]
 
 
-def _speed(name: str, count: int, faulty_every: int) -> Row:
-    def make_rows(seed: int) -> list[Tensors]:
-        return list(_rows(seed, count, faulty_every))
+def _conversations(seed: int) -> Iterator[tuple[str, list[int], list[int]]]:
+    """Endless conversations of one to three exchanges, as text, ids and labels. Only the answers have loss."""
+    random, words = np.random.default_rng(seed), _words()
 
-    def check_each(rows: list[Tensors]) -> None:
-        for row in rows:
-            seqviz.check(row, _CONTEXT)
+    def message(role: str, mean_length: int) -> dict[str, str]:
+        # As in prose, a word's frequency is the inverse of its rank.
+        ranks = len(words) ** random.random(random.integers(mean_length // 2, mean_length * 3 // 2))
+        return {"role": role, "content": " ".join(words[int(rank) - 1] for rank in ranks) + "."}
 
-    scan = partial(seqviz.scan, context=_CONTEXT, progress=False)
-    times = median_times(side(scan, make_rows), side(check_each, make_rows), rounds=1)
-    ours, theirs = (count * _LENGTH / time / 1e6 for time in times)
-    work = f"Scan packed rows of 8,192, {name}: tokens a second"
-    return Row(work, f"{ours:.2f}M", "`check` in a loop", f"{theirs:.2f}M", f"{ours / theirs:.1f}× the speed")
+    start, end = tokenizer().convert_tokens_to_ids(["<|im_start|>", "<|im_end|>"])
+    header = tokenizer().encode("assistant\n")
+    while True:
+        exchanges = [(message("user", 50), message("assistant", 150)) for _ in range(random.integers(1, 4))]
+        text = tokenizer().apply_chat_template([turn for exchange in exchanges for turn in exchange], tokenize=False)
+        ids = tokenizer().encode(text)
+        labels = [-100] * len(ids)
+        for place in [place for place, token in enumerate(ids) if token == start]:
+            body = place + 1 + len(header)
+            if ids[place + 1 : body] == header:
+                stop = ids.index(end, body) + 1
+                labels[body:stop] = ids[body:stop]
+        yield text, ids, labels
+
+
+def packed_rows(seed: int, count: int) -> tuple[list[str], Any]:
+    """Rows that are filled with whole conversations up to 8,192 tokens, and their texts."""
+    texts, rows = [], []
+    columns: dict[str, list[int]] = {"input_ids": [], "labels": [], "position_ids": []}
+    for text, ids, labels in _conversations(seed):
+        if len(columns["input_ids"]) + len(ids) > _LENGTH:
+            rows.append({name: torch.tensor([values]) for name, values in columns.items()})
+            columns = {name: [] for name in columns}
+            if len(rows) == count:
+                break
+        texts.append(text)
+        columns["input_ids"] += ids
+        columns["labels"] += labels
+        columns["position_ids"] += range(len(ids))
+    return texts, rows
+
+
+def dataset_rows(seed: int, count: int) -> tuple[list[str], Any]:
+    """A tokenized dataset with one conversation in each row, and its texts."""
+    from datasets import Dataset
+
+    conversations = _conversations(seed)
+    texts, ids, labels = zip(*(next(conversations) for _ in range(count)), strict=True)
+    return list(texts), Dataset.from_dict({"input_ids": ids, "labels": labels})
+
+
+def _against_tokenizing(work: str, make_input: Any, count: int) -> Row:
+    """Both sides get the same new conversations in each round. The peer is the bare Rust tokenizer, on one thread."""
+    made = cache(make_input)
+
+    def scanning(seed: int) -> Work:
+        _, batches = made(seed, count)
+
+        def scan() -> None:
+            result = seqviz.scan(batches, _CONTEXT, tokenizer=tokenizer(), progress=False)
+            assert result.passed(strict=True) and "loss-on-user-turn" in result.to_dict()["ran"], result
+
+        return scan
+
+    def tokenizing(seed: int) -> Work:
+        texts, _ = made(seed, count)
+        return lambda: tokenizer().backend_tokenizer.encode_batch(texts, add_special_tokens=False)
+
+    return time_row(work, "Tokenizing their text", *median_times(scanning, tokenizing, rounds=3))
+
+
+def _random_rows(count: int) -> Iterator[dict[str, Any]]:
+    """Packed rows of 16 samples of random ids."""
+    positions = np.arange(_LENGTH) % 512
+    for seed in range(count):
+        ids = np.random.default_rng(seed).integers(3, 49152, _LENGTH)
+        labels = np.where(positions < 170, -100, ids)
+        yield {"input_ids": ids[None], "labels": labels[None], "position_ids": positions[None]}
 
 
 def _in_new_process(count: int) -> int:
@@ -74,5 +127,5 @@ def _in_new_process(count: int) -> int:
 
 
 def _peak_memory(count: int) -> int:
-    seqviz.scan(_rows(seed=0, count=count, faulty_every=100), _CONTEXT, progress=False)
+    seqviz.scan(_random_rows(count), _CONTEXT, progress=False)
     return status_bytes()

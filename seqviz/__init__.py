@@ -16,7 +16,7 @@ from seqviz.formats.storing import save
 from seqviz.systems import register_built_in
 
 if TYPE_CHECKING:
-    from seqviz import audio, bagel, cosmos, figures, padding, scanning, token_rows
+    from seqviz import audio, bagel, cosmos, figures, padding, rules, scanning, testing, token_rows
     from seqviz.analysis.planning import Plan, plan
     from seqviz.checks import Findings, NotRun, check
     from seqviz.figures.transcripts.transcript import Transcript, transcript
@@ -40,9 +40,11 @@ else:
             "figures": "seqviz.figures",
             "padding": "seqviz.padding",
             "plan": "seqviz.analysis.planning:plan",
+            "rules": "seqviz.rules",
             "scan": "seqviz.scanning:scan",
             "scanning": "seqviz.scanning",
             "show": "seqviz.ui.showing:show",
+            "testing": "seqviz.testing",
             "token_rows": "seqviz.token_rows",
             "trace": "seqviz.tracing:trace",
             "transcript": "seqviz.figures.transcripts:transcript",
@@ -71,10 +73,12 @@ __all__ = [
     "padding",
     "plan",
     "read_config",
+    "rules",
     "save",
     "scan",
     "scanning",
     "show",
+    "testing",
     "token_rows",
     "trace",
     "transcript",

@@ -103,4 +103,4 @@ def test_the_readmes_configs_and_their_variants_raise_no_warning(text, tmp_path)
 def test_the_page_of_rules_is_current_and_has_every_rule():
     shown = text_of(rules_page.PAGE)
     assert shown == rules_page.page(), "Run `python -m scripts.rules_page`."
-    assert sorted(re.findall(r"^\| \[?`([\w-]+)`", shown, re.M)) == sorted(all_rules())
+    assert sorted(re.findall(r"^\| \**\[?`([\w-]+)`", shown, re.M)) == sorted(all_rules())

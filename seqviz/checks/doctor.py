@@ -3,20 +3,23 @@
 import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from seqviz.checks import rules, steps
+from seqviz.checks import rules as built_in
+from seqviz.checks import steps
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import assumptions
 from seqviz.checks.expecting import expectation_of
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule
 from seqviz.checks.running import Examination
+from seqviz.checks.settings import DEFAULTS, Ignore, Rules, RuleSettings, Severities, rule_settings
+from seqviz.checks.user_rules import with_user_rules
 from seqviz.core.batch import Batch
 from seqviz.core.errors import error_location
 from seqviz.core.layout.completions import Completions
@@ -33,6 +36,9 @@ def check(
     tokenizer: Any = None,
     forward: Callable[..., Any] | None = None,
     step: Callable[..., Any] | None = None,
+    ignore: Ignore = (),
+    severities: Severities = None,
+    rules: Rules = (),
 ) -> Findings:
     """Find what is wrong with a batch, or with a whole training step.
 
@@ -47,12 +53,16 @@ def check(
         forward: Calls `model` your own way, as `forward(batch)` or `forward(model, batch)`. If it returns a loss, that
             is measured too.
         step: Returns the loss of one optimizer step, as `step(model, micro_batches)`. Its masks and loss are measured.
+        ignore: Rules whose findings do not count, beside those under `[tool.seqviz]` in pyproject.toml. The verdict
+            says what was ignored.
+        severities: Another severity for some rules, such as `{"double-bos": "error"}`.
+        rules: Your own rules: functions that have `@seqviz.rules.rule`, or modules of them.
 
     Returns:
         The findings, with the verdict, the expectation, and the rules that could not run. Print them to see all that.
 
     Raises:
-        SeqvizError: The batch or the context cannot be read, or the model cannot be traced safely.
+        SeqvizError: The batch or the context cannot be read, a rule is unknown, or the model cannot be traced safely.
 
     Example:
         >>> import seqviz
@@ -60,8 +70,9 @@ def check(
         >>> [finding.rule for finding in seqviz.check(packed)]
         ['label-crosses-boundary']
     """
+    settings = rule_settings(ignore, severities, rules)
     batches = steps.batches_to_check(batch, context, tokenizer, model, forward, step)
-    return steps.step_findings(batches, run_rules)
+    return settings.apply(steps.step_findings(batches, partial(_all_findings, settings=settings)))
 
 
 def all_rules() -> dict[str, Rule]:
@@ -71,7 +82,8 @@ def all_rules() -> dict[str, Rule]:
 
 @lru_cache(maxsize=8)
 def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
-    common = [import_module(f"{rules.__name__}.{module.name}") for module in pkgutil.iter_modules(rules.__path__)]
+    modules = pkgutil.iter_modules(built_in.__path__)
+    common = [import_module(f"{built_in.__name__}.{module.name}") for module in modules]
     by_name = {}
     for holder in (*common, *of_systems):
         members = [holder] if isinstance(holder, Rule) else vars(holder).values()
@@ -79,12 +91,20 @@ def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
     return by_name
 
 
-def run_rules(batch: Batch) -> Findings:
+def run_rules(batch: Batch, settings: RuleSettings = DEFAULTS) -> Findings:
     """Check a batch that is already open. In a file of several batches, all are checked."""
-    if not batch.batch_names:
-        return steps.with_step_context(_examined(batch.to_check()), batch, run_rules)
-    parts = [_named(_examined(sibling), sibling.model_config.batch_name) for sibling in batch.siblings()]
-    return Findings.joined(parts)
+    return settings.apply(_all_findings(batch, settings))
+
+
+def _all_findings(batch: Batch, settings: RuleSettings) -> Findings:
+    """What the built-in rules and the user's find, before any is ignored or given another severity."""
+    if batch.batch_names:
+        parts = [_named(_examined(sibling, settings), sibling.model_config.batch_name) for sibling in batch.siblings()]
+        findings = Findings.joined(parts)
+    else:
+        of_call = partial(_all_findings, settings=replace(settings, rules=()))
+        findings = steps.with_step_context(_examined(batch.to_check(), settings), batch, of_call)
+    return with_user_rules(findings, batch, settings.rules) if settings.rules else findings
 
 
 def _named(findings: Findings, name: str) -> Findings:
@@ -96,11 +116,11 @@ def _named(findings: Findings, name: str) -> Findings:
     return named
 
 
-def _examined(batch: Batch) -> Findings:
+def _examined(batch: Batch, settings: RuleSettings) -> Findings:
     """Give the packer's own findings, and then those of the rules."""
     case = Case(batch)
     with error_location(batch.name), np.errstate(all="ignore"):
-        examination = Examination(case, all_rules())
+        examination = Examination(case, all_rules(), settings.ignore)
         findings = [*batch.findings, *assumptions(batch), *examination.findings]
         expectation = expectation_of(case)
     if completions := batch.part(Completions):

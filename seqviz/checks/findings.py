@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from seqviz.core.escaping import visible
 from seqviz.core.expectation import Expectation, expectation_as_dict
-from seqviz.core.layout import Finding
+from seqviz.core.layout import Finding, Severity
 from seqviz.core.layout.findings import SEVERITIES
 from seqviz.core.layout.naming import pluralize
 
@@ -59,6 +59,8 @@ class Findings(list[Finding]):
         basis: How the masks are known: `specified`, `given`, `measured` or `assumed`.
         assumed: What was assumed about the masks, in words.
         loss: How a measured step's loss is normalised, in words. Empty if no loss was measured.
+        ignored: For each rule that the settings ignore, how many findings were left out.
+        severities: The severities that the settings gave to rules with findings.
 
     Example:
         >>> import seqviz
@@ -88,6 +90,8 @@ class Findings(list[Finding]):
         self.assumed = tuple(dict.fromkeys(assumed))
         self.expectation = expectation or Expectation()
         self.loss = ""
+        self.ignored: dict[str, int] = {}
+        self.severities: dict[str, Severity] = {}
 
     @classmethod
     def joined(cls, parts: Sequence["Findings"]) -> "Findings":
@@ -170,6 +174,8 @@ class Findings(list[Finding]):
         scope = [f"{pluralize(len(self.ran), 'rule')} ran"]
         if self.not_run:
             scope.append(f"{len(self.not_run):,} not run")
+        if self.ignored:
+            scope.append(f"{len(self.ignored):,} ignored")
         if self.unread:
             scope.append(f"{pluralize(len(self.unread), 'key')} not read")
         parts = [found or "No findings", ", ".join(scope)]
@@ -184,6 +190,10 @@ class Findings(list[Finding]):
             lines.append(f"expected: {self.expectation}")
         if self.loss:
             lines.append(f"loss: {self.loss}")
+        for name, count in self.ignored.items():
+            outcome = f"has {pluralize(count, 'finding')}" if count else "found nothing"
+            lines.append(f"ignored [{name}], which {outcome}")
+        lines += [f"severity of [{name}] set to {severity}" for name, severity in self.severities.items()]
         # Rules that lack the same things share a line.
         rules_by_lack: dict[tuple[tuple[str, ...], bool], list[str]] = {}
         for not_run in sorted(self.not_run, key=lambda not_run: not not_run.blocks):
@@ -225,6 +235,8 @@ class Findings(list[Finding]):
             "basis": list(self.basis),
             "assumed": list(self.assumed),
             **({"loss": self.loss} if self.loss else {}),
+            "ignored": dict(self.ignored),
+            "severities": dict(self.severities),
         }
 
     def __str__(self) -> str:

@@ -37,7 +37,7 @@ class Examination:
         not_applicable: The rules whose subject the batch does not have.
     """
 
-    def __init__(self, case: Case, rules: dict[str, Rule]) -> None:
+    def __init__(self, case: Case, rules: dict[str, Rule], ignored: frozenset[str] = frozenset()) -> None:
         self.findings: list[Finding] = []
         self.ran: list[str] = []
         self.not_run: list[NotRun] = []
@@ -48,7 +48,8 @@ class Examination:
         self._told_by_packer = {finding.rule for finding in case.batch.findings}
         for rule, causes in _in_order(tuple(rules.values())):
             try:
-                self._run(rule, causes)
+                # A fault that the user ignores must not keep the other rules quiet.
+                self._run(rule, causes - ignored)
                 self.ran.append(rule.name)
             except LackingError as error:
                 blocks = rule.kind == "invariant" or isinstance(error, UndecidedError)

@@ -23,11 +23,16 @@ def run(
     measure: Annotated[
         bool, typer.Option("--measure", help="Trace a miniature of the model whose config.json is the context.")
     ] = False,
+    ignore: options.Ignore = None,
+    severity: options.Severity = None,
+    rules: options.Rules = None,
 ) -> None:
     """Say what is wrong with a batch. Exits with 1 on an error, and with 2 if the verdict is incomplete."""
     from seqviz.checks.against import differences
     from seqviz.checks.doctor import run_rules
+    from seqviz.checks.settings import rule_settings
 
+    settings = rule_settings(**options.settings_of(ignore, severity, rules))
     batch = as_batch(file, read_context(context), make_context(tokenizer=tokenizer))
     batch.verified_digest()  # a batch may show only part of its file; this reads the rest, and refuses it if altered
     if measure:
@@ -36,9 +41,11 @@ def run(
         from seqviz.tracing import trace
 
         batch = trace(context, batch)
-    findings = run_rules(batch)
+    findings = run_rules(batch, settings)
     config_differences = differences(batch, pack(against, tokenizer=tokenizer)) if against else []
-    findings = findings.with_findings([*(difference.finding() for difference in config_differences), *findings])
+    if config_differences:
+        with_differences = [*(difference.finding() for difference in config_differences), *findings]
+        findings = settings.apply(findings.with_findings(with_differences))
     if as_json:
         result = findings.to_dict()
         if against:

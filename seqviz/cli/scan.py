@@ -32,22 +32,33 @@ def run(
     workers: Annotated[int | None, typer.Option(help="Divide the work among this many local processes.")] = None,
     cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Or on this Dask scheduler's workers.")] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="Of a saved run, take only this job.")] = None,
+    source: Annotated[
+        Path | None, typer.Option(help="The tokenized dataset behind the batches, to find rows that were lost.")
+    ] = None,
+    ignore: options.Ignore = None,
+    severity: options.Severity = None,
+    rules: options.Rules = None,
 ) -> None:
     """Check every batch of a run. Exits with 1 on an error, and otherwise with 2 if something was not checked."""
     # Scanning loads pyarrow, which the other commands should not wait for.
     from seqviz import scanning
+    from seqviz.checks.settings import rule_settings
     from seqviz.scanning import frameworks
     from seqviz.scanning.storage import is_run_folder
 
     if output and any(output.resolve().is_relative_to(path.resolve()) for path in paths):
         raise SeqvizError(f"{output}: this is what is scanned, or in its folder. Choose another folder for the run.")
     is_saved_run = all(map(is_run_folder, paths))
+    settings = options.settings_of(ignore, severity, rules)
     if is_saved_run:
+        if rules or source:
+            raise SeqvizError("--rules and --source need the batches, and this is a saved run. Scan its data again.")
         result = scanning.load(paths[0]) if len(paths) == 1 else scanning.merge(paths)
         if job:
             result = result.job(job)
         if output:
             result.save(output)
+        result = result.with_settings(rule_settings(**settings))
     elif job:
         raise SeqvizError("--job chooses among the jobs of a saved run, and this is none. Leave it out.")
     elif len(paths) > 1:
@@ -67,6 +78,8 @@ def run(
                 workers=workers,
                 cluster=cluster,
                 share=frameworks.under_torchrun(),
+                source=source,
+                **settings,
             )
         finally:
             signal.signal(signal.SIGTERM, previous_handler)
@@ -96,14 +109,15 @@ def _exit_code(result: "Run", strict: bool, is_saved_run: bool) -> int:
 
 def _summarise(result: "Run", output: Path | None) -> None:
     from seqviz.scanning.storage import holds_other_jobs
-    from seqviz.scanning.verdict import figures_line, format_extent, gaps, headline
+    from seqviz.scanning.verdict import figures_line, format_extent, gaps, headline, sample_lines
 
     summary = result.to_dict()
     say(f"{summary['name']}: {headline(summary)}.", "bold")
     for finding in summary["findings"]:
         message = f"{format_extent(finding, summary)} {finding['message']}"
         print_findings([Finding(finding["rule"], finding["severity"], message, finding["fix"])])
-    say(figures_line(summary))
+    for line in (figures_line(summary), *sample_lines(summary)):
+        say(line)
     for line in gaps(summary):
         say(line, "dim")
     if output:

@@ -75,6 +75,7 @@ class System:
     pages: tuple[Page, ...] = ()
     conventions: tuple[Ref, ...] = ()  # each a `Convention` of dumps
     rules: tuple[Ref, ...] = ()  # each a `Rule`, or a module of them
+    findings: tuple[str, ...] = ()  # the names of the findings that its packers and readers give, for `ignore`
     formats: tuple[Ref, ...] = ()  # each a `FileFormat`
     contributions: Mapping[str, Ref] = field(default_factory=dict)  # by the name of an `ExtensionPoint`
     defaults: Mapping[str, str] = field(default_factory=dict)  # by the name of a `Default`

@@ -49,11 +49,11 @@ class File:
     @cached_property
     def head(self) -> bytes:
         """The first bytes: enough to tell the format without reading a large file."""
-        return self._first(_HEAD_BYTES)
+        return self.first_bytes(_HEAD_BYTES)
 
     def start(self, size: int = _HEAD_BYTES) -> str:
         """Decode the first `size` bytes. Return an empty string if they are not text."""
-        data = self._first(size)
+        data = self.first_bytes(size)
         stop = len(data)
         # Step back to ASCII, so that the cut falls between two characters in UTF-8, UTF-16 and UTF-32 alike.
         while self.size > size and stop and not data[stop - 4 : stop].isascii():
@@ -63,7 +63,7 @@ class File:
         except SeqvizError:
             return ""
 
-    def _first(self, size: int) -> bytes:
+    def first_bytes(self, size: int) -> bytes:
         if self.path is None:
             return (self.content or b"")[:size]
         with self.path.open("rb") as stream:

@@ -8,11 +8,13 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
+from seqviz.checks.settings import Ignore, Rules, Severities, rule_settings
 from seqviz.core.errors import SeqvizError
 from seqviz.formats.opening import ContextArgument, PathLike, read_context
 from seqviz.scanning import frameworks
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import problem_of, setup_of
+from seqviz.scanning.sources import size_of
 from seqviz.scanning.storage import is_run_folder
 from seqviz.scanning.tally import Place
 from seqviz.scanning.verdict import headline
@@ -46,6 +48,9 @@ class ScanCallback(TrainerCallback):
         trace: Whether to observe the trainer's forward pass. Without that, all masks are assumed.
         output: The folder that the result is saved to. It holds training data. The default is `_seqviz` in the
             trainer's `output_dir`, which `push_to_hub` leaves out.
+        ignore: Rules whose findings do not count, as for `check`.
+        severities: Another severity for some rules, as for `check`.
+        rules: Your own rules, as for `check`.
 
     Raises:
         SeqvizError: The context or `every` is not valid. During training it never raises.
@@ -66,7 +71,11 @@ class ScanCallback(TrainerCallback):
         stop_on_error: bool = False,
         trace: bool = True,
         output: PathLike | None = None,
+        ignore: Ignore = (),
+        severities: Severities = None,
+        rules: Rules = (),
     ) -> None:
+        self.settings = rule_settings(ignore, severities, rules)
         self.context, self.tokenizer, self.every = read_context(context), tokenizer, interval(every)
         self.stop_on_error, self.trace, self.output = stop_on_error, trace, output
         self._watcher: Watcher | None = None
@@ -78,7 +87,7 @@ class ScanCallback(TrainerCallback):
     def run(self) -> Run | None:
         return self._watcher.run if self._watcher else None
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         self._detach()
         self._faulty, self._first_step, self._step = False, state.global_step, None
         output_dir = Path(args.output_dir)
@@ -88,7 +97,11 @@ class ScanCallback(TrainerCallback):
         try:
             trainer = _calling_trainer()
             tokenizer = frameworks.trainer_tokenizer(trainer) if self.tokenizer is None else self.tokenizer
-            setup = setup_of(self.context, tokenizer, trainer.model, frameworks.trainer_config_fields(trainer))
+            defaults = frameworks.trainer_config_fields(trainer)
+            setup = setup_of(self.context, tokenizer, trainer.model, defaults, self.settings)
+            run.tally.samples.ranks_per_model = frameworks.ranks_per_model(trainer)
+            if batches := size_of(objects.get("train_dataloader")):
+                run.tally.samples.steps_per_epoch = batches // args.gradient_accumulation_steps
             self._watcher = Watcher(run, setup, trainer.model if self.trace else None, self.every, output, _LOGGER)
             self._attach(trainer, args, self._watcher)
         except Exception as error:  # the run matters more than its watcher

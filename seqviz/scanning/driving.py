@@ -1,12 +1,13 @@
 """One scan, from its source to its result."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from seqviz.checks.settings import Ignore, Rules, Severities, rule_settings
 from seqviz.core.errors import SeqvizError
 from seqviz.core.progress import once_every, terminal_progress
 from seqviz.core.random_state import random_state_kept
@@ -14,8 +15,9 @@ from seqviz.core.validation.fields import Flag, Size, StrictModel
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import ContextArgument, PathLike
 from seqviz.scanning import frameworks
+from seqviz.scanning.census.source import RowReader, search_source, source_reader
 from seqviz.scanning.run import Run, start_run
-from seqviz.scanning.scanner import Scanner, setup_of
+from seqviz.scanning.scanner import Scanner, problem_of, setup_of
 from seqviz.scanning.sources import BatchSource, SourceFailedError, Stretch, refuse_dataset_options, source_of
 from seqviz.scanning.tally import Place, Tally
 from seqviz.scanning.trainers import trainer_source
@@ -30,6 +32,7 @@ class _Settings(StrictModel):
     batch_size: Size
     workers: Size | None
     share: Flag
+    per_rank: Flag
 
 
 def scan(
@@ -46,6 +49,11 @@ def scan(
     cluster: Any = None,
     share: bool = False,
     progress: bool | Callable[[int, int | None], object] = True,
+    source: Any = None,
+    per_rank: bool = False,
+    ignore: Ignore = (),
+    severities: Severities = None,
+    rules: Rules = (),
 ) -> Run:
     """Check every batch of a dataloader, an iterable, a Trainer, a dataset, or the dumps or dataset at a path.
 
@@ -65,6 +73,12 @@ def scan(
         cluster: A Dask client, or a scheduler's address, to divide the work among in place of local processes.
         share: Under `torchrun`, divide one dataset among the ranks.
         progress: False for silence, or a function that is called with the batches done and their total, if known.
+        source: The tokenized dataset that the batches are made from, its path, or a list of its rows. The result then
+            says which rows were dropped, truncated or changed.
+        per_rank: `batches` is a list with each rank's dataloader. They are read in turn, and judged as one job.
+        ignore: Rules whose findings do not count, as for `check`.
+        severities: Another severity for some rules, as for `check`.
+        rules: Your own rules, as for `check`.
 
     Returns:
         A `Run`. Print it for the verdict.
@@ -80,7 +94,8 @@ def scan(
         >>> run.to_dict()["batches"], run.passed()
         (3, True)
     """
-    asked = validated(_Settings, {"limit": limit, "batch_size": batch_size, "workers": workers, "share": share})
+    options = {"limit": limit, "batch_size": batch_size, "workers": workers, "share": share, "per_rank": per_rank}
+    asked, settings = validated(_Settings, options), rule_settings(ignore, severities, rules)
     rank, ranks = frameworks.process_rank()
     with random_state_kept(), ExitStack() as stack:
         defaults = {}
@@ -89,28 +104,42 @@ def scan(
             defaults = frameworks.trainer_config_fields(trainer)
             tokenizer = frameworks.trainer_tokenizer(trainer) if tokenizer is None else tokenizer
             model = trainer.model if model is None else model
-        setup = setup_of(context, tokenizer, model, defaults)
-        if trainer is not None:
+        setup = replace(setup_of(context, tokenizer, model, defaults, settings), has_source=source is not None)
+        with random_state_kept():
+            source_rows = None if source is None else source_reader(source)
+
+        own_files = [Path(given) for given in (context, tokenizer) if isinstance(given, str | os.PathLike)]
+        if asked.per_rank:
+            loaders = enumerate(_loaders_of_ranks(batches, ranks))
+            by_rank = {n: source_of(loader, asked.limit, asked.batch_size, split, own_files) for n, loader in loaders}
+        elif trainer is not None:
             refuse_dataset_options(split, asked.batch_size)
-            source = stack.enter_context(trainer_source(trainer, asked.limit))
+            by_rank = {rank: stack.enter_context(trainer_source(trainer, asked.limit))}
         else:
-            own_files = [Path(given) for given in (context, tokenizer) if isinstance(given, str | os.PathLike)]
-            source = source_of(batches, asked.limit, asked.batch_size, split, own_files)
+            by_rank = {rank: source_of(batches, asked.limit, asked.batch_size, split, own_files)}
         is_parallel = (asked.workers or 1) > 1 or cluster is not None
-        if (is_parallel or share) and not source.divisible:
+        if (is_parallel or share) and not all(data.divisible for data in by_rank.values()):
             raise SeqvizError("Only a path or a dataset of known size can be divided. Scan these in one process.")
         if share and ranks > 1:
-            source = _share_of(source, rank, ranks)
+            by_rank[rank] = _share_of(by_rank[rank], rank, ranks)
+
         scans_one_path = isinstance(batches, str | os.PathLike) and (share or ranks == 1)
         run = start_run(
-            source.name,
-            notes=source.notes,
-            skipped=source.skipped,
+            by_rank[rank].name,
+            notes=[note for data in by_rank.values() for note in data.notes],
+            skipped=[sentence for data in by_rank.values() for sentence in data.skipped],
             source=f"{Path(batches).resolve()} {split or 'train'}" if scans_one_path else None,
             limit=asked.limit * asked.batch_size if asked.limit else None,
         )
+        run.tally.world_size = max(ranks, len(by_rank))
+        log = run.tally.samples
+        log.is_dataset = by_rank[rank].is_dataset and not asked.per_rank
+        log.is_cut_short = any(data.is_cut_short for data in by_rank.values())
+        log.ranks_per_model = 1 if trainer is None else frameworks.ranks_per_model(trainer)
+
         scanner, is_due = Scanner(setup, run.tally, model), once_every(SAVE_SECONDS)
-        done = 0
+        totals = [data.total for data in by_rank.values()]
+        done, total = 0, None if None in totals else sum(filter(None, totals))
 
         def save() -> None:
             if output is not None:
@@ -119,19 +148,25 @@ def scan(
         def advance(batches: int) -> None:
             nonlocal done
             done += batches
-            report(done, source.total)
+            report(done, total)
             if is_due():
                 save()
 
         save()
         try:
             with suppress(KeyboardInterrupt, SourceFailedError), _reporting_to(rank == 0 and progress) as report:
-                rest = _scan_here(source.stretches, scanner, rank, advance, until_traced=is_parallel)
-                if rest:
-                    _scan_elsewhere(rest, scanner, rank, advance, asked.workers, cluster)
+                for data_rank, data in by_rank.items():
+                    # Each rank's dataloader starts from the same random state, as after one `set_seed`.
+                    with random_state_kept():
+                        rest = _scan_here(data.stretches, scanner, data_rank, advance, until_traced=is_parallel)
+                    if rest:
+                        _scan_elsewhere(rest, scanner, data_rank, advance, asked.workers, cluster)
                 if not done and ranks == 1:
-                    raise SeqvizError(f"{source.name}: there are no batches in it. Give at least one.")
-                scanner.finish(rank)
+                    raise SeqvizError(f"{run.name}: there are no batches in it. Give at least one.")
+                if source_rows is not None:
+                    _search(source_rows, run.tally, rank)
+                for data_rank in by_rank:
+                    scanner.finish(data_rank)
         except SeqvizError:
             if output is not None and not done:
                 run.discard(output)
@@ -140,6 +175,23 @@ def scan(
         finally:
             save()
     return run
+
+
+def _loaders_of_ranks(batches: Any, ranks: int) -> Sequence[Any]:
+    if ranks > 1:
+        raise SeqvizError("`per_rank` stands in for a job of several ranks, and this is one. Let each scan its own.")
+    is_list = isinstance(batches, list | tuple) and len(batches) > 0
+    if not is_list or any(isinstance(loader, Mapping) or frameworks.is_trainer(loader) for loader in batches):
+        raise SeqvizError("With `per_rank`, give a list that holds each rank's dataloader.")
+    return batches
+
+
+def _search(source_rows: RowReader, tally: Tally, rank: int) -> None:
+    """Compare the samples with the source. If it cannot be read, the batches' result is kept, as incomplete."""
+    try:
+        search_source(source_rows, tally.samples, keeps_source=rank == 0)
+    except Exception as error:  # the dataset is the user's, and may raise anything
+        tally.skip(f"The source was not compared, since it cannot be read: {problem_of(error)}")
 
 
 def _share_of(source: BatchSource, rank: int, ranks: int) -> BatchSource:
@@ -193,6 +245,7 @@ def _scan_elsewhere(
 
     def take(tally: Tally) -> None:
         scanner.tally.absorb(tally)
+        scanner.tally.samples.absorb(tally.samples)
         advance(tally.series.totals()["batches"])
 
     with pool_of(workers, cluster) as (pool, width):

@@ -73,6 +73,13 @@ def trainer_config_fields(trainer: Any) -> dict[str, Any]:
     return fields_with_values(fields)
 
 
+def ranks_per_model(trainer: Any) -> int:
+    """How many ranks share one copy of the model, and so must get the same batches, as in tensor parallelism."""
+    parallelism = getattr(getattr(trainer, "accelerator", None), "parallelism_config", None)
+    sizes = getattr(parallelism, "non_data_parallel_size", None), getattr(trainer.model, "tp_size", None)
+    return max([1, *(size for size in sizes if isinstance(size, int))])
+
+
 def trainer_tokenizer(trainer: Any) -> Any:
     """A trainer's fast tokenizer, which may be inside its processor. None if it has none."""
     processor = getattr(trainer, "processing_class", None)

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from seqviz.checks.settings import RuleSettings
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
@@ -19,6 +20,7 @@ from seqviz.core.validation.fields import display_value
 from seqviz.formats.files import File
 from seqviz.formats.opening import PathLike, open_file
 from seqviz.scanning import storage
+from seqviz.scanning.census.counting import Census, census_of
 from seqviz.scanning.frameworks import process_rank
 from seqviz.scanning.jobs import Origin, Part, distinct, id_of, jobs_of, total_of
 from seqviz.scanning.launch import launch_name
@@ -79,7 +81,24 @@ class Run:
             >>> run.to_dict()["tokens"]
             9
         """
-        return summary_of(self.tally, jobs_of(self.parts), jobs_of(self.superseded))
+        return summary_of(self.tally, jobs_of(self.parts), jobs_of(self.superseded), self.census)
+
+    @property
+    def census(self) -> Census:
+        """The count of the samples. It sorts them all, so it is made again only once the run has grown."""
+        state = [(part.progress, part.tally.samples.has_source) for part in self.parts]
+        if vars(self).get("_census_state") != state:
+            vars(self).update(_census_state=state, _census=census_of(jobs_of(self.parts)))
+        return vars(self)["_census"]
+
+    def with_settings(self, settings: RuleSettings) -> "Run":
+        """A copy in which these rules are ignored, or have another severity."""
+        if not settings.ignore and not settings.severities:
+            return self
+        parts = deepcopy(self.parts)
+        for part in parts:
+            part.tally.apply(settings)
+        return replace(self, parts=parts, is_copy=True)
 
     def passed(self, strict: bool = False) -> bool:
         """Whether every job finished, nothing was skipped, every batch was read, and none has an error.
@@ -109,7 +128,8 @@ class Run:
     def is_faulty(self, strict: bool = False) -> bool:
         """Whether any batch has an error; with `strict`, also a warning or token ids that were not found."""
         failing = SEVERITIES[:2] if strict else SEVERITIES[:1]
-        if any(severity in failing for severity in self.tally.severities()):
+        severities = [*self.tally.severities(), *(finding.severity for finding in self.census.findings)]
+        if any(severity in failing for severity in severities):
             return True
         return strict and self.tally.series.totals()["blind"] > 0
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from seqviz.checks import Findings
 from seqviz.checks.doctor import run_rules
+from seqviz.checks.settings import RuleSettings
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
@@ -16,7 +16,6 @@ from seqviz.formats.opening import ContextArgument, as_batch, make_context, read
 from seqviz.formats.storing import tensor_file
 from seqviz.scanning.frameworks import fields_with_values, unwrapped
 from seqviz.scanning.measures import measured
-from seqviz.scanning.precedents import Precedents
 from seqviz.scanning.tally import Place, Tally
 
 EXAMPLE_BYTES = 64 * 1024**2
@@ -28,10 +27,16 @@ class Setup:
 
     model_config: Mapping[str, Any]
     context: PackContext
+    settings: RuleSettings = field(default_factory=RuleSettings)
+    has_source: bool = False  # whether the samples will be compared with a source dataset
 
 
 def setup_of(
-    context: ContextArgument, tokenizer: Any, model: Any = None, defaults: Mapping[str, Any] | None = None
+    context: ContextArgument,
+    tokenizer: Any,
+    model: Any = None,
+    defaults: Mapping[str, Any] | None = None,
+    settings: RuleSettings | None = None,
 ) -> Setup:
     """Work out the model config once for a whole scan, so that a bad context is refused before any batch is read.
 
@@ -42,7 +47,7 @@ def setup_of(
     # A model's config has hundreds of other keys, which would be searched again for every batch.
     # Only the misspelled ones are kept, for the verdict to point out.
     misspelled = {key: given[key] for key in misspelled_keys(given, model_config_from(model_config))}
-    return Setup(misspelled | model_config, make_context(tokenizer=tokenizer))
+    return Setup(misspelled | model_config, make_context(tokenizer=tokenizer), settings or RuleSettings())
 
 
 @dataclass
@@ -54,32 +59,31 @@ class Scanner:
     model: Any = None  # set to None once it has been traced on a row of several samples
     _traced: bool = False
 
+    def __post_init__(self) -> None:
+        self.tally.apply(self.setup.settings)
+
     @property
     def awaits_trace(self) -> bool:
         return self.model is not None and not self._traced
-
-    @cached_property
-    def _precedents(self) -> Precedents:
-        return Precedents(model_config_from(self.setup.model_config), self.setup.context.tokenizer is not None)
 
     def check(self, thing: Any, place: Place) -> Findings | None:
         """Check one batch and record it. Returns None if it is unreadable, or is an exception from its source."""
         try:
             if isinstance(thing, Exception):
                 raise thing
-            thing, batch = with_named_ids(thing), None
-            structure = self._precedents.structure(thing)
-            if not (known := None if self.awaits_trace else self._precedents.recall(structure)):
-                batch = self._measured(thing, inferred := self._opened(thing), place)
-                known = run_rules(batch), measured(batch)
-                # Labels that are read as shifted are held against their neighbours' ids, which a structure leaves out.
-                if batch is inferred and not batch.traits.pre_shifted:
-                    self._precedents.learn(structure, *known)
+            thing = with_named_ids(thing)
+            batch = self._measured(thing, self._opened(thing), place)
+            findings, measures = self.findings_in(batch), measured(batch)
+            self.tally.samples.add(batch, place.step, place.rank, self.setup.has_source)
         except Exception as error:  # one batch, however odd, must not cost the result of all the others
             self.tally.add_unreadable(place, problem_of(error))
             return None
-        self.tally.add(place, *known, lambda: _dump(batch or self._opened(thing)))
-        return known[0]
+        self.tally.add(place, findings, measures, lambda: _dump(batch))
+        return findings
+
+    def findings_in(self, batch: Batch) -> Findings:
+        """Run the rules under this scan's settings, and record nothing."""
+        return run_rules(batch, self.setup.settings)
 
     def _opened(self, thing: Any) -> Batch:
         batch = as_batch(thing, self.setup.model_config, self.setup.context)

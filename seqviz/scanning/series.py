@@ -46,6 +46,10 @@ class Series:
                 for index, value in enumerate(values):
                     bins[index >> (self.scale - other.scale)] += value
 
+    def remove(self, name: str) -> int:
+        """Take one count out, and return its total."""
+        return sum(sum(columns.pop(name, ())) for columns in self.ranks.values())
+
     def totals(self, rank: int | None = None) -> Counter[str]:
         """Each count summed over all steps, for one rank or for all."""
         totals: Counter[str] = Counter()

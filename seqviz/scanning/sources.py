@@ -55,6 +55,8 @@ class BatchSource:
     notes: Sequence[str] = ()
     divisible: bool = True  # whether other processes can read it
     skipped: Sequence[str] = ()  # sentences on what could hold batches and is not read
+    is_dataset: bool = False  # whether its batches are a dataset's rows, and not what a model was to train on
+    is_cut_short: bool = False  # whether a limit may leave out some of it
 
 
 def source_of(
@@ -69,7 +71,8 @@ def source_of(
     if is_dataset_dict(given) or hasattr(given, "column_names") or hasattr(given, "iloc"):
         splits = given if is_dataset_dict(given) else {"unnamed": given}
         names, notes = chosen_splits(map(str, splits), split)
-        return _source_of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
+        source = _source_of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
+        return replace(source, is_dataset=True)
     refuse_dataset_options(split, batch_size)
     batches = [given] if isinstance(given, Mapping | Batch) else given
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
@@ -79,7 +82,8 @@ def source_of(
     size = size_of(batches)
     total = limit if size is None else min(size, limit or size)
     stretch = Stretch(partial(iterated, batches, size), limit)
-    return BatchSource(type(given).__name__, [stretch], total, limit_notes(limit, size), divisible=False)
+    notes = limit_notes(limit, size)
+    return BatchSource(type(given).__name__, [stretch], total, notes, divisible=False, is_cut_short=bool(notes))
 
 
 def refuse_dataset_options(split: str | None, batch_size: int) -> None:
@@ -128,7 +132,7 @@ def _in_order(name: str, shards: Iterable[Stretch], notes: list[str], limit: int
         size = shard.stop or 0
         if limit and total + size > limit:
             stretches.append(replace(shard, origin=total, stop=limit - total))
-            return BatchSource(name, stretches, limit, [*notes, *limit_notes(limit, None)])
+            return BatchSource(name, stretches, limit, [*notes, *limit_notes(limit, None)], is_cut_short=True)
         stretches.append(replace(shard, origin=total))
         total += size
     return BatchSource(name, stretches, total, notes)
@@ -143,9 +147,8 @@ def _source_of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int 
         if size is None:
             if len(splits) > 1:
                 raise SeqvizError("Streams are scanned one split at a time. Choose one.")
-            return BatchSource(
-                title, [Stretch(read, limit)], limit, [*notes, *limit_notes(limit, None)], divisible=False
-            )
+            notes += limit_notes(limit, None)
+            return BatchSource(title, [Stretch(read, limit)], limit, notes, divisible=False, is_cut_short=bool(limit))
         if size:
             with error_location(title):
                 notes += _check_first_rows(rows)
@@ -164,6 +167,7 @@ def _source_at_path(
         File.at_path(path)
         folder, chosen = path.parent, ChosenFiles(*in_split([path.name], split), skipped=[])
     notes = list(chosen.notes)
+    tables: list[str] = []
 
     def shards() -> Iterator[Stretch]:
         for name in chosen.names:
@@ -184,9 +188,11 @@ def _source_at_path(
                     raise SeqvizError(f"{name}: {error}") from None
                 yield Stretch(partial(_dump, name, SeqvizError(str(error))), 1)
             else:
+                tables.append(name)
                 yield Stretch(partial(_batches_of_rows, rows, name, batch_size), math.ceil(size / batch_size))
 
-    return replace(_in_order(path.resolve().name, shards(), notes, limit), skipped=chosen.skipped)
+    source = _in_order(path.resolve().name, shards(), notes, limit)
+    return replace(source, skipped=chosen.skipped, is_dataset=bool(tables))
 
 
 def _check_first_rows(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A run's folder: a JSON file for each part, and the batches that the parts keep, as dumps.
+"""A run's folder: a JSON file for each part, the batches that it keeps as dumps, and the tables of its sample log.
 
 Every file of a part has the part's random id in its name, and a part writes and deletes no other file. So any number
 of processes can save to one folder, at once or in turn, and the user's own files there are safe.
@@ -21,7 +21,9 @@ from seqviz.core.validation.fields import display_value
 from seqviz.formats.config.decoding import decode
 from seqviz.formats.files import File
 from seqviz.formats.safe_writing import atomic_write
+from seqviz.scanning.census.log import MOST_SAMPLES, RECORD_BYTES, TABLES
 from seqviz.scanning.jobs import ID_LENGTH, Origin, Part, distinct, id_of, jobs_of, total_of
+from seqviz.scanning.series import Number
 from seqviz.scanning.tally import Example, Tally
 
 VERSION = 2
@@ -34,7 +36,10 @@ _DUMP_ENDING = r"-batch-\d+-[0-9a-f]{12}\.safetensors"
 _PART_NAME = re.compile(rf"{_STEM}\.json")
 _PART_NAME_OF_VERSION_1 = re.compile(rf"{_STEM_OF_VERSION_1}\.json")
 _DUMP_NAME = re.compile(rf"(?:{_STEM}|{_STEM_OF_VERSION_1}){_DUMP_ENDING}")
+_TABLE_NAME = re.compile(rf"{_STEM}-(?:{'|'.join(TABLES)})\.hashes")
+_MOST_SAMPLES_READ = 2 * MOST_SAMPLES  # over all parts, so that memory does not grow with the ranks
 _ORIGIN, _TALLY = TypeAdapter(Origin), TypeAdapter(Tally)
+_TABLE_SIZES = TypeAdapter(dict[str, Number])
 _WITHOUT_DUMPS: Any = {"examples": {"__all__": {"__all__": {"dump"}}}, "extremes": {"__all__": {"dump"}}}
 
 
@@ -49,6 +54,7 @@ def write_part(part: Part, folder: Path) -> None:
         VERSION_KEY: VERSION,
         "origin": _ORIGIN.dump_python(part.origin, mode="json"),
         "dumps": dump_names,
+        "tables": {name: part.tally.samples.size(name) for name in TABLES},
         "tally": _TALLY.dump_python(part.tally, mode="json", exclude=_WITHOUT_DUMPS),
     }
     with _changing(folder):
@@ -56,6 +62,8 @@ def write_part(part: Part, folder: Path) -> None:
         for name, example in zip(dump_names, examples, strict=True):
             if name and not (folder / name).exists():
                 _write_privately(folder / name, example.dump)
+        for name, records in part.tally.samples.tables.items():
+            _append_privately(folder / _table_name(stem, name), records)
         _write_privately(folder / f"{stem}.json", json.dumps(data, separators=(",", ":")).encode())
         # A worse batch has taken the place of these.
         for name in _dumps_in(folder, stem).difference(dump_names):
@@ -72,7 +80,7 @@ def copy_part(part: Part, folder: Path) -> None:
 def remove_part(part: Part, folder: Path) -> None:
     stem = _stem(part)
     with _changing(folder):
-        for name in (f"{stem}.json", *_dumps_in(folder, stem)):
+        for name in (f"{stem}.json", *_dumps_in(folder, stem), *(_table_name(stem, table) for table in TABLES)):
             (folder / name).unlink(missing_ok=True)
 
 
@@ -88,6 +96,22 @@ def _write_privately(path: Path, content: bytes) -> None:
     """Dumps hold training data, and a part's messages may quote it."""
     with atomic_write(path, private=True) as temporary:
         temporary.write_bytes(content)
+
+
+def _append_privately(path: Path, records: bytearray) -> None:
+    """Write the records that the file lacks. A long run saves often, and must not write all its samples each time."""
+    written = path.stat().st_size if path.exists() else 0
+    if written >= len(records):
+        return
+    try:
+        with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+            stream.write(records[written:])
+    except OSError:  # some mounts of object stores cannot append
+        _write_privately(path, bytes(records))
+
+
+def _table_name(stem: str, table: str) -> str:
+    return f"{stem}-{table}.hashes"
 
 
 def _stem(part: Part) -> str:
@@ -148,12 +172,12 @@ def is_run_folder(folder: Path) -> bool:
 
 
 def files_in(folder: Path) -> list[File]:
-    """The parts in a run's folder, and their dumps."""
+    """The parts in a run's folder, with their dumps and tables."""
     parts = list(_parts_in(folder)) if os.path.isdir(folder) else []
     if not parts:
         raise SeqvizError(f"{folder}: there is no saved run here. Give the folder that a scan was saved to.")
-    dumps = [File(name, path=folder / name) for name in sorted(os.listdir(folder)) if _DUMP_NAME.fullmatch(name)]
-    return parts + dumps
+    names = [name for name in sorted(os.listdir(folder)) if _DUMP_NAME.fullmatch(name) or _TABLE_NAME.fullmatch(name)]
+    return parts + [File(name, path=folder / name) for name in names]
 
 
 def holds_other_jobs(folder: Path, jobs: Sequence[str]) -> bool:
@@ -181,11 +205,12 @@ def read_parts(files: Sequence[File]) -> tuple[Part, ...]:
     if len(set(map(_base_name, part_files))) < len(part_files):
         raise SeqvizError("These files hold the parts of more than one run. Give one run at a time.")
     stored = [_read_part(file) for file in part_files]
-    parts = distinct(part for part, _ in stored)
+    parts = distinct(part for part, *_ in stored)
     by_name = {_base_name(file): file for file in files}
     # Every rank keeps its own worst batches. Only the worst of each job are read, so memory does not grow with ranks.
     kept = {job.id: set(_examples(total_of(job.parts))) for job in jobs_of(parts)}
-    for part, dump_names in stored:
+    for part, dump_names, table_sizes in stored:
+        _attach_tables(part, table_sizes, by_name, _MOST_SAMPLES_READ // len(stored))
         wanted = kept.get(part.origin.job, set())
         dumps = {
             example: by_name[name] for example, name in dump_names.items() if example in wanted and name in by_name
@@ -194,8 +219,8 @@ def read_parts(files: Sequence[File]) -> tuple[Part, ...]:
     return parts
 
 
-def _read_part(file: File) -> tuple[Part, dict[Example, str]]:
-    """A part without its dumps, and the file name of each example's dump."""
+def _read_part(file: File) -> tuple[Part, dict[Example, str], dict[str, int]]:
+    """A part alone, with the file name of each example's dump and the number of records in each of its tables."""
     content = file.read(_PART_BYTES)
     with error_location(file.name):
         text = decode(content)
@@ -207,7 +232,8 @@ def _read_part(file: File) -> tuple[Part, dict[Example, str]]:
             tally = _TALLY.validate_python(data["tally"])
             origin = data["origin"] if version == VERSION else _migrate_version_1(tally, _base_name(file), text)
             dump_names = dict(zip(_examples(tally), map(str, data["dumps"]), strict=True))
-            return Part(_ORIGIN.validate_python(origin), tally), dump_names
+            table_sizes = _TABLE_SIZES.validate_python(data.get("tables", {}))
+            return Part(_ORIGIN.validate_python(origin), tally), dump_names, table_sizes
         except SeqvizError:
             raise
         except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
@@ -245,3 +271,22 @@ def _attach_dumps(tally: Tally, dumps: Mapping[Example, File]) -> None:
 
     tally.examples = {rule: [with_dump(example) for example in kept] for rule, kept in tally.examples.items()}
     tally.extremes = {name: with_dump(example) for name, example in tally.extremes.items()}
+
+
+def _attach_tables(part: Part, sizes: Mapping[str, int], files: Mapping[str, File], most_samples: int) -> None:
+    """Read a part's sample log. A file may be longer than the part says, if its scan has gone on since."""
+    log = part.tally.samples
+    for table in TABLES:
+        size, name = sizes.get(table, 0), _table_name(_stem(part), table)
+        if not size:
+            continue
+        if name not in files or files[name].size < size * RECORD_BYTES:
+            # The samples may hold the run's only error.
+            part.tally.skip(f"The samples were not counted, since {name} is missing or cut short. Give every file.")
+            log.stopped_at = 0
+            continue
+        wanted = min(size, most_samples) if table == "seen" else size
+        log.tables[table] = bytearray(files[name].first_bytes(wanted * RECORD_BYTES))
+        if wanted < size:
+            last_step = int(log.table(table)["step"].max(initial=0))
+            log.stopped_at = last_step if log.stopped_at is None else min(log.stopped_at, last_step)

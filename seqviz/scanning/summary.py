@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from seqviz.core.layout import Finding
 from seqviz.core.layout.findings import SEVERITIES
+from seqviz.scanning.census.counting import Census
 from seqviz.scanning.jobs import Job
 from seqviz.scanning.tally import UNREADABLE, Example, Place, Tally, rule_key, worst
 
@@ -19,13 +21,16 @@ RATIOS = {
 }
 
 
-def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> Summary:
+def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job], census: Census) -> Summary:
     """`tally` is the sum of `jobs`. The `superseded` jobs are only listed."""
     totals, ranks = tally.series.totals(), sorted(tally.series.ranks)
     findings = [_finding(rule, examples, totals[rule_key(rule)]) for rule, examples in tally.examples.items()]
+    # As for the other rules, a rule is listed once, with its most severe finding.
+    most_severe_last = sorted(census.findings, key=lambda finding: -SEVERITIES.index(finding.severity))
+    findings += {finding.rule: _finding_of_whole_run(finding) for finding in most_severe_last}.values()
     shortest, longest = min(tally.length_range, default=None), max(tally.length_range, default=None)
     unfinished_ranks = sorted({rank for job in jobs for rank in job.unfinished_ranks})
-    skipped = sorted(tally.skipped)
+    skipped = sorted({*tally.skipped, *census.skipped})
     if not totals["batches"] and not unfinished_ranks:
         skipped.append("No batch was checked.")
     return {
@@ -33,7 +38,8 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> 
         "name": ", ".join(sorted(tally.names)),
         **_figures(totals),
         "findings": sorted(
-            findings, key=lambda finding: (SEVERITIES.index(finding["severity"]), finding["first"], finding["rule"])
+            findings,
+            key=lambda finding: (SEVERITIES.index(finding["severity"]), finding["first"] or 0, finding["rule"]),
         ),
         "lengths": {
             "min": shortest,
@@ -41,6 +47,11 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> 
             "histogram": [[length, count] for length, count in sorted(tally.lengths.items())],
         },
         **{name: _place(example.place) for name, example in sorted(tally.extremes.items())},
+        "samples": census.to_dict(),
+        "ignored": {rule: None if rule in census.ignored else count for rule, count in sorted(tally.ignored.items())},
+        "severities": {
+            finding["rule"]: finding["severity"] for finding in findings if finding["rule"] in tally.new_severities
+        },
         "ran": sorted(tally.ran.keys() - tally.not_run.keys()),
         "not_run": [
             {"rule": rule, "needs": sorted(tally.needs.get(rule, ())), "batches": count}
@@ -59,7 +70,7 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job]) -> 
         "jobs": [_job(job) for job in jobs] if len(jobs) > 1 else [],
         "superseded": [_job(job) for job in superseded],
         "ranks": [_rank(rank, tally.series.totals(rank)) for rank in ranks],
-        "notes": sorted(tally.notes),
+        "notes": sorted({*tally.notes, *census.notes}),
     }
 
 
@@ -114,6 +125,12 @@ def _finding(rule: str, examples: list[Example], batches: int) -> dict[str, Any]
         "worst": _place(gravest.place),
         "examples": [_place(example.place) for example in examples],
     }
+
+
+def _finding_of_whole_run(finding: Finding) -> dict[str, Any]:
+    """A finding about the samples of all batches together, which no one batch has."""
+    words = {"rule": finding.rule, "severity": finding.severity, "message": finding.message, "fix": finding.fix}
+    return words | {"batches": None, "first": None, "worst": None, "examples": []}
 
 
 def _place(place: Place) -> dict[str, Any]:

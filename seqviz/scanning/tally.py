@@ -1,4 +1,4 @@
-"""What a scan has seen so far. Its size does not follow the number of batches, and two add up in either order."""
+"""What a scan has seen so far. Only its log of samples grows with the batches, and two add up in either order."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -10,9 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from seqviz.checks import Findings
+from seqviz.checks.settings import RuleSettings
 from seqviz.core.layout import Finding, Severity
 from seqviz.core.layout.findings import SEVERITIES
 from seqviz.core.run_lengths import find_run, ints
+from seqviz.scanning.census.log import SampleLog
 from seqviz.scanning.measures import Measures, sums_of
 from seqviz.scanning.series import Number, Series, Total
 
@@ -66,6 +68,9 @@ class Tally:
     unreadable: list[tuple[Place, str]] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)  # on what was read, and what the user chose to leave out
     skipped: set[str] = field(default_factory=set)  # what should have been checked and was not; see `skip`
+    ignored: dict[str, Total] = field(default_factory=dict)  # for each ignored rule, the batches with its findings
+    new_severities: dict[str, Severity] = field(default_factory=dict)  # that the user gave to rules
+    samples: SampleLog = field(default_factory=SampleLog)
 
     def add(self, place: Place, findings: Findings, measures: Measures, dump: Callable[[], bytes]) -> None:
         """Record one checked batch. `dump` gives its file, and is called only if the batch is kept."""
@@ -82,6 +87,7 @@ class Tally:
         lengths = measures.lengths
         _count(self.lengths, Counter(LENGTH_EDGES[find_run(LENGTH_EDGES, lengths)].tolist()))
         self._widen_length_range([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
+        _count(self.ignored, {rule: 1 for rule, count in findings.ignored.items() if count})
         _count(self.ran, dict.fromkeys(findings.ran, 1))
         _count(self.not_run, {not_run.rule: 1 for not_run in findings.not_run})
         _count(self.bases, dict.fromkeys(measures.bases, 1))
@@ -103,22 +109,34 @@ class Tally:
         """
         self.skipped = _capped_union(self.skipped, [sentence])
 
+    def apply(self, settings: RuleSettings) -> None:
+        """Record which rules are ignored or have another severity, also for the batches that were added before."""
+        for rule in settings.ignore:
+            self.ignored[rule] = self.ignored.get(rule, 0) + self.series.remove(rule_key(rule))
+            for by_rule in (self.examples, self.ran, self.not_run, self.needs, self.new_severities):
+                by_rule.pop(rule, None)
+        for rule, severity in settings.severities.items():
+            self.new_severities[rule] = severity
+            if rule in self.examples:
+                self.examples[rule] = [replace(example, severity=severity) for example in self.examples[rule]]
+
     def severities(self) -> list[Severity]:
         """For each rule that found something, the severity of its worst finding."""
         return [worst(examples).severity for examples in self.examples.values()]
 
     def absorb(self, other: "Tally") -> None:
-        """Add the other's batches. `finished` is not added, since one part's end says nothing of another's."""
+        """Add the other's batches, but for `finished` and `samples`, which are judged part by part."""
         self.series.absorb(other.series)
         self.names |= other.names
         self.notes |= other.notes
+        self.new_severities |= other.new_severities
         self.skipped = _capped_union(self.skipped, other.skipped)
         self.world_size = max(self.world_size, other.world_size)
         for rule, examples in other.examples.items():
             self._keep(rule, examples)
         for name, example in other.extremes.items():
             self.extremes[name] = worst([example, self.extremes.get(name, example)])
-        for counts in ("lengths", "ran", "not_run", "bases"):
+        for counts in ("lengths", "ran", "not_run", "bases", "ignored"):
             _count(getattr(self, counts), getattr(other, counts))
         for rule, needs in other.needs.items():
             self.needs.setdefault(rule, set()).update(needs)

@@ -80,7 +80,7 @@ def trainer_source(trainer: Any, limit: int | None) -> Iterator[BatchSource]:
             notes = [f"Training ends at `max_steps`, after {trained:,} batches, and so did the scan."]
         total = min(filter(None, (stop, ready.size)), default=None)
         stretch = Stretch(partial(_received_batches, receiver, getattr(trainer.args, "device", None)), stop)
-        yield BatchSource(type(trainer).__name__, [stretch], total, notes, divisible=False)
+        yield BatchSource(type(trainer).__name__, [stretch], total, notes, divisible=False, is_cut_short=bool(notes))
     finally:
         # The fork's next message now fails, which lets it shut its dataloader's workers down.
         receiver.close()

@@ -8,9 +8,11 @@ from seqviz.analysis.cost import format_flops
 from seqviz.core.escaping import visible
 from seqviz.core.layout.findings import SEVERITIES
 from seqviz.core.layout.naming import percent, pluralize
+from seqviz.scanning.census.counting import MOST_TIMES
 from seqviz.scanning.summary import Summary
 
 NOT_CHECKED = "not checked"
+FATES = ("whole", "split", "truncated", "changed", "dropped", "not_reached")  # of a source's rows
 _MOST_LISTED = 5
 
 
@@ -34,6 +36,8 @@ def headline(run: Summary) -> str:
     rules = f"{pluralize(len(run['ran']), 'rule')} ran"
     if run["not_run"]:
         rules += f", {len(run['not_run']):,} not run"
+    if run["ignored"]:
+        rules += f", {len(run['ignored']):,} ignored"
     if run["unread"]:
         rules += f", {pluralize(len(run['unread']), 'key')} not read"
     parts = [verdict[0].upper() + verdict[1:], f"{batches(run['batches'])}, {pluralize(run['tokens'], 'token')}", rules]
@@ -54,6 +58,8 @@ def format_place(place: Mapping[str, Any], run: Summary) -> str:
 
 def format_extent(finding: Mapping[str, Any], run: Summary) -> str:
     """How widespread a finding is: in how many batches, and in which first."""
+    if not finding["examples"]:
+        return "Over the whole run."
     return (
         f"In {finding['batches']:,} of {batches(run['batches'])}, first in {format_place(finding['examples'][0], run)}."
     )
@@ -84,6 +90,11 @@ def gaps(run: Summary) -> list[str]:
     lines += [f"not readable: {format_place(batch, run)}: {batch['problem']}" for batch in named]
     if run["unreadable"] > len(named):
         lines.append(f"not readable: {run['unreadable'] - len(named):,} more")
+
+    for rule, count in run["ignored"].items():
+        where = "over the whole run" if count is None else f"in {batches(count)}"
+        lines.append(f"ignored [{rule}], which {'found nothing' if count == 0 else f'has findings {where}'}")
+    lines += [f"severity of [{rule}] set to {severity}" for rule, severity in run["severities"].items()]
 
     # Rules that lacked the same things in as many batches share a line.
     rules_by_need: dict[tuple[str, int], list[str]] = {}
@@ -148,11 +159,28 @@ def format_run(run: Summary) -> str:
     for finding in run["findings"]:
         extent = format_extent(finding, run)
         lines.append(f"{finding['severity']} [{finding['rule']}] {extent} {finding['message']} {finding['fix']}")
-    return "\n".join(visible(line.rstrip()) for line in (*lines, figures_line(run), *gaps(run)))
+    return "\n".join(visible(line.rstrip()) for line in (*lines, figures_line(run), *sample_lines(run), *gaps(run)))
 
 
 def figures_line(run: Summary) -> str:
     return "; ".join(f"{label}: {text}" for label, text in format_figures(run).items()) + "."
+
+
+def sample_lines(run: Summary) -> list[str]:
+    """How often the samples came, and what became of the source's rows. Nothing if no sample had token ids."""
+    if not (samples := run["samples"]):
+        return []
+    if samples["distinct"] == samples["counted"]:
+        lines = ["Every sample came once."]
+    else:
+        (fewest, _), (most, _) = samples["times"][0], samples["times"][-1]
+        times = f"{fewest:,} to {most:,}" if fewest < most else f"{most:,}"
+        or_more = " or more" if most == MOST_TIMES else ""
+        lines = [f"{pluralize(samples['distinct'], 'distinct sample')} came {times}{or_more} times each."]
+    if source := samples["source"]:
+        fates = [f"{source[name]:,} {name.replace('_', ' ')}" for name in FATES if source[name]]
+        lines.append(f"Of the source's {pluralize(source['rows'], 'row')}: {', '.join(fates)}.")
+    return lines
 
 
 def differences(a: Summary, b: Summary) -> list[str]:
@@ -169,8 +197,26 @@ def differences(a: Summary, b: Summary) -> list[str]:
 def _share(rule: str, run: Summary) -> str:
     """In how many of a run's batches a rule found something, such as "3 batches (3%)"."""
     for finding in run["findings"]:
+        if finding["rule"] == rule and not finding["examples"]:
+            return "found"
         if finding["rule"] == rule:
             return f"{batches(finding['batches'])} ({percent(finding['batches'], max(run['batches'], 1))})"
-    if rule not in run["ran"]:
+    if rule in run["ignored"]:
+        return "ignored"
+    if rule not in run["ran"] and not _was_counted(rule, run):
         return NOT_CHECKED
     return "none" if run["complete"] and not run["unreadable"] else "none among the checked batches"
+
+
+def _was_counted(rule: str, run: Summary) -> bool:
+    """Whether this is one of the findings about a whole run's samples, and the run would have shown it."""
+    samples = run["samples"]
+    if not samples:
+        return False
+    if rule == "ranks-read-same-data":
+        return len(run["ranks"]) > 1
+    if not samples["source"]:
+        return rule == "samples-repeat" and samples["distinct"] == samples["counted"]
+    if rule == "rows-dropped":
+        return not samples["source"]["not_reached"]
+    return rule in ("samples-repeat", "rows-truncated", "rows-changed")

@@ -1,17 +1,20 @@
 """Checking batches as a model trains on them."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
 
-from seqviz.checks.doctor import run_rules
+from pydantic import Field
+
+from seqviz.checks.settings import Ignore, Rules, Severities, rule_settings
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
 from seqviz.core.progress import once_every
 from seqviz.core.random_state import random_state_kept
-from seqviz.core.validation.fields import Size, StrictModel
+from seqviz.core.validation.fields import Size, StrictModel, Whole
 from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import ContextArgument, PathLike, as_batch
 from seqviz.scanning import frameworks
@@ -38,6 +41,7 @@ _INSTEAD_OF_OBSERVING = (
 
 class _Settings(StrictModel):
     every: Size
+    first_step: Annotated[Whole, Field(ge=0, lt=2**31)] = 0
 
 
 def interval(every: int) -> int:
@@ -58,6 +62,7 @@ class Watcher:
         self.scanner = Scanner(setup, run.tally)
         if every > 1:
             run.tally.notes.add(f"Only one step in {every:,} was checked.")
+            run.tally.samples.repeats_unknown = True
         self._model = frameworks.unwrapped(model)  # None once there is nothing more to observe
         self._has_observed = False
         self._observing: tuple[Observation, Place] | None = None
@@ -116,7 +121,7 @@ class Watcher:
             observation = Observation(
                 self._model, with_named_ids(batch), self.scanner.setup.model_config, self.scanner.setup.context
             )
-            if stop_on_error and _first_error(run_rules(observation.batch)):
+            if stop_on_error and _first_error(self.scanner.findings_in(observation.batch)):
                 return
             observation.start()
             self._observing = observation, place
@@ -221,7 +226,7 @@ class Watched(Generic[T]):
         log: Callable[[Mapping[str, float]], Any] | None,
     ) -> None:
         self._batches, self._watcher, self._stop_on_error, self._log = batches, watcher, stop_on_error, log
-        self._step = 0
+        self._step = watcher.run.parts[0].origin.first_step
         self._is_in_block = False
         self.run = watcher.run
 
@@ -270,6 +275,7 @@ class Watched(Generic[T]):
         watcher = self._watcher
         for batch in self._batches:
             step, self._step = self._step, self._step + 1
+            self.run.reach(self._step)
             if step % watcher.every:
                 yield batch
                 continue
@@ -299,6 +305,10 @@ def watch(
     stop_on_error: bool = False,
     output: PathLike | None = None,
     log: Callable[[Mapping[str, float]], Any] | None = None,
+    first_step: int = 0,
+    ignore: Ignore = (),
+    severities: Severities = None,
+    rules: Rules = (),
 ) -> Watched[T]:
     """Wrap a training loop's batches: `for batch in seqviz.watch(loader, model=model)`.
 
@@ -315,6 +325,10 @@ def watch(
             forward pass shows is raised before the next batch.
         output: A folder that the result is saved to as the loop goes. It holds training data.
         log: A function such as `wandb.log`, which is given the figures after each check.
+        first_step: How many batches a resumed loop had before. The run then continues the one in `output`.
+        ignore: Rules whose findings do not count, as for `check`.
+        severities: Another severity for some rules, as for `check`.
+        rules: Your own rules, as for `check`.
 
     Returns:
         An iterable of the same batches. Its `run` is the result so far.
@@ -331,6 +345,9 @@ def watch(
         >>> batches.run.to_dict()["batches"]
         3
     """
-    setup, every = setup_of(context, tokenizer, model), interval(every)
-    watcher = Watcher(start_run("training"), setup, model, every, output, logging.getLogger("seqviz"))
+    setup = setup_of(context, tokenizer, model, settings=rule_settings(ignore, severities, rules))
+    asked = validated(_Settings, {"every": every, "first_step": first_step})
+    training = None if output is None else os.path.realpath(output)
+    run = start_run("training", training=training, first_step=asked.first_step)
+    watcher = Watcher(run, setup, model, asked.every, output, logging.getLogger("seqviz"))
     return Watched(batches, watcher, stop_on_error, log)

@@ -29,8 +29,9 @@ def packed(seed, fault=None, lengths=None):
     return {key: torch.tensor(values)[None] for key, values in tensors.items()}
 
 
-def batches(count, faults=None):
-    return [packed(seed, (faults or {}).get(seed)) for seed in range(count)]
+def batches(count, faults=None, rank=0):
+    """Each rank gets other samples."""
+    return [packed(1000 * rank + step, (faults or {}).get(step)) for step in range(count)]
 
 
 def rows(count, faults=None):

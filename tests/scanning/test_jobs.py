@@ -253,7 +253,7 @@ def test_an_earlier_job_does_not_fill_in_a_missing_rank(tmp_path, capsys, saving
     """Here nothing tells the two launches apart."""
     for rank in (0, 1, saving_rank):
         with as_rank(rank, 2):
-            scan(batches(2), tmp_path)
+            scan(batches(2, rank=rank), tmp_path)
     assert_not_passed(tmp_path, capsys, f"no finished part is here from {1 - saving_rank}")
 
 
@@ -318,6 +318,7 @@ def test_a_rank_is_not_resumed_by_its_neighbour(tmp_path):
     assert scanning.load(tmp_path).to_dict()["unfinished_ranks"] == [0]
 
 
+TWINS = "ranks-read-same-data"  # every rank gets the same batches here
 # A rank gets some batches, of which the first may be faulty. It finishes, is interrupted, or never starts.
 RANKS = st.tuples(st.integers(1, 2), st.booleans(), st.sampled_from(["ends", "ends", "ends", "stops", "absent"]))
 JOBS = st.tuples(st.lists(RANKS, min_size=1, max_size=2), st.sampled_from(["output", "save", "merge", "folder"]))
@@ -338,7 +339,9 @@ def test_any_sequence_of_jobs_loses_no_batch_and_passes_only_if_all_finished(tmp
             total, faulty = total + count, faulty + has_fault
             some = batches(count, {0: CROSSING} if has_fault else {})
             with as_rank(rank, len(ranks), SLURM_JOB_ID=str(number)):
-                run = scan(some if fate == "ends" else interrupted(some), folder if way == "output" else None)
+                run = scan(
+                    some if fate == "ends" else interrupted(some), folder if way == "output" else None, ignore=TWINS
+                )
             if way == "save":
                 run.save(folder)
             elif way == "merge":

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from seqviz.checks import check
+from seqviz.checks.doctor import run_rules
 from seqviz.core.errors import SeqvizError
 from seqviz.figures.report import rendered
 from seqviz.figures.report.sections import ReportSection
-from seqviz.figures.views.runs import findings_figure, ranks_figure, steps_figure
+from seqviz.figures.views.runs import findings_figure, ranks_figure, samples_figure, steps_figure
 from seqviz.figures.views.values import values_figure
 from seqviz.scanning import Run, verdict
 
@@ -23,6 +23,9 @@ def run_report(run: Run, other: Run | None = None) -> str:
         ),
         ReportSection("Figures over the steps", "Of the batches that were checked.", steps_figure(runs)),
     ]
+    if any(summary["samples"] for summary in summaries):
+        sentences = " ".join(line for summary in summaries for line in verdict.sample_lines(summary))
+        sections.append(ReportSection("Samples", sentences, samples_figure(runs)))
     if any(len(summary["ranks"]) > 1 for summary in summaries):
         sections.append(ReportSection("By rank", "A step waits for the rank with the most work.", ranks_figure(runs)))
     sections += [section for shown in runs for section in _worst_batches(shown)]
@@ -43,7 +46,7 @@ def _worst_batches(run: Run) -> Iterator[ReportSection]:
         with suppress(SeqvizError):
             batch = run.worst(summary["rule"])
             batch_name = batch.model_config.batch_name
-            for finding in check(batch):
+            for finding in run_rules(batch):
                 if finding.rule == summary["rule"] and finding.tokens and finding.batch == batch_name:
                     tokens = [int(batch.layout.row_offsets[finding.row]) + token for token in finding.tokens]
                     title = f"The worst of {finding.rule}: {batch.name}"

@@ -13,9 +13,11 @@ from plotly.subplots import make_subplots
 from seqviz.core.run_lengths import Floats
 from seqviz.figures.kit import style
 from seqviz.scanning import Run
+from seqviz.scanning.census.counting import MOST_TIMES
 from seqviz.scanning.series import Series
 from seqviz.scanning.summary import RATIOS
 from seqviz.scanning.tally import LENGTH_EDGES, UNREADABLE, Example, rule_key
+from seqviz.scanning.verdict import FATES
 
 _SEVERITY_COLOURS = {"error": style.FAULT, "warning": style.AMBER, "note": style.SLATE}
 _SIDES = "AB"
@@ -60,7 +62,8 @@ def lanes_of(runs: Sequence[Run]) -> list[Lane]:
     for side, run in enumerate(runs):
         tally = run.tally
         lanes = []
-        for finding in run.to_dict()["findings"][:_MOST_LANES]:
+        # A finding about the whole run has no steps to draw.
+        for finding in [finding for finding in run.to_dict()["findings"] if finding["examples"]][:_MOST_LANES]:
             rule = finding["rule"]
             lanes.append(Lane(rule, side, rule_key(rule), _SEVERITY_COLOURS[finding["severity"]], tally.examples[rule]))
         if tally.unreadable:
@@ -197,6 +200,35 @@ def ranks_figure(runs: Sequence[Run]) -> go.Figure:
     most = max(len(run.tally.series.ranks) for run in runs)
     figure.update_xaxes(title_text="rank", dtick=-(-most // 8) or 1)
     return _finished(figure, runs, barmode="group")
+
+
+def samples_figure(runs: Sequence[Run]) -> go.Figure:
+    """Draw how many distinct samples came once, twice and so on, and what became of the source's rows."""
+    counts = [run.to_dict()["samples"] or {"times": [], "source": None} for run in runs]
+    titles = ["Distinct samples, by how often each came"]
+    if any(samples["source"] for samples in counts):
+        titles.append("The source's rows")
+    figure = make_subplots(1, len(titles), subplot_titles=titles, horizontal_spacing=0.08)
+    times = range(1, max([4, *(times for samples in counts for times, _ in samples["times"])]) + 1)
+    for side, samples in enumerate(counts):
+        by_times = dict(samples["times"])
+        bars = [{f"{n}{'+' if n == MOST_TIMES else ''}×": by_times.get(n, 0) for n in times}]
+        if samples["source"]:
+            bars.append({fate.replace("_", " "): samples["source"][fate] for fate in FATES})
+        for cell, heights in enumerate(bars):
+            figure.add_bar(
+                x=list(heights),
+                y=list(heights.values()),
+                text=[f"{height:,}" if height else "" for height in heights.values()],
+                textposition="outside",
+                cliponaxis=False,
+                marker_color=_run_colour(side, runs),
+                hovertemplate="%{x}: %{y:,}<extra></extra>",
+                **_trace_options(side, runs, cell),
+            )
+    figure.update_annotations(font_size=13, yshift=14).update_xaxes(type="category")
+    figure.update_yaxes(showticklabels=False, showgrid=False, rangemode="tozero")
+    return style.styled(figure, 190, showlegend=False, barmode="group", margin={"t": 40, "b": 28})
 
 
 def _grid(titles: Sequence[str]) -> go.Figure:

@@ -8,6 +8,7 @@ from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="audio",
+    findings=("audio-clip-dropped", "audio-resampled", "dpo-scores-tie"),
     packers={"audio": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack")},
     samples={"audio-": "Audio"},
     pages=(

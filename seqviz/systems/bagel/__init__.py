@@ -12,6 +12,7 @@ from seqviz.systems.bagel.presets import PRESETS, TRAITS
 
 SYSTEM = System(
     name="bagel",
+    findings=("image-larger-than-id-table", "noisy-video-read-later"),
     packers={"interleaved": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack", TRAITS)},
     presets=PRESETS,
     samples={"bagel-": "BAGEL"},

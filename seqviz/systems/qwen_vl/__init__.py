@@ -11,6 +11,7 @@ from seqviz.systems.qwen_vl.presets import PRESETS, TRAITS
 
 SYSTEM = System(
     name="qwen_vl",
+    findings=("video-fps-assumed", "video-steps-share-times"),
     packers={
         "qwen_vl": Packer(
             f"{__name__}.schema:Schema",

@@ -13,6 +13,7 @@ from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="speculative",
+    findings=("offsets-disagree-with-lengths",),
     packers={"speculative": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack", Traits(resumes=True))},
     samples={"speculative-": "Speculative"},
     pages=(

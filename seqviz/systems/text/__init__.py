@@ -8,6 +8,7 @@ from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="text",
+    findings=("chat-template-assumed", "conversation-estimated", "label-shift-assumed"),
     packers={
         "tokens": Packer(
             f"{__name__}.schema:Schema", f"{__name__}.configured:pack", switches=f"{__name__}.switches:switches"

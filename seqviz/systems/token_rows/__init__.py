@@ -8,6 +8,7 @@ from seqviz.core.registry import Packer, Page, System
 
 SYSTEM = System(
     name="token_rows",
+    findings=("token-row-changed", "token-rows-window"),
     packers={"token_rows": Packer(f"{__name__}.schema:Schema", f"{__name__}.configured:pack")},
     samples={"token-rows-": "Token rows"},
     pages=(

@@ -9,14 +9,14 @@ import streamlit as st
 
 from seqviz.core.display import message_html
 from seqviz.figures.report.runs import run_report
-from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, steps_figure
+from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, samples_figure, steps_figure
 from seqviz.formats.files import File
 from seqviz.scanning.run import Run, run_of_files
 from seqviz.scanning.sample import SAMPLES, sample_run
 from seqviz.scanning.storage import runs_among
 from seqviz.scanning.summary import Summary
 from seqviz.scanning.tally import Example, worst
-from seqviz.scanning.verdict import differences, format_extent, format_figures, format_job, gaps, headline
+from seqviz.scanning.verdict import differences, format_extent, format_figures, format_job, gaps, headline, sample_lines
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 
@@ -121,6 +121,10 @@ def run_panel() -> None:
     width = max(run.tally.series.width for run in runs)
     widgets.heading("Over the steps", f"a point is the mean of up to {width:,} steps" if width > 1 else "")
     widgets.chart(steps_figure(runs, state.rank), "run-steps", toolbar=False)
+    if any(summary["samples"] for summary in summaries):
+        sentences = [label + " ".join(sample_lines(summary)) for label, summary in zip(labels, summaries, strict=True)]
+        widgets.heading("Samples", " ".join(sentences))
+        widgets.chart(samples_figure(runs), "run-samples", toolbar=False)
     if any(len(run.tally.series.ranks) > 1 for run in runs):
         widgets.heading("By rank", "a step waits for the rank with the most work")
         widgets.chart(ranks_figure(runs), "run-ranks", toolbar=False)
@@ -172,7 +176,6 @@ def _verdict_html(label: str, run: Run, summary: Summary) -> str:
 
 def _cards(state: RunState, run: Run, summary: Summary) -> None:
     for finding in summary["findings"][:_MOST_CARDS]:
-        example = worst(run.tally.examples[finding["rule"]])
         fix = f"<br><span><b>Fix:</b> {message_html(finding['fix'])}</span>" if finding["fix"] else ""
         with st.container(gap="xsmall"):
             st.html(
@@ -180,13 +183,14 @@ def _cards(state: RunState, run: Run, summary: Summary) -> None:
                 f"<code>{html.escape(finding['rule'])}</code><br><b>{html.escape(format_extent(finding, summary))}</b> "
                 f"{message_html(finding['message'])}{fix}</p>"
             )
-            st.button(
-                "Open the worst batch",
-                f"run-worst-{finding['rule']}",
-                icon=":material/center_focus_strong:",
-                on_click=state.open,
-                args=(run, example),
-            )
+            if finding["examples"]:
+                st.button(
+                    "Open the worst batch",
+                    f"run-worst-{finding['rule']}",
+                    icon=":material/center_focus_strong:",
+                    on_click=state.open,
+                    args=(run, worst(run.tally.examples[finding["rule"]])),
+                )
     if (more := len(summary["findings"]) - _MOST_CARDS) > 0:
         st.caption(f"The JSON and the report hold {more:,} more.")
 
