@@ -24,8 +24,8 @@ from seqviz.formats.files import File
 from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 from seqviz.formats.tables.shards import is_dataset_dict
 from seqviz.scanning import Run, scan
-from seqviz.scanning.frameworks import is_trainer
 from seqviz.scanning.rows import holds_rows
+from seqviz.tracing.step.entry import is_trainer
 
 __all__ = ["assert_ok"]
 

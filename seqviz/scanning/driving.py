@@ -181,7 +181,7 @@ def _loaders_of_ranks(batches: Any, ranks: int) -> Sequence[Any]:
     if ranks > 1:
         raise SeqvizError("`per_rank` stands in for a job of several ranks, and this is one. Let each scan its own.")
     is_list = isinstance(batches, list | tuple) and len(batches) > 0
-    if not is_list or any(isinstance(loader, Mapping) or frameworks.is_trainer(loader) for loader in batches):
+    if not is_list or any(isinstance(loader, Mapping) or is_trainer(loader) for loader in batches):
         raise SeqvizError("With `per_rank`, give a list that holds each rank's dataloader.")
     return batches
 
