@@ -9,7 +9,7 @@ from seqviz.core.batch.batch import Origin
 from seqviz.core.config.config import Config, parse_config
 from seqviz.core.config.schema import Spec
 from seqviz.core.config.source import ConfigSource
-from seqviz.core.errors import SeqvizError
+from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.layout import Finding
 from seqviz.core.model.config import known_fields
 from seqviz.core.registry import Default, packers, resolve
@@ -55,6 +55,9 @@ def pack_config(config: Config, context: PackContext) -> Batch:
         context=context,
         estimated=estimated or batch.estimated,
     )
+    if spec.attention.rule:
+        with config.located(), error_location("attention.rule"):
+            batch = batch.with_mask(spec.attention.rule)
     return with_tokenizer_fields(batch)
 
 
@@ -93,4 +96,8 @@ def repacked(batch: Batch, context: PackContext) -> Batch:
     if batch.config is None:
         return with_tokenizer_fields(replace(batch, context=context).with_overrides(batch.overrides))
     packed = replace(pack_config(batch.config, context), name=batch.name, overrides=batch.overrides)
+    # A config holds a rule's text, but cannot hold a function.
+    rule = next((layer.rule for layer in batch.distinct_layers if layer.rule), None)
+    if rule and rule.function:
+        packed = packed.with_mask(rule.function)
     return with_origin(packed, batch.origin)

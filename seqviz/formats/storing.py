@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,11 @@ def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes
 def batch_bytes(batch: Batch, suffix: str) -> bytes:
     """What `save` writes for `batch` to a file whose name ends in `suffix`."""
     if VERSION_KEY not in (metadata := batch.metadata()):
-        return tensor_file(batch)
+        if not any(layer.rule for layer in batch.distinct_layers):
+            return tensor_file(batch)
+        # A system's own format has no place for a mask, so a batch with a rule is saved as any other batch is.
+        batch = Batch(**{field.name: getattr(batch, field.name) for field in fields(Batch)})
+        metadata = batch.metadata()
     dump = dump_of(_plain(batch, metadata) | batch.tensors(), batch.name)
     tensors, plain = parts_of(dump, batch.model_config, dump.context)
     return dump_bytes(tensors, _with_snapshot(batch, tensors, plain), suffix)

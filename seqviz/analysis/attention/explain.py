@@ -8,6 +8,7 @@ from seqviz.core.layout import Layout, Loss, Modality, Mode
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask, Reason
 from seqviz.core.masks.windows import Window
+from seqviz.core.rules.explaining import deciding_clauses
 
 _ALLOWED = {
     Reason.CAUSAL: "the split is causal, so a token sees itself and all before it",
@@ -28,6 +29,7 @@ _ALLOWED = {
     Reason.SAME_VIEW: "the key is on the query's own view, and is no noisier than the query",
     Reason.SAME_FRAME: "the key is the same frame of another camera, and is no noisier than the query",
     Reason.WEIGHTED_CONTROL: "with several controls, each attends together with the target, in a pass of its own",
+    Reason.RULE: "the rule allows it",
 }
 _BY_VIEW = (Reason.CONTROL_OF_VIEW, Reason.ALL_VIEWS, Reason.SAME_VIEW, Reason.WEIGHTED_CONTROL)
 
@@ -45,6 +47,8 @@ def explain(layout: Layout, mask: Mask, q: int, k: int) -> PairExplanation:
     """Explain what the mask does with query `q` and key `k`."""
     q_sample, k_sample = layout.segments.sample[layout.tokens([q, k]).segment]
     block = mask.blocks.within(q, q + 1, k, k + 1)
+    if mask.rule and q_sample == k_sample != NO_SAMPLE:
+        return PairExplanation(bool(block.areas.sum()), deciding_clauses(mask.rule, layout, q, k))
     if block.areas.sum():
         leak = q_sample != k_sample and NO_SAMPLE not in (q_sample, k_sample)
         return PairExplanation(True, _ALLOWED[Reason(block.reason[0])], bool(leak))
@@ -73,6 +77,8 @@ def _refused_within_sample(layout: Layout, mask: Mask, q: int, k: int) -> str:
     q_segment, k_segment = layout.tokens([q, k]).segment
     q_split, k_split = table.split[q_segment], table.split[k_segment]
     row = mask.blocks.within(q, q + 1, 0, mask.length)
+    if np.any(row.reason == Reason.RULE):
+        return "the rule blocks it"
     if np.any(row.reason == Reason.GIVEN):
         return "the key comes later" if k > q else "the batch's own mask blocks it"
     if k < q and layout.splits.mode[k_split] != Mode.NOISE:

@@ -94,7 +94,7 @@ class Sources:
     """The tokens that reach one token, grouped by their relation to it. Padding is in no group."""
 
     own: Ints  # those of its sample, which include the next two groups
-    later_frames: Ints  # those in later frames of its item; in text, a frame is a token
+    later_frames: Ints  # those in later frames of its item or of a copy of it; in text, a frame is a token
     later_parts: Ints  # those in its sample's other items, further on in the sequence
     foreign: Ints  # those of any other sample; if the token is padding, those of any sample at all
 
@@ -113,9 +113,13 @@ def sources(layout: Layout, token: int, reached: Ints) -> Sources:
     is_grid = (segments.height * segments.width > 1)[target.segment]
     same_frame = same_item & is_grid & (others.frame == target.frame)
     later = same_sample & (reached > token) & ~same_frame
+    # A clean copy of a clip, as in teacher forcing, comes earlier in the sequence but holds the later frames too.
+    in_other_clip = same_sample & is_grid & shares(segments.modality) & ~same_item & (others.frame > target.frame)
+    later_in_other_clip = in_other_clip & (layout.positions(others)[0] > layout.positions(target)[0])
+    later_in_other_clip &= reached < token
     return Sources(
         own=reached[same_sample],
-        later_frames=reached[later & same_item],
+        later_frames=reached[(later & same_item) | later_in_other_clip],
         later_parts=reached[later & ~same_item],
         foreign=reached[is_real & ~same_sample],
     )

@@ -2,15 +2,17 @@
 
 import json
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from seqviz.core import limits
 from seqviz.core.batch.layers import Basis, Layer, declared_mask
+from seqviz.core.batch.leaks import LEAK_RULE
+from seqviz.core.batch.ruled import config_with_rule, ruled_layers
 from seqviz.core.batch.traits import Traits
 from seqviz.core.config.config import Config
 from seqviz.core.display import Displayed
@@ -21,10 +23,13 @@ from seqviz.core.layout.timeline import Timeline
 from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.masks import Mask
 from seqviz.core.model.config import ModelConfig, model_config_from
+from seqviz.core.rules.applying import RuleMasks
+from seqviz.core.rules.fields import token_table
 from seqviz.core.run_lengths import Bools, Ints, ints
 from seqviz.core.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    import pandas as pd
     import torch
 
 T = TypeVar("T")
@@ -165,6 +170,63 @@ class Batch(Displayed):
             <Mask of 4 tokens, 10 allowed pairs>
         """
         return self.layer(layer).mask
+
+    def with_mask(self, rule: str | Callable[..., Any]) -> Self:
+        """Return a copy whose attention layers apply a rule. Samples stay apart, and padding stays hidden.
+
+        Args:
+            rule: A condition on the query `q` and the key `k`, as text or as a function of `(q, k)`. `tokens` lists
+                their fields. Text may also use `layer`, the layer's number, and `base`, which is whether the batch's
+                mask without any rule allows the pair. A function gets those two if it has parameters of those names.
+
+        Returns:
+            The new batch. Its masks are `"specified"`, and its tensors are unchanged.
+
+        Raises:
+            SeqvizError: If the rule cannot be read, or is past a limit of size or work.
+
+        Example:
+            >>> import seqviz
+            >>> batch = seqviz.pack({"input_ids": [[5, 6, 7, 8]]})
+            >>> batch.with_mask("base and q.index - k.index < 2").mask()
+            <Mask of 4 tokens, 7 allowed pairs>
+            >>> batch.with_mask(lambda q, k: q.index // 2 == k.index // 2).mask()
+            <Mask of 4 tokens, 8 allowed pairs>
+        """
+        masks = RuleMasks(rule, self.layout)
+        layers = self.layers or (self._declared,)
+        if masks.differs_by_layer:
+            if not self.knows_layers:
+                raise SeqvizError(
+                    "the rule uses `layer`, but nothing says how many layers there are. Give `num_layers`, under a "
+                    "config's `model` or in a dump's context."
+                )
+            layers = tuple(self.layer(number) for number in range(self.num_layers))
+        findings = tuple(finding for finding in self.findings if finding.rule != LEAK_RULE)
+        if self.config and not masks.uses_base:
+            # What the packer found about its own mask no longer holds.
+            findings = tuple(finding for finding in findings if finding.topic != "mask")
+        config = config_with_rule(self.config, masks.text)
+        return replace(self, layers=ruled_layers(layers, masks), config=config, findings=findings)
+
+    def tokens(self) -> "pd.DataFrame":
+        """List what each token is, in the fields that a rule of `with_mask` can use.
+
+        Returns:
+            One row for each token, with its `sample`, `index` within the sample, `modality`, `item`, `frame`, `row`,
+            `column`, `camera`, `noisy`, `split`, `position`, `position_h` and `position_w`. A number that a token
+            lacks is −1.
+
+        Raises:
+            SeqvizError: If the batch has more than 33,554,432 tokens.
+
+        Example:
+            >>> import seqviz
+            >>> seqviz.pack({"input_ids": [[5, 6, 7]], "position_ids": [[0, 1, 0]]}).tokens()["index"].tolist()
+            [0, 1, 0]
+        """
+        limits.require_within(self.layout.length, limits.SAVED_TOKENS, "tokens in a table", "Use a shorter batch.")
+        return token_table(self.layout)
 
     def basis(self, layer: int = 0) -> Basis:
         """Say how a layer's mask is known.

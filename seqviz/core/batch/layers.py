@@ -7,6 +7,7 @@ from typing import Literal
 
 from seqviz.core.layout import Layout, Severity
 from seqviz.core.masks import Mask
+from seqviz.core.masks.mask import AppliedRule
 from seqviz.core.masks.splits import split_blocks
 
 Basis = Literal["specified", "given", "measured", "assumed"]
@@ -36,6 +37,11 @@ class Layer:
     @cached_property
     def mask(self) -> Mask:
         return self.make_mask()
+
+    @property
+    def rule(self) -> AppliedRule | None:
+        """The rule that the user wrote this layer's mask as, if any. Such a mask is its own intended mask."""
+        return self.mask.rule if self.basis == "specified" else None
 
 
 def declared_mask(layout: Layout) -> Mask:

@@ -8,9 +8,23 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from seqviz.core.config.text import Text
 from seqviz.core.model.presets import PRESETS
 from seqviz.core.model.shape import ModelShape
+from seqviz.core.rules.parsing import parse_rule
 from seqviz.core.validation.fields import StrictModel, Word, normalize_word, parse_number
 
 VERSION = 1
+
+
+class AttentionSection(StrictModel):
+    """The keys under `attention` that every layout has. A layout with more of them extends this."""
+
+    rule: str = ""  # replaces the mask within each sample; see `Batch.with_mask`
+
+    @field_validator("rule")
+    @classmethod
+    def _readable_rule(cls, rule: str) -> str:
+        if rule:
+            parse_rule(rule)
+        return rule
 
 
 class Spec(StrictModel):
@@ -22,6 +36,7 @@ class Spec(StrictModel):
     layout: Annotated[str, Word] = ""  # as written; `Config.layout` is the one in force
     preset: Annotated[str | None, Word] = None
     model: ModelShape = ModelShape()
+    attention: AttentionSection = AttentionSection()
     variants: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
 
     @model_validator(mode="before")

@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.core import limits
 from seqviz.core.masks.bitmaps import Bitmaps
 from seqviz.core.masks.blocks import NO_GRID, Blocks
-from seqviz.core.masks.tiling import bitwise_intersection
+from seqviz.core.masks.tiling import WHOLE, Tiler, bitwise_intersection
 from seqviz.core.masks.windows import Grid
 from seqviz.core.run_lengths import (
     Bools,
@@ -158,6 +158,25 @@ def as_rows(blocks: Blocks) -> Blocks:
         k0, k1 = np.maximum(k0 + k_origin, blocks.k0[index]), np.minimum(k1 + k_origin, blocks.k1[index])
         parts.append(Blocks.of(q + q_origin, q + q_origin + 1, k0, k1, blocks.reason[index]))
     return Blocks.join(*parts)
+
+
+def uncovered(blocks: Blocks, length: int) -> Blocks:
+    """Return the part of a square mask that lies in no block's rectangle, as whole rectangles."""
+    edges = np.unique(np.concatenate([[0, length], blocks.q0, blocks.q1]))
+    first, after = np.searchsorted(edges, [blocks.q0, blocks.q1])
+    limits.require_within(int((after - first).sum()), limits.KEY_RUNS, "runs of keys", "Use a shorter batch.")
+    block, place = expand_runs(after - first)
+    # Each band of queries ends with an empty run of keys, so that the gap after its last block is found like any other.
+    bands = np.arange(len(edges) - 1)
+    band = np.append(first[block] + place, bands)
+    k0, k1 = (np.append(side[block], np.full(len(bands), length)) for side in (blocks.k0, blocks.k1))
+    order = np.lexsort((k0, band))
+    band, k0, k1 = band[order], k0[order], k1[order]
+    gap_start = np.where(np.diff(band, prepend=-1) > 0, 0, np.roll(k1, 1))
+    is_gap = gap_start < k0
+    tiler = Tiler()
+    tiler.add(edges[band[is_gap]], edges[band[is_gap] + 1], gap_start[is_gap], k0[is_gap], WHOLE)
+    return tiler.blocks()
 
 
 def intersection(a: Blocks, b: Blocks) -> Blocks:

@@ -37,6 +37,7 @@ class Reason(IntEnum):
     SAME_VIEW = 15
     SAME_FRAME = 16
     WEIGHTED_CONTROL = 17
+    RULE = 18
 
 
 @dataclass(frozen=True, eq=False)

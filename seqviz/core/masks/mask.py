@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +36,16 @@ Span = tuple[int, int]
 _DENSE_ROWS_AT_ONCE = 512
 
 
+@dataclass(frozen=True, eq=False)
+class AppliedRule:
+    """The rule that a mask was built from, with all that is needed to evaluate it again."""
+
+    text: str  # empty for a function that no text can describe
+    layer: int  # the first layer that has this mask
+    base: "Mask"  # that layer's mask without the rule
+    function: Callable[..., Any] | None = None  # only where there is no text
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Mask(Displayed):
     """An attention mask: which tokens may attend to which. Queries are rows, and keys are columns.
@@ -58,6 +68,7 @@ class Mask(Displayed):
     length: int
     blocks: Blocks
     first_query: int = 0
+    rule: AppliedRule | None = field(default=None, metadata={"stored": False})  # a snapshot saves it with the layer
 
     @classmethod
     def from_splits(cls, document_lens: Sequence[int], split_lens: Sequence[int], attn_modes: Sequence[str]) -> "Mask":

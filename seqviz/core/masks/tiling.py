@@ -157,6 +157,26 @@ def _keep_in_grids(allowed: Bools, blocks: Blocks, phase: Ints) -> None:
             allowed[piece] &= np.diff(np.diff(grid.table(*edges), axis=0), axis=1) > 0
 
 
+def allowed_at(blocks: Blocks, which: Ints, q: Ints, k: Ints) -> Bools:
+    """Say whether block `which` allows the pair (q, k), which lies in its rectangle. The three arguments broadcast."""
+    allowed = (k - q <= blocks.diagonal[which]) & (k - q >= blocks.floor[which])
+    grid_numbers = blocks.grid[which]
+    for number in np.unique(grid_numbers[grid_numbers != NO_GRID]):
+        grid, chosen = blocks.grids[number], np.broadcast_to(grid_numbers == number, allowed.shape)
+        row = np.broadcast_to(q - blocks.q_origin[which], allowed.shape)[chosen]
+        column = np.broadcast_to(k - blocks.k_origin[which], allowed.shape)[chosen]
+        if isinstance(grid, Bitmaps):
+            tile, _, row = grid.place(row)
+            byte, bit = np.divmod(column % grid.width, 8)
+            allowed[chosen] &= (grid.bits[tile, row, byte] >> bit) & 1 == 1
+            continue
+        for axis, x, y in zip(
+            grid.axes, np.unravel_index(row, grid.shape), np.unravel_index(column, grid.shape), strict=True
+        ):
+            allowed[chosen] &= (axis.lo[x] <= y) & (y < axis.hi[x]) & ((y - x) % axis.dilation == 0)
+    return allowed
+
+
 def seen_in_bitmaps(blocks: Blocks, queries: Bools) -> Bools:
     """The keys that any marked query sees through these blocks, all of which hold bitmaps."""
     seen = np.zeros(len(queries), dtype=bool)

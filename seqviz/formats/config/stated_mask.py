@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from seqviz.core import limits
+from seqviz.core.config.schema import AttentionSection
 from seqviz.core.model.shape import LayerCount
-from seqviz.core.validation.fields import Count, Flag, Size, StrictModel, Word
+from seqviz.core.validation.fields import Count, Flag, Size, Word
 
 LayerType = Literal["full_attention", "sliding_attention", "chunked_attention"]
 FULL: LayerType = "full_attention"
@@ -14,7 +15,7 @@ SLIDING: LayerType = "sliding_attention"
 CHUNKED: LayerType = "chunked_attention"
 
 
-class StatedMask(StrictModel):
+class StatedMask(AttentionSection):
     sliding_window: Size | None = None  # how many keys a query sees, itself included
     use_sliding_window: Flag = True
     attention_chunk_size: Size | None = None

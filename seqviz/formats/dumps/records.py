@@ -69,6 +69,8 @@ def written(value: Any, arrays: dict[str, Array]) -> Any:
     if is_dataclass(value):
         parts = {}
         for field in fields(value):
+            if not field.metadata.get("stored", True):
+                continue
             member = getattr(value, field.name)
             if field.name in ("ids", "labels") and isinstance(member, tuple):
                 parts[field.name] = _contents(member, arrays)

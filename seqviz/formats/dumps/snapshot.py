@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,9 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding, Layout, Loss, Modality, Mode, Severity
 from seqviz.core.layout.table import Slices
 from seqviz.core.masks import Mask
+from seqviz.core.masks.mask import AppliedRule
+from seqviz.core.rules.expression import bind_layer
+from seqviz.core.rules.parsing import parse_rule
 from seqviz.core.run_lengths import ints, offsets
 from seqviz.formats.dumps import bounds, records
 from seqviz.formats.dumps.fields import Array, Dump
@@ -29,10 +32,19 @@ _READABLE_VERSIONS = (1, 2)
 _SCALAR_FIELDS = ("position_basis", "estimated", "time_margin")  # the fields of `Batch` that are saved as they are
 
 
+class _Rule(Stored):
+    """The fields of `AppliedRule`. A function is not saved, though its mask is."""
+
+    text: str
+    layer: int = Field(ge=0, lt=limits.LAYERS)
+    base: StoredMask
+
+
 class _Layer(Stored):
     """The fields of `Layer`. One that a file lacks keeps the default of `Layer`."""
 
     mask: StoredMask
+    rule: _Rule | None = None
     basis: Basis
     kind: LayerKind
     name: str = ""
@@ -89,6 +101,8 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
 
 def _written_layer(layer: Layer, arrays: dict[str, Array]) -> dict[str, Any]:
     description = {field.name: getattr(layer, field.name) for field in fields(Layer) if field.name != "make_mask"}
+    if rule := layer.rule:
+        description["rule"] = {"text": rule.text, "layer": rule.layer, "base": written(rule.base, arrays)}
     return description | {"mask": written(layer.mask, arrays)}
 
 
@@ -119,8 +133,8 @@ def _batch(saved: Any) -> Batch:
     layers = []
     for layer in saved.layers:
         require_sound_mask(layer.mask, layout.length)
-        described = {name: getattr(layer, name) for name in layer.model_fields_set - {"mask"}}
-        layers.append(Layer(partial(_itself, layer.mask), **described))
+        described = {name: getattr(layer, name) for name in layer.model_fields_set - {"mask", "rule"}}
+        layers.append(Layer(partial(_itself, _with_rule(layer.mask, layer.rule)), **described))
     batch = Batch(
         layout=layout,
         layers=tuple(layers[number] for number in saved.layer_order),
@@ -138,6 +152,16 @@ def _batch(saved: Any) -> Batch:
     require(all(abs(token) < 2**63 for finding in batch.findings for token in finding.tokens))
     require(batch.traits.splits or not batch.traits.image_shares_position)
     return batch
+
+
+def _with_rule(mask: Mask, rule: Any) -> Mask:
+    """Attach a saved `_Rule`, if there is one. It only explains the mask, which is not built again."""
+    if rule is None:
+        return mask
+    require_sound_mask(rule.base, mask.length)
+    if rule.text:
+        bind_layer(parse_rule(rule.text), rule.layer)
+    return replace(mask, rule=AppliedRule(rule.text, rule.layer, rule.base))
 
 
 def _itself(mask: Mask) -> Mask:

@@ -70,6 +70,7 @@ SYSTEM = System(
     },
     presets=PRESETS,
     samples={
+        "rule-": "Masks written as rules",
         "tiny-": "Token by token",
         "cosmos-": "Cosmos3 workloads",
         "multiview-": "Cameras, controls and LiDAR",

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
-from seqviz.core.config.schema import Spec
+from seqviz.core.config.schema import AttentionSection, Spec
 from seqviz.core.config.text import Text
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.shape import HeadCount, HeadDim, LayerCount, ModelShape, Theta
@@ -60,7 +60,7 @@ class SpecialTokens(StrictModel):
     bos_token_id: Count | None = None
 
 
-class Attention(StrictModel):
+class Attention(AttentionSection):
     """How the network runs attention. Without an `implementation`, one is chosen that suits the pack."""
 
     implementation: Annotated[Implementation | None, Word] = None

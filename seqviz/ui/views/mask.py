@@ -86,6 +86,9 @@ def mask_panel(batch: Batch) -> None:
         mask = viewed_mask(batch)
         _sparsity(batch, mask)
         show_selection(batch, mask)
+        if mask.rule and mask.rule.text:
+            widgets.heading("This mask's rule")
+            st.code(mask.rule.text, language="python", wrap_lines=True)
         layers_panel(batch)
         widgets.show_findings(batch.findings, "mask")
         _export_menu(batch, mask)

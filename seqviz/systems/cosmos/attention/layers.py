@@ -33,8 +33,9 @@ def with_attention(
     states_num_layers = num_layers and "num_layers" in model.model_fields_set
     if isinstance(parameters, list | tuple) and parameters and not states_num_layers:
         num_layers = len(parameters)
+    settings = {name: value for name, value in attention if name != "rule"}  # a rule is applied after packing
     try:
-        runtime = plan_runtime(batch.layout, items, num_layers=num_layers or 1, release=release, **dict(attention))
+        runtime = plan_runtime(batch.layout, items, num_layers=num_layers or 1, release=release, **settings)
     except SeqvizError as error:
         # Put the config's section in front of each key. Only control_weights lies outside `attention`.
         raise SeqvizError(
