@@ -136,6 +136,6 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
         not_applicable=[absent for absent in examination.not_applicable if absent.rule not in names],
         unread=inputs.unread() if inputs else (),
         basis=[layer.basis for layer in batch.distinct_layers],
-        assumed=[layer.assumption for layer in batch.distinct_layers if layer.assumption],
+        assumed=[*(layer.assumption for layer in batch.distinct_layers if layer.assumption), *batch.assumptions],
         expectation=expectation,
     )

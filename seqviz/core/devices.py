@@ -14,6 +14,19 @@ def available_devices() -> list[str]:
     return ["cpu", *(f"cuda:{number}" for number in range(torch.cuda.device_count()))]
 
 
+def devices_in_use() -> list[str]:
+    """The CPU, and the GPUs on which this process holds tensors.
+
+    Touching any other GPU would make a context on it, which takes memory from the rank that trains there.
+    """
+    import torch
+
+    if not torch.cuda.is_initialized():
+        return ["cpu"]
+    gpus = [number for number in range(torch.cuda.device_count()) if torch.cuda.memory_allocated(number)]
+    return ["cpu", *(f"cuda:{number}" for number in gpus)]
+
+
 def resolve_device(device: "str | torch.device") -> "torch.device":
     """Return the torch device, after checking that a tensor can be made on it. Raises `SeqvizError` if not."""
     import torch

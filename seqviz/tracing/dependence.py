@@ -1,4 +1,4 @@
-"""The tests from end to end: no document reads another, and no prediction reads its target."""
+"""The tests from end to end: no sample reads another, and no prediction reads its target."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -14,23 +14,31 @@ from seqviz.tracing.steps import ForwardStep
 from seqviz.tracing.swapping import Swaps
 
 Trial = tuple[Bools, Bools]
-"""Queries, and the keys that they must not read."""
+"""Some queries, and the keys that they must not read."""
 
 
 @dataclass(frozen=True, eq=False)
 class Leak:
-    queries: Bools  # of one document; at least one of them reads the keys
+    """A failed trial, narrowed down to one sample's queries."""
+
+    queries: Bools  # of one sample; at least one of them reads the keys
     keys: Bools
-    step: ForwardStep | None  # the first whose output shows it, if that was sought and found
+    step: ForwardStep | None  # the first whose output shows the leak, or None if it lies outside all steps
     has_gradient: bool = True
 
 
 def between(documents: Documents) -> list[Trial]:
+    """The trials that together test every pair of samples."""
     return [(half, documents.real & ~half) for half in documents.halves()]
 
 
+def neighbours(trials: Iterable[Trial]) -> list[Trial]:
+    """Of the trials that `between` gives, the two that test each sample against those beside it."""
+    return list(islice(trials, 2))
+
+
 def by_gradients(trials: Iterable[Trial], gradients: Gradients, advance: Callable[[], None]) -> Trial | None:
-    """The first trial that fails, with the keys that are read."""
+    """Return the first trial that fails, with only the keys that are read. `advance` is called after each trial."""
     for queries, keys in trials:
         read = gradients.read_by(queries) & keys
         advance()
@@ -40,17 +48,15 @@ def by_gradients(trials: Iterable[Trial], gradients: Gradients, advance: Callabl
 
 
 def narrowed(trial: Trial, gradients: Gradients, documents: Documents, steps: Sequence[ForwardStep]) -> Leak:
-    """To the first document that reads the keys, and the first step where it does. Both are found by halving."""
+    """Narrow a failed trial to the first sample that reads the keys, and to the first step at which it does."""
     queries, keys = trial
 
-    def up_to(document: int) -> Bools:
-        return queries & (documents.order <= document)
+    def reads_keys(tokens: Bools, step: ForwardStep | None = None) -> bool:
+        return bool((gradients.read_by(tokens, step) & keys).any())
 
-    own = np.unique(documents.order[queries]).tolist()
-    document = own[bisect_left(own[:-1], True, key=lambda each: bool((gradients.read_by(up_to(each)) & keys).any()))]
-    queries = queries & (documents.order == document)
+    queries = _first_sample(queries, documents, reads_keys)
     steps = [step for step in steps if step.end]
-    first = bisect_left(steps, True, key=lambda step: bool((gradients.read_by(queries, step) & keys).any()))
+    first = bisect_left(steps, True, key=lambda step: reads_keys(queries, step))
     read = gradients.read_by(queries) & keys
     return Leak(queries, read if read.any() else keys, steps[first] if first < len(steps) else None)
 
@@ -62,35 +68,42 @@ def by_swaps(
     steps: Sequence[ForwardStep],
     advance: Callable[[], None],
 ) -> tuple[Leak | None, bool]:
-    """With whether the outputs settled the matter: all stayed exactly as they were, or some moved beyond rounding."""
-    settled, tried = True, 0
+    """Run the trials by changing their keys, and comparing the outputs at their queries.
+
+    Returns:
+        The first leak, if any, and whether the matter is settled. It is if all those outputs stayed exactly as they
+        were, or if some moved by more than rounding.
+    """
     trials = list(trials)
+    any_tried, any_moved = False, False
     for queries, keys in trials:
         change = swaps.change(keys)
         advance()
         if change is None:
             continue
-        tried += 1
-        settled &= not (change.moved & queries).any()
-        if (moved := change.surely & queries).any():
-            document = documents.order[np.argmax(moved)]
-            moved &= documents.order == document
-            named = zip((step for step in steps if step.module), change.by_step, strict=False)
-            step = next((step for step, own in named if (own & moved).any()), None)
-            return Leak(moved, _read(moved, keys, swaps, documents), step, has_gradient=False), True
-    return None, settled and (tried > 0 or not trials)
+        any_tried = True
+        any_moved |= bool((change.moved & queries).any())
+        moved = change.surely & queries
+        if moved.any():
+            moved &= documents.order == documents.order[np.argmax(moved)]
+            by_step = zip((step for step in steps if step.module), change.by_step, strict=False)
+            first_step = next((step for step, differs in by_step if (differs & moved).any()), None)
+            return Leak(moved, _keys_read(moved, keys, swaps, documents), first_step, has_gradient=False), True
+    return None, not any_moved and (any_tried or not trials)
 
 
-def _read(queries: Bools, keys: Bools, swaps: Swaps, documents: Documents) -> Bools:
-    """The keys of the first document whose change moves the queries."""
+def _keys_read(queries: Bools, keys: Bools, swaps: Swaps, documents: Documents) -> Bools:
+    """The keys of the first sample whose change moves the outputs at the queries."""
 
-    def moves(document: int) -> bool:
-        change = swaps.change(keys & (documents.order <= document))
-        return change is not None and bool((change.moved & queries).any())
+    def moves_queries(tokens: Bools) -> bool:
+        change = swaps.change(tokens)
+        return change is not None and bool((change.surely & queries).any())
 
-    own = np.unique(documents.order[keys]).tolist()
-    return keys & (documents.order == own[bisect_left(own[:-1], True, key=moves)])
+    return _first_sample(keys, documents, moves_queries)
 
 
-def neighbours(trials: Iterable[Trial]) -> list[Trial]:
-    return list(islice(trials, 2))
+def _first_sample(tokens: Bools, documents: Documents, fails: Callable[[Bools], bool]) -> Bools:
+    """Given tokens that fail a test together, find by halving the first sample with whose tokens they start to fail."""
+    samples = np.unique(documents.order[tokens]).tolist()
+    first = bisect_left(samples[:-1], True, key=lambda sample: fails(tokens & (documents.order <= sample)))
+    return tokens & (documents.order == samples[first])

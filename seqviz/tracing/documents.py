@@ -65,14 +65,27 @@ class Documents:
             for value in (1, 0):
                 yield self.real & ((self.order >> bit & 1) == value)
 
+    def targets_cut_at(self, together: bool) -> tuple[int, int]:
+        """Count the targets before which `cuts` cuts a sample, and all the targets."""
+        is_cut = np.zeros_like(self._is_target)
+        for _, later in self.cuts(together):
+            tokens = np.flatnonzero(later)
+            is_cut[tokens[run_starts(self.order[tokens])]] = True
+        return int(is_cut.sum()), int(self._is_target.sum())
+
+    @cached_property
+    def _is_target(self) -> Bools:
+        view = self.view
+        has_loss = view.is_text if view.targets is None else np.roll(view.loss_mask, 1)
+        return view.continues & self.real & has_loss & self.predicts_next
+
     def cuts(self, together: bool) -> Iterator[tuple[Bools, Bools]]:
         """Predictions up to a cut in a document, and the targets after it, which they must not read.
 
         Documents are cut `together` only if none reads another, since that would pass for reading ahead.
         """
-        view = self.view
-        is_target = view.continues & self.real & (view.is_text if view.targets is None else np.roll(view.loss_mask, 1))
-        targets = np.flatnonzero(is_target & self.predicts_next)
+        is_target = self._is_target
+        targets = np.flatnonzero(is_target)
         if not len(targets):
             return
         first = run_starts(self.order[targets])

@@ -27,12 +27,26 @@ def inputs_of(batch: Batch) -> DumpInputs:
     return inputs
 
 
-def value_of(field: DumpField) -> Any:
+def mask_dtype(model: nn.Module) -> torch.dtype:
+    """The dtype in which a model attends. On a GPU, sdpa refuses an additive mask of any other."""
+    weights = [weight for weight in model.parameters() if weight.is_floating_point() and weight.element_size() > 1]
+    # Norms and adapters are often kept in float32, so the largest weight decides.
+    largest = max(weights, key=Tensor.numel, default=torch.empty(0))
+    if largest.device.type != "meta" and torch.is_autocast_enabled(largest.device.type):
+        return torch.get_autocast_dtype(largest.device.type)
+    return largest.dtype
+
+
+def value_of(field: DumpField, mask_dtype: torch.dtype = torch.float32) -> Any:
+    """Turn a dump's value into a model's argument. An additive mask that has no dtype of its own gets `mask_dtype`."""
     if isinstance(field.raw, Tensor | int | float | str):
         return field.raw
     if isinstance(field.raw, GivenMask):
-        return additive(torch.stack([row.dense() for row in field.raw.rows]))
+        return additive(torch.stack([row.dense() for row in field.raw.rows]), mask_dtype)
     tensor = torch.from_numpy(np.array(field.values))
+    if not field.dtype and tensor.is_floating_point() and tensor.ndim == 4 and "mask" in field.key:
+        # The lowest float32 would become -inf, and a query that sees nothing would give NaN.
+        return tensor.clamp(min=torch.finfo(mask_dtype).min).to(mask_dtype)
     dtype = getattr(torch, field.dtype, None)
     tensor = tensor.to(
         dtype if isinstance(dtype, torch.dtype) else torch.float32 if tensor.is_floating_point() else None
@@ -40,12 +54,12 @@ def value_of(field: DumpField) -> Any:
     return tensor if tensor.ndim else tensor.item()
 
 
-def additive(allowed: Tensor) -> Tensor:
+def additive(allowed: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """From bool [rows, N, N], the 4D mask that both eager and sdpa obey."""
-    return torch.zeros(allowed.shape).masked_fill_(~allowed, torch.finfo(torch.float32).min)[:, None]
+    return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, torch.finfo(dtype).min)[:, None]
 
 
-def stored_inputs(batch: Batch) -> dict[str, Any]:
+def stored_inputs(batch: Batch, mask_dtype: torch.dtype = torch.float32) -> dict[str, Any]:
     """A file's tensors under their own names, without the facts that stand beside them."""
     dump, found = inputs_of(batch).dump, dict[str, Any]()
     values = {}
@@ -53,7 +67,7 @@ def stored_inputs(batch: Batch) -> dict[str, Any]:
         # What holds no numbers, such as a list of names, is no input of a model.
         with suppress(SeqvizError):
             if key == "use_cache" or not known_fields({key: None}):
-                values[key] = value_of(field)
+                values[key] = value_of(field, mask_dtype)
     for key, value in (values | dict.fromkeys(dump.null_masks)).items():
         outer, _, inner = key.partition(".")
         if outer == "attention_mask" and inner:
@@ -63,12 +77,16 @@ def stored_inputs(batch: Batch) -> dict[str, Any]:
     return found
 
 
-def given_inputs(given: Mapping[str, Any], batch: Batch) -> dict[str, Any]:
+def given_inputs(given: Mapping[str, Any], batch: Batch, mask_dtype: torch.dtype = torch.float32) -> dict[str, Any]:
     """The caller's own, with lists and arrays that seqviz reads as tensors turned into them."""
     read = {
         each.key: each for each in inputs_of(batch).roles.values() if isinstance(given.get(each.key), list | np.ndarray)
     }
-    return {key: value_of(read[key]) if key in read else value for key, value in given.items() if key not in _NO_INPUTS}
+    return {
+        key: value_of(read[key], mask_dtype) if key in read else value
+        for key, value in given.items()
+        if key not in _NO_INPUTS
+    }
 
 
 def joined_inputs(inputs: dict[str, Any], batch: Batch) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A batch with a model's own masks and positions, and the verdict of the tests from end to end."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 
@@ -64,6 +65,9 @@ def measured_batch(subject: ModelUnderTest, batch: Batch, progress: Progress) ->
     _compare_outputs(
         result, Swaps(recording.subject, documents, batch.model_config), recording, batch, documents, obstacle, meter
     )
+    if closed := subject.zero_weights.closed:
+        needs = f"a trace after a training step: `{closed[0]}` is zero, so no path through it could be tested"
+        result.not_observed += [(verdict.LEAK, needs), (verdict.FUTURE, needs)]
     used = recording.positions.used
     kernels = " and ".join(recording.kernel_names) or "no attention kernel"
     progress(1.0, "Done")
@@ -80,8 +84,22 @@ def measured_batch(subject: ModelUnderTest, batch: Batch, progress: Progress) ->
             *result.findings,
         ),
         not_observed=(*batch.not_observed, *result.not_observed, *verdict.left_out(recording, result.measured)),
+        assumptions=tuple(_assumptions(subject, documents, result)),
         description=f"It called {kernels}.",
     )
+
+
+def _assumptions(subject: ModelUnderTest, documents: Documents, result: _Result) -> Iterator[str]:
+    """Say what the tests from end to end took for granted."""
+    if opened := subject.zero_weights.opened:
+        others = f" and {len(opened) - 1:,} more" if len(opened) > 1 else ""
+        yield f"the zeros in `{opened[0]}`{others} will be trained, so the model was tested with small values there"
+    tested, targets = documents.targets_cut_at(together=not result.leaks)
+    if tested < targets:
+        yield (
+            f"no path outside attention reads ahead where it was not tested; the future was only sampled, at "
+            f"{tested:,} of {targets:,} targets"
+        )
 
 
 def _recording(stack: ExitStack, subject: ModelUnderTest, purpose: Purpose) -> Recording:

@@ -19,6 +19,7 @@ from seqviz.core.masks import Blocks
 from seqviz.core.masks.algebra import move_tokens
 from seqviz.core.run_lengths import Ints, offsets, run_starts
 from seqviz.tracing import origins
+from seqviz.tracing.flex_strips import flex_in_strips
 from seqviz.tracing.frames import watching
 from seqviz.tracing.isolation import isolated
 from seqviz.tracing.kernels import Kernels, Pairs
@@ -356,6 +357,7 @@ def _dropped(_: Any) -> Any:
 @contextmanager
 def recorded(subject: ModelUnderTest, purpose: Purpose = "masks") -> Iterator[Recording]:
     """Backward passes belong inside. On leaving, the model is as it was."""
+    zero_weights = subject.zero_weights
     with (
         torch.inference_mode(False),
         # Models take other paths without gradients, so these stay on even where no activation need be kept.
@@ -363,9 +365,11 @@ def recorded(subject: ModelUnderTest, purpose: Purpose = "masks") -> Iterator[Re
         nullcontext() if purpose == "gradients" else torch.autograd.graph.saved_tensors_hooks(_dropped, _dropped),
         warnings.catch_warnings(action="ignore"),
         torch.compiler.set_stance("force_eager"),
+        flex_in_strips(),
         patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", _not_reentrant),
         isolated(subject.model, subject.forward, subject.is_miniature),
     ):
+        zero_weights.open()
         recording = Recording(subject, purpose)
         recording.run()
         yield recording

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from seqviz.core.layout import Severity
 from seqviz.core.run_lengths import Bools
 from seqviz.tracing.rows import TokenAxes
+from seqviz.tracing.zero_weights import ZeroWeights
 
 Forward = Callable[..., Any]
 
@@ -27,6 +29,11 @@ class ModelUnderTest:
     with_gradients: bool = True  # false for a model that runs only without them
     state_severity: Severity = "error"  # of a state that crosses documents; less where only a fallback was seen to
     is_miniature: bool = False  # whether seqviz built the model from a config
+
+    @cached_property
+    def zero_weights(self) -> ZeroWeights:
+        """Ask for this outside `isolated`, where the model's own weights are frozen."""
+        return ZeroWeights(self.model)
 
     def fresh_inputs(self) -> dict[str, Any]:
         """Copies, since a model may write to its inputs or fill the cache among them."""

@@ -13,6 +13,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
 from seqviz.core.model.from_module import model_config_of
 from seqviz.core.progress import Progress, no_progress
+from seqviz.core.validation.fields import display_value
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.files import File
@@ -21,6 +22,7 @@ from seqviz.formats.storing import tensor_file
 from seqviz.tracing.inputs import (
     given_inputs,
     joined_inputs,
+    mask_dtype,
     stored_inputs,
     subject_of,
 )
@@ -28,7 +30,8 @@ from seqviz.tracing.isolation import require_isolable
 from seqviz.tracing.measuring import ForwardError, measured_batch
 from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.building import Miniature, built, planned
-from seqviz.tracing.miniature.calling import SharedMasks, miniature_inputs
+from seqviz.tracing.miniature.calling import miniature_inputs
+from seqviz.tracing.miniature.thrift import MOST_SCORES_IN_FULL, thrifty_attention
 from seqviz.tracing.step import entry
 from seqviz.tracing.subject import Forward
 from seqviz.tracing.verdict import LEAK
@@ -36,6 +39,7 @@ from seqviz.tracing.verdict import LEAK
 _OTHER_BATCHES = "other batches"
 _NEEDS_FUSED = "can't keep packed sequences apart"  # transformers' words, where a fallback is given boundaries
 _FUSED = "the fused kernels that take `seq_idx` and offsets; the miniature ran the fallback without them"
+_REPEATS_SKIPPED = "attention under one mask is alike in all layers, so only two of those were tested from end to end"
 
 
 def trace(
@@ -142,7 +146,8 @@ def _of_model(
         model = model.module
     batch = opened_for_model(given, model_config_of(model), context, packing)
     is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
-    inputs = given_inputs(given, batch) if is_own else stored_inputs(batch)
+    dtype = mask_dtype(model)
+    inputs = given_inputs(given, batch, dtype) if is_own else stored_inputs(batch, dtype)
     if forward is None:
         inputs = joined_inputs(inputs, batch)
     traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
@@ -168,16 +173,26 @@ def _of_config(
         own["use_cache"] = cache
     batch = opened_for_model(given, own, context, packing)
     rows, dense = batch.layout.row_lens, plan.attn_implementation in ("eager", "flex_attention")
-    bounds.require_small_batch(len(rows), int(rows.max()), batch.model_config.num_layers or 1, dense)
+    width, layers = int(rows.max()), batch.model_config.num_layers or 1
+    bounds.require_small_batch(len(rows), width, layers, dense, plan.hidden_size)
+    skips_repeats = not dense and len(rows) * width**2 * layers > MOST_SCORES_IN_FULL
     small = built(plan)
     batch = opened_for_model(batch, {"is_causal": model_config_of(small.model).get("is_causal")}, {}, PackContext())
     with (
         small.running(),
-        SharedMasks(),
+        thrifty_attention(small.model, skips_repeats),
         bounds.Deadline(bounds.TRACING_SECONDS, "Tracing the miniature"),
         torch.autocast("cpu", enabled=False),
     ):
         traced = _of_miniature(small, batch, report)
+    if skips_repeats:
+        traced = replace(traced, assumptions=(*traced.assumptions, _REPEATS_SKIPPED))
+    if plan.untested_class:
+        needs = (
+            f"a trace of the model itself: the config names {display_value(plan.untested_class)}, which is not part of "
+            f"transformers, and transformers' {plan.model_class.__name__} was tested in its place"
+        )
+        traced = replace(traced, not_observed=(("the model's own class", needs), *traced.not_observed))
     return marked_as_measured(traced, f"a miniature of {plan.values['model_type']}, with random weights, on a CPU")
 
 

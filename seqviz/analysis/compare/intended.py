@@ -26,4 +26,4 @@ def intended(batch: Batch) -> Batch:
     columns = batch.part(DumpColumns)
     if columns and columns.positions and batch.layout.inferred and columns.length == batch.layout.length:
         batch = replace(batch, layout=layout_of(columns), position_basis="given")
-    return replace(batch, name=f"{batch.name} · intended", layers=(), findings=(), not_observed=())
+    return replace(batch, name=f"{batch.name} · intended", layers=(), findings=(), not_observed=(), assumptions=())

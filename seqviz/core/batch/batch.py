@@ -88,6 +88,7 @@ class Batch(Displayed):
     zeroed: tuple[Ints, Ints] = (ints([]), ints([]))  # starts and stops of the keys whose values are zeroed
     other_loss: Bools | None = None  # flags the rows that have a loss other than their tokens' labels
     not_observed: tuple[tuple[str, str], ...] = ()  # checks to list as not run, each with what it would need
+    assumptions: tuple[str, ...] = ()  # what a measurement took for granted, in words; the verdict prints them
     batch_names: tuple[str, ...] = ()  # of all the batches in its file, where there are several
     parts: tuple[object, ...] = ()  # what only some batches have, such as a dump's tensors
 

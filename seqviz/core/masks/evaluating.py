@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_mask
 
 from seqviz.core import limits
-from seqviz.core.devices import available_devices, resolve_device
+from seqviz.core.devices import devices_in_use, resolve_device
 from seqviz.core.errors import SeqvizError
 from seqviz.core.masks.bitmaps import TILE, Bits, packed
 from seqviz.core.masks.blocks import Blocks, Reason
@@ -94,14 +94,14 @@ def _tiles(mask_mod: MaskMod, batch: Tensor, head: Tensor, q: Tensor, k: Tensor)
 def function_of(mask_mod: Any, batch: int, head: int, device: "str | torch.device | None") -> BoundMaskMod:
     """Bind a user's mask_mod to a device.
 
-    If none is given, take the first on which the function runs, because the tensors that it reads are on one of them.
+    If none is given, take the first device in use on which the function runs, since its tensors are on one of those.
     """
     if not callable(mask_mod):
         raise SeqvizError(f"mask_mod is a {type(mask_mod).__name__}. Give a function of (b, h, q_idx, kv_idx).")
     if device is not None:
         return BoundMaskMod(mask_mod, batch, head, resolve_device(device))
     corner, errors = np.zeros((2, 2), dtype=np.int64), []
-    for name in available_devices():
+    for name in devices_in_use():
         function = BoundMaskMod(mask_mod, batch, head, torch.device(name))
         try:
             function.bits(corner, corner)

@@ -82,6 +82,14 @@ class DumpField:
         """Return `values[index]`, without converting the rest or fetching it from its device."""
         return replace(self, raw=self._sliceable[index]).values
 
+    def on_host(self) -> "DumpField":
+        """Fetch a tensor from its GPU in one transfer, since each `part` would otherwise wait for the GPU anew."""
+        if getattr(self.raw, "is_cpu", True) or self.raw.is_meta or not _strides(self.raw):
+            return self
+        # An expanded axis is fetched once, and stays expanded.
+        distinct = self.raw[tuple(slice(None) if stride else slice(1) for stride in self.raw.stride())]
+        return replace(self, raw=distinct.detach().cpu().expand(self.raw.shape))
+
     def reshaped(self, shape: tuple[int, ...]) -> "DumpField":
         if not _strides(self._sliceable):
             raise SeqvizError(f"{self.key}: this tensor holds no plain values. Give a dense one, on a real device.")

@@ -92,6 +92,7 @@ def read_dense_mask(
     mask_rows, heads, width, keys = field.shape
     mask_rows = 1 if field.repeats(0) else mask_rows
     limits.require_within(mask_rows * width * width, bounds.MASK_CELLS, "pairs in a mask", "Save fewer rows.")
+    field = field.on_host()
     past = first_batch_key(inputs, keys, width)
 
     def parts(row: int) -> "map[Array]":

@@ -245,7 +245,7 @@ def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], conte
         parts = ()
     kept = ("layout", "layers", "traits", "position_basis", "findings", "estimated", "time_margin", "zeroed")
     return DumpBatch(
-        **{name: getattr(saved, name) for name in (*kept, "other_loss", "not_observed")},
+        **{name: getattr(saved, name) for name in (*kept, "other_loss", "not_observed", "assumptions")},
         source_model_config=model_config_fields_in(dump),
         overrides=overrides,
         name=dump.title or dump.name,

@@ -73,6 +73,7 @@ class _Snapshot(Stored):
     time_margin: Number
     packer_output: bool = False
     not_observed: tuple[tuple[str, str], ...] = ()
+    assumptions: tuple[str, ...] = ()
     recipe: Recipe | None = None
 
 
@@ -92,6 +93,8 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in batch.findings],
         **{name: getattr(batch, name) for name in _SCALAR_FIELDS},
     }
+    if batch.assumptions:
+        parts["assumptions"] = batch.assumptions
     plain = json.loads(json.dumps(parts))
     packed_arrays, recipe = records.packed(arrays), recipe_of(batch)
     if recipe and len(packed_arrays) + len(recipe.files) <= records.MOST_CHARACTERS:
@@ -141,6 +144,7 @@ def _batch(saved: Any) -> Batch:
         zeroed=saved.zeroed,
         other_loss=saved.other_loss,
         not_observed=saved.not_observed,
+        assumptions=saved.assumptions,
         traits=saved.traits,
         findings=saved.findings,
         parts=(saved.recipe,) if saved.recipe else (),

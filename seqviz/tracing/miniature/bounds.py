@@ -14,7 +14,8 @@ CONFIG_VALUES = 100_000
 FIGURE = 2**31
 WEIGHTS = 250_000_000
 TOKENS = 16_384
-TOKEN_LAYERS = 2**17  # a backward pass keeps every layer's activations
+TOKEN_LAYERS = 2**18  # a backward pass keeps every layer's activations
+NARROW = 256  # a miniature with a larger hidden size may have half as many
 SCORES = 2**28  # and, without a fused kernel, each head's rows × N × N scores
 BUILDING_SECONDS = 60
 TRACING_SECONDS = 300
@@ -43,11 +44,12 @@ def require_few_weights(count: int) -> None:
     limits.require_within(count, WEIGHTS, "weights in the miniature", _REAL_MODEL)
 
 
-def require_small_batch(rows: int, width: int, layers: int, dense: bool) -> None:
-    """`dense`: whether attention keeps its scores for the backward pass."""
+def require_small_batch(rows: int, width: int, layers: int, dense: bool, hidden_size: int) -> None:
+    """Refuse a batch that would take too much memory. `dense` attention keeps its scores for the backward pass."""
     remedy = "Save fewer or shorter rows, or trace the model itself."
     limits.require_within(rows * width, TOKENS, "tokens for a miniature", remedy)
-    limits.require_within(rows * width * layers, TOKEN_LAYERS, "tokens × layers for a miniature", remedy)
+    token_layers = TOKEN_LAYERS if hidden_size <= NARROW else TOKEN_LAYERS // 2
+    limits.require_within(rows * width * layers, token_layers, "tokens × layers for a miniature", remedy)
     limits.require_within(rows * width**2 * (layers if dense else 1), SCORES, "scores for a miniature", remedy)
 
 

@@ -19,7 +19,7 @@ from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.defaults import COMPLETIONS
 from seqviz.tracing.miniature.flash import flash_stand_ins
 from seqviz.tracing.miniature.offline import offline
-from seqviz.tracing.miniature.shrinking import folded, shrunk, special_ids
+from seqviz.tracing.miniature.shrinking import folded, shrunk, shrunk_hidden_size, special_ids
 
 _FLASH = "flash_attention_2"
 # Keys that would have transformers fetch code, kernels or weights, or that only concern the real weights.
@@ -73,6 +73,11 @@ class MiniaturePlan:
     small: Mapping[str, Any]
     attn_implementation: str
     special_ids: Mapping[int, int]
+    untested_class: str  # the class of its own that the config names, if any; its code is never run
+
+    @property
+    def hidden_size(self) -> int:
+        return shrunk_hidden_size(self.values)
 
 
 def causal_architectures() -> list[str]:
@@ -113,7 +118,7 @@ def planned(config: Any, attn_implementation: str | None = None) -> MiniaturePla
         bounds.require_small_config(values)
         model_class, special = _model_class(name, values), special_ids(values)
         kernel = _kernel(name, model_class, attn_implementation)
-        return MiniaturePlan(values, model_class, shrunk(values, special), kernel, special)
+        return MiniaturePlan(values, model_class, shrunk(values, special), kernel, special, _own_class(given))
 
 
 def built(plan: MiniaturePlan) -> Miniature:
@@ -154,6 +159,22 @@ def _cleaned(values: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in values.items()
         if key not in _DROPPED and not any(word in str(key) for word in _IMPLEMENTATIONS)
     }
+
+
+def _own_class(config: Mapping[str, Any]) -> str:
+    """Name the model class that a config takes from elsewhere, as `trust_remote_code` would load it, or give ""."""
+    import transformers
+
+    auto_map, architectures = config.get("auto_map"), config.get("architectures")
+    if isinstance(auto_map, Mapping):
+        # Its other entries name a config, a tokenizer or a processor.
+        for auto_class, model_class in auto_map.items():
+            if str(auto_class).startswith("AutoModel"):
+                return str(model_class)
+    if isinstance(architectures, list | tuple):
+        built_in = set(dir(transformers))
+        return next((str(name) for name in architectures if str(name) not in built_in), "")
+    return ""
 
 
 def _model_class(name: str, values: Mapping[str, Any]) -> Any:

@@ -1,12 +1,10 @@
 """Calling a miniature with a batch of any convention."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
@@ -23,56 +21,37 @@ _PATCHED = "the trainer's code; its patch is assumed to separate the samples tha
 
 
 def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], str]:
-    """Its tensors under transformers' names, and what a trainer is assumed to do on the way."""
+    """Return the batch's tensors under transformers' names, and what a trainer is assumed to do on the way."""
     inputs, stored = inputs_of(batch), stored_inputs(batch)
     if "input_ids" not in inputs:
         raise SeqvizError(f"{batch.name}: a miniature needs token ids. Save the batch with its `input_ids`.")
     shape = len(batch.layout.row_lens), int(batch.layout.row_lens[0])
     taken = {*inspect.signature(small.model.forward).parameters, *_OFFSET_KEYS, "use_cache"}
     cache = False if batch.model_config.gradient_checkpointing else batch.model_config.use_cache
-    found: dict[str, Any] = {} if cache is None else {"use_cache": cache}
-    found |= {key: stored[key] for key in stored.keys() & taken - {"inputs_embeds", "logits_to_keep"}}
+    arguments: dict[str, Any] = {} if cache is None else {"use_cache": cache}
+    arguments |= {key: stored[key] for key in stored.keys() & taken - {"inputs_embeds", "logits_to_keep"}}
     for key in _SAME_NAME:
         if key in inputs and isinstance(value := value_of(inputs[key]), Tensor):
             value = value.reshape(shape) if value.numel() == shape[0] * shape[1] and value.ndim < 3 else value
-            found[key] = value.long() if key in ("input_ids", "labels") else value
+            arguments[key] = value.long() if key in ("input_ids", "labels") else value
     if not batch.model_config.is_encoder_decoder:
-        found.pop("labels", None)
-    if inputs.traits.true_blocks and isinstance(mask := found.get("attention_mask"), Tensor) and mask.ndim > 2:
-        found["attention_mask"] = mask == 0
+        arguments.pop("labels", None)
+    if inputs.traits.true_blocks and isinstance(mask := arguments.get("attention_mask"), Tensor) and mask.ndim > 2:
+        arguments["attention_mask"] = mask == 0
     assumed, is_flash = "", "flash" in small.attn_implementation
     columns = batch.part(DumpColumns)
     if columns and columns.kernel and columns.kernel.cause is LeakCause.NUMBERS:
-        assumed, numbers = _PATCHED, found.pop("attention_mask")
+        assumed, numbers = _PATCHED, arguments.pop("attention_mask")
         if is_flash:
-            found |= _offsets(columns.kernel.boundaries)
+            arguments |= _offsets(columns.kernel.boundaries)
         else:
-            found["attention_mask"] = additive((numbers[:, :, None] == numbers[:, None]).tril())
+            arguments["attention_mask"] = additive((numbers[:, :, None] == numbers[:, None]).tril())
     elif is_flash and columns and columns.offsets and "cu_seq_lens_q" not in stored:
         assumed = _HANDED_OVER
-        found |= _offsets(columns.offsets.boundaries)
-    return small.inputs(found), assumed
+        arguments |= _offsets(columns.offsets.boundaries)
+    return small.inputs(arguments), assumed
 
 
 def _offsets(boundaries: Boundaries) -> dict[str, Any]:
     edges = torch.tensor(boundaries.offsets, dtype=torch.int32)
     return dict(zip(_OFFSET_KEYS, (edges, edges, *[int(edges.diff().max())] * 2), strict=True))
-
-
-class SharedMasks(TorchFunctionMode):
-    """sdpa turns a bool mask into floats, and keeps those for the backward pass. This does it once for all layers."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._known: list[tuple[Tensor, Tensor]] = []
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        mask = kwargs.get("attn_mask") if func is torch.nn.functional.scaled_dot_product_attention else None
-        if mask is not None and mask.dtype == torch.bool:
-            floats = next((floats for bools, floats in self._known if torch.equal(bools, mask)), None)
-            if floats is None:
-                floats = torch.zeros_like(mask, dtype=args[0].dtype).masked_fill_(~mask, -torch.inf)
-                self._known = [(mask.clone(), floats), *self._known[:1]]
-            kwargs = kwargs | {"attn_mask": floats}
-        return func(*args, **kwargs)

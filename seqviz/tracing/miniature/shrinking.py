@@ -68,6 +68,11 @@ def shrunk(values: Mapping[str, Any], special: Mapping[int, int]) -> Values:
     return _part(values, special, text, _width(text), is_tower=False)
 
 
+def shrunk_hidden_size(values: Mapping[str, Any]) -> int:
+    """The hidden size of the miniature's language model, or 0 if the config states none."""
+    return _width(_text_part(values))
+
+
 def _text_part(values: Mapping[str, Any]) -> Mapping[str, Any]:
     inner = (values.get(name) for name in ("thinker_config", "text_config", "decoder"))
     return next((_text_part(each) for each in inner if isinstance(each, Mapping)), values)
