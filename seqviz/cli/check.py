@@ -14,7 +14,7 @@ from seqviz.formats.opening import as_batch, make_context, pack, read_context
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz or JSON), or a config.")],
+    file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz, .bin or JSON), or a config.")],
     as_json: options.Json = False,
     strict: options.Strict = False,
     context: options.Context = None,

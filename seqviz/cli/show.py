@@ -12,7 +12,7 @@ from seqviz.formats.numbers import read_numbers
 
 
 def run(
-    file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz or JSON), or a config.")],
+    file: Annotated[Path, typer.Argument(help="A dump (.pt, .safetensors, .npz, .bin or JSON), or a config.")],
     tokenizer: options.Tokenizer = None,
     context: options.Context = None,
     rows: Annotated[str | None, typer.Option(help="Show only these rows, such as 0-3,7.")] = None,

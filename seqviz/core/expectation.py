@@ -40,6 +40,8 @@ OVERRIDES = {
     "objective": "objective",
     "label_shift": "label_convention",
     "ignore_index": "ignore_index",
+    "samples": "samples_from",
+    "masks": "intended_mask",
     "positions": "position_scheme",
 }
 """The key of the context that overrides each field of an `Expectation`."""

@@ -13,7 +13,7 @@ from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
-from seqviz.formats.dumps.opened import dump_batch, model_config_fields_in
+from seqviz.formats.dumps.opened import dump_batch, model_config_fields_in, with_every_head
 from seqviz.formats.dumps.snapshot import snapshot_of
 from seqviz.formats.dumps.writing import as_metadata, context_to_save, dump_bytes, parts_of
 from seqviz.formats.opening import ContextArgument, as_batch, is_config, make_context, read_context
@@ -65,6 +65,7 @@ def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes
     """Write a dump's values as they are, without building a layout from them."""
     if dump.snapshot is not None:
         return batch_bytes(dump_batch(dump, context), suffix)
+    dump = with_every_head(dump, context)
     with error_location(dump.name):
         model_config = model_config_from(model_config_fields_in(dump), context)
         return dump_bytes(*parts_of(dump, model_config, context_to_save(model_config, dump.context, context)), suffix)

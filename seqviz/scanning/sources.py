@@ -12,6 +12,9 @@ from typing import Any
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.validation.fields import display_value
+from seqviz.formats.dumps.fields import is_inputs_and_targets
+from seqviz.formats.dumps.id_files import IdFile
+from seqviz.formats.dumps.readers import is_id_file
 from seqviz.formats.files import File
 from seqviz.formats.tables.shards import chosen_splits, in_split, is_dataset_dict, suffix_of
 from seqviz.scanning.files import ChosenFiles, choose_files
@@ -21,6 +24,7 @@ Named = tuple[str, Any]
 """A batch with its name. An exception stands in for one that could not be had."""
 
 _MOST_FAILURES = 100  # in a row, after which an iterator is given up
+_IDS_IN_A_BATCH = 65_536  # of a `.bin` file
 
 
 class SourceFailedError(Exception):
@@ -74,7 +78,7 @@ def source_of(
         source = _source_of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
         return replace(source, is_dataset=True)
     refuse_dataset_options(split, batch_size)
-    batches = [given] if isinstance(given, Mapping | Batch) else given
+    batches = [given] if isinstance(given, Mapping | Batch) or is_inputs_and_targets(given) else given
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise SeqvizError(
             f"{display_value(given)} cannot be scanned. Give a dataloader, an iterable, a dataset or a path."
@@ -173,6 +177,12 @@ def _source_at_path(
         for name in chosen.names:
             file = File(name, path=folder / name)
             try:
+                if is_id_file(file):
+                    ids = IdFile.of(file)
+                    # The reader must not hold on to the file's cached head.
+                    read = partial(_batches_of_ids, replace(ids, file=File(name, path=folder / name)))
+                    yield Stretch(read, math.ceil(ids.length / _IDS_IN_A_BATCH))
+                    continue
                 is_dump = suffix_of(name) in (".pt", ".safetensors", ".npz") or not holds_rows(file)
                 if is_dump:
                     yield Stretch(partial(_dump, name, folder / name), 1)
@@ -213,6 +223,12 @@ def _check_first_rows(rows: Callable[[int, int], Iterator[Row]]) -> list[str]:
 
 def _dump(name: str, thing: Any, start: int, stop: int) -> Iterator[Named]:
     yield from [(name, thing)][start:stop]
+
+
+def _batches_of_ids(ids: IdFile, start: int, stop: int) -> Iterator[Named]:
+    """Cut a `.bin` file of ids into batches, each named by its first token."""
+    for first in range(start * _IDS_IN_A_BATCH, stop * _IDS_IN_A_BATCH, _IDS_IN_A_BATCH):
+        yield f"{ids.file.name}, from token {first:,}", ids.batch(first, first + _IDS_IN_A_BATCH)
 
 
 def _batches_of_rows(

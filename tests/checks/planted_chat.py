@@ -197,7 +197,7 @@ FAULTS = [
     (
         "padding-has-loss",
         {key: [[PAD, PAD, PAD, BOS, 11, EOS]] for key in ("input_ids", "labels")}
-        | {"attention_mask": [[1] * 6], "context": IDS},
+        | {"attention_mask": [[0] * 3 + [1] * 3], "context": IDS},
         0,
         [1, 2],
     ),

@@ -31,7 +31,7 @@ HEALTHY = {
     "an EOS after the last turn": rows(B, chat.joined(A, ([EOS], [-100]))),
     "NeMo's EOS, which only the labels hold": chat.NEMO,
     "text that only BOS separates": {key: [[BOS, 11, 12, BOS, 13, 14]] for key in ("input_ids", "labels")}
-    | {"context": IDS},
+    | {"context": IDS | {"samples_from": "tensors"}},
     "images that see themselves": chat.PICTURES,
     "images in a prefix": chat.PICTURES | {"attention_mask": chat.CAUSAL.index_fill(3, torch.arange(7), True)},
     "types that mark a suffix": told(

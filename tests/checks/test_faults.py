@@ -107,12 +107,6 @@ FAULTS = [
     ("left-pad-positions", told(changed(LEFT, "position_ids", 1, range(8)), position_embedding="absolute"), 1, [3]),
     ("left-pad-positions", told(without(LEFT, "position_ids"), position_embedding="absolute"), 1, [3]),
     (
-        "left-pad-positions",
-        told(without(make.padded([5, 4], "left"), "attention_mask", "position_ids"), position_embedding="absolute"),
-        1,
-        [1],
-    ),
-    (
         "cross-document-leak",
         told(
             renamed(make.by_positions([[10], [4, 6]]), input_ids="tokens"),

@@ -41,7 +41,7 @@ def test_packed_rows(rows, spare):
         assert_healthy(batch)
         assert_healthy(batch | {"position_ids": batch["position_ids"].bfloat16()})
     assert_healthy(masked | {"attention_mask": make.additive(keeps, torch.float16)})
-    assert_healthy(masked | {"attention_mask": keeps & ~keeps.tril(-3)})
+    assert_healthy(masked | {"attention_mask": keeps & ~keeps.tril(-3), "sliding_window": 3})
     assert_healthy(without(megatron, "cu_seqlens", "max_seqlen") | {"attention_mask": ~keeps})
     assert_healthy(megatron | {"position_ids": megatron["position_ids"] + 100, "max_seqlen": 4096})
     shared = {key: megatron[key].masked_fill(megatron[key] == PAD, EOS) for key in ("tokens", "labels")}

@@ -7,11 +7,15 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import Conversation, before, counts_in
+from seqviz.checks.intended import is_divided, unseparated_starts
 from seqviz.checks.rule import Hit, rule
+from seqviz.checks.streams import token_starts
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, indexes_to_flags, ints, run_starts, runs_to_flags
 from seqviz.formats.chat.turns import Turns
 
+_BY_LENGTHS = "Take boundaries from the samples' lengths, not from EOS, which also ends the turns of a conversation."
+_AFTER_EOS = "Start each sample at the token after an EOS. Counting EOS with `cumsum` starts it one token early."
 _SEPARATE = "Pack whole conversations, as TRL's `bfd` does, and restart position_ids at each."
 
 
@@ -23,6 +27,7 @@ def _after_lone_token(view: TokenView) -> Bools:
 
 @rule("bos-inside-document", topic="layout", trusts=("samples",), unless=("cu-seqlens-disagree",))
 def bos_inside_document(case: Case) -> Iterator[Hit]:
+    """A BOS stands in the middle of a conversation, where the model never meets one at inference."""
     chat = Conversation.of(case)
     view, model_config, turns = chat.view, case.model_config, chat.turns
     case.only_with(
@@ -80,13 +85,33 @@ def _belongs(chat: Conversation, turns: Turns) -> Bools:
     "documents-not-separated",
     "warning",
     topic="mask",
+    explains="mask-differs",
     trusts=("samples",),
-    unless=("bos-inside-document", "cu-seqlens-disagree"),
+    unless=("bos-inside-document", "cu-seqlens-disagree", "document-split-by-mask"),
 )
 def documents_not_separated(case: Case) -> Iterator[Hit]:
+    """A second sample starts, by EOS, BOS or its chat turns, and nothing keeps it from reading the first.
+
+    It is a warning, since some pretraining means it.
+    """
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns
+    starts = unseparated_starts(case)
+    if len(starts):
+        yield Hit(
+            starts,
+            lambda at: (
+                f"By EOS or BOS, another sample starts at {at}{chat.quote(at.index, at.index + 8)}, and nothing keeps "
+                "it from reading the one before. Some pretraining means that; fine-tuning then learns from a context "
+                "that it will not have at inference."
+            ),
+            "Restart position_ids at each sample, and pass no 2D attention_mask. If samples may read each other, put "
+            "`samples_from: tensors` in the context.",
+        )
+        return
     if turns is None:
+        if len(token_starts(case)) or case.model_config.samples_from:
+            return
         # Without an EOS inside any document, there is no second conversation.
         goes_on = before(view.continues & ~chat.is_stop, -2) & before(view.continues, -1)
         if not len(chat.stop_ids) or (chat.is_stop & ~view.padding & goes_on).any():
@@ -153,37 +178,77 @@ def _is_wrapped(chat: Conversation, turns: Turns) -> bool:
 @rule(
     "document-split-by-mask",
     topic="mask",
+    explains="mask-differs",
     trusts=("mask", "samples"),
     unless=(
-        *("cu-seqlens-disagree", "cu-seqlens-short-of-total", "fully-masked-rows"),
+        *("boundaries-disagree", "cu-seqlens-disagree", "cu-seqlens-short-of-total", "fully-masked-rows"),
         *("positions-do-not-advance", "low-precision-positions", "real-token-masked"),
     ),
 )
 def document_split_by_mask(case: Case) -> Iterator[Hit]:
+    """The mask cuts a sample, so that its later tokens do not read its earlier ones."""
     case.only_with("a mask that is not specified", not case.is_specified)
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns
     cuts = chat.cuts & ~view.trailing_padding & ~_after_lone_token(view)
     cuts[view.starts[run_starts(view.row_of(view.starts))]] = False
+    if not cuts.any():
+        return
     if size := case.model_config.attention_chunk_size:
         cuts &= (np.arange(view.length) - view.boundaries.starts[view.document]) % size > 0
     inner = cuts & ~indexes_to_flags(view.starts, view.length)
     piece = view.boundaries.with_starts(np.flatnonzero(cuts)).sample_of_token
     # A row that nothing else divides may hold several documents, which only the mask tells apart.
-    is_divided = len(view.later_starts) > 0 or bool(case.boundaries_by_role.keys() - {"position_ids"})
-    learning = np.bincount(piece, chat.target_mask & ~cuts) > 0
-    wrong = inner if is_divided or chat.completions else inner & learning[piece] & ~learning[piece - 1] & (not turns)
+    wrong = inner
+    if not is_divided(case) and not chat.completions:
+        has_loss = np.bincount(piece, chat.target_mask & ~cuts) > 0
+        parts_a_prompt = has_loss[piece] & ~has_loss[piece - 1]
+        wrong = np.zeros_like(inner) if turns else inner & (parts_a_prompt | _must_start_with_a_marker(chat))
+    misplaced = _misplaced_cuts(chat, cuts)
+    wrong = (wrong & ~_at_token_starts(chat)) | misplaced
     if turns:
         asked = np.flatnonzero(turns.having("assistant") & before(turns.having("user")) & (turns.close > turns.body))
         question, answer = turns.start[asked - 1], turns.close[asked] - 1
         same_row = view.row_of(question) == view.row_of(answer)
         wrong = wrong | (cuts & runs_to_flags(question[same_row] + 1, answer[same_row] + 1, view.length))
     stop = view.boundaries.stops[view.document[wrong]]
+    effect, fix = "An answer is learnt without its question.", _BY_LENGTHS
+    if len(token_starts(case)):
+        effect, fix = "By EOS and BOS, no sample starts there.", _AFTER_EOS
     yield Hit(
         runs_to_flags(np.flatnonzero(wrong), stop, view.length) & ~view.padding,
         lambda at: (
             f"The mask cuts a sample at token {at.token:,}{chat.quote_to(at.index)}: from there on, nothing reads "
-            "what came before. An answer is learnt without its question."
+            f"what came before. {effect}"
         ),
-        "Take boundaries from the samples' lengths, not from EOS, which also ends the turns of a conversation.",
+        fix,
     )
+
+
+def _at_token_starts(chat: Conversation) -> Bools:
+    """Flag the tokens before which EOS and BOS allow a cut."""
+    model_config = chat.case.model_config
+    flags = indexes_to_flags(token_starts(chat.case), chat.view.length)
+    # One id for both may open a sample as well as end one.
+    return flags | before(flags, -1) if model_config.bos_token_id in model_config.eos_token_id else flags
+
+
+def _misplaced_cuts(chat: Conversation, cuts: Bools) -> Bools:
+    """Flag the cuts that are not at EOS or BOS, in the rows that lack a cut where one of those stands.
+
+    In other rows, such a cut only shows that a sample was truncated before its EOS.
+    """
+    view = chat.view
+    uncut = indexes_to_flags(unseparated_starts(chat.case), view.length)
+    return cuts & view.in_rows(view.rows_with(uncut)) & ~_at_token_starts(chat) & ~before(view.padding)
+
+
+def _must_start_with_a_marker(chat: Conversation) -> Bools:
+    """Flag the rows in which a sample that only the mask separates would have an EOS before it, or start with a BOS."""
+    view, model_config = chat.view, chat.case.model_config
+    if model_config.samples_from == "tensors":
+        return np.zeros(view.length, dtype=bool)
+    is_bos = chat.ids == model_config.bos_token_id
+    # Positions that run on across a cut say that the sample does.
+    has_markers = view.rows_with(is_bos) | (bool(model_config.eos_token_id) and view.positions is not None)
+    return view.in_rows(has_markers) & ~is_bos & ~before(chat.is_stop)

@@ -6,12 +6,19 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import Conversation, before, counts_in, require_causal
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rule import Hit, Spot, rule
+from seqviz.checks.streams import hidden_text
 from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
+
+_UNREAD = "No token reads it in training, though all do at inference."
+_BY_LENGTHS = (
+    "Build the mask from the lengths, not from `input_ids != pad_token_id`; or give padding a token of its own."
+)
 
 
 @rule("padding-has-loss", "warning", topic="layout", trusts=("labels",))
 def padding_has_loss(case: Case) -> Iterator[Hit]:
+    """The model is trained to predict padding, which dilutes the loss."""
     require_causal(case)
     view, ids, targets, pad = case.view, case.ids, case.targets, case.model_config.pad_token_id
     is_target = np.roll(view.loss_mask & (targets == np.roll(ids, -1)), 1)
@@ -67,8 +74,9 @@ def _at_a_completion(chat: Conversation, start: Ints, stop: Ints) -> Bools:
     return np.searchsorted(chat.firsts, start, "left") < np.searchsorted(chat.firsts, stop, "right")
 
 
-@rule("padding-inside-sequence", topic="layout", trusts=("labels",))
+@rule("padding-inside-sequence", topic="layout", explains="mask-differs", trusts=("labels",))
 def padding_inside_sequence(case: Case) -> Iterator[Hit]:
+    """Padding lies between a prompt and its completion, so the completion is predicted from a pad."""
     chat = Conversation.of(case)
     view, model_config = chat.view, case.model_config
     if not case.key_mask and not case.full_masks and not case.is_specified:
@@ -91,9 +99,15 @@ def padding_inside_sequence(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("real-token-masked", topic="mask", trusts=("mask",), unless=("fully-masked-rows",))
+@rule("real-token-masked", topic="mask", explains="mask-differs", trusts=("mask",), unless=("fully-masked-rows",))
 def real_token_masked(case: Case) -> Iterator[Hit]:
+    """The mask hides text, as it does when it is built from `input_ids != pad_token_id` and EOS is the pad."""
     case.only_with("attention_mask", case.full_masks or case.key_mask)
+    if case.model_config.is_causal is False:
+        text = hidden_text(case)
+        rows = case.view.in_rows(case.view.rows_with(text))
+        yield Hit(text, lambda at: f"The mask hides {at}, which is text. {_UNREAD}", _BY_LENGTHS, covers=rows)
+        return
     chat = Conversation.of(case)
     view, pad = chat.view, case.model_config.pad_token_id
     start, stop = _between(chat, case.masked)
@@ -104,15 +118,15 @@ def real_token_masked(case: Case) -> Iterator[Hit]:
         if (real & ~chat.is_stop[start] & np.isin(chat.ids[start], chat.ids[_outer(chat, start, stop)])).any():
             raise LackingError("pad_token_id")
     hidden = runs_to_flags(start[real], stop[real], view.length) & ((chat.ids != pad) | chat.is_stop)
-    yield Hit(
-        hidden,
-        lambda at: (
-            f"The mask hides {at}{chat.quote(at.index)}, in the middle of the text"
-            f"{', which has the id of padding' if chat.ids[at.index] == pad else ''}. No token reads it in training, "
-            "though all do at inference."
-        ),
-        "Build the mask from the lengths, not from `input_ids != pad_token_id`; or give padding a token of its own.",
-    )
+
+    def message(at: Spot) -> str:
+        place = "in the middle of the text" if hidden[at.index] else "at one end of the text"
+        remark = ", which has the id of padding" if chat.ids[at.index] == pad else ""
+        return f"The mask hides {at}{chat.quote(at.index)}, {place}{remark}. {_UNREAD}"
+
+    tokens = hidden | hidden_text(case)
+    if tokens.any():
+        yield Hit(tokens, message, _BY_LENGTHS, covers=np.isin(view.document, view.document[tokens]))
 
 
 def _outer(chat: Conversation, start: Ints, stop: Ints) -> Bools:

@@ -7,6 +7,7 @@ import numpy as np
 from seqviz.checks.case import Case
 from seqviz.checks.conversation import require_causal
 from seqviz.checks.rule import Hit, rule
+from seqviz.checks.streams import is_pretraining_stream
 from seqviz.core.layout import Mode
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Bools, offsets
@@ -74,6 +75,7 @@ def label_crosses_boundary(case: Case) -> Iterator[Hit]:
             "That teaches an order of samples which means nothing."
         ),
         "Give each sample's last token no loss." if first else "Set the label of each sample's first token to -100.",
+        "note" if len(start) and is_pretraining_stream(case) else None,
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from seqviz.checks.case import Case
 from seqviz.checks.rule import Hit, rule
+from seqviz.checks.streams import is_pretraining_stream
 from seqviz.core.layout import Mode
 from seqviz.core.layout.view import TokenView
 from seqviz.core.run_lengths import Bools, round_to_dtype, run_starts, runs_to_flags
@@ -42,6 +43,7 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
             "that they never have at inference, and attention that reads boundaries from positions finds none."
         ),
         "Restart position_ids at each sample.",
+        "note" if running.any() and is_pretraining_stream(case) else None,
     )
 
 

@@ -99,7 +99,13 @@ def _images(case: Case) -> tuple[Ints, Ints]:
     return np.sort(start), np.sort(stop)
 
 
-@rule("image-attends-later-image", topic="mask", trusts=("mask",), unless=("side-tensor-misaligned",))
+@rule(
+    "image-attends-later-image",
+    topic="mask",
+    explains="mask-differs",
+    trusts=("mask",),
+    unless=("side-tensor-misaligned",),
+)
 def image_attends_later_image(case: Case) -> Iterator[Hit]:
     case.only_with("a mask that is not specified", not case.is_specified)
     view = Conversation.of(case).view

@@ -56,6 +56,8 @@ class ModelConfig(ModelShape):
     attn_implementation: Annotated[str, Word] = ""
     use_cache: Flag | None = None
     is_causal: Flag | None = None
+    intended_mask: Annotated[Literal["causal", "bidirectional", "custom"] | None, Word] = None
+    samples_from: Annotated[Literal["tensors", "tokens"] | None, Word] = None  # whether EOS and BOS mark samples too
     padding_side: Annotated[Literal["left", "right"] | None, Word] = None
     position_embedding: Annotated[Literal["absolute", "rotary"] | None, Word] = None
     label_convention: Annotated[Literal["shifted-by-model", "pre-shifted"] | None, _Dashed] = None
@@ -121,6 +123,9 @@ def known_fields(context: Mapping[Any, Any]) -> dict[str, Any]:
     entries += {name: value for name, value in vision if name in _FIELDS_FROM_VISION_CONFIG}.items()
     entries += _entries(_inner(context, "text_config"))
     entries += _entries(context)
+    if "transformers_version" in context or "architectures" in context:
+        # A config.json turns the cache on for generation. Trainer and TRL turn it off, and a plain loop does not.
+        entries = [(name, value) for name, value in entries if name != "use_cache" or value is False]
 
     fields: dict[str, Any] = {}
     for name, value in entries:

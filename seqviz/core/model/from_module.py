@@ -25,6 +25,9 @@ def model_config_of(model: Any) -> dict[str, Any]:
 
     fields = known_fields(pretrained.config.to_dict())
     fields["attn_implementation"] = pretrained.config.get_text_config()._attn_implementation
+    # Unlike its config.json, a loaded model says how it will run.
+    if (use_cache := getattr(pretrained.config.get_text_config(), "use_cache", None)) is not None:
+        fields["use_cache"] = use_cache
     if _checkpoints_gradients(pretrained):
         # transformers turns the cache off while it checkpoints, whatever the config says.
         fields |= {"gradient_checkpointing": True, "use_cache": False}

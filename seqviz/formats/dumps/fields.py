@@ -194,7 +194,12 @@ class Dump:
 
 
 def dump_of(batch: Any, name: str = "batch") -> Dump:
-    """Collect the values of a dict, a `BatchEncoding` or a `PackedSequence`. A mask alone is accepted too."""
+    """Collect the values of a dict, a `BatchEncoding` or a `PackedSequence`.
+
+    An `(inputs, targets)` tuple and a mask alone are accepted too.
+    """
+    if is_inputs_and_targets(batch):
+        batch = dict(zip(("inputs", "targets"), batch, strict=True))
     if is_mask(batch) or isinstance(batch, FunctionType | partial) or getattr(batch, "ndim", 0) == 4:
         batch = {"attention_mask": batch}
         if name == "batch":
@@ -214,6 +219,18 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
     texts = {key: value for key, value in header.items() if isinstance(value, str)}
     title, description = texts.get("name", ""), texts.get("description", "")
     return Dump(name, fields, header["context"] or {}, title, description, header.get(SNAPSHOT_KEY), null_masks)
+
+
+def is_inputs_and_targets(value: Any) -> bool:
+    """Whether it is a tuple of two tensors or lists of numbers. A DataLoader turns such a tuple into a list."""
+    if type(value) not in (list, tuple) or len(value) != 2:
+        return False
+    if all(hasattr(part, "dtype") and 1 <= len(getattr(part, "shape", ())) <= 2 for part in value):
+        return True
+    # A list of two lists is more likely two rows.
+    return type(value) is tuple and all(
+        isinstance(part, list) and part and isinstance(part[0], int | list) for part in value
+    )
 
 
 def _read_header(members: Mapping[Any, Any]) -> dict[str, Any]:

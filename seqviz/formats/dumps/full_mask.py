@@ -4,7 +4,7 @@ A dense mask can be huge, so it is read in strips of queries. No array here is l
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class FullMask:
     not_additive: Bools  # [rows]: the rows of float ones and zeros, which block nothing when added to the scores
     padding: Bools  # [N]
     given: GivenMask | None = None  # None if the mask was a tensor
+    every_head: Mask | None = None  # like `mask`, the pairs that all heads allow; None if the heads agree
 
     def blocks(self) -> Blocks:
         return self.mask.blocks
@@ -67,10 +68,21 @@ def read_given_mask(inputs: DumpInputs, row_lens: Ints, ids: Ints | None) -> Ful
     inputs.note("attention_mask", given.note)
     top = first if width == length - first else 0
     left = first_batch_key(inputs, length, width) if top else 0
-    applied = [mask.blocks.within(top, top + width, left, left + width).shifted(-top, -left) for mask in given.rows]
+
+    def cut_to_batch(masks: Sequence[Mask]) -> list[Blocks]:
+        return [mask.blocks.within(top, top + width, left, left + width).shifted(-top, -left) for mask in masks]
+
+    applied = cut_to_batch(given.rows)
     cached = np.arange(top, top + width) < first
     keyless = np.stack([keys_per_query(mask)[top : top + width] == 0 for mask in given.rows]) & ~cached
-    return _full_mask(inputs, applied, applied, keyless, np.zeros(len(applied), dtype=bool), rows, ids, given, cached)
+    full = _full_mask(inputs, applied, applied, keyless, np.zeros(len(applied), dtype=bool), rows, ids, given, cached)
+    return _with_every_head(full, cut_to_batch(given.every_head), width) if given.every_head else full
+
+
+def _with_every_head(full: FullMask, by_row: list[Blocks], width: int) -> FullMask:
+    """Add the pairs that all heads allow, which `by_row` has for each row or once for all rows."""
+    every_head = _end_to_end(by_row * (full.mask.length // width // len(by_row)), width)
+    return full if every_head.count() == full.mask.count() else replace(full, every_head=every_head)
 
 
 def read_dense_mask(
@@ -116,13 +128,23 @@ def read_dense_mask(
 
         return strip_blocks(strip, width, width)
 
+    def in_every_head(row: int) -> Blocks:
+        def strip(queries: slice) -> Bools:
+            allowed = np.ones((queries.stop - queries.start, width), dtype=bool)
+            for head in range(heads):
+                allowed &= keeps(field.part((row, head, queries)))[:, past : past + width]
+            return allowed
+
+        return strip_blocks(strip, width, width)
+
     applied, meant = [], []
     for row in range(mask_rows):
         if kind == "f" and all(((part == 0) | (part == 1)).all() for part in parts(row)):
             not_additive[row] = any(part.any() for part in parts(row))
         applied.append(blocks_of(row, keeps))
         meant.append(blocks_of(row, lambda values: values == 1) if not_additive[row] else applied[-1])
-    return _full_mask(inputs, applied, meant, keyless, not_additive, rows, ids, None, np.zeros(width, dtype=bool))
+    full = _full_mask(inputs, applied, meant, keyless, not_additive, rows, ids, None, np.zeros(width, dtype=bool))
+    return _with_every_head(full, [in_every_head(row) for row in range(mask_rows)], width) if heads > 1 else full
 
 
 def _end_to_end(rows: Sequence[Blocks], width: int) -> Mask:
@@ -158,7 +180,10 @@ def _full_mask(
     # No query sees padding. So a token that others see, but that does not see itself, suggests an inverted mask.
     blind = ~sees_itself & ~cached
     suspicious = (blind & (queries > 0)).sum(axis=1)
-    inverted = (suspicious > 0) & (2 * suspicious >= blind.sum(axis=1))
+    # One such token among many that see themselves is a single wrong pair.
+    inverted = ((suspicious > 1) | ((suspicious == 1) & (sees_itself.sum(axis=1) < width - 1))) & (
+        2 * suspicious >= blind.sum(axis=1)
+    )
     if inverted.any():
         inverted &= keys_per_query(between_diagonals(mask, 1, width)).reshape(-1, width).any(axis=1)
         keys, queries = (np.where(inverted[:, None], width - counts, counts) for counts in (keys, queries))

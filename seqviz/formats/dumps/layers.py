@@ -15,7 +15,8 @@ from seqviz.core.masks import Blocks, Mask, Reason
 from seqviz.core.masks.algebra import intersection
 from seqviz.core.masks.narrowing import in_chunks, in_window
 from seqviz.core.masks.splits import split_blocks
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, run_starts, true_runs
+from seqviz.core.run_lengths import Bools, Ints, expand_runs, run_starts, runs_to_flags, true_runs
+from seqviz.formats.config.stated_mask import CHUNKED, SLIDING
 from seqviz.formats.dumps.architectures import architecture_of, kernel_family, known_architecture
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
 from seqviz.formats.dumps.causes import CAUSES, LeakCause
@@ -33,7 +34,6 @@ _KIND_OF_LAYER_TYPE: dict[str, LayerKind] = {
     "recurrent": "recurrent",
     "convolution": "convolution",
 }
-_SLIDING, _CHUNKED = "sliding_attention", "chunked_attention"
 
 _STATE_CAUSES = {"recurrent": LeakCause.RECURRENT, "convolution": LeakCause.CONVOLUTION}
 
@@ -55,18 +55,20 @@ def _kind(model_config: ModelConfig, layer_type: str) -> LayerKind:
     )
 
 
+def uniform_layer_type(model_config: ModelConfig) -> str:
+    """Name the type of all attention layers, in a model that lists no types. It is empty for plain attention."""
+    slides = model_config.use_sliding_window is not False and architecture_of(model_config).window_on_every_layer
+    if model_config.sliding_window and slides:
+        return SLIDING
+    return CHUNKED if model_config.attention_chunk_size else ""
+
+
 def _layer_types(inputs: DumpInputs, columns: DumpColumns) -> tuple[str, ...]:
     """List each layer's type. If the model config does not list them, there is one layer of each type."""
     model_config, architecture = inputs.model_config, architecture_of(inputs.model_config)
     names = model_config.layer_types or tuple(columns.masks_by_type) or architecture.layer_types
     if not names and architecture.attends:
-        slides = model_config.use_sliding_window is not False and architecture.window_on_every_layer
-        if model_config.sliding_window and slides:
-            names = (_SLIDING,)
-        elif model_config.attention_chunk_size:
-            names = (_CHUNKED,)
-        else:
-            names = ("",)
+        names = (uniform_layer_type(model_config),)
     if model_config.layer_types and columns.masks_by_type:
         missing = [
             name for name in names if name not in columns.masks_by_type and _kind(model_config, name) == "attention"
@@ -102,11 +104,11 @@ def _narrowed(inputs: DumpInputs, columns: DumpColumns, kernel: KernelSegments, 
         if token_types is not None and len(token_types) == length:
             is_image = (token_types == 1) & ~columns.padding
             make_mask = _then(make_mask, partial(_with_whole_images, is_image, kernel.boundaries))
-    if layer.name == _SLIDING and (window := model_config.sliding_window):
+    if layer.name == SLIDING and (window := model_config.sliding_window):
         make_mask = _then(make_mask, partial(in_window, window=window, ahead=None if columns.causal else window - 1))
-    if layer.name == _CHUNKED and (size := model_config.attention_chunk_size):
+    if layer.name == CHUNKED and (size := model_config.attention_chunk_size):
         make_mask = _then(make_mask, partial(in_chunks, size=size, starts=_chunk_starts(columns, size)))
-    size_field = {_SLIDING: "sliding_window", _CHUNKED: "attention_chunk_size"}.get(layer.name)
+    size_field = {SLIDING: "sliding_window", CHUNKED: "attention_chunk_size"}.get(layer.name)
     if size_field and model_config.lacks(size_field):
         assumption += f"; with no `{size_field}`, it is not narrowed"
     return replace(layer, make_mask=make_mask, assumption=assumption)
@@ -184,7 +186,10 @@ def _attention_layer(inputs: DumpInputs, columns: DumpColumns, layout: Layout) -
             )
         if is_bool and not model_config.attn_implementation:
             needs = ("attn_implementation",)
-    return Layer(lambda: _mask_over_layout(full.blocks(), columns, layout), "given", needs=needs)
+    layer = Layer(lambda: _mask_over_layout(full.blocks(), columns, layout), "given", needs=needs)
+    if full.every_head is None:
+        return layer
+    return replace(layer, make_every_head=partial(_mask_over_layout, full.every_head.blocks, columns, layout))
 
 
 def _state_layer(inputs: DumpInputs, columns: DumpColumns, layout: Layout, kind: LayerKind) -> Layer:
@@ -238,6 +243,7 @@ def _kernel_blocks(columns: DumpColumns, kernel: KernelSegments) -> Blocks:
     """Return the pairs that attend within the kernel's segments, without the keys that are hidden."""
     padding, key_mask = columns.padding, columns.key_mask
     hidden = padding if key_mask is None else ~key_mask.kept | (padding & ~columns.masked)
+    hidden = hidden & ~_padding_that_is_read(columns, kernel)
     if kernel.unreached is not None:
         hidden = hidden | kernel.unreached
     lens, modes = split_table(replace(columns, padding=hidden), kernel.boundaries)
@@ -246,6 +252,20 @@ def _kernel_blocks(columns: DumpColumns, kernel: KernelSegments) -> Blocks:
     blocks = split_blocks(kernel.boundaries.lengths, lens, modes)
     as_declared = (hidden == padding).all() and np.array_equal(kernel.boundaries.starts, columns.boundaries.starts)
     return blocks if as_declared else replace(blocks, reason=np.full(len(blocks), Reason.GIVEN))
+
+
+def _padding_that_is_read(columns: DumpColumns, kernel: KernelSegments) -> Bools:
+    """Flag the padding that no mask hides, and that a real token of its segment therefore reads.
+
+    Other padding is left out of the mask, since it changes no real token.
+    """
+    unmasked = columns.padding & ~columns.masked
+    if not unmasked.any():
+        return unmasked
+    start, stop = kernel.boundaries.without_padding(*true_runs(~columns.padding))
+    segment = kernel.boundaries.sample_at(start)
+    last_read = stop if columns.causal else kernel.boundaries.stops[segment]
+    return unmasked & runs_to_flags(kernel.boundaries.starts[segment], last_read, columns.length)
 
 
 def _bidirectional_blocks(kept: Bools, boundaries: Boundaries) -> Blocks:

@@ -22,6 +22,7 @@ from seqviz.formats.configs import with_tokenizer_fields
 from seqviz.formats.dumps.architectures import architecture_of, implied_fields
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import Dump
+from seqviz.formats.dumps.given_masks import GivenMask
 from seqviz.formats.dumps.keys import DumpInputs, read_keys
 from seqviz.formats.dumps.layers import layers_of
 from seqviz.formats.dumps.layout import layout_of
@@ -151,6 +152,7 @@ def dump_batch(dump: Dump, overrides: Mapping[str, Any] | None = None, context: 
     tensors are unchanged and the overrides do not give them other roles.
     """
     overrides, context = dict(overrides or {}), context or PackContext()
+    dump = with_every_head(dump, overrides)
     if several := batches_in(dump):
         name = str(overrides.get("batch_name") or dump.context.get("batch_name") or next(iter(several)))
         if name not in several:
@@ -166,6 +168,18 @@ def dump_batch(dump: Dump, overrides: Mapping[str, Any] | None = None, context: 
         batch = _one_batch(dump, dump, "", overrides, context)
         return replace(batch, findings=(*batch.findings, _STALE))
     return with_tokenizer_fields(_with_snapshot(dump, saved, overrides, context))
+
+
+def with_every_head(dump: Dump, overrides: Mapping[str, Any]) -> Dump:
+    """Read again each mask whose function depends on the head, if the model config says how many heads there are."""
+    fields = dict(dump.fields)
+    for key, field in dump.fields.items():
+        if isinstance(field.raw, GivenMask) and field.raw.read_heads:
+            with error_location(dump.name):
+                heads = model_config_from(model_config_fields_in(dump), overrides).num_heads
+                if heads:
+                    fields[key] = replace(field, raw=field.raw.read_heads(heads))
+    return replace(dump, fields=fields)
 
 
 def model_config_fields_in(dump: Dump) -> dict[str, Any]:

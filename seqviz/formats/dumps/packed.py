@@ -25,7 +25,8 @@ _MODES = {mode.label: mode for mode in Mode}
 
 PACK_ANCHORS = ("sample_lens", "split_lens")
 PACK_ROLES: Roles = {
-    **dict.fromkeys(("sequence_length", "sample_lens", "split_lens", "attn_modes", "attention_mask"), ()),
+    **dict.fromkeys(("sequence_length", "sample_lens", "split_lens", "attn_modes"), ()),
+    "attention_mask": ("block_mask", "mask_mod", "attn_mask"),
     **{role: (f"packed_{role}",) for role in ("position_ids", "text_ids", "text_indexes", "label_ids")},
     **dict.fromkeys(("ce_loss_indexes", "ce_loss_weights"), ()),
 }

@@ -21,18 +21,33 @@ from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.conversion import StoredTensor
 from seqviz.formats.dumps.fields import ID_KEYS, PLAIN_KEY, VERSION_KEY, Array, Dump, dump_of
 from seqviz.formats.dumps.given_masks import is_mask
+from seqviz.formats.dumps.id_files import IdFile
 from seqviz.formats.dumps.keys import anchor_keys
 from seqviz.formats.dumps.pickles import foreign_object, load_tensors
 from seqviz.formats.files import File
 
 _HOW_TO_SAVE = 'Save it with `seqviz.save(batch, "batch.safetensors")`'
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_WHOLE_PICKLE_START = re.compile(rb"\x80[\x04\x05]\x95.{4}\0{4}|\x80[\x02\x03]([\]}]q\0|\x8a\x0al)", re.DOTALL)
+_JSON_START = re.compile(r'\s*\[?\s*\{\s*"')
 
 
 def is_binary(file: File) -> bool:
-    """Whether it is safetensors, a zip archive (`.pt` or `.npz`), a `.npy` file or a pickle."""
+    """Whether it is safetensors, a zip archive (`.pt` or `.npz`), a `.npy` file, a pickle or a file of ids."""
+    return _has_signature(file.head) or bool(_PICKLE.match(file.head)) or is_id_file(file)
+
+
+def _has_signature(head: bytes) -> bool:
+    return _is_safetensors(head) or head.startswith((b"PK\x03\x04", b"\x93NUMPY"))
+
+
+def is_id_file(file: File) -> bool:
+    """Whether it is a `.bin` file in no other format. Bare ids have no signature, so only here does the name count."""
     head = file.head
-    return _is_safetensors(head) or head.startswith((b"PK\x03\x04", b"\x93NUMPY")) or bool(_PICKLE.match(head))
+    if not file.name.lower().endswith(".bin") or _has_signature(head) or _JSON_START.match(file.start()):
+        return False
+    # The id 640 starts as a pickle does, so a pickle's next opcode must fit too.
+    return not _WHOLE_PICKLE_START.match(head)
 
 
 def is_dump(data: Any) -> bool:
@@ -67,6 +82,8 @@ def _is_matrix(value: Any) -> bool:
 
 def read_dump(file: File) -> Dump:
     """Read a dump in any format. A bare pickle or a single `.npy` array is refused."""
+    if is_id_file(file):
+        return dump_of(IdFile.of(file).first_batch(), file.name)
     if _is_safetensors(file.head):
         reader = _read_safetensors
     elif file.head.startswith(b"PK\x03\x04"):

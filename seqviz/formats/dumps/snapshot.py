@@ -30,6 +30,7 @@ from seqviz.formats.dumps.schemas import BoolArray, IntArray, Number, Stored, St
 VERSION = 2
 _READABLE_VERSIONS = (1, 2)
 _SCALAR_FIELDS = ("position_basis", "estimated", "time_margin")  # the fields of `Batch` that are saved as they are
+_MASK_FIELDS = {"make_mask": "mask", "make_every_head": "every_head", "make_intended": "intended"}  # as they are saved
 
 
 class _Rule(Stored):
@@ -53,6 +54,8 @@ class _Layer(Stored):
     leak_severity: Severity = "error"
     leak_cause: str = ""
     leak_fix: str = ""
+    every_head: StoredMask | None = None
+    intended: StoredMask | None = None
 
 
 class _Snapshot(Stored):
@@ -103,10 +106,15 @@ def snapshot_of(batch: Batch, dump: Dump) -> dict[str, Any]:
 
 
 def _written_layer(layer: Layer, arrays: dict[str, Array]) -> dict[str, Any]:
-    description = {field.name: getattr(layer, field.name) for field in fields(Layer) if field.name != "make_mask"}
+    description = {field.name: getattr(layer, field.name) for field in fields(Layer) if field.name not in _MASK_FIELDS}
     if rule := layer.rule:
         description["rule"] = {"text": rule.text, "layer": rule.layer, "base": written(rule.base, arrays)}
-    return description | {"mask": written(layer.mask, arrays)}
+    masks = {"mask": layer.mask}
+    if layer.make_every_head:
+        masks["every_head"] = layer.make_every_head()
+    if layer.make_intended:
+        masks["intended"] = layer.make_intended()
+    return description | {name: written(mask, arrays) for name, mask in masks.items()}
 
 
 def restored(dump: Dump) -> Batch | None:
@@ -135,9 +143,13 @@ def _batch(saved: Any) -> Batch:
     _require_sound(layout)
     layers = []
     for layer in saved.layers:
-        require_sound_mask(layer.mask, layout.length)
-        described = {name: getattr(layer, name) for name in layer.model_fields_set - {"mask", "rule"}}
-        layers.append(Layer(partial(_itself, _with_rule(layer.mask, layer.rule)), **described))
+        described = {name: getattr(layer, name) for name in layer.model_fields_set - {"rule", *_MASK_FIELDS.values()}}
+        for field_name, saved_name in _MASK_FIELDS.items():
+            if (mask := getattr(layer, saved_name)) is not None:
+                require_sound_mask(mask, layout.length)
+                described[field_name] = partial(_itself, mask)
+        described["make_mask"] = partial(_itself, _with_rule(layer.mask, layer.rule))
+        layers.append(Layer(**described))
     batch = Batch(
         layout=layout,
         layers=tuple(layers[number] for number in saved.layer_order),

@@ -95,11 +95,27 @@ def _read_columns(inputs: DumpInputs) -> DumpColumns:
 
 
 def _with_runtime(batch: Batch) -> Batch:
-    """Give the batch the masks that Cosmos's attention would apply, if the dump says enough to work them out."""
+    """Work out Cosmos's attention, if the dump says enough. A dump's own mask stays, and is meant to equal it."""
     inputs, columns = batch.part(DumpInputs), batch.part(DumpColumns)
     assert inputs and columns
     if not _can_derive_attention(inputs, columns):
         return batch
+    derived = _with_derived_attention(batch, inputs, columns)
+    if columns.full_mask is None:
+        return derived
+    if inputs.model_config.video_temporal_causal is None and derived.mask().count() != batch.mask().count():
+        # Nothing says whether frames are causal, so the mask may follow either setting.
+        causal_frames = inputs.model_config.model_copy(update={"video_temporal_causal": True})
+        other = _with_derived_attention(batch, replace(inputs, model_config=causal_frames), columns)
+        derived = min(derived, other, key=lambda candidate: abs(candidate.mask().count() - batch.mask().count()))
+    if derived.layers is batch.layers:
+        return batch
+    intending = {layer: replace(batch.layer(), make_intended=layer.make_mask) for layer in derived.distinct_layers}
+    return replace(batch, layers=tuple(intending[layer] for layer in derived.layers))
+
+
+def _with_derived_attention(batch: Batch, inputs: DumpInputs, columns: DumpColumns) -> Batch:
+    """Give the batch the masks that Cosmos's attention would apply."""
     model_config = inputs.model_config
     vision = next((medium for medium in columns.media if medium.kind is IMAGE), None)
     items = _vision_items(inputs, columns, vision)
@@ -141,8 +157,8 @@ def _with_runtime(batch: Batch) -> Batch:
 
 
 def _can_derive_attention(inputs: DumpInputs, columns: DumpColumns) -> bool:
-    """Whether the dump has no mask or kernel arguments of its own, and its grids and lengths are complete."""
-    if columns.kernel or columns.full_mask:
+    """Whether the dump has no kernel arguments of its own, and its grids and lengths are complete."""
+    if columns.kernel:
         return False
     if not all(has_grids(columns, medium) for medium in columns.media if medium.kind.grid):
         return False

@@ -35,6 +35,7 @@ SYSTEM = System(
         f"{__name__}.dumps.supervised:TORCHTITAN",
         f"{__name__}.dumps.supervised:TORCHTUNE",
         f"{__name__}.dumps.supervised:UNSLOTH",
+        f"{__name__}.dumps.supervised:INPUTS_AND_TARGETS",
         f"{__name__}.dumps.pairs:PAIRS",
         f"{__name__}.dumps.pairs:TRL_PAIRS",
         f"{__name__}.dumps.rollouts:TRL_ROLLOUTS",

@@ -23,6 +23,8 @@ _FIELDS: dict[str, tuple[str, ...]] = {
     "position_embedding": ("rotary", "absolute"),
     "padding_side": ("right", "left"),
     "is_causal": _FLAG,
+    "intended_mask": ("causal", "bidirectional", "custom"),
+    "samples_from": ("tensors", "tokens"),
     **dict.fromkeys(("framework", "model_type", "cp_size", "image_token_id", "video_token_id"), ()),
     **dict.fromkeys(("spatial_merge_size", "tokens_per_second", "max_num_tokens"), ()),
     **dict.fromkeys(("audio_stream_bos_id", "audio_stream_eos_id", "audio_out_token_id"), ()),

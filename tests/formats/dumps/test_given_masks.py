@@ -30,6 +30,7 @@ def test_a_batch_is_saved_with_its_mask_as_data(form, suffix, tmp_path):
     heads = 2 if form == "heads" else 1
     given = dilated if form == "mask_mod" else create_block_mask(dilated, 2, heads, N, N, "cpu", BLOCK_SIZE=32)
     batch = {"input_ids": IDS, "attention_mask" if suffix == ".pt" else "block_mask": given}
+    batch["context"] = {"intended_mask": "custom"}
     expected = torch.block_diag(*create_mask(dilated, 2, heads, N, N, "cpu").any(dim=1))
     seqviz.save(batch, first := tmp_path / f"batch{suffix}")
     seqviz.save(seqviz.pack(first), second := tmp_path / "again.safetensors")

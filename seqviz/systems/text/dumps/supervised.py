@@ -1,4 +1,4 @@
-"""Supervised rows: transformers and TRL, Megatron and NeMo, torchtitan, torchtune and unsloth."""
+"""Supervised rows: transformers and TRL, Megatron and NeMo, torchtitan, torchtune, unsloth and (inputs, targets)."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.core.run_lengths import offsets
 from seqviz.formats.dumps.fields import DumpField
+from seqviz.formats.dumps.id_files import LEFT_OUT_KEY
 from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ANCHORS, ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.prompts import inputs_and_columns, with_prompts
@@ -18,6 +19,13 @@ _SHIFT_INFERRED = Finding(
     "note",
     "The labels are taken as already shifted, as torchtune's later datasets give them. Its earlier recipes shift "
     "them again.",
+    "State `label_convention` in the context: `pre-shifted` or `shifted-by-model`.",
+)
+_TARGETS_EQUAL_INPUTS = Finding(
+    "label-shift-assumed",
+    "note",
+    "The targets are the inputs themselves, so the model is taken to shift them. If it does not, as nanoGPT's does "
+    "not, it learns to copy.",
     "State `label_convention` in the context: `pre-shifted` or `shifted-by-model`.",
 )
 
@@ -54,11 +62,14 @@ def _with_inferred_shift(inputs: DumpInputs) -> DumpInputs:
     """Tell from the labels whether they are already shifted.
 
     torchtune once shifted them in its recipes, and now does so in its datasets. The keys are the same in both cases.
+    A tuple has no keys to go by at all.
     """
     ids, labels = inputs.flat("input_ids"), inputs.flat("labels")
     if ids is None or labels is None or len(ids) != len(labels):
         return inputs
     matches_next_id, matches_same_id = (labels[:-1] == ids[1:]).sum(), (labels == ids).sum()
+    if matches_next_id == matches_same_id:
+        return inputs
     traits = replace(inputs.traits, pre_shifted=bool(matches_next_id > matches_same_id))
     return replace(inputs, convention=replace(inputs.convention, traits=traits))
 
@@ -68,6 +79,13 @@ def _with_shift_note(batch: Batch) -> Batch:
     inputs, _ = inputs_and_columns(batch)
     inferred = inputs.traits.pre_shifted and not inputs.model_config.label_convention
     return replace(batch, findings=(*batch.findings, _SHIFT_INFERRED)) if inferred else batch
+
+
+def _with_unshifted_note(batch: Batch) -> Batch:
+    """Add a note if a tuple's targets were taken as not yet shifted, which few of the loops that use tuples expect."""
+    inputs, columns = inputs_and_columns(batch)
+    inferred = columns.causal and not columns.pre_shifted and not inputs.model_config.label_convention
+    return replace(batch, findings=(*batch.findings, _TARGETS_EQUAL_INPUTS)) if inferred else batch
 
 
 def _with_cu_seqlens(inputs: DumpInputs) -> DumpInputs:
@@ -138,6 +156,18 @@ TORCHTUNE = replace(
     anchors=("input_ids",),
     derive=_with_inferred_shift,
     finish=_with_shift_note,
+)
+INPUTS_AND_TARGETS = replace(
+    TRANSFORMERS,
+    name="inputs-targets",
+    title="an (inputs, targets) tuple",
+    rank=55,
+    recognises=lambda clues: {"inputs", "targets"} <= clues.names and not clues.names & {"input_ids", "tokens"},
+    roles=_row_roles_with(input_ids=("inputs",), **{LEFT_OUT_KEY: ()}),
+    anchors=("input_ids",),
+    traits=Traits(trains_on_ids=True, pre_shifted=True, counts_positions=True),
+    derive=_with_inferred_shift,
+    finish=_with_unshifted_note,
 )
 UNSLOTH = replace(
     TRANSFORMERS,
