@@ -126,7 +126,8 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
     if completions := batch.part(Completions):
         findings = list(completions.with_sides(findings, batch.layout.row_offsets))
     # What a rule found stands, but it cannot pass what nobody observed.
-    unobserved = [NotRun(name, (needs,), blocks=True) for name, needs in batch.not_observed]
+    # A tower works on one image or sound before it joins the batch, so no invariant applies to it.
+    unobserved = [NotRun(name, (needs,), blocks=name != "vision or audio tower") for name, needs in batch.not_observed]
     names = {not_run.rule for not_run in unobserved}
     inputs = batch.part(DumpInputs)
     return Findings(

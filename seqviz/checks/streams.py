@@ -62,8 +62,9 @@ def _has_prompts(chat: Conversation) -> bool:
 def is_pretraining_stream(case: Case) -> bool:
     """Say whether the rows are cut from one stream of samples that EOS or BOS separate.
 
-    Such rows have no padding and no prompts, and treat all boundaries alike: every EOS predicts the next sample or
-    none does, and positions run on at all of them or at none. One boundary that differs from the rest is a slip.
+    Such rows have no padding and no prompts. They treat all boundaries alike: every EOS predicts the next sample or
+    none does, and positions run on at all of them or at none. Rows of whole samples with only one of those two habits
+    are packed for fine-tuning, where it is a slip.
     """
     starts = token_starts(case)
     if not len(starts):
@@ -74,7 +75,18 @@ def is_pretraining_stream(case: Case) -> bool:
     habits = [view.loss_mask[starts - 1]]
     if view.positions and view.positions.text is not None:
         habits.append(view.positions.text[starts] > view.positions.text[starts - 1])
-    return all(habit.all() or not habit.any() for habit in habits) and not _has_prompts(Conversation.of(case))
+    if any(habit.any() and not habit.all() for habit in habits) or _has_prompts(Conversation.of(case)):
+        return False
+    has_both_habits = len(habits) == 2 and all(habit.all() for habit in habits)
+    return has_both_habits or not _holds_whole_samples(case)
+
+
+def _holds_whole_samples(case: Case) -> bool:
+    """Say whether every row ends with an EOS or, in text that has none, starts with a BOS."""
+    model_config, edges = case.model_config, case.view.row_edges
+    if model_config.eos_token_id:
+        return bool(np.isin(case.ids[edges[1:] - 1], model_config.eos_token_id).all())
+    return bool((case.ids[edges[:-1]] == model_config.bos_token_id).all())
 
 
 @per_case

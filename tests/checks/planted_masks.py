@@ -74,7 +74,7 @@ _OTHERS = [
     ("mask-differs", _causal_except((5, 2)), 0, [5]),
     ("attention-reads-padding", _ENCODER, 1, [0, 1]),
     ("window-not-stated", make.told(_causal_except((6, 0), (7, 0), (7, 1)), model_type="llama"), 0, []),
-    ("boundaries-disagree", _NUMBERED | {"seq_idx": [[0, 0, 0, 1]]}, 0, [2, 3]),
+    ("boundaries-disagree", _NUMBERED | {"seq_idx": [[0, 0, 0, 1]]}, 0, [2]),
     ("documents-not-separated", _stream(list(range(8))), 0, [4]),
     ("document-split-by-mask", _stream([0, 1, 2, 0, 1, 2, 3, 4]), 0, [3]),
 ]
