@@ -28,10 +28,11 @@ class RuleMasks:
         self._root: Node | None = None
         self.text = ""
         if callable(rule):
+            function = rule
             try:
-                rule = text_of_function(rule)
+                rule = text_of_function(function)
             except Exception as error:  # the user's own code can raise anything
-                self._function, self._function_blocks = rule, function_blocks(rule, layout, error)
+                self._function, self._function_blocks = function, function_blocks(function, layout, error)
         elif not isinstance(rule, str):
             raise SeqvizError(f"The rule is a {type(rule).__name__}. Give its text, or a function of (q, k).")
         if isinstance(rule, str):

@@ -10,4 +10,3 @@ def test_a_click_names_the_clause_of_a_rule(app):
     )
     app.settle().page.mouse.click(*app.cell(20, 100))
     expect(app.main.locator(".sv-verdict")).to_contain_text("It does not see the key, because the rule's “q.noisy ==")
-    app.settle().page.screenshot(path="/tmp/rules_mask.png")
