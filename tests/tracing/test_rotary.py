@@ -69,6 +69,11 @@ def matrices(x, cos, sin):
     return (table[..., 0] * pairs[..., 0] + table[..., 1] * pairs[..., 1]).flatten(-2)
 
 
+def summed_matrices(x, cos, sin):
+    table = torch.stack([cos, -sin, sin, cos], -1).unflatten(-1, (2, 2))[None, None]
+    return (table * x.unflatten(-1, (-1, 1, 2))).sum(-1).flatten(-2)
+
+
 def partly(x, cos, sin):
     return torch.cat([halves(x, cos, sin), x[..., :4]], -1)
 
@@ -79,13 +84,14 @@ GRIDS = {
     "an image": grid([0, 1, 2], [0, 1, 2, 3, 4]),
     "centred": grid([0], [-2, -1, 0, 1], [-3, -2, -1, 0, 1, 2]),
     "a late clip": grid([40, 41, 42], [0, 1], [0, 1, 2]),
+    "a caption on the first axis": grid([1, 2, 3], [0], [0]),
     "four axes": grid([0, 10], [0, 1], [0, 1, 2], [0]),
     "fractions": grid([0, 0.75, 1.5], [0, 1], [0, 1]),
 }
 
 
 @pytest.mark.parametrize("beforehand", [False, True])
-@pytest.mark.parametrize("rotate", [halves, interleaved, written, as_complex, matrices, partly])
+@pytest.mark.parametrize("rotate", [halves, interleaved, written, as_complex, matrices, summed_matrices, partly])
 @pytest.mark.parametrize("name", GRIDS)
 def test_every_form_of_rotation(name, rotate, beforehand):
     positions = GRIDS[name]
@@ -94,7 +100,7 @@ def test_every_form_of_rotation(name, rotate, beforehand):
         angles = angles_of(positions)
         return angles.cos(), angles.sin()
 
-    ready, x = table(), torch.randn(1, 3, positions.shape[1], 16 * len(positions))
+    ready, x = table(), torch.randn(1, 2, positions.shape[1], 16 * len(positions))
     found = read(lambda: rotate(x, *(ready if beforehand else table())))
     assert found[:, 0].tolist() == positions.tolist()
 

@@ -28,7 +28,7 @@ _KEEP_TOKENS = {
     *shadows.PRODUCTS,
     *_SUMS,
 }
-_FOLLOWED = factors.FOLLOWED | _KEEP_TOKENS
+_FOLLOWED = {"sum", *factors.FOLLOWED, *_KEEP_TOKENS}
 _MOST_NOISE = 0.02  # how far a table's values may lie from their circle; bf16 moves them by 0.004
 _REMEMBERED_TABLES = 4
 
@@ -80,6 +80,8 @@ class RotaryReader:
             self._join(name, args, kwargs, result)
         elif name == "__setitem__":
             self._write(*args)
+        elif name == "sum":
+            self._sum_columns(args[0], result)
         elif name in _KEEP_TOKENS:
             if isinstance(result, Tensor) and not self._rotates(name, args, result):
                 self._keep(name, args, result)
@@ -122,6 +124,14 @@ class RotaryReader:
         elif (factor := self._products.get(args[0])) is not None and name in shadows.PRODUCTS | shadows.CASTS:
             self._products.set(result, factor)
         return False
+
+    def _sum_columns(self, product: Tensor, result: Tensor) -> None:
+        """Note `(matrices * pairs).sum(-1)`, which applies a table of 2 × 2 rotation matrices."""
+        matrices = self._products.get(product)
+        if matrices is not None and matrices.shape[-2:] == (2, 2) and result.shape == product.shape[:-1]:
+            columns = matrices.unbind(-1)
+            self._factors.follow("unbind", (matrices, -1), {}, columns)
+            self._start(columns[0], columns[1], result)
 
     def _start(self, cos: Tensor, sin: Tensor, result: Tensor) -> None:
         # `x1 * cos - x2 * sin` and `x1 * sin + x2 * cos` are the two halves of one rotation.
@@ -228,7 +238,8 @@ def _smaller_factor(args: Sequence[Any]) -> Tensor | None:
     """The factor of a product that could be a table: it is shared by the heads, and has an axis of features."""
     if len(args) != 2 or not all(isinstance(factor, Tensor) and factor.ndim > 1 for factor in args):
         return None
-    factor = args[0] if args[0].numel() < args[1].numel() else args[1]
+    # With two heads, a table of matrices is as large as the queries, but has more values for each pair of features.
+    factor = min(reversed(args), key=lambda factor: (factor.numel(), -factor.shape[-2:].numel()))
     return factor if factor.is_floating_point() or factor.is_complex() else None
 
 
@@ -249,8 +260,9 @@ def _by_token(shadow: Tensor, token_axis: int) -> Tensor:
     if token_axis == 0:
         shadow, token_axis = shadow[None], 1
     shadow = shadow.movedim(token_axis, 1)
-    by_token = shadow[(slice(None), slice(None), *[0] * (shadow.ndim - 2))]
-    return by_token[:1] if by_token.stride(0) == 0 else by_token
+    while shadow.ndim > 2:
+        shadow = shadow[..., 0]
+    return shadow[:1] if shadow.stride(0) == 0 else shadow
 
 
 def _combined(first: Floats, second: Floats) -> Floats:

@@ -25,7 +25,7 @@ def unwrapped_positions(table: NDArray[Any], noise: float) -> Floats | None:
         noise: How far rounding has moved its values. That is about 0.004 for a table that has been in bf16.
     """
     angles = np.ascontiguousarray(np.angle(_without_repeated_columns(table)).T)  # [columns, rows]
-    axes = []
+    axes, widths = [], []  # from the last axis to the first
     column = len(angles) - 1
     while column >= 0:
         slowest, unwrapped, ratio = column, angles[column], None
@@ -37,8 +37,12 @@ def unwrapped_positions(table: NDArray[Any], noise: float) -> Floats | None:
             # Nothing confirms a lone column, which may have wrapped any number of times.
             return None
         axes.append(unwrapped.round(0 if is_whole else 4))
+        widths.append(slowest - column + 1)
         column -= 1
-    return np.stack(axes[::-1]) + 0.0  # adding zero turns -0.0 into 0.0
+    # Two neighbouring axes that are 0 for every token, as a caption's may be, show only by their width.
+    widest = max((width for axis, width in zip(axes, widths, strict=True) if axis.any()), default=len(angles))
+    copies = [2 if width > 1.25 * widest else 1 for width in widths]
+    return np.repeat(axes, copies, axis=0)[::-1] + 0.0  # adding zero turns -0.0 into 0.0
 
 
 def _without_repeated_columns(table: NDArray[Any]) -> NDArray[Any]:
