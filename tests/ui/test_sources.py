@@ -1,5 +1,7 @@
 """A batch shows what its sources say now, and nothing of one that was replaced."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import save
@@ -50,6 +52,13 @@ def test_a_second_config_json_replaces_the_first_whole():
     assert tab.remove("Model's config").batch.overrides == {}
 
 
+def test_a_config_json_also_replaces_another_model_that_was_saved_in_the_dump():
+    saved = json.loads(DUMP[1]) | {"context": json.loads(HYBRID[1]) | {"pad_token_id": 2}}
+    tab = Tab().upload(json_file("batch.json", saved))
+    assert LEAK in rules(tab)
+    assert LEAK not in rules(tab.upload(LLAMA)) and tab.batch.model_config.pad_token_id == 2
+
+
 def test_each_source_is_removed_alone():
     tab = (
         Tab()
@@ -86,7 +95,7 @@ def test_a_saved_trace_is_out_of_date_once_a_source_describes_another_model(chan
     measured_at = tab.address
     assert tab.batch.basis() == "measured" and LEAK in rules(tab)
     text = change(tab).go("Doctor").open_sources().text
-    assert "It had found a leak" in text and "Out of date" in text and "mask <b>measured</b>" not in text
+    assert "It had found a leak" in text and "is out of date" in text and "mask <b>measured</b>" not in text
     assert not seqviz.check(tab.batch).passed(strict=True)
     assert OUT_OF_DATE_RULE not in rules(tab.remove("Measurement")) and tab.batch.basis() != "measured"
     assert tab.back_to("Home", measured_at).batch.basis() == "measured" and LEAK in rules(tab)

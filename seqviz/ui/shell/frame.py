@@ -17,6 +17,7 @@ from seqviz.ui.shell.sources_panel import sources_panel
 from seqviz.ui.shell.tab import join_tab
 from seqviz.ui.state.address import write_address
 from seqviz.ui.state.messages import TOP
+from seqviz.ui.state.sources import out_of_date_sentence
 from seqviz.ui.state.workspace import Workspace
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
@@ -41,9 +42,10 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
     with st.sidebar:
         st.html('<div class="sv-brand">seqviz<span>see what the model will see</span></div>')
         if not space.arriving:
+            # First, so that the panel has the height of the window to open into.
+            sources_panel(space)
             menu(space.batch, title)
             sidebar.open_batches(space)
-            sources_panel(space)
             sidebar.share(space)
     heading(title, how_to_read, space.batch, space.view.layer)
     problems, notices = space.messages.of(TOP), list(space.messages.notices)
@@ -87,6 +89,8 @@ def _follow_page_change(space: Workspace, title: str) -> None:
 def _draw_notices(space: Workspace, notices: list[str], title: str) -> None:
     if space.draft and title != "Home":
         notices = [*notices, f"{space.draft.file.name} does not pack as it stands. Home's editor has it, and says why."]
+    if changed := space.sources.changed_since_measuring():
+        notices = [*notices, out_of_date_sentence(changed).replace("`", "")]
     if notices:
         st.html("".join(f'<p class="sv-notice" role="status">{html.escape(notice)}</p>' for notice in notices))
     if undone := space.entry.undone:

@@ -12,6 +12,7 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.formats.extensions import IMPORTERS
 from seqviz.formats.tokenizer import tokenizer_from_hub
 from seqviz.ui import widgets
+from seqviz.ui.state.sources import out_of_date_sentence
 from seqviz.ui.state.tokenizer_files import TokenizerFiles
 from seqviz.ui.state.uploads import REPLACEMENT, model_files_of
 from seqviz.ui.state.workspace import Workspace
@@ -49,10 +50,17 @@ def _row(space: Workspace, kind: str, text: str, remove: Callable[[], None] | No
 
     key = key or kind
     css_class = "sv-source" if remove or kind == "File" else "sv-source sv-absent"
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
+    with st.container(horizontal=True, vertical_alignment="top", gap="xsmall", wrap=False):
         st.html(f'<p class="{css_class}"><b>{escape(kind)}</b><span>{message_html(text)}</span></p>')
         if remove:
-            st.button("Remove", key=f"remove-{key}", on_click=clicked, type="tertiary", icon=":material/close:")
+            # The words in italics are hidden from the eye, and tell the buttons apart for a screen reader.
+            st.button(
+                f"Remove *{widgets.plain(key.lower())}*",
+                key=f"remove-{key}",
+                on_click=clicked,
+                type="tertiary",
+                icon=":material/close:",
+            )
 
 
 def _file_rows(space: Workspace) -> None:
@@ -130,7 +138,7 @@ def _measurement_row(space: Workspace) -> None:
         _row(space, "Measurement", "None")
         return
     if changed := space.sources.changed_since_measuring():
-        text = f"Out of date, since {' and '.join(changed)} changed. It is not used"
+        text = out_of_date_sentence(changed)
     elif measurement.sources:
         text = "On a miniature, from the sources above"
     else:
@@ -144,12 +152,13 @@ def _hub_and_device(space: Workspace) -> None:
             space.use_tokenizer(TokenizerFiles(tokenizer_from_hub(name.strip())))
 
     devices = available_devices()
+    name_key = f"tokenizer-name-{space.revision}"  # so that the box empties once a tokenizer has loaded
     with st.container(horizontal=True):
         st.text_input(
             "Tokenizer from Hugging Face",
             placeholder="Qwen/Qwen3-VL-8B-Instruct",
             help="The only thing in seqviz that uses the network.",
-            **widgets.bound("tokenizer-name", "", load_from_hub),
+            **widgets.wired(name_key, load_from_hub),
         )
         st.selectbox(
             "Device",
@@ -159,4 +168,4 @@ def _hub_and_device(space: Workspace) -> None:
             width=130,
             **widgets.bound("device", space.device, space.use_device),
         )
-    widgets.problems_of("tokenizer-name")
+    widgets.problems_of(name_key)

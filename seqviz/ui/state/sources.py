@@ -14,8 +14,11 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.layout import Finding
 from seqviz.core.model.config import known_fields, model_config_from
+from seqviz.core.model.shape import ModelShape
 from seqviz.core.tokenizer import Tokenizer
+from seqviz.core.validation.fields import normalize_word
 from seqviz.formats.configs import repacked
+from seqviz.formats.dumps.fields import Dump
 from seqviz.formats.dumps.opened import DumpBatch, dump_batch
 
 OUT_OF_DATE_RULE = "measurement-out-of-date"
@@ -30,11 +33,14 @@ _SOURCE_NAMES = {
     "overrides": "the overrides",
     "key_roles": "the key roles",
 }
-# The fields of a model config that decide which tokens a model lets see each other.
-_FIELDS_THAT_SHAPE_MASKS = (
-    *("model_type", "attn_implementation", "use_cache", "gradient_checkpointing", "neat_packing"),
-    *("is_causal", "is_decoder", "is_encoder_decoder", "position_embedding"),
+# The fields of a model config that decide which tokens see each other: how the model is built, and how it is run.
+_ARCHITECTURE_FIELDS = (
+    *("model_type", "is_causal", "is_decoder", "is_encoder_decoder", "position_embedding"),
     *("layer_types", "sliding_window", "use_sliding_window", "attention_chunk_size", "conv_width"),
+)
+_FIELDS_THAT_SHAPE_MASKS = (
+    *_ARCHITECTURE_FIELDS,
+    *("attn_implementation", "use_cache", "gradient_checkpointing", "neat_packing"),
 )
 
 
@@ -180,21 +186,42 @@ def _read(sources: Sources, *, with_saved_trace: bool) -> Batch:
     has_context = (opened.context.device, opened.context.tokenizer) == (context.device, context.tokenizer)
 
     if isinstance(opened, DumpBatch):
+        dump = _without_another_model(opened.dump, sources.model_config)
         if is_measured(opened) and not with_saved_trace:
-            unmeasured = dump_batch(replace(opened.dump, snapshot=None), overrides, context)
+            unmeasured = dump_batch(replace(dump, snapshot=None), overrides, context)
             # The file's description says what it was measured on.
             return replace(unmeasured, name=opened.name, description="")
         if has_context and opened.overrides == overrides:
             return opened
-        return replace(dump_batch(opened.dump, overrides, context), name=opened.name)
+        return replace(dump_batch(dump, overrides, context), name=opened.name)
 
     is_packed = has_context and (opened.config is not None or context.tokenizer is None)
     batch = opened if is_packed else repacked(opened, context)
     return batch if batch.overrides == overrides else batch.with_overrides(overrides)
 
 
+def _without_another_model(dump: Dump, model_config: SettingsFile | None) -> Dump:
+    """If a dump was saved with another type of model than the config's, drop what it says of that model's layers.
+
+    A Llama's config.json has no `layer_types`, so it would otherwise get those of the hybrid that it replaces.
+    """
+    saved = known_fields(dump.context)
+    saved_type = saved.get("model_type")
+    given_type = model_config.fields.get("model_type") if model_config else None
+    if not saved_type or not given_type or normalize_word(saved_type) == normalize_word(given_type):
+        return dump
+    of_the_model = {*ModelShape.model_fields, *_ARCHITECTURE_FIELDS}
+    return replace(dump, context={name: value for name, value in saved.items() if name not in of_the_model})
+
+
+def out_of_date_sentence(changed: list[str]) -> str:
+    """Say why a measurement is not used, given the result of `Sources.changed_since_measuring`."""
+    listed = changed[0] if len(changed) == 1 else f"{', '.join(changed[:-1])} and {changed[-1]}"
+    return f"The measurement is out of date and is not used, since {listed} changed."
+
+
 def _out_of_date(measurement: Measurement, changed: list[str]) -> Finding:
-    message = f"The measurement is out of date, since {' and '.join(changed)} changed, so it is not used."
+    message = out_of_date_sentence(changed)
     if any(finding.rule == LEAK_RULE for finding in measurement.batch.findings):
         message += " It had found a leak across samples."
     fix = "Measure again on the Doctor page, or undo the change. Sources, in the sidebar, can remove the measurement."

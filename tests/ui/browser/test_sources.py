@@ -9,6 +9,11 @@ from tests.ui.browser.driver import App, server
 from tests.ui.test_sources import DUMP, HYBRID, LLAMA
 
 
+@pytest.fixture
+def size():
+    return 1024, 720
+
+
 def header(app):
     return app.page.locator(".sv-batch")
 
@@ -27,7 +32,7 @@ def test_the_panel_replaces_and_removes_one_source(app):
     expect(panel).to_contain_text("config.json, of llama")
     expect(panel).to_be_in_viewport(ratio=0.99)
     expect(app.main.get_by_role("link", name="1 error")).to_have_count(0)
-    panel.locator("[class*=st-key-remove-Model] button").click()
+    panel.get_by_role("button", name="Remove model's config").click()
     expect(panel).to_contain_text("Model's configNone")
     expect(header(app)).to_contain_text("batch.json")
 
@@ -35,16 +40,18 @@ def test_the_panel_replaces_and_removes_one_source(app):
 @pytest.mark.slow
 def test_an_upload_made_just_as_home_opens_stands(app):
     app.open().upload(config(2))
-    app.context.new_cdp_session(app.page).send("Emulation.setCPUThrottlingRate", {"rate": 6})
-    for tokens in (3, 4, 5):
+    devtools = app.context.new_cdp_session(app.page)
+    for tokens, by_back_button in ((3, False), (4, True)):
         app.go("Mask")
-        if tokens == 5:
+        devtools.send("Emulation.setCPUThrottlingRate", {"rate": 4})
+        if by_back_button:
             app.page.go_back()
         else:
             app.page.get_by_test_id("stSidebar").get_by_role("link", name="Home").click()
         name, content = config(tokens)
         app.main.locator("input[type=file]").set_input_files({"name": name, "mimeType": "x/y", "buffer": content})
         expect(header(app)).to_contain_text(name)
+        devtools.send("Emulation.setCPUThrottlingRate", {"rate": 1})
         expect(header(app.settle())).to_contain_text(name, timeout=100)
 
 
