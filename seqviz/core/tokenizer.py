@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from seqviz.core.errors import SeqvizError
+from seqviz.core.run_lengths import Ints, indexes_to_flags, ints
 from seqviz.core.validation.fields import display_value
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -27,6 +30,8 @@ class Tokenizer:
     named_tokens: Mapping[str, str] = field(default_factory=dict)  # such as `eos_token`, with their text
     chat_template: str = ""
     stop_ids: tuple[int, ...] = ()  # the ids that end generation, from generation_config.json
+    # Holds the `Vocabulary` once it is made. Copies with other settings share the list, and so decode nothing again.
+    shared: list["Vocabulary"] = field(default_factory=list, repr=False)
 
     def encode(self, caption: str) -> list[int]:
         return self.encode_with_offsets(caption)[0]
@@ -44,22 +49,73 @@ class Tokenizer:
         with refusing_failures(f"{self.name} cannot look up its `{name}`", _PICK_ANOTHER):
             return self.backend.token_to_id(self.named_tokens[name])
 
-    @cached_property
+    @property
     def size(self) -> int:
         """One more than the largest id."""
-        past_added_tokens = max(self.added_tokens, default=-1) + 1
-        return max(int(self.backend.get_vocab_size(with_added_tokens=False)), past_added_tokens)
+        return self.vocabulary.size
 
-    @cached_property
+    @property
     def added_tokens(self) -> dict[int, str]:
         """The tokens that are never split, by id."""
-        return {number: token.content for number, token in self.backend.get_added_tokens_decoder().items()}
+        return self.vocabulary.added_tokens
+
+    def added_among(self, ids: Ints) -> list[int]:
+        """List the added tokens that occur in `ids`, in order."""
+        is_added = self.vocabulary.is_added
+        # Past the vocabulary is one more flag, which is false. A negative id is clipped to 0, and then left out.
+        found = ids[is_added.take(ids, mode="clip")]
+        return [token_id for token_id in np.unique(found).tolist() if token_id >= 0]
 
     def piece(self, token_id: int) -> bytes | None:
         """Decode one token to the UTF-8 that it adds to a text, which may be only part of a character.
 
         Returns None for an id that is not in the vocabulary.
         """
+        return self.vocabulary.piece(token_id)
+
+    @cached_property
+    def vocabulary(self) -> "Vocabulary":
+        if not self.shared:
+            self.shared.append(Vocabulary(self.name, self.backend))
+        return self.shared[0]
+
+
+class Vocabulary:
+    """The text of a tokenizer's ids. Each is decoded once, when a batch first has it.
+
+    Attributes:
+        pieces: [size] each token's bytes, or None.
+        lengths: [size] their lengths, or -1 for a token that has not been decoded, or that does not exist.
+        is_blank: [size] whether they are only white space.
+    """
+
+    def __init__(self, name: str, backend: Any) -> None:
+        self.name, self.backend = name, backend
+        self.added_tokens = {number: token.content for number, token in backend.get_added_tokens_decoder().items()}
+        past_added_tokens = max(self.added_tokens, default=-1) + 1
+        self.size = max(int(backend.get_vocab_size(with_added_tokens=False)), past_added_tokens)
+        self.is_added = indexes_to_flags(ints(list(self.added_tokens)), self.size + 1)
+        self.pieces = np.full(self.size, None, dtype=object)
+        self.lengths = np.full(self.size, -1, dtype=np.int32)
+        self.is_blank = np.zeros(self.size, dtype=bool)
+
+    def piece(self, token_id: int) -> bytes | None:
+        if not 0 <= token_id < self.size:
+            return self._piece(token_id)
+        if self.lengths[token_id] < 0 and (piece := self._piece(token_id)) is not None:
+            # The length is set last, since another thread takes it for a sign that the rest is there.
+            self.pieces[token_id], self.is_blank[token_id] = piece, piece.isspace()
+            self.lengths[token_id] = len(piece)
+        return self.pieces[token_id]  # type: ignore[no-any-return]
+
+    def decodes(self, ids: Ints) -> bool:
+        """Fill the tables for these ids, and say whether all of them exist."""
+        if len(ids) and not 0 <= ids.min() <= ids.max() < self.size:
+            return False
+        new_ids = ids[self.lengths[ids] < 0]
+        return not len(new_ids) or all(self.piece(token_id) is not None for token_id in np.unique(new_ids).tolist())
+
+    def _piece(self, token_id: int) -> bytes | None:
         if token_id in self.added_tokens:
             return self.added_tokens[token_id].encode()
         token = self.backend.id_to_token(token_id) if 0 <= token_id < 2**32 else None

@@ -11,6 +11,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.config.config import Config
 from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
+from seqviz.formats.chat.model_config import with_token_strings
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
 from seqviz.formats.dumps.opened import dump_batch, model_config_fields_in, with_every_head
@@ -86,7 +87,7 @@ def batch_bytes(batch: Batch, suffix: str) -> bytes:
 
 def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:
     """Return the file's plain data: the decoded metadata, with the batch's model config unless it has a context."""
-    context = context_to_save(batch.model_config)
+    context = context_to_save(with_token_strings(batch))
     return {"context": context} | {key: json.loads(text) for key, text in metadata.items()}
 
 

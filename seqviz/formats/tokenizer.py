@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,7 +26,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
 _SPECIAL_TOKEN_NAMES = tuple(
     f"{name}_token" for name in ("bos", "eos", "pad", "unk", "sep", "cls", "image", "video", "audio")
 )
-_COPIES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_COPIES: WeakKeyDictionary[Any, Tokenizer] = WeakKeyDictionary()
 
 
 def load_tokenizer(source: Any) -> Tokenizer:
@@ -40,7 +41,7 @@ def load_tokenizer(source: Any) -> Tokenizer:
     elif not os.path.exists(path) and path.suffix != ".json":
         return tokenizer_from_hub(str(source))
     beside = [path.with_name(name) for name in SIDE_FILES] if path.name == MAIN_FILE else []
-    tokenizer = tokenizer_from_json(path.name, _read(path))
+    tokenizer = _parsed_once(path.name, _read(path))
     return with_side_files(tokenizer, {side_file.name: _read(side_file) for side_file in beside if side_file.is_file()})
 
 
@@ -49,6 +50,12 @@ def tokenizer_from_json(name: str, data: bytes) -> Tokenizer:
         text = decode(data)
         with without_panic_report():
             return Tokenizer(name, _backend(text))
+
+
+@lru_cache(maxsize=2)
+def _parsed_once(name: str, data: bytes) -> Tokenizer:
+    """`check` runs in loops, and parsing takes far longer than reading the file again."""
+    return tokenizer_from_json(name, data)
 
 
 def tokenizer_from_hub(name: str) -> Tokenizer:
@@ -70,7 +77,7 @@ def tokenizer_from_hub(name: str) -> Tokenizer:
             f"The tokenizer of {name} could not be fetched ({type(error).__name__}). "
             "Check the name and the network, or give its tokenizer.json."
         ) from None
-    tokenizer = tokenizer_from_json(name, _read(Path(path)))
+    tokenizer = _parsed_once(name, _read(Path(path)))
     return with_side_files(tokenizer, {file_name: _read(Path(side_path)) for file_name, side_path in beside.items()})
 
 
@@ -85,14 +92,14 @@ def _from_object(source: Any) -> Tokenizer:
         )
     # The user's tokenizer may truncate or pad, so we work on a copy. The copy is cached, because making it takes a
     # second and checks run in training loops.
-    copy = _COPIES.get(inner) if inner is not backend else None
-    if copy is None or copy.get_added_tokens_decoder() != backend.get_added_tokens_decoder():
+    tokenizer = _COPIES.get(inner) if inner is not backend else None
+    added_tokens = {number: token.content for number, token in backend.get_added_tokens_decoder().items()}
+    if tokenizer is None or tokenizer.added_tokens != added_tokens:
         with refusing_failures("tokenizer: this one cannot be copied", "Give its folder or its tokenizer.json."):
             text = backend.to_str()
-        copy = _backend(text)
+        tokenizer = Tokenizer(getattr(inner, "name_or_path", "") or type(source).__name__, _backend(text))
         if inner is not backend:
-            _COPIES[inner] = copy
-    tokenizer = Tokenizer(getattr(inner, "name_or_path", "") or type(source).__name__, copy)
+            _COPIES[inner] = tokenizer
     for holder in (inner, source):
         attributes = {key: getattr(holder, key, None) for key in (*_SPECIAL_TOKEN_NAMES, "chat_template")}
         tokenizer = _with_settings(tokenizer, {**getattr(holder, "special_tokens_map", {}), **attributes})

@@ -5,12 +5,14 @@ It is read from a "context", which is any mapping with such keys: a model's conf
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from seqviz.core import limits
 from seqviz.core.errors import error_location
+from seqviz.core.memo import remembered
 from seqviz.core.model.shape import ModelShape
 from seqviz.core.model.turn_markers import TurnMarkers
 from seqviz.core.tokenizer import default_template
@@ -109,6 +111,12 @@ class ModelConfig(ModelShape):
         return getattr(self, name) in (None, "", (), {})
 
 
+@lru_cache(maxsize=4096)
+def is_field(key: str) -> bool:
+    """Whether a key of a context names a field of `ModelConfig`, in any spelling."""
+    return _ALIASES.get(normalize_word(key), normalize_word(key)) in ModelConfig.model_fields
+
+
 def known_fields(context: Mapping[Any, Any]) -> dict[str, Any]:
     """Pick the fields of `ModelConfig` out of a context. Other keys are ignored, since a model's config has hundreds.
 
@@ -158,6 +166,7 @@ def _entries(context: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
+@remembered
 def model_config_from(*contexts: Mapping[Any, Any]) -> ModelConfig:
     """Merge contexts into a validated `ModelConfig`. Where they disagree, the later one wins."""
     with error_location("context"):
@@ -168,10 +177,17 @@ def model_config_from(*contexts: Mapping[Any, Any]) -> ModelConfig:
 
 def misspelled_keys(context: Mapping[Any, Any], model_config: ModelConfig) -> dict[str, str]:
     """Find the unknown keys of a context that nearly name a missing field, each with that field's name."""
+    unknown = tuple(key for key in context if isinstance(key, str) and not is_field(key))[:200]
+    if not unknown:
+        return {}
     missing = [
         name for name in ModelConfig.model_fields if model_config.lacks(name) and name not in ModelShape.model_fields
     ]
-    unknown = [key for key in context if isinstance(key, str) and not known_fields({key: None})][:200]
+    return _near_names(unknown, tuple(missing))
+
+
+@lru_cache(maxsize=32)  # a config.json has dozens of other keys, and comes with every batch
+def _near_names(unknown: tuple[str, ...], missing: tuple[str, ...]) -> dict[str, str]:
     meant = {}
     for key in unknown:
         matches = get_close_matches(key[:60].lower(), missing, n=1, cutoff=0.9)

@@ -1,12 +1,13 @@
 """Copy what a tokenizer knows about a batch into its model config, so that a saved dump reads the same without it."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from seqviz.core.batch import Batch
+from seqviz.core.batch import Batch, ModelConfig
 from seqviz.core.layout.table import Layout, Slices, as_array
-from seqviz.core.run_lengths import ints
+from seqviz.core.run_lengths import Ints, ints
 from seqviz.core.tokenizer import Tokenizer
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
@@ -14,33 +15,41 @@ from seqviz.formats.chat.words import TokenDecoder
 
 
 def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:
-    """Return the fields that the batch's tokenizer adds to its model config.
-
-    They are the special ids, the turn markers, and the text of every id that the batch uses. A value that the model
-    config already states is never replaced.
-    """
-    tokenizer, stated = batch.context.tokenizer, batch.model_config
-    if tokenizer is None:
+    """Return the fields that the batch's tokenizer adds to its model config, with the text of every id that it uses."""
+    if (tokenizer := batch.context.tokenizer) is None:
         return {}
-    used_ids = _used_ids(batch.layout)
+    fields = special_token_fields(tokenizer, batch.model_config, used_ids(batch.layout), batch.layout.inferred)
+    return fields | {"token_strings": with_token_strings(batch).token_strings}
 
-    fields: dict[str, Any] = {}
-    # Only a layout that was inferred from tensors takes the tokenizer's pad, BOS and EOS. A config names the ones it
-    # uses, and a packer that is given none adds none.
-    if batch.layout.inferred:
-        fields |= _named_token_ids(tokenizer, used_ids)
-    fields["special_token_ids"] = sorted(used_ids & tokenizer.added_tokens.keys())
-    if markers := markers_of(stated.chat_template or tokenizer.chat_template, tokenizer.named_tokens):
-        fields["turn_markers"] = markers.model_dump(mode="json", exclude_defaults=True)
+
+def special_token_fields(tokenizer: Tokenizer, stated: ModelConfig, ids: Ints, is_inferred: bool) -> dict[str, Any]:
+    """Return the special ids among `ids`, their text, and the turn markers. What `stated` has is never replaced.
+
+    Only a layout that `is_inferred` from tensors takes the tokenizer's pad, BOS and EOS. A config names the ones it
+    uses, and a packer that is given none adds none.
+    """
+    special_ids = tokenizer.added_among(ids)
+    fields = _named_token_ids(tokenizer, special_ids, ids) if is_inferred else {}
+    fields["special_token_ids"] = special_ids
+    template = stated.chat_template or tokenizer.chat_template
+    fields["turn_markers"] = _markers_as_data(template, tuple(tokenizer.named_tokens.items()))
     fields = {name: value for name, value in fields.items() if value not in (None, []) and stated.lacks(name)}
-
-    words = TokenDecoder({}, tokenizer)
-    token_strings = {token_id: words.piece(token_id) for token_id in sorted(used_ids) if words.knows(token_id)}
-    return fields | {"token_strings": token_strings | stated.token_strings}
+    strings = {token_id: tokenizer.added_tokens[token_id] for token_id in special_ids}
+    return fields | {"token_strings": strings | stated.token_strings}
 
 
-def _used_ids(layout: Layout) -> set[int]:
-    """Collect the ids of the tokens and labels, without expanding a config's repeated samples."""
+def with_token_strings(batch: Batch) -> ModelConfig:
+    """Return the batch's model config with the text of every id that it uses, for a file that has no tokenizer."""
+    if batch.context.tokenizer is None:
+        return batch.model_config
+    words = TokenDecoder({}, batch.context.tokenizer)
+    ids = np.unique(used_ids(batch.layout)).tolist()
+    strings = {token_id: words.piece(token_id) for token_id in ids if words.knows(token_id)}
+    return batch.model_config.model_copy(update={"token_strings": strings | batch.model_config.token_strings})
+
+
+def used_ids(layout: Layout) -> Ints:
+    """Collect the ids of the tokens and labels, without expanding a config's repeated samples. Some may be negative."""
     arrays = [ints([])]
     for column in (layout.ids, layout.labels or ()):
         parts = [column.values] if isinstance(column, Slices) else column
@@ -48,24 +57,29 @@ def _used_ids(layout: Layout) -> set[int]:
             # A range stands in for text that a config gave only as a length. Its ids mean nothing.
             if part is not None and not isinstance(part, range):
                 arrays.append(as_array(part))
-    ids = np.concatenate(arrays)
-    return set(np.unique(ids[ids >= 0]).tolist())
+    return np.concatenate(arrays)
 
 
-def _named_token_ids(tokenizer: Tokenizer, used_ids: set[int]) -> dict[str, Any]:
+@lru_cache(maxsize=64)
+def _markers_as_data(template: str, named_tokens: tuple[tuple[str, str], ...]) -> dict[str, Any] | None:
+    markers = markers_of(template, dict(named_tokens))
+    return markers.model_dump(mode="json", exclude_defaults=True) if markers else None
+
+
+def _named_token_ids(tokenizer: Tokenizer, special_ids: list[int], ids: Ints) -> dict[str, Any]:
     """Find the pad, BOS and EOS ids, and the ids of the image, video and audio placeholders that the batch uses."""
     fields: dict[str, Any] = {
         "pad_token_id": tokenizer.id_of("pad_token"),
         "bos_token_id": tokenizer.id_of("bos_token"),
     }
-    id_of_added_token = {text: token_id for token_id, text in tokenizer.added_tokens.items()}
+    id_of_special_token = {tokenizer.added_tokens[token_id]: token_id for token_id in special_ids}
     for name, usual_texts in PLACEHOLDERS.items():
         named_id = tokenizer.id_of(name)
         if named_id is not None:
-            candidates = [named_id]
+            used = [named_id] if (ids == named_id).any() else []
         else:
-            candidates = [id_of_added_token[text] for text in usual_texts if text in id_of_added_token]
-        fields[f"{name}_id"] = next((token_id for token_id in candidates if token_id in used_ids), None)
+            used = [id_of_special_token[text] for text in usual_texts if text in id_of_special_token]
+        fields[f"{name}_id"] = next(iter(used), None)
     eos_ids = [token_id for token_id in (tokenizer.id_of("eos_token"), *tokenizer.stop_ids) if token_id is not None]
     fields["eos_token_id"] = list(dict.fromkeys(eos_ids))
     return fields

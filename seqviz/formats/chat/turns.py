@@ -58,7 +58,7 @@ class Turns:
 
     def having(self, *roles: Role) -> Bools:
         """Flag the turns that have one of these roles."""
-        return np.isin(self.role, [ROLES.index(role) for role in roles])
+        return np.array([role in roles for role in ROLES])[self.role]
 
     @cached_property
     def answer_tokens(self) -> Bools:

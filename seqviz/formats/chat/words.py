@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -74,12 +75,26 @@ class TokenDecoder:
 
     def decode_all(self, ids: Ints) -> "DecodedText":
         """Decode a whole batch's tokens into one byte string that can be searched."""
-        distinct_ids, inverse = _unique_with_inverse(ids)
-        pieces = np.array([self._bytes(token_id) for token_id in distinct_ids.tolist()], dtype=object)
-        edges = offsets(ints([len(piece) for piece in pieces])[inverse])
+        has_id = ids != NO_ID
+        vocabulary = self.tokenizer.vocabulary if self.tokenizer and self._agrees_with_tokenizer else None
+        if vocabulary is not None and vocabulary.decodes(entries := ids[has_id]):
+            pieces, lengths, is_blank = vocabulary.pieces, vocabulary.lengths, vocabulary.is_blank
+        else:
+            distinct_ids, entries = _unique_with_inverse(ids[has_id])
+            pieces = np.array([self._bytes(token_id) for token_id in distinct_ids.tolist()], dtype=object)
+            lengths = ints([len(piece) for piece in pieces])
+            is_blank = np.array([piece.isspace() for piece in pieces], dtype=bool)
+        token_lengths, blank = np.zeros(len(ids), dtype=np.int64), np.zeros(len(ids), dtype=bool)
+        token_lengths[has_id], blank[has_id] = lengths[entries], is_blank[entries]
+        edges = offsets(token_lengths)
         limits.require_within(int(edges[-1]), TEXT_BYTES, "bytes of text", "Save fewer rows, or shorter token_strings.")
-        is_blank = np.array([piece.isspace() for piece in pieces], dtype=bool)
-        return DecodedText(b"".join(pieces[inverse].tolist()), edges, is_blank[inverse])
+        return DecodedText(b"".join(pieces[entries].tolist()), edges, blank)
+
+    @cached_property
+    def _agrees_with_tokenizer(self) -> bool:
+        """Whether `strings` changes no token's text, so that the tokenizer's own tables can be used."""
+        tokenizer = self.tokenizer
+        return tokenizer is not None and all(self._known_bytes(n) == tokenizer.piece(n) for n in self.strings)
 
     def quoted(self, ids: Iterable[int]) -> str:
         """Decode tokens for a message: in quotes, on one line, with no control codes, and shortened in the middle."""

@@ -1,6 +1,7 @@
 """Opening a dump as a `Batch`, so that every check and view works on it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from seqviz.core.layout.view import TokenView, token_view
 from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
 from seqviz.core.run_lengths import Ints, ints, true_runs
 from seqviz.core.validation.fields import display_value
-from seqviz.formats.chat.model_config import tokenizer_config_fields
+from seqviz.formats.chat.model_config import special_token_fields, used_ids, with_token_strings
 from seqviz.formats.configs import with_tokenizer_fields
 from seqviz.formats.dumps.architectures import architecture_of, implied_fields
 from seqviz.formats.dumps.columns import DumpColumns
@@ -108,7 +109,7 @@ class DumpBatch(Batch):
 
     def _saved(self) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
         """Return the tensors and the plain data that a file of this batch holds."""
-        shared, keys_by_batch = _split_model_configs(self) if self.batch_names else (self.model_config, {})
+        shared, keys_by_batch = _split_model_configs(self) if self.batch_names else (with_token_strings(self), {})
         context = context_to_save(shared, self.dump.context, self.overrides)
         tensors, plain = parts_of(self.dump, self.model_config, context)
         return tensors, plain | keys_by_batch
@@ -123,7 +124,7 @@ def _split_model_configs(batch: DumpBatch) -> tuple[ModelConfig, dict[str, Any]]
         The shared model config, and the other fields under keys such as `train.context.pad_token_id`.
     """
     fields_by_batch = {
-        sibling.model_config.batch_name: sibling.model_config.model_dump(exclude_defaults=True)
+        sibling.model_config.batch_name: with_token_strings(sibling).model_dump(exclude_defaults=True)
         for sibling in batch.siblings()
     }
     shared = {
@@ -195,12 +196,24 @@ def model_config_fields_in(dump: Dump) -> dict[str, Any]:
 def _one_batch(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:
     """Read `dump`, which is the batch called `name` in the file `whole`.
 
-    With a tokenizer it is read twice: what the tokenizer adds depends on the ids, and may in turn change the layout.
+    What a tokenizer adds depends on the ids, and may in turn change the layout. The ids are nearly always `input_ids`.
+    If the batch turns out to have other special ids than that key shows, it is read again.
     """
-    batch = _read(whole, dump, name, overrides, context)
-    if from_tokenizer := tokenizer_config_fields(batch):
-        return _read(whole, replace(dump, context={**dump.context, **from_tokenizer}), name, overrides, context)
-    return batch
+    if (tokenizer := context.tokenizer) is None:
+        return _read(whole, dump, name, overrides, context)
+
+    def read_with(fields: Mapping[str, Any]) -> DumpBatch:
+        return _read(whole, replace(dump, context={**dump.context, **fields}), name, overrides, context)
+
+    with error_location(f"{dump.name}: {name}" if name else dump.name):
+        stated = model_config_from(model_config_fields_in(dump), overrides)
+    ids = ints([])
+    with suppress(KeyError, SeqvizError):
+        ids = dump.fields["input_ids"].whole.ravel()
+    expected = special_token_fields(tokenizer, stated, ids, is_inferred=True)
+    batch = read_with(expected)
+    fields = special_token_fields(tokenizer, stated, used_ids(batch.layout), batch.layout.inferred)
+    return batch if fields == expected else read_with(fields)
 
 
 def _read(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], context: PackContext) -> DumpBatch:

@@ -88,11 +88,10 @@ def test_a_folder_gives_the_facts_and_the_context_wins(folder):
     for source in (folder, folder / "tokenizer.json"):
         model_config = seqviz.pack(batch, tokenizer=source).model_config
         assert (model_config.bos_token_id, model_config.eos_token_id, model_config.pad_token_id) == (256, (257, 7), 258)
-        assert (model_config.image_token_id, model_config.token_strings[64], model_config.token_strings[257]) == (
-            259,
-            "a",
-            "</s>",
-        )
+        assert model_config.image_token_id == 259
+        seqviz.save(batch, folder / "saved.json", tokenizer=source)
+        strings = seqviz.pack(folder / "saved.json").model_config.token_strings
+        assert (strings[64], strings[257]) == ("a", "</s>")
         assert model_config.turn_markers.headers["assistant"] == ("<assistant>",)
     told = seqviz.pack(batch | {"context": {"eos_token_id": 64, "token_strings": {"64": "b"}}}, tokenizer=folder)
     assert (told.model_config.eos_token_id, TokenDecoder.of(told).text([64, 257])) == ((64,), "b</s>")
