@@ -30,6 +30,10 @@ def run() -> Iterator[Row]:
     times = median_times(side(_write_last_row, lambda seed: _opened(large(seed))), one_row, rounds=3)
     yield time_row("Turn to their last row", "A batch of that row alone", *times)
 
+    sixteenth = side(lambda transcripts: list(map(str, transcripts)), _sixteenths)
+    times = median_times(side(str, lambda seed: seqviz.transcript(large(seed))), sixteenth, rounds=1)
+    yield time_row("Print all of their transcript", "Printing them as 16 batches", *times)
+
     def searching(seed: int) -> Work:
         transcript = _opened(large(seed))
         return partial(search.matches, transcript, search.decode_transcript(transcript), f"word{4321 + seed}")
@@ -51,6 +55,10 @@ def _conversations(seed: int, tokens: int) -> dict[str, Any]:
     strings = [*_MARKERS, *(f" word{number}" for number in range(len(_MARKERS), _VOCABULARY))]
     context = {"token_strings": dict(enumerate(strings)), "pad_token_id": 0, "eos_token_id": 2}
     return {"input_ids": ids.reshape(-1, _ROW_LENGTH), "labels": labels.reshape(-1, _ROW_LENGTH), "context": context}
+
+
+def _sixteenths(seed: int) -> list[Transcript]:
+    return [seqviz.transcript(_conversations(16 * seed + number, 2**16)) for number in range(16)]
 
 
 def _opened(batch: dict[str, Any]) -> Transcript:

@@ -72,7 +72,7 @@ def check(
     """
     settings = rule_settings(ignore, severities, rules)
     batches = steps.batches_to_check(batch, context, tokenizer, model, forward, step)
-    return settings.apply(steps.step_findings(batches, partial(_all_findings, settings=settings)))
+    return settings.apply(steps.step_findings(batches, partial(all_findings, settings=settings)))
 
 
 def all_rules() -> dict[str, Rule]:
@@ -93,16 +93,16 @@ def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
 
 def run_rules(batch: Batch, settings: RuleSettings = DEFAULTS) -> Findings:
     """Check a batch that is already open. In a file of several batches, all are checked."""
-    return settings.apply(_all_findings(batch, settings))
+    return settings.apply(all_findings(batch, settings))
 
 
-def _all_findings(batch: Batch, settings: RuleSettings) -> Findings:
+def all_findings(batch: Batch, settings: RuleSettings) -> Findings:
     """What the built-in rules and the user's find, before any is ignored or given another severity."""
     if batch.batch_names:
         parts = [_named(_examined(sibling, settings), sibling.model_config.batch_name) for sibling in batch.siblings()]
         findings = Findings.joined(parts)
     else:
-        of_call = partial(_all_findings, settings=replace(settings, rules=()))
+        of_call = partial(all_findings, settings=replace(settings, rules=()))
         findings = steps.with_step_context(_examined(batch.to_check(), settings), batch, of_call)
     return with_user_rules(findings, batch, settings.rules) if settings.rules else findings
 

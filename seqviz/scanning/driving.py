@@ -19,7 +19,7 @@ from seqviz.scanning.census.source import RowReader, search_source, source_reade
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, problem_of, setup_of
 from seqviz.scanning.sources import BatchSource, SourceFailedError, Stretch, refuse_dataset_options, source_of
-from seqviz.scanning.tally import Place, Tally
+from seqviz.scanning.tally import Tally
 from seqviz.scanning.trainers import trainer_source
 from seqviz.scanning.workers import STRETCHES_PER_WORKER, pool_of, scan_in
 from seqviz.tracing.step.entry import is_trainer
@@ -219,17 +219,12 @@ def _scan_here(
     workers get the rest.
     """
     for number, stretch in enumerate(stretches):
-        batches, start = iter(stretch), stretch.start
-        while True:
-            if until_traced and not scanner.awaits_trace:
-                return [replace(stretch, start=start), *stretches[number + 1 :]]
-            numbered = next(batches, None)
-            if numbered is None:
-                break
-            step, (name, batch) = numbered
-            scanner.check(batch, Place(step, rank, name))
-            start += 1
+        if until_traced and not scanner.awaits_trace:
+            return list(stretches[number:])
+        for step in scanner.check_stretch(stretch, rank):
             advance(1)
+            if until_traced and not scanner.awaits_trace:
+                return [replace(stretch, start=step - stretch.origin + 1), *stretches[number + 1 :]]
     return []
 
 

@@ -1,15 +1,16 @@
 """The figures of one batch that a scan tracks."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from seqviz.analysis.cost import attention_flops
 from seqviz.checks import Findings
 from seqviz.core.batch import Batch
-from seqviz.core.layout.summary import LossShare
+from seqviz.core.layout.summary import LossShare, segments_with_loss
 from seqviz.core.layout.table import NO_SAMPLE
-from seqviz.core.run_lengths import Ints, ints
+from seqviz.core.run_lengths import Ints, find_run, ints
 
 TRUNCATION_RULE = "answer-truncated"
 
@@ -25,7 +26,7 @@ class Measures:
 
     @property
     def tokens(self) -> int:
-        return int(self.lengths.sum())
+        return sum(self.lengths.tolist())
 
 
 def measured(batch: Batch) -> Measures:
@@ -58,6 +59,43 @@ def _measured(batch: Batch) -> Measures:
         model.num_layers * attention_flops(pairs, model) if model else 0,
         frozenset(layer.basis for layer in batch.distinct_layers),
     )
+
+
+def measured_rows(batch: Batch) -> list[Measures]:
+    """Measure each row of a batch as if it were a batch by itself."""
+    layout, table, edges = batch.layout, batch.layout.segments, batch.layout.row_offsets
+    real = table.sample != NO_SAMPLE
+    row = find_run(edges[:-1], table.start)  # [segments]
+    row_count = len(layout.row_lens)
+    lengths = ints(np.bincount(table.sample[real], table.length[real]))
+    row_of_sample = np.zeros(len(lengths), dtype=np.int64)
+    row_of_sample[table.sample[real]] = row[real]
+    first_samples = np.searchsorted(row_of_sample[lengths > 0], np.arange(row_count + 1)).tolist()
+    lengths = lengths[lengths > 0]
+    loss = ints(np.bincount(row, table.length * segments_with_loss(layout), row_count))
+
+    layers = batch.layers or (batch.layer(),)
+    counts = {
+        layer: layer.mask.counts(edges, edges[[0, -1]])[:, 0]
+        for layer in batch.distinct_layers
+        if layer.kind == "attention"
+    }
+    pairs = sum((counts.get(layer, 0) for layer in layers), np.zeros(row_count, dtype=np.int64)) // len(layers)
+    model, bases = batch.model_config.dimensions, frozenset(layer.basis for layer in batch.distinct_layers)
+    slots = np.maximum(layout.row_lens, batch.model_config.max_num_tokens or 0)
+    return [
+        Measures(
+            lengths[first:last],
+            row_slots,
+            row_loss,
+            row_pairs,
+            model.num_layers * attention_flops(row_pairs, model) if model else 0,
+            bases,
+        )
+        for (first, last), row_slots, row_loss, row_pairs in zip(
+            pairwise(first_samples), slots.tolist(), loss.tolist(), pairs.tolist(), strict=True
+        )
+    ]
 
 
 def sums_of(measures: Measures, findings: Findings) -> dict[str, int]:

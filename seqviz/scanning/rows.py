@@ -131,7 +131,7 @@ def tensors_of(row: Row) -> dict[str, Any]:
         raise SeqvizError("this row has no token ids.")
     if not tensors:
         raise SeqvizError(_NO_IDS)
-    for name in tensors.keys() & _PER_TOKEN:
+    for name in tensors.keys() & {*_PER_TOKEN, *_LOSS_MASKS, "token_type_ids"}:
         # Uneven lists raise here. They stay lists, and the reader of dumps says what is wrong with them.
         with suppress(ValueError):
             array = np.asarray(tensors[name])

@@ -1,21 +1,26 @@
 """Checking one batch after another into a tally."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from seqviz.checks import Findings
-from seqviz.checks.doctor import run_rules
+from seqviz.checks.doctor import all_findings, run_rules
 from seqviz.checks.settings import RuleSettings
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.model.config import known_fields, misspelled_keys, model_config_from
 from seqviz.core.model.from_module import model_config_of
+from seqviz.core.run_lengths import ints
 from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 from seqviz.formats.storing import tensor_file
 from seqviz.scanning.frameworks import fields_with_values, unwrapped
-from seqviz.scanning.measures import measured
+from seqviz.scanning.grouping import Placed, as_one_batch, groups_of, suspects_in
+from seqviz.scanning.measures import measured, measured_rows
+from seqviz.scanning.sources import Stretch
 from seqviz.scanning.tally import Place, Tally
 
 EXAMPLE_BYTES = 64 * 1024**2
@@ -66,15 +71,54 @@ class Scanner:
     def awaits_trace(self) -> bool:
         return self.model is not None and not self._traced
 
-    def check(self, thing: Any, place: Place) -> Findings | None:
-        """Check one batch and record it. Returns None if it is unreadable, or is an exception from its source."""
+    def check_stretch(self, stretch: Stretch, rank: int) -> Iterator[int]:
+        """Check and record each batch of a stretch, and yield its step once that is done."""
+        batches = ((thing, Place(step, rank, name)) for step, (name, thing) in stretch)
+        # A user's rule may judge a batch as a whole, and a model must be traced on the row that it would get.
+        if stretch.has_single_rows and self.model is None and not self.setup.settings.rules:
+            for group in groups_of(batches):
+                yield from self._check_rows(group)
+        else:
+            for thing, place in batches:
+                self.check(thing, place)
+                yield place.step
+
+    def _check_rows(self, group: list[Placed]) -> Iterator[int]:
+        suspects, is_logged = set(range(len(group))), False
+        if len(group) > 1:
+            # If the group cannot be read, checking its rows alone shows which of them is the cause.
+            with suppress(Exception):
+                batch = self._opened(as_one_batch(group))
+                settings = self.setup.settings
+                # The findings of an ignored rule are counted too, so its rows are suspects like any others.
+                with_findings, findings = suspects_in(all_findings(batch, settings), len(group))
+                findings, measures = settings.apply(findings), measured_rows(batch)
+                steps = ints([place.step for _, place in group])
+                self.tally.samples.add(batch, steps, group[0][1].rank, self.setup.has_source)
+                suspects, is_logged = with_findings, True
+        for number, (row, place) in enumerate(group):
+            if number in suspects:
+                self.check(row, place, is_logged=is_logged)
+            else:
+                self.tally.add(place, findings, measures[number], partial(self._dump_of, row))
+            yield place.step
+
+    def _dump_of(self, thing: Any) -> bytes:
+        return _dump(self._opened(thing))
+
+    def check(self, thing: Any, place: Place, *, is_logged: bool = False) -> Findings | None:
+        """Check one batch and record it. Returns None if it is unreadable, or is an exception from its source.
+
+        `is_logged` says that its samples are in the tally's log already.
+        """
         try:
             if isinstance(thing, Exception):
                 raise thing
             thing = with_named_ids(thing)
             batch = self._measured(thing, self._opened(thing), place)
             findings, measures = self.findings_in(batch), measured(batch)
-            self.tally.samples.add(batch, place.step, place.rank, self.setup.has_source)
+            if not is_logged:
+                self.tally.samples.add(batch, place.step, place.rank, self.setup.has_source)
         except Exception as error:  # one batch, however odd, must not cost the result of all the others
             self.tally.add_unreadable(place, problem_of(error))
             return None

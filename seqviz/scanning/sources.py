@@ -39,6 +39,7 @@ class Stretch:
     stop: int | None  # None where only reading tells
     start: int = 0
     origin: int = 0
+    has_single_rows: bool = False  # whether each batch is one row of a dataset
 
     def __iter__(self) -> Iterator[tuple[int, Named]]:
         return zip(count(self.origin + self.start), self.read(self.start, self.stop))
@@ -152,11 +153,12 @@ def _source_of_datasets(splits: Mapping[str, Any], notes: list[str], limit: int 
             if len(splits) > 1:
                 raise SeqvizError("Streams are scanned one split at a time. Choose one.")
             notes += limit_notes(limit, None)
-            return BatchSource(title, [Stretch(read, limit)], limit, notes, divisible=False, is_cut_short=bool(limit))
+            stream = Stretch(read, limit, has_single_rows=batch_size == 1)
+            return BatchSource(title, [stream], limit, notes, divisible=False, is_cut_short=bool(limit))
         if size:
             with error_location(title):
                 notes += _check_first_rows(rows)
-        shards.append(Stretch(read, math.ceil(size / batch_size)))
+        shards.append(Stretch(read, math.ceil(size / batch_size), has_single_rows=batch_size == 1))
     return _in_order(title, shards, notes, limit)
 
 
@@ -199,7 +201,8 @@ def _source_at_path(
                 yield Stretch(partial(_dump, name, SeqvizError(str(error))), 1)
             else:
                 tables.append(name)
-                yield Stretch(partial(_batches_of_rows, rows, name, batch_size), math.ceil(size / batch_size))
+                read = partial(_batches_of_rows, rows, name, batch_size)
+                yield Stretch(read, math.ceil(size / batch_size), has_single_rows=batch_size == 1)
 
     source = _in_order(path.resolve().name, shards(), notes, limit)
     return replace(source, skipped=chosen.skipped, is_dataset=bool(tables))

@@ -1,9 +1,8 @@
 """What a scan has seen so far. Only its log of samples grows with the batches, and two add up in either order."""
 
-from collections import Counter
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from seqviz.checks import Findings
 from seqviz.checks.settings import RuleSettings
 from seqviz.core.layout import Finding, Severity
 from seqviz.core.layout.findings import SEVERITIES
-from seqviz.core.run_lengths import find_run, ints
+from seqviz.core.run_lengths import ints
 from seqviz.scanning.census.log import SampleLog
 from seqviz.scanning.measures import Measures, sums_of
 from seqviz.scanning.series import Number, Series, Total
@@ -23,6 +22,7 @@ MOST_NAMED = 50  # batches that could not be read, keys that were not, and thing
 UNREADABLE = "unreadable"
 # Four to each doubling.
 LENGTH_EDGES = ints(np.unique(np.ceil(2 ** (np.arange(4 * 32) / 4))))
+_EDGE_LIST: list[int] = LENGTH_EDGES.tolist()
 Extreme = Literal["emptiest", "costliest"]
 
 
@@ -74,19 +74,27 @@ class Tally:
 
     def add(self, place: Place, findings: Findings, measures: Measures, dump: Callable[[], bytes]) -> None:
         """Record one checked batch. `dump` gives its file, and is called only if the batch is kept."""
-        dump = cache(dump)
+        file: list[bytes] = []
+
+        def dumped() -> bytes:
+            if not file:
+                file.append(dump())
+            return file[0]
+
         by_rule = {rule: _example(place, findings, rule) for rule in {finding.rule for finding in findings}}
         for rule, example in by_rule.items():
             if example in _kept([*self.examples.get(rule, ()), example]):
-                self._keep(rule, [replace(example, dump=dump())])
+                self._keep(rule, [replace(example, dump=dumped())])
         waste = 1 - measures.tokens / max(measures.slots, 1)
         extremes: dict[Extreme, float] = {"emptiest": waste, "costliest": measures.pairs}
         for name, weight in extremes.items():
             if weight and (name not in self.extremes or weight > self.extremes[name].weight):
-                self.extremes[name] = Example(place, weight, dump=dump())
-        lengths = measures.lengths
-        _count(self.lengths, Counter(LENGTH_EDGES[find_run(LENGTH_EDGES, lengths)].tolist()))
-        self._widen_length_range([int(lengths.min()), int(lengths.max())] if len(lengths) else [])
+                self.extremes[name] = Example(place, weight, dump=dumped())
+        lengths = measures.lengths.tolist()
+        for length in lengths:
+            edge = _EDGE_LIST[bisect_right(_EDGE_LIST, length) - 1]
+            self.lengths[edge] = self.lengths.get(edge, 0) + 1
+        self._widen_length_range(lengths)
         _count(self.ignored, {rule: 1 for rule, count in findings.ignored.items() if count})
         _count(self.ran, dict.fromkeys(findings.ran, 1))
         _count(self.not_run, {not_run.rule: 1 for not_run in findings.not_run})

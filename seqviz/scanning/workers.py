@@ -11,15 +11,15 @@ from seqviz.core.errors import SeqvizError
 from seqviz.scanning.processes import follow_parent
 from seqviz.scanning.scanner import Scanner, Setup
 from seqviz.scanning.sources import Stretch
-from seqviz.scanning.tally import Place, Tally
+from seqviz.scanning.tally import Tally
 
 STRETCHES_PER_WORKER = 16
 
 
 def scan_stretch(stretch: Stretch, setup: Setup, rank: int) -> Tally:
     scanner = Scanner(setup)
-    for step, (name, thing) in stretch:
-        scanner.check(thing, Place(step, rank, name))
+    for _ in scanner.check_stretch(stretch, rank):
+        pass
     return scanner.tally
 
 

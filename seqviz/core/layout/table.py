@@ -160,7 +160,7 @@ class Layout:
     def loss_count(self) -> int:
         return int(self.segments.length[self.segments.loss != Loss.NONE].sum())
 
-    @property
+    @cached_property
     def row_offsets(self) -> Ints:
         return offsets(self.row_lens)
 

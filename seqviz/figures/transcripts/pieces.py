@@ -4,9 +4,9 @@ A layout's labels are already shifted: the label at token `i` is what the model 
 transcript marks the token that is predicted as "trained", so it looks at the label of the token before.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -19,7 +19,7 @@ from seqviz.core.layout.measured_loss import DENOISED, UNEXPLAINED
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID, Slices
-from seqviz.core.run_lengths import Bools, Ints, find_run, ints, kept_before, run_starts, true_runs
+from seqviz.core.run_lengths import Bools, Ints, find_run, ints, offsets, run_starts, true_runs
 from seqviz.formats.chat.words import TokenDecoder
 
 _SHORTEST_RUN = 4  # a special token that repeats this often is shown once, with a count
@@ -58,11 +58,29 @@ def folded_segments(layout: Layout) -> Bools:
     return folded & ~(varied & (table.modality == Modality.PADDING))
 
 
+def _span_counter(starts: Ints, lengths: Ints) -> Callable[[int, int], int]:
+    """Make a function that counts the tokens of these ascending runs in a span, without a pass over all the runs."""
+    totals = offsets(lengths)
+
+    def before(token: int) -> int:
+        run = int(find_run(starts, token))
+        return 0 if run < 0 else int(totals[run] + min(token - starts[run], lengths[run]))
+
+    return lambda start, stop: before(stop) - before(start)
+
+
 @dataclass(frozen=True, eq=False)
 class Decoder:
-    """Turns spans of one batch into `Piece`s, and counts their real and trained tokens."""
+    """Turns spans of one batch into `Piece`s, and counts their real and trained tokens.
+
+    Attributes:
+        batch: The batch.
+        printed_apart: For plain text, which has nothing to hover over: the tokens that have findings, sorted. All other
+            neighbouring words that are trained alike then make one piece, without details, which is far quicker.
+    """
 
     batch: Batch
+    printed_apart: Ints | None = None
 
     @cached_property
     def words(self) -> TokenDecoder:
@@ -103,9 +121,17 @@ class Decoder:
         # The tokens that predict this span lie one to the left, except at the row's ends.
         first = start if start == self._row_edges[row] else start - 1
         last = stop if stop == self._row_edges[row + 1] else stop - 1
-        trained = np.diff(kept_before(*self._predicting, ints([first, last])))[0]
-        padding = np.diff(kept_before(*self._padding, ints([start, stop])))[0]
-        return stop - start - int(padding), max(0, int(trained))
+        trained = self._count_predicting(first, last)
+        padding = self._count_padding(start, stop)
+        return stop - start - padding, max(0, trained)
+
+    @cached_property
+    def _count_predicting(self) -> Callable[[int, int], int]:
+        return _span_counter(*self._predicting)
+
+    @cached_property
+    def _count_padding(self) -> Callable[[int, int], int]:
+        return _span_counter(*self._padding)
 
     def total_counts(self) -> tuple[int, int]:
         """Count the real tokens, and the trained ones, in the whole batch."""
@@ -232,8 +258,9 @@ class Decoder:
         texts = words.running(span_ids)
         trained = predicts_next[:-1].tolist()
         stray_label = (has_label[:-1] & ~predicts_next)[1:].tolist()
-        hidden = (table.modality[tokens.segment] == Modality.PADDING)[1:].tolist()
-        positions = layout.positions(tokens).T[1:].tolist()
+        hidden = (table.modality[tokens.segment] == Modality.PADDING)[1:-1].tolist()
+        is_printed = self.printed_apart is not None
+        positions = [] if is_printed else layout.positions(tokens).T[1:].tolist()
 
         def token_details(offset: int) -> str:
             column = start + offset - row_start
@@ -253,7 +280,7 @@ class Decoder:
                 return f"weight {weight:g}"
             return "weight not known" if np.isnan(weight) else f"measured weight {weight:.3g}"
 
-        for first, last in pairwise(self._piece_edges(span_ids, trained, stray_label)):
+        for first, last in pairwise(self._piece_edges(start, span_ids, trained, stray_label, hidden)):
             token_id, span = span_ids[first], (start + first, start + last)
             text = "".join(texts[first:last])
             piece_kind: PieceKind = "word"
@@ -266,7 +293,9 @@ class Decoder:
                 else:
                     text, piece_kind = f"⟨{kind.label}⟩", "special"
 
-            if piece_kind != "word" and last - first > 1:
+            if is_printed:
+                details = ""
+            elif piece_kind != "word" and last - first > 1:
                 details = f"{self._format_span(*span)}\nid {self._format_id(token_id)}"
             else:
                 details = "\n\n".join(map(token_details, range(first, last)))
@@ -283,7 +312,9 @@ class Decoder:
                     )
                     yield Piece(span[1], span[1], words.piece(label), "label", 1, details)
 
-    def _piece_edges(self, ids: list[int], trained: list[bool], stray_label: list[bool]) -> list[int]:
+    def _piece_edges(
+        self, start: int, ids: list[int], trained: list[bool], stray_label: list[bool], hidden: list[bool]
+    ) -> list[int]:
         """Find where pieces start: at every token, except inside a character or a long run of one special token."""
         words = self.words
         joins_previous = np.zeros(len(ids) + 1, dtype=bool)
@@ -291,11 +322,25 @@ class Decoder:
         decoded = words.decode_all(ints(ids))
         first_byte = np.frombuffer(decoded.data + b"\0", dtype=np.uint8)[decoded.edges[:-1]]
         continues_character = first_byte >> 6 == 0b10  # a UTF-8 continuation byte
-        is_word = np.array([words.knows(token_id) and not words.is_special(token_id) for token_id in ids])
+        is_word = np.array(list(map(self._is_word, ids)))
         joins_previous[1:-1] = continues_character[1:] & is_word[1:] & is_word[:-1]
 
         runs = np.append(run_starts(ints(ids), ints(trained), ints(stray_label)), len(ids))
-        for first, last in pairwise(runs.tolist()):
-            if last - first >= _SHORTEST_RUN and not is_word[first] and not stray_label[first]:
+        long_runs = np.flatnonzero(np.diff(runs) >= _SHORTEST_RUN)
+        for first, last in zip(runs[long_runs].tolist(), runs[long_runs + 1].tolist(), strict=True):
+            if not is_word[first] and not stray_label[first]:
                 joins_previous[first + 1 : last] = True
+
+        if self.printed_apart is not None:
+            # A character of several tokens stays a piece by itself, since only some of them may be trained.
+            is_plain = is_word & ~joins_previous[:-1] & ~joins_previous[1:] & ~np.array(stray_label)
+            low, high = np.searchsorted(self.printed_apart, [start, start + len(ids)])
+            is_plain[self.printed_apart[low:high] - start] = False
+            state = ints(trained) + 2 * ints(hidden)
+            joins_previous[1:-1] |= is_plain[1:] & is_plain[:-1] & (state[1:] == state[:-1])
         return np.flatnonzero(~joins_previous).tolist()
+
+    @cached_property
+    def _is_word(self) -> Callable[[int], bool]:
+        words = self.words
+        return cache(lambda token_id: words.knows(token_id) and not words.is_special(token_id))

@@ -143,8 +143,9 @@ class Transcript:
     def lines(self, colour: bool = False) -> Iterator[str]:
         """Yield the transcript as lines for a terminal, with ANSI colours if `colour` is set."""
         yield from terminal.heading(self.batch.name, self.summary(), self.remarks(), colour)
+        decoder = Decoder(self.batch, printed_apart=self._marked)
         for number in range(self.page_count) if self.only is None else [self.only]:
-            yield from terminal.page_lines(self.read(number), colour)
+            yield from terminal.page_lines(self._page(self.pages.slices(number), decoder), colour)
         if self.only is not None:
             yield f"\nPage {self.only + 1:,} of {self.page_count:,}."
         yield ""
@@ -222,9 +223,13 @@ class Transcript:
         return [finding for finding in self._errors_and_warnings if id(finding) not in placed]
 
     @cached_property
+    def _marked(self) -> Ints:
+        """The tokens that have findings, sorted."""
+        return np.unique(np.concatenate([ints([]), *(tokens for _, tokens in self.placed)]))
+
+    @cached_property
     def pages(self) -> Pages:
-        marked = np.unique(np.concatenate([ints([]), *(tokens for _, tokens in self.placed)]))
-        sections = sections_of(self.batch, marked)
+        sections = sections_of(self.batch, self._marked)
         if self.rows is not None:
             sections = [section for section in sections if any(part.row in self.rows for part in section.passages)]
         return Pages(self.batch.layout, self.decoder.folded, sections, self.page_tokens)
@@ -235,15 +240,16 @@ class Transcript:
 
     def read(self, number: int) -> TranscriptPage:
         """Decode a page. Unlike in `page`, the number counts from 0."""
-        return self._page(self.pages.slices(number))
+        return self._page(self.pages.slices(number), self.decoder)
 
     def opening_of(self, title: str, start: int, stop: int, most: int) -> TranscriptPage:
         """Decode at most `most` tokens from the start of a span, which must lie in one row."""
         passage = Passage(title, start, stop, int(find_run(self.batch.layout.row_offsets, start)))
-        return self._page([(TranscriptSection((passage,)), [Slice(passage, start, min(stop, start + most))])])
+        part = Slice(passage, start, min(stop, start + most))
+        return self._page([(TranscriptSection((passage,)), [part])], self.decoder)
 
-    def _page(self, slices: list[tuple[TranscriptSection, list[Slice]]]) -> TranscriptPage:
-        sections = tuple((section, tuple(map(self._excerpt, parts))) for section, parts in slices)
+    def _page(self, slices: list[tuple[TranscriptSection, list[Slice]]], decoder: Decoder) -> TranscriptPage:
+        sections = tuple((section, tuple(self._excerpt(part, decoder) for part in parts)) for section, parts in slices)
         pieces = [piece for _, excerpts in sections for excerpt in excerpts for piece in excerpt.pieces]
         spans = ints([(piece.start, piece.stop) for piece in pieces]).reshape(-1, 2)
         marks: dict[Piece, str] = {}
@@ -253,7 +259,7 @@ class Transcript:
             marks |= dict.fromkeys((pieces[number] for number in touched), finding.severity)
         return TranscriptPage(sections, marks)
 
-    def _excerpt(self, part: Slice) -> Excerpt:
+    def _excerpt(self, part: Slice, decoder: Decoder) -> Excerpt:
         passage = part.passage
         start, stop = self._page_break(passage, part.start), self._page_break(passage, part.stop)
         real, trained = self.decoder.counts(passage.start, passage.stop)
@@ -269,7 +275,7 @@ class Transcript:
         turns = []
         for number, (low, high) in enumerate(pairwise(edges), first):
             if low < high:
-                pieces = tuple(self.decoder.pieces(low, high))
+                pieces = tuple(decoder.pieces(low, high))
                 turns.append(
                     Turn(roles[number], pieces, self._sample_title(passage, low), self._findings_in(low, high))
                 )
@@ -289,7 +295,12 @@ class Transcript:
         return "" if title == passage.title else title
 
     def _findings_in(self, start: int, stop: int) -> tuple[Finding, ...]:
-        return tuple(finding for finding, tokens in self.placed if start <= tokens[0] < stop)
+        numbers = np.flatnonzero((start <= self._first_tokens) & (self._first_tokens < stop))
+        return tuple(self.placed[number][0] for number in numbers)
+
+    @cached_property
+    def _first_tokens(self) -> Ints:
+        return ints([tokens[0] for _, tokens in self.placed])
 
     @cached_property
     def _packed_samples(self) -> dict[int, int]:

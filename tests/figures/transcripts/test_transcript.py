@@ -17,12 +17,13 @@ from seqviz.analysis.compare.changes import Comparison
 from seqviz.cli import main
 from seqviz.core.batch import Layer
 from seqviz.figures.report import batch_report, comparison_report
-from seqviz.figures.transcripts import markup, search
+from seqviz.figures.transcripts import markup, search, terminal
 from seqviz.figures.transcripts.query import Query
 from seqviz.ui.gallery import samples
 from tests.checks import builders as make
 from tests.checks import planted_preferences as planted
 from tests.figures.transcripts.support import AWKWARD, Spans, collated, talk, tokenizer
+from tests.support import SAMPLES
 
 PARIS = talk("What is the capital of France?", "It is Paris.")
 
@@ -216,3 +217,10 @@ def test_a_report_draws_each_distinct_layer():
     html = batch_report(replace(batch, layers=(state, state, full, state)), 2)
     assert re.findall("<h2>Applied mask, (.*)</h2>", html) == ["layer 2 (full_attention)", "layers 0-1, 3 (recurrent)"]
     assert html.count("The mask is measured") == 2
+
+
+@pytest.mark.parametrize("path", sorted((SAMPLES / "faults").glob("*.json"))[::6], ids=lambda path: path.stem)
+def test_printing_joins_words_and_changes_nothing_that_is_shown(path):
+    text = seqviz.transcript(path)
+    word_by_word = [line for page in range(text.page_count) for line in terminal.page_lines(text.read(page), True)]
+    assert "\n".join(word_by_word) in "\n".join(text.lines(colour=True))
