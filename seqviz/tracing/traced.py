@@ -172,6 +172,12 @@ def _of_config(
     if (cache := opened_for_model(given, {}, context, packing).model_config.use_cache) is not None:
         own["use_cache"] = cache
     batch = opened_for_model(given, own, context, packing)
+    # A published config.json does not say whether training uses the cache. Where that matters, the miniature runs
+    # without it, so that it finds only the leaks that there are either way.
+    asks_for_cache = config.get("architectures") and len(batch.view.later_starts) > 0
+    asks_for_cache = asks_for_cache and any("use_cache" in layer.needs for layer in batch.distinct_layers)
+    if asks_for_cache:
+        batch = opened_for_model(given, own | {"use_cache": False}, context, packing)
     rows, dense = batch.layout.row_lens, plan.attn_implementation in ("eager", "flex_attention")
     width, layers = int(rows.max()), batch.model_config.num_layers or 1
     bounds.require_small_batch(len(rows), width, layers, dense, plan.hidden_size)
@@ -185,6 +191,8 @@ def _of_config(
         torch.autocast("cpu", enabled=False),
     ):
         traced = _of_miniature(small, batch, report)
+    if asks_for_cache:
+        traced = replace(traced, not_observed=((LEAK, "use_cache"), *traced.not_observed))
     if skips_repeats:
         traced = replace(traced, assumptions=(*traced.assumptions, _REPEATS_SKIPPED))
     if plan.untested_class:

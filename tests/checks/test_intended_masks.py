@@ -182,6 +182,15 @@ def test_a_config_json_does_not_say_whether_training_uses_the_cache():
     assert seqviz.check(batch | {"use_cache": False}, config | {"attn_implementation": "sdpa"}).passed()
 
 
+def test_a_miniature_of_a_config_json_asks_for_the_cache_too():
+    pytest.importorskip("transformers")
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "use_cache": True, "num_hidden_layers": 1}
+    batch = without(make.by_positions([[4, 5]]), "context")
+    assert seqviz.check(batch, IDS, model=config).missing == ("use_cache",)
+    verdicts = [seqviz.check(batch, IDS | {"use_cache": flag}, model=config).verdict for flag in (False, True)]
+    assert verdicts == ["passed", "failed"]
+
+
 def test_a_state_that_crosses_samples_never_passes():
     assert seqviz.check(make.by_positions([[4, 5]]), {"model_type": "mamba2"}).verdict == "failed"
     assert seqviz.check(make.packed([[4, 5]]), {"model_type": "mamba2"}).verdict == "incomplete"
