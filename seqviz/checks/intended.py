@@ -150,6 +150,9 @@ def samples_under(case: Case, mask: Mask) -> Boundaries:
     """
     view = case.view
     starts = token_starts(case)
+    if case.model_config.pad_token_id is None:
+        # A run of one id that ends a row may be padding, which the mask is free to set apart.
+        starts = np.union1d(starts, np.flatnonzero(view.trailing_padding))
     starts = starts[~view.boundaries.flags[starts]]
     starts = starts[keys_per_query(between_diagonals(mask, -view.length, -1), starts) == 0] if len(starts) else starts
     if not is_divided(case) and not view.splits:

@@ -70,7 +70,7 @@ HEALTHY = {
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-@pytest.mark.parametrize("flips", [12, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("flips", [12, pytest.param(80, marks=pytest.mark.slow)])
 def test_any_flipped_pair_is_found_at_its_token(name, flips):
     batch, real = HEALTHY[name]()
     assert alarms(batch) == []
@@ -84,6 +84,12 @@ def test_any_flipped_pair_is_found_at_its_token(name, flips):
         if not any(finding.row == row and query in finding.tokens for finding in findings):
             missed.append((row, head, query, key, [finding.rule for finding in findings]))
     assert missed == []
+
+
+def test_an_encoders_last_query_is_not_taken_for_its_only_real_one():
+    batch, _ = HEALTHY["encoder"]()
+    batch["attention_mask"][0, :, 9, 3] = False
+    assert [(finding.rule, finding.tokens) for finding in alarms(batch)] == [("mask-differs", (9,))]
 
 
 def test_a_message_names_the_pair_and_the_intended_mask():

@@ -27,7 +27,10 @@ def _after_lone_token(view: TokenView) -> Bools:
 
 @rule("bos-inside-document", topic="layout", trusts=("samples",), unless=("cu-seqlens-disagree",))
 def bos_inside_document(case: Case) -> Iterator[Hit]:
-    """A BOS stands in the middle of a conversation, where the model never meets one at inference."""
+    """A BOS stands in the middle of a conversation, where the model never meets one at inference.
+
+    Needs: `bos_token_id`
+    """
     chat = Conversation.of(case)
     view, model_config, turns = chat.view, case.model_config, chat.turns
     case.only_with(
@@ -93,6 +96,8 @@ def documents_not_separated(case: Case) -> Iterator[Hit]:
     """A second sample starts, by EOS, BOS or its chat turns, and nothing keeps it from reading the first.
 
     It is a warning, since some pretraining means it.
+
+    Needs: `eos_token_id`, `bos_token_id` or chat turns
     """
     chat = Conversation.of(case)
     view, turns = chat.view, chat.turns

@@ -18,7 +18,10 @@ _BY_LENGTHS = (
 
 @rule("padding-has-loss", "warning", topic="layout", trusts=("labels",))
 def padding_has_loss(case: Case) -> Iterator[Hit]:
-    """The model is trained to predict padding, which dilutes the loss."""
+    """The model is trained to predict padding, which dilutes the loss.
+
+    Needs: A mask, or `pad_token_id`
+    """
     require_causal(case)
     view, ids, targets, pad = case.view, case.ids, case.targets, case.model_config.pad_token_id
     is_target = np.roll(view.loss_mask & (targets == np.roll(ids, -1)), 1)
@@ -76,7 +79,10 @@ def _at_a_completion(chat: Conversation, start: Ints, stop: Ints) -> Bools:
 
 @rule("padding-inside-sequence", topic="layout", explains="mask-differs", trusts=("labels",))
 def padding_inside_sequence(case: Case) -> Iterator[Hit]:
-    """Padding lies between a prompt and its completion, so the completion is predicted from a pad."""
+    """Padding lies between a prompt and its completion, so the completion is predicted from a pad.
+
+    Needs: A mask, or `pad_token_id`
+    """
     chat = Conversation.of(case)
     view, model_config = chat.view, case.model_config
     if not case.key_mask and not case.full_masks and not case.is_specified:
@@ -101,7 +107,10 @@ def padding_inside_sequence(case: Case) -> Iterator[Hit]:
 
 @rule("real-token-masked", topic="mask", explains="mask-differs", trusts=("mask",), unless=("fully-masked-rows",))
 def real_token_masked(case: Case) -> Iterator[Hit]:
-    """The mask hides text, as it does when it is built from `input_ids != pad_token_id` and EOS is the pad."""
+    """The mask hides text, as it does when it is built from `input_ids != pad_token_id` and EOS is the pad.
+
+    Needs: A mask
+    """
     case.only_with("attention_mask", case.full_masks or case.key_mask)
     if case.model_config.is_causal is False:
         text = hidden_text(case)

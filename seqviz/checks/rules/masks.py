@@ -1,4 +1,7 @@
-"""Who sees whom: every layer's mask equals the intended one, and the known reasons why it may not."""
+"""Attention masks.
+
+Every layer's mask equals the intended one. The other rules here name the known reasons why it may not.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -12,7 +15,7 @@ from seqviz.checks.mask_differences import MaskDifference, mask_differences
 from seqviz.checks.rule import Hit, Spot, explanation, invariant, rule, violation
 from seqviz.checks.streams import intended_padding, token_starts
 from seqviz.core.batch.leaks import LEAK_RULE, Explanation, RowLeak, leak_findings, leaking_layers
-from seqviz.core.layout import Finding
+from seqviz.core.layout import Finding, Severity
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Bools
 from seqviz.formats.dumps.architectures import known_architecture
@@ -36,6 +39,8 @@ def mask_differs(case: Case) -> Iterator[Hit]:
 
     A pair too many lets a token use what it will not have at inference. A pair too few hides what it should learn
     from, such as a caption, or the rest of its image.
+
+    Needs: `num_attention_heads`, for a mask_mod that reads the head
     """
     case.only_with("attention", any(layer.kind == "attention" for layer in case.batch.distinct_layers))
     if all(layer.basis == "specified" for layer in case.batch.distinct_layers):
@@ -55,7 +60,7 @@ def _on_first_layer(
     differences: list[MaskDifference], flags_of: Callable[[MaskDifference], Bools]
 ) -> Iterator[tuple[MaskDifference, Bools]]:
     """Give each flagged token once, with the first layer that flags it."""
-    reported = np.False_
+    reported = np.zeros((), dtype=bool)
     for difference in differences:
         tokens = flags_of(difference) & ~reported
         if tokens.any():
@@ -128,7 +133,10 @@ def window_not_stated(case: Case) -> Iterator[Hit]:
 
 @explanation("attention-reads-padding", of=MASK_DIFFERS, topic="mask", trusts=("mask",))
 def attention_reads_padding(case: Case) -> Iterator[Hit]:
-    """Real tokens read padding, so a sample's result depends on how much of it the batch happens to have."""
+    """Real tokens read padding, so a sample's result depends on how much of it the batch happens to have.
+
+    Needs: A mask, or `pad_token_id`
+    """
     for difference, tokens in _on_first_layer(mask_differences(case), lambda difference: difference.reads_padding):
         yield _reads_padding(case, difference, tokens)
 
@@ -147,7 +155,10 @@ def _reads_padding(case: Case, difference: MaskDifference, tokens: Bools) -> Hit
 
 @rule(LEAK_RULE, topic="mask", explains=MASK_DIFFERS, trusts=("mask",), unless=("mrope-missing-text-row",))
 def cross_document_leak(case: Case) -> Iterator[Finding]:
-    """One sample can read another: through the mask, a recurrent state or a convolution."""
+    """One sample can read another: through the mask, a recurrent state or a convolution.
+
+    Needs: `model_type`. Without a mask, also `attn_implementation` and `use_cache`
+    """
     batch = case.batch
     layers = leaking_layers(batch.distinct_layers, batch.layout)
     if not layers:
@@ -223,7 +234,7 @@ def fully_masked_rows(case: Case) -> Iterator[Hit]:
             "reaches every gradient."
         )
 
-    severity = "error" if keyless.any() and (keyless & ~intended_padding(case)).any() else None
+    severity: Severity | None = "error" if keyless.any() and (keyless & ~intended_padding(case)).any() else None
     yield Hit(keyless, message, "Let every token, padding too, see at least itself.", severity)
 
 

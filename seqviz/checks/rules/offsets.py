@@ -74,7 +74,10 @@ def short_of_total(case: Case) -> Iterator[Hit]:
 
 @rule("cu-seqlens-not-int32", topic="layout", about=("cu_seqlens", "cu_seqlens_k", "cu_seqlens_q"))
 def not_int32(case: Case) -> Iterator[Hit]:
-    """`cu_seqlens` is not int32, the only dtype that variable-length kernels take."""
+    """`cu_seqlens` is not int32, the only dtype that variable-length kernels take.
+
+    Needs: In a JSON dump, `dtypes`
+    """
     fields = [case.inputs[role] for role in (*_ROLES, "cu_seqlens_q") if role in case.roles]
     if wrong := [field for field in fields if field.dtype not in ("", "int32")]:
         yield Hit(
@@ -170,7 +173,10 @@ def max_seqlen_too_small(case: Case) -> Iterator[Hit]:
 
 @rule("padding-as-many-documents", "warning", topic="layout", about=("cu_seqlens", "seq_idx", "position_ids"))
 def padding_as_many_documents(case: Case) -> Iterator[Hit]:
-    """Each padding token is a sample of its own, which wastes the kernel's work."""
+    """Each padding token is a sample of its own, which wastes the kernel's work.
+
+    Needs: `pad_token_id`
+    """
     view = case.view
     sources: list[str] = [role for role in ("cu_seqlens", "seq_idx") if role in case.boundaries_by_role]
     has_mask = case.key_mask or case.full_masks
@@ -198,7 +204,10 @@ def padding_as_many_documents(case: Case) -> Iterator[Hit]:
 
 @rule("context-parallel-indivisible", topic="layout", trusts=("samples",))
 def context_parallel_indivisible(case: Case) -> Iterator[Hit]:
-    """A segment's length is no multiple of 2·`cp_size`, so context parallelism cannot cut it evenly."""
+    """A segment's length is no multiple of 2·`cp_size`, so context parallelism cannot cut it evenly.
+
+    Needs: `cp_size`
+    """
     is_like_megatron = (
         case.model_config.cp_size and case.model_config.label_convention == "pre-shifted" and case.offsets
     )

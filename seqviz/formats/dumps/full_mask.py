@@ -181,9 +181,8 @@ def _full_mask(
     blind = ~sees_itself & ~cached
     suspicious = (blind & (queries > 0)).sum(axis=1)
     # One such token among many that see themselves is a single wrong pair.
-    inverted = ((suspicious > 1) | ((suspicious == 1) & (sees_itself.sum(axis=1) < width - 1))) & (
-        2 * suspicious >= blind.sum(axis=1)
-    )
+    is_one_pair = sees_itself.sum(axis=1) == width - 1
+    inverted = (suspicious > 0) & (2 * suspicious >= blind.sum(axis=1)) & ~is_one_pair
     if inverted.any():
         inverted &= keys_per_query(between_diagonals(mask, 1, width)).reshape(-1, width).any(axis=1)
         keys, queries = (np.where(inverted[:, None], width - counts, counts) for counts in (keys, queries))
@@ -195,6 +194,9 @@ def _full_mask(
     # To keep NaN away, transformers lets the queries of left padding see every key.
     sees_everything = np.logical_and.accumulate(keys == width, axis=1)
     sees_everything &= ~sees_everything[:, -1:]
+    # They are padding only if no other query sees them. In an encoder, real tokens see every key too.
+    is_unread = queries == sees_everything.sum(axis=1, keepdims=True)
+    sees_everything &= (is_unread | ~sees_everything).all(axis=1, keepdims=True)
     hidden = each_row((queries == sees_everything.sum(axis=1, keepdims=True)) & ~cached)
     alone = each_row(sees_itself & (keys == 1) & (queries == 1))
     padding = _padding(hidden, alone.ravel(), ids, inputs.model_config.pad_token_id)

@@ -35,6 +35,7 @@ _KIND_OF_LAYER_TYPE: dict[str, LayerKind] = {
     "convolution": "convolution",
 }
 
+_SIZE_FIELDS: dict[str, str] = {SLIDING: "sliding_window", CHUNKED: "attention_chunk_size"}
 _STATE_CAUSES = {"recurrent": LeakCause.RECURRENT, "convolution": LeakCause.CONVOLUTION}
 
 
@@ -108,7 +109,7 @@ def _narrowed(inputs: DumpInputs, columns: DumpColumns, kernel: KernelSegments, 
         make_mask = _then(make_mask, partial(in_window, window=window, ahead=None if columns.causal else window - 1))
     if layer.name == CHUNKED and (size := model_config.attention_chunk_size):
         make_mask = _then(make_mask, partial(in_chunks, size=size, starts=_chunk_starts(columns, size)))
-    size_field = {SLIDING: "sliding_window", CHUNKED: "attention_chunk_size"}.get(layer.name)
+    size_field = _SIZE_FIELDS.get(layer.name)
     if size_field and model_config.lacks(size_field):
         assumption += f"; with no `{size_field}`, it is not narrowed"
     return replace(layer, make_mask=make_mask, assumption=assumption)
