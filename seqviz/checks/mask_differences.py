@@ -157,10 +157,12 @@ def _compared(case: Case, layer: Layer, number: int) -> MaskDifference:
     if layer.basis == "assumed" and columns and columns.kernel:
         # The kernel cuts where positions or offsets tell it to, and the rules about those name the cause.
         samples = samples.with_starts(columns.kernel.boundaries.starts)
-    difference = replace(difference, plan=replace(difference.plan, samples=samples))
+    difference = replace(difference, plan=replace(difference.plan, samples=samples), exempt=_may_be_padding(case))
     if layer.basis == "assumed" or view.splits:
         return difference
-    difference = replace(difference, exempt=diffusion_tokens(case, any_head), tree_keys=_tree_keys(case))
+    difference = replace(
+        difference, exempt=_may_be_padding(case) | diffusion_tokens(case, any_head), tree_keys=_tree_keys(case)
+    )
     for suggest in (_with_images, _with_prefixes, _with_window):
         if not difference.wrong_queries:
             break
@@ -170,6 +172,16 @@ def _compared(case: Case, layer: Layer, number: int) -> MaskDifference:
             if difference.wrong_queries > 1 and 2 * candidate.wrong_queries < difference.wrong_queries:
                 difference = candidate
     return difference
+
+
+def _may_be_padding(case: Case) -> Bools:
+    """With no pad id, flag what ends a row and repeats one id, or is a sample of one token. It may read anything."""
+    view = case.view
+    if case.model_config.pad_token_id is not None:
+        return np.zeros(view.length, dtype=bool)
+    tail = view.trailing_padding
+    repeats = tail & np.roll(tail, 1) & view.continues
+    return tail & (repeats | np.roll(repeats, -1) | view.boundaries.flags)
 
 
 def _tree_keys(case: Case) -> Ints | None:
