@@ -44,7 +44,7 @@ class Case:
 
     batch: Batch
     results: dict[Any, Any] = field(default_factory=dict)  # of the functions that `per_case` wraps
-    violations: dict[str, Any] = field(default_factory=dict)  # the hits of the invariants that rules explain
+    violations: dict[str, list[Any]] = field(default_factory=dict)  # the hits of the invariants that rules explain
 
     @cached_property
     def model_config(self) -> ModelConfig:
@@ -78,23 +78,22 @@ class Case:
 
     @property
     def ids(self) -> Ints:
-        """A training batch must have them, so there a rule that reads them is listed as not run."""
-        return self._expected("input_ids", self.view.ids)
+        """A batch of text must have them, so there a rule that reads them is listed as not run."""
+        if self.view.ids is None:
+            raise (LackingError if self.traits.trains_on_ids else AbsentError)("input_ids")
+        return self.view.ids
 
     @property
     def targets(self) -> Ints:
-        return self._expected("labels", self.view.targets)
+        if self.view.targets is None:
+            raise AbsentError("labels")
+        return self.view.targets
 
     @property
     def positions(self) -> PositionIds:
         if (positions := self.view.positions) is None:
             raise AbsentError("position_ids")
         return positions
-
-    def _expected(self, name: str, values: Ints | None) -> Ints:
-        if values is None:
-            raise (LackingError if self.traits.trains_on_ids else AbsentError)(name)
-        return values
 
     @cached_property
     def roles(self) -> dict[str, DumpField]:

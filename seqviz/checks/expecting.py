@@ -104,11 +104,27 @@ def _objective_by_shape(case: Case, labels: DumpField) -> Expected[Objective]:
         return Expected(Objective.SAMPLE_CLASSES, "the labels' shape")
     if case.model_config.label_convention:
         return Expected(Objective.NEXT_TOKEN, "label_convention")
-    if case.traits.pre_shifted or case.traits.splits:
+    if case.inputs.traits.pre_shifted or case.traits.splits or "shift_labels" in case.roles:
         return Expected(Objective.NEXT_TOKEN, format_of(case))
     if known_architecture(case.model_config.model_type) and case.model_config.is_causal is not False:
         return Expected(Objective.NEXT_TOKEN, "model_type")
+    if _are_ids_of_another_length(case, labels):
+        return Expected(Objective.NEXT_TOKEN, "the labels")
     return Expected(Objective.UNKNOWN, "the labels, which fit no objective")
+
+
+def _are_ids_of_another_length(case: Case, labels: DumpField) -> bool:
+    """Whether rows of labels repeat their rows of ids as far as both go, like `input_ids[:, 1:]`."""
+    ids = case.roles.get("input_ids")
+    if ids is None or len(ids.shape) != 2 or len(labels.shape) != 2 or ids.shape[0] != labels.shape[0]:
+        return False
+    for ahead in (0, 1):
+        width = min(ids.shape[1] - ahead, labels.shape[1])
+        shared = labels.values[:, :width]
+        match_count = np.count_nonzero(shared == ids.values[:, ahead : ahead + width])
+        if match_count >= _FEWEST_MATCHES and match_count == np.count_nonzero(shared >= 0):
+            return True
+    return False
 
 
 def _may_be_classes(case: Case) -> bool:
@@ -158,6 +174,8 @@ def _pair_codes(ids: Ints) -> Ints:
 def expected_label_shift(case: Case) -> Expected[str] | None:
     """Say who shifts next-token labels: the model, or whatever made the batch."""
     if expected_objective(case).value not in (Objective.NEXT_TOKEN, Objective.UNKNOWN) or not label_field(case):
+        return None
+    if case.view.targets is None:
         return None
     shift = "pre-shifted" if case.traits.pre_shifted else "shifted-by-model"
     if "shift_labels" in case.roles:

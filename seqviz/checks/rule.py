@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.case import Case
 from seqviz.core.layout import Finding, Layout, Severity
 from seqviz.core.layout.findings import MAX_ROWS, MAX_TOKENS
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts
@@ -150,13 +150,11 @@ def _names(names: str | tuple[str, ...]) -> tuple[str, ...]:
 def violation(case: Case, name: str) -> Bools:
     """Flag the tokens that violate an invariant. Only a rule that explains the invariant may ask."""
     flags = np.zeros(case.batch.layout.length, dtype=bool)
-    hits = case.violations.get(name, [])
-    if not isinstance(hits, LackingError | AbsentError):
-        for hit in hits:
-            if isinstance(hit, Finding):
-                flags[case.batch.layout.row_offsets[hit.row] + ints(hit.tokens)] = True
-            elif hit.tokens is not None:
-                flags[flat_indexes(hit.tokens)] = True
+    for hit in case.violations.get(name, ()):
+        if isinstance(hit, Finding):
+            flags[case.batch.layout.row_offsets[hit.row] + ints(hit.tokens)] = True
+        elif hit.tokens is not None:
+            flags[flat_indexes(hit.tokens)] = True
     return flags
 
 

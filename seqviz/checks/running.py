@@ -45,6 +45,7 @@ class Examination:
         self._case, self._rules = case, rules
         self._faulty_rows: dict[str, set[int]] = {}  # by the name of the rule that found them
         self._explained: dict[str, Bools] = {}  # by the name of the invariant
+        self._stopped_by: dict[str, tuple[type[Exception], tuple[str, ...]]] = {}  # by the name of the invariant
         self._told_by_packer = {finding.rule for finding in case.batch.findings}
         for rule, causes in _in_order(tuple(rules.values())):
             try:
@@ -64,22 +65,24 @@ class Examination:
                 if finding.rule == rule.name:
                     self._explain_row(rule, finding.row)
             return
-        invariants = [self._evaluated(name) for name in rule.explains if name in self._rules]
-        if rule.kind == "explanation" and not any(isinstance(hits, list) and hits for hits in invariants):
+        invariants = [name for name in rule.explains if name in self._rules]
+        for name in invariants:
+            self._evaluate(name)
+        if rule.kind == "explanation" and not any(case.violations[name] for name in invariants):
             self._require_subject(rule)
-            if not any(isinstance(hits, list) for hits in invariants):
+            if all(name in self._stopped_by for name in invariants):
                 # The invariant itself is listed, with whatever it lacks.
                 raise AbsentError(f"a violation of {' or '.join(rule.explains)}")
             return
-        hits = case.violations.get(rule.name)
-        if isinstance(hits, Exception):
-            raise type(hits)(*hits.args)
-        for hit in self._hits(rule) if hits is None else hits:
+        for hit in case.violations[rule.name] if rule.name in case.violations else self._hits(rule):
             quiet_rows = {row for cause in causes & self._faulty_rows.keys() for row in self._faulty_rows[cause]}
             if isinstance(hit, Finding):
                 self._report_finding(rule, hit, quiet_rows)
             else:
                 self._report_hit(rule, hit, quiet_rows)
+        if rule.name in self._stopped_by:
+            error_type, names = self._stopped_by[rule.name]
+            raise error_type(*names)
 
     def _require_subject(self, rule: Rule) -> None:
         if rule.about and self._case.roles.keys().isdisjoint(rule.about):
@@ -89,18 +92,16 @@ class Examination:
         self._require_subject(rule)
         return (hit for hit in rule.find(self._case) if isinstance(hit, Finding) or not hit.is_empty)
 
-    def _evaluated(self, name: str) -> list[Hit | Finding] | Exception:
+    def _evaluate(self, name: str) -> None:
         """Evaluate an invariant ahead of its turn, for a rule that explains it."""
-        violations = self._case.violations
-        if name not in violations:
-            hits: list[Hit | Finding] = []
-            try:
-                hits.extend(self._hits(self._rules[name]))
-                violations[name] = hits
-            except (LackingError, AbsentError) as error:
-                # What it found before it had to stop still stands.
-                violations[name] = hits or type(error)(*error.args)
-        return violations[name]  # type: ignore[no-any-return]
+        if name in self._case.violations:
+            return
+        hits = self._case.violations[name] = []
+        try:
+            # What it finds before it has to stop still stands.
+            hits.extend(self._hits(self._rules[name]))
+        except (LackingError, AbsentError) as error:
+            self._stopped_by[name] = type(error), error.args
 
     def _report_finding(self, rule: Rule, finding: Finding, quiet_rows: set[int]) -> None:
         self._explain_row(rule, finding.row)
@@ -115,8 +116,6 @@ class Examination:
     def _report_hit(self, rule: Rule, hit: Hit, quiet_rows: set[int]) -> None:
         layout = self._case.batch.layout
         for name in rule.explains:
-            if hit.tokens is None and hit.covers is None:
-                self._explained_flags(name)[:] = True
             for tokens in (hit.tokens, hit.covers):
                 if tokens is not None:
                     self._explained_flags(name)[flat_indexes(tokens)] = True

@@ -92,7 +92,7 @@ def run(
     if as_json:
         print_json(result.to_dict())
     else:
-        _summarise(result, output)
+        _summarise(result, output, strict)
     raise typer.Exit(_exit_code(result, strict, is_saved_run))
 
 
@@ -107,12 +107,12 @@ def _exit_code(result: "Run", strict: bool, is_saved_run: bool) -> int:
     return _INTERRUPTED if was_interrupted else 2
 
 
-def _summarise(result: "Run", output: Path | None) -> None:
+def _summarise(result: "Run", output: Path | None, strict: bool) -> None:
     from seqviz.scanning.storage import holds_other_jobs
     from seqviz.scanning.verdict import figures_line, format_extent, gaps, headline, sample_lines
 
     summary = result.to_dict()
-    say(f"{summary['name']}: {headline(summary)}.", "bold")
+    say(f"{summary['name']}: {headline(summary, strict)}.", "bold")
     for finding in summary["findings"]:
         message = f"{format_extent(finding, summary)} {finding['message']}"
         print_findings([Finding(finding["rule"], finding["severity"], message, finding["fix"])])

@@ -32,7 +32,6 @@ class PositionScheme(StrEnum):
     AFTER_CACHE = "after-cache"  # by one, from the number of tokens in the KV cache
     MROPE = "mrope"  # time, height and width, which advance together on text
     SPLITS = "splits"  # by one on text; a packer of splits has its own scheme for images and clips
-    TREE = "tree"  # one more than the latest token that is read, as in a tree of drafts
     CUSTOM = "custom"  # the user's own, of which only the range is checked
 
 

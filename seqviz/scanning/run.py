@@ -101,12 +101,12 @@ class Run:
         return replace(self, parts=parts, is_copy=True)
 
     def passed(self, strict: bool = False) -> bool:
-        """Whether every job finished, nothing was skipped, every batch was read, and none has an error.
+        """Whether every job finished, nothing was skipped, every batch was read and judged, and none has an error.
 
         One rank's own result answers for that rank alone. Load the folder to judge the whole job.
 
         Args:
-            strict: Also fail on a warning, and on a batch whose token ids were not found.
+            strict: Also fail on a warning.
 
         Returns:
             Whether `seqviz scan` would exit with 0.
@@ -123,15 +123,14 @@ class Run:
             is_complete = summary["complete"]
         else:
             is_complete = self.rank in self.tally.finished and not self.tally.skipped
-        return is_complete and not summary["unreadable"] and not self.is_faulty(strict)
+        is_decided = not self.tally.undecided and not summary["without_ids"]
+        return is_complete and is_decided and not summary["unreadable"] and not self.is_faulty(strict)
 
     def is_faulty(self, strict: bool = False) -> bool:
-        """Whether any batch has an error; with `strict`, also a warning or token ids that were not found."""
+        """Whether any batch has an error; with `strict`, also a warning."""
         failing = SEVERITIES[:2] if strict else SEVERITIES[:1]
         severities = [*self.tally.severities(), *(finding.severity for finding in self.census.findings)]
-        if any(severity in failing for severity in severities):
-            return True
-        return strict and self.tally.series.totals()["blind"] > 0
+        return any(severity in failing for severity in severities)
 
     def save(self, folder: PathLike) -> None:
         """Add this run to a folder, or bring it up to date there. What the folder holds already stays as it is.

@@ -1,5 +1,6 @@
 """A tally as plain data: what `seqviz scan --json` prints."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -33,8 +34,18 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job], cen
     skipped = sorted({*tally.skipped, *census.skipped})
     if not totals["batches"] and not unfinished_ranks:
         skipped.append("No batch was checked.")
+    is_complete = not unfinished_ranks and not skipped
+    missing = Counter(need for rule in sorted(tally.undecided) for need in sorted(tally.needs.get(rule, ())))
+    if any(finding["severity"] == "error" for finding in findings):
+        verdict = "failed"
+    elif not is_complete or tally.undecided or totals[UNREADABLE] or totals["blind"]:
+        verdict = "incomplete"
+    else:
+        verdict = "passed"
     return {
         "version": VERSION,
+        "verdict": verdict,
+        "missing": [need for need, _ in missing.most_common()],
         "name": ", ".join(sorted(tally.names)),
         **_figures(totals),
         "findings": sorted(
@@ -54,7 +65,12 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job], cen
         },
         "ran": sorted(tally.ran.keys() - tally.not_run.keys()),
         "not_run": [
-            {"rule": rule, "needs": sorted(tally.needs.get(rule, ())), "batches": count}
+            {
+                "rule": rule,
+                "needs": sorted(tally.needs.get(rule, ())),
+                "batches": count,
+                "blocks": rule in tally.undecided,
+            }
             for rule, count in sorted(tally.not_run.items())
         ],
         "unread": sorted(tally.unread),
@@ -62,7 +78,7 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job], cen
         "mask_basis": dict(sorted(tally.bases.items())),
         "assumed": sorted(tally.assumed),
         "unreadable_batches": [_place(place) | {"problem": problem} for place, problem in tally.unreadable],
-        "complete": not unfinished_ranks and not skipped,
+        "complete": is_complete,
         "world_size": tally.world_size,
         "unfinished_ranks": unfinished_ranks,
         "skipped": skipped,

@@ -63,6 +63,7 @@ class Tally:
     not_run: dict[str, Total] = field(default_factory=dict)
     bases: dict[str, Total] = field(default_factory=dict)
     needs: dict[str, set[str]] = field(default_factory=dict)  # of the rules that were not run
+    undecided: set[str] = field(default_factory=set)  # those of them without which the run cannot pass
     unread: set[str] = field(default_factory=set)
     assumed: set[str] = field(default_factory=set)  # of the masks, in words
     unreadable: list[tuple[Place, str]] = field(default_factory=list)
@@ -101,6 +102,8 @@ class Tally:
         _count(self.bases, dict.fromkeys(measures.bases, 1))
         for not_run in findings.not_run:
             self.needs.setdefault(not_run.rule, set()).update(not_run.needs)
+            if not_run.blocks:
+                self.undecided.add(not_run.rule)
         self.unread = _capped_union(self.unread, findings.unread)
         self.assumed = _capped_union(self.assumed, findings.assumed)
         self.series.add(place.step, place.rank, sums_of(measures, findings) | {rule_key(rule): 1 for rule in by_rule})
@@ -123,6 +126,7 @@ class Tally:
             self.ignored[rule] = self.ignored.get(rule, 0) + self.series.remove(rule_key(rule))
             for by_rule in (self.examples, self.ran, self.not_run, self.needs, self.new_severities):
                 by_rule.pop(rule, None)
+            self.undecided.discard(rule)
         for rule, severity in settings.severities.items():
             self.new_severities[rule] = severity
             if rule in self.examples:
@@ -137,6 +141,7 @@ class Tally:
         self.series.absorb(other.series)
         self.names |= other.names
         self.notes |= other.notes
+        self.undecided |= other.undecided
         self.new_severities |= other.new_severities
         self.skipped = _capped_union(self.skipped, other.skipped)
         self.world_size = max(self.world_size, other.world_size)

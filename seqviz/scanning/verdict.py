@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from seqviz.analysis.cost import format_flops
+from seqviz.checks.findings import incomplete_for
 from seqviz.core.escaping import visible
 from seqviz.core.layout.findings import SEVERITIES
 from seqviz.core.layout.naming import percent, pluralize
@@ -20,7 +21,7 @@ def batches(count: int) -> str:
     return f"{count:,} batch{'' if count == 1 else 'es'}"
 
 
-def headline(run: Summary) -> str:
+def headline(run: Summary, strict: bool = False) -> str:
     """The verdict in one line. Whatever stands in the way of an all-clear comes first."""
     problems = []
     if not run["complete"]:
@@ -29,6 +30,8 @@ def headline(run: Summary) -> str:
         problems.append(f"{batches(run['unreadable'])} could not be read")
     if run["without_ids"]:
         problems.append(f"the token ids were not found in {batches(run['without_ids'])}")
+    elif run["missing"] and run["verdict"] == "incomplete":
+        problems = [incomplete_for(run["missing"]), *(problem for problem in problems if problem != "Incomplete")]
     counts = Counter(finding["severity"] for finding in run["findings"])
     problems += [pluralize(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
     verdict = ", ".join(problems) or "No findings"
@@ -43,7 +46,10 @@ def headline(run: Summary) -> str:
     parts = [verdict[0].upper() + verdict[1:], f"{batches(run['batches'])}, {pluralize(run['tokens'], 'token')}", rules]
     if run["mask_basis"]:
         parts.append(f"masks {' and '.join(run['mask_basis'])}")
-    return "; ".join(parts)
+    if verdict.startswith(("Unfinished", "Incomplete")):
+        return "; ".join(parts)
+    word = "failed" if strict and counts["warning"] else run["verdict"]
+    return f"{word.capitalize()}. {'; '.join(parts)}"
 
 
 def format_place(place: Mapping[str, Any], run: Summary) -> str:
@@ -97,11 +103,14 @@ def gaps(run: Summary) -> list[str]:
     lines += [f"severity of [{rule}] set to {severity}" for rule, severity in run["severities"].items()]
 
     # Rules that lacked the same things in as many batches share a line.
-    rules_by_need: dict[tuple[str, int], list[str]] = {}
-    for not_run in run["not_run"]:
-        rules_by_need.setdefault((" and ".join(not_run["needs"]), not_run["batches"]), []).append(not_run["rule"])
-    for (needs, count), rules in rules_by_need.items():
-        lines.append(f"not run in {batches(count)} [{', '.join(rules)}] needs {needs}")
+    rules_by_need: dict[tuple[str, str, int], list[str]] = {}
+    for not_run in sorted(run["not_run"], key=lambda not_run: not not_run["blocks"]):
+        state = "undecided" if not_run["blocks"] else "not run"
+        rules_by_need.setdefault((state, " and ".join(not_run["needs"]), not_run["batches"]), []).append(
+            not_run["rule"]
+        )
+    for (state, needs, count), rules in rules_by_need.items():
+        lines.append(f"{state} in {batches(count)} [{', '.join(rules)}] needs {needs}")
     if run["unread"]:
         lines.append(f"not read: {', '.join(run['unread'])}")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import Field
 
+from seqviz.checks.findings import incomplete_for
 from seqviz.checks.settings import Ignore, Rules, Severities, rule_settings
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
@@ -145,6 +146,10 @@ class Watcher:
                     self.warn(finding.rule, text)
             if findings.blind:
                 self.warn("blind", f"the token ids were not found at step {step:,}, so few rules ran.")
+            elif findings.undecided:
+                self.warn(
+                    "undecided", f"the batch of step {step:,} cannot be judged. {incomplete_for(findings.missing)}."
+                )
         if is_first or len(self._warned) > warnings_before or self._save_is_due():
             self.save()
         return _first_error(findings or ())

@@ -226,19 +226,23 @@ def test_a_fault_gives_its_finding_alone(rule, batch, row, tokens):
     assert findings[0].message and findings[0].fix
 
 
+# These leave the verdict incomplete, so test_verdicts.py has their cases.
+IN_TEST_VERDICTS = {"objective-unknown", "tokenizer-does-not-fit"}
+
+
 def test_every_rule_is_planted_above_and_documented():
     from seqviz.checks.doctor import all_rules
     from tests.support import ROOT
 
     manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
-    assert all_rules().keys() == {fault[0] for fault in FAULTS}
+    assert all_rules().keys() == {fault[0] for fault in FAULTS} | IN_TEST_VERDICTS
     assert [name for name in all_rules() if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(
     ("batch", "rule", "needs"),
     [
-        (without(PLAIN, "context"), "double-bos", ("bos_token_id",)),
+        (changed(without(PLAIN, "context", "labels"), "input_ids", (1, 5), BOS), "double-bos", ("bos_token_id",)),
         (without(PLAIN, "context"), "eos-masked-as-pad", ("pad_token_id", "eos_token_id")),
         (without(PLAIN, "context"), "padding-as-many-documents", ("pad_token_id",)),
         (told(PLAIN, use_cache=None), "cross-document-leak", ("use_cache",)),

@@ -6,7 +6,13 @@ import torch
 
 from seqviz.cli import main
 
-FACTS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "attn_implementation": "flash_attention_2"}
+FACTS = {
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "attn_implementation": "flash_attention_2",
+    "model_type": "llama",
+}
 CROSSING, DOUBLE_BOS = "label-crosses-boundary", "double-bos"
 
 

@@ -191,7 +191,7 @@ def test_a_scan_that_covers_less_hides_no_earlier_error(tmp_path, difference):
 def test_a_scan_that_cannot_run_a_rule_hides_no_error_of_that_rule(tmp_path):
     data, folder = write_rows(tmp_path / "data.jsonl", 3, {1: DOUBLE_BOS}), tmp_path / "run"
     scan(data, folder)
-    assert seqviz.scan(data, output=folder, progress=False).passed()
+    assert seqviz.scan(data, FACTS | {"bos_token_id": None}, output=folder, progress=False).passed()
     assert found(scanning.load(folder)) == {DOUBLE_BOS: (1, 1)}
 
 

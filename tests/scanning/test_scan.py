@@ -59,13 +59,13 @@ def test_the_worst_batch_is_kept_whole_though_the_loader_reuses_its_tensors():
 
 
 def test_the_verdict_says_what_did_not_run():
-    run = seqviz.scan([each | {"extra": each["input_ids"] * 0} for each in batches(3)])
+    run = seqviz.scan([each | {"extra": each["input_ids"] * 0} for each in batches(3, {1: DOUBLE_BOS})])
     summary = run.to_dict()
-    assert {"rule": DOUBLE_BOS, "needs": ["bos_token_id"], "batches": 3} in summary["not_run"]
+    assert {"rule": DOUBLE_BOS, "needs": ["bos_token_id"], "batches": 1, "blocks": False} in summary["not_run"]
     assert DOUBLE_BOS not in summary["ran"] and summary["unread"] == ["extra"]
     assert all(part in str(run) for part in ("not run in 3 batches", "not read: extra", "assumed in 3 batches"))
     blind = seqviz.scan([{"position_ids": torch.arange(5)[None]}])
-    assert "token ids were not found in 1 batch" in str(blind) and not blind.passed(strict=True)
+    assert "token ids were not found in 1 batch" in str(blind) and not blind.passed()
 
 
 def test_a_batch_that_cannot_be_read_is_counted_and_named():

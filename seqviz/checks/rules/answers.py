@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.case import Case, LackingError
+from seqviz.checks.case import Case, LackingError, UndecidedError
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import require_placeholders
 from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, runs_to_flags
-from seqviz.formats.chat.turns import ROLES, Turns
+from seqviz.formats.chat.turns import ROLES, Turns, batch_markers
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 
 _SHIFT_FIX = (
@@ -61,6 +61,10 @@ def _overrun(chat: Conversation) -> Bools:
 
 @rule("loss-mask-off-by-one", topic="layout", trusts=("labels",))
 def loss_mask_off_by_one(case: Case) -> Iterator[Hit]:
+    """An answer's loss starts one token early or late, or ends one token late.
+
+    Needs: turns, or prompt lengths.
+    """
     chat = Conversation.of(case)
     if not chat.trained.any() or (not chat.turns and not chat.completions):
         case.only_with("loss on answers only", chat.has_prompt.any())
@@ -86,6 +90,10 @@ def loss_mask_off_by_one(case: Case) -> Iterator[Hit]:
 
 @rule("loss-on-user-turn", topic="layout", trusts=("labels",))
 def loss_on_user_turn(case: Case) -> Iterator[Hit]:
+    """A user, system or tool turn has loss, although `assistant_only_loss` is set or another question has none.
+
+    Needs: turns, or prompt lengths.
+    """
     chat = Conversation.of(case)
     trained, turns, intent = chat.trained, chat.turns, case.model_config.assistant_only_loss
     case.only_with("loss that is meant for answers only", intent is not False)
@@ -98,6 +106,9 @@ def loss_on_user_turn(case: Case) -> Iterator[Hit]:
         other = bool((bare & (counts_in(trained, first, completions.edges[1:]) > 0)).any())
     else:
         case.only_with("loss that is meant for answers only", intent or chat.has_prompt.any())
+        if chat.words and batch_markers(case.batch) and not case.is_specified:
+            # The user asked for the words to be checked, and none of the template's turns occurs in them.
+            raise UndecidedError("a chat_template that fits the text, or assistant_only_loss: false")
         raise chat.without_turns()
     why = "`assistant_only_loss` is set" if intent else "other prompts have none"
     wrong = prompts & trained & bool(intent or other)
@@ -130,6 +141,10 @@ def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
 
 @rule("loss-on-placeholders", topic="layout", trusts=("labels",))
 def loss_on_placeholders(case: Case) -> Iterator[Hit]:
+    """The model is trained to predict image, video or audio placeholders.
+
+    Needs: the placeholders' ids, or token types.
+    """
     chat = Conversation.of(case)
     view, model_config, usual = chat.view, case.model_config, {text for own in PLACEHOLDERS.values() for text in own}
     named = [each for name in PLACEHOLDERS if (each := getattr(model_config, f"{name}_id")) is not None]

@@ -16,7 +16,7 @@ _BY_LENGTHS = (
 )
 
 
-@rule("padding-has-loss", "warning", topic="layout", trusts=("labels",))
+@rule("padding-has-loss", "warning", topic="layout", explains="label-wrong", trusts=("labels",))
 def padding_has_loss(case: Case) -> Iterator[Hit]:
     """The model is trained to predict padding, which dilutes the loss.
 
@@ -105,7 +105,13 @@ def padding_inside_sequence(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("real-token-masked", topic="mask", explains="mask-differs", trusts=("mask",), unless=("fully-masked-rows",))
+@rule(
+    "real-token-masked",
+    topic="mask",
+    explains="mask-differs",
+    trusts=("mask",),
+    unless=("fully-masked-rows",),
+)
 def real_token_masked(case: Case) -> Iterator[Hit]:
     """The mask hides text, as it does when it is built from `input_ids != pad_token_id` and EOS is the pad.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rule import Hit, invariant, rule
 from seqviz.core.run_lengths import ints, offsets
 
 _PLACES = ("text_indexes", "_token_indexes", ".sequence_indexes")
@@ -19,9 +19,10 @@ _VALUES = (
 )
 
 
-@rule("lengths-do-not-add-up", topic="layout", about=("sample_lens", "split_lens"))
+@invariant("lengths-do-not-add-up", topic="layout", about=("sample_lens", "split_lens"))
 def lengths_do_not_add_up(case: Case) -> Iterator[Hit]:
-    """BAGEL's lists end in an entry for padding, so they need only have an edge at the pack's end."""
+    """`sample_lens` or `split_lens` does not cover the pack, or a split crosses a sample's boundary."""
+    # BAGEL's lists end in an entry for padding, so they need only have an edge at the pack's end.
     view, inputs, edges = case.view, case.inputs, {}
     for role in ("sample_lens", "split_lens"):
         if (lens := inputs.flat(role)) is not None:
@@ -44,8 +45,9 @@ def lengths_do_not_add_up(case: Case) -> Iterator[Hit]:
         )
 
 
-@rule("indexes-do-not-tile", topic="layout", about=("text_indexes",))
+@invariant("indexes-do-not-tile", topic="layout", about=("text_indexes",))
 def indexes_do_not_tile(case: Case) -> Iterator[Hit]:
+    """A token belongs to two modalities or to none, or an index lies outside the pack."""
     view, inputs = case.view, case.inputs
     for role in inputs.roles:
         if role.endswith("_indexes") and (indexes := inputs[role].whole).size:
@@ -81,20 +83,23 @@ def _unequal(case: Case, pairs: tuple[tuple[str, str], ...], fix: str) -> Iterat
                 )
 
 
-@rule("label-count-mismatch", topic="layout", spoils=("labels",), about=("ce_loss_indexes",))
+@invariant("label-count-mismatch", topic="layout", spoils=("labels",), about=("ce_loss_indexes",))
 def label_count_mismatch(case: Case) -> Iterator[Hit]:
+    """The number of labels or of weights differs from the number of `ce_loss_indexes`."""
     fix = "Give each scored token one label: the next token. Cosmos's packer slips with a BOS or an empty caption."
     return _unequal(case, _LABELS, fix)
 
 
-@rule("value-count-mismatch", topic="layout", about=("sample_lens", "split_lens"))
+@invariant("value-count-mismatch", topic="layout", about=("sample_lens", "split_lens"))
 def value_count_mismatch(case: Case) -> Iterator[Hit]:
+    """The number of ids or of timesteps differs from the number of their indexes."""
     timed = tuple((role, role.replace("timesteps", "mse_loss_indexes")) for role in case.roles if ".timesteps" in role)
     return _unequal(case, _VALUES + timed, "Give one value for each index.")
 
 
-@rule("loss-on-wrong-tokens", topic="layout", unless=("indexes-do-not-tile",), about=("text_indexes",))
+@invariant("loss-on-wrong-tokens", topic="layout", unless=("indexes-do-not-tile",), about=("text_indexes",))
 def loss_on_wrong_tokens(case: Case) -> Iterator[Hit]:
+    """A loss lies on the wrong modality, or disagrees with `condition_mask`."""
     view, inputs = case.view, case.inputs
     wrong = view.loss_mask & ~view.is_text
     if view.denoised is not None:
@@ -128,6 +133,10 @@ def loss_on_wrong_tokens(case: Case) -> Iterator[Hit]:
 
 @rule("over-budget", "warning", topic="layout")
 def over_budget(case: Case) -> Iterator[Hit]:
+    """The pack is longer than `max_num_tokens`.
+
+    Needs: `max_num_tokens`.
+    """
     case.only_with(
         "a token budget", case.traits.splits and not (case.is_specified and case.model_config.lacks("max_num_tokens"))
     )

@@ -54,6 +54,7 @@ def _next_answer(case: Case, rest: Ints) -> int:
 
 @rule("pair-identical", topic="layout", trusts=("padding",))
 def pair_identical(case: Case) -> Iterator[Hit]:
+    """Chosen equals rejected, often because the length limit cuts both before they differ."""
     pairs, ids = _compared(case, pairs=True), case.ids
     edges, found = pairs.edges, [ints([])]
     for members in pairs.members:
@@ -75,6 +76,10 @@ def pair_identical(case: Case) -> Iterator[Hit]:
 # Where the loss starts late, the answers' first tokens pass for the end of the prompts.
 @rule("pair-prompts-differ", topic="layout", trusts=("padding",), unless=("loss-mask-off-by-one",))
 def pair_prompts_differ(case: Case) -> Iterator[Hit]:
+    """Chosen and rejected answer different prompts, as after `keep_end` truncation.
+
+    Needs: prompt lengths, from the batch's keys or its loss mask; otherwise turns.
+    """
     pairs, ids = _compared(case, pairs=True), case.ids
     edges, found = pairs.edges, [ints([])]
     for members in pairs.members:
@@ -102,6 +107,11 @@ def pair_prompts_differ(case: Case) -> Iterator[Hit]:
 
 @rule("group-prompts-differ", topic="layout", trusts=("padding",))
 def group_prompts_differ(case: Case) -> Iterator[Hit]:
+    """The rows of a group do not share their prompt. This is a warning where a healthy shuffled batch would look the
+    same.
+
+    Needs: `num_generations` or `uid`, and [whole groups](trainers.md#rollouts).
+    """
     groups, ids = _compared(case, pairs=False), case.ids
     assert groups.first is not None
     found, usual_rows = [ints([])], np.zeros(len(groups), dtype=np.int64)

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.conversation import Conversation, before, counts_in
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.conversation import Conversation, counts_in
+from seqviz.checks.expecting import expected_objective
+from seqviz.checks.rule import Hit, invariant, rule
+from seqviz.core.expectation import Objective
 from seqviz.core.layout import Modality
-from seqviz.core.run_lengths import Bools, Ints, expand_runs, ints, offsets, run_starts, runs_to_flags, true_runs
+from seqviz.core.run_lengths import Ints, expand_runs, ints, offsets, run_starts, runs_to_flags, true_runs
 from seqviz.formats.dumps.architectures import known_architecture
 from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.keys import SIDE_KEYS, TOKEN_TYPE_KEYS, UNUSED
 
 # In these, `token_type_ids` marks images. Elsewhere it marks sentences, or a prefix.
 _TYPES_MARK_IMAGES = ("gemma3", "gemma4", "shieldgemma2")
-_MOST_LONE_TOKENS = 4  # documents of one token in a row; more are no longer likely
+_PER_TOKEN = (Objective.NEXT_TOKEN, Objective.MASKED_TOKEN, Objective.TOKEN_CLASSES)
 
 
 def _side_tensors(case: Case) -> dict[str, DumpField]:
@@ -29,13 +31,19 @@ def _side_tensors(case: Case) -> dict[str, DumpField]:
     }
 
 
-@rule("side-tensor-misaligned", topic="layout", trusts=("padding",), about=("input_ids",))
+@invariant("side-tensor-misaligned", topic="layout", trusts=("padding",), about=("input_ids",))
 def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
+    """Token types or a loss mask have another shape than the ids, or the types mark other tokens than the
+    placeholders.
+
+    Needs: `image_token_id`, to compare the types with the placeholders.
+    """
     view, tensors = case.view, _side_tensors(case)
     lens, labels = np.diff(view.row_edges), case.roles.get("labels")
     # A decoder's labels have a length of their own, but as many rows.
     shape = labels.values.shape if labels and view.targets is None else ()
-    if labels and len(shape) == 2 and shape[0] != len(lens) and labels.size != len(lens):
+    has_other_rows = len(shape) == 2 and shape[0] != len(lens) and labels and labels.size != len(lens)
+    if labels and view.targets is None and (has_other_rows or expected_objective(case).value in _PER_TOKEN):
         tensors |= {"labels": labels}
     case.only_with("other tensors with a value for each token", tensors and not view.splits)
     for name, field in tensors.items():
@@ -135,46 +143,12 @@ def image_attends_later_image(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("positions-do-not-advance", topic="positions", trusts=("padding",), unless=("low-precision-positions",))
-def positions_do_not_advance(case: Case) -> Iterator[Hit]:
-    view, positions = case.view, case.positions
-    case.only_with("a dump's rows of plain text", not view.splits and not case.is_specified)
-    follows = view.continues
-    if case.boundaries_by_role.keys() == {"position_ids"}:
-        # Positions that stay at 0 make each token look like a document, but no such document has a label.
-        labelled = before(view.loss_mask) if view.targets is not None else _in_long_runs(view.boundaries.flags)
-        follows = follows | (labelled & ~view.padding & before(~view.padding & view.boundaries.flags))
-        follows[view.row_edges[:-1]] = False
-    differs = np.ones(view.length, dtype=bool) if view.ids is None else view.ids != np.roll(view.ids, 1)
-    stuck = np.zeros(view.length, dtype=bool)
-    for rows in [positions.values] + ([] if positions.text is None else [positions.text[None]]):
-        start, stop = true_runs(follows & (rows == np.roll(rows, 1, axis=1)).all(axis=0))
-        # Placeholders of one image may share a position, and unmarked padding may too.
-        own = counts_in(differs & view.is_text, start, stop) > (1 if view.ids is not None else 3)
-        # Documents of one token share their first position, but have no label.
-        lone = view.boundaries.flags[start - 1] & (stop - start <= _MOST_LONE_TOKENS) & (case.key_mask is None)
-        own &= ~lone | (counts_in(before(view.loss_mask), start, stop) > 0)
-        if case.full_masks:
-            # The branches of a tree of drafts share one too, but do not read each other.
-            own[own] = [case.batch.mask().allows(last, last - 1) for last in (stop[own] - 1).tolist()]
-        stuck |= runs_to_flags(start[own] - 1, stop[own], view.length)
-    yield Hit(
-        stuck,
-        lambda at: (
-            f"Positions are stuck at {positions.values[0, at.index]:g}, from token {at.token:,} on. The model cannot "
-            "tell the order of these tokens."
-        ),
-        "Count positions through every sample. Where a mask numbers the samples, test it with `> 0`, not `== 1`.",
-    )
-
-
-def _in_long_runs(flags: Bools) -> Bools:
-    start, stop = true_runs(flags)
-    return runs_to_flags(start[stop - start > _MOST_LONE_TOKENS], stop[stop - start > _MOST_LONE_TOKENS], len(flags))
-
-
 @rule("empty-segment", "warning", topic="layout", trusts=("samples",), about=("cu_seqlens",))
 def empty_segment(case: Case) -> Iterator[Hit]:
+    """`cu_seqlens` repeats an offset, in a model that has convolution or recurrent layers.
+
+    Needs: `layer_types` or `model_type`.
+    """
     given, model_config = case.offsets, case.model_config
     if given is None or not given.sound:
         return

@@ -75,6 +75,10 @@ def _by_padding(chat: Conversation, lost: Bools) -> Bools:
 
 @rule("stop-token-untrained", topic="layout", trusts=("labels",), unless=_CAUSES)
 def stop_token_untrained(case: Case) -> Iterator[Hit]:
+    """An answer has loss, but the token that ends it has none or is missing. The model never learns to stop.
+
+    Needs: turns, or `eos_token_id`.
+    """
     chat = Conversation.of(case)
     lost, turns = _untrained_stops(chat), chat.turns
     lost &= ~_by_padding(chat, lost)
@@ -125,6 +129,11 @@ def stop_token_untrained(case: Case) -> Iterator[Hit]:
 
 @rule("eos-masked-as-pad", topic="layout", trusts=("labels",), unless=_CAUSES)
 def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
+    """Pad and EOS share an id, so a real EOS [lost its label with the
+    padding](chat.md#when-the-end-of-a-turn-is-also-the-pad-token).
+
+    Needs: `pad_token_id` and `eos_token_id`.
+    """
     chat = Conversation.of(case)
     lost = _untrained_stops(chat)
     (pad,) = case.need("pad_token_id") if chat.turns else case.need("pad_token_id", "eos_token_id")[:1]
@@ -148,6 +157,10 @@ def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
     unless=(*_CAUSES, "padding-has-loss", "loss-after-stop"),
 )
 def answer_truncated(case: Case) -> Iterator[Hit]:
+    """A sample's last answer with loss is cut off before its end. In rollouts, this is a note.
+
+    Needs: turns, or other answers that end in EOS.
+    """
     chat = Conversation.of(case)
     view, trained, turns, last = chat.view, chat.trained, chat.turns, chat.ends
     # Labels that are already shifted may hold an EOS that the ids do not.
@@ -190,6 +203,10 @@ def _cut_at_the_limit(chat: Conversation, last: Ints) -> Ints:
 
 @rule("loss-after-stop", topic="layout", trusts=("labels",))
 def loss_after_stop(case: Case) -> Iterator[Hit]:
+    """A completion's loss goes on after one of its stop tokens.
+
+    Needs: completions or turns, and `eos_token_id`.
+    """
     chat = Conversation.of(case)
     view, trained, turns, length = chat.view, chat.trained, chat.turns, len(chat.ids)
     if turns and not chat.generated:
@@ -226,4 +243,40 @@ def loss_after_stop(case: Case) -> Iterator[Hit]:
             "would never reach."
         ),
         "End the mask at the first of all the ids that stop generation, not only at the tokenizer's EOS.",
+    )
+
+
+@rule("eos-never-appended", "warning", topic="layout", trusts=("labels",))
+def eos_never_appended(case: Case) -> Iterator[Hit]:
+    """No sample ends in EOS, though some are shorter than the longest and so were not cut off. The model never
+    learns to stop.
+
+    Needs: `eos_token_id`.
+    """
+    chat = Conversation.of(case)
+    view, last = chat.view, chat.ends
+    case.only_with("samples without chat turns", not chat.turns and not chat.generated and not case.is_specified)
+    if chat.is_stop[last].any():
+        return
+    sizes = view.stops - view.starts
+    # A sample that fills its row to the end may have been cut there, or go on in the next row.
+    ends_of_full_rows = view.row_edges[1:][~view.padding[view.row_edges[:-1]]]
+    is_whole = (sizes < sizes.max(initial=0)) & ~np.isin(view.stops, ends_of_full_rows)
+    last = last[is_whole & chat.trained[last]]
+    case.only_with("whole samples with loss at their end", len(last))
+    if (chat.is_stop & ~view.padding).any() or np.isin(case.targets, chat.stop_ids).any():
+        return
+    # A template may end every answer with a token other than EOS, perhaps followed by a newline.
+    ends_alike = any(len(set(chat.ids[chat.ends - back].tolist())) == 1 for back in (0, 1))
+    case.only_with("samples that end in different tokens", not ends_alike or (chat.words and len(chat.stop_ids)))
+    case.need("eos_token_id")
+    if chat.words and any(chat.words.is_special(token_id) for token_id in chat.ids[np.append(last, last - 1)].tolist()):
+        return
+    yield Hit(
+        last,
+        lambda at: (
+            f"No sample has an EOS. This one ends at {at}{chat.quote_to(at.index)}, short of the longest, so it was "
+            "not cut off. The model never learns to stop."
+        ),
+        "Append `tokenizer.eos_token` to each text, or its id to the ids and the labels. Most tokenizers add none.",
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rule import Hit, invariant, rule
 from seqviz.core.layout import Modality
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.view import Media
@@ -24,8 +24,12 @@ def require_placeholders(case: Case) -> None:
             raise LackingError(f"{KEY_PREFIXES[kind]}_token_id")
 
 
-@rule("mrope-flat-positions", topic="positions")
+@rule("mrope-flat-positions", topic="positions", spoils=("positions",))
 def mrope_flat_positions(case: Case) -> Iterator[Hit]:
+    """Image tokens have 1D positions, where mRoPE expects time, height and width.
+
+    Needs: `image_token_id` or `mm_token_type_ids`.
+    """
     view, model, values = case.view, case.model_config.model_type, case.positions.values
     case.only_with("a model with mRoPE", not case.traits.image_shares_position and not model.startswith(_FLAT_MODELS))
     require_placeholders(case)
@@ -36,9 +40,9 @@ def mrope_flat_positions(case: Case) -> Iterator[Hit]:
         raise AbsentError("a model with mRoPE")
     flat = np.zeros(view.length, dtype=bool)
     for medium in media:
-        own, item = values[:, medium.indexes], medium.places[0]
-        shaped = np.bincount(item, (own != own[0]).any(axis=0)) > 0
-        counting = np.bincount(item, own[0] != values[0, medium.firsts]) > 0
+        given, item = values[:, medium.indexes], medium.places[0]
+        shaped = np.bincount(item, (given != given[0]).any(axis=0)) > 0
+        counting = np.bincount(item, given[0] != values[0, medium.firsts]) > 0
         # With one row, Cosmos gives all of a clip one position on purpose.
         if len(values) == 1 and not case.traits.clip_shares_position:
             counting |= np.bincount(item) > 1
@@ -56,8 +60,12 @@ def mrope_flat_positions(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule(COUNT, topic="layout")
+@invariant(COUNT, topic="layout", spoils=("positions",))
 def image_token_count_mismatch(case: Case) -> Iterator[Hit]:
+    """The number of an image's or a video's tokens differs from t × h × w / merge², or from its shape.
+
+    Needs: `spatial_merge_size`.
+    """
     merges = not case.traits.splits
     require_placeholders(case)
     case.only_with("a dump's images or clips", case.claimed_media)

@@ -134,5 +134,17 @@ def position_boundaries(
     else:
         previous, current = text[real[:-1]], text[real[1:]]
         restarts = (current < previous) | ((current == 0) & (previous == 0) & is_text[real[1:]])
+        if restarts.any():
+            restarts &= ~_beside_one_wrong_position(text[real])
     restarts &= np.diff(find_run(row_edges, real)) == 0
     return Boundaries.from_offsets(row_edges).with_starts(real[1:][restarts])
+
+
+def _beside_one_wrong_position(positions: Array) -> Bools:
+    """Flag the steps into and out of a position that the count goes on past, as with the 9 in `[1, 2, 9, 4]`.
+
+    The drop beside such a position starts no sample. Nor does a drop to a negative position.
+    """
+    is_skipped = np.zeros(len(positions), dtype=bool)
+    is_skipped[1:-1] = (positions[2:] == positions[:-2] + 2) & (positions[1:-1] != positions[:-2] + 1)
+    return is_skipped[1:] | is_skipped[:-1] | (positions[1:] < 0)  # type: ignore[no-any-return]

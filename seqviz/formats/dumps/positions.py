@@ -1,6 +1,7 @@
 """A dump's `position_ids`, in each of the shapes that frameworks give them."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -51,10 +52,27 @@ def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
             f"{inputs['position_ids'].key}: its shape is {list(values.shape)}, but the batch is [{rows}, {width}]. "
             f"Give [{rows}, {width}], or [3 or 4, {rows}, {width}]."
         )
-    if "verl" in inputs.model_config.framework:
+    if len(readings) == 1 or "verl" in inputs.model_config.framework:
+        return readings[-1]
+    if inputs.convention.name == "verl":
         readings.reverse()
-    # If the shape allows both, pick the reading whose axes agree on the most tokens, since they are equal on text.
-    return max(readings, key=lambda reading: int((reading[-3:] == reading[-1]).all(axis=0).sum()))
+    return max(readings, key=partial(_steps_like_mrope, ids=inputs.flat("input_ids")))
+
+
+def _steps_like_mrope(reading: Array, ids: Ints | None) -> int:
+    """Count the tokens at which positions move as mRoPE's do, to choose between two readings of [3, 3, N].
+
+    On text, all three axes are one past the largest before them. Along an image's placeholders, (time, height, width)
+    rises in that order. That the axes are equal is no sign by itself: so are three identical rows.
+    """
+    previous, current = reading[-3:, :-1], reading[-3:, 1:]
+    is_flat = (current == current[0]).all(axis=0)
+    # A new sample starts at 0, and padding has 0 or 1.
+    like_text = is_flat & ((current[0] == previous.max(axis=0) + 1) | (current[0] <= 1))
+    change = current - previous
+    rises = np.take_along_axis(change, (change != 0).argmax(axis=0)[None], axis=0)[0] > 0
+    like_image = rises if ids is None else rises & (ids[1:] == ids[:-1])
+    return int((like_text | like_image).sum())
 
 
 def positions_have_shape_of_ids(roles: Mapping[str, DumpField]) -> bool:

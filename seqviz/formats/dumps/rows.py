@@ -12,6 +12,7 @@ from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, offsets, runs_to_flags, true_runs
 from seqviz.formats.dumps import bounds
+from seqviz.formats.dumps.architectures import known_architecture
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask, masks_by_type, read_mask
 from seqviz.formats.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
 from seqviz.formats.dumps.columns import DumpColumns
@@ -150,14 +151,20 @@ def _with_targets(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     role = "shift_labels" if "shift_labels" in inputs else "labels"
     labels = _per_token(inputs, role, columns.length)
     weights = _per_token(inputs, "loss_mask", columns.length, whole=False)
-    if model_config.is_encoder_decoder and role in inputs:
+    objective = model_config.objective
+    if labels is not None and model_config.ignore_index is not None:
+        labels = np.where(labels == model_config.ignore_index, IGNORE, labels)
+    if (model_config.is_encoder_decoder or objective == "sequence-to-sequence") and role in inputs:
         inputs.skip(role, "they belong to the decoder's sequence")
         return replace(columns, causal=False)
-    if model_config.is_causal is False or (model_config.is_causal is None and _is_masked_lm(columns.ids, labels)):
-        if labels is None:
-            return replace(columns, causal=False)
-        inputs.note(role, "not shifted, as in a masked language model")
-        return replace(columns, causal=False, targets=np.where(labels >= 0, labels, IGNORE))
+    causal = model_config.is_causal
+    if causal is None:
+        causal = objective != "masked-token" if objective else not _is_masked_lm(inputs, columns, labels)
+    if objective != "next-token" and (objective or not causal):
+        if labels is None or objective == "sample-classes":
+            return replace(columns, causal=causal)
+        inputs.note(role, "not shifted, since each belongs to its own token")
+        return replace(columns, causal=causal, targets=np.where(labels >= 0, labels, IGNORE))
     if role == "shift_labels":
         pre_shifted = True
     elif model_config.label_convention:
@@ -180,14 +187,18 @@ def _with_targets(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
     return replace(columns, targets=targets, pre_shifted=pre_shifted)
 
 
-def _is_masked_lm(ids: Ints | None, labels: Array | None) -> bool:
+def _is_masked_lm(inputs: DumpInputs, columns: DumpColumns, labels: Array | None) -> bool:
     """Whether the labels look like a masked language model's.
 
     There, most labelled tokens have one id, that of [MASK], while their labels vary and are not the next token.
     """
-    if ids is None or labels is None:
+    ids, model_config = columns.ids, inputs.model_config
+    if ids is None or labels is None or model_config.label_convention:
         return False
-    labelled = np.flatnonzero(labels >= 0)
+    if known_architecture(model_config.model_type) and not columns.full_mask:
+        return False  # the model is causal, so such labels are a fault
+    # Labels that were padded on the wrong side stand on one id too, but it is the pad's.
+    labelled = np.flatnonzero((labels >= 0) & ~columns.padding & (ids != model_config.pad_token_id))
     if labelled.size < 3:
         return False
     # An id that most of them have is also their median.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rule import Hit, invariant
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.run_lengths import Bools, Ints, expand_runs
 from seqviz.systems.audio.dump import clip_starts, code_streams
@@ -28,7 +28,7 @@ def _misplaced_markers(codes: Ints, starts: Ints, bos_id: int, eos_id: int, *, d
     return is_wrong.any(axis=0)
 
 
-@rule("audio-eos-inside-frames", topic="layout", about=("audio_out_ids", "audio_in_ids"))
+@invariant("audio-eos-inside-frames", topic="layout", about=("audio_out_ids", "audio_in_ids"))
 def audio_eos_inside_frames(case: Case) -> Iterator[Hit]:
     """Every clip's codes lie between BOS and EOS markers, in the places that the delay pattern gives them."""
     case.only_with("codes with markers", not case.model_config.disable_audio_codes_transform)
@@ -56,7 +56,7 @@ def audio_eos_inside_frames(case: Case) -> Iterator[Hit]:
         first_token += codes.shape[1]
 
 
-@rule("audio-clips-misassigned", topic="layout", about=("audio_out_ids_start",))
+@invariant("audio-clips-misassigned", topic="layout", about=("audio_out_ids_start",))
 def audio_clips_misassigned(case: Case) -> Iterator[Hit]:
     """Every audio-out placeholder has one clip, and that clip is assigned to the placeholder's row."""
     view, ids = case.view, case.ids
@@ -78,7 +78,7 @@ def audio_clips_misassigned(case: Case) -> Iterator[Hit]:
         yield Hit(misassigned, lambda at: f"The clip of {at} is given another row. {effect}", fix)
 
 
-@rule("rewards-misaligned", topic="layout", about=("reward", "group_id"))
+@invariant("rewards-misaligned", topic="layout", about=("reward", "group_id"))
 def rewards_misaligned(case: Case) -> Iterator[Hit]:
     """`reward` and `group_id` are each empty, or have one value for every row."""
     rows = len(case.view.row_edges) - 1

@@ -28,7 +28,11 @@ def bagel_image_positions_advance(case: Case) -> Iterator[Hit]:
         # Each frame of a video is a separate block. Dropping the shapes makes each unbroken run of patches an item.
         first_patch = replace(medium, shapes=None).firsts
         block_start = np.where(is_marker[first_patch - 1], first_patch - 1, first_patch)
-        block_position = positions[block_start]  # [patches]
+        # A block has at least three tokens, with its markers, so one wrong position is outvoted.
+        first_three = np.minimum(block_start + np.arange(3)[:, None], view.length - 1)
+        block_position = np.where(  # [patches]
+            is_marker[block_start], np.median(positions[first_three], axis=0), positions[block_start]
+        )
         wrong[patches] |= positions[patches] != block_position
         for neighbours in (patches - 1, patches + 1):
             beside_marker = is_marker[neighbours]

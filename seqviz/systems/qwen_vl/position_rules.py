@@ -6,18 +6,22 @@ from functools import partial
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.checks.rules.vision import COUNT, require_placeholders
+from seqviz.checks.rule import Hit, Spot, invariant
+from seqviz.checks.rules.vision import require_placeholders
 from seqviz.core.layout.view import Media, TokenView
 from seqviz.core.run_lengths import Bools, Ints, find_run, run_starts
 from seqviz.formats.dumps.fields import Array
 
 _MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5")
-# Rules that name a more specific cause of wrong positions. Where one of them fires, this rule stays quiet.
-_CAUSES = (COUNT, "mrope-flat-positions", "low-precision-positions", "video-time-truncated", "positions-do-not-advance")
 
 
-@rule("mrope-positions-wrong", topic="positions", unless=_CAUSES)
+@invariant(
+    "mrope-positions-wrong",
+    topic="positions",
+    explains="position-wrong",
+    trusts=("positions",),
+    unless=("positions-do-not-advance",),
+)
 def mrope_positions_wrong(case: Case) -> Iterator[Hit]:
     """The three rows of positions differ from those that Qwen-VL's `get_rope_index` gives.
 
@@ -27,6 +31,7 @@ def mrope_positions_wrong(case: Case) -> Iterator[Hit]:
     view, given, model = case.view, case.positions.values, case.model_config.model_type
     case.only_with("Qwen-VL's three position rows", len(given) == 3 and not view.splits)
     case.only_with("a Qwen-VL model", not model or model.startswith(_MODEL_TYPES))
+    case.only_with("a known position scheme", case.model_config.position_scheme != "custom")
     require_placeholders(case)
     media = [medium for medium in case.claimed_media if len(medium.indexes)]
     case.only_with("a dump's images or videos", media)

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqviz.checks.case import Case, LackingError
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.checks.rules.vision import COUNT, require_placeholders
+from seqviz.checks.rules.vision import require_placeholders
 from seqviz.core.masks.leaks import leaks
 from seqviz.core.run_lengths import Ints, find_run
 from seqviz.formats.dumps.causes import LeakCause
@@ -40,7 +40,7 @@ def mrope_missing_text_row(case: Case) -> Iterator[Hit]:
     )
 
 
-@rule("video-time-truncated", topic="positions", unless=(COUNT, "mrope-flat-positions", "low-precision-positions"))
+@rule("video-time-truncated", topic="positions", explains="mrope-positions-wrong", trusts=("positions",))
 def video_time_truncated(case: Case) -> Iterator[Hit]:
     """A video's time positions differ from Qwen2.5-VL's, usually because `second_per_grid_ts` became an integer."""
     positions = case.positions.values
@@ -62,7 +62,9 @@ def video_time_truncated(case: Case) -> Iterator[Hit]:
         (tokens_per_second,) = case.need("tokens_per_second")
         video, index_in_video = medium.places
         step = index_in_video // (medium.shapes[video, 1] * medium.shapes[video, 2])
-        given = positions[0, medium.indexes] - positions[0, medium.firsts]
+        # A video's first patch has its start on all three rows, so one wrong value there is outvoted.
+        start = np.median(positions[:, medium.firsts], axis=0)
+        given = positions[0, medium.indexes] - start
         accepted = _accepted_times(step, seconds_per_step.values.ravel(), video, tokens_per_second)
         wrong = (given != accepted).all(axis=0)
         yield Hit(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqviz.checks.case import Case, LackingError
-from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets
+from seqviz.checks.rule import Hit, Spot, invariant
+from seqviz.core.run_lengths import Ints, expand_runs, find_run, ints, offsets, runs_to_flags
 from seqviz.systems.speculative.dump import decoding_requests, row_widths
 from seqviz.systems.speculative.offsets import FlatOffsets
 
@@ -19,9 +19,9 @@ def _max_seq_len(case: Case, requests: int) -> int | None:
     return None if widths is None else int(widths.max())
 
 
-@rule("offsets-disagree-with-lengths", topic="layout", unless=("request-too-long",), about=("seq_lens",))
+@invariant("offsets-disagree-with-lengths", topic="layout", unless=("request-too-long",), about=("seq_lens",))
 def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
-    """An offset in the dump differs from the one that `seq_lens` gives. Only the first such value is reported."""
+    """An offset in the dump differs from the one that `seq_lens` gives. Only the first such tensor is reported."""
     lens = case.inputs["seq_lens"].whole.ravel()
     max_seq_len = _max_seq_len(case, len(lens))
     if max_seq_len is None:
@@ -45,19 +45,21 @@ def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
             continue
         key = case.inputs[role].key
         if len(given) == len(expected):
-            index = int(np.argmax(given != expected))
+            indexes = np.flatnonzero(given != expected)
+            index = int(indexes[0])
             name = key if role == "token_num" else f"{key}[{index}]"
             difference = f"{name} is {given[index]:,}, but the lengths give {expected[index]:,}"
         else:
-            index = len(expected) - 1
+            indexes = ints([len(expected) - 1])
             difference = f"{key} has {len(given):,} entries, but the lengths give {len(expected):,}"
 
-        first_token = min(affected_tokens[index], correct.token_num - 1)
+        first_tokens = np.minimum(affected_tokens[indexes], correct.token_num - 1)
         if role == "token_num" and len(given):
-            first_token = min(first_token, max(0, given[0]))  # a stream that is too short drops the tokens after it
-        request_stop = edges[find_run(edges[:-1], first_token) + 1]
+            # A stream that is too short drops the tokens after it.
+            first_tokens = np.minimum(first_tokens, max(0, given[0]))
+        request_stops = edges[find_run(edges[:-1], first_tokens) + 1]
         yield Hit(
-            tokens[first_token:request_stop],
+            runs_to_flags(first_tokens, request_stops, correct.token_num),
             f"{difference}. Nothing checks this: tokens land in the wrong slots or are dropped, and slots that stay "
             "unwritten pass for request 0.",
             "Derive cum_offsets as the running sum of max_seq_len − seq_lens, and token_num as the sum of seq_lens.",
@@ -65,7 +67,7 @@ def offsets_disagree_with_lengths(case: Case) -> Iterator[Hit]:
         return
 
 
-@rule("request-too-long", topic="layout", about=("seq_lens",))
+@invariant("request-too-long", topic="layout", about=("seq_lens",))
 def request_too_long(case: Case) -> Iterator[Hit]:
     """A request has more live tokens than its row of `input_ids` or `draft_tokens` can hold."""
     lens = case.inputs["seq_lens"].whole.ravel()

@@ -12,6 +12,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.display import message_html
 from seqviz.core.errors import collect_problems
+from seqviz.core.expectation import OVERRIDES
 from seqviz.core.layout import Finding
 from seqviz.core.layout.naming import pluralize
 from seqviz.figures.kit.picture import Picture
@@ -47,6 +48,7 @@ def doctor_panel(batch: Batch) -> None:
             measure_button(batch)
             _cards(batch, findings)
             _not_run(findings)
+            _expectation(findings)
         if batch.part(DumpInputs):
             with _section("Compare with our packer", opens=config_differences is not None or bool(comparison_problems)):
                 against_picker()
@@ -76,7 +78,7 @@ def _verdict(batch: Batch, findings: Findings, config_differences: list[Finding]
     css_class = ""
     if findings.passed(strict=True):
         css_class = "sv-yes"
-    elif findings.blind:
+    elif findings.verdict == "incomplete":
         css_class = "sv-warning"
     st.html(f'<p class="sv-verdict {css_class}"><b>{findings.summary()}.</b> <span>{read}{equal}</span></p>')
 
@@ -178,23 +180,35 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
 
 def _not_run(findings: Findings) -> None:
     """List the rules that could not run and the keys that were not read, so that neither passes for checked."""
-    lines = []
-    for skipped in findings.not_run:
-        needs = message_html(" and ".join(skipped.needs))
-        lines.append(f"<code>{html.escape(skipped.rule)}</code> <span>needs {needs}</span>")
-    if lines:
-        advice = "Give what they need in the context below."
-        st.html(f'<p class="sv-finding"><b>Not run.</b> {advice}<br>{"<br>".join(lines)}</p>')
+    optional = [skipped for skipped in findings.not_run if not skipped.blocks]
+    for rules, css_class, opening in (
+        (findings.undecided, "sv-warning", "<b>Undecided.</b> The batch cannot pass until these have what they need."),
+        (optional, "", "<b>Not run.</b> Give what they need in the context below."),
+    ):
+        lines = [
+            f"<code>{html.escape(skipped.rule)}</code> <span>needs {message_html(' and '.join(skipped.needs))}</span>"
+            for skipped in rules
+        ]
+        if lines:
+            st.html(f'<p class="sv-finding {css_class}">{opening}<br>{"<br>".join(lines)}</p>')
     if findings.unread:
         keys = html.escape(", ".join(findings.unread[:_MOST_CARDS]))
         st.html(f'<p class="sv-finding"><b>Not read:</b> {keys}. <span>Home can give a key its role.</span></p>')
-    with st.expander("Which rules ran, and which do not apply"):
-        lines = [
-            f"<code>{html.escape(skipped.rule)}</code> <span>is about {message_html(skipped.needs[0])}</span>"
-            for skipped in findings.not_applicable
-        ]
-        ran = html.escape(", ".join(findings.ran))
-        st.html(f'<p class="sv-finding"><b>Ran:</b> {ran}<br>{"<br>".join(lines)}</p>')
+    with st.expander("Which rules ran"):
+        st.html(f'<p class="sv-finding"><b>Ran:</b> {html.escape(", ".join(findings.ran))}</p>')
+
+
+def _expectation(findings: Findings) -> None:
+    """Draw a table of what the batch was compared with, and of the key that overrides each part."""
+    rows = []
+    for name, expected in findings.expectation:
+        key = f"<code>{OVERRIDES[name]}</code>" if name in OVERRIDES else ""
+        cells = (html.escape(str(expected.value)), message_html(expected.source), key)
+        rows.append(f"<tr><th>{name.replace('_', ' ').capitalize()}</th><td>{'</td><td>'.join(cells)}</td></tr>")
+    if rows:
+        widgets.heading("What was expected", "if a part is wrong, override it in the context below")
+        head = "<tr><th></th><th>Expected</th><th>From</th><th>Override</th></tr>"
+        st.html(f'<table class="sv-expectation">{head}{"".join(rows)}</table>')
 
 
 @widgets.panel
