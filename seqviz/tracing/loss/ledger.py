@@ -93,6 +93,7 @@ class Ledger:
         total.weights[indexes] += reading.weights[positions] / self.settings.gradient_scale
         total.errors[indexes] = reading.errors[positions]
         total.probabilities[indexes] = reading.probabilities[positions]
+        total.probability_errors[indexes] = reading.probability_errors[positions]
 
     @property
     def is_explained(self) -> bool:
@@ -158,9 +159,9 @@ class Ledger:
             return []
         reading = self.reading
         counted = np.flatnonzero((reading.targets != IGNORE) | (self.expects_loss & self._may_be_zero()))
-        factors = {PROBABILITY: reading.probabilities[counted]}
+        factors = {PROBABILITY: (reading.probabilities[counted], reading.probability_errors[counted])}
         if (advantages := self._advantages()) is not None:
-            factors[ADVANTAGE] = advantages[counted]
+            factors[ADVANTAGE] = advantages[counted], np.zeros(len(counted))
         sample = self.batch.view.document[counted]
         return list(
             sample_weights(rank, micro_batch, sample, reading.weights[counted], reading.errors[counted], factors)

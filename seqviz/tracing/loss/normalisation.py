@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqviz.core.layout.naming import pluralize
-from seqviz.core.run_lengths import Floats, Ints, ints, run_starts
+from seqviz.core.run_lengths import Bools, Floats, Ints, ints, run_starts
 
 PLAIN = ""
 PROBABILITY = "its own probability, as in DFT"
@@ -24,16 +24,14 @@ class SampleWeights:
 
     Attributes:
         targets: How many of its tokens have a target.
-        levels: For each factor that may scale a token's weight on purpose, the weight that is left without it. None if
-            its tokens disagree. A factor is missing if it says nothing here, as an advantage of 0 does.
-        error: The relative error of the levels.
+        levels: For each factor that may scale a token's weight on purpose, the weight that is left without it and
+            the relative error of that. None if its tokens disagree. A factor is missing if it says nothing here, as an advantage of 0 does.
     """
 
     rank: int
     micro_batch: int
     targets: int
-    levels: Mapping[str, float | None]
-    error: float
+    levels: Mapping[str, Sequence[float] | None]
 
 
 @dataclass(frozen=True)
@@ -44,23 +42,36 @@ class Normalisation:
 
 
 def sample_weights(
-    rank: int, micro_batch: int, samples: Ints, weights: Floats, errors: Floats, factors: Mapping[str, Floats]
+    rank: int,
+    micro_batch: int,
+    samples: Ints,
+    weights: Floats,
+    errors: Floats,
+    factors: Mapping[str, tuple[Floats, Floats]],
 ) -> Iterator[SampleWeights]:
-    """Sum up the weights of one micro-batch. Each array has an entry for every position with a target, in order."""
+    """Sum up the weights of one micro-batch. Each array has an entry for every position with a target, in order.
+
+    `factors` holds the values of each factor, with their relative errors.
+    """
     if not len(samples):
         return
+    factors = {PLAIN: (np.ones(len(weights)), np.zeros(len(weights))), **factors}
+    is_known = np.isfinite(weights) & (weights != 0)
     for tokens in np.split(np.arange(len(samples)), run_starts(samples)[1:]):
-        known = tokens[np.isfinite(weights[tokens]) & (weights[tokens] != 0)]
-        levels: dict[str, float | None] = {}
-        for name, factor in {PLAIN: np.ones(len(weights)), **factors}.items():
-            usable = known[factor[known] != 0]
+        levels = {}
+        for name, (factor, factor_errors) in factors.items():
+            usable = tokens[is_known[tokens] & (factor[tokens] != 0)]
             if len(usable):
-                values = weights[usable] / factor[usable]
-                level = float(np.median(values))
-                agrees = np.abs(values - level) <= 2 * errors[usable] * abs(level)
-                levels[name] = level if agrees.mean() >= _EVEN_SHARE else None
-        error = float(np.median(errors[known])) if len(known) else 0.0
-        yield SampleWeights(rank, micro_batch, len(tokens), levels, error)
+                levels[name] = _level(weights[usable] / factor[usable], errors[usable] + factor_errors[usable])
+        yield SampleWeights(rank, micro_batch, len(tokens), levels)
+
+
+def _level(values: Floats, errors: Floats) -> tuple[float, float] | None:
+    """The value that nearly all of these share within their errors, with its own error. None if there is none."""
+    error = float(errors.min())
+    level = float(np.median(values[errors <= 2 * error]))
+    agrees = np.abs(values - level) <= (errors + error) * abs(level)
+    return (level, error) if agrees.mean() >= _EVEN_SHARE else None
 
 
 class _Step:
@@ -99,38 +110,41 @@ def normalisation_of(samples: Sequence[SampleWeights], is_whole_step: bool) -> N
     has_advantages = any(ADVANTAGE in sample.levels for sample in samples)
     for factor in (ADVANTAGE,) if has_advantages else (PLAIN, PROBABILITY):
         if all(sample.levels.get(factor, 0) is not None for sample in samples):
-            levels = np.array([sample.levels.get(factor, np.nan) for sample in samples])
-            error = max(sample.error for sample in samples)
-            if np.isfinite(levels).any() and (result := _account(step, levels, error, factor, is_whole_step)):
+            levels, errors = np.array([sample.levels.get(factor, (np.nan, np.nan)) for sample in samples]).T
+            if np.isfinite(levels).any() and (result := _account(step, levels, errors, factor, is_whole_step)):
                 return result
     if any(sample.levels.get(PLAIN, 0) is None for sample in samples):
         return Normalisation(f"each token has a weight of its own, which is taken to be deliberate ({step})")
     words = "each sample has a weight of its own"
-    if any((sample.levels.get(PLAIN) or 0) < 0 for sample in samples):
+    if any((sample.levels.get(PLAIN) or [0])[0] < 0 for sample in samples):
         words += ", and some are negative, as in DPO"
     return Normalisation(f"{words} ({step})")
 
 
-def _account(step: _Step, levels: Floats, error: float, factor: str, is_whole_step: bool) -> Normalisation | None:
+def _account(step: _Step, levels: Floats, errors: Floats, factor: str, is_whole_step: bool) -> Normalisation | None:
     """Try each way of normalising on the samples' weights, of which some may be NaN. None if none fits."""
     known = np.isfinite(levels)
     if (levels[known] < 0).any() and (levels[known] > 0).any():
         return None
 
-    def are_equal(values: Floats, among: np.ndarray = known) -> bool:
-        return bool(np.ptp(values[among]) <= 2 * error * np.abs(values[among]).max()) if among.any() else True
+    def are_equal(values: Floats, among: Bools = known) -> bool:
+        sizes = np.abs(values[among])
+        return bool((sizes * (1 - errors[among])).max() <= (sizes * (1 + errors[among])).min())
 
     def described(kind: str, fault: str = "") -> Normalisation:
         scaled = f", and each token is scaled by {factor}" if factor else ""
         return Normalisation(f"normalised by {kind}{scaled} ({step})", fault)
 
     if are_equal(levels):
-        total = float(np.median(levels[known]) * step.targets.sum())
+        surest = np.nanargmin(errors)
+        total, error = float(levels[surest] * step.targets.sum()), float(errors[surest])
         if factor != ADVANTAGE and is_whole_step:
             if fault := _scale_fault(step, total, error):
                 return described("token", fault)
             if abs(total - 1) > 2 * error:
                 return described(f"token, with weights that add up to {total:.3g}")
+        if len(step.micro_batch_targets) > 1 and are_equal(levels * step.micro_batch_targets[step.micro_batch]):
+            return described("token, or by micro-batch, which is the same while these have equally many targets")
         return described("token")
 
     has_one_sample_each = step.micro_batch_samples.max() == 1

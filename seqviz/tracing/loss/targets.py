@@ -46,12 +46,14 @@ class Reading:
     weights: Floats  # NaN where it is not known
     errors: Floats  # the relative error that rounding may have left in each weight
     probabilities: Floats  # of the targets
+    probability_errors: Floats  # relative, like `errors`
     is_certain: Bools  # the model is so sure of the likely target that its gradient may round to 0
 
     @classmethod
     def empty(cls, length: int) -> "Reading":
-        flags = np.zeros(length, dtype=bool)
-        return cls(np.full(length, IGNORE), np.zeros(length), np.zeros(length), np.ones(length), flags)
+        weights, errors, probabilities, probability_errors = np.zeros((4, length))
+        is_certain = np.zeros(length, dtype=bool)
+        return cls(np.full(length, IGNORE), weights, errors, probabilities, probability_errors, is_certain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +135,9 @@ def _read_chunk(
     has_weight = is_explained & (others >= precision.certain)
     reading.targets[chunk] = torch.where(is_explained | is_certain, targets, UNEXPLAINED).cpu().numpy()
     reading.weights[chunk] = torch.where(has_weight, weights * length, torch.nan).cpu().numpy()
-    reading.errors[chunk] = (precision.weight + logit_error).cpu().numpy()
+    # The gradient's length follows 1 − p, which a logit's error changes by the share p.
+    reading.errors[chunk] = (precision.weight + logit_error * (1.1 - others)).cpu().numpy()
+    reading.probability_errors[chunk] = logit_error.cpu().numpy()
     reading.probabilities[chunk] = probabilities.gather(1, targets[:, None])[:, 0].cpu().numpy()
     reading.is_certain[chunk] = is_certain.cpu().numpy()
 

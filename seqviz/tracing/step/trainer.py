@@ -76,7 +76,8 @@ class TrainerStep(TrainingStep):
 
         model.train()
         # Checkpointing would double the cost of every backward pass. Its one effect on masks is to turn the cache off.
-        if args.gradient_checkpointing and hasattr(getattr(model, "config", None), "get_text_config"):
+        checkpoints = getattr(args, "activation_checkpointing", False) or args.gradient_checkpointing
+        if checkpoints and hasattr(getattr(model, "config", None), "get_text_config"):
             model.config.get_text_config().use_cache = False
         if trainer.accelerator.native_amp and not hasattr(model, "_original_forward"):
             dtype = torch.float16 if trainer.accelerator.mixed_precision == "fp16" else torch.bfloat16
