@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ FOLDER = "_seqviz"
 
 
 class ScanCallback(TrainerCallback):
-    """Checks the batches of every `every`th step, and observes the model's masks and positions on the first.
+    """Checks the batches of every `every`th step, and measures the masks, the positions and the loss of the first.
 
     It never calls the model, so training gives the same weights with it as without. Each rule warns once, and the
     figures join the trainer's logs as `seqviz/…`. The result so far is `run`.
@@ -45,7 +45,7 @@ class ScanCallback(TrainerCallback):
         tokenizer: Used in place of the trainer's.
         every: Every micro-batch of each nth optimizer step is checked.
         stop_on_error: End training after the step that had an error.
-        trace: Whether to observe the trainer's forward pass. Without that, all masks are assumed.
+        trace: Whether to watch the first step's passes. Without that, masks are assumed and the loss is not measured.
         output: The folder that the result is saved to. It holds training data. The default is `_seqviz` in the
             trainer's `output_dir`, which `push_to_hub` leaves out.
         ignore: Rules whose findings do not count, as for `check`.
@@ -113,21 +113,39 @@ class ScanCallback(TrainerCallback):
             _warn_of_uploads(self._watcher, output_dir, output)
 
     def _attach(self, trainer: Any, args: Any, watcher: Watcher) -> None:
-        """A callback is shown neither the batches nor the logs before they are sent, so two methods are wrapped."""
-        compute_loss, log = trainer.compute_loss, trainer.log
+        """A callback is shown neither the batches nor the logs before they are sent, so some methods are wrapped."""
+        from seqviz.tracing.step.trainer import with_dropped_keys
+
+        training_step, compute_loss, log = trainer.training_step, trainer.compute_loss, trainer.log
+        loaded: Any = None  # the micro-batch as the dataloader gave it
+
+        @wraps(training_step)
+        def watched_training_step(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal loaded
+            if self._step is None:
+                return training_step(*arguments, **keywords)
+            if self._step == self._first_step and not self._micro_batch:
+                with watcher.reporting():
+                    _measure_loss(trainer, watcher)
+            inputs = arguments[1] if len(arguments) > 1 else keywords.get("inputs")
+            loaded = dict(inputs) if isinstance(inputs, Mapping) else None
+            try:
+                return training_step(*arguments, **keywords)
+            finally:
+                loaded = None
+                self._faulty |= watcher.after_step(ends_step=trainer.accelerator.sync_gradients) is not None
 
         @wraps(compute_loss)
         def checked_compute_loss(*arguments: Any, **keywords: Any) -> Any:
-            if self._step is None:
-                return compute_loss(*arguments, **keywords)
-            name = f"micro-batch {self._micro_batch}" if args.gradient_accumulation_steps > 1 else ""
-            self._micro_batch += 1
-            inputs = arguments[1] if len(arguments) > 1 else keywords.get("inputs")
-            self._faulty |= watcher.before_step(inputs, Place(self._step, watcher.rank, name)) is not None
-            try:
-                return compute_loss(*arguments, **keywords)
-            finally:
-                self._faulty |= watcher.after_step() is not None
+            if self._step is not None:
+                # One training step may compute several losses.
+                self._faulty |= watcher.after_step(ends_step=False) is not None
+                name = f"micro-batch {self._micro_batch}" if args.gradient_accumulation_steps > 1 else ""
+                self._micro_batch += 1
+                inputs = arguments[1] if len(arguments) > 1 else keywords.get("inputs")
+                place = Place(self._step, watcher.rank, name)
+                self._faulty |= watcher.before_step(with_dropped_keys(inputs, loaded), place) is not None
+            return compute_loss(*arguments, **keywords)
 
         @wraps(log)
         def log_with_figures(logs: dict[str, float], *arguments: Any, **keywords: Any) -> Any:
@@ -136,6 +154,7 @@ class ScanCallback(TrainerCallback):
                     logs.update(watcher.metrics())
             return log(logs, *arguments, **keywords)
 
+        self._replace(trainer, "training_step", watched_training_step)
         self._replace(trainer, "compute_loss", checked_compute_loss)
         self._replace(trainer, "log", log_with_figures)
 
@@ -182,6 +201,17 @@ class ScanCallback(TrainerCallback):
             if watcher.run.rank is None:
                 with watcher.reporting():
                     _LOGGER.warning("seqviz: %s. The run is in %s.", headline(watcher.run.to_dict()), watcher.output)
+
+
+def _measure_loss(trainer: Any, watcher: Watcher) -> None:
+    from seqviz.tracing.step.trainer import loss_settings_of
+
+    # The gradients of the ranks are averaged, and those of float16 are scaled up until the optimizer steps.
+    scaler = trainer.accelerator.scaler
+    gradient_scale = frameworks.process_rank()[1] * (scaler.get_scale() if scaler else 1.0)
+    # Ranks that share one copy of the model have no weights of their own to compare.
+    is_whole_step = frameworks.ranks_per_model(trainer) == 1
+    watcher.measure_loss(loss_settings_of(trainer, gradient_scale), is_whole_step)
 
 
 def _warn_of_uploads(watcher: Watcher, output_dir: Path, output: Path) -> None:

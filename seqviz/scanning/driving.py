@@ -16,6 +16,7 @@ from seqviz.core.validation.messages import validated
 from seqviz.formats.opening import ContextArgument, PathLike
 from seqviz.scanning import frameworks
 from seqviz.scanning.census.source import RowReader, search_source, source_reader
+from seqviz.scanning.first_step import with_first_step_measured
 from seqviz.scanning.run import Run, start_run
 from seqviz.scanning.scanner import Scanner, problem_of, setup_of
 from seqviz.scanning.sources import BatchSource, SourceFailedError, Stretch, refuse_dataset_options, source_of
@@ -61,7 +62,8 @@ def scan(
 
     Args:
         batches: What to scan. A Trainer is read in a copy of this process, up to its `max_steps`, so it then trains as
-            if it had not been scanned. Any other iterable is read directly, and a generator is used up.
+            if it had not been scanned. Its first step is measured, as by `check`. Any other iterable is read directly,
+            and a generator is used up.
         context: Overrides of the model config, as for `check`.
         tokenizer: Supplies the special ids, the words and the chat template, as for `check`.
         model: A model to trace on the first batch that holds several samples.
@@ -138,6 +140,8 @@ def scan(
         log.ranks_per_model = 1 if trainer is None else frameworks.ranks_per_model(trainer)
 
         scanner, is_due = Scanner(setup, run.tally, model), once_every(SAVE_SECONDS)
+        if trainer is not None and model is trainer.model:
+            by_rank[rank] = with_first_step_measured(by_rank[rank], trainer, scanner)
         totals = [data.total for data in by_rank.values()]
         done, total = 0, None if None in totals else sum(filter(None, totals))
 

@@ -1,5 +1,8 @@
 """Measuring the first optimizer step of a Trainer, which then trains as if nothing had happened."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from seqviz.core.batch import Batch
@@ -8,7 +11,8 @@ from seqviz.core.progress import Progress, no_progress
 from seqviz.core.random_state import random_state_kept
 from seqviz.formats.opening import ContextArgument
 from seqviz.scanning import frameworks
-from seqviz.scanning.scanner import Setup, setup_of
+from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of
+from seqviz.scanning.sources import BatchSource, Named, SourceFailedError
 from seqviz.scanning.trainers import trainer_source
 
 
@@ -27,6 +31,45 @@ def measure_batches(trainer: Any, batches: list[Any], setup: Setup, progress: Pr
     from seqviz.tracing.step.trainer import TrainerStep
 
     return measure_step(TrainerStep(trainer, batches), setup.model_config, setup.context, progress)
+
+
+def with_first_step_measured(source: BatchSource, trainer: Any, scanner: Scanner) -> BatchSource:
+    """A trainer's batches for a scan, in which those of the first step have been run through the trainer's code."""
+    (stretch,) = source.stretches
+    scanner.trace_step = lambda batch: measure_batches(trainer, [batch], scanner.setup)[0]
+
+    def read(start: int, stop: int | None) -> Iterator[Named]:
+        batches = stretch.read(start, stop)
+        first: list[Named] = []
+        try:
+            first.extend(islice(batches, trainer.args.gradient_accumulation_steps))
+        except SourceFailedError:
+            yield from first
+            raise
+        yield from _measured_for_scan(trainer, first, scanner)
+        if frameworks.generates(trainer):
+            scanner.tally.skip(
+                "Only the first step was scanned, since the trainer generates its batches as it trains. "
+                "Use `seqviz.ScanCallback`."
+            )
+        else:
+            yield from batches
+
+    return replace(source, stretches=[replace(stretch, read=read)])
+
+
+def _measured_for_scan(trainer: Any, first: list[Named], scanner: Scanner) -> list[Named]:
+    given = [batch for _, batch in first]
+    if not given or any(isinstance(batch, Exception) for batch in given):
+        return first
+    try:
+        measured = measure_batches(trainer, given, scanner.setup)
+    except Exception as error:  # the step is the user's, and may raise anything
+        scanner.note_traced(is_final=True)
+        scanner.tally.skip(f"The model was not traced on batch 0: {problem_of(error)}")
+        return first
+    scanner.note_traced(is_final=any(len(batch.view.later_starts) for batch in measured))
+    return [("", batch) for batch in measured]
 
 
 def _first_batches(trainer: Any) -> list[Any]:

@@ -63,7 +63,7 @@ def trainer_config_fields(trainer: Any) -> dict[str, Any]:
     """The fields of the model config that a trainer's own settings decide."""
     fields = {name: getattr(trainer.args, name, None) or None for name in ("assistant_only_loss", "num_generations")}
     # GRPO and RLOO shuffle their rollouts before they cut them into micro-batches.
-    fields["rollouts_shuffled"] = hasattr(trainer, "_buffered_inputs") or None
+    fields["rollouts_shuffled"] = generates(trainer) or None
     # The collator pads with the tokenizer's id, whatever the model's config says.
     fields["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
     # TRL's trainers pass `use_cache=False` to the model, and checkpointing forces it.
@@ -78,6 +78,11 @@ def ranks_per_model(trainer: Any) -> int:
     parallelism = getattr(getattr(trainer, "accelerator", None), "parallelism_config", None)
     sizes = getattr(parallelism, "non_data_parallel_size", None), getattr(trainer.model, "tp_size", None)
     return max([1, *(size for size in sizes if isinstance(size, int))])
+
+
+def generates(trainer: Any) -> bool:
+    """Whether its dataloader gives prompts, from which the trainer makes its batches, as GRPO and RLOO do."""
+    return hasattr(trainer, "_buffered_inputs")
 
 
 def trainer_tokenizer(trainer: Any) -> Any:

@@ -1,6 +1,6 @@
 """Checking one batch after another into a tally."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -62,6 +62,9 @@ class Scanner:
     setup: Setup
     tally: Tally = field(default_factory=Tally)
     model: Any = None  # set to None once it has been traced on a row of several samples
+    trace_step: Callable[[Any], Batch] | None = (
+        None  # traces a batch through a trainer's code, in place of `model(**batch)`
+    )
     _traced: bool = False
 
     def __post_init__(self) -> None:
@@ -122,6 +125,8 @@ class Scanner:
         except Exception as error:  # one batch, however odd, must not cost the result of all the others
             self.tally.add_unreadable(place, problem_of(error))
             return None
+        if findings.loss:
+            self.tally.notes.add(f"Measured loss: {findings.loss}.")
         self.tally.add(place, findings, measures, lambda: _dump(batch))
         return findings
 
@@ -130,6 +135,8 @@ class Scanner:
         return run_rules(batch, self.setup.settings)
 
     def _opened(self, thing: Any) -> Batch:
+        if isinstance(thing, Batch) and thing.layout.measured_loss:
+            return thing  # it was opened with this setup, and reading it again could lose what was measured
         batch = as_batch(thing, self.setup.model_config, self.setup.context)
         batch.verified_digest()
         return batch
@@ -139,7 +146,7 @@ class Scanner:
 
         One sample to a row cannot show a leak, so after such a batch the first packed one is traced too.
         """
-        if self.model is None or batch.layout.sample_count < 2:
+        if self.model is None or batch.layout.sample_count < 2 or batch.layout.measured_loss:
             return batch
         model, is_packed = unwrapped(self.model), len(batch.view.later_starts) > 0
         if self._traced and not is_packed:
@@ -150,11 +157,19 @@ class Scanner:
         try:
             from seqviz.tracing import trace
 
+            if self.trace_step is not None:
+                return self.trace_step(thing)
             return trace(model, thing, self.setup.model_config, tokenizer=self.setup.context.tokenizer)
         except Exception as error:  # the model is the user's, and may raise anything
             self.model = None
             self.tally.skip(f"The model was not traced on batch {place.step:,}: {problem_of(error)}")
             return batch
+
+    def note_traced(self, is_final: bool) -> None:
+        """Record a trace that was made elsewhere. Unless it `is_final`, the first packed batch is still traced."""
+        self._traced = True
+        if is_final:
+            self.model = None
 
     def finish(self, rank: int) -> None:
         if self.awaits_trace:

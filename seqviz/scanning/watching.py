@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import Field
 
 from seqviz.checks.findings import incomplete_for
 from seqviz.checks.settings import Ignore, Rules, Severities, rule_settings
+from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.escaping import visible
 from seqviz.core.layout import Finding
@@ -26,7 +27,9 @@ from seqviz.scanning.summary import RATIOS
 from seqviz.scanning.tally import UNREADABLE, Place
 
 if TYPE_CHECKING:
+    from seqviz.tracing.loss.ledger import LossSettings
     from seqviz.tracing.observing import Observation
+    from seqviz.tracing.step.watching import WatchedStep
 
 T = TypeVar("T")
 EVERY = 10
@@ -52,7 +55,8 @@ def interval(every: int) -> int:
 class Watcher:
     """What a trainer's callback and a loop's wrapper share. None of its methods raises.
 
-    For each batch that is due, call `before_step`, let the model train on it, and call `after_step`.
+    For each batch that is due, call `before_step`, let the model train on it, and call `after_step`. To have a
+    step's loss measured too, call `measure_loss` before its first batch.
     """
 
     def __init__(
@@ -66,13 +70,27 @@ class Watcher:
             run.tally.samples.repeats_unknown = True
         self._model = frameworks.unwrapped(model)  # None once there is nothing more to observe
         self._has_observed = False
-        self._observing: tuple[Observation, Place] | None = None
+        self._observation: Observation | None = None
+        self._step: WatchedStep | None = None  # while its loss is being measured
+        self._waiting: tuple[Batch, Place] | None = None  # a batch that is checked once the model has trained on it
+        self._trained_model = self._model
         self._warned: set[str] = set()
         self._save_is_due = once_every(SAVE_SECONDS)
 
     @property
     def is_observing(self) -> bool:
-        return self._observing is not None
+        return self._waiting is not None
+
+    def measure_loss(self, settings: "LossSettings | None" = None, is_whole_step: bool = False) -> None:
+        """Measure the loss of the batches from now until `after_step` is told that the step has ended."""
+        if self._trained_model is None:
+            return
+        with self._checking():
+            from seqviz.tracing.step.watching import LossSettings, WatchedStep, is_compiled
+
+            # For a compiled model, the observer says why nothing is measured.
+            if not is_compiled(self._trained_model):
+                self._step = WatchedStep(self._trained_model, settings or LossSettings(), is_whole_step)
 
     def before_step(self, batch: Any, place: Place, stop_on_error: bool = False) -> Finding | None:
         """Check the batch, and give its first error.
@@ -83,27 +101,53 @@ class Watcher:
         with self._checking():
             if self._is_worth_observing(batch):
                 self._start_observing(batch, place, stop_on_error)
+            if self._step is not None and (self.is_observing or not stop_on_error):
+                self._start_measuring(self._step, batch, place)
             if not self.is_observing:
                 return self._check(batch, place)
         return None
 
-    def after_step(self) -> Finding | None:
-        """Check the batch that the model was observed on, if any, and give its first error."""
-        if self._observing is None:
+    def after_step(self, ends_step: bool = True) -> Finding | None:
+        """Check the batch that the model was watched on, if any, and give its first error.
+
+        Args:
+            ends_step: Whether it was the last micro-batch of its optimizer step.
+        """
+        step, waiting, observation = self._step, self._waiting, self._observation
+        self._waiting = self._observation = None
+        if ends_step:
+            self._step = None
+        if waiting is None:
             return None
-        (observation, place), self._observing = self._observing, None
+        batch, place = waiting
+        if observation is not None:
+            with self._checking():
+                batch = self._observed(observation, place)
+        if step is not None:
+            with self._checking():
+                batch = step.end(batch, ends_step)
         with self._checking():
-            observation.stop()
-            batch = observation.batch
-            try:
-                batch = observation.result()
-            except Exception as error:  # the batch is still checked, with assumed masks
-                self._give_up_observing(place, error)
-            self._has_observed = True
-            if len(batch.view.later_starts):
-                self._model = None
             return self._check(batch, place)
         return None
+
+    def _observed(self, observation: "Observation", place: Place) -> Batch:
+        observation.stop()
+        batch = observation.batch
+        try:
+            batch = observation.result()
+        except Exception as error:  # the batch is still checked, with assumed masks
+            self._give_up_observing(place, error)
+        self._has_observed = True
+        if len(batch.view.later_starts):
+            self._model = None
+        return batch
+
+    def _start_measuring(self, step: "WatchedStep", given: Any, place: Place) -> None:
+        setup = self.scanner.setup
+        # A batch that cannot be read is reported by its check.
+        with suppress(SeqvizError):
+            batch = step.begin(with_named_ids(given), setup.model_config, setup.context)
+            self._waiting = self._waiting or (batch, place)
 
     def _is_worth_observing(self, batch: Any) -> bool:
         """The first batch is. One sample to a row cannot show a leak, so the first packed batch is too."""
@@ -125,7 +169,7 @@ class Watcher:
             if stop_on_error and _first_error(self.scanner.findings_in(observation.batch)):
                 return
             observation.start()
-            self._observing = observation, place
+            self._observation, self._waiting = observation, (observation.batch, place)
         except Exception as error:  # the model is the user's, and may raise anything
             self._give_up_observing(place, error)
 
@@ -233,6 +277,7 @@ class Watched(Generic[T]):
         self._batches, self._watcher, self._stop_on_error, self._log = batches, watcher, stop_on_error, log
         self._step = watcher.run.parts[0].origin.first_step
         self._is_in_block = False
+        self._has_begun = False
         self.run = watcher.run
 
     def __enter__(self) -> Self:
@@ -284,11 +329,15 @@ class Watched(Generic[T]):
             if step % watcher.every:
                 yield batch
                 continue
+            if not self._has_begun:
+                self._has_begun = True
+                watcher.measure_loss()
             error = watcher.before_step(batch, Place(step, watcher.rank), self._stop_on_error)
             if watcher.is_observing:
                 yield batch
                 self._report(watcher.after_step(), step)
             else:
+                watcher.after_step()
                 self._report(error, step)
                 yield batch
 
@@ -324,7 +373,7 @@ def watch(
         batches: A dataloader or any iterable. The loop gets its items as they are.
         context: Overrides of the model's config, as a dict or a file.
         tokenizer: Supplies the special ids, the words and the chat template.
-        model: Its masks and positions are observed when the loop calls it on the first batch. seqviz never calls it.
+        model: Its masks, positions and loss are measured as the loop trains on the first batch. seqviz never calls it.
         every: Each nth batch is checked.
         stop_on_error: Raise `SeqvizError` before the loop gets a batch with an error. An error that only the model's
             forward pass shows is raised before the next batch.

@@ -114,7 +114,7 @@ def test_the_batches_of_dpo_are_seen_with_their_pairs(tmp_path):
 def test_a_trainer_is_scanned_with_its_model_and_tokenizer(tmp_path):
     run = seqviz.scan(sft(tmp_path), limit=3)
     summary = run.to_dict()
-    assert (summary["documents"], summary["mask_basis"]["measured"]) == (9, 1)
+    assert (summary["documents"], summary["mask_basis"]["measured"]) == (9, 2)  # both micro-batches of the first step
     assert DOUBLE_BOS in summary["ran"] and run.passed(), run
 
 

@@ -25,7 +25,8 @@ class SampleWeights:
     Attributes:
         targets: How many of its tokens have a target.
         levels: For each factor that may scale a token's weight on purpose, the weight that is left without it and
-            the relative error of that. None if its tokens disagree. A factor is missing if it says nothing here, as an advantage of 0 does.
+            the relative error of that. None if its tokens disagree. A factor is missing if it
+            says nothing here, as an advantage of 0 does.
     """
 
     rank: int

@@ -6,7 +6,8 @@ from typing import Any
 from torch import nn
 from torch._dynamo.eval_frame import OptimizedModule
 
-from seqviz.core.batch import Batch
+from seqviz.core.batch import Batch, PackContext
+from seqviz.formats.opening import as_batch
 from seqviz.tracing.loss.ledger import Ledger, LossSettings, enter_call
 from seqviz.tracing.loss.normalisation import Normalisation, SampleWeights, normalisation_of
 from seqviz.tracing.loss.ranks import of_all_ranks, rank_and_world_size
@@ -37,27 +38,27 @@ class WatchedStep:
         self._count = 0
         self._is_explained = True
 
-    def begin(self, batch: Batch, given: Mapping[str, Any]) -> None:
-        self._ledger = Ledger(batch, copied(dict(given)), self._settings)
+    def begin(self, given: Any, context: Mapping[str, Any], packing: PackContext) -> Batch:
+        """Open a copy of the micro-batch, which the loop may change, and wait for the model's calls on it."""
+        given = copied(given)
+        batch = as_batch(given, context, packing)
+        self._ledger = Ledger(batch, given if isinstance(given, Mapping) else {}, self._settings)
         self._watcher.start()
-
-    def stop(self) -> None:
-        """Remove every hook. May be called at any time, and more than once."""
-        self._watcher.stop()
-        self._watcher.take_calls()
+        return batch
 
     def end(self, batch: Batch, is_last: bool) -> Batch:
         """Give the micro-batch its `MeasuredLoss`. The last one also gets the normalisation of the whole step."""
-        assert self._ledger is not None
         self._watcher.stop()
-        ledger, placer = self._ledger, Placer()
+        ledger, self._ledger, placer = self._ledger, None, Placer()
+        if ledger is None:
+            return batch
         for call in self._watcher.take_calls():
             enter_call(call, placer.place(call, [(0, ledger.batch)]), self._watcher.head, {0: ledger})
         self._samples += ledger.samples(rank_and_world_size()[0], self._count)
         self._count += 1
         self._is_explained &= ledger.is_explained
         if not self._is_whole and not ledger.has_gradient:
-            return batch  # the loop may be one that evaluates
+            return batch  # the loop may evaluate, or make its backward pass after a later batch
         return ledger.applied_to(batch, self._normalisation() if is_last else None)
 
     def _normalisation(self) -> Normalisation:
