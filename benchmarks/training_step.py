@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from itertools import pairwise
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,7 +43,13 @@ def _check_row(trainer: Any, samples: int, step: float) -> Row:
 def _callback_rows(folder: str, step: float) -> Iterator[Row]:
     """Steps vary by more than a later check costs, so that is timed apart from the step."""
     first, *_ = _step_times(_trainer(folder, 8, seed=3), [seqviz.ScanCallback(every=1)])
-    yield Row("The first step with the callback", duration(first), "A training step", duration(step), f"{first / step - 1:+.0%}")
+    yield Row(
+        "The first step with the callback",
+        duration(first),
+        "A training step",
+        duration(step),
+        f"{first / step - 1:+.0%}",
+    )
     trainer = _trainer(folder, 8, seed=4)
     batches = iter(seqviz.watch(list(trainer.get_train_dataloader()), trainer.model.config, every=1))
     later = statistics.median(seconds(lambda: next(batches)) for _ in range(_STEPS))
@@ -80,7 +87,7 @@ def _trainer(folder: str, samples: int, seed: int, tokens: int = _TOKENS) -> Any
     random, rows = Random(seed), []
     for _ in range(_STEPS):
         edges = [0, *sorted(random.sample(range(4, tokens, 4), samples - 1)), tokens]
-        for start, stop in zip(edges, edges[1:], strict=False):
+        for start, stop in pairwise(edges):
             rows.append([1, *random.choices(range(64, _SIZES["vocab_size"]), k=stop - start - 2), 2])
     torch.manual_seed(seed)
     model = LlamaForCausalLM(LlamaConfig(**_SIZES, **_HEADS, pad_token_id=0))

@@ -62,9 +62,7 @@ class Scanner:
     setup: Setup
     tally: Tally = field(default_factory=Tally)
     model: Any = None  # set to None once it has been traced on a row of several samples
-    trace_step: Callable[[Any], Batch] | None = (
-        None  # traces a batch through a trainer's code, in place of `model(**batch)`
-    )
+    trace_step: Callable[[Any], Batch] | None = None  # traces a batch through a trainer's own code
     _traced: bool = False
 
     def __post_init__(self) -> None:
