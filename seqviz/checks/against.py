@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from seqviz.analysis.compare.changes import Comparison
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout import Finding
+from seqviz.core.layout import Finding, Layout, Modality
 from seqviz.core.layout.naming import describe_token
-from seqviz.core.run_lengths import find_run, ints
+from seqviz.core.run_lengths import Floats, find_run, ints
 from seqviz.formats.dumps import bounds
 
 RULE = "differs-from-config"
@@ -46,6 +48,13 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
         raise SeqvizError(f"{config.name}: this is a dump, not a config. Compare two dumps with `seqviz diff`.")
     bounds.require_tokens(config.layout.length)
     comparison, edges = Comparison(dump, config), dump.view.row_edges
+    differ_in_length = any(difference.field == "length" for difference in comparison.field_differences)
+    if config.estimated and differ_in_length and not np.array_equal(*map(_text_lengths, (dump.layout, config.layout))):
+        # Every later index and position moves with a text's length, so no difference could be trusted.
+        raise SeqvizError(
+            f"{config.name}: its texts' lengths are estimated, and are not the dump's, so the two were not compared. "
+            "Give a tokenizer, or write each text as {length: n} or {ids: […]}."
+        )
     found = []
     for difference in comparison.field_differences:
         row = int(find_run(edges[:-1], difference.index))
@@ -56,3 +65,10 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
             Difference(difference.field, row, token, difference.in_a, difference.in_b, difference.count, meaning)
         )
     return found
+
+
+def _text_lengths(layout: Layout) -> Floats:
+    """Count the text tokens of each sample."""
+    table = layout.segments
+    is_text = np.isin(table.modality, (Modality.TEXT, Modality.TOKENS)) & (table.sample >= 0)
+    return np.bincount(table.sample[is_text], table.length[is_text]).astype(np.float64)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from seqviz.core import limits
-from seqviz.core.layout import Layout
+from seqviz.core.layout import Layout, Tokens
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.masks import Mask
 from seqviz.core.masks.mask import Span
@@ -108,15 +109,27 @@ def sources(layout: Layout, token: int, reached: Ints) -> Sources:
 
     is_real = segments.sample[others.segment] != NO_SAMPLE
     same_sample = is_real & shares(segments.sample)
-    same_item = shares(segments.kind) & shares(segments.item)
+    # Each camera of a rig is a kind of its own, but together they are one item, and they film at the same time.
+    is_camera = np.array([kind.camera is not None for kind in layout.kinds])[segments.kind]
+    both_in_rigs = is_camera[target.segment] & is_camera[others.segment]
+    same_item = (shares(segments.kind) | both_in_rigs) & shares(segments.item)
     # Text can come in several runs that each count from 0, so only a grid's frame number says what is simultaneous.
     is_grid = (segments.height * segments.width > 1)[target.segment]
+    in_later_frame = others.frame > target.frame
     same_frame = same_item & is_grid & (others.frame == target.frame)
-    later = same_sample & (reached > token) & ~same_frame
+    later = same_sample & np.where(both_in_rigs & same_item, in_later_frame, (reached > token) & ~same_frame)
+
+    def time_of(tokens: Tokens) -> NDArray[Any]:
+        """Return each token's time, without the offset that puts one camera after another."""
+        in_rig = is_camera[tokens.segment]
+        if not in_rig.any():
+            return layout.positions(tokens)[0]
+        of_first_camera = layout.times(tokens.segment, tokens.frame - segments.offset[tokens.segment])
+        return np.where(in_rig, of_first_camera, layout.positions(tokens)[0])
+
     # A clean copy of a clip, as in teacher forcing, comes earlier in the sequence but holds the later frames too.
-    in_other_clip = same_sample & is_grid & shares(segments.modality) & ~same_item & (others.frame > target.frame)
-    later_in_other_clip = in_other_clip & (layout.positions(others)[0] > layout.positions(target)[0])
-    later_in_other_clip &= reached < token
+    in_other_clip = same_sample & (is_grid | both_in_rigs) & shares(segments.modality) & ~same_item & in_later_frame
+    later_in_other_clip = in_other_clip & (time_of(others) > time_of(target)) & (reached < token)
     return Sources(
         own=reached[same_sample],
         later_frames=reached[(later & same_item) | later_in_other_clip],

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,8 @@ _NOT_COMPARED = {
 }
 _MOST_SETTINGS_LISTED = 4
 _MOST_KINDS_LISTED = 5
+_LONGEST_QUOTE = 40
+_IDS_NOT_COMPARED = "The token ids were not compared: without a tokenizer, they are made up."
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class Comparison:
             "mask": self._mask_changes(),
             "positions": () if self.unknown["positions"] else position_changes(self.matching),
             "loss": () if self.unknown["loss"] else loss_changes(self.matching),
-            "ids": id_changes(self.matching),
+            "ids": list(id_changes(self.matching)) or _caption_changes(self.a, self.b),
             "runtime": _zeroed_key_changes(self.a, self.b),
         }
         changes = []
@@ -121,9 +124,12 @@ class Comparison:
         if self.changes:
             sentences += [change.sentence for change in self.changes]
         else:
-            compared = ["tokens", "order", "masks"]
+            knows_ids = _can_vouch_for_ids(self.a, self.b)
+            compared = ["tokens" if knows_ids else "number of tokens", "order", "masks"]
             compared += [subject for subject, sides in self.unknown.items() if not sides]
             sentences.append(f"The two batches have the same {', '.join(compared[:-1])} and {compared[-1]}.")
+            if not knows_ids:
+                sentences.append(_IDS_NOT_COMPARED)
         for subject, sides in self.unknown.items():
             if sides:
                 sentences.append(_NOT_COMPARED[subject].format(" and ".join(sides)))
@@ -239,6 +245,32 @@ def _token_changes(matching: Matching) -> Iterator[str]:
             listed[_MOST_KINDS_LISTED:] = ["and more"]
         if listed:
             yield f"Only {side} has {', '.join(listed)}."
+
+
+def _caption_changes(a: Batch, b: Batch) -> Iterator[str]:
+    """Name the first caption that differs. Without a tokenizer, two captions of one length get the same ids."""
+    if not (a.config and b.config and (a.estimated or b.estimated)):
+        return
+    for in_a, in_b in zip(a.config.spec.texts(), b.config.spec.texts(), strict=False):
+        if in_a.caption and in_b.caption and in_a.caption != in_b.caption:
+            pairs = enumerate(zip_longest(in_a.caption, in_b.caption))
+            first = next(index for index, (of_a, of_b) in pairs if of_a != of_b)
+            yield f"A caption differs: A has {_quote(in_a.caption, first)}, and B has {_quote(in_b.caption, first)}."
+            return
+
+
+def _quote(text: str, around: int) -> str:
+    """Quote a text or, if it is long, the part of it around this character."""
+    start = max(0, around - _LONGEST_QUOTE // 2)
+    stop = start + _LONGEST_QUOTE
+    return f"“{'…' if start else ''}{text[start:stop]}{'…' if stop < len(text) else ''}”"
+
+
+def _can_vouch_for_ids(a: Batch, b: Batch) -> bool:
+    """Whether equal ids mean equal tokens. Where they are made up, that holds only if the samples are written alike."""
+    if not (a.estimated or b.estimated):
+        return True
+    return bool(a.config and b.config and a.config.data.get("samples") == b.config.data.get("samples"))
 
 
 def _token_noun(label: str) -> str:

@@ -97,6 +97,16 @@ def read_dataset(
     return replace(dataset, notes=notes, headers=table.headers, columns=table.read)
 
 
+def table_headers(files: Sequence[File], split: str | None) -> tuple[str, ...]:
+    """List the columns of an uploaded table, also of one whose samples cannot be read."""
+    try:
+        first_shard = _uploaded(files, split)[1][0]
+        reader = open_table(first_shard, lambda _: (), lambda data: _rows_in_object(data, ReadOptions(None)))
+    except SeqvizError:
+        return ()
+    return tuple(reader.headers) if reader else ()
+
+
 def _of_shapes(table: Table, preset: str | None, progress: Progress) -> Dataset:
     """Price a table of clips' shapes with the first system that offers to."""
     for price in SHAPE_PRICERS.contributions():

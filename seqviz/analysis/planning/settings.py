@@ -24,6 +24,7 @@ Overflow = Literal["drop", "truncate", "split"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 OVERFLOWS: tuple[Overflow, ...] = get_args(Overflow)
 COUNTING_STRATEGIES = ("padded", "cosmos")  # those that take `max_samples`
+OWN_OVERFLOW_STRATEGIES = ("cosmos", "bagel", "wrapped")  # those on which `overflow` has no effect
 
 
 class PlanSettings(StrictModel):

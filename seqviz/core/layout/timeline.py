@@ -1,5 +1,6 @@
 """How the frames of one modality map from seconds to mRoPE time, so that audio and video can be compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +63,20 @@ def timelines_from_rates(layout: Layout, sample: int) -> list[Timeline]:
     return timelines
 
 
+def target_video(timelines: Sequence[Timeline]) -> Timeline | None:
+    """Pick the video that other streams should keep step with: the last clip, and of a rig its first camera."""
+    videos = [timeline for timeline in timelines if timeline.modality is Modality.VISION and not timeline.camera]
+    return videos[-1] if videos else None
+
+
+def head_start(stream: Timeline, video: Timeline) -> float:
+    """How many positions the stream is ahead of the video at second 0. It is negative if the video starts later."""
+    of_stream, of_video = (float(line.times[0] - line.speed * line.seconds[0]) for line in (stream, video))
+    # Times are rounded to float32 at their full size, which includes the origin.
+    rounding = 4 * float(np.spacing(np.float32(abs(video.origin) + abs(of_video) + 1)))
+    return of_stream - of_video if abs(of_stream - of_video) > rounding else 0.0
+
+
 def drift(stream: Timeline, video: Timeline) -> float:
-    """How many positions the stream runs ahead of the video, at the stream's last moment."""
-    return float((stream.speed - video.speed) * stream.seconds[-1])
+    """How many positions the stream is ahead of the video at the stream's last moment, its head start included."""
+    return head_start(stream, video) + float((stream.speed - video.speed) * stream.seconds[-1])

@@ -10,8 +10,8 @@ from seqviz.analysis.planning.dataset import Dataset
 from seqviz.analysis.planning.export import table_bytes
 from seqviz.analysis.planning.planner import make_plan
 from seqviz.analysis.planning.plans import Plan
-from seqviz.analysis.planning.reading import read_dataset
-from seqviz.analysis.planning.settings import PlanSettings
+from seqviz.analysis.planning.reading import read_dataset, table_headers
+from seqviz.analysis.planning.settings import OWN_OVERFLOW_STRATEGIES, PlanSettings
 from seqviz.analysis.planning.trials import compare_strategies, sweep_budgets
 from seqviz.analysis.planning.wording import (
     DROPPED,
@@ -88,7 +88,12 @@ def _dataset(state: PlanState, progress: Progress) -> Dataset:
         options["split"] = state.split.strip() or None
         options["summary_rows"] = state.summary_rows
     key = (given, state.preset, context.tokenizer, *options.values())
-    dataset = state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress, **options))
+    try:
+        dataset = state.kept("dataset", key, lambda: read_dataset(given, state.preset, context, progress, **options))
+    except SeqvizError:
+        if state.source == "files" and not state.headers:
+            state.headers = table_headers(state.files, options["split"])
+        raise
     if state.source == "files":
         state.headers = dataset.headers
     return dataset
@@ -141,7 +146,10 @@ def _chosen_plan(state: PlanState, plan: Plan, key: Hashable) -> None:
     for line in format_difference(figures):
         st.caption(widgets.plain(line))
     if not plan.packs:
-        st.info("Every sample was dropped. Raise the budget, or truncate or split under More.", icon=":material/info:")
+        remedy = "truncate or split under More"
+        if plan.settings.strategy in OWN_OVERFLOW_STRATEGIES:
+            remedy = f"choose another strategy, since {plan.settings.strategy} has its own rule for long samples"
+        st.info(f"Every sample was dropped. Raise the budget, or {remedy}.", icon=":material/info:")
         return
     marked = None  # the pack to outline, if the open batch is one of this plan's
     if state.marked and state.marked[0] == key and workspace().batch is state.opened:

@@ -10,6 +10,7 @@ from seqviz.analysis.planning.settings import (
     MOST_LOOKAHEAD,
     MOST_RANKS,
     OVERFLOWS,
+    OWN_OVERFLOW_STRATEGIES,
     STRATEGIES,
     PlanSettings,
     default_model_name,
@@ -49,6 +50,7 @@ def plan_controls(state: PlanState) -> None:
                 "A sample over the budget",
                 OVERFLOWS,
                 help="`cosmos`, `bagel` and `wrapped` follow their own rules.",
+                disabled=settings.strategy in OWN_OVERFLOW_STRATEGIES,
                 **_bound(state, "overflow"),
             )
             st.toggle("Shuffle packs before ranks take them", help="As most trainers do.", **_bound(state, "shuffle"))

@@ -23,7 +23,9 @@ from seqviz.ui.state.workspace import workspace
 T = TypeVar("T")
 
 SOURCES = {"sample": "Sample mix", "files": "Your table", "batch": "Open batch"}
-_FIRST_SETTINGS = PlanSettings(budget=45_056, strategy="cosmos", ranks=8)
+_FIRST_SETTINGS = PlanSettings(budget=45_056, ranks=8)
+# A link of the first release gave the settings that differed from the page's, and the page opened on this strategy.
+_STRATEGY_OF_LINKS_WITHOUT_ONE = "cosmos"
 _SAMPLE_TABLE = Default("plan.sample_table")  # a path in the samples' folder
 _NO_TABLE = "That view was of an uploaded table, which no address holds. This is the sample mix; drop the table in."
 _QUIET_SECONDS = 0.4  # before a progress bar appears
@@ -97,13 +99,16 @@ class PlanState:
             changed["data"] = "batch"
         elif self.source == "files":
             changed["data"] = UNLINKED  # no address can hold an uploaded table
-        return {f"plan_{name}": str(value) for name, value in changed.items() if value is not None}
+        parameters = {f"plan_{name}": str(value) for name, value in changed.items() if value is not None}
+        return parameters | {"plan_strategy": self.settings.strategy} if parameters else {}
 
     def following(self, choices: dict[str, str]) -> "PlanState":
         """Take the settings from a link's parameters, and return this state."""
         if {name: value for name, value in choices.items() if name.startswith("plan_")} == self.choices():
             return self
         given = {name: choices[f"plan_{name}"] for name in PlanSettings.model_fields if choices.get(f"plan_{name}")}
+        if any(name.startswith("plan_") for name in choices):
+            given.setdefault("strategy", _STRATEGY_OF_LINKS_WITHOUT_ONE)
         try:
             self.settings = validated(PlanSettings, dict(_FIRST_SETTINGS) | given)
         except SeqvizError as error:

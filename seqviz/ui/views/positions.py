@@ -8,7 +8,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout import Modality
 from seqviz.core.layout.items import grids_of
 from seqviz.core.layout.naming import describe_token, pluralize
-from seqviz.core.layout.timeline import drift
+from seqviz.core.layout.timeline import drift, head_start, target_video
 from seqviz.core.registry import Default
 from seqviz.figures.kit.picture import Picture
 from seqviz.figures.views.clocks import clocks_figure, rotary_figure, rotary_tokens
@@ -122,10 +122,12 @@ def _clocks(batch: Batch, sample: int) -> None:
     }
     if len(cameras) > 1:
         figures["One instant, from camera to camera"] = f"{cameras[-1].times[0] - cameras[-2].times[0]:+.4g}"
-    if video := next((timeline for timeline in reversed(timelines) if timeline.modality is Modality.VISION), None):
+    if video := target_video(timelines):
         for timeline in timelines:
             if timeline.modality is Modality.VISION:
                 continue
+            if at_start := head_start(timeline, video):
+                figures[f"Start of {timeline.label}, from the video's"] = f"{at_start:+.4g}"
             ahead = round(drift(timeline, video), 3)
             figures[f"Drift of {timeline.label} after {timeline.seconds[-1]:.3g} s"] = (
                 f"{ahead:+.4g}" if ahead else "none"

@@ -1,10 +1,12 @@
 """Jumping to a row, sample, split, frame or token."""
 
+import numpy as np
 import streamlit as st
 
 from seqviz.core.layout import Layout
 from seqviz.core.layout.items import Item, grids_of
 from seqviz.core.masks.mask import Span
+from seqviz.figures.kit.scale import scale_of
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets.inputs import wired
 
@@ -31,6 +33,8 @@ def jump_controls(layout: Layout) -> None:
     def go(number: int | None) -> None:
         if number is not None:
             space.jump(_span_to_show(layout, unit, number, clip))
+            if unit == "token":
+                space.look(query=number, key=None)
 
     last = counts[unit] - 1
     st.number_input("Number", 0, last, None, placeholder=f"0–{last:,}", width=130, **wired(key, go))
@@ -59,5 +63,18 @@ def _span_to_show(layout: Layout, unit: str, number: int, clip: Item | None) -> 
     else:
         start = stop = number
     if start == stop:
-        return max(0, start - _NEIGHBOURS_SHOWN), min(layout.length, start + _NEIGHBOURS_SHOWN)
+        return _with_neighbours(layout, min(start, layout.length - 1))
     return start, stop
+
+
+def _with_neighbours(layout: Layout, token: int) -> Span:
+    """Return a span around the token in which it is wide enough to see, on either scale.
+
+    By segment, one token of a caption can be as wide as a thousand patches. Such neighbours are left out.
+    """
+    edges = np.arange(max(0, token - _NEIGHBOURS_SHOWN), min(layout.length, token + _NEIGHBOURS_SHOWN) + 1)
+    scale = scale_of(layout, by_segment=True)
+    left, right = scale.range((token, token + 1))
+    room, places = 2 * _NEIGHBOURS_SHOWN * (right - left), scale.place(edges)
+    near = edges[(places >= left - room) & (places <= right + room)]
+    return int(near[0]), int(near[-1])

@@ -25,7 +25,7 @@ def chart(app, name):
 @pytest.mark.slow
 def test_a_clicked_pack_opens_in_the_other_pages(app):
     plan = seqviz.plan(MIX, 45_056, "cosmos", ranks=8)
-    app.open("Plan")
+    app.open("Plan", sample="tiny-noise-mask", plan_strategy="cosmos")
     expect(app.main.locator(".js-plotly-plot")).to_have_count(5)
 
     click_middle(app, chart(app, "load").locator(".scatterlayer .point").nth(2 * 48 + 5))

@@ -1,6 +1,7 @@
 """Findings about packs that are faithful to Cosmos, but may surprise the user. Each is reported once per batch."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from seqviz.core.layout import Finding, Modality, Mode
 from seqviz.core.layout.findings import span_tokens
 from seqviz.core.layout.items import grids_of
 from seqviz.core.layout.naming import pluralize
-from seqviz.core.layout.timeline import drift
+from seqviz.core.layout.timeline import Timeline, drift, head_start, target_video
 from seqviz.core.run_lengths import round_to_dtype, run_starts
 from seqviz.systems.cosmos.packing.packer import Pack
 from seqviz.systems.cosmos.packing.samples import Sample, SlotCase
@@ -92,44 +93,73 @@ def _supertoken_notes(pack: Pack) -> Iterator[Finding]:
 
 
 def _sound_drift(pack: Pack) -> Iterator[Finding]:
-    tcf = pack.options.temporal_compression_factor
-    modulated_fix = f"sound_base_temporal_compression_factor: {tcf} aligns them. Cosmos3 ships without it."
-    yield from _drift(pack, Modality.SOUND, "sound-clock-drift", modulated_fix)
+    yield from _drift(pack, Modality.SOUND, "sound-clock-drift")
 
 
 def _action_drift(pack: Pack) -> Iterator[Finding]:
-    yield from _drift(pack, Modality.ACTION, "action-clock-drift", "")
+    yield from _drift(pack, Modality.ACTION, "action-clock-drift")
 
 
-def _drift(pack: Pack, modality: Modality, rule: str, modulated_fix: str) -> Iterator[Finding]:
-    """Report a stream whose positions advance at another speed than the video's.
-
-    `modulated_fix` is the advice to give if fps modulation is already in effect.
-    """
-    checked = set()
-    for number, sample in zip(pack.first_samples.tolist(), pack.samples, strict=True):
+def _drift(pack: Pack, modality: Modality, rule: str) -> Iterator[Finding]:
+    """Report the samples in which a stream does not keep step with the video. Those with one remedy share a note."""
+    notes: dict[Hashable, tuple[str, str] | None] = {}
+    message_by_fix: dict[str, str] = {}
+    samples_by_fix: Counter[str] = Counter()
+    numbers = pack.first_samples.tolist()
+    for number, next_number, sample, case in zip(
+        numbers, [*numbers[1:], pack.layout.sample_count], pack.samples, pack.cases, strict=False
+    ):
         stream = getattr(sample, modality.label)
         if not (stream and stream.length > 1 and sample.vision):
             continue
-        # Timelines are slow to make, so check one sample for each combination of stated rates.
-        has_fps = bool(stream.fps), bool(sample.vision.fps)
-        if has_fps in checked:
-            continue
-        checked.add(has_fps)
-        by_modality = {line.modality: line for line in timelines(pack, number, _USUAL_SOUND_FPS)}
-        timeline, video = by_modality[modality], by_modality[Modality.VISION]
-        distance = abs(drift(timeline, video))
-        if distance > 1e-3:
-            modulated = pack.options.enable_fps_modulation and all(has_fps)
-            yield Finding(
-                rule,
-                "note",
-                f"In sample {number}, {modality.label} advances {timeline.speed:g} positions a second and video "
-                f"{video.speed:g}. After {timeline.seconds[-1]:.3g} s they are {distance:.4g} positions apart.",
-                modulated_fix if modulated else "Turn on enable_fps_modulation, and give every stream its fps.",
-                topic="positions",
-            )
-            return
+        # Timelines are slow to make, so samples whose clocks are set alike are judged together.
+        clocks = (stream.fps, sample.vision.fps, case, tuple(sample.latents[:-1]), sample.share_temporal_positions)
+        if clocks not in notes:
+            notes[clocks] = _drift_note(pack, number, sample, modality)
+        if note := notes[clocks]:
+            message, fix = note
+            message_by_fix.setdefault(fix, message)
+            samples_by_fix[fix] += next_number - number
+    for fix, message in message_by_fix.items():
+        if others := samples_by_fix[fix] - 1:
+            message += f" They are also out of step in {pluralize(others, 'other sample')}."
+        yield Finding(rule, "note", message, fix, topic="positions")
+
+
+def _drift_note(pack: Pack, number: int, sample: Sample, modality: Modality) -> tuple[str, str] | None:
+    """Return the message and the fix for one sample, or None if its stream keeps step with its video."""
+    lines = timelines(pack, number, _USUAL_SOUND_FPS)
+    stream, video = [line for line in lines if line.modality is modality][-1], target_video(lines)
+    if video is None:
+        return None
+    at_start, at_end = head_start(stream, video), drift(stream, video)
+    sentences, fixes = [], []
+    if at_start:
+        side = "after" if at_start > 0 else "before"
+        sentences.append(f"{modality.label} starts {abs(at_start):.4g} positions {side} its target video.")
+        if len(sample.latents) > 1 and not sample.share_temporal_positions:
+            fixes.append("The context items come first on the clock. share_temporal_positions starts them together.")
+    if abs(at_end - at_start) > 1e-3:
+        sentences.append(
+            f"{'It' if sentences else modality.label} advances {stream.speed:g} positions a second and video "
+            f"{video.speed:g}. After {stream.seconds[-1]:.3g} s they are {abs(at_end):.4g} positions apart."
+        )
+        fixes.append(_fix_for_speed(pack, stream, video))
+    return (f"In sample {number}, {' '.join(sentences)}", " ".join(fixes).strip()) if sentences else None
+
+
+def _fix_for_speed(pack: Pack, stream: Timeline, video: Timeline) -> str:
+    """Advise the settings that are still missing for the two to advance alike."""
+    options = pack.options
+    without_fps = " and the ".join(line.modality.label for line in (video, stream) if line.assumed)
+    if not options.enable_fps_modulation:
+        return "Turn on enable_fps_modulation" + (", and give every stream its fps." if without_fps else ".")
+    if without_fps:
+        return f"Give the {without_fps} an fps, without which fps modulation does not apply."
+    tcf = options.temporal_compression_factor
+    if stream.modality is Modality.SOUND and options.sound_base_temporal_compression_factor != tcf:
+        return f"sound_base_temporal_compression_factor: {tcf} aligns them. Cosmos3 ships without it."
+    return ""
 
 
 def _wide_item(pack: Pack) -> Iterator[Finding]:
