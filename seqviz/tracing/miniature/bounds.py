@@ -25,14 +25,14 @@ _COUNTS_LAYERS = ("layers", "layer", "depth", "blocks", "cycles", "loops", "pass
 
 
 def require_small_config(values: Mapping[str, Any]) -> None:
-    """Before transformers reads it, since a config's class makes lists as long as its layers and labels."""
+    """Refuse a huge config before transformers reads it, since that makes lists as long as its layers and labels."""
     waiting: list[tuple[str, Any]] = [("", values)]
     for count, (key, value) in enumerate(waiting):
         limits.require_within(count, CONFIG_VALUES, "values in a config", "Give the model's own config.json.")
         if isinstance(value, Mapping):
-            waiting += [(str(name), each) for name, each in value.items()]
+            waiting += [(str(name), member) for name, member in value.items()]
         elif isinstance(value, list | tuple):
-            waiting += [("attention_types" if key == "attention_types" else "", each) for each in value]
+            waiting += [("attention_types" if key == "attention_types" else "", member) for member in value]
         elif isinstance(value, int) and key.endswith((*_COUNTS_LAYERS, "attention_types")):
             limits.require_within(value, LAYERS, f"for `{key[:60]}`", _REAL_MODEL)
         elif isinstance(value, int) and key:

@@ -38,13 +38,15 @@ _ONE_AT_A_TIME = threading.RLock()
 
 @dataclass(frozen=True, eq=False)
 class Miniature:
+    """A narrow model with random weights, and what is needed to call it."""
+
     model: nn.Module
     values: Mapping[str, Any]  # of the config that it stands for, with the real figures
     attn_implementation: str
     special_ids: Mapping[int, int]
 
     def inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """With its ids inside the miniature's vocabulary. Ids under 256 stay as they are."""
+        """Return the batch with its ids inside the miniature's vocabulary. Ids under 256 stay as they are."""
         return {key: folded(value, self.special_ids) if key in _ID_KEYS else value for key, value in batch.items()}
 
     def hide_boundaries_from_states(self) -> None:
@@ -87,7 +89,7 @@ def causal_architectures() -> list[str]:
 
 
 def miniature(config: Any, attn_implementation: str | None = None) -> Miniature:
-    """From a transformers config, its dict, or a `model_type`, which stands for that type's default config.
+    """Build a miniature from a transformers config, its dict, or a `model_type` with its default config.
 
     By default, attention is sdpa, or eager where the architecture has no other.
     """
@@ -95,6 +97,7 @@ def miniature(config: Any, attn_implementation: str | None = None) -> Miniature:
 
 
 def planned(config: Any, attn_implementation: str | None = None) -> MiniaturePlan:
+    """Choose a miniature's class, sizes and kernel. It takes the arguments of `miniature`."""
     if not can_build():
         raise SeqvizError(HOW_TO_INSTALL)
     from transformers import CONFIG_MAPPING
@@ -122,12 +125,13 @@ def planned(config: Any, attn_implementation: str | None = None) -> MiniaturePla
 
 
 def built(plan: MiniaturePlan) -> Miniature:
+    """Build a planned miniature, with the same weights every time."""
     name = plan.values["model_type"]
     with _refusing(name), _contained(), torch.random.fork_rng([]), torch.inference_mode(False):
         with bounds.Deadline(bounds.BUILDING_SECONDS, "Building the miniature"):
             with torch.device("meta"):
                 empty = _model(plan)
-            bounds.require_few_weights(sum(each.numel() for each in (*empty.parameters(), *empty.buffers())))
+            bounds.require_few_weights(sum(tensor.numel() for tensor in (*empty.parameters(), *empty.buffers())))
             torch.default_generator.manual_seed(0)
             with torch.device("cpu"):
                 model = _model(plan)
@@ -178,18 +182,25 @@ def _own_class(config: Mapping[str, Any]) -> str:
 
 
 def _model_class(name: str, values: Mapping[str, Any]) -> Any:
-    """The one that the config names, if transformers has it for this type. Else the language model."""
+    """Return the class that the config names, if transformers has it for this type, or else its language model."""
     import transformers
     from transformers.models.auto import modeling_auto
 
-    tables = {key: each for key, each in vars(modeling_auto).items() if key.endswith("_MAPPING_NAMES")}
-    own = {each[name] for key, each in tables.items() if key.startswith("MODEL") and isinstance(each.get(name), str)}
-    order = _AUTO_CLASSES[2:] * bool(values.get("is_decoder") is False and name in tables[_table("MASKED_LM")])
-    usual = [tables[_table(kind)].get(name) for kind in (*order, *_AUTO_CLASSES)]
-    named = [each for each in values.get("architectures") or () if each in own]
-    if not (found := next(filter(None, (*named, *usual)), None)):
+    # For each auto class that knows this type, the name of the class that it would build.
+    class_names = {
+        key: table[name]
+        for key, table in vars(modeling_auto).items()
+        if key.startswith("MODEL") and key.endswith("_MAPPING_NAMES") and name in table
+    }
+    kinds = list(_AUTO_CLASSES)
+    if values.get("is_decoder") is False and _table("MASKED_LM") in class_names:
+        # BERT has a causal class too, which is not the one that its usual config means.
+        kinds = ["SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM"]
+    candidates = [named for named in values.get("architectures") or () if named in class_names.values()]
+    candidates += [class_names[_table(kind)] for kind in kinds if _table(kind) in class_names]
+    if not candidates:
         raise SeqvizError(f"`{name}` is no language model, so it has no miniature. Trace the model itself.")
-    return getattr(transformers, found)
+    return getattr(transformers, candidates[0])
 
 
 def _table(kind: str) -> str:
@@ -197,7 +208,7 @@ def _table(kind: str) -> str:
 
 
 def _kernel(name: str, model_class: Any, wanted: str | None) -> str:
-    """Every flash kernel is called through one dispatch, so one pair of stand-ins serves them all."""
+    """Choose the attn_implementation. All flash kernels go through one dispatch, so they count as one."""
     has = {"sdpa": model_class._supports_sdpa, "eager": True, _FLASH: model_class._supports_flash_attn}
     has["flex_attention"] = model_class._supports_flex_attn
     known = [kernel for kernel, supported in has.items() if supported]
@@ -212,7 +223,7 @@ def _kernel(name: str, model_class: Any, wanted: str | None) -> str:
 
 
 def _as_asked(model: Any, attn_implementation: str | None, *_: Any, **__: Any) -> str:
-    """In place of transformers' own choice, which looks for a GPU and may turn to a hub."""
+    """This replaces transformers' own choice of kernel, which looks for a GPU and may turn to a hub."""
     has = {
         _FLASH: model._supports_flash_attn,
         "sdpa": model._supports_sdpa,
@@ -223,6 +234,7 @@ def _as_asked(model: Any, attn_implementation: str | None, *_: Any, **__: Any) -
 
 @contextmanager
 def _contained() -> Iterator[None]:
+    """Inside, transformers is offline and quiet, and uses the stand-ins for flash attention."""
     import transformers
 
     with (
@@ -243,6 +255,7 @@ def _contained() -> Iterator[None]:
 
 @contextmanager
 def _refusing(name: str) -> Iterator[None]:
+    """Turn any failure to build this architecture into a `SeqvizError` that names it."""
     try:
         yield
     except SeqvizError:

@@ -21,7 +21,7 @@ def flash_attn_func(
     softcap: float = 0.0,
     deterministic: bool = False,
 ) -> Tensor:
-    """[rows, tokens, heads, size]. Dropout and the cap on scores change no pair, and are left out."""
+    """Attend within rows of [rows, tokens, heads, size]. Dropout and the cap on scores change no pair."""
     queries, keys = q.shape[1], k.shape[1]
     left, right = window_size[0], 0 if causal else window_size[1]
     allowed = None
@@ -30,7 +30,7 @@ def flash_attn_func(
         allowed = torch.ones(queries, keys, dtype=torch.bool, device=q.device)
         allowed = allowed.triu(keys - queries - left) if left >= 0 else allowed
         allowed = allowed.tril(keys - queries + right) if right >= 0 else allowed
-    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+    q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
     is_causal = allowed is None and right == 0
     return torch.nn.functional.scaled_dot_product_attention(
         q, k, v, attn_mask=allowed, is_causal=is_causal, scale=softmax_scale, enable_gqa=True
@@ -52,7 +52,7 @@ def flash_attn_varlen_func(
     softcap: float = 0.0,
     deterministic: bool = False,
 ) -> Tensor:
-    """[tokens, heads, size]. A query in no segment gives zeros."""
+    """Attend within segments of [tokens, heads, size]. A query in no segment gives zeros."""
     out = q.new_zeros(*q.shape[:2], v.shape[-1])
     for (q0, q1), (k0, k1) in zip(pairwise(cu_seqlens_q.tolist()), pairwise(cu_seqlens_k.tolist()), strict=True):
         if q0 < q1 and k0 < k1:

@@ -1,6 +1,7 @@
 """From a config's values to a miniature's: the same layers, windows, head size and rotary settings, but narrow."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 VOCABULARY = 512
@@ -49,23 +50,22 @@ _WIDEST_HEAD: dict[Any, int] = {"codegen": 64, "xlstm": 64}
 
 def special_ids(values: Mapping[str, Any]) -> dict[int, int]:
     """The config's special ids that are too high for a miniature, each with the id that stands for it."""
-    high = sorted({each for each in _ids_in(values) if each >= KEPT_IDS})[:_MOST_SPECIAL]
-    return {each: KEPT_IDS + number for number, each in enumerate(high)}
+    high = sorted({token_id for token_id in _ids_in(values) if token_id >= KEPT_IDS})[:_MOST_SPECIAL]
+    return {token_id: KEPT_IDS + number for number, token_id in enumerate(high)}
 
 
 def folded(ids: Any, special: Mapping[int, int]) -> Any:
-    """A tensor of token ids within a miniature's vocabulary. No ordinary id becomes a special one."""
+    """Map a tensor of token ids into a miniature's vocabulary. No ordinary id becomes a special one."""
     first = KEPT_IDS + _MOST_SPECIAL
     result = ids.where(ids < KEPT_IDS, first + ids % (VOCABULARY - first))
-    for given, own in special.items():
-        result[ids == given] = own
+    for real_id, small_id in special.items():
+        result[ids == real_id] = small_id
     return result
 
 
 def shrunk(values: Mapping[str, Any], special: Mapping[int, int]) -> Values:
-    """`values` is a whole config's `to_dict()`."""
-    text = _text_part(values)
-    return _part(values, special, text, _width(text), is_tower=False)
+    """Return a miniature's config, from a whole config's `to_dict()` and its `special_ids`."""
+    return _part(values, special, shrunk_hidden_size(values), is_tower=False)
 
 
 def shrunk_hidden_size(values: Mapping[str, Any]) -> int:
@@ -75,7 +75,7 @@ def shrunk_hidden_size(values: Mapping[str, Any]) -> int:
 
 def _text_part(values: Mapping[str, Any]) -> Mapping[str, Any]:
     inner = (values.get(name) for name in ("thinker_config", "text_config", "decoder"))
-    return next((_text_part(each) for each in inner if isinstance(each, Mapping)), values)
+    return next((_text_part(part) for part in inner if isinstance(part, Mapping)), values)
 
 
 def _names_ids(key: str) -> bool:
@@ -87,7 +87,7 @@ def _ids_in(values: Mapping[str, Any]) -> Iterator[int]:
         if isinstance(value, Mapping):
             yield from _ids_in(value)
         elif _names_ids(str(key)):
-            yield from (each for each in (value if isinstance(value, list | tuple) else [value]) if _is_count(each))
+            yield from filter(_is_count, value if isinstance(value, list | tuple) else [value])
 
 
 def _is_count(value: Any) -> bool:
@@ -98,10 +98,10 @@ def _first(values: Mapping[str, Any], names: tuple[str, ...]) -> int:
     return next((values[name] for name in names if _is_count(values.get(name))), 0)
 
 
-def _each(value: Any, change: Callable[[int], int]) -> Any:
-    """Some configs give a figure for each layer."""
+def _changed(value: Any, change: Callable[[int], int]) -> Any:
+    """Change a figure, or all of a list of them, since some configs give one for each layer."""
     if isinstance(value, list | tuple):
-        return [_each(each, change) for each in value]
+        return [_changed(figure, change) for figure in value]
     return change(value) if _is_count(value) else value
 
 
@@ -110,44 +110,45 @@ def _head_count(values: Mapping[str, Any]) -> int:
 
 
 def _width(values: Mapping[str, Any]) -> int:
-    """The miniature's, which keeps the size of a head."""
+    """The miniature's hidden size. It has fewer heads, each of the real size."""
     width, heads = _first(values, _WIDTHS), _first(values, _HEADS)
     if not heads or values.get("model_type") == "mamba2":
         return min(width, 64)
-    size = _first(values, ("head_dim",)) if width % heads else 0
-    return min(
-        width, _head_count(values) * min(size or width // heads, _WIDEST_HEAD.get(values.get("model_type"), width))
-    )
+    head_size = width // heads
+    if width % heads:
+        head_size = _first(values, ("head_dim",)) or head_size
+    head_size = min(head_size, _WIDEST_HEAD.get(values.get("model_type"), width))
+    return min(width, _head_count(values) * head_size)
 
 
-def _part(
-    values: Mapping[str, Any], special: Mapping[int, int], text: Mapping[str, Any], text_width: int, is_tower: bool
-) -> Values:
+def _part(values: Mapping[str, Any], special: Mapping[int, int], text_width: int, is_tower: bool) -> Values:
+    """Shrink one config, and those nested in it. `text_width` is the width that a tower must give its output."""
     small = dict(values)
     width, heads = _first(values, _WIDTHS), _first(values, _HEADS)
     narrow, few = _width(values) or min(width, 64), _head_count(values) or 2
     for key, value in values.items():
         if key == "per_layer_config" and isinstance(value, Mapping):
-            whole = {name: each for name, each in values.items() if name != key}
-            layers = {n: _part(whole | own, special, text, text_width, is_tower) for n, own in value.items()}
-            small[key] = {n: {name: layers[n][name] for name in own} for n, own in value.items()}
+            shared = {name: setting for name, setting in values.items() if name != key}
+            small[key] = {}
+            for layer, overrides in value.items():
+                small_layer = _part(shared | overrides, special, text_width, is_tower)
+                small[key][layer] = {name: small_layer[name] for name in overrides}
         elif isinstance(value, Mapping) and (key.endswith("config") or "model_type" in value):
-            small[key] = _part(value, special, text, text_width, is_tower or "vision" in key or "audio" in key)
+            small[key] = _part(value, special, text_width, is_tower or "vision" in key or "audio" in key)
         elif _names_ids(key):
-            small[key] = _each(value, lambda each: special.get(each, min(each, VOCABULARY - 1)))
+            small[key] = _changed(value, lambda token_id: special.get(token_id, min(token_id, VOCABULARY - 1)))
         elif key in _VOCABULARIES:
-            small[key] = _each(value, lambda _: VOCABULARY)
+            small[key] = _changed(value, lambda _: VOCABULARY)
         elif key in _HEADS or key == "num_attention_heads_per_layer":
-            small[key] = _each(value, lambda each: min(each, few))
+            small[key] = _changed(value, partial(min, few))
         elif key in _KEY_HEADS or key == "num_global_key_value_heads":
-            small[key] = _each(value, lambda each: few if each >= heads > 0 else 1)
+            small[key] = _changed(value, lambda key_heads: few if key_heads >= heads > 0 else 1)
         elif key in (*_WIDTHS, *_LIKE_THE_WIDTH) and value == width:
             small[key] = narrow
         elif key in _TOWER_OUTPUTS and is_tower:
             small[key] = text_width
         elif key in _MOST or key.endswith(_FEED_FORWARD):
-            most = _MOST.get(key, 64)
-            small[key] = _each(value, lambda each: min(each, most))  # noqa: B023
+            small[key] = _changed(value, partial(min, _MOST.get(key, 64)))
     small |= _state_space(small, narrow)
     return small | _tower(values, small, text_width) if is_tower else small
 
@@ -177,8 +178,9 @@ def _tower(values: Mapping[str, Any], small: Values, text_width: int) -> Values:
     if isinstance(values.get("layer_types"), list):
         changed["layer_types"] = values["layer_types"][:2]
     if isinstance(layers := small.get("per_layer_config"), Mapping):
-        changed["per_layer_config"] = {number: own for number, own in layers.items() if int(number) < 2}
+        changed["per_layer_config"] = {number: layer for number, layer in layers.items() if int(number) < 2}
     # In Qwen2-VL, the tower's width is `embed_dim`, and `hidden_size` is that of its output.
-    if (own := _first(values, ("embed_dim",))) and (heads := _first(values, _HEADS)):
-        changed |= {"embed_dim": own // heads * _first(small, _HEADS), "hidden_size": text_width}
+    width, heads = _first(values, ("embed_dim",)), _first(values, _HEADS)
+    if width and heads:
+        changed |= {"embed_dim": width // heads * _first(small, _HEADS), "hidden_size": text_width}
     return changed
