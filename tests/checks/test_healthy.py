@@ -123,6 +123,25 @@ def test_the_padding_collators_of_transformers(side):
         assert alarms(batch) == alarms(batch, IDS) == []
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_collators_of_each_objective_pass(side):
+    """With no context at all, but for the two objectives that nothing in a batch shows."""
+    transformers, own = pytest.importorskip("transformers"), tokenizer(side, PAD)
+    tagged = [each | {"labels": [token % 3 for token in each["input_ids"]]} for each in EXAMPLES]
+    translated = [each | {"labels": [7, 8, EOS]} for each in EXAMPLES]
+    for batch, objective in (
+        (transformers.DataCollatorForLanguageModeling(own, mlm=False)(EXAMPLES), None),
+        (transformers.DataCollatorForLanguageModeling(own, mlm_probability=0.9, seed=1)(EXAMPLES), None),
+        (transformers.DataCollatorWithPadding(own)([each | {"label": 1} for each in EXAMPLES]), None),
+        (transformers.DataCollatorWithPadding(own)([each | {"label": -0.5} for each in EXAMPLES]), None),
+        (transformers.DataCollatorForTokenClassification(own)(tagged), "token-classes"),
+        (transformers.DataCollatorForSeq2Seq(own)(translated), "sequence-to-sequence"),
+    ):
+        assert alarms(batch) == []
+        findings = seqviz.check(batch, {"objective": objective})
+        assert findings.passed(strict=True), str(findings)
+
+
 def test_the_real_collator_does_mask_an_eos_that_is_also_the_pad():
     collator = pytest.importorskip("transformers").DataCollatorForLanguageModeling(tokenizer("right", EOS), mlm=False)
     findings = seqviz.check(collator(EXAMPLES), IDS | {"pad_token_id": EOS})

@@ -97,6 +97,9 @@ def with_loss_on(batch, mask):
 @pytest.mark.parametrize("name", SFT)
 def test_healthy_sft(name):
     assert found(sft(name), assistant_only_loss=SFT[name][1].get("assistant_only_loss")) == set()
+    kernel = "sdpa" if "attention_mask" in sft(name) else "flash_attention_2"
+    findings = checked(sft(name), smollm2(), model_type="llama", attn_implementation=kernel)
+    assert findings.passed(strict=True), str(findings)
     ids = {"bos_token_id": START, "eos_token_id": END, "pad_token_id": END}
     assert alarms(seqviz.check(dict(sft(name)), ids)) == alarms(seqviz.check(dict(sft(name)))) == set()
 

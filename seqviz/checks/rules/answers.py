@@ -12,6 +12,7 @@ from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, int
 from seqviz.formats.chat.turns import ROLES, Turns, batch_markers
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 
+_FITTING_TEMPLATE = "a chat_template that fits the text"
 _SHIFT_FIX = (
     "Mask exactly the answer and its end. Measure the prompt as the template renders it, with its generation prompt, "
     "and if the labels are shifted, shift the mask with them."
@@ -107,8 +108,11 @@ def loss_on_user_turn(case: Case) -> Iterator[Hit]:
     else:
         case.only_with("loss that is meant for answers only", intent or chat.has_prompt.any())
         if chat.words and batch_markers(case.batch) and not case.is_specified:
-            # The user asked for the words to be checked, and none of the template's turns occurs in them.
-            raise UndecidedError("a chat_template that fits the text, or assistant_only_loss: false")
+            # None of the template's turns occurs in the text. One prompt and its completion need have none.
+            answer_counts = np.bincount(chat.view.document, trained & ~before(trained))
+            if intent or answer_counts.max() > 1:
+                raise UndecidedError(_FITTING_TEMPLATE)
+            raise LackingError(_FITTING_TEMPLATE)
         raise chat.without_turns()
     why = "`assistant_only_loss` is set" if intent else "other prompts have none"
     wrong = prompts & trained & bool(intent or other)

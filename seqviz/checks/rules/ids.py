@@ -35,9 +35,13 @@ def vocabulary(case: Case) -> tuple[int, str] | None:
 def past_vocabulary(case: Case, ids: Ints) -> Bools:
     """Flag the ids that are too large for the model. Ask for `vocab_size` only if one is implausibly large."""
     known = vocabulary(case)
-    if known is None and ids.max(initial=0) >= _LIKELY_VOCABULARY:
+    # Without a tokenizer, a config's words get ids that only stand in for theirs.
+    if known and not case.batch.estimated:
+        return ids >= known[0]
+    large_ids = np.unique(ids[ids >= _LIKELY_VOCABULARY]).tolist()
+    if not case.batch.estimated and not case.model_config.token_strings.keys() >= set(large_ids):
         raise UndecidedError("vocab_size")
-    return ids >= (known[0] if known else _LIKELY_VOCABULARY)
+    return np.zeros(len(ids), dtype=bool)
 
 
 @invariant("id-out-of-range", topic="layout")
