@@ -33,7 +33,7 @@ def _watching(device: str) -> Row:
         optimizer.zero_grad()
 
     batches = [_packed_chats(step, tokenizer, device) for step in range(_STEPS)]
-    watched = iter(seqviz.watch(batches, model.config.to_dict() | {"use_cache": False}, tokenizer=tokenizer, every=1))
+    watched = iter(seqviz.watch(batches, model.config.to_dict() | {"use_cache": False}, tokenizer=tokenizer))
     check_times, step_times = [], []
     for batch in batches:
         check_times.append(seconds(partial(next, watched), device))

@@ -15,7 +15,7 @@ from seqviz.core.layout import Finding
 from seqviz.core.layout.completions import Completions
 from seqviz.core.layout.view import TokenView
 from seqviz.core.masks.shapes import keys_per_query
-from seqviz.core.run_lengths import Bools, Ints, ints, offsets, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, ints, is_any_of, runs_to_flags
 from seqviz.formats.chat.turns import Turns, batch_markers
 from seqviz.formats.chat.words import TokenDecoder
 
@@ -33,14 +33,18 @@ def _has_text_labels(case: Case) -> bool:
 
 def before(flags: Bools, by: int = 1) -> Bools:
     """For each token, the flag of an earlier one, or with a negative `by` of a later one. False past the ends."""
-    moved = np.roll(flags, by)
-    moved[slice(by) if by > 0 else slice(by, None)] = False
+    moved = np.zeros_like(flags)
+    if by > 0:
+        moved[by:] = flags[:-by]
+    else:
+        moved[:by] = flags[-by:]
     return moved
 
 
 def counts_in(flags: Bools, start: Ints, stop: Ints) -> Ints:
-    sums = offsets(flags)
-    return sums[stop] - sums[start]
+    """Count the true flags in each span."""
+    flagged = flags.nonzero()[0]
+    return flagged.searchsorted(stop) - flagged.searchsorted(start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +118,9 @@ class Conversation:
     def has_prompt(self) -> Bools:
         """For each document, whether it has loss on some of its text and none on more than a BOS."""
         view = self.view
-        idle = np.bincount(
-            view.document, view.continues & view.is_text & ~self.trained & ~view.trailing_padding & ~self.is_stop
-        )
-        return (idle > 0) & (np.bincount(view.document, self.trained) > 0)
+        idle = view.continues & view.is_text & ~self.trained & ~view.trailing_padding & ~self.is_stop
+        starts, stops = view.boundaries.starts, view.boundaries.stops
+        return (counts_in(idle, starts, stops) > 0) & (counts_in(self.trained, starts, stops) > 0)
 
     @cached_property
     def stop_ids(self) -> Ints:
@@ -136,7 +139,7 @@ class Conversation:
 
     @cached_property
     def is_stop(self) -> Bools:
-        return np.isin(self.ids, self.stop_ids)
+        return is_any_of(self.ids, self.stop_ids)
 
     @cached_property
     def is_blank(self) -> Bools:

@@ -4,7 +4,7 @@ import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError, per_case
 from seqviz.checks.conversation import Conversation, before
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, runs_to_flags, true_runs
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, is_any_of, runs_to_flags, true_runs
 
 
 @per_case
@@ -109,8 +109,8 @@ def _pads_by_id(case: Case, ids: Ints) -> Bools:
     is_long = stop - start > 1
     next_id, previous_id = np.append(ids, -1)[stop], ids[start - 1]
     # One pad id alone may be a word, unless it stands before a BOS or after an EOS.
-    is_trailing = np.append(view.boundaries.flags, True)[stop] & (is_long | np.isin(previous_id, eos_ids))
-    is_leading = np.isin(start, view.row_edges) & (is_long | (next_id == bos)) & ~is_trailing
+    is_trailing = np.append(view.boundaries.flags, True)[stop] & (is_long | is_any_of(previous_id, eos_ids))
+    is_leading = is_any_of(start, view.row_edges) & (is_long | (next_id == bos)) & ~is_trailing
     if pad == bos or pad in eos_ids:
         # The pad next to the text may be its EOS, or the BOS for which some tokenizers use the same id.
         start, stop = start + is_trailing, stop - is_leading

@@ -16,7 +16,10 @@ def ints(values: ArrayLike) -> Ints:
 
 def offsets(lengths: ArrayLike) -> Ints:
     """Turn lengths into edges, as in `cu_seqlens`: `[3, 2]` gives `[0, 3, 5]`."""
-    return np.concatenate([ints([0]), np.cumsum(ints(lengths))])
+    lengths = ints(lengths).ravel()
+    edges = np.zeros(len(lengths) + 1, dtype=np.int64)
+    lengths.cumsum(out=edges[1:])
+    return edges
 
 
 def expand_runs(counts: Ints) -> tuple[Ints, Ints]:
@@ -33,7 +36,7 @@ def find_run(starts: Ints, indexes: ArrayLike) -> Ints:
 
     Empty runs are skipped. An index before the first start gives -1.
     """
-    return ints(np.searchsorted(starts, ints(indexes), side="right") - 1)
+    return ints(np.asarray(starts).searchsorted(ints(indexes), side="right") - 1)
 
 
 def kept_before(start: Ints, length: Ints, index: Ints) -> Ints:
@@ -61,7 +64,7 @@ def run_starts(*columns: NDArray[Any]) -> Ints:
     is_start[:1] = True
     for column in columns:
         is_start[1:] |= column[1:] != column[:-1]
-    return np.flatnonzero(is_start)
+    return is_start.nonzero()[0]
 
 
 def true_runs(flags: Bools, *within: NDArray[Any]) -> tuple[Ints, Ints]:
@@ -78,6 +81,8 @@ def true_runs(flags: Bools, *within: NDArray[Any]) -> tuple[Ints, Ints]:
         >>> true_runs(np.array([True, True, False, True]))
         (array([0, 3]), array([2, 4]))
     """
+    if not flags.any():
+        return ints([]), ints([])
     starts = run_starts(flags, *within)
     stops = np.append(starts, len(flags))[1:]
     is_true = flags[starts]
@@ -86,10 +91,38 @@ def true_runs(flags: Bools, *within: NDArray[Any]) -> tuple[Ints, Ints]:
 
 def runs_to_flags(starts: Ints, stops: Ints, size: int) -> Bools:
     """Make `size` flags that are true inside any of the runs. The runs may overlap."""
+    # Runs usually ascend without overlap. Then the gaps and the runs can be written in turn, which is far quicker.
+    edges = np.empty(2 * len(starts) + 2, dtype=np.int64)
+    if len(starts) == len(stops):
+        edges[0], edges[1:-1:2], edges[2:-1:2], edges[-1] = 0, starts, stops, size
+        lengths = edges[1:] - edges[:-1]
+        if lengths.min() >= 0:
+            is_run = np.zeros(len(lengths), dtype=bool)
+            is_run[1::2] = True
+            return is_run.repeat(lengths)
     steps = np.zeros(size + 1, dtype=np.int32)
     np.add.at(steps, starts, np.int32(1))
     np.add.at(steps, stops, np.int32(-1))
     return np.cumsum(steps[:-1], dtype=np.int32) > 0
+
+
+def is_any_of(values: NDArray[Any], candidates: ArrayLike) -> Bools:
+    """Do what `np.isin` does, without its fixed cost where there are few values or few candidates, such as EOS ids."""
+    candidates = np.asarray(candidates).ravel()
+    if len(candidates) <= 4:
+        flags = np.zeros(values.shape, dtype=bool)
+        for candidate in candidates:
+            flags |= values == candidate
+        return flags
+    if values.size * len(candidates) <= 2**12:
+        return np.asarray((values[..., None] == candidates).any(axis=-1))
+    return np.isin(values, candidates)
+
+
+def rolled(values: NDArray[Any], by: int) -> NDArray[Any]:
+    """Do what `np.roll` does to a flat array, without its fixed cost: `[1, 2, 3]` by 1 gives `[3, 1, 2]`."""
+    cut = -by % max(len(values), 1)
+    return np.concatenate((values[cut:], values[:cut]))
 
 
 def pixel_edges(start: int, stop: int, pixels: int) -> Ints:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ _PRINTABLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF_CHARACTER = {chr(byte): byte for byte in _PRINTABLE_BYTES} | {
     chr(256 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE_BYTES)))
 }
+_ROW_BYTES = 16
+_STAND_IN = b"\xff"  # for a token that does not fit its row. UTF-8 never has this byte
+_RESERVED_BYTES = re.compile(rb"[\0\xff]")
 _PICK_ANOTHER = "Pick another tokenizer."
 _LONGEST_CAUSE = 200
 
@@ -61,10 +65,8 @@ class Tokenizer:
 
     def added_among(self, ids: Ints) -> list[int]:
         """List the added tokens that occur in `ids`, in order."""
-        is_added = self.vocabulary.is_added
-        # Past the vocabulary is one more flag, which is false. A negative id is clipped to 0, and then left out.
-        found = ids[is_added.take(ids, mode="clip")]
-        return [token_id for token_id in np.unique(found).tolist() if token_id >= 0]
+        # The flags have a false one at each end, to which the ids outside the vocabulary are clipped.
+        return sorted(set(ids[self.vocabulary.is_added.take(ids + 1, mode="clip")].tolist()))
 
     def piece(self, token_id: int) -> bytes | None:
         """Decode one token to the UTF-8 that it adds to a text, which may be only part of a character.
@@ -84,9 +86,8 @@ class Vocabulary:
     """The text of a tokenizer's ids. Each is decoded once, when a batch first has it.
 
     Attributes:
-        pieces: [size] each token's bytes, or None.
-        lengths: [size] their lengths, or -1 for a token that has not been decoded, or that does not exist.
-        is_blank: [size] whether they are only white space.
+        lengths: [size] each token's length in bytes, or -1 if it has not been decoded, or does not exist.
+        is_blank: [size] whether each is only white space.
     """
 
     def __init__(self, name: str, backend: Any) -> None:
@@ -94,26 +95,39 @@ class Vocabulary:
         self.added_tokens = {number: token.content for number, token in backend.get_added_tokens_decoder().items()}
         past_added_tokens = max(self.added_tokens, default=-1) + 1
         self.size = max(int(backend.get_vocab_size(with_added_tokens=False)), past_added_tokens)
-        self.is_added = indexes_to_flags(ints(list(self.added_tokens)), self.size + 1)
-        self.pieces = np.full(self.size, None, dtype=object)
+        self.is_added = indexes_to_flags(ints(list(self.added_tokens)) + 1, self.size + 2)  # by id + 1
         self.lengths = np.full(self.size, -1, dtype=np.int32)
         self.is_blank = np.zeros(self.size, dtype=bool)
+        self._pieces: dict[int, bytes | None] = {}
+        # Each token's bytes, filled up with zeros, so that a whole batch's text is one lookup.
+        self._rows = np.zeros(self.size, dtype=f"S{_ROW_BYTES}")
+        self._fits_row = np.zeros(self.size, dtype=bool)
 
     def piece(self, token_id: int) -> bytes | None:
         if not 0 <= token_id < self.size:
             return self._piece(token_id)
-        if self.lengths[token_id] < 0 and (piece := self._piece(token_id)) is not None:
-            # The length is set last, since another thread takes it for a sign that the rest is there.
-            self.pieces[token_id], self.is_blank[token_id] = piece, piece.isspace()
-            self.lengths[token_id] = len(piece)
-        return self.pieces[token_id]  # type: ignore[no-any-return]
+        if token_id not in self._pieces:
+            piece = self._piece(token_id)
+            if piece is not None:
+                fits_row = len(piece) <= _ROW_BYTES and not _RESERVED_BYTES.search(piece)
+                self._rows[token_id], self._fits_row[token_id] = piece if fits_row else _STAND_IN, fits_row
+                # The length is set last, since another thread takes it for a sign that the rest is there.
+                self.is_blank[token_id], self.lengths[token_id] = piece.isspace(), len(piece)
+            self._pieces[token_id] = piece
+        return self._pieces[token_id]
 
     def decodes(self, ids: Ints) -> bool:
         """Fill the tables for these ids, and say whether all of them exist."""
         if len(ids) and not 0 <= ids.min() <= ids.max() < self.size:
             return False
-        new_ids = ids[self.lengths[ids] < 0]
+        new_ids = ids[self.lengths.take(ids) < 0]
         return not len(new_ids) or all(self.piece(token_id) is not None for token_id in np.unique(new_ids).tolist())
+
+    def text(self, ids: Ints) -> bytes:
+        """Join the bytes of ids for which `decodes` is true."""
+        parts = self._rows.take(ids).tobytes().translate(None, b"\0").split(_STAND_IN)
+        others = [self.piece(token_id) or b"" for token_id in ids[~self._fits_row.take(ids)].tolist()]
+        return b"".join(chain.from_iterable(zip(parts, [*others, b""], strict=True)))
 
     def _piece(self, token_id: int) -> bytes | None:
         if token_id in self.added_tokens:

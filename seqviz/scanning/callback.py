@@ -35,7 +35,7 @@ FOLDER = "_seqviz"
 
 
 class ScanCallback(TrainerCallback):
-    """Checks the batches of every `every`th step, and measures the masks, the positions and the loss of the first.
+    """Checks the batches of every step, and measures the masks, the positions and the loss of the first.
 
     It never calls the model, so training gives the same weights with it as without. Each rule warns once, and the
     figures join the trainer's logs as `seqviz/…`. The result so far is `run`.
@@ -43,7 +43,7 @@ class ScanCallback(TrainerCallback):
     Args:
         context: Overrides of the model's config, as a dict or a file.
         tokenizer: Used in place of the trainer's.
-        every: Every micro-batch of each nth optimizer step is checked.
+        every: Only the micro-batches of each nth optimizer step are checked. By default, all are.
         stop_on_error: End training after the step that had an error.
         trace: Whether to watch the first step's passes. Without that, masks are assumed and the loss is not measured.
         output: The folder that the result is saved to. It holds training data. The default is `_seqviz` in the

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from seqviz.tracing.step.watching import WatchedStep
 
 T = TypeVar("T")
-EVERY = 10
+EVERY = 1
 _LEFT_EARLY = (
     "The loop ended before its batches did. If that was a `break` and no crash, write "
     "`with seqviz.watch(...) as batches:`, and the run will count as finished."
@@ -374,7 +374,7 @@ def watch(
         context: Overrides of the model's config, as a dict or a file.
         tokenizer: Supplies the special ids, the words and the chat template.
         model: Its masks, positions and loss are measured as the loop trains on the first batch. seqviz never calls it.
-        every: Each nth batch is checked.
+        every: Only each nth batch is checked. By default, all are.
         stop_on_error: Raise `SeqvizError` before the loop gets a batch with an error. An error that only the model's
             forward pass shows is raised before the next batch.
         output: A folder that the result is saved to as the loop goes. It holds training data.
@@ -393,7 +393,7 @@ def watch(
     Example:
         >>> import seqviz
         >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
-        >>> batches = seqviz.watch([batch] * 3, every=1)
+        >>> batches = seqviz.watch([batch] * 3)
         >>> for batch in batches:
         ...     pass  # the training step
         >>> batches.run.to_dict()["batches"]

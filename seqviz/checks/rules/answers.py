@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.case import Case, LackingError, UndecidedError
+from seqviz.checks.case import Case, LackingError, UndecidedError, per_case
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.rules.vision import require_placeholders
-from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, ints, is_any_of, runs_to_flags
 from seqviz.formats.chat.turns import ROLES, Turns, batch_markers
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 
@@ -45,12 +45,16 @@ def _early(chat: Conversation) -> Bools:
     return _among(firsts - 1, starts)
 
 
-def _overrun(chat: Conversation) -> Bools:
+@per_case
+def _overrun(case: Case) -> Bools:
     """The one token after an answer's end at which its loss stops."""
+    chat = Conversation.of(case)
     trained, view = chat.trained, chat.view
     last = trained & before(trained) & ~before(trained, -1)
-    closed = before(chat.is_stop) | (before(chat.is_stop, 2) & before(chat.is_blank))
-    pads = last & view.padding & ~before(view.padding) & closed & chat.has_prompt[view.document] & (not chat.generated)
+    pads = last & view.padding & ~before(view.padding)
+    if pads.any():
+        closed = before(chat.is_stop) | (before(chat.is_stop, 2) & before(chat.is_blank))
+        pads &= closed & chat.has_prompt[view.document] & (not chat.generated)
     if (turns := chat.turns) is None or chat.generated:
         return pads
     after = before(chat.trained_answers & chat.followed) & ~turns.having("assistant")
@@ -73,7 +77,7 @@ def loss_mask_off_by_one(case: Case) -> Iterator[Hit]:
     kinds = {
         "The loss starts one token late: an answer's first token has none": _late(chat),
         "The loss starts one token early: the last token of a prompt has some": _early(chat),
-        "The loss ends one token late: the token after an answer's end has some": _overrun(chat),
+        "The loss ends one token late: the token after an answer's end has some": _overrun(chat.case),
     }
 
     def message(at: Spot) -> str:
@@ -136,11 +140,12 @@ def loss_on_user_turn(case: Case) -> Iterator[Hit]:
 def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
     """The tokens of the turns that are no answers, after their headers; and whether any question is without loss."""
     own, view = ~turns.having("assistant") & (turns.close > turns.body), chat.view
-    tokens = runs_to_flags(turns.body[own], turns.stop[own], view.length) & ~_overrun(chat) & ~view.padding
+    tokens = runs_to_flags(turns.body[own], turns.stop[own], view.length) & ~_overrun(chat.case) & ~view.padding
     questions = own & turns.having("user")
     start, stop = turns.body[questions], turns.stop[questions]
     bare = (counts_in(chat.trained & tokens, start, stop) == 0) & (counts_in(view.is_text, start, stop) > 0)
-    return tokens, bool((bare & (np.bincount(view.document, chat.trained) > 0)[view.document[start]]).any())
+    has_loss = counts_in(chat.trained, view.boundaries.starts, view.boundaries.stops) > 0
+    return tokens, bool((bare & has_loss[view.document[start]]).any())
 
 
 @rule("loss-on-placeholders", topic="layout", trusts=("labels",))
@@ -153,7 +158,7 @@ def loss_on_placeholders(case: Case) -> Iterator[Hit]:
     view, model_config, usual = chat.view, case.model_config, {text for own in PLACEHOLDERS.values() for text in own}
     named = [each for name in PLACEHOLDERS if (each := getattr(model_config, f"{name}_id")) is not None]
     known = named or [number for number, text in model_config.token_strings.items() if text in usual]
-    placeholders = np.isin(chat.ids, known) & ~view.padding
+    placeholders = is_any_of(chat.ids, known) & ~view.padding
     if not known:
         # Token types mark them too, but may themselves lie in the wrong place.
         placeholders = ~view.is_text & ~view.padding

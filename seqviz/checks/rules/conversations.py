@@ -11,7 +11,7 @@ from seqviz.checks.intended import is_divided, unseparated_starts
 from seqviz.checks.rule import Hit, rule
 from seqviz.checks.streams import token_starts
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, indexes_to_flags, ints, run_starts, runs_to_flags
+from seqviz.core.run_lengths import Bools, indexes_to_flags, ints, rolled, run_starts, runs_to_flags
 from seqviz.formats.chat.turns import Turns
 
 _BY_LENGTHS = "Take boundaries from the samples' lengths, not from EOS, which also ends the turns of a conversation."
@@ -22,7 +22,7 @@ _SEPARATE = "Pack whole conversations, as TRL's `bfd` does, and restart position
 def _after_lone_token(view: TokenView) -> Bools:
     """Where positions start above 0, a document of one token shows only in that the next repeats its position."""
     count = view.positions.text if view.positions else None
-    return np.zeros(view.length, dtype=bool) if count is None else count == np.roll(count, 1)
+    return np.zeros(view.length, dtype=bool) if count is None else count == rolled(count, 1)
 
 
 @rule("bos-inside-document", topic="layout", trusts=("samples",), unless=("cu-seqlens-disagree",))
@@ -39,6 +39,8 @@ def bos_inside_document(case: Case) -> Iterator[Hit]:
     (bos,) = case.need("bos_token_id")
     case.only_with("a BOS that is no EOS or pad", bos not in (*model_config.eos_token_id, model_config.pad_token_id))
     is_bos = (chat.ids == bos) & ~view.padding
+    if turns and not (is_bos & ~_belongs(chat, turns)).any():
+        return
     # Those that open a document are at worst doubled.
     text = np.cumsum(~is_bos & ~view.padding & (chat.ids != model_config.pad_token_id))
     inside = is_bos & (text > np.append(0, text)[view.boundaries.starts][view.document])
@@ -125,7 +127,7 @@ def documents_not_separated(case: Case) -> Iterator[Hit]:
     after_answer = before(chat.followed & turns.having("assistant")) & turns.having("system", "user")
     if after_answer.any():
         # Where the mask cuts, they are separated, whatever the positions say.
-        after_answer &= counts_in(chat.cuts, np.roll(turns.close, 1), np.minimum(turns.start + 1, view.length)) == 0
+        after_answer &= counts_in(chat.cuts, rolled(turns.close, 1), np.minimum(turns.start + 1, view.length)) == 0
     later = np.flatnonzero(after_answer)
     marked_off = ints([n for n in later.tolist() if _is_marked_off(chat, turns, n)])
     systems = turns.having("system")
@@ -172,12 +174,14 @@ def _is_marked_off(chat: Conversation, turns: Turns, turn: int) -> bool:
 def _is_wrapped(chat: Conversation, turns: Turns) -> bool:
     """Whether rows both start and end inside turns, as those cut from one stream do. Truncation cuts one end."""
     view = chat.view
+    if len(view.later_starts):
+        return False
     closed = turns.ended | ~np.isin(turns.role, turns.role[turns.ended])
     ends_inside = np.isin(turns.close[~closed], view.row_edges).any()
     first = run_starts(view.row_of(turns.start))
     opening = view.row_edges[view.row_of(turns.start[first])]
     stray = counts_in(chat.is_stop, opening + 1, turns.start[first]) > 0
-    return bool(ends_inside and stray.any() and not len(view.later_starts))
+    return bool(ends_inside and stray.any())
 
 
 @rule(

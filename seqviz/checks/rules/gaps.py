@@ -91,6 +91,8 @@ def padding_inside_sequence(case: Case) -> Iterator[Hit]:
     # A pad that the mask keeps is told from a word, or from an EOS, only by the next one.
     by_id &= before(by_id) | before(by_id, -1) | (~chat.is_stop & indexes_to_flags(chat.firsts, view.length + 1)[1:])
     by_id &= ~(chat.is_stop & ~before(chat.is_stop) & before(view.padding, -1))
+    if not (view.padding | by_id).any():
+        return
     start, stop = _between(chat, view.padding | by_id)
     # Pads before a prompt lie between two samples, whether or not anything else separates them.
     answering = _at_a_completion(chat, start, stop) | (chat.target_mask[stop] & ~chat.target_mask[start - 1])

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.case import Case, LackingError
+from seqviz.checks.case import Case, LackingError, per_case
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.rule import Hit, Spot, rule
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, is_any_of, runs_to_flags, true_runs
 
 _CAUSES = ("loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence")
 
 
-def _untrained_stops(chat: Conversation) -> Bools:
+@per_case
+def _untrained_stops(case: Case) -> Bools:
     """The tokens that end an answer with loss and have none themselves."""
+    chat = Conversation.of(case)
     view, trained, model_config, length = chat.view, chat.trained, chat.case.model_config, len(chat.ids)
     after_words = chat.is_stop & ~trained & before(trained & ~chat.is_stop) & ~view.boundaries.flags
     lost = after_words & view.continues
@@ -24,7 +26,8 @@ def _untrained_stops(chat: Conversation) -> Bools:
         )
     if turns := chat.turns:
         answers = chat.trained_answers
-        lost &= ~np.isin(view.document, view.document[turns.start[answers]])
+        if lost.any():
+            lost &= ~np.isin(view.document, view.document[turns.start[answers]])
         lost |= runs_to_flags(turns.close[answers], turns.stop[answers], length) & ~trained
         if not turns.markers.ends.get("assistant"):
             lost |= indexes_to_flags(turns.start[before(answers & chat.followed)], length) & ~trained
@@ -33,6 +36,8 @@ def _untrained_stops(chat: Conversation) -> Bools:
 
 def _hidden_stops(chat: Conversation, opening: Bools) -> Bools:
     """Of the stop ids that open the padding after a trained token, those that are an answer's end and no pad."""
+    if not opening.any():
+        return opening
     view, pad = chat.view, chat.case.model_config.pad_token_id
     if turns := chat.turns:
         opening = opening & indexes_to_flags(turns.close[chat.trained_answers & ~turns.ended], len(opening) + 1)[:-1]
@@ -62,6 +67,8 @@ def _unlearnt_labels(chat: Conversation) -> Ints:
 
 def _by_padding(chat: Conversation, lost: Bools) -> Bools:
     """Those of the lost stops that masking by the pad's id explains, where the template does not."""
+    if not lost.any():
+        return lost
     view, turns, is_pad = chat.view, chat.turns, chat.ids == chat.case.model_config.pad_token_id
     if turns is None:
         return lost & is_pad
@@ -80,8 +87,8 @@ def stop_token_untrained(case: Case) -> Iterator[Hit]:
     Needs: turns, or `eos_token_id`.
     """
     chat = Conversation.of(case)
-    lost, turns = _untrained_stops(chat), chat.turns
-    lost &= ~_by_padding(chat, lost)
+    lost, turns = _untrained_stops(case), chat.turns
+    lost = lost & ~_by_padding(chat, lost)
     by_template = turns is not None and turns.markers.marks_end is False
 
     def message(at: Spot) -> str:
@@ -135,7 +142,7 @@ def eos_masked_as_pad(case: Case) -> Iterator[Hit]:
     Needs: `pad_token_id` and `eos_token_id`.
     """
     chat = Conversation.of(case)
-    lost = _untrained_stops(chat)
+    lost = _untrained_stops(case)
     (pad,) = case.need("pad_token_id") if chat.turns else case.need("pad_token_id", "eos_token_id")[:1]
     lost = _by_padding(chat, lost)
     yield Hit(
@@ -164,16 +171,17 @@ def answer_truncated(case: Case) -> Iterator[Hit]:
     chat = Conversation.of(case)
     view, trained, turns, last = chat.view, chat.trained, chat.turns, chat.ends
     # Labels that are already shifted may hold an EOS that the ids do not.
-    stopped = chat.is_stop | before(chat.is_stop) | np.isin(case.targets, chat.stop_ids)
-    last = last[trained[last] & ~stopped[last] & ~before(_untrained_stops(chat), -1)[last]]
-    last = np.setdiff1d(last, _unlearnt_labels(chat))
+    stopped = chat.is_stop | before(chat.is_stop) | is_any_of(case.targets, chat.stop_ids)
+    last = last[trained[last] & ~stopped[last] & ~before(_untrained_stops(case), -1)[last]]
+    if len(last):
+        last = np.setdiff1d(last, _unlearnt_labels(chat))
     if chat.generated:
         if len(last) and not len(chat.stop_ids):
             case.need("eos_token_id")
         last = last[np.isin(last + 1, view.row_edges)]
     elif turns:
         case.only_with("a template that ends its answers", turns.markers.ends.get("assistant"))
-        last = last[np.isin(last + 1, turns.close[chat.trained_answers & ~turns.ended])]
+        last = last[is_any_of(last + 1, turns.close[chat.trained_answers & ~turns.ended])]
     else:
         case.only_with("loss on answers only", chat.has_prompt.any())
         last = _cut_at_the_limit(chat, last[chat.has_prompt[view.document[last]]])
@@ -224,6 +232,8 @@ def loss_after_stop(case: Case) -> Iterator[Hit]:
         own = turns.having("tool") if chat.generated else ~turns.having("assistant")
         going_on &= ~runs_to_flags(turns.start[own], turns.stop[own], length)
     stops = chat.is_stop & answering & going_on
+    if not (going_on & before(stops)).any():
+        return
     start, stop = true_runs(going_on, view.document)
     run = np.cumsum(indexes_to_flags(start, length)) - 1
     past = going_on & (counts_in(stops, np.append(start, 0)[run], np.arange(length)) > 0) & ~chat.is_blank

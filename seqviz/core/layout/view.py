@@ -22,6 +22,7 @@ from seqviz.core.run_lengths import (
     find_run,
     ints,
     offsets,
+    rolled,
     run_starts,
     runs_to_flags,
     true_runs,
@@ -116,7 +117,7 @@ class TokenView:
     @cached_property
     def continues(self) -> Bools:
         """Whether each token and the one before it belong to the same sample, and neither is padding."""
-        return ~self.boundaries.flags & ~self.padding & ~np.roll(self.padding, 1)
+        return ~self.boundaries.flags & ~self.padding & ~rolled(self.padding, 1)
 
     @cached_property
     def loss_mask(self) -> Bools:
@@ -132,8 +133,8 @@ class TokenView:
         if self.targets is None or self.ids is None:
             return True
         has_loss = self.loss_mask if self.weights is None else self.loss_mask & (self.weights != 0)
-        counted = np.roll(has_loss, 1) & self.continues & (self.ids != NO_ID)
-        matching = counted & (np.roll(self.targets, 1) == self.ids)
+        counted = rolled(has_loss, 1) & self.continues & (self.ids != NO_ID)
+        matching = counted & (rolled(self.targets, 1) == self.ids)
         return bool(2 * matching.sum() >= counted.sum())
 
     @cached_property
@@ -185,7 +186,7 @@ def token_view(layout: Layout, *, splits: bool = False, positions: bool = True) 
     ids = _per_token(layout, layout.ids, NO_ID)
     if layout.labels is None:
         loss_mask = for_each_token(table.loss == Loss.CROSS_ENTROPY)
-        targets: Ints | None = np.where(loss_mask, NO_ID if ids is None else np.roll(ids, -1), IGNORE)
+        targets: Ints | None = np.where(loss_mask, NO_ID if ids is None else rolled(ids, -1), IGNORE)
     else:
         targets = _per_token(layout, layout.labels, IGNORE)
     if ids is not None:

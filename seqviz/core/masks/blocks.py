@@ -75,7 +75,9 @@ class Blocks:
         """Rectangles, whole unless a diagonal or floor is given. Arguments broadcast; empty blocks are dropped."""
         diagonal = k1 if diagonal is None else diagonal
         values = (q0, q1, k0, k1, diagonal, -ints(q1) if floor is None else floor, reason, NO_GRID, 0, 0)
-        columns: list[Any] = list(np.broadcast_arrays(*(np.atleast_1d(ints(value)) for value in values)))
+        arrays = [ints(value) for value in values]
+        shape = np.broadcast(*arrays).shape or (1,)
+        columns: list[Any] = [array if array.shape == shape else _repeated(array, shape) for array in arrays]
         return cls(*columns).trimmed()
 
     @classmethod
@@ -180,6 +182,8 @@ class Blocks:
 
     def by_grid(self) -> Iterator[tuple[Grid | Bitmaps, Ints]]:
         """Each grid in use, with the numbers of its blocks."""
+        if not self.grids:
+            return
         numbers = np.flatnonzero(self.gridded)
         numbers = numbers[np.argsort(self.grid[numbers], kind="stable")]
         used, starts = np.unique(self.grid[numbers], return_index=True)
@@ -205,13 +209,18 @@ class Blocks:
 _COLUMNS = tuple(field.name for field in fields(Blocks) if field.name != "grids")
 
 
+def _repeated(values: Ints, shape: tuple[int, ...]) -> Ints:
+    """Broadcasting takes no memory, but filling a short column is quicker."""
+    return np.full(shape, values) if shape[0] <= 1024 else np.broadcast_to(values, shape)
+
+
 def sloped_area(q0: Ints, q1: Ints, k0: Ints, k1: Ints, diagonal: Ints) -> Ints:
     """Pairs with k − q ≤ diagonal in each rectangle."""
     width = k1 - k0
 
     def above(q: Ints) -> Ints:
         reach = q + diagonal - k0
-        rising = np.clip(reach, 0, width)
+        rising = np.minimum(np.maximum(reach, 0), width)
         return rising * (rising + 1) // 2 + np.maximum(reach - width, 0) * width
 
     return above(q1) - above(q0)

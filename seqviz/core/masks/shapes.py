@@ -14,6 +14,8 @@ from seqviz.core.masks.blocks import Blocks, Reason
 from seqviz.core.masks.mask import Mask
 from seqviz.core.run_lengths import Bools, Ints, find_run, ints, run_starts, runs_to_flags
 
+_FEW_PAIRS = 2**13  # of a query and a block, up to which trying them all is quicker than sorting
+
 
 def keys_per_query(mask: Mask, queries: Ints | None = None, keys: tuple[int, int] | None = None) -> Ints:
     """Count the keys that each query sees: the row sums of the mask.
@@ -31,6 +33,12 @@ def keys_per_query(mask: Mask, queries: Ints | None = None, keys: tuple[int, int
         return mask.counts(np.arange(mask.length + 1), key_edges)[:, 0]
     if not len(queries):
         return ints([])
+    blocks = mask.blocks
+    if not blocks.grids and len(queries) * len(blocks) <= _FEW_PAIRS:
+        query = queries[:, None]  # against [blocks]
+        first = np.maximum(np.maximum(blocks.k0, query + blocks.floor), key_edges[0])
+        stop = np.minimum(np.minimum(blocks.k1, query + blocks.diagonal + 1), key_edges[1])
+        return ints((np.maximum(stop - first, 0) * ((blocks.q0 <= query) & (query < blocks.q1))).sum(axis=1))
     query_edges = np.union1d(queries, queries + 1)
     return mask.counts(query_edges, key_edges)[np.searchsorted(query_edges, queries), 0]
 

@@ -64,6 +64,8 @@ def split_blocks(document_lens: Ints, split_lens: Ints, modes: Ints) -> Blocks:
         _REASON_OF_MODE[mode[real]],
         np.where(mode == Mode.CAUSAL, 0, stop)[real],
     )
+    if (document[1:] > document[:-1]).all():  # no document has a second split
+        return to_itself
 
     # A stretch is a run of splits that later ones may read: no noise and no padding.
     readable = real & (mode != Mode.NOISE)

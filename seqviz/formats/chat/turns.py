@@ -12,7 +12,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.layout.view import TokenView
 from seqviz.core.model.turn_markers import Role, TurnMarkers
-from seqviz.core.run_lengths import Bools, Ints, ints, runs_to_flags
+from seqviz.core.run_lengths import Bools, Ints, ints, rolled, runs_to_flags
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.spans import SpanFinder, TurnSpan
 from seqviz.formats.chat.well_known import FORMATS, VOCABULARIES
@@ -98,9 +98,11 @@ def _turns_of(batch: Batch) -> Turns | None:
         return None
     # Padding is left out of the text. But a single padding token in the middle of a sample is kept, since it is
     # usually an EOS that was masked because it shares the pad token's id.
-    starts_sample = view.boundaries.flags
-    mid_sample = ~np.roll(view.padding, 1) & ~np.roll(view.padding, -1) & ~starts_sample & ~np.roll(starts_sample, -1)
-    decoded = words.decode_all(np.where(view.padding & ~mid_sample, NO_ID, view.ids))
+    ids, starts_sample = view.ids, view.boundaries.flags
+    if view.padding.any():
+        mid_sample = ~rolled(view.padding, 1) & ~rolled(view.padding, -1) & ~starts_sample & ~rolled(starts_sample, -1)
+        ids = np.where(view.padding & ~mid_sample, NO_ID, ids)
+    decoded = words.decode_all(ids)
     if (markers := batch_markers(batch)) and _has_header(markers, decoded.data, "user", "assistant"):
         return _find_turns(view, decoded, markers, assumption="")
     for name, markers in FORMATS.items():

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch
@@ -76,19 +78,25 @@ class TokenDecoder:
     def decode_all(self, ids: Ints) -> "DecodedText":
         """Decode a whole batch's tokens into one byte string that can be searched."""
         has_id = ids != NO_ID
+        entries = ids if has_id.all() else ids[has_id]
         vocabulary = self.tokenizer.vocabulary if self.tokenizer and self._agrees_with_tokenizer else None
-        if vocabulary is not None and vocabulary.decodes(entries := ids[has_id]):
-            pieces, lengths, is_blank = vocabulary.pieces, vocabulary.lengths, vocabulary.is_blank
+        lengths: NDArray[Any]
+        if vocabulary is not None and vocabulary.decodes(entries):
+            lengths, is_blank, join = vocabulary.lengths, vocabulary.is_blank, vocabulary.text
         else:
-            distinct_ids, entries = _unique_with_inverse(ids[has_id])
+            distinct_ids, entries = _unique_with_inverse(entries)
             pieces = np.array([self._bytes(token_id) for token_id in distinct_ids.tolist()], dtype=object)
             lengths = ints([len(piece) for piece in pieces])
             is_blank = np.array([piece.isspace() for piece in pieces], dtype=bool)
+
+            def join(ids: Ints) -> bytes:
+                return b"".join(pieces[ids].tolist())
+
         token_lengths, blank = np.zeros(len(ids), dtype=np.int64), np.zeros(len(ids), dtype=bool)
-        token_lengths[has_id], blank[has_id] = lengths[entries], is_blank[entries]
+        token_lengths[has_id], blank[has_id] = lengths.take(entries), is_blank.take(entries)
         edges = offsets(token_lengths)
         limits.require_within(int(edges[-1]), TEXT_BYTES, "bytes of text", "Save fewer rows, or shorter token_strings.")
-        return DecodedText(b"".join(pieces[entries].tolist()), edges, blank)
+        return DecodedText(join(entries), edges, blank)
 
     @cached_property
     def _agrees_with_tokenizer(self) -> bool:

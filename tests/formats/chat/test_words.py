@@ -125,3 +125,17 @@ def test_a_transformers_tokenizer_and_a_processor(tmp_path):
         assert own.chat_template == (TEMPLATE if source is processor else real.chat_template)
     assert own.id_of("image_token") == real.convert_tokens_to_ids("<filename>")
     assert real.backend_tokenizer.truncation["max_length"] == 99
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.integers(-1, 262), max_size=30))
+def test_a_whole_batch_decodes_as_its_tokens_do_one_by_one(ids):
+    """The vocabulary has a zero byte, the byte 0xFF and a token of 40 bytes, and 261 and 262 are not in it."""
+    backend = byte_level()
+    backend.add_tokens([" " * 40])
+    words = TokenDecoder({}, load_tokenizer(backend))
+    for some in (ids, [*range(261), *(token_id for token_id in ids if token_id < 261)]):
+        decoded = words.decode_all(np.array(some, dtype=np.int64))
+        pieces = [words._bytes(token_id) for token_id in some]
+        assert decoded.data == b"".join(pieces) and np.diff(decoded.edges).tolist() == list(map(len, pieces))
+        assert decoded.blank.tolist() == [piece.isspace() for piece in pieces]

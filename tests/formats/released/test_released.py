@@ -12,6 +12,8 @@ from tests.formats.released import public
 
 FOLDER = Path(__file__).parent
 RELEASES = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in sorted(FOLDER.glob("public-*.json"))}
+# The defaults that were changed on purpose. CHANGELOG.md has an upgrade step for each.
+NEW_DEFAULTS = {("watch", "every"): "1", ("ScanCallback", "every"): "1"}
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +23,8 @@ def now():
 
 @pytest.mark.parametrize(("release", "name"), [(key, name) for key in RELEASES for name in RELEASES[key]["calls"]])
 def test_a_released_call_takes_what_it_took(release, name, now):
-    before, after = RELEASES[release]["calls"][name], now["calls"][name]
+    before = [[key, kind, NEW_DEFAULTS.get((name, key), old)] for key, kind, old in RELEASES[release]["calls"][name]]
+    after = now["calls"][name]
     # A parameter that was required may gain a default, which no old call relies on.
     required = {each[0] for each in before if each[2] is None}
     after = [[*each[:2], None] if each[0] in required else each for each in after]

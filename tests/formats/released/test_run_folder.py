@@ -85,3 +85,15 @@ def test_a_version_2_run_opens_whole():
     (earlier,) = summary["superseded"]
     findings = seqviz.check(run.job(earlier["id"]).worst())
     assert [finding.tokens for finding in findings if finding.rule == "label-crosses-boundary"] == [(8,)]
+
+
+def test_a_version_2_run_keeps_its_samples_and_their_hashes_stay_the_same():
+    """Two ranks read the first 6 of 8 rows, of which the last is truncated."""
+    stored = scanning.load(FOLDER.with_name("run-2-with-samples"))
+    summary = stored.to_dict()
+    assert {"ranks-read-same-data", "rows-dropped", "rows-truncated"} <= {item["rule"] for item in summary["findings"]}
+    source = summary["samples"]["source"]
+    assert (summary["samples"]["counted"], source["truncated_rows"], source["dropped_rows"]) == (12, [5], [6, 7])
+    # A job that is resumed by a later release must give its samples the same hashes.
+    again = seqviz.scan([{"input_ids": [[1, 10, 30, 2]]}], progress=False)
+    assert again.tally.samples.table("seen")["hash"][0] == stored.tally.samples.table("seen")["hash"][0]

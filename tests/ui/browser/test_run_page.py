@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 
 import seqviz
 from tests.scanning.support import CROSSING, DOUBLE_BOS, FACTS, batches
+from tests.scanning.test_census import CONTEXT, batched, dataset
 from tests.scanning.test_jobs import interrupted
 from tests.ui.browser.test_plan_page import click_middle
 
@@ -40,7 +41,7 @@ def test_a_click_opens_a_kept_batch_and_two_runs_compare(app, tmp_path):
         app.main.get_by_role("button", name="Report").click()
     download.value.save_as(report := tmp_path / "report.html")
     app.page.set_content(report.read_text("utf-8"))
-    expect(app.page.locator(".js-plotly-plot")).to_have_count(5)
+    expect(app.page.locator(".js-plotly-plot")).to_have_count(6)
     expect(app.page.locator(".finding.error")).to_have_count(3)
 
 
@@ -53,6 +54,17 @@ def test_a_folder_shows_its_unfinished_job_and_each_job_alone(app, tmp_path):
     app.settle().main.get_by_test_id("stSelectbox").first.locator("input").click()
     app.page.get_by_role("option").filter(has_text="(list, ").click()
     expect(app.main.locator(".sv-verdict")).to_contain_text("No findings; 12 batches")
+
+
+@pytest.mark.slow
+def test_a_run_shows_its_samples_and_what_became_of_the_source(app, tmp_path):
+    rows = dataset(40)
+    loader = batched([*rows[:24], *(row[:-3] for row in rows[24:30])])
+    seqviz.scan([loader, loader], CONTEXT, per_rank=True, source=rows, output=tmp_path)
+    app.open().upload(*sorted(tmp_path.iterdir()))
+    expect(app.main.locator(".sv-finding.sv-error").first).to_contain_text("Over the whole run. Ranks 0 and 1")
+    expect(app.main.get_by_text("Of the source's 40 rows: 24 whole, 6 truncated, 10 dropped.")).to_be_visible()
+    expect(app.main.locator(".st-key-run-samples .barlayer .trace")).to_have_count(2)
 
 
 def test_plan_says_which_columns_it_read_and_takes_others(app):
