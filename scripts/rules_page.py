@@ -6,7 +6,6 @@ The first line of its module's docstring is the title of its section, and a syst
 
 import inspect
 import sys
-import tomllib
 from pathlib import Path
 
 from seqviz.checks.doctor import all_rules
@@ -14,7 +13,6 @@ from seqviz.checks.rule import Rule
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "reference" / "rules.md"
-DESCRIPTIONS = ROOT / "scripts" / "rule_descriptions.toml"
 
 _HEAD = """\
 <!-- Written by `python -m scripts.rules_page`. Edit the rules' docstrings, and not this page. -->
@@ -62,12 +60,10 @@ def _description(rule: Rule) -> tuple[str, str]:
     """What a rule finds, and what it needs."""
     paragraphs = [" ".join(paragraph.split()) for paragraph in (inspect.getdoc(rule.find) or "").split("\n\n")]
     if not paragraphs[0]:
-        for section in tomllib.loads(DESCRIPTIONS.read_text(encoding="utf-8")).values():
-            if rule.name in section:
-                return section[rule.name]["finds"], section[rule.name].get("needs", "")
         raise ValueError(f"The rule {rule.name} has no docstring. Say in one what it finds.")
     needs = next((paragraph for paragraph in paragraphs if paragraph.startswith("Needs:")), "")
-    return paragraphs[0], needs.removeprefix("Needs:").strip().removesuffix(".")
+    needs = needs.removeprefix("Needs:").strip().removesuffix(".")
+    return paragraphs[0], needs[:1].upper() + needs[1:]
 
 
 def _linked(name: str) -> str:

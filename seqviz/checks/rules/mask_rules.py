@@ -16,6 +16,7 @@ from seqviz.core.run_lengths import ints
 
 @rule("query-without-keys", "warning", topic="mask")
 def query_without_keys(case: Case) -> Iterator[Hit]:
+    """A [mask rule](mask-rules.md) leaves a token with no key at all."""
     layout = case.batch.layout
     masks = _masks_from_rules(case)
     is_real = np.repeat(layout.segments.sample != NO_SAMPLE, layout.segments.length)
@@ -39,6 +40,7 @@ def _keyless_hit(case: Case, keyless: np.ndarray, on_layer: str) -> Hit:
 
 @rule("clean-reads-noisy", "warning", topic="mask")
 def clean_reads_noisy(case: Case) -> Iterator[Hit]:
+    """A [mask rule](mask-rules.md) lets a clean token read a noisy one, so its keys and values cannot be cached."""
     layout = case.batch.layout
     masks = _masks_from_rules(case)
     is_noisy = np.repeat(noisy_segments(layout), layout.segments.length)

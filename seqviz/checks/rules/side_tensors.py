@@ -115,6 +115,10 @@ def _images(case: Case) -> tuple[Ints, Ints]:
     unless=("side-tensor-misaligned",),
 )
 def image_attends_later_image(case: Case) -> Iterator[Hit]:
+    """One image reads a later image, outside a bidirectional prefix.
+
+    Needs: A 4D mask, or a measured one
+    """
     case.only_with("a mask that is not specified", not case.is_specified)
     view = Conversation.of(case).view
     layers = [each for each in case.batch.distinct_layers if each.basis != "assumed" and each.kind == "attention"]

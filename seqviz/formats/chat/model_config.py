@@ -2,16 +2,19 @@
 
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from seqviz.core.batch import Batch, ModelConfig
 from seqviz.core.layout.table import Layout, Slices, as_array
 from seqviz.core.run_lengths import Ints, ints
-from seqviz.core.tokenizer import Tokenizer
+from seqviz.core.tokenizer import Tokenizer, Vocabulary
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 from seqviz.formats.chat.words import TokenDecoder
+
+_STRINGS: WeakKeyDictionary[Vocabulary, dict[int, str]] = WeakKeyDictionary()  # a scan saves many batches
 
 
 def tokenizer_config_fields(batch: Batch) -> dict[str, Any]:
@@ -42,9 +45,13 @@ def with_token_strings(batch: Batch) -> ModelConfig:
     """Return the batch's model config with the text of every id that it uses, for a file that has no tokenizer."""
     if batch.context.tokenizer is None:
         return batch.model_config
-    words = TokenDecoder({}, batch.context.tokenizer)
+    words, known = (
+        TokenDecoder({}, batch.context.tokenizer),
+        _STRINGS.setdefault(batch.context.tokenizer.vocabulary, {}),
+    )
     ids = np.unique(used_ids(batch.layout)).tolist()
-    strings = {token_id: words.piece(token_id) for token_id in ids if words.knows(token_id)}
+    known |= {token_id: words.piece(token_id) for token_id in ids if token_id not in known and words.knows(token_id)}
+    strings = {token_id: known[token_id] for token_id in ids if token_id in known}
     return batch.model_config.model_copy(update={"token_strings": strings | batch.model_config.token_strings})
 
 
