@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from seqviz.checks import Findings, NotRun, check
     from seqviz.figures.transcripts.transcript import Transcript, transcript
     from seqviz.scanning import Run, ScanCallback, scan, watch
-    from seqviz.tracing import trace
+    from seqviz.tracing import Recording, record, trace
     from seqviz.ui.showing import show
 else:
     __getattr__, __dir__ = import_on_first_use(
@@ -30,6 +30,7 @@ else:
             "Findings": "seqviz.checks:Findings",
             "NotRun": "seqviz.checks:NotRun",
             "Plan": "seqviz.analysis.planning:Plan",
+            "Recording": "seqviz.tracing:Recording",
             "Run": "seqviz.scanning:Run",
             "ScanCallback": "seqviz.scanning:ScanCallback",
             "Transcript": "seqviz.figures.transcripts:Transcript",
@@ -40,6 +41,7 @@ else:
             "figures": "seqviz.figures",
             "padding": "seqviz.padding",
             "plan": "seqviz.analysis.planning:plan",
+            "record": "seqviz.tracing:record",
             "rules": "seqviz.rules",
             "scan": "seqviz.scanning:scan",
             "scanning": "seqviz.scanning",
@@ -60,6 +62,7 @@ __all__ = [
     "Mask",
     "NotRun",
     "Plan",
+    "Recording",
     "Run",
     "ScanCallback",
     "SeqvizError",
@@ -73,6 +76,7 @@ __all__ = [
     "padding",
     "plan",
     "read_config",
+    "record",
     "rules",
     "save",
     "scan",

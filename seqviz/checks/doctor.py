@@ -17,6 +17,7 @@ from seqviz.checks.conversation import assumptions
 from seqviz.checks.expecting import expectation_of
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule
+from seqviz.checks.rules.streams import RULES_FOR_STREAMS
 from seqviz.checks.running import Examination
 from seqviz.checks.settings import DEFAULTS, Ignore, Rules, RuleSettings, Severities, rule_settings
 from seqviz.checks.user_rules import with_user_rules
@@ -116,11 +117,17 @@ def _named(findings: Findings, name: str) -> Findings:
     return named
 
 
+def _rules_for(batch: Batch) -> dict[str, Rule]:
+    """The rules for text would misread a recording's other streams, such as latents that share a position."""
+    known = all_rules()
+    return {name: known[name] for name in RULES_FOR_STREAMS} if batch.traits.streams else known
+
+
 def _examined(batch: Batch, settings: RuleSettings) -> Findings:
     """Give the packer's own findings, and then those of the rules."""
     case = Case(batch)
     with error_location(batch.name), np.errstate(all="ignore"):
-        examination = Examination(case, all_rules(), settings.ignore)
+        examination = Examination(case, _rules_for(batch), settings.ignore)
         findings = [*batch.findings, *assumptions(batch), *examination.findings]
         expectation = expectation_of(case)
     if completions := batch.part(Completions):

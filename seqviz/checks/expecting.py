@@ -7,6 +7,7 @@ import numpy as np
 
 from seqviz.checks.case import AbsentError, Case, LackingError, per_case
 from seqviz.core.expectation import Expectation, Expected, Objective, PositionScheme
+from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Bools, Ints
@@ -23,6 +24,11 @@ def expectation_of(case: Case) -> Expectation:
     # That module reads the objective from this one.
     from seqviz.checks.intended import expected_masks, expected_samples
 
+    if case.traits.streams:
+        return Expectation(
+            samples=Expected(pluralize(case.batch.layout.sample_count, "sample"), "the recorded inputs"),
+            masks=Expected("no stream reads another sample, masked padding or its own answer", "the recording"),
+        )
     resolvers = {
         "objective": expected_objective,
         "label_shift": expected_label_shift,

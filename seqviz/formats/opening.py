@@ -12,6 +12,7 @@ from typing import Any
 
 from seqviz.core import limits
 from seqviz.core.batch import Batch, PackContext
+from seqviz.core.batch.series import BatchSeries
 from seqviz.core.config.config import Config
 from seqviz.core.config.source import ConfigSource
 from seqviz.core.devices import resolve_device
@@ -186,6 +187,8 @@ def _recognise(thing: Any, as_dump: bool = False) -> _Content:
         return _recognise_file(File.at_path(thing), as_dump)
     if isinstance(thing, Config):
         return thing
+    if isinstance(thing, BatchSeries):
+        thing = thing.as_batch()
     if isinstance(thing, Batch):
         return partial(_in_context, thing)
     if not isinstance(thing, Mapping):

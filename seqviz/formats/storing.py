@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seqviz.core.batch import Batch
+from seqviz.core.batch.series import BatchSeries
 from seqviz.core.config.config import Config
 from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
@@ -44,7 +45,7 @@ def save(batch: Any, path: str | os.PathLike[str], context: ContextArgument = No
     """
     model_config = read_context(context)
     suffix = Path(path).suffix.lower()
-    if isinstance(batch, Batch | Config | str | os.PathLike) or is_config(batch) or tokenizer is not None:
+    if isinstance(batch, Batch | BatchSeries | Config | str | os.PathLike) or is_config(batch) or tokenizer is not None:
         content = batch_bytes(as_batch(batch, model_config, make_context(tokenizer=tokenizer)), suffix)
     else:
         # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.

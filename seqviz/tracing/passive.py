@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import _disable_current_modes
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import pluralize
@@ -19,20 +18,10 @@ from seqviz.tracing.recording import WATCHED, Recording
 from seqviz.tracing.rows import tensors_in
 from seqviz.tracing.steps import ForwardStep
 from seqviz.tracing.subject import ModelUnderTest
+from seqviz.tracing.watcher import unnoticed
 
 OUTSIDE_ATTENTION = "paths outside attention"
 _A_TRACE = "`seqviz.trace` before training"
-
-
-@contextmanager
-def unnoticed() -> Iterator[None]:
-    """For the observer's own tensor operations, which checkpointing must not see.
-
-    It counts the tensors that autograd saves and, if selective, the operators that run, and expects the same again
-    when it recomputes.
-    """
-    with torch.no_grad(), _disable_current_modes():
-        yield
 
 
 class PassiveRecording(Recording):

@@ -43,6 +43,13 @@ def embeds_positions(name: str, module: nn.Module) -> bool:
     return bool(_EMBEDS_POSITIONS.search(f"{name.rpartition('.')[2]} {type(module).__name__}"))
 
 
+def positions_handed_to(module: nn.Module, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Tensor | None:
+    """The argument of a module's call whose name says that it holds positions, if there is one."""
+    module_class: Any = type(module)
+    named = dict(zip(_parameter_names(module_class), args, strict=False)) | dict(kwargs)
+    return next((named[key] for key in _ARGUMENT_NAMES if isinstance(named.get(key), Tensor)), None)
+
+
 class Positions:
     """Collects the signs of positions in one forward pass, and gives the surest."""
 
@@ -63,9 +70,7 @@ class Positions:
         # Handing on the batch's own positions shows nothing. Positions that the model made are surely used.
         if evidence in self._seen or (evidence is _Evidence.HANDED_ON and self._given is not None):
             return
-        module_class: Any = type(module)
-        named = dict(zip(_parameter_names(module_class), args, strict=False)) | dict(kwargs)
-        self._offer(evidence, next((named[key] for key in _ARGUMENT_NAMES if isinstance(named.get(key), Tensor)), None))
+        self._offer(evidence, positions_handed_to(module, args, kwargs))
 
     def looked_up(self, name: str, module: nn.Module, index: Tensor) -> None:
         """Note a lookup in a position embedding, or in any table by an index that comes from `position_ids`."""

@@ -49,10 +49,11 @@ WATCHED |= _SCANS | _LOOKUPS
 # These give no tensor, and are called all the time.
 _QUESTIONS = {"size", "dim", "numel", "stride", "is_floating_point", "__len__"}
 _PROPERTIES = (Tensor.shape, Tensor.dtype, Tensor.device, Tensor.ndim)
+LEFT_OUT_TOWER = "vision or audio tower"
 _LEFT_OUT = {
     origins.CROSS_SCORES: "cross-attention",
     origins.DECODER_SCORES: "decoder",
-    origins.TOWER_SCORES: "vision or audio tower",
+    origins.TOWER_SCORES: LEFT_OUT_TOWER,
 }
 # The projection on the vocabulary treats each token alone. Past this many logits, dependence is tested before it.
 _MOST_LOGITS = 2**24

@@ -32,7 +32,9 @@ from seqviz.tracing.miniature import bounds
 from seqviz.tracing.miniature.building import Miniature, built, planned
 from seqviz.tracing.miniature.calling import miniature_inputs
 from seqviz.tracing.miniature.thrift import MOST_SCORES_IN_FULL, thrifty_attention
+from seqviz.tracing.rows import tensors_in
 from seqviz.tracing.step import entry
+from seqviz.tracing.streams import is_text_with_towers, may_have_other_streams, recorded_pass, with_towers_checked
 from seqviz.tracing.subject import Forward
 from seqviz.tracing.verdict import LEAK
 
@@ -57,7 +59,8 @@ def trace(
         model: Any `nn.Module`, which is left as it was, even after a failure. Or a transformers config, its dict or its
             file, from which a miniature is built and traced under the context's `attn_implementation`. Or a Trainer,
             whose first step is run through its own code and undone, so that its loss is measured too.
-        batch: Anything that `check` takes. The model is called as `model(**batch)`. A trainer needs none.
+        batch: Anything that `check` takes, or the model's own keyword arguments, such as latents and a caption's
+            embeddings. The model is called as `model(**batch)`. A trainer needs none.
         context: Overrides of the model's config, as for `check`.
         tokenizer: Supplies the special ids, the words and the chat template.
         forward: A function that calls the model your own way, as `forward(batch)` or `forward(model, batch)`. If it
@@ -144,6 +147,76 @@ def _of_model(
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         # Layers and findings are named after the model itself.
         model = model.module
+    if not isinstance(given, Mapping) or is_config(given):
+        return _of_text(model, given, context, packing, forward, report)
+    try:
+        text: Batch | None = opened_for_model(given, model_config_of(model), context, packing)
+    except SeqvizError:
+        if not any(True for _ in tensors_in(given)) or ("input_ids" in given and not may_have_other_streams({}, given)):
+            raise
+        text = None
+    if text is not None and _names_its_tokens(text) and not may_have_other_streams(model_config_of(model), given):
+        return _of_text(model, given, context, packing, forward, report)
+    return _of_arguments(model, given, text, context, packing, forward, report)
+
+
+def _names_its_tokens(text: Batch) -> bool:
+    """Whether its keys say which tensor holds the tokens, so that this is no guess."""
+    inputs = text.part(DumpInputs)
+    is_guessed = any(finding.rule == "keys-unknown" for finding in text.findings)
+    return inputs is None or (not is_guessed and ("input_ids" in inputs or "inputs_embeds" in inputs.dump.fields))
+
+
+def _of_arguments(
+    model: nn.Module,
+    arguments: Mapping[str, Any],
+    text: Batch | None,
+    context: Mapping[str, Any],
+    packing: PackContext,
+    forward: Forward | None,
+    report: Progress,
+) -> Batch:
+    """Record one pass to see which tokens the model has. If they are only a text's, trace that with gradients too.
+
+    `text` is the arguments read as a batch of text, if they can be.
+    """
+    report(0.0, "Recording the forward pass")
+    is_named = text is not None and _names_its_tokens(text)
+    inputs = arguments
+    if text is not None and is_named and text.part(DumpInputs) is not None:
+        inputs = given_inputs(arguments, text)
+    recording = recorded_pass(model, inputs, context, packing, forward)
+    try:
+        recorded, failure = recording.as_batch(), None
+    except SeqvizError as error:
+        recorded, failure = None, error
+    if recorded is None or is_text_with_towers(recorded) or (is_named and text is not None and _is_packed(text)):
+        looked_up = [name for name in recording._looked_up_inputs if name in arguments]
+        if not is_named and len(looked_up) == 1:
+            context = {**context, "keys": {looked_up[0]: "input_ids", **context.get("keys", {})}}
+        is_of_vectors = text is not None and not any(finding.rule == "keys-unknown" for finding in text.findings)
+        if is_named or len(looked_up) == 1 or (is_of_vectors and (recorded is None or _is_packed(text))):
+            traced = _of_text(model, arguments, context, packing, forward, report)
+            return traced if recorded is None else with_towers_checked(traced, recorded)
+    if recorded is None:
+        assert failure is not None
+        raise failure
+    report(1.0, "Done")
+    return recorded
+
+
+def _is_packed(text: Any) -> bool:
+    return len(text.view.later_starts) > 0
+
+
+def _of_text(
+    model: nn.Module,
+    given: Any,
+    context: Mapping[str, Any],
+    packing: PackContext,
+    forward: Forward | None,
+    report: Progress,
+) -> Batch:
     batch = opened_for_model(given, model_config_of(model), context, packing)
     is_own = isinstance(given, Mapping) and not is_config(given) and not batch.not_observed
     dtype = mask_dtype(model)

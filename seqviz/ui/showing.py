@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from seqviz.core.batch.series import BatchSeries
 from seqviz.core.errors import SeqvizError
 from seqviz.core.masks import Mask
 from seqviz.formats import links
@@ -76,6 +77,7 @@ def show(
     if port is not None and not (isinstance(port, int) and 0 < port < 2**16):
         raise SeqvizError(f"port is {port!r}. Give a number from 1 to 65,535.")
     things = [Mask.from_mask_mod(given, length) if callable(given) and length else given for given in (thing, *more)]
+    things = [one for given in things for one in (given.passes if isinstance(given, BatchSeries) else [given])]
     shown = _start_server([_as_file(given, context) for given in things], port)
     # A call inside a loop must not fill the machine with servers.
     _APPS.append(shown)

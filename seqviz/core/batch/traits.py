@@ -18,6 +18,7 @@ class Traits:
         needs_grids: Image and video placeholders must come with `image_grid_thw` or `video_grid_thw`.
         image_shares_position: All tokens of an image have one position, as in BAGEL.
         clip_shares_position: With one row of positions, all tokens of a clip have one position, as in Cosmos.
+        streams: It is a recording of several streams of tokens, or of a generation, and not a batch of text.
     """
 
     trains_on_ids: bool = False
@@ -30,3 +31,4 @@ class Traits:
     needs_grids: bool = False
     image_shares_position: bool = False
     clip_shares_position: bool = False
+    streams: bool = False

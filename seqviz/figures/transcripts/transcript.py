@@ -24,6 +24,7 @@ from seqviz.figures.transcripts.pieces import Decoder, Piece
 from seqviz.figures.transcripts.sections import Passage, TranscriptSection, sections_of
 from seqviz.figures.transcripts.speakers import speakers, turns_in
 from seqviz.formats.chat.words import TokenDecoder
+from seqviz.formats.dumps.decoder_tokens import with_decoder_tokens
 from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 
 
@@ -93,6 +94,9 @@ class Transcript:
     rows: frozenset[int] | None = None
     only: int | None = None
     page_tokens: int = PAGE_TOKENS
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "batch", with_decoder_tokens(self.batch))
 
     @property
     def page_count(self) -> int:

@@ -266,7 +266,9 @@ def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], conte
     """Open a dump with its saved layout and layers. Its tensors are read too, if their rows match that layout."""
     try:
         read = _one_batch(dump, dump, "", overrides, context)
-        parts = read.parts if np.array_equal(read.layout.row_lens, saved.layout.row_lens) else ()
+        # A recording's tensors are only an export of its layout, and not what the model was given.
+        has_inputs = not saved.traits.streams and np.array_equal(read.layout.row_lens, saved.layout.row_lens)
+        parts = read.parts if has_inputs else ()
     except SeqvizError:
         # A system may have outputs that no convention knows. Its layout is whole without them.
         parts = ()
