@@ -237,6 +237,10 @@ def test_a_file_goes_to_its_page_from_any_other():
     assert "your q and k" in tab.go("Home").upload(("qk.safetensors", save({"q": vectors, "k": vectors}))).text
 
 
+def test_a_damaged_run_is_refused_until_the_next_upload():
+    assert "damaged" in Tab().upload(("part-00000.json", b'{"seqviz_run": 1')).run().errors
+
+
 def test_a_model_file_comes_and_goes_and_the_edits_of_every_row_stay():
     def pick(row):
         tab.run(tab.app.selectbox(f"origin-row-{tab.space.current}").select(row))

@@ -97,8 +97,10 @@ def _with_single_jobs(runs: dict[str, Run]) -> dict[str, Run]:
 def run_panel() -> None:
     space = workspace()
     state = space.page_state("run", RunState)
-    with st.container(), widgets.boundary():
-        if files := space.inbox.pop("Run", ()):
+    if files := space.inbox.pop("Run", ()):
+        # Filed under the uploader, a refusal stays in sight until the next upload.
+        space.messages.placed.add("run-upload")
+        with space.trying("run-upload"):
             state.take(files)
     st.html(_STYLE)
     runs = [state.run(name) for name in (state.name, state.other) if name]
