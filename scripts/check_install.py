@@ -74,7 +74,8 @@ def _visit(browser: Browser, program: Path, folder: Path) -> None:
         assert "Mine" in app.open().page.locator(".sv-batch").inner_text()
         for page in _PAGES:
             app.open(page, sample="cosmos-policy")
-            assert "Robot policy" in app.page.locator(".sv-batch").inner_text(), page
+            subject = {"Plan": "video-mix.csv", "Run": "batches"}.get(page, "Robot policy")
+            assert subject in app.page.locator(".sv-batch").inner_text(), page
         assert app.open("Mask", sample="tiny-noise-mask").drawn() == [[0, 37], [0, 37]]
         assert not app.script_errors and not app.outside_requests
         app.context.close()

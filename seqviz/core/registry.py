@@ -55,7 +55,7 @@ class Page:
     """A page that only some batches have. Its script in pages/ calls `system_page`."""
 
     title: str
-    icon: str
+    about: str  # a few words that stand beside the title in the menu
     hint: str
     draw: Ref  # a function that takes the batch and draws the page
     applies: Callable[[Batch], bool]

@@ -90,6 +90,26 @@ def summary_of(tally: Tally, jobs: Sequence[Job], superseded: Sequence[Job], cen
     }
 
 
+def findings_of_rank(run: Summary, rank: Summary, examples: Mapping[str, list[Example]]) -> list[dict[str, Any]]:
+    """List the findings of one rank, in the run's order. Those about the run as a whole concern every rank.
+
+    Args:
+        run: The whole run's summary.
+        rank: One of its `ranks`.
+        examples: By rule, the examples on that rank, earliest first.
+    """
+    findings = []
+    for finding in run["findings"]:
+        rule = finding["rule"]
+        if rule in rank["rules"] and rule in examples:
+            findings.append(_finding(rule, examples[rule], rank["rules"][rule]))
+        elif rule in rank["rules"]:
+            findings.append(finding | {"batches": rank["rules"][rule]})
+        elif not finding["examples"]:
+            findings.append(finding)
+    return findings
+
+
 def _rank(rank: int, totals: Mapping[str, int]) -> dict[str, Any]:
     return {"rank": rank, **_figures(totals), "rules": _rules(totals)}
 

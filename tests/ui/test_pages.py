@@ -29,7 +29,8 @@ def test_every_sample_opens_on_every_page(key):
     assert (batch.name, batch.description) == (samples()[key].name, samples()[key].description)
     for page in ["app.py", *PAGES]:
         text = shown(app.switch_page(page).run())
-        assert f"{batch.layout.length:,} tokens" in text, page
+        if page not in ("pages/Plan.py", "pages/Run.py"):
+            assert f"{batch.layout.length:,} tokens" in text, page
         assert [error.value for error in app.error] == [], page
 
 

@@ -14,7 +14,7 @@ SYSTEM = System(
     pages=(
         Page(
             title="Audio",
-            icon="graphic_eq",
+            about="clips and codes",
             hint="Read down: each waveform is cut into chunks, each chunk takes a placeholder in the text, and each "
             "clip's codes form a stream.",
             draw=f"{__name__}.page:audio_page",

@@ -19,7 +19,7 @@ SYSTEM = System(
     pages=(
         Page(
             title="Interleaved",
-            icon="photo_library",
+            about="image ids",
             hint="All of an image's patches share one position, so only their 2D ids say where they lie. A colour is"
             " an id, on the image and in the table.",
             draw=f"{__name__}.page:interleaved_page",

@@ -81,7 +81,7 @@ SYSTEM = System(
     pages=(
         Page(
             title="Supertokens",
-            icon="table_rows",
+            about="by frame",
             hint="Each row is one latent frame as the model reads it: action slots, then patches. A row sees the "
             "text, itself and the rows above.",
             draw=f"{__name__}.pages.supertokens:supertokens_panel",

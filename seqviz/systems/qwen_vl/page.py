@@ -5,7 +5,6 @@ from functools import partial
 import streamlit as st
 
 from seqviz.core.validation.paths import Path
-from seqviz.formats.config.editing import REMOVE
 from seqviz.systems.qwen_vl.schema import SampleSpec
 from seqviz.ui.views.form import Form
 from seqviz.ui.views.text_field import text_field
@@ -18,7 +17,7 @@ def qwen_sample(form: Form, sample: SampleSpec, path: Path) -> None:
     """Draw a line of fields for each item, and buttons that add items. `path` locates the sample in the config."""
     for number, item in enumerate(sample.items[:_MAX_ITEMS_SHOWN]):
         item_path = (*path, "items", number)
-        content_column, option_column, delete_column = st.columns([6, 3, 1], vertical_alignment="bottom")
+        content_column, option_column, delete_column = st.columns([6, 3, 2], vertical_alignment="bottom")
         with content_column:
             if item.text is None:
                 form.field(item, item_path, "image" if item.image else "video")
@@ -28,7 +27,7 @@ def qwen_sample(form: Form, sample: SampleSpec, path: Path) -> None:
             if not item.image:
                 form.field(item, item_path, "fps" if item.video else "loss")
         with delete_column:
-            form.button(":material/delete:", item_path, partial(dict, {item_path: REMOVE}))
+            form.remove_button(item_path)
         form.problems()
     with st.container(horizontal=True):
         for name, new_item in _NEW_ITEMS.items():

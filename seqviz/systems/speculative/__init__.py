@@ -19,7 +19,7 @@ SYSTEM = System(
     pages=(
         Page(
             title="Speculative",
-            icon="fast_forward",
+            about="unpadding",
             hint="Each ribbon carries a request's live tokens from the padded grid to their place in the flat "
             "stream. Red is a slot that nothing writes.",
             draw=f"{__name__}.page:speculative_page",

@@ -19,7 +19,7 @@ SYSTEM = System(
     pages=(
         Page(
             title="Tokens",
-            icon="notes",
+            about="four ways to batch",
             hint="The same samples batched four ways: the rows above, their mask below. Hatching is a wasted slot; "
             "red is one sample reading another.",
             draw=f"{__name__}.page:tokens_page",

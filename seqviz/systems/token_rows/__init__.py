@@ -14,7 +14,7 @@ SYSTEM = System(
     pages=(
         Page(
             title="Token rows",
-            icon="storage",
+            about="stored rows",
             hint="Rows lie end to end, each a prompt and then its answer, above what the model is trained on. Scroll"
             " to zoom, click a row to list it.",
             draw=f"{__name__}.page:token_rows_page",

@@ -11,7 +11,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.registry import from_all_systems, resolve
 from seqviz.ui import widgets
 from seqviz.ui.shell import sidebar
-from seqviz.ui.shell.heading import heading
+from seqviz.ui.shell.heading import DataHeading, heading
 from seqviz.ui.shell.menu import menu
 from seqviz.ui.shell.sources_panel import sources_panel
 from seqviz.ui.shell.tab import join_tab
@@ -33,8 +33,25 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
         title: The page's name in the menu.
         how_to_read: A sentence or two for under the title.
     """
+    space = _begin_page(title)
+    heading(title, how_to_read, space.batch, space.view.layer)
+    with _body(space, title):
+        yield space.batch
+
+
+@contextmanager
+def data_page(title: str, how_to_read: str) -> Iterator[DataHeading]:
+    """Like `page`, for a page about a whole dataset or run. It yields the heading, in which the page names its data."""
+    space = _begin_page(title)
+    data_heading = DataHeading(title, how_to_read)
+    with _body(space, title):
+        yield data_heading
+
+
+def _begin_page(title: str) -> Workspace:
+    """Join the tab's work, and draw the sidebar."""
     icon = Path(__file__).with_name("icon.svg")
-    st.set_page_config(f"{title} · seqviz", str(icon), layout="wide", initial_sidebar_state=230)
+    st.set_page_config(f"{title} · seqviz", str(icon), layout="wide", initial_sidebar_state=240)
     st.html(_STYLE)
     space = join_tab(title)
     _follow_page_change(space, title)
@@ -47,14 +64,19 @@ def page(title: str, how_to_read: str) -> Iterator[Batch]:
             menu(space.batch, title)
             sidebar.open_batches(space)
             sidebar.share(space)
-    heading(title, how_to_read, space.batch, space.view.layer)
+    return space
+
+
+@contextmanager
+def _body(space: Workspace, title: str) -> Iterator[None]:
+    """Draw the messages above what the `with` block draws, and then update the address."""
     problems, notices = space.messages.of(TOP), list(space.messages.notices)
     # The container is always there, so that a message does not shift and remount what follows it.
     with st.container(gap="xsmall"):
         widgets.show_problems(problems)
         _draw_notices(space, notices, title)
     with widgets.boundary():
-        yield space.batch
+        yield
     write_address(space)
     space.followed = False
     if not space.arriving:

@@ -12,7 +12,6 @@ from seqviz.core.batch import Batch
 from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.display import message_html
 from seqviz.core.errors import collect_problems
-from seqviz.core.expectation import OVERRIDES
 from seqviz.core.layout import Finding
 from seqviz.core.layout.naming import pluralize
 from seqviz.figures.kit.picture import Picture
@@ -23,6 +22,7 @@ from seqviz.ui import widgets
 from seqviz.ui.gallery import samples
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
+from seqviz.ui.views.doctor_tables import expectation_table, missing_table, verdict_banner
 from seqviz.ui.views.dump_keys import findings_of
 from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
@@ -47,8 +47,10 @@ def doctor_panel(batch: Batch) -> None:
             _verdict(batch, findings, config_differences)
             measure_button(batch)
             _cards(batch, findings)
-            _not_run(findings)
-            _expectation(findings)
+            missing_table(findings)
+            expectation_table(findings)
+            with st.expander("Which rules ran"):
+                st.html(f'<p class="sv-finding"><b>Ran:</b> {html.escape(", ".join(findings.ran))}</p>')
         if batch.part(DumpInputs):
             with _section("Compare with our packer", opens=config_differences is not None or bool(comparison_problems)):
                 against_picker()
@@ -75,12 +77,7 @@ def _verdict(batch: Batch, findings: Findings, config_differences: list[Finding]
     inputs = batch.part(DumpInputs)
     read = f"Read as {inputs.convention.title}." if inputs else ""
     equal = " Every field that the dump has equals the config's." if config_differences == [] else ""
-    css_class = ""
-    if findings.passed(strict=True):
-        css_class = "sv-yes"
-    elif findings.verdict == "incomplete":
-        css_class = "sv-warning"
-    st.html(f'<p class="sv-verdict {css_class}"><b>{findings.summary()}.</b> <span>{read}{equal}</span></p>')
+    verdict_banner(findings, read + equal)
 
 
 def _faulty_sample_picker() -> None:
@@ -176,39 +173,6 @@ def _card(batch: Batch, findings: Findings, numbers: list[int], shown: int) -> N
                         f"{key}-rows", shown, lambda number: _show_finding(batch, findings[number], number)
                     ),
                 )
-
-
-def _not_run(findings: Findings) -> None:
-    """List the rules that could not run and the keys that were not read, so that neither passes for checked."""
-    optional = [skipped for skipped in findings.not_run if not skipped.blocks]
-    for rules, css_class, opening in (
-        (findings.undecided, "sv-warning", "<b>Undecided.</b> The batch cannot pass until these have what they need."),
-        (optional, "", "<b>Not run.</b> Give what they need in the context below."),
-    ):
-        lines = [
-            f"<code>{html.escape(skipped.rule)}</code> <span>needs {message_html(' and '.join(skipped.needs))}</span>"
-            for skipped in rules
-        ]
-        if lines:
-            st.html(f'<p class="sv-finding {css_class}">{opening}<br>{"<br>".join(lines)}</p>')
-    if findings.unread:
-        keys = html.escape(", ".join(findings.unread[:_MOST_CARDS]))
-        st.html(f'<p class="sv-finding"><b>Not read:</b> {keys}. <span>Home can give a key its role.</span></p>')
-    with st.expander("Which rules ran"):
-        st.html(f'<p class="sv-finding"><b>Ran:</b> {html.escape(", ".join(findings.ran))}</p>')
-
-
-def _expectation(findings: Findings) -> None:
-    """Draw a table of what the batch was compared with, and of the key that overrides each part."""
-    rows = []
-    for name, expected in findings.expectation:
-        key = f"<code>{OVERRIDES[name]}</code>" if name in OVERRIDES else ""
-        cells = (html.escape(str(expected.value)), message_html(expected.source), key)
-        rows.append(f"<tr><th>{name.replace('_', ' ').capitalize()}</th><td>{'</td><td>'.join(cells)}</td></tr>")
-    if rows:
-        widgets.heading("What was expected", "if a part is wrong, override it in the context below")
-        head = "<tr><th></th><th>Expected</th><th>From</th><th>Override</th></tr>"
-        st.html(f'<table class="sv-expectation">{head}{"".join(rows)}</table>')
 
 
 @widgets.panel

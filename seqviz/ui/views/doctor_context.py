@@ -49,9 +49,8 @@ def context_form(batch: Batch, findings: Findings) -> None:
         row = {name: f"fact-{name}-{space.current}" for name in names[first : first + _FIELDS_PER_ROW]}
         for column, (name, key) in zip(st.columns(_FIELDS_PER_ROW), row.items(), strict=False):
             value = _format_field(batch.model_config, name)
-            label = widgets.plain(name)
-            if name in needed:
-                label += " :orange[· needed]"
+            # A label is also the control's accessible name, so it holds no markup and no escapes.
+            label = f"{name} (needed)" if name in needed else name
             wiring = widgets.bound(key, value, partial(_override_field, name))
             if choices := _FIELDS[name]:
                 options = list(dict.fromkeys(["", *choices, value]))

@@ -3,6 +3,8 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal, cast, get_args, get_origin
 
 import streamlit as st
@@ -17,6 +19,7 @@ from seqviz.formats.config.yaml_reader import read_yaml
 from seqviz.formats.configs import config_of
 from seqviz.formats.files import File
 from seqviz.ui import widgets
+from seqviz.ui.state.session import session_state
 from seqviz.ui.state.workspace import workspace
 
 _PREFIX_TO_HIDE = re.compile("^(unified_3d_mrope|enable|include)_")
@@ -54,16 +57,36 @@ class Form:
         self.keys.append(key)
         return widgets.bound(key, value, lambda new: self.apply(edits(new) if edits else {path: _value_to_write(new)}))
 
-    def button(self, label: str, path: Path, edits: Callable[[], Edits], **look: Any) -> None:
-        """Draw a button that applies `edits()`."""
+    def button(
+        self, label: str, path: Path, edits: Callable[[], Edits], then: Callable[[], None] | None = None, **look: Any
+    ) -> None:
+        """Draw a button that applies `edits()` and, if that succeeds, calls `then`."""
         key = self._key((label, *path))
         self.keys.append(key)
 
         def clicked() -> None:
             with workspace().trying(key):
                 self.apply(edits())
+                if then:
+                    then()
 
         st.button(label, key=key, on_click=clicked, **look)
+
+    def remove_button(self, path: Path) -> None:
+        """Draw a button that removes the entry of a list at `path`."""
+        self.button("Remove", path, lambda: {path: REMOVE}, type="tertiary")
+
+    def section_toggle(self, label: str, path: Path, is_on: bool, first_value: Any) -> None:
+        """Draw a toggle that removes the section at `path`, and puts it back as it was, or else as `first_value`."""
+        removed = workspace().batch_state.setdefault("removed sections", {})
+
+        def edits(on: bool) -> Edits:
+            if on:
+                return {path: removed.get(path, first_value)}
+            removed[path] = reduce(getitem, path, self.data())
+            return {path: REMOVE}
+
+        st.toggle(label, is_on, **self.wire(path, is_on, edits))
 
     def problems(self) -> None:
         """Show the errors of the widgets that were drawn since the last call."""
@@ -74,12 +97,15 @@ class Form:
         space = workspace()
         return f"form-{space.fixing or space.current}-{'-'.join(map(str, path))}"
 
-    def field(self, section: StrictModel, path: Path, name: str) -> None:
-        """Draw the widget that suits the type of the field `name`, in the section at `path`."""
+    def field(self, section: StrictModel, path: Path, name: str, label: str = "") -> None:
+        """Draw the widget that suits the type of the field `name`, in the section at `path`.
+
+        Without a `label`, one is made from the name.
+        """
         value, annotation = getattr(section, name), type(section).model_fields[name].annotation
         # The members of a union such as `Literal["a", "b"] | None`, or else the one type.
         types = [annotation] if get_origin(annotation) in (None, Literal, tuple) else get_args(annotation)
-        label = _PREFIX_TO_HIDE.sub("", name).replace("_", " ").capitalize()
+        label = label or _PREFIX_TO_HIDE.sub("", name).replace("_", " ").capitalize()
         path = (*path, name)
         if isinstance(value, bool):
             st.toggle(
@@ -191,8 +217,15 @@ def _samples(form: Form, samples: tuple[StrictModel, ...], packer: Packer) -> No
             written = form.data()["samples"]
             return {("samples", len(written)): written[number]}
 
-        form.button("Add a copy", path, copied)
-        form.button("Remove", path, lambda: {path: REMOVE}, disabled=not last)
+        def show_copy() -> None:
+            session_state()["form-sample"] = last + 1
+
+        def forget_removed_sections() -> None:
+            # They are kept by their sample's number, which may now mean another sample.
+            workspace().batch_state.get("removed sections", {}).clear()
+
+        form.button("Add a copy", path, copied, show_copy)
+        form.button("Remove", path, lambda: {path: REMOVE}, forget_removed_sections, disabled=not last)
     form.problems()
     if draw := resolve(packer.sample_form):
         draw(form, samples[number], path)

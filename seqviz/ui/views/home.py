@@ -9,6 +9,7 @@ import streamlit as st
 
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
+from seqviz.core.model.presets import PRESETS
 from seqviz.core.registry import ExtensionPoint
 from seqviz.figures.views.layers import layer_name
 from seqviz.figures.views.panes import mask_pane
@@ -23,6 +24,8 @@ from seqviz.ui.views.dump_keys import keys_panel
 from seqviz.ui.views.form import config_form
 from seqviz.ui.views.layout import token_summary
 from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
+from seqviz.ui.views.ways_in import ways_in
+from seqviz.ui.widgets.line_numbers import line_numbers
 
 _CARDS_ACROSS = 3
 _MOST_LISTED_FILES = 2_000
@@ -39,6 +42,7 @@ def home_panel(batch: Batch) -> None:
     if workspace().arriving:
         return
     with right:
+        ways_in()
         _ways_to_open()
         # One container, so that the editor keeps its place, and its focus, whatever is drawn above it.
         with st.container():
@@ -100,8 +104,12 @@ def _editor(batch: Batch) -> None:
     file = space.editor_file()
     if file is None:
         return
+    problems = space.draft.problems if space.draft else ()
     with st.container():
-        widgets.show_problems(space.draft.problems if space.draft else ())
+        widgets.show_problems(problems)
+        if not space.draft:
+            _note_on_preset(batch)
+    name = file.name if Path(file.name).suffix else f"{widgets.file_stem(batch.name)}.yaml"
     text_tab, form_tab = st.tabs(["Config", "Form"], key="editor-tabs", on_change="rerun")
     with text_tab, st.container(key="editor"):
         if file.size <= EDITOR_BYTES:
@@ -109,18 +117,33 @@ def _editor(batch: Batch) -> None:
             text = file.text().replace("\r\n", "\n")
             wiring = widgets.bound(f"text-{space.fixing or space.current}", text, space.edit)
             st.text_area("Config text", text, height=330, label_visibility="collapsed", **wiring)
+            line_numbers("editor", problems)
         else:
             st.caption("This config is too large to edit here. Change the file, and drop it in again.")
         with st.container(horizontal=True):
             # Leaving the text applies it, so pressing this is enough.
             st.button("Apply", type="primary", help="Or press Ctrl+Enter in the text.")
-            name = file.name if Path(file.name).suffix else f"{widgets.file_stem(batch.name)}.yaml"
             widgets.download("Download config", file.read, name, key="download-config")
             if space.draft:
                 st.button("Discard changes", on_click=space.discard)
     if form_tab.open:
         with form_tab:
             config_form(file)
+            widgets.download("Download config", file.read, name, key="download-config-from-form")
+
+
+def _note_on_preset(batch: Batch) -> None:
+    """Say how little of the preset applies, if it belongs to another layout than the config's."""
+    config = batch.config
+    if config is None or not config.spec.preset:
+        return
+    preset, preset_layout = config.spec.preset, PRESETS[config.spec.preset].get("layout")
+    if preset_layout not in (None, config.layout):
+        note = (
+            f"`{preset}` is a preset for `layout: {preset_layout}`, and this config has `layout: {config.layout}`. "
+            "Only its model's sizes are used. Its options and special tokens are not."
+        )
+        st.warning(widgets.plain(note), icon=":material/warning:")
 
 
 def gallery_panel() -> None:

@@ -27,6 +27,7 @@ from seqviz.core.progress import Progress
 from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
 from seqviz.figures.views.packs import MOST_BARS, load_figure, packs_figure
 from seqviz.ui import widgets
+from seqviz.ui.shell.heading import DataHeading
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.plan_controls import plan_controls, table_controls
 from seqviz.ui.views.plan_state import PlanState, plan_state, progress_in
@@ -43,7 +44,7 @@ _STYLE = """<style>
 _MOST_NOTES = 5
 
 
-def plan_panel() -> None:
+def plan_panel(heading: DataHeading) -> None:
     state, space = plan_state(), workspace()
     st.html(_STYLE)
     plan_controls(state)
@@ -55,8 +56,12 @@ def plan_panel() -> None:
     try:
         progress = progress_in(slot)
         dataset, settings = _dataset(state, progress), state.settings
+        heading.name(dataset.name, f"{pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}")
         key = (dataset, settings)
         plan = state.kept("plan", key, lambda: make_plan(dataset, settings, progress))
+    except SeqvizError:
+        heading.name("", "")
+        raise
     finally:
         # The table's controls are drawn even if reading it failed, since other columns may be the remedy.
         messages = slot.container()
@@ -70,7 +75,7 @@ def plan_panel() -> None:
             st.caption(widgets.plain(note))
     left, right = st.columns([4, 7], gap="medium")
     with left:
-        widgets.heading(dataset.name, f"{pluralize(len(dataset), 'sample')}, {pluralize(dataset.tokens, 'token')}")
+        widgets.heading("Lengths of the samples")
         widgets.chart(lengths_figure(dataset, plan.budget), "plan-lengths", toolbar=False)
     # The chosen plan is drawn before the other strategies are tried, which takes longer.
     _chosen_plan(state, plan, key)

@@ -4,29 +4,42 @@ import html
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 import streamlit as st
 
 from seqviz.core.display import message_html
+from seqviz.core.layout.naming import pluralize
 from seqviz.figures.report.runs import run_report
 from seqviz.figures.views.runs import findings_figure, lanes_of, ranks_figure, samples_figure, steps_figure
 from seqviz.formats.files import File
 from seqviz.scanning.run import Run, run_of_files
 from seqviz.scanning.sample import SAMPLES, sample_run
 from seqviz.scanning.storage import runs_among
-from seqviz.scanning.summary import Summary
+from seqviz.scanning.summary import RATIOS, Summary, findings_of_rank
 from seqviz.scanning.tally import Example, worst
-from seqviz.scanning.verdict import differences, format_extent, format_figures, format_job, gaps, headline, sample_lines
+from seqviz.scanning.verdict import (
+    batches,
+    differences,
+    format_extent,
+    format_figures,
+    format_job,
+    gaps,
+    headline,
+    sample_lines,
+)
 from seqviz.ui import widgets
+from seqviz.ui.shell.heading import DataHeading
 from seqviz.ui.state.workspace import workspace
 
 _MOST_RUNS = 8
 _MOST_CARDS = 12
-_RUN_WIDTH = 270  # pixels, for a job's id and name
+_NOTHING_CHECKED: Summary = {"findings": [], "ran": [], "samples": None, "batches": 0, "documents": 0}
+_RUN_WIDTH = 220  # pixels, for a job's id and name
 _STYLE = """<style>
-.st-key-run-files { min-width: 9rem; }
-.st-key-run-files [data-testid="stFileUploaderDropzone"] { min-height: 0; height: 2.5rem; padding: 0; }
-.st-key-run-files [data-testid="stFileUploaderDropzoneInstructions"] { display: none; }
+[class*="st-key-run-drop"] { min-width: 10rem; }
+[class*="st-key-run-drop"] [data-testid="stFileUploaderDropzone"] { min-height: 0; height: 2.5rem; padding: 0; }
+[class*="st-key-run-drop"] [data-testid="stFileUploaderDropzoneInstructions"] { display: none; }
 .st-key-run-links [data-testid="stPageLink"] a { margin: -0.4rem 0; }
 </style>"""
 _UPLOAD_HELP = (
@@ -53,10 +66,11 @@ class RunState:
         for run_files in runs_among(files):
             run = run_of_files(run_files)
             before = self.name if self.name in self.runs else None
-            name, number = run.name[:80] or "run", 1
+            first_name = (_folder_name(run_files[0]) or run.name or "run")[:80]
+            name, number = first_name, 1
             while name in SAMPLES or (name in self.runs and self.runs[name].parts != run.parts):
                 number += 1
-                name = f"{run.name[:80]} ({number})"
+                name = f"{first_name} ({number})"
             # A run that is opened again moves to the end, where the newest are.
             runs = {key: kept for key, kept in self.runs.items() if key != name} | {name: run}
             if len(runs) > _MOST_RUNS:
@@ -84,6 +98,11 @@ class RunState:
             self.opened = example, space.batch.name
 
 
+def _folder_name(file: File) -> str:
+    """Return the name of the folder that a file came from. A browser tells it only if the whole folder was chosen."""
+    return file.path.resolve().parent.name if file.path else PurePosixPath(file.name).parent.name
+
+
 def _with_single_jobs(runs: dict[str, Run]) -> dict[str, Run]:
     """Add each job as a run, so that a scan can be compared with the one it superseded, or one epoch with another."""
     choices = dict(runs)
@@ -94,7 +113,7 @@ def _with_single_jobs(runs: dict[str, Run]) -> dict[str, Run]:
     return choices
 
 
-def run_panel() -> None:
+def run_panel(heading: DataHeading) -> None:
     space = workspace()
     state = space.page_state("run", RunState)
     if files := space.inbox.pop("Run", ()):
@@ -105,20 +124,24 @@ def run_panel() -> None:
     st.html(_STYLE)
     runs = [state.run(name) for name in (state.name, state.other) if name]
     summaries = [run.to_dict() for run in runs]
+    sizes = [f"{batches(summary['batches'])}, {pluralize(summary['tokens'], 'token')}" for summary in summaries]
+    heading.name(" and ".join(name for name in (state.name, state.other) if name), " · ".join(sizes))
     _controls(state, runs)
     labels = ["A: ", "B: "] if len(runs) > 1 else [""]
     st.html("".join(map(_verdict_html, labels, runs, summaries)))
     left, right = st.columns([4, 7], gap="medium")
     with left:
+        filtered = [_of_rank(run, summary, state.rank) for run, summary in zip(runs, summaries, strict=True)]
+        if state.rank is not None:
+            widgets.heading(f"On rank {state.rank}", "the verdict above covers all ranks")
         if len(runs) > 1:
-            _changes(*summaries)
+            _changes(*filtered)
         else:
-            _cards(state, runs[0], summaries[0])
+            _cards(state, runs[0], filtered[0])
     with right:
         _timeline(state, runs)
         if len(runs) == 1:
-            of_rank = (figures for figures in summaries[0]["ranks"] if figures["rank"] == state.rank)
-            widgets.show_figures(format_figures(next(of_rank, summaries[0])))
+            widgets.show_figures(format_figures(filtered[0]))
         _gaps(summaries)
     width = max(run.tally.series.width for run in runs)
     widgets.heading("Over the steps", f"a point is the mean of up to {width:,} steps" if width > 1 else "")
@@ -130,6 +153,28 @@ def run_panel() -> None:
     if any(len(run.tally.series.ranks) > 1 for run in runs):
         widgets.heading("By rank", "a step waits for the rank with the most work")
         widgets.chart(ranks_figure(runs), "run-ranks", toolbar=False)
+
+
+def _examples(run: Run, rank: int | None) -> dict[str, list[Example]]:
+    """Return each rule's examples on one rank. The run's own tally keeps only the first and the worst of all ranks."""
+    if rank is None:
+        return run.tally.examples
+    by_rule: dict[str, list[Example]] = {}
+    for part in run.parts:
+        for rule, examples in part.tally.examples.items():
+            if on_rank := [example for example in examples if example.place.rank == rank]:
+                by_rule[rule] = sorted([*by_rule.get(rule, ()), *on_rank], key=lambda example: example.place)
+    return by_rule
+
+
+def _of_rank(run: Run, summary: Summary, rank: int | None) -> Summary:
+    """Narrow a summary's figures and findings to one rank. A run that lacks the rank has checked nothing on it."""
+    if rank is None:
+        return summary
+    figures = next((figures for figures in summary["ranks"] if figures["rank"] == rank), None)
+    if figures is None:
+        return summary | dict.fromkeys((*RATIOS, "truncated_answers", "attention_flops")) | _NOTHING_CHECKED
+    return summary | figures | {"findings": findings_of_rank(summary, figures, _examples(run, rank))}
 
 
 def _controls(state: RunState, runs: Sequence[Run]) -> None:
@@ -158,8 +203,10 @@ def _controls(state: RunState, runs: Sequence[Run]) -> None:
                 width=110,
                 **widgets.bound("run-rank", state.rank, lambda rank: setattr(state, "rank", rank)),
             )
-        with st.container(key="run-files", width="stretch"):
+        with st.container(key="run-drop-files", width="stretch"):
             widgets.uploader("A saved run's files", "run", help=_UPLOAD_HELP)
+        with st.container(key="run-drop-folder", width="stretch"):
+            widgets.uploader("Or its folder", "run-folder", whole_folder=True, help="The run takes the folder's name.")
         stem = widgets.file_stem(state.name)
         widgets.download("Report", lambda: run_report(*runs), f"{stem}.html", key="run-report")
         widgets.download("JSON", lambda: json.dumps(runs[0].to_dict()), f"{stem}.json")
@@ -177,6 +224,9 @@ def _verdict_html(label: str, run: Run, summary: Summary) -> str:
 
 
 def _cards(state: RunState, run: Run, summary: Summary) -> None:
+    examples = _examples(run, state.rank)
+    if state.rank is not None and not summary["findings"]:
+        st.caption("No batch of this rank has a finding.")
     for finding in summary["findings"][:_MOST_CARDS]:
         fix = f"<br><span><b>Fix:</b> {message_html(finding['fix'])}</span>" if finding["fix"] else ""
         with st.container(gap="xsmall"):
@@ -185,13 +235,13 @@ def _cards(state: RunState, run: Run, summary: Summary) -> None:
                 f"<code>{html.escape(finding['rule'])}</code><br><b>{html.escape(format_extent(finding, summary))}</b> "
                 f"{message_html(finding['message'])}{fix}</p>"
             )
-            if finding["examples"]:
+            if kept := examples.get(finding["rule"]):
                 st.button(
                     "Open the worst batch",
                     f"run-worst-{finding['rule']}",
                     icon=":material/center_focus_strong:",
                     on_click=state.open,
-                    args=(run, worst(run.tally.examples[finding["rule"]])),
+                    args=(run, worst([example for example in kept if example.dump] or kept)),
                 )
     if (more := len(summary["findings"]) - _MOST_CARDS) > 0:
         st.caption(f"The JSON and the report hold {more:,} more.")

@@ -50,7 +50,13 @@ def problems_of(*keys: str) -> None:
 
 
 def uploader(
-    label: str, name: str, take: Callable[[list[File]], object] | None = None, *, role: str = "", **options: Any
+    label: str,
+    name: str,
+    take: Callable[[list[File]], object] | None = None,
+    *,
+    role: str = "",
+    whole_folder: bool = False,
+    **options: Any,
 ) -> None:
     """Draw an uploader that accepts any file, and sends it to the source or the page that reads its kind.
 
@@ -62,6 +68,7 @@ def uploader(
         take: For a page that reads batches in its own way. It is called in place of `take_files`, and passes on to
             that function whatever it does not read.
         role: What becomes of a batch among the files, as for `take_files`.
+        whole_folder: Ask for a folder. Its files' names then start with the folder's.
         options: Further arguments of `st.file_uploader`.
     """
     place = f"{name}-upload"
@@ -82,5 +89,12 @@ def uploader(
 
     # While a tab is arriving, its workspace may yet be replaced by the one that it had before a reload.
     is_disabled = workspace().arriving
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=uploaded, disabled=is_disabled, **options)
+    st.file_uploader(
+        label,
+        accept_multiple_files="directory" if whole_folder else True,
+        key=key,
+        on_change=uploaded,
+        disabled=is_disabled,
+        **options,
+    )
     problems_of(place)

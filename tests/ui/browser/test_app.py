@@ -198,7 +198,8 @@ def test_the_address_opens_the_same_view_on_a_fresh_server(app, browser):
 def test_every_page_keeps_the_batch_and_fits_the_window(browser, url, theme):
     app = App(browser, url, theme).open(sample="cosmos-temporal-causal")
     for title in TITLES:
-        expect(app.go(title).page.locator(".sv-batch")).to_contain_text("Temporal-causal world model")
+        subject = {"Plan": "video-mix.csv", "Run": "batches"}.get(title, "Temporal-causal world model")
+        expect(app.go(title).page.locator(".sv-batch")).to_contain_text(subject)
         assert app.main.evaluate("main => main.scrollWidth <= main.clientWidth"), title
         if title in ("Home", "Layout", "Mask", "Positions", "Supertokens", "Compare", "Reach", "Runtime", "Probe"):
             box = app.main.locator(".js-plotly-plot").first.bounding_box()

@@ -29,11 +29,11 @@ def test_a_clicked_pack_opens_in_the_other_pages(app):
     expect(app.main.locator(".js-plotly-plot")).to_have_count(5)
 
     click_middle(app, chart(app, "load").locator(".scatterlayer .point").nth(2 * 48 + 5))
-    expect(app.main.locator(".sv-batch")).to_contain_text("Pack 42 of video-mix.csv")
+    expect(app.main).to_contain_text("Pack 42 is open")
     app.settle()
 
     click_middle(app, chart(app, "packs").locator(".barlayer .trace").nth(1).locator(".point").first)
-    expect(app.main.locator(".sv-batch")).to_contain_text("Pack 0 of video-mix.csv")
+    expect(app.main).to_contain_text("Pack 0 is open")
     app.settle().main.get_by_role("link", name="Layout").click()
     expect(app.main.locator(".sv-header h1")).to_have_text("Layout")
     expect(app.main.locator(".sv-batch")).to_contain_text(f"{plan.pack_tokens[0]:,} tokens")
@@ -62,7 +62,7 @@ def test_the_open_batch_stays_the_dataset_when_one_of_its_packs_is_opened(app):
     app.choose("Data", "Open batch")
     expect(app.main.get_by_text("9 samples, 74,000 tokens")).to_be_visible()
     click_middle(app, chart(app, "packs").locator(".barlayer .trace").nth(1).locator(".point").first)
-    expect(app.main.locator(".sv-batch")).to_contain_text("Pack 0 of Mixed training pack")
+    expect(app.main).to_contain_text("Pack 0 is open")
     expect(app.settle().main.get_by_text("9 samples, 74,000 tokens")).to_be_visible()
 
 
@@ -73,7 +73,7 @@ def test_opening_pack_after_pack_evicts_no_upload(app):
     for pack in range(13):
         click_middle(app, chart(app.settle(), "packs").locator(".barlayer .point").nth(pack))
         expect(app.main).to_contain_text(f"Pack {pack} is open")
-    expect(app.settle().choose("Open batch", "Mine").main.locator(".sv-batch")).to_contain_text("Mine")
+    expect(app.settle().choose("Open batch", "Mine").go("Layout").main.locator(".sv-batch")).to_contain_text("Mine")
 
 
 def test_a_row_that_may_be_a_total_is_settled_on_the_page(app):

@@ -24,12 +24,12 @@ def test_a_click_opens_a_kept_batch_and_two_runs_compare(app, tmp_path):
     expect(app.main.locator(".sv-verdict")).to_contain_text("2 errors; 12 batches")
 
     click_middle(app.settle(), diamonds(app).nth(1))
-    expect(app.main.locator(".sv-batch")).to_contain_text("Batch 9 of list")
+    expect(app.main).to_contain_text("Batch 9 is open")
     app.settle().main.get_by_role("link", name="Doctor").click()
     expect(app.main.locator(".sv-error")).to_contain_text(DOUBLE_BOS)
 
     app.settle().go("Run").main.get_by_role("button", name="Open the worst batch").first.click()
-    expect(app.main.locator(".sv-batch")).to_contain_text("Batch 3 of list")
+    expect(app.main).to_contain_text("Batch 3 is open")
     app.settle().upload(("part-00000.json", b'{"seqviz_run": 1'))
     expect(app.main.get_by_test_id("stAlert")).to_contain_text("damaged")
 

@@ -88,14 +88,14 @@ def test_a_dump_and_a_table_outlast_a_reload_but_no_link_reaches_them(app):
     app.upload(TABLE)
     expect(app.page.locator(".sv-header h1")).to_have_text("Plan")
     app.settle().enter("Budget", 20_000).reload()
-    expect(app.main.locator(".sv-heading").first).to_contain_text("mine.csv 400 samples")
+    expect(header(app)).to_contain_text("mine.csv400 samples")
     expect(field(app, "Budget")).to_have_value("20000")
 
     # A new tab of the same browser has its cookies and local storage, and still gets nothing.
     other = app.context.new_page()
     other.goto(app.page.url)
     expect(other.get_by_test_id("stMain")).to_contain_text("did not fit in its address")
-    expect(other.locator(".sv-batch")).to_contain_text("Two robot clips")
+    expect(other.locator(".sv-batch")).to_contain_text("video-mix.csv")
     assert json.loads(app.page.evaluate("sessionStorage['seqviz-tab']"))["secret"] not in app.page.url
 
 

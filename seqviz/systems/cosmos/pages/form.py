@@ -1,13 +1,11 @@
 """The Home page's form for editing one sample of a `cosmos` or `splits` config."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import streamlit as st
 
 from seqviz.core.validation.paths import Path
-from seqviz.formats.config.editing import REMOVE, Edits
+from seqviz.formats.config.editing import Edits
 from seqviz.systems.cosmos.importers.values import value_at
 from seqviz.systems.cosmos.schema import SampleSpec as CosmosSample
 from seqviz.systems.cosmos.splits import SampleSpec as SplitsSample
@@ -31,8 +29,7 @@ def cosmos_sample(form: Form, sample: CosmosSample, path: Path) -> None:
         stream = getattr(sample, name)
         stream_path = (*path, name)
         title = "LiDAR" if name == "lidar" else name.capitalize()
-        is_on = stream is not None
-        st.toggle(f"**{title}**", is_on, **form.wire(stream_path, is_on, _set_or_remove(stream_path, new_stream)))
+        form.section_toggle(title, stream_path, stream is not None, new_stream)
         with st.container():
             form.problems()
             if stream is not None:
@@ -43,6 +40,11 @@ def cosmos_sample(form: Form, sample: CosmosSample, path: Path) -> None:
                 _context_items(
                     form, stream_path, len(stream.context), "LiDAR controls" if name == "lidar" else "Context items"
                 )
+                for number, item in enumerate(stream.context):
+                    size = "pixels" if getattr(item, "pixels", None) else "latent"
+                    label = f"{title} context item {number}: {size}"
+                    form.field(item, (*stream_path, "context", number), size, label)
+                    form.problems()
 
 
 def _context_items(form: Form, path: Path, shown: int, title: str) -> None:
@@ -66,21 +68,16 @@ def _context_items(form: Form, path: Path, shown: int, title: str) -> None:
     form.problems()
 
 
-def _set_or_remove(path: Path, value: Any) -> Callable[[bool], Edits]:
-    """Make a toggle's handler, which writes `value` at `path` when it is turned on and removes it when turned off."""
-    return lambda on: {path: value if on else REMOVE}
-
-
 def splits_sample(form: Form, sample: SplitsSample, path: Path) -> None:
     """Draw the inputs of a `splits` sample, with one line for each split."""
     for number, split in enumerate(sample.splits[:50]):
         split_path = (*path, "splits", number)
-        *columns, delete_column = st.columns([3, 3, 3, 1], vertical_alignment="bottom")
+        *columns, delete_column = st.columns([3, 3, 3, 2], vertical_alignment="bottom")
         for column, name in zip(columns, ("name", "mode", "length"), strict=True):
             with column:
                 form.field(split, split_path, name)
         with delete_column:
-            form.button(":material/delete:", split_path, partial(dict, {split_path: REMOVE}))
+            form.remove_button(split_path)
         form.problems()
     add_split = {(*path, "splits", len(sample.splits)): {"length": 4, "mode": "full"}}
     form.button("Add a split", path, lambda: add_split)

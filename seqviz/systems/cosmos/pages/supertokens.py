@@ -12,7 +12,7 @@ from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.widgets import choices
 
-_FRAMES_SHOWN = 16
+_FRAMES_SHOWN = 32
 _MASK_RULES = ("supertoken-sound", "supertoken-closing-token")  # shown on the Mask page too
 # For each case: its latent frames, its action steps, and what its slots hold.
 _CASES = {
@@ -58,9 +58,7 @@ def _show_supertokens(batch: Batch) -> None:
             summary.caption(f"Sample {sample} has no vision, so it is packed in the standard way.")
             return
         clip = grids_of(layout, sample)[0]
-        first_frame = choices.number(
-            "From frame", "from_frame", 0, max(0, clip.frames - _FRAMES_SHOWN), 0, step=_FRAMES_SHOWN // 2
-        )
+        frames = choices.window("From frame", "from_frame", clip.frames, _FRAMES_SHOWN)
     with summary:
         slots = action_slots(layout, sample)
         widgets.show_figures(
@@ -71,10 +69,9 @@ def _show_supertokens(batch: Batch) -> None:
                 "null_action_supertokens": str(case.has_null_slots).lower(),
             }
         )
-    widgets.chart(
-        supertoken_figure(layout, sample, range(first_frame, min(first_frame + _FRAMES_SHOWN, clip.frames))),
-        toolbar=False,
-    )
+    if len(frames) < clip.frames:
+        st.caption(f"Frames {frames[0]:,} to {frames[-1]:,} of {clip.frames:,} are drawn. From frame shows the others.")
+    widgets.chart(supertoken_figure(layout, sample, frames), toolbar=False)
     widgets.show_findings(batch.findings, "supertokens")
     widgets.show_findings(finding for finding in batch.findings if finding.rule in _MASK_RULES)
     _cases_table(case)
