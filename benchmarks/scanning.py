@@ -15,7 +15,7 @@ from benchmarks.harness import Row, Work, median_times, megabytes, status_bytes,
 from benchmarks.smol import NAME
 
 _LENGTH = 8192
-_PACKED_ROWS = 40
+_PACKED_ROWS = 60
 _DATASET_ROWS = 1000
 _CONTEXT = {"attn_implementation": "flash_attention_2", "model_type": "llama"}
 

@@ -14,7 +14,7 @@ from seqviz.checks.expecting import expected_positions
 from seqviz.core.expectation import PositionScheme
 from seqviz.core.layout import Mode
 from seqviz.core.masks.shapes import last_keys, tree_branch_starts
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, run_starts
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, ints, rolled, run_starts
 from seqviz.formats.dumps.fields import Array
 
 TOLERANCE = 0.25
@@ -89,7 +89,7 @@ def shard_seams(case: Case) -> Bools:
 def _count(case: Case, given: Array, judged: Bools) -> Count:
     """Compare one row of positions with a count along the `judged` tokens."""
     view = case.view
-    continues = view.continues & judged & np.roll(judged, 1)
+    continues = view.continues & judged & rolled(judged, 1)
     opening = np.flatnonzero(judged & ~continues)
     steps_by_one = not (continues[1:] & (np.diff(given) != 1)).any()
     if steps_by_one and len(opening) <= len(view.starts) and not given[opening].any() and _all_start(case, opening):
@@ -164,11 +164,11 @@ def _likely_padding(case: Case, given: Array) -> Bools:
     view = case.view
     if view.ids is None or case.is_specified or case.model_config.pad_token_id is not None:
         return np.zeros(view.length, dtype=bool)
-    is_target = np.roll(view.loss_mask, 1) | (view.loss_mask if case.traits.pre_shifted else False)
+    is_target = rolled(view.loss_mask, 1) | (view.loss_mask if case.traits.pre_shifted else False)
     unmarked = view.in_rows(~view.rows_with(case.masked)) & ~is_target
-    changes_id = view.continues & (view.ids != np.roll(view.ids, 1))
+    changes_id = view.continues & (view.ids != rolled(view.ids, 1))
     is_one_id = (np.bincount(view.document, changes_id | is_target) == 0)[view.document]
-    is_filler = (given <= 1) | (given == np.roll(given, 1))
+    is_filler = (given <= 1) | (given == rolled(given, 1))
     return unmarked & (is_one_id | (view.trailing_padding & is_filler))  # type: ignore[no-any-return]
 
 
@@ -197,7 +197,7 @@ def _steps(case: Case, tokens: Ints, values: Array, base: float) -> Array:
     steps[counts_padding] = distances[counts_padding]
     # The placeholders of one image may share a position.
     if view.ids is not None:
-        is_target = np.roll(view.loss_mask, 1)[tokens]
+        is_target = rolled(view.loss_mask, 1)[tokens]
         is_placeholder = ~view.is_text[tokens] | ((view.ids[tokens] == view.ids[tokens - 1]) & ~is_target)
         # Where samples start above 0, a sample of one token shows only in that the next repeats its position.
         follows_lone_token = (values == base) & ~is_target & (case.key_mask is None)

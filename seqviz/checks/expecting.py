@@ -10,7 +10,7 @@ from seqviz.core.expectation import Expectation, Expected, Objective, PositionSc
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
-from seqviz.core.run_lengths import Bools, Ints
+from seqviz.core.run_lengths import Bools, Ints, rolled
 from seqviz.formats.dumps.architectures import known_architecture
 from seqviz.formats.dumps.fields import DumpField
 
@@ -158,7 +158,7 @@ def _are_copies_of_ids(case: Case) -> bool:
     comparable, targets, ids = comparable_labels(case), case.targets, case.ids
     label_count = np.count_nonzero(comparable)
     for ahead in (1, 2, 0):
-        matching = comparable & (targets == np.roll(ids, -ahead))
+        matching = comparable & (targets == rolled(ids, -ahead))
         match_count = np.count_nonzero(matching)
         if match_count == label_count and (ahead == 1 or match_count > 1):
             return True

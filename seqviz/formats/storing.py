@@ -58,7 +58,7 @@ def tensor_file(batch: Batch) -> bytes:
     """Write all of `batch.tensors()` as safetensors, with the rest of the batch in the file's metadata."""
     tensors, metadata = batch.tensors(), batch.metadata()
     # A system with its own file format leaves out the dump's version, and its metadata is written unchanged.
-    if VERSION_KEY in metadata:
+    if VERSION_KEY in metadata and (batch.has_snapshot or "context" not in metadata):
         metadata = as_metadata(_with_snapshot(batch, tensors, _plain(batch, metadata)))
     return safetensors_bytes(tensors, metadata)
 
@@ -88,8 +88,8 @@ def batch_bytes(batch: Batch, suffix: str) -> bytes:
 
 def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:
     """Return the file's plain data: the decoded metadata, with the batch's model config unless it has a context."""
-    context = context_to_save(with_token_strings(batch))
-    return {"context": context} | {key: json.loads(text) for key, text in metadata.items()}
+    plain = {key: json.loads(text) for key, text in metadata.items()}
+    return {"context": plain["context"] if "context" in plain else context_to_save(with_token_strings(batch))} | plain
 
 
 def _with_snapshot(batch: Batch, tensors: Mapping[str, Any], plain: dict[str, Any]) -> dict[str, Any]:

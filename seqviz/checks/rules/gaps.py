@@ -8,7 +8,7 @@ from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import Conversation, before, counts_in, require_causal
 from seqviz.checks.rule import Hit, Spot, rule
 from seqviz.checks.streams import hidden_text
-from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, runs_to_flags, true_runs
+from seqviz.core.run_lengths import Bools, Ints, indexes_to_flags, rolled, runs_to_flags, true_runs
 
 _UNREAD = "No token reads it in training, though all do at inference."
 _BY_LENGTHS = (
@@ -24,12 +24,12 @@ def padding_has_loss(case: Case) -> Iterator[Hit]:
     """
     require_causal(case)
     view, ids, targets, pad = case.view, case.ids, case.targets, case.model_config.pad_token_id
-    is_target = np.roll(view.loss_mask & (targets == np.roll(ids, -1)), 1)
+    is_target = rolled(view.loss_mask & (targets == rolled(ids, -1)), 1)
     is_target[view.row_edges[:-1]] = False
     padding = view.padding if view.splits or case.is_specified else view.padding | _kept_pads(case)
     taught = padding & is_target
     # One alone may be an EOS that shares the pad's id.
-    taught &= np.roll(taught, 1) | np.roll(taught, -1)
+    taught &= rolled(taught, 1) | rolled(taught, -1)
     yield Hit(
         taught,
         lambda at: (
@@ -65,7 +65,7 @@ def _between(chat: Conversation, flags: Bools) -> tuple[Ints, Ints]:
 def _are_pads(chat: Conversation, start: Ints, stop: Ints) -> Bools:
     """For each run, whether it is padding and not text. One alone of an id that also stops a turn is text."""
     ids, pad = chat.ids, chat.case.model_config.pad_token_id
-    alike = counts_in(ids != np.roll(ids, 1), start + 1, stop) == 0
+    alike = counts_in(ids != rolled(ids, 1), start + 1, stop) == 0
     several = stop - start > 1
     if pad is None:
         return alike & (several | _at_a_completion(chat, start, stop))

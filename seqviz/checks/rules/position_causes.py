@@ -11,7 +11,7 @@ from seqviz.checks.rules.positions import WRONG
 from seqviz.checks.streams import is_pretraining_stream
 from seqviz.core.layout import Mode, Severity
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, round_to_dtype, run_starts, runs_to_flags, true_runs
+from seqviz.core.run_lengths import Bools, rolled, round_to_dtype, run_starts, runs_to_flags, true_runs
 from seqviz.formats.dumps.fields import Array
 
 # The last whole number up to which each dtype holds them all.
@@ -134,7 +134,7 @@ def _stuck(case: Case, rows: Array) -> Bools:
     if view.ids is None:
         is_fault = counts_in(view.is_text, starts, stops) > 3
     else:
-        is_fault = counts_in((view.ids != np.roll(view.ids, 1)) & view.is_text, starts, stops) > 1
+        is_fault = counts_in((view.ids != rolled(view.ids, 1)) & view.is_text, starts, stops) > 1
     # Samples of one token share their first position, but have no label.
     may_be_lone = view.boundaries.flags[starts - 1] & (stops - starts <= _MOST_LONE_TOKENS) & (case.key_mask is None)
     is_fault &= ~may_be_lone | (counts_in(before(view.loss_mask), starts, stops) > 0)
@@ -159,10 +159,10 @@ def low_precision_positions(case: Case) -> Iterator[Hit]:
     counts_up = view.is_text.copy()
     if view.splits:  # the markers of an image share its position
         counts_up &= np.repeat(view.splits[1] == Mode.CAUSAL, view.splits[0])
-    counts_up &= np.roll(counts_up, 1) & (
+    counts_up &= rolled(counts_up, 1) & (
         view.continues if view.splits or count.dtype.kind == "f" else ~view.boundaries.flags
     )
-    repeats = counts_up & (count == np.roll(count, 1))
+    repeats = counts_up & (count == rolled(count, 1))
     if not repeats.any() and dtype not in ("bfloat16", "float16"):
         return
     for name, exact in _EXACT_UP_TO.items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqviz.core.batch import Batch, ModelConfig
 from seqviz.core.layout.table import Layout, Slices, as_array
-from seqviz.core.run_lengths import Ints, ints
+from seqviz.core.run_lengths import Ints, ints, run_starts
 from seqviz.core.tokenizer import Tokenizer, Vocabulary
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
@@ -45,11 +45,10 @@ def with_token_strings(batch: Batch) -> ModelConfig:
     """Return the batch's model config with the text of every id that it uses, for a file that has no tokenizer."""
     if batch.context.tokenizer is None:
         return batch.model_config
-    words, known = (
-        TokenDecoder({}, batch.context.tokenizer),
-        _STRINGS.setdefault(batch.context.tokenizer.vocabulary, {}),
-    )
-    ids = np.unique(used_ids(batch.layout)).tolist()
+    words = TokenDecoder({}, batch.context.tokenizer)
+    known = _STRINGS.setdefault(batch.context.tokenizer.vocabulary, {})
+    in_order = np.sort(used_ids(batch.layout))
+    ids = in_order[run_starts(in_order)].tolist()
     known |= {token_id: words.piece(token_id) for token_id in ids if token_id not in known and words.knows(token_id)}
     strings = {token_id: known[token_id] for token_id in ids if token_id in known}
     return batch.model_config.model_copy(update={"token_strings": strings | batch.model_config.token_strings})

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ def table() -> dict[str, Any]:
     return json.loads(TABLE.read_text(encoding="utf-8"))
 
 
+@lru_cache(maxsize=64)
 def known_architecture(model_type: str) -> Architecture | None:
     """Look up a `model_type`, such as "llama". Return None if it was not measured."""
     if (entry := table()["architectures"].get(model_type)) is None:

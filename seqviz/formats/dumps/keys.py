@@ -39,10 +39,10 @@ class ConventionClues:
         """
         by_role = {}
         for role, aliases in roles.items():
+            if role not in self._named and self._named.keys().isdisjoint(aliases):
+                continue
             candidates = aliases if role in aliases else (role, *aliases)
-            present = [name for name in candidates if name in self._named]
-            if present:
-                by_role[role] = self._named[present[0]]
+            by_role[role] = next(self._named[name] for name in candidates if name in self._named)
         for key, role in self.model_config.keys.items():
             if key in self.dump.fields and role in roles:
                 by_role[role] = self.dump.fields[key]
@@ -165,8 +165,8 @@ def anchor_keys() -> set[str]:
 def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
     """Choose the dump's convention, unless the user has named one, and give each key its role."""
     known, clues = conventions(), ConventionClues(dump, model_config)
-    every_role = {role for convention in known.values() for role in convention.roles} | {UNUSED}
     for key, role in model_config.keys.items():
+        every_role = {name for convention in known.values() for name in convention.roles} | {UNUSED}
         if role not in every_role:
             raise SeqvizError(
                 f"context: keys.{key}: there is no such role. Did you mean `{did_you_mean(role, every_role)}`?"

@@ -25,7 +25,7 @@ def split_table(columns: DumpColumns, boundaries: Boundaries) -> tuple[Ints, Int
     A dump without splits gets one for each run of text or padding in a sample. Empty splits are kept.
     """
     if columns.splits is None:
-        start = run_starts(boundaries.sample_of_token, columns.padding)
+        start = boundaries.with_starts(run_starts(columns.padding)).starts
         text_mode = Mode.CAUSAL if columns.causal else Mode.FULL
         return np.diff(start, append=columns.length), np.where(columns.padding[start], Mode.PADDING, text_mode)
     lens, modes = columns.splits

@@ -96,7 +96,8 @@ class DumpBatch(Batch):
         return token_view(layout_of(columns), positions=columns.positions is not None)
 
     def tensors(self) -> dict[str, "torch.Tensor"]:
-        return {key: tensor.to(self.context.device) for key, tensor in self._saved()[0].items()}
+        tensors, _ = self._saved(self.model_config)
+        return {key: tensor.to(self.context.device) for key, tensor in tensors.items()}
 
     def token_values(self) -> dict[str, Ints]:
         return columns.values if (columns := self.part(DumpColumns)) else {}
@@ -105,11 +106,11 @@ class DumpBatch(Batch):
         return self.tensors()
 
     def metadata(self) -> dict[str, str]:
-        return as_metadata(self._saved()[1])
+        return as_metadata(self._saved(with_token_strings(self))[1])
 
-    def _saved(self) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
+    def _saved(self, model_config: ModelConfig) -> tuple[dict[str, "torch.Tensor"], dict[str, Any]]:
         """Return the tensors and the plain data that a file of this batch holds."""
-        shared, keys_by_batch = _split_model_configs(self) if self.batch_names else (with_token_strings(self), {})
+        shared, keys_by_batch = _split_model_configs(self) if self.batch_names else (model_config, {})
         context = context_to_save(shared, self.dump.context, self.overrides)
         tensors, plain = parts_of(self.dump, self.model_config, context)
         return tensors, plain | keys_by_batch
