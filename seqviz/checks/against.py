@@ -41,7 +41,10 @@ class Difference:
 
 
 def differences(dump: Batch, config: Batch) -> list[Difference]:
-    """Earliest first. Fields that the dump lacks, and ids that the config only stands in for, are passed over."""
+    """List the fields in which a dump differs from its config's batch, the earliest difference first.
+
+    Fields that the dump lacks are skipped, as are ids that the config only stands in for.
+    """
     if dump.config is not None or not dump.view.length:
         raise SeqvizError(f"{dump.name}: this is no dump of tokens. Give the dump first, then the config.")
     if config.config is None:
@@ -55,16 +58,16 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
             f"{config.name}: its texts' lengths are estimated, and are not the dump's, so the two were not compared. "
             "Give a tokenizer, or write each text as {length: n} or {ids: […]}."
         )
-    found = []
+    result = []
     for difference in comparison.field_differences:
         row = int(find_run(edges[:-1], difference.index))
         partner, is_matched = comparison.matching.runs.find(ints([difference.index]))
         meaning = describe_token(config.layout, int(partner[0])) if is_matched[0] else "which the config lacks"
         token = difference.index - int(edges[row])
-        found.append(
+        result.append(
             Difference(difference.field, row, token, difference.in_a, difference.in_b, difference.count, meaning)
         )
-    return found
+    return result
 
 
 def _text_lengths(layout: Layout) -> Floats:

@@ -30,7 +30,9 @@ class Documents:
             # What looks like a document of one repeated id may be padding, and padding may read anything.
             idle = (np.bincount(view.document, ~view.trailing_padding) == 0)[view.document]
             number = np.where(idle & view.in_rows(view.rows_with(~idle)), NO_SAMPLE, number)
-        return cls(view, number, batch.model_config.is_causal is not False and view.has_next_token_labels)
+        # Labels that are not the next tokens may be a fault, so they do not show that the model may see ahead.
+        model_config = batch.model_config
+        return cls(view, number, model_config.is_causal is not False and model_config.objective in (None, "next-token"))
 
     @cached_property
     def real(self) -> Bools:

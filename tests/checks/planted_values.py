@@ -34,5 +34,6 @@ FAULTS = [
     ("position-wrong", STEP | {"position_ids": [[5], [2]]}, 1, [0]),
     ("position-out-of-range", changed(RIGHT, "position_ids", (1, 2), -3), 1, [2]),
     ("position-out-of-range", told(RIGHT, position_embedding="absolute", n_positions=7), 0, [7]),
+    ("bagel-patch-id-wrong", changed(BAGEL, "packed_vit_position_ids", 8, 5), 0, [21]),
     ("eos-never-appended", NO_EOS, 1, [4]),
 ]

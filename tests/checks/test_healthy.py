@@ -196,6 +196,8 @@ def test_a_sample_and_its_own_tensors(key):
     found = {rule for rule, _ in alarms(dump)}
     if key == "attention-grid-leak":
         assert found == {"cross-document-leak", "grids-do-not-tile"}
+    elif key == "bagel-image-too-wide":
+        assert found == {"bagel-patch-id-wrong"}
     else:
         # Labels that are all ignored are a fault in a dump, whatever the config meant.
         assert found <= ({"all-labels-ignored"} if not batch.layout.loss_count else set())

@@ -205,7 +205,12 @@ def media_formats():
     )
 
     bagel = make.bagel([(2, 2), (2, 3)]) | {"ce_loss_weights": torch.ones(6)}
-    yield "BAGEL", bagel, list(of_pack(bagel, "packed_"))
+    patch_ids = [
+        Mutation("position", "packed_vit_position_ids", (number,), value, 0, (token,))
+        for number, token in enumerate(bagel["packed_vit_token_indexes"].tolist())
+        for value in (-5, 999)
+    ]
+    yield "BAGEL", bagel, [*of_pack(bagel, "packed_"), *patch_ids]
     sample = {"text": {"ids": [11, 12, 13]}, "vision": {"latent": [3, 2, 2], "condition_frames": [0]}, "repeat": 2}
     cosmos = seqviz.pack({"options": {"position_embedding_type": "unified_3d_mrope"}, "samples": [sample]}).tensors()
     cosmos["ce_loss_weights"] = torch.ones(len(cosmos["ce_loss_indexes"]))

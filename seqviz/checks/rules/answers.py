@@ -20,22 +20,23 @@ _SHIFT_FIX = (
 
 
 def _among(tokens: Ints, flags: Bools) -> Bools:
+    """Flag those of these tokens that are flagged. Indexes outside the batch are dropped."""
     return indexes_to_flags(tokens[(tokens >= 0) & (tokens < len(flags))], len(flags)) & flags
 
 
 def _late(chat: Conversation) -> Bools:
-    """The first tokens of answers whose loss starts at the second."""
+    """Flag the first tokens of answers whose loss starts at the second."""
     trained, firsts = chat.trained, chat.firsts
     if (turns := chat.turns) and not chat.generated:
         firsts = turns.words[chat.trained_answers | turns.having("assistant") & (turns.close - turns.words == 1)]
         if turns.assumption and chat.words:
             # An unknown template may put markup of its own there.
-            firsts = ints([each for each in firsts.tolist() if not chat.words.is_special(chat.ids[each])])
+            firsts = ints([token for token in firsts.tolist() if not chat.words.is_special(chat.ids[token])])
     return _among(firsts, ~trained & ~before(trained) & before(trained, -1) & chat.view.continues)
 
 
 def _early(chat: Conversation) -> Bools:
-    """The last tokens of prompts, where the loss starts at them."""
+    """Flag the last tokens of prompts, where the loss starts at them."""
     trained, firsts = chat.trained, chat.firsts
     if (turns := chat.turns) and not chat.generated:
         firsts = ints([]) if turns.markers.marks_header else turns.body[chat.trained_answers]
@@ -47,7 +48,7 @@ def _early(chat: Conversation) -> Bools:
 
 @per_case
 def _overrun(case: Case) -> Bools:
-    """The one token after an answer's end at which its loss stops."""
+    """Flag the one token after an answer's end at which its loss stops."""
     chat = Conversation.of(case)
     trained, view = chat.trained, chat.view
     last = trained & before(trained) & ~before(trained, -1)
@@ -139,9 +140,11 @@ def loss_on_user_turn(case: Case) -> Iterator[Hit]:
 
 def _prompt_turns(chat: Conversation, turns: Turns) -> tuple[Bools, bool]:
     """The tokens of the turns that are no answers, after their headers; and whether any question is without loss."""
-    own, view = ~turns.having("assistant") & (turns.close > turns.body), chat.view
-    tokens = runs_to_flags(turns.body[own], turns.stop[own], view.length) & ~_overrun(chat.case) & ~view.padding
-    questions = own & turns.having("user")
+    is_prompt, view = ~turns.having("assistant") & (turns.close > turns.body), chat.view
+    tokens = (
+        runs_to_flags(turns.body[is_prompt], turns.stop[is_prompt], view.length) & ~_overrun(chat.case) & ~view.padding
+    )
+    questions = is_prompt & turns.having("user")
     start, stop = turns.body[questions], turns.stop[questions]
     bare = (counts_in(chat.trained & tokens, start, stop) == 0) & (counts_in(view.is_text, start, stop) > 0)
     has_loss = counts_in(chat.trained, view.boundaries.starts, view.boundaries.stops) > 0
@@ -155,8 +158,9 @@ def loss_on_placeholders(case: Case) -> Iterator[Hit]:
     Needs: the placeholders' ids, or token types.
     """
     chat = Conversation.of(case)
-    view, model_config, usual = chat.view, case.model_config, {text for own in PLACEHOLDERS.values() for text in own}
-    named = [each for name in PLACEHOLDERS if (each := getattr(model_config, f"{name}_id")) is not None]
+    view, model_config = chat.view, case.model_config
+    usual = {text for texts in PLACEHOLDERS.values() for text in texts}
+    named = [getattr(model_config, f"{name}_id") for name in PLACEHOLDERS if not model_config.lacks(f"{name}_id")]
     known = named or [number for number, text in model_config.token_strings.items() if text in usual]
     placeholders = is_any_of(chat.ids, known) & ~view.padding
     if not known:
@@ -166,7 +170,7 @@ def loss_on_placeholders(case: Case) -> Iterator[Hit]:
         require_placeholders(case)
         keys = case.inputs.dump.fields if case.roles else ()
         for key, fact in (("pixel_values", "image_token_id"), ("input_features", "audio_token_id")):
-            if any(each.rpartition(".")[2] == key for each in keys):
+            if any(present.rpartition(".")[2] == key for present in keys):
                 raise LackingError(fact)
     case.only_with("placeholders", placeholders.any())
     yield Hit(

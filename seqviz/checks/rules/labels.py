@@ -144,11 +144,11 @@ def _mismatch(case: Case) -> Bools:
         if case.model_config.pad_token_id is None:
             mismatch &= ~before(view.trailing_padding & before(view.trailing_padding, -1), -1)
     if case.traits.pre_shifted and len(view.later_starts):
-        # Where most samples' EOS predicts the next sample, the labels were cut from one stream, and all must.
+        # Where one sample's EOS predicts the next sample, the labels were cut from one stream, and all must.
         ends = view.later_starts - 1
         ends = ends[view.loss_mask[ends] & np.isin(ids[ends], case.model_config.eos_token_id)]
         differs = case.targets[ends] != ids[ends + 1]
-        if 2 * np.count_nonzero(differs) < len(ends):
+        if not differs.all():
             mismatch[ends[differs]] = True
     return mismatch  # type: ignore[no-any-return]
 
@@ -227,7 +227,8 @@ def label_out_of_range(case: Case) -> Iterator[Hit]:
     tokens = _tokens_of_labels(case, len(labels))
     if case.view.ids is not None and tokens is not None:
         # `id-out-of-range` judges a label that is rightly its token's id.
-        too_large &= labels != np.roll(case.view.ids, -1 if case.traits.pre_shifted else 0)[tokens]
+        named = tokens + (1 - _shift_to_label(case))
+        too_large &= labels != np.append(case.view.ids, IGNORE)[named]
     known = vocabulary(case)
     yield _out_of_range_hit(
         case,

@@ -69,6 +69,7 @@ def indexes_do_not_tile(case: Case) -> Iterator[Hit]:
 
 
 def _unequal(case: Case, pairs: tuple[tuple[str, str], ...], fix: str) -> Iterator[Hit]:
+    """Report each list of values that is not as long as its list of indexes."""
     for role, at in pairs:
         if role in case.roles and (indexes := case.inputs.flat(at)) is not None:
             count = case.inputs[role].values.size
@@ -86,7 +87,7 @@ def _unequal(case: Case, pairs: tuple[tuple[str, str], ...], fix: str) -> Iterat
 @invariant("label-count-mismatch", topic="layout", spoils=("labels",), about=("ce_loss_indexes",))
 def label_count_mismatch(case: Case) -> Iterator[Hit]:
     """The number of labels or of weights differs from the number of `ce_loss_indexes`."""
-    fix = "Give each scored token one label: the next token. Cosmos's packer slips with a BOS or an empty caption."
+    fix = "Give each token with loss one label: the next token. Cosmos's packer slips with a BOS or an empty caption."
     return _unequal(case, _LABELS, fix)
 
 
@@ -124,7 +125,7 @@ def loss_on_wrong_tokens(case: Case) -> Iterator[Hit]:
                 yield Hit(
                     medium.indexes[clean[frame] == denoised[medium.indexes]],
                     lambda at: (
-                        f"condition_mask and mse_loss_indexes disagree at {at}: clean tokens are scored, or noisy ones "
+                        f"condition_mask and mse_loss_indexes disagree at {at}: clean tokens have loss, or noisy ones "
                         "teach nothing."
                     ),
                     "Put exactly the tokens that are not clean in mse_loss_indexes.",

@@ -13,6 +13,7 @@ from seqviz.formats.chat.turns import ROLES, Turns
 
 
 def _compared(case: Case, *, pairs: bool) -> Completions:
+    """Return the batch's pairs or its groups, or end the rule if it has none."""
     completions = case.batch.part(Completions)
     if completions is None or completions.group is None or (completions.chosen is not None) != pairs:
         if pairs and {"chosen", "rejected"} <= set(case.batch.batch_names):
@@ -24,6 +25,7 @@ def _compared(case: Case, *, pairs: bool) -> Completions:
 
 
 def _real(case: Case, start: int, stop: int) -> Ints:
+    """Return the tokens in this span that are not padding."""
     return start + np.flatnonzero(~case.view.padding[start:stop])
 
 
@@ -31,11 +33,11 @@ def _row(case: Case, completions: Completions, sequence: int) -> int:
     return int(case.view.row_of(completions.edges[sequence : sequence + 1])[0])
 
 
-def _differing(case: Case, own: Ints, other: Ints) -> Ints:
-    """The tokens of `own` between the opening and the ending that it shares with `other`, or else one near them."""
-    ids, others = case.ids[own], case.ids[other]
+def _differing(case: Case, tokens: Ints, other: Ints) -> Ints:
+    """Return the `tokens` between the opening and the ending that they share with `other`, or else one near them."""
+    ids, others = case.ids[tokens], case.ids[other]
     start = min(shared_prefix(ids, others), len(ids) - 1)
-    return own[start : max(start + 1, len(ids) - shared_prefix(ids[::-1], others[::-1]))]
+    return tokens[start : max(start + 1, len(ids) - shared_prefix(ids[::-1], others[::-1]))]
 
 
 def _next_answer(case: Case, rest: Ints) -> int:
@@ -56,14 +58,14 @@ def _next_answer(case: Case, rest: Ints) -> int:
 def pair_identical(case: Case) -> Iterator[Hit]:
     """Chosen equals rejected, often because the length limit cuts both before they differ."""
     pairs, ids = _compared(case, pairs=True), case.ids
-    edges, found = pairs.edges, [ints([])]
+    edges, faulty = pairs.edges, [ints([])]
     for members in pairs.members:
-        chosen, rejected = (_real(case, edges[each], edges[each + 1]) for each in members)
+        chosen, rejected = (_real(case, edges[side], edges[side + 1]) for side in members)
         if np.array_equal(ids[chosen], ids[rejected]):
             answer = chosen if pairs.is_completion is None else chosen[pairs.is_completion[chosen]]
-            found.append(answer if len(answer) else chosen)
+            faulty.append(answer if len(answer) else chosen)
     yield Hit(
-        np.concatenate(found),
+        np.concatenate(faulty),
         lambda at: (
             f"It is the same, token for token, as its rejected row {at.row + len(pairs) // 2:,}. Their gradients "
             "cancel, so the pair teaches nothing and its loss stays at ln 2."
@@ -81,9 +83,9 @@ def pair_prompts_differ(case: Case) -> Iterator[Hit]:
     Needs: prompt lengths, from the batch's keys or its loss mask; otherwise turns.
     """
     pairs, ids = _compared(case, pairs=True), case.ids
-    edges, found = pairs.edges, [ints([])]
+    edges, faulty = pairs.edges, [ints([])]
     for members in pairs.members:
-        whole = [_real(case, edges[each], edges[each + 1]) for each in members]
+        whole = [_real(case, edges[side], edges[side + 1]) for side in members]
         shared = shared_prefix(*(ids[tokens] for tokens in whole))
         stops = (
             [_next_answer(case, tokens[shared:]) for tokens in whole] if pairs.first is None else pairs.first[members]
@@ -91,11 +93,11 @@ def pair_prompts_differ(case: Case) -> Iterator[Hit]:
         prompts = [tokens[tokens < stop] for tokens, stop in zip(whole, stops, strict=True)]
         # A side whose loss starts late still has the same prompt. Other rules judge its loss.
         if shared < (min(map(len, prompts)) or min(1, max(map(len, prompts)))):
-            own, other = prompts[::-1] if len(prompts[1]) else prompts
-            found.append(_differing(case, own, other))
+            reported, other = prompts[::-1] if len(prompts[1]) else prompts
+            faulty.append(_differing(case, reported, other))
     half = len(pairs) // 2
     yield Hit(
-        np.concatenate(found),
+        np.concatenate(faulty),
         lambda at: (
             f"Its prompt differs from that of row {(at.row + half) % len(pairs):,}, its pair, at {at}. The loss then "
             "compares answers to different questions."
@@ -114,15 +116,15 @@ def group_prompts_differ(case: Case) -> Iterator[Hit]:
     """
     groups, ids = _compared(case, pairs=False), case.ids
     assert groups.first is not None
-    found, usual_rows = [ints([])], np.zeros(len(groups), dtype=np.int64)
+    faulty, usual_rows = [ints([])], np.zeros(len(groups), dtype=np.int64)
     for members in groups.members:
-        prompts = [_real(case, groups.edges[each], groups.first[each]) for each in members]
+        prompts = [_real(case, groups.edges[member], groups.first[member]) for member in members]
         names = [ids[prompt].tobytes() for prompt in prompts]
         usual = names.index(Counter(names).most_common(1)[0][0])
         usual_rows[members] = _row(case, groups, members[usual])
         for sequence, prompt, name in zip(members, prompts, names, strict=True):
             if name != names[usual]:
-                found.append(_differing(case, prompt, prompts[usual]) if len(prompt) else groups.edges[[sequence]])
+                faulty.append(_differing(case, prompt, prompts[usual]) if len(prompt) else groups.edges[[sequence]])
 
     def message(at: Spot) -> str:
         assumed = f" This assumes that {groups.assumption}." if groups.assumption else ""
@@ -132,7 +134,7 @@ def group_prompts_differ(case: Case) -> Iterator[Hit]:
         )
 
     yield Hit(
-        np.concatenate(found),
+        np.concatenate(faulty),
         message,
         "Repeat each prompt `num_generations` times in a run (`repeat_interleave`, not `repeat`), and compute "
         "advantages before any shuffle.",

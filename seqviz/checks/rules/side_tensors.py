@@ -21,7 +21,7 @@ _PER_TOKEN = (Objective.NEXT_TOKEN, Objective.MASKED_TOKEN, Objective.TOKEN_CLAS
 
 
 def _side_tensors(case: Case) -> dict[str, DumpField]:
-    """By name. Where rows are joined from several keys, a tensor may go with only one of them."""
+    """Find the side tensors by name. Rows that were joined from several keys have none that goes with them whole."""
     fields, ids = case.inputs.dump.fields, case.roles.get("input_ids")
     if ids is None or ids.key not in fields or "response_mask" in case.roles:
         return {}
@@ -48,16 +48,23 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
     case.only_with("other tensors with a value for each token", tensors and not view.splits)
     for name, field in tensors.items():
         shape = field.values.shape
-        own = field.lens if field.lens is not None else np.full(int(np.prod(shape[:-1])), shape[-1] if shape else 1)
-        is_flat = field.values.size == view.length and 1 in (len(own), len(lens))
-        if np.array_equal(own, lens) or is_flat or ("row_offsets" in case.roles and field.values.size == view.length):
-            yield from _misplaced_types(case, name, field) if name in TOKEN_TYPE_KEYS else ()
+        field_lens = (
+            field.lens if field.lens is not None else np.full(int(np.prod(shape[:-1])), shape[-1] if shape else 1)
+        )
+        is_flat = field.values.size == view.length and 1 in (len(field_lens), len(lens))
+        if (
+            np.array_equal(field_lens, lens)
+            or is_flat
+            or ("row_offsets" in case.roles and field.values.size == view.length)
+        ):
+            if name in TOKEN_TYPE_KEYS:
+                yield from _misplaced_types(case, name, field)
         # A mask may also go with a decoder's labels, or have one value for each row.
         elif name in (*TOKEN_TYPE_KEYS, "labels") or not (
             field.values.size == len(lens) or (labels and labels.size == field.size)
         ):
             row, column = expand_runs(lens)
-            missing = (column >= np.append(own, np.zeros(len(lens)))[row]) & ~view.padding
+            missing = (column >= np.append(field_lens, np.zeros(len(lens)))[row]) & ~view.padding
             given = f"is {list(shape)}" if field.lens is None else "has rows of other lengths"
             yield Hit(
                 missing if missing.any() else None,
@@ -68,11 +75,14 @@ def side_tensor_misaligned(case: Case) -> Iterator[Hit]:
 
 
 def _misplaced_types(case: Case, name: str, field: DumpField) -> Iterator[Hit]:
+    """Compare the token types that mark images with the placeholders among the ids."""
     view, model_config = case.view, case.model_config
     typed, model = (field.values.ravel() != 0) & ~view.padding, model_config.model_type
     if name == "token_type_ids" and model and not model.startswith(_TYPES_MARK_IMAGES):
         return
-    known = [each for each in (model_config.image_token_id, model_config.video_token_id) if each is not None]
+    known = [
+        token_id for token_id in (model_config.image_token_id, model_config.video_token_id) if token_id is not None
+    ]
     if not known:
         if typed.any() and (model or name != "token_type_ids"):
             raise LackingError("image_token_id")
@@ -96,14 +106,14 @@ def _misplaced_types(case: Case, name: str, field: DumpField) -> Iterator[Hit]:
 
 
 def _images(case: Case) -> tuple[Ints, Ints]:
-    """Starts and stops, in order. A video is one item, though text may stand between its frames."""
+    """Return the images' starts and stops, in order. A video is one item, though text may stand between its frames."""
     view = case.view
-    media = [each for each in view.media if each.kind.modality is Modality.VISION and len(each.indexes)]
+    media = [medium for medium in view.media if medium.kind.modality is Modality.VISION and len(medium.indexes)]
     if not media and case.roles and (types := _side_tensors(case).get("token_type_ids")) and types.size == view.length:
         return true_runs((types.values.ravel() == 1) & ~view.padding, view.document)
-    edges = [(each.indexes, offsets(each.sizes[each.sizes > 0])) for each in media]
-    start = np.concatenate([ints([]), *(indexes[own[:-1]] for indexes, own in edges)])
-    stop = np.concatenate([ints([]), *(indexes[own[1:] - 1] + 1 for indexes, own in edges)])
+    edges = [(medium.indexes, offsets(medium.sizes[medium.sizes > 0])) for medium in media]
+    start = np.concatenate([ints([]), *(indexes[item_edges[:-1]] for indexes, item_edges in edges)])
+    stop = np.concatenate([ints([]), *(indexes[item_edges[1:] - 1] + 1 for indexes, item_edges in edges)])
     return np.sort(start), np.sort(stop)
 
 
@@ -121,7 +131,7 @@ def image_attends_later_image(case: Case) -> Iterator[Hit]:
     """
     case.only_with("a mask that is not specified", not case.is_specified)
     view = Conversation.of(case).view
-    layers = [each for each in case.batch.distinct_layers if each.basis != "assumed" and each.kind == "attention"]
+    layers = [layer for layer in case.batch.distinct_layers if layer.basis != "assumed" and layer.kind == "attention"]
     case.only_with("a 4D attention_mask", layers)
     start, stop = _images(case)
     keys = case.inputs.dump.fields if case.roles and case.model_config.image_token_id is None else ()
@@ -129,14 +139,14 @@ def image_attends_later_image(case: Case) -> Iterator[Hit]:
         raise LackingError("image_token_id")
     case.only_with("images", len(start))
     reading = np.zeros(len(start), dtype=bool)
-    for own in np.split(np.arange(len(start)), run_starts(view.document[start])[1:]):
+    for images in np.split(np.arange(len(start)), run_starts(view.document[start])[1:]):
         # Each image, then the text that follows it.
-        edges = np.append(np.stack([start[own], stop[own]], axis=1), min(stop[own[-1]] + 1, view.length))
+        edges = np.append(np.stack([start[images], stop[images]], axis=1), min(stop[images[-1]] + 1, view.length))
         edges = np.maximum.accumulate(edges)
-        for layer in layers if len(own) > 1 else ():
+        for layer in layers if len(images) > 1 else ():
             ahead = np.triu(layer.mask.counts(edges, edges), 1)[::2]
             # In a prefix that sees all of itself, an image reads later text too.
-            reading[own] |= ahead[:, ::2].any(axis=1) & ~ahead[:, 1::2].any(axis=1)
+            reading[images] |= ahead[:, ::2].any(axis=1) & ~ahead[:, 1::2].any(axis=1)
     yield Hit(
         runs_to_flags(start[reading], stop[reading], view.length),
         lambda at: (

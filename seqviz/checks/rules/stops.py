@@ -14,7 +14,7 @@ _CAUSES = ("loss-mask-off-by-one", "real-token-masked", "padding-inside-sequence
 
 @per_case
 def _untrained_stops(case: Case) -> Bools:
-    """The tokens that end an answer with loss and have none themselves."""
+    """Flag the tokens that end an answer with loss and have none themselves."""
     chat = Conversation.of(case)
     view, trained, model_config, length = chat.view, chat.trained, chat.case.model_config, len(chat.ids)
     after_words = chat.is_stop & ~trained & before(trained & ~chat.is_stop) & ~view.boundaries.flags
@@ -229,8 +229,8 @@ def loss_after_stop(case: Case) -> Iterator[Hit]:
     # Loss that goes on without a break. After a break comes a tool's result, and then another answer.
     going_on = trained.copy()
     if turns:
-        own = turns.having("tool") if chat.generated else ~turns.having("assistant")
-        going_on &= ~runs_to_flags(turns.start[own], turns.stop[own], length)
+        is_read_only = turns.having("tool") if chat.generated else ~turns.having("assistant")
+        going_on &= ~runs_to_flags(turns.start[is_read_only], turns.stop[is_read_only], length)
     stops = chat.is_stop & answering & going_on
     if not (going_on & before(stops)).any():
         return

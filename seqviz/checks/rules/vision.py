@@ -20,7 +20,9 @@ _FLAT_MODELS = ("llava", "gemma", "paligemma", "idefics", "smolvlm", "internvl",
 def require_placeholders(case: Case) -> None:
     """Grids are no use until something says which tokens fill them."""
     for kind in (IMAGE, VIDEO):
-        if f"{KEY_PREFIXES[kind]}_grid_thw" in case.roles and not any(each.kind is kind for each in case.claimed_media):
+        if f"{KEY_PREFIXES[kind]}_grid_thw" in case.roles and not any(
+            medium.kind is kind for medium in case.claimed_media
+        ):
             raise LackingError(f"{KEY_PREFIXES[kind]}_token_id")
 
 
@@ -33,9 +35,9 @@ def mrope_flat_positions(case: Case) -> Iterator[Hit]:
     view, model, values = case.view, case.model_config.model_type, case.positions.values
     case.only_with("a model with mRoPE", not case.traits.image_shares_position and not model.startswith(_FLAT_MODELS))
     require_placeholders(case)
-    media = [each for each in view.media if each.kind.modality is Modality.VISION and len(each.indexes)]
+    media = [medium for medium in view.media if medium.kind.modality is Modality.VISION and len(medium.indexes)]
     case.only_with("images", media)
-    if not (len(values) == 3 or case.traits.needs_grids or any(each.shapes is not None for each in media)):
+    if not (len(values) == 3 or case.traits.needs_grids or any(medium.shapes is not None for medium in media)):
         case.need("model_type")
         raise AbsentError("a model with mRoPE")
     flat = np.zeros(view.length, dtype=bool)

@@ -124,20 +124,6 @@ class TokenView:
         return np.zeros(self.length, dtype=bool) if self.targets is None else self.targets != IGNORE
 
     @cached_property
-    def has_next_token_labels(self) -> bool:
-        """Whether at least half of the labels are the id of the next token in their sample.
-
-        Masked-language, class and decoder labels are not. Only labels with a weight, before a token whose id is known,
-        are counted. If there are none, nothing speaks against next-token labels, and the answer is true.
-        """
-        if self.targets is None or self.ids is None:
-            return True
-        has_loss = self.loss_mask if self.weights is None else self.loss_mask & (self.weights != 0)
-        counted = rolled(has_loss, 1) & self.continues & (self.ids != NO_ID)
-        matching = counted & (rolled(self.targets, 1) == self.ids)
-        return bool(2 * matching.sum() >= counted.sum())
-
-    @cached_property
     def is_text(self) -> Bools:
         text = ~self.padding
         for medium in self.media:

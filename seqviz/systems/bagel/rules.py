@@ -1,4 +1,4 @@
-"""The rule that applies only to BAGEL's batches."""
+"""The rules that apply only to BAGEL's batches."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from seqviz.checks.case import Case
-from seqviz.checks.rule import Hit, rule
+from seqviz.checks.rule import Hit, invariant
 from seqviz.core.layout import Modality, Mode
+from seqviz.systems.bagel.presets import PATCH_ID
 
 
-@rule("bagel-image-positions-advance", topic="positions")
+@invariant("bagel-image-positions-advance", topic="positions")
 def bagel_image_positions_advance(case: Case) -> Iterator[Hit]:
     """Positions change inside an image block, where BAGEL gives its patches and both markers a single position."""
     case.only_with("BAGEL's image blocks", case.traits.image_shares_position)
@@ -46,3 +47,36 @@ def bagel_image_positions_advance(case: Case) -> Iterator[Hit]:
         ),
         "Give the whole block the counter's value, then raise the counter by 1.",
     )
+
+
+@invariant(
+    "bagel-patch-id-wrong",
+    topic="positions",
+    about=("vit_position_ids", "latent_position_ids"),
+    unless=("value-count-mismatch", "indexes-do-not-tile"),
+    trusts=("positions",),
+)
+def bagel_patch_id_wrong(case: Case) -> Iterator[Hit]:
+    """An image's 2D patch ids are no grid. They must rise from 0, and step alike along every row of patches."""
+    patch_ids = case.batch.token_values()[PATCH_ID]
+    for medium in case.claimed_media:
+        role = "vit_position_ids" if medium.kind.modality is Modality.VIT else "latent_position_ids"
+        if role not in case.roles or medium.shapes is None or not medium.fits or not len(medium.indexes):
+            continue
+        ids, (image, place) = patch_ids[medium.indexes], medium.places
+        # Either side of a fall may be the wrong one.
+        falls = (place > 0) & (ids <= np.roll(ids, 1))
+        wrong = falls | np.roll(falls, -1) | ((place == 0) & (ids != 0))
+        # Interpolated ids step unevenly, but each row of patches is still the first row plus a constant.
+        patch, column = np.arange(len(ids)), place % medium.shapes[image, 2]
+        is_uneven = ids != ids[patch - column] + ids[patch - place + column]
+        wrong |= is_uneven & (np.bincount(image, wrong) == 0)[image]
+        yield Hit(
+            medium.indexes[wrong],
+            lambda at: (
+                f"The 2D patch ids do not follow their image's grid at {at}, whose id is {patch_ids[at.index]:,}. A "
+                "patch gets the position embedding of another place."
+            ),
+            "Give the patch in row y and column x the id y × max_num_patches_per_side + x, and keep images narrower "
+            "than that side.",
+        )
