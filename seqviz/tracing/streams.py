@@ -37,7 +37,11 @@ def may_have_other_streams(model_config: Mapping[str, Any], arguments: Mapping[s
     if model_config.get("is_encoder_decoder") or "decoder_input_ids" in arguments:
         return True
     others = [value for name, value in arguments.items() if name not in _TEXT_INPUTS and "mask" not in name]
-    return any(tensor.is_floating_point() and tensor.ndim > 1 for tensor in tensors_in(others))
+    # One number for each token, such as an advantage or a reference's log-probability, is no stream.
+    ids = arguments.get("input_ids")
+    rows = getattr(ids, "shape", (0,))[0]
+    floats = [tensor for tensor in tensors_in(others) if tensor.is_floating_point()]
+    return any(tensor.ndim > 2 or (tensor.ndim == 2 and len(tensor) != rows) for tensor in floats)
 
 
 def recorded_pass(

@@ -184,14 +184,16 @@ def _of_arguments(
     is_named = text is not None and _names_its_tokens(text)
     inputs = arguments
     if text is not None and is_named and text.part(DumpInputs) is not None:
-        inputs = given_inputs(arguments, text)
-    recording = recorded_pass(model, inputs, context, packing, forward)
+        inputs = given_inputs(arguments, text, mask_dtype(model))
+        inputs = joined_inputs(inputs, text) if forward is None else inputs
+    looked_up: list[str] = []
     try:
+        recording = recorded_pass(model, inputs, context, packing, forward)
+        looked_up = [name for name in recording._looked_up_inputs if name in arguments]
         recorded, failure = recording.as_batch(), None
     except SeqvizError as error:
         recorded, failure = None, error
     if recorded is None or is_text_with_towers(recorded) or (is_named and text is not None and _is_packed(text)):
-        looked_up = [name for name in recording._looked_up_inputs if name in arguments]
         if not is_named and len(looked_up) == 1:
             context = {**context, "keys": {looked_up[0]: "input_ids", **context.get("keys", {})}}
         is_of_vectors = text is not None and not any(finding.rule == "keys-unknown" for finding in text.findings)

@@ -193,6 +193,12 @@ def test_a_joint_sequence_that_reads_its_captions_padding_fails_a_check_with_the
     assert [finding.rule for finding in seqviz.check(DENOISED, model=Denoiser(False))] == ["stream-reads-padding"]
 
 
+def test_the_figures_take_a_recording():
+    recording = recorded(attend)
+    for figure in (seqviz.figures.mask_figure, seqviz.figures.layout_figure, seqviz.figures.positions_figure):
+        assert figure(recording).data
+
+
 def test_the_fused_path_is_stepped_over_but_a_trace_looks_inside():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, batch_first=True), 2).eval()
     source = torch.randn(2, 5, 8)

@@ -13,8 +13,9 @@ from seqviz.core.masks.dense import BLOCKS_AT, strip_blocks
 from seqviz.core.run_lengths import ints
 from seqviz.tracing.kernels import Kernels
 from seqviz.tracing.recorder import labels as ops
-from seqviz.tracing.recorder.following import Follower, Trail
+from seqviz.tracing.recorder.following import Follower
 from seqviz.tracing.recorder.sources import NO_TOKEN
+from seqviz.tracing.recorder.trails import Trail
 from seqviz.tracing.rows import TokenAxes
 
 Arguments = Mapping[str, Any]

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from seqviz.core.run_lengths import Floats
 from seqviz.tracing.positions import embeds_positions, positions_handed_to
-from seqviz.tracing.recorder.following import Call
 from seqviz.tracing.recorder.scenes import TokenRows
+from seqviz.tracing.recorder.trails import Call
 from seqviz.tracing.rotary import RotaryReader
 
 # A model may leave some layers without rotation. One that has not rotated these tokens by then has none.

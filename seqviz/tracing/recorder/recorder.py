@@ -16,10 +16,11 @@ from torch.overrides import TorchFunctionMode
 from seqviz.core.masks import Mask
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.calls import CallReader, NotPlacedError, Reading
-from seqviz.tracing.recorder.following import Call, Follower, Trail, plain_name, tensors_among
+from seqviz.tracing.recorder.following import Follower
 from seqviz.tracing.recorder.query_positions import QueryPositions
 from seqviz.tracing.recorder.scenes import LayerCall, Pass, Rectangle, Scene, Store
 from seqviz.tracing.recorder.sources import ELEMENT_BITS, NO_TOKEN, UNWRITTEN, Made, Source, Sources
+from seqviz.tracing.recorder.trails import Call, Trail, plain_name, tensors_among
 from seqviz.tracing.rows import tensors_in
 from seqviz.tracing.watcher import KernelCall, unnoticed
 
