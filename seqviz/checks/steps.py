@@ -1,15 +1,16 @@
 """Checking a whole training step: all its micro-batches, as the user's own code runs them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.core.batch import Batch
+from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
 from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
-from seqviz.tracing.step.entry import is_trainer, measured_trainer
+from seqviz.tracing.step.entry import is_trainer, measured_function, measured_trainer
 from seqviz.tracing.step.traced_calls import TracedCalls
 
 _TOPICS_OF_A_CALL = ("mask", "positions")
@@ -31,7 +32,7 @@ def batches_to_check(
     if step is not None:
         if forward is not None:
             raise SeqvizError("Give either `forward` for one batch, or `step` for the micro-batches of a step.")
-        return _measured_function(thing, context, tokenizer, model, step)
+        return measured_function(thing, context, tokenizer, model, step)
     if model is not None:
         from seqviz.tracing import trace
 
@@ -39,24 +40,6 @@ def batches_to_check(
     if forward is not None:
         raise SeqvizError("`forward` needs the model that it calls. Give it as `model`.")
     return [as_batch(thing, read_context(context), make_context(tokenizer=tokenizer))]
-
-
-def _measured_function(
-    micro_batches: Any, context: ContextArgument, tokenizer: Any, model: Any, step: Callable[..., Any]
-) -> list[Batch]:
-    from torch import nn
-
-    from seqviz.tracing.step.measuring import measure_step
-    from seqviz.tracing.step.running import FunctionStep
-
-    if not isinstance(model, nn.Module):
-        raise SeqvizError("`step` needs the model that it trains. Give an nn.Module as `model`.")
-    if isinstance(micro_batches, Mapping):
-        micro_batches = [micro_batches]
-    if not isinstance(micro_batches, list | tuple) or not micro_batches:
-        raise SeqvizError("With `step`, give a list of the micro-batches of one optimizer step.")
-    training_step = FunctionStep(model, micro_batches, step)
-    return measure_step(training_step, read_context(context), make_context(tokenizer=tokenizer))
 
 
 def step_findings(batches: Sequence[Batch], run_rules: Callable[[Batch], Findings]) -> Findings:
@@ -94,6 +77,9 @@ def with_step_context(findings: Findings, batch: Batch, run_rules: Callable[[Bat
     listed = list(findings)
     calls = batch.part(TracedCalls)
     of_calls = [run_rules(call) for call in calls.batches] if calls else []
+    if of_calls and "assumed" in findings.basis:
+        # What was only assumed of the batch's masks gives way to what the calls show.
+        listed = [finding for finding in listed if not finding.rule.startswith(("attention-", LEAK_RULE))]
     for number, of_call in enumerate(of_calls):
         known = {finding.rule for finding in listed}
         for finding in of_call:
@@ -103,7 +89,7 @@ def with_step_context(findings: Findings, batch: Batch, run_rules: Callable[[Bat
     result = findings.with_findings(_with_cause(finding, loss.unreached_keys) for finding in listed)
     result.loss = loss.normalisation
     if calls is not None:
-        joined = Findings.joined(of_calls)
+        joined = Findings.joined(of_calls) if of_calls else Findings()
         unobserved = [NotRun(name, (needs,), True) for call in calls.batches for name, needs in call.not_observed]
         result.not_run = (*(rule for rule in result.not_run if rule.rule not in joined.ran), *dict.fromkeys(unobserved))
         result.basis, result.assumed = joined.basis, joined.assumed

@@ -52,6 +52,7 @@ def trace(
     tokenizer: Any = None,
     forward: Forward | None = None,
     progress: Progress | None = None,
+    step: Forward | None = None,
 ) -> Batch:
     """Measure what a model really does with a batch.
 
@@ -66,6 +67,8 @@ def trace(
         forward: A function that calls the model your own way, as `forward(batch)` or `forward(model, batch)`. If it
             returns a loss, that is measured too.
         progress: Called with the share of the work that is done, and with what is going on.
+        step: Returns the loss of one optimizer step, as for `check`. `batch` is then the list of its micro-batches, of
+            which the first that is packed is returned, or else the first.
 
     Returns:
         A `Batch` whose masks and positions are measured.
@@ -82,9 +85,12 @@ def trace(
         ('measured', 6)
     """
     if entry.is_trainer(model):
-        if batch is not None or forward is not None:
-            raise SeqvizError("A trainer has its own batches and step. Leave out `batch` and `forward`.")
-        return entry.traced_trainer(model, context, tokenizer, progress or no_progress)
+        if batch is not None or forward or step:
+            raise SeqvizError("A trainer has its own batches and step. Leave out `batch`, `forward` and `step`.")
+        return entry.traced_micro_batch(entry.measured_trainer(model, context, tokenizer, progress or no_progress))
+    if step is not None:
+        measured = entry.measured_function(batch, context, tokenizer, model, step, progress or no_progress)
+        return entry.traced_micro_batch(measured)
     if batch is None:
         raise SeqvizError("Give the batch that the model is to be traced on, as `seqviz.trace(model, batch)`.")
     model_config, packing = read_context(context), make_context(tokenizer=tokenizer)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import seqviz
-from seqviz.core.layout.measured_loss import MeasuredLoss
+from seqviz.core.layout.measured_loss import DENOISED, MeasuredLoss
 
 _BATCH = seqviz.pack(
     {"input_ids": [[1, 5, 6, 7, 2], [1, 8, 9, 4, 2]], "labels": [[-100, -100, 6, 7, 2], [-100, -100, 9, 4, 2]]}
@@ -20,7 +20,15 @@ def _measured(token=None, target=None, **fields):
     return replace(_BATCH, layout=replace(_BATCH.layout, measured_loss=loss))
 
 
+def _on_a_padded_latent():
+    batch = seqviz.pack({"input_ids": [[1, 5, 2, 0]], "attention_mask": [[1, 1, 1, 0]]})
+    targets = np.array([-100, -100, -100, DENOISED])
+    loss = MeasuredLoss(targets=targets, weights=np.zeros(4), may_be_zero=np.ones(4, dtype=bool), is_diffusion=True)
+    return replace(batch, layout=replace(batch.layout, measured_loss=loss))
+
+
 FAULTS = [
+    ("loss-on-wrong-latent", _on_a_padded_latent(), 0, [3]),
     ("loss-target-differs", _measured(7, 11), 1, [2]),
     ("loss-on-ignored-token", _measured(5, 8), 1, [0]),
     ("loss-misses-target", _measured(6, -100), 1, [1]),

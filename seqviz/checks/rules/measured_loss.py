@@ -29,8 +29,8 @@ _WRONG_SHIFTS: dict[int | None, tuple[str, str]] = {
 
 def _measured(case: Case) -> MeasuredLoss:
     loss = case.batch.layout.measured_loss
-    if loss is None:
-        raise AbsentError("a measured loss")
+    if loss is None or loss.is_diffusion:
+        raise AbsentError("a measured loss on tokens")
     if loss.problem:
         raise LackingError(loss.problem)
     return loss
@@ -162,3 +162,30 @@ def loss_weights_depend_on_split(case: Case) -> Iterator[Finding]:
             "passes that to `compute_loss` as `num_items_in_batch`."
         )
         yield Finding("loss-weights-depend-on-split", "warning", fault, fix, topic="layout")
+
+
+@invariant("loss-on-wrong-latent", topic="layout")
+def loss_on_wrong_latent(case: Case) -> Iterator[Hit]:
+    """A diffusion loss has a gradient at latents that are clean, such as a conditioning frame, or that are padding.
+
+    Needs: a [measured step](../guides/training-step.md#a-diffusion-loss) of a diffusion model.
+    """
+    loss = case.batch.layout.measured_loss
+    if loss is None or not loss.is_diffusion:
+        raise AbsentError("a measured diffusion loss")
+    view = case.view
+    is_noisy = np.zeros(view.length, dtype=bool) if view.denoised is None else view.denoised
+    fix = "Multiply the squared error by a mask of the noisy latents, and divide by the number of those."
+    yield Hit(
+        loss.has_loss & ~is_noisy & ~view.padding,
+        lambda at: (
+            f"The loss counts clean latents, at {at}. The model is asked there for noise that was never added, which "
+            "it cannot learn."
+        ),
+        fix,
+    )
+    yield Hit(
+        loss.has_loss & view.padding,
+        lambda at: f"The loss counts padded latents, at {at}. The model learns to generate the padding.",
+        fix,
+    )

@@ -30,6 +30,7 @@ class MeasuredLoss:
             has this and the next.
         division_fault: How the weights depend on the step's division into micro-batches and ranks, if they do.
         unreached_keys: The batch's keys that describe its attention or positions, and that the model was not given.
+        is_diffusion: Whether the positions are latents, of which only those with a gradient are known.
     """
 
     targets: Ints
@@ -39,6 +40,7 @@ class MeasuredLoss:
     normalisation: str = ""
     division_fault: str = ""
     unreached_keys: tuple[str, ...] = ()
+    is_diffusion: bool = False
 
     @property
     def was_seen(self) -> bool:

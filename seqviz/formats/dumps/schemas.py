@@ -197,6 +197,7 @@ class _MeasuredLoss(_Record):
     normalisation: str
     division_fault: str
     unreached_keys: tuple[str, ...]
+    is_diffusion: bool = False
 
 
 class StoredLayout(_Record):

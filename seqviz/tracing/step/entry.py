@@ -21,9 +21,22 @@ def measured_trainer(trainer: Any, context: Any, tokenizer: Any, progress: Progr
     return resolve("seqviz.scanning.first_step:measure_trainer")(trainer, context, tokenizer, progress)
 
 
-def traced_trainer(trainer: Any, context: Any, tokenizer: Any, progress: Progress) -> Batch:
-    """The micro-batch of the first step that was traced in full, with the normalisation of the whole step."""
-    batches = measured_trainer(trainer, context, tokenizer, progress)
+def measured_function(
+    micro_batches: Any,
+    context: Any,
+    tokenizer: Any,
+    model: Any,
+    step: Callable[..., Any],
+    progress: Progress = no_progress,
+) -> list[Batch]:
+    """The same for a function that returns the loss of one optimizer step."""
+    return resolve("seqviz.tracing.step.measuring:measure_function")(
+        micro_batches, context, tokenizer, model, step, progress
+    )
+
+
+def traced_micro_batch(batches: list[Batch]) -> Batch:
+    """The micro-batch of a measured step that was traced in full, with the normalisation of the whole step."""
     batch = next((batch for batch in batches if len(batch.view.later_starts)), batches[0])
     loss, of_step = batch.layout.measured_loss, batches[-1].layout.measured_loss
     assert loss is not None and of_step is not None

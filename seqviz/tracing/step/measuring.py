@@ -19,15 +19,17 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.model.from_module import model_config_of
 from seqviz.core.progress import Progress, no_progress
-from seqviz.formats.opening import as_batch
+from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
 from seqviz.tracing.inputs import subject_of
 from seqviz.tracing.loss.head import head_module
+from seqviz.tracing.loss.latents import has_latents
 from seqviz.tracing.loss.ledger import Ledger, enter_call
 from seqviz.tracing.loss.normalisation import normalisation_of
 from seqviz.tracing.measuring import measured_batch
 from seqviz.tracing.observing import Observation
 from seqviz.tracing.passive import OUTSIDE_ATTENTION
 from seqviz.tracing.step.calls import CallWatcher, ModelCall, unseen
+from seqviz.tracing.step.diffusion import measure_diffusion_step
 from seqviz.tracing.step.placing import NOWHERE, Placement, Placer
 from seqviz.tracing.step.running import FunctionStep, TrainingStep, copied, step_failure
 from seqviz.tracing.step.traced_calls import TracedCalls
@@ -73,10 +75,32 @@ def measure_step(
     Raises:
         SeqvizError: A batch cannot be read, or the step fails or cannot be undone.
     """
+    may_be_diffusion = head_module(step.model) is None and has_latents(step.batches[0])
+    if may_be_diffusion and (latents := measure_diffusion_step(step, context, packing)):
+        return latents
     measurement = _Measurement(step, context, packing, progress, measure_masks)
     with step.isolated():
         measurement.run()
     return measurement.result()
+
+
+def measure_function(
+    micro_batches: Any,
+    context: ContextArgument,
+    tokenizer: Any,
+    model: Any,
+    step: Callable[..., Any],
+    progress: Progress,
+) -> list[Batch]:
+    """`measure_step` for the arguments of `check` and `trace`."""
+    if not isinstance(model, nn.Module):
+        raise SeqvizError("`step` needs the model that it trains. Give an nn.Module as `model`.")
+    if isinstance(micro_batches, Mapping):
+        micro_batches = [micro_batches]
+    if not isinstance(micro_batches, list | tuple) or not micro_batches:
+        raise SeqvizError("With `step`, give a list of the micro-batches of one optimizer step.")
+    training_step = FunctionStep(model, micro_batches, step)
+    return measure_step(training_step, read_context(context), make_context(tokenizer=tokenizer), progress)
 
 
 def add_loss_of_forward(
