@@ -110,7 +110,9 @@ class CallWatcher:
                 keep(self._backbone.register_forward_hook(self._after_backbone))
             self._watch_gathering(getattr(self._head_module, "weight", None))
         # The user's code may enter the model at any wrapper, or go straight to the backbone.
-        entrances = [module for module in self._model.modules() if self._backbone in module.modules()]
+        entrances = [
+            outer for outer in self._model.modules() if any(inner is self._backbone for inner in outer.modules())
+        ]
         for module in entrances or [self._model]:
             keep(module.register_forward_pre_hook(self._enter, with_kwargs=True, prepend=True))
             keep(module.register_forward_hook(self._leave, always_call=True))
