@@ -53,6 +53,9 @@ class MeasuredLoss:
 
     @cached_property
     def relative_weights(self) -> Floats:
-        """The weights from -1 to 1, for drawing. An unknown one is drawn as the largest."""
+        """The weights from -1 to 1, for drawing. An unknown one is drawn as the last that is known."""
         largest = np.nanmax(np.abs(self.weights), initial=0) or 1.0
-        return np.nan_to_num(self.weights / largest, nan=1.0)
+        is_known = np.isfinite(self.weights) & self.has_loss
+        last_known = np.maximum.accumulate(np.where(is_known, np.arange(len(is_known)), is_known.argmax()))
+        stand_ins = self.weights[last_known] / largest if is_known.any() else 1.0
+        return np.where(np.isnan(self.weights), stand_ins, self.weights / largest)

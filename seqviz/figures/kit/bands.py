@@ -25,7 +25,7 @@ from seqviz.figures.kit.ticks import Decode
 
 _MOST_EXACT_PIECES = 300  # with more segments in view than this, the view is cut by pixels
 _MOST_BOUNDARY_LINES = 64
-_WEIGHT_SHADES = 16
+_WEIGHT_TOLERANCE = 0.05
 # Sizes in pixels.
 _CHARACTER_WIDTH = 6.2
 _THINNEST_BAND = 2
@@ -238,24 +238,25 @@ def measured_weight_track(pieces: BandPieces, pixels: int) -> tuple[BandPieces, 
     """
     loss = pieces.layout.seen_loss
     if loss is None:
-        return pieces, Track("measured weight", [np.zeros(len(pieces.edges) - 1)], lambda piece: (None, []))
+        return pieces, Track("loss weight", [np.zeros(len(pieces.edges) - 1)], lambda piece: (None, []))
     start, stop = int(pieces.edges[0]), int(pieces.edges[-1])
+    weights = loss.relative_weights[start:stop]
     # Rounding makes equal weights differ a little, which must not cut their band up.
-    shades = np.sign(loss.relative_weights) * np.ceil(np.abs(loss.relative_weights) * _WEIGHT_SHADES - 0.25).clip(min=1)
-    edges = np.append(start + run_starts(shades[start:stop]), stop)
+    differs = ~np.isclose(weights[1:], weights[:-1], rtol=_WEIGHT_TOLERANCE, atol=0)
+    edges = np.concatenate([[start], start + 1 + np.flatnonzero(differs), [stop]])
     if len(edges) > _MOST_EXACT_PIECES:
         edges = np.unique(pieces.scale.pixel_edges((start, stop), pixels // 3))
-    shade, weight = shades[edges[:-1]], loss.weights[edges[:-1]]
+    share, weight = loss.relative_weights[edges[:-1]], loss.weights[edges[:-1]]
 
     def look(piece: int) -> tuple[str, list[str]]:
-        if not shade[piece]:
+        if not share[piece]:
             return style.FAINT, ["no gradient", "0"]
-        colour = style.NEGATIVE_WEIGHT if shade[piece] < 0 else style.ACCENT
+        colour = style.NEGATIVE_WEIGHT if share[piece] < 0 else style.ACCENT
         labels = ["has a gradient"] if math.isnan(weight[piece]) else [f"{weight[piece]:.3g}", f"{weight[piece]:.1g}"]
-        return style.translucent(colour, round(0.15 + 0.7 * abs(shade[piece]) / _WEIGHT_SHADES, 2)), labels
+        return style.translucent(colour, round(0.15 + 0.7 * abs(share[piece]), 2)), labels
 
     finer = replace(pieces, edges=edges, first=pieces.layout.tokens(edges[:-1]))
-    return finer, Track("measured weight", [shade], look)
+    return finer, Track("loss weight", [share], look)
 
 
 def timestep_track(pieces: BandPieces) -> Track:

@@ -207,8 +207,10 @@ class _Measurement:
         batch = micro_batch.ledger.batch
         if not placement.is_all_of(numbers[0], batch, call):
             micro_batch.traced_calls.append(self._traced(call, self._batch_of_call(call, placement)))
-        elif micro_batch.measured is None and (numbers[0] == self._traced_number or not self._observe(micro_batch)):
-            micro_batch.measured = self._traced(call, batch)
+        elif micro_batch.measured is None:
+            # The observer knows the model's call by its ids.
+            if numbers[0] == self._traced_number or call.ids is None or not self._observe(micro_batch):
+                micro_batch.measured = self._traced(call, batch)
 
     def _traced(self, call: ModelCall, batch: Batch) -> Batch:
         model = self._step.model

@@ -62,7 +62,7 @@ def test_loss_on_a_padded_frame():
 def test_the_latents_with_loss_are_shown_and_saved(tmp_path):
     traced = seqviz.trace(wan(), [batch_of()], step=step_with([[1, 1, 0]] * 2, True))
     assert LossShare.of(traced.layout) == LossShare(4 * FRAME, 6 * FRAME)
-    assert "measured weight  " in seqviz.figures.layout_figure(traced).layout.yaxis.ticktext
+    assert "loss weight  " in seqviz.figures.layout_figure(traced).layout.yaxis.ticktext
     assert "denoised video" in seqviz.transcript(traced)._repr_html_()
     seqviz.save(traced, tmp_path / "latents.safetensors")
     findings = seqviz.check(tmp_path / "latents.safetensors")

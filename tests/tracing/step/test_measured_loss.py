@@ -164,7 +164,7 @@ def test_the_views_show_the_measured_loss():
     html = seqviz.transcript(traced)._repr_html_()
     assert 'weighted" style="--weight:1.00"' in html and 'weighted negative" style="--weight:0.50"' in html
     figure = seqviz.figures.layout_figure(traced)
-    assert "measured weight  " in figure.layout.yaxis.ticktext
+    assert "loss weight  " in figure.layout.yaxis.ticktext
     assert {"1", "-0.5"} <= {text for trace in figure.data for text in getattr(trace, "text", None) or ()}
 
 
