@@ -22,6 +22,7 @@ from seqviz.checks.running import Examination
 from seqviz.checks.settings import DEFAULTS, Ignore, Rules, RuleSettings, Severities, rule_settings
 from seqviz.checks.user_rules import with_user_rules
 from seqviz.core.batch import Batch
+from seqviz.core.batch.leaks import OBSERVER_CAVEAT
 from seqviz.core.errors import error_location
 from seqviz.core.layout.completions import Completions
 from seqviz.core.registry import from_all_systems
@@ -134,7 +135,10 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
         findings = list(completions.with_sides(findings, batch.layout.row_offsets))
     # What a rule found stands, but it cannot pass what nobody observed.
     # A tower works on one image or sound before it joins the batch, so no invariant applies to it.
-    unobserved = [NotRun(name, (needs,), blocks=name != "vision or audio tower") for name, needs in batch.not_observed]
+    unobserved = [
+        NotRun(name, (needs,), blocks=name != "vision or audio tower" and (name, needs) != OBSERVER_CAVEAT)
+        for name, needs in batch.not_observed
+    ]
     names = {not_run.rule for not_run in unobserved}
     inputs = batch.part(DumpInputs)
     return Findings(

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from seqviz.core.batch import Batch
+from seqviz.core.batch.leaks import OBSERVER_CAVEAT
 from seqviz.core.layout.naming import pluralize
 from seqviz.tracing import origins, verdict
 from seqviz.tracing.documents import Documents
@@ -20,7 +21,7 @@ from seqviz.tracing.steps import ForwardStep
 from seqviz.tracing.subject import ModelUnderTest
 from seqviz.tracing.watcher import unnoticed
 
-OUTSIDE_ATTENTION = "paths outside attention"
+OUTSIDE_ATTENTION = OBSERVER_CAVEAT[0]
 _A_TRACE = "`seqviz.trace` before training"
 
 
@@ -160,7 +161,7 @@ class PassiveRecording(Recording):
 
     def _unsettled(self) -> Iterator[tuple[str, str]]:
         """Only gradients show what a state or a convolution carries, so no rule may pass on a layer that has one."""
-        yield OUTSIDE_ATTENTION, f"{_A_TRACE}: observing shows attention masks, but no recurrent state or convolution"
+        yield OBSERVER_CAVEAT
         doubtful = [step.name for step in self.steps if self._may_mix_tokens_unseen(step)]
         if self._has_hidden_code:
             doubtful += self._layers_never_entered()

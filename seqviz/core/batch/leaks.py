@@ -19,6 +19,12 @@ from seqviz.core.masks.shapes import keys_per_query
 from seqviz.core.run_lengths import Bools, ints, runs_to_flags
 
 LEAK_RULE = "cross-document-leak"
+OBSERVER_CAVEAT = (
+    "paths outside attention",
+    "`seqviz.trace` before training: observing shows attention masks, but no recurrent state or convolution",
+)
+"""What every observed pass lists as not run. It does not keep a run from passing: a layer that does look as if it mixed
+tokens by other means leaves `LEAK_RULE` undecided."""
 _HARM = "The model learns from context that it will not have at inference."
 
 
