@@ -209,7 +209,8 @@ class _Measurement:
             micro_batch.traced_calls.append(self._traced(call, self._batch_of_call(call, placement)))
         elif micro_batch.measured is None:
             # The observer knows the model's call by its ids.
-            if numbers[0] == self._traced_number or call.ids is None or not self._observe(micro_batch):
+            needs_trace = numbers[0] == self._traced_number or call.ids is None
+            if needs_trace or not self._observe(micro_batch):
                 micro_batch.measured = self._traced(call, batch)
 
     def _traced(self, call: ModelCall, batch: Batch) -> Batch:
