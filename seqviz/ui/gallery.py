@@ -26,7 +26,7 @@ class GallerySample:
 def samples() -> dict[str, GallerySample]:
     """Return every sample by its key, in the order of the gallery's groups."""
     group_by_prefix = {prefix: group for system in SYSTEMS.values() for prefix, group in system.samples.items()}
-    group_by_prefix |= {"trace-": "Traces of models", "faults/": "Faulty batches"}
+    group_by_prefix |= {"recording-": "Recordings of models", "trace-": "Traces of models", "faults/": "Faulty batches"}
     by_key = {}
     for prefix, group in group_by_prefix.items():
         for path in sorted(SAMPLES_FOLDER.glob(f"{prefix}*")):

@@ -177,7 +177,7 @@ def test_the_collators_of_trl(pad, multiple, options):
 CONFIGS = [
     key
     for key in samples()
-    if not key.startswith(("faults/", "trace-", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
+    if not key.startswith(("faults/", "trace-", "recording-", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
 ]
 
 

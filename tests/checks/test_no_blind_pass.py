@@ -9,6 +9,7 @@ import torch
 import seqviz
 from seqviz import SeqvizError
 from seqviz.checks.doctor import all_rules
+from seqviz.checks.rules.streams import RULES_FOR_STREAMS
 from seqviz.ui.gallery import samples
 from tests.checks import builders as make
 
@@ -33,7 +34,8 @@ def test_every_rule_is_accounted_for(key):
     findings = seqviz.check(samples()[key].file.path)
     skipped = [*findings.not_run, *findings.not_applicable]
     left_out = ["vision or audio tower"] if key == "trace-gemma-3" else []
-    assert sorted([*findings.ran, *(each.rule for each in skipped)]) == sorted([*all_rules(), *left_out])
+    rules = RULES_FOR_STREAMS if key.startswith("recording-") else all_rules()
+    assert sorted([*findings.ran, *(each.rule for each in skipped)]) == sorted([*rules, *left_out])
     assert all(each.needs and all(each.needs) for each in skipped)
     assert f"{len(findings.ran)} rule" in findings.summary()
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _NOT_COMPARED = {
     "positions": "Positions were not compared: those of {} are not known.",
-    "loss": "The loss was not compared: there is only a mask in {}.",
+    "loss": "The loss was not compared: that of {} is not known.",
 }
 _MOST_SETTINGS_LISTED = 4
 _MOST_KINDS_LISTED = 5
@@ -51,9 +51,14 @@ class Comparison:
     a_layer: int = 0
     b_layer: int = 0
 
+    @property
+    def _has_recording(self) -> bool:
+        """A recording shows what attention did, but not the splits, roles or dtypes by which the model was told."""
+        return self.a.traits.streams or self.b.traits.streams
+
     @cached_property
     def matching(self) -> Matching:
-        return match(self.a.layout, self.b.layout)
+        return match(self.a.layout, self.b.layout, roles_are_known=not self._has_recording)
 
     @cached_property
     def masks(self) -> MaskDifference:
@@ -87,7 +92,7 @@ class Comparison:
         sides = {"A": self.a, "B": self.b}.items()
         return {
             "positions": [side for side, batch in sides if batch.position_basis == "assumed"],
-            "loss": [side for side, batch in sides if _is_bare_mask(batch)],
+            "loss": [side for side, batch in sides if _is_bare_mask(batch) or _lacks_labels(batch)],
         }
 
     @cached_property
@@ -96,9 +101,9 @@ class Comparison:
         sentences_by_subject = {
             "tokens": _token_changes(self.matching),
             "order": _order_changes(self.matching),
-            "splits": _split_changes(self.a.layout, self.b.layout),
+            "splits": () if self._has_recording else _split_changes(self.a.layout, self.b.layout),
             "mask": self._mask_changes(),
-            "positions": () if self.unknown["positions"] else position_changes(self.matching),
+            "positions": () if self.unknown["positions"] else position_changes(self.matching, not self._has_recording),
             "loss": () if self.unknown["loss"] else loss_changes(self.matching),
             "ids": list(id_changes(self.matching)) or _caption_changes(self.a, self.b),
             "runtime": _zeroed_key_changes(self.a, self.b),
@@ -335,6 +340,11 @@ def _tensors_equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     return bool(a.cpu().isclose(b.cpu(), rtol=0, atol=0, equal_nan=True).all())
+
+
+def _lacks_labels(batch: Batch) -> bool:
+    """Whether the batch is a recording of a model that was given no labels. Its loss is computed elsewhere."""
+    return batch.traits.streams and not batch.layout.loss_count
 
 
 def _is_bare_mask(batch: Batch) -> bool:

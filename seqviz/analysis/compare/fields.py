@@ -114,7 +114,9 @@ def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
     yield _Field("place in the row", a.place_in_row(), b.place_in_row(), real)
     yield _modality_field(a, b, real)
     yield _Field("sample start", a.sample_starts(), b.sample_starts(), real, _format_start)
-    if view.splits:
+    # A recording's splits are only its streams, and it has a loss only where the model was given labels.
+    recordings = [side.layout for side in (a, b) if side.batch.traits.streams]
+    if view.splits and not recordings:
         a_starts, b_starts = a.starts(a.layout.splits.start), b.starts(b.layout.splits.start)
         yield _Field("split start", a_starts, b_starts, real, _format_start)
         yield _Field("attention mode", a.attention_modes(), b.attention_modes(), real, lambda code: Mode(code).label)
@@ -125,8 +127,9 @@ def _fields(a: _Side, b: _Side) -> Iterator[_Field]:
         yield _Field("token id", view.ids[a.index], b_ids, real & ~made_up_ids[b.index] & (b_ids != NO_ID))
     if view.positions:
         yield from _position_fields(view.positions.values[:, a.index], b.layout.positions(b.tokens), real)
-    # A label is the next token's id.
-    yield from _loss_fields(a, b, real, made_up_labels=np.roll(made_up_ids, -1)[b.index])
+    if all(layout.loss_count for layout in recordings):
+        # A label is the next token's id.
+        yield from _loss_fields(a, b, real, made_up_labels=np.roll(made_up_ids, -1)[b.index])
 
     a_values, b_values = a.batch.token_values(), b.batch.token_values()
     for name in a_values.keys() & b_values.keys():

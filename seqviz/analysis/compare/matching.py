@@ -175,16 +175,17 @@ class Matching:
         )
 
 
-def match(a: Layout, b: Layout) -> Matching:
+def match(a: Layout, b: Layout, *, roles_are_known: bool = True) -> Matching:
     """Pair the tokens of two layouts.
 
     Two layouts from packers are always matched by meaning. A layout inferred from a dump cannot tell a prompt from an
     answer, and may have a sample boundary in the wrong place. For it there are two looser ways: by meaning with all
-    of a sample's text as one item, and by index.
+    of a sample's text as one item, and by index. These also serve where `roles_are_known` is false, as for a recording,
+    whose caption has no EOS by name.
     """
     shorter = min(a.length, b.length)
     by_meaning = _match_by_meaning(a, b, use_roles=True)
-    if by_meaning.count == shorter or not (a.inferred or b.inferred):
+    if by_meaning.count == shorter or (roles_are_known and not a.inferred and not b.inferred):
         return by_meaning
 
     by_index = Matching(a, b, IndexMap(ints([0]), ints([0]), ints([shorter])))

@@ -19,12 +19,12 @@ _POSITION_COLUMNS = ("clock", "offset", "step", "rate", "base_rate", "corner", "
 _PARTS_AT_ONCE = 1_000_000
 
 
-def position_changes(matching: Matching) -> Iterator[str]:
+def position_changes(matching: Matching, with_dtypes: bool = True) -> Iterator[str]:
     """Say how many matched tokens get another position, by axis and modality, and give an example."""
     a, b = matching.a, matching.b
     if a.position_rows != b.position_rows:
         yield f"A has {pluralize(a.position_rows, 'position row')} and B has {b.position_rows}."
-    if a.float_positions != b.float_positions:
+    if with_dtypes and a.float_positions != b.float_positions:
         with_floats, with_integers = ("A", "B") if a.float_positions else ("B", "A")
         yield f"Positions are floats in {with_floats} and integers in {with_integers}."
 

@@ -33,6 +33,7 @@ _TOP, _AXIS, _LEGEND = 30, 44, 30  # the room above a plot, under it, and for th
 _GAP = 12  # between two rows
 _BANDS = 44  # the tracks above the rows, on a scale by segment
 _MOST_SEGMENTS = 20_000
+_LEAST_MARGIN = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +47,14 @@ class Positions:
     layout: Layout
     margin: float = 0
     assumed: bool = False  # whether they are a guess at those that the model makes for itself
+    margin_after: float | None = None  # the last time before a margin that was found in measured positions
 
     @classmethod
     def of(cls, batch: Batch) -> "Positions":
+        given = batch.layout.given_positions
+        if batch.position_basis == "measured" and not batch.time_margin and given is not None and len(given) > 1:
+            margin, last_time = _margin_in(given[0])
+            return cls(batch.layout, margin, margin_after=last_time)
         return cls(batch.layout, batch.time_margin, batch.position_basis == "assumed")
 
     @property
@@ -63,7 +69,9 @@ class Positions:
     def at(self, tokens: Tokens) -> NDArray[Any]:
         """Return these tokens' positions, less the margin.  [rows, tokens]"""
         values, table = self.layout.positions(tokens).astype(np.float64), self.layout.segments
-        if self.margin:
+        if self.margin and self.margin_after is not None:
+            values -= self.margin * (values > self.margin_after + self.margin)
+        elif self.margin:
             after_text = self.layout.splits.mode[table.split[tokens.segment]] == Mode.FULL
             values[0] -= self.margin * after_text
             # Height and width include the margin too, where they start from the time position.
@@ -75,6 +83,8 @@ class Positions:
         layout, table = self.layout, self.layout.segments
         if layout.given_positions is not None:
             values, starts = layout.given_positions[:, edges[0] : edges[-1]], edges[:-1] - edges[0]
+            if self.margin and self.margin_after is not None:
+                values = self.at(layout.tokens(np.arange(edges[0], edges[-1])))
         else:
             first, last = find_run(table.start, [edges[0], edges[-1] - 1])
             inside = np.arange(first + 1, last + 1)
@@ -92,6 +102,18 @@ class Positions:
             indexes = np.unique(candidates)
             values, starts = self.at(layout.tokens(indexes)), np.searchsorted(indexes, edges[:-1])
         return np.minimum.reduceat(values, starts, axis=1), np.maximum.reduceat(values, starts, axis=1)
+
+
+def _margin_in(times: NDArray[Any]) -> tuple[float, float]:
+    """Find a jump in time that is much longer than all other steps together, and the last time before it.
+
+    The times `[0, 1, 2, 15003, 15004]` give `(15000, 2)`. Without such a jump, the margin is 0.
+    """
+    distinct = np.unique(times).astype(np.float64)
+    steps = np.diff(distinct)
+    if not len(steps) or steps.max() < max(_LEAST_MARGIN, 2 * (steps.sum() - steps.max())):
+        return 0, 0
+    return float(np.ceil(steps.max()) - 1), float(distinct[steps.argmax()])
 
 
 def sequence_picture(

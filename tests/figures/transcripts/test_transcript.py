@@ -79,7 +79,7 @@ def test_every_token_is_shown_once_and_marked_by_its_label(data):
 @pytest.mark.parametrize("key", [key for key in samples() if not key.startswith(("large", "token-rows"))])
 def test_every_sample_has_a_transcript(key):
     transcript = seqviz.transcript(samples()[key].file.path)
-    assert Spans(transcript._repr_html_()).found and "rules ran" in repr(transcript)
+    assert Spans(transcript._repr_html_()).found and re.search(r"\d rules? ran", repr(transcript))
 
 
 def test_hover_gives_the_id_label_position_and_weight():

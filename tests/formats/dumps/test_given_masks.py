@@ -147,7 +147,7 @@ def test_a_bare_mask_is_compared_by_its_pairs_alone():
     meant = seqviz.pack({"layout": "tokens", "attention": {"sliding_window": 4}, "samples": [{"answer": 16}]})
     mine = seqviz.pack(seqviz.Mask.from_mask_mod(lambda b, h, q, k: (k <= q) & (q - k < 4), 16))
     same = Comparison(mine, meant)
-    assert not same.changes and "The loss was not compared: there is only a mask in A." in same.sentences()
+    assert not same.changes and "The loss was not compared: that of A is not known." in same.sentences()
 
 
 def test_a_mask_mod_that_branches_is_told_what_to_write():
