@@ -53,7 +53,7 @@ def bagel_image_positions_advance(case: Case) -> Iterator[Hit]:
     "bagel-patch-id-wrong",
     topic="positions",
     about=("vit_position_ids", "latent_position_ids"),
-    unless=("value-count-mismatch", "indexes-do-not-tile"),
+    unless=("value-count-mismatch",),
     trusts=("positions",),
 )
 def bagel_patch_id_wrong(case: Case) -> Iterator[Hit]:

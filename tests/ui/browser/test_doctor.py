@@ -32,11 +32,11 @@ def test_the_context_form_changes_the_findings(app):
 def test_an_incomplete_verdict_is_settled_in_the_context_form(app):
     tagged = {"input_ids": [[100, 250, 370, 480]], "labels": [[0, 2, 1, 0]]}
     app.open().upload(("batch.json", json.dumps(tagged).encode())).go("Doctor")
-    expect(app.main.locator(".sv-verdict.sv-warning")).to_contain_text("Incomplete: needs objective")
+    expect(app.main.locator(".sv-verdict.sv-incomplete")).to_contain_text("Incomplete: needs objective")
     expect(app.main.locator(".sv-expectation")).to_contain_text("the labels, which fit no objective")
     app.settle().main.get_by_role("button", name="Check again").scroll_into_view_if_needed()
-    app.settle().choose("objective · needed", "token-classes")
-    expect(app.main.locator(".sv-verdict.sv-yes")).to_contain_text("Passed")
+    app.settle().choose("objective (needed)", "token-classes")
+    expect(app.main.locator(".sv-verdict.sv-passed")).to_contain_text("Passed")
     expect(app.main.locator(".sv-expectation")).to_contain_text("token-classes")
 
 
