@@ -86,7 +86,7 @@ def all_rules() -> dict[str, Rule]:
 def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
     modules = pkgutil.iter_modules(built_in.__path__)
     common = [import_module(f"{built_in.__name__}.{module.name}") for module in modules]
-    by_name = {}
+    by_name: dict[str, Rule] = {}
     for holder in (*common, *of_systems):
         members = [holder] if isinstance(holder, Rule) else vars(holder).values()
         by_name |= {member.name: member for member in members if isinstance(member, Rule)}

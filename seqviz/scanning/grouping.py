@@ -42,7 +42,7 @@ def _plain_length(row: Any) -> int:
     """The number of tokens in a row whose columns are all plain and equally long, and otherwise 0."""
     if not isinstance(row, Mapping) or "input_ids" not in row or not row.keys() <= _PLAIN_COLUMNS:
         return 0
-    shape = getattr(row["input_ids"], "shape", ())
+    shape: tuple[int, ...] = getattr(row["input_ids"], "shape", ())
     is_even = all(getattr(column, "shape", None) == shape for column in row.values())
     return shape[0] if len(shape) == 1 and is_even else 0
 

@@ -80,7 +80,8 @@ def measured_rows(batch: Batch) -> list[Measures]:
         for layer in batch.distinct_layers
         if layer.kind == "attention"
     }
-    pairs = sum((counts.get(layer, 0) for layer in layers), np.zeros(row_count, dtype=np.int64)) // len(layers)
+    none = np.zeros(row_count, dtype=np.int64)
+    pairs = ints(np.sum([counts.get(layer, none) for layer in layers], axis=0) // len(layers))
     model, bases = batch.model_config.dimensions, frozenset(layer.basis for layer in batch.distinct_layers)
     slots = np.maximum(layout.row_lens, batch.model_config.max_num_tokens or 0)
     return [

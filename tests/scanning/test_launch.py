@@ -20,7 +20,7 @@ for launch in (0, 1):
     # One rank scans while the other waits at the barrier, which would hang if a scan needed both.
     for turn in (0, 1):
         if rank == turn:
-            seqviz.scan(batches(2), FACTS, output=f"{folder}/whole")
+            seqviz.scan(batches(2, rank=rank), FACTS, output=f"{folder}/whole")
         distributed.barrier()
     if rank == launch:
         seqviz.scan(batches(2), FACTS, output=f"{folder}/halves")

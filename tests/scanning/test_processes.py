@@ -67,7 +67,7 @@ def test_under_torchrun_each_rank_writes_its_own_part(tmp_path):
         "import os, sys, seqviz\n"
         "from tests.scanning.support import CROSSING, FACTS, batches\n"
         "faults = {4: CROSSING} if os.environ['RANK'] == '1' else {}\n"
-        "seqviz.scan(batches(6, faults), FACTS).save(sys.argv[1])\n"
+        "seqviz.scan(batches(6, faults, int(os.environ['RANK'])), FACTS).save(sys.argv[1])\n"
     )
     done = torchrun(script, tmp_path / "run")
     assert done.returncode == 0, done.stderr
