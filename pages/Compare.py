@@ -3,7 +3,7 @@ from seqviz.ui.views.compare import compare_panel
 
 with page(
     "Compare",
-    "Tokens are matched by meaning, so the third square shows what only one side allows. Zoom any square, and the "
-    "others follow.",
+    "See the batch under every mode, or two in detail. There, tokens are matched by meaning, and the third square "
+    "shows what only one side allows.",
 ) as batch:
     compare_panel(batch)

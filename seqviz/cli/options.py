@@ -16,6 +16,8 @@ Context = Annotated[
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")]
 Variant = Annotated[str | None, typer.Option(help="Use this variant of the config.")]
+AllModes = Annotated[bool, typer.Option("--modes", help="Compare the first file with every mode that applies to it.")]
+Modes = Annotated[list[str] | None, typer.Option("--mode", help="Compare it with this mode. Give it once for each.")]
 Layer = Annotated[int, typer.Option(help="The layer whose mask is used.")]
 Model = Annotated[
     list[Path] | None,

@@ -83,3 +83,16 @@ def test_a_batch_at_the_token_limit_is_not_written(run, options, tmp_path, monke
     (tmp_path / "a.yaml").write_text("samples: [{text: 99999000}]")
     code, out, error = run("pack", "a.yaml", *options)
     assert (code, out, "over the limit" in error) == (2, "", True)
+
+
+def test_diff_and_report_cover_several_modes(run, tmp_path):
+    code, out, _ = run("diff", POLICY, "--mode", "temporal causal", "--mode", "patch size", "--json")
+    modes = json.loads(out)["modes"]
+    assert code == 1 and [mode["name"] for mode in modes[1:]] == ["Variant: temporal causal", "Flip: patch size"]
+    assert modes[1]["allowed_pairs"] == seqviz.pack(POLICY, variant="temporal causal").mask().count()
+    assert "mask" in modes[1]["differs_in"]
+    assert run("diff", POLICY, POLICY, POLICY)[0] == 0
+    assert "System: qwen3-vl" in run("diff", POLICY, "--modes")[1]
+    assert run("diff", POLICY)[0] == run("diff", POLICY, "--mode", "no such mode")[0] == 2
+    assert run("report", POLICY, "--mode", "supertokens", "-o", tmp_path / "modes.html")[0] == 0
+    assert "Flip: supertokens" in (tmp_path / "modes.html").read_text(encoding="utf-8")

@@ -52,7 +52,9 @@ def test_it_opens_on_every_page(toy):
     for page in ["app.py", *PAGES]:
         assert "7 tokens" in shown(app.switch_page(page).run()), page
         assert [error.value for error in app.error] == [], page
-    assert app.switch_page("pages/Compare.py").run().selectbox("choice-b").value == "Flip: bidirectional"
+    assert "Flip: bidirectional" in shown(app.switch_page("pages/Compare.py").run())
+    app.session_state["workspace"].choices["compare"] = "Two in detail"
+    assert app.run().selectbox("choice-b").value == "Flip: bidirectional"
 
 
 def test_every_name_in_a_record_leads_somewhere():

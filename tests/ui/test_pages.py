@@ -45,7 +45,7 @@ def test_each_view_of_positions_draws_or_offers_a_sample(key, view):
 
 @pytest.mark.parametrize("key", ["tiny-video-with-actions", "attention-strided-dilated"])
 def test_every_side_that_compare_offers_is_drawn(key):
-    app = start(sample=key).switch_page("pages/Compare.py").run()
+    app = start(sample=key, compare="Two in detail").switch_page("pages/Compare.py").run()
     options = app.selectbox("choice-b").options
     assert {"Flip: supertokens", "Flip: layer", "Flip: implementation", "Flip: window"} < set(options)
     for option in options:

@@ -64,6 +64,9 @@ def test_a_typed_config_opens_on_every_page(text):
 @pytest.mark.parametrize("text", CONFIGS)
 def test_every_side_that_compare_offers_is_drawn_or_refused_with_a_message(text):
     app = opened_on(text).switch_page("pages/Compare.py").run()
+    assert not app.exception
+    app.session_state["workspace"].choices["compare"] = "Two in detail"
+    app.run()
     options = [option for box in app.selectbox if box.key == "choice-b" for option in box.options]
     for option in options:
         drawn = shown(app.selectbox("choice-b").select(option).run())

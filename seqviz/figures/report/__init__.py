@@ -69,7 +69,9 @@ def batch_report(batch: Batch, layer: int = 0, by_segment: bool | None = None) -
             ReportSection("Clocks of sample 0", "Streams that keep step lie on one line.", clocks_figure(timelines))
         )
     sections += [section for sections_of in SECTIONS.contributions() for section in sections_of(batch.as_packed)]
-    return _render(batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else [])
+    return render_report(
+        batch.name, {"": (batch, findings)}, sections, [batch.description] if batch.description else []
+    )
 
 
 def comparison_report(comparison: Comparison, by_segment: bool | None = None) -> str:
@@ -101,14 +103,14 @@ def comparison_report(comparison: Comparison, by_segment: bool | None = None) ->
         ReportSection("Layouts", _LAYOUT_HINT + scale_hint, layouts),
         ReportSection("Positions", f"{position_bases} {_POSITIONS_HINT}", positions),
     ]
-    return _render(f"{a.name} against {b.name}", sides, sections, comparison.sentences())
+    return render_report(f"{a.name} against {b.name}", sides, sections, comparison.sentences())
 
 
 def _for_both_sides(a: str, b: str) -> str:
     return f"On both sides: {a}" if a == b else f"A: {a} B: {b}"
 
 
-def _render(
+def render_report(
     title: str, batches: dict[str, tuple[Batch, Findings]], sections: Sequence[ReportSection], sentences: Sequence[str]
 ) -> str:
     """Fill in report.html. The keys of `batches` are the prefixes of their headings."""

@@ -1,9 +1,10 @@
-"""The Compare page: what the two sides are, and how they differ."""
+"""The Compare page: the choice between its two views, and the detailed one, of how two sides differ."""
 
 import html
 import re
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.analysis.attention.explain import explain
 from seqviz.analysis.compare.changes import Comparison
@@ -20,7 +21,8 @@ from seqviz.figures.views.comparison import SideBySide
 from seqviz.figures.views.layers import layer_name
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
-from seqviz.ui.views.compare_sides import choose_sides
+from seqviz.ui.views.compare_modes import modes_view
+from seqviz.ui.views.compare_sides import ALL_MODES, choose_sides, choose_view
 from seqviz.ui.views.cost import cost_panel
 from seqviz.ui.widgets import choices
 from seqviz.ui.widgets.reports import comparison_report_button
@@ -33,7 +35,17 @@ _DIFFERENCE_PANEL = 2  # the third square, after A's and B's
 
 @widgets.panel
 def compare_panel(batch: Batch) -> None:
-    sides = choose_sides(batch)
+    controls = st.container(horizontal=True, vertical_alignment="bottom")
+    with controls:
+        view = choose_view(batch)
+    if view == ALL_MODES:
+        modes_view(batch, controls)
+    else:
+        _two_sides_view(batch, controls)
+
+
+def _two_sides_view(batch: Batch, controls: DeltaGenerator) -> None:
+    sides = choose_sides(batch, controls)
     if sides is None:
         return
     comparison = sides.comparison

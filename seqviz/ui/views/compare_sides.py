@@ -1,36 +1,92 @@
-"""Choosing the two sides of a comparison.
+"""Choosing the view of the Compare page, and the two sides of a comparison.
 
-A is the open batch or one of its variants. B is a variant, A with one switch flipped, another layer of A, what a
-measured batch intends, or another open batch. Links store B's entry in the menu, such as "Flip: layer", as it is.
+A is the open batch or one of its modes. B is a variant, A with one switch flipped or under a named rule, another layer
+of A, what a measured batch intends, a mode of the open batch, or another open batch. Links store each side's entry in
+its menu, such as "Flip: layer", as it is.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.analysis.compare.changes import Comparison
-from seqviz.analysis.compare.intended import intended, is_measured
-from seqviz.analysis.compare.switches import OTHER_SYSTEM, switched, switches
+from seqviz.analysis.compare.intended import is_measured
+from seqviz.analysis.compare.modes import INTENDED, OPEN_BATCH, PackingMode, modes_of
+from seqviz.analysis.compare.switches import OTHER_SYSTEM, switches
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.registry import Default
 from seqviz.figures.views.comparison import SideBySide
-from seqviz.formats.configs import pack_variant
+from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.state.address import encoded_batch
+from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.widgets import choices
 
-_OPEN_BATCH = "the open batch"
+ALL_MODES, TWO_SIDES = "All modes", "Two in detail"
+_VIEW = "compare"  # the link parameter that holds the view
+_TWO_SIDES_CHOICES = ("a", "b", "pair", "above", "below", "words-from", "chat_template")
+_RULE_SETTING = "b_rule"
 _OTHER_LAYER = "Flip: layer"
 
 _SAMPLE = Default("compare.sample")
 
 
-def choose_sides(batch: Batch) -> SideBySide | None:
-    """Draw the controls for A and B, and return their comparison, or None if there is nothing to compare with."""
+def choose_view(batch: Batch) -> str:
+    """Draw the choice between all modes and two sides, and return it."""
+    view = workspace().choices.get(_VIEW, "")
+    if view not in (ALL_MODES, TWO_SIDES):
+        view = TWO_SIDES if _has_two_sides(batch) else ALL_MODES
+    bound = widgets.bound(f"choice-{_VIEW}", view, _show)
+    st.segmented_control("Show", (ALL_MODES, TWO_SIDES), default=view, required=True, **bound)
+    return view
+
+
+def _show(view: str) -> None:
+    workspace().choices[_VIEW] = view
+
+
+def _has_two_sides(batch: Batch) -> bool:
+    """Whether a second file, a measurement or a link already says what to compare, or there is nothing to pick from.
+
+    A link to two sides holds only what its sender changed, which may be no more than the zoom or B's setting.
+    """
+    space = workspace()
+    is_linked = any(name in _TWO_SIDES_CHOICES or name.startswith("b_") for name in space.choices)
+    is_zoomed = bool(space.view.q or space.view.k)
+    return bool(space.partner("b")) or is_linked or is_zoomed or is_measured(batch) or len(_modes(batch)) == 1
+
+
+def _modes(batch: Batch) -> dict[str, PackingMode]:
+    return workspace().memo(("modes", batch), lambda: modes_of(batch))
+
+
+def open_two_modes(a_name: str, b_name: str) -> None:
+    """Show two modes of the open batch in detail. If one of them is the open batch, it is A."""
+    space = workspace()
+    if b_name == OPEN_BATCH:
+        a_name, b_name = b_name, a_name
+    mode = _modes(space.batch)[b_name]
+    for name in ("pair", "b_layer", _RULE_SETTING):
+        space.choices.pop(name, None)
+    if a_name != OPEN_BATCH and not b_name.startswith("Variant: "):
+        b_name = f"Mode: {b_name}"
+    elif mode.switch:
+        b_name, switch = f"Flip: {mode.switch}", switches(space.batch)[mode.switch]
+        if switch.key:
+            space.choices[switch.key] = mode.value
+    space.choices.update(a=a_name, b=b_name)
+    _remember_b(b_name)
+    space.jump(None)
+    _show(TWO_SIDES)
+
+
+def choose_sides(batch: Batch, controls: DeltaGenerator) -> SideBySide | None:
+    """Add A's and B's controls to the row `controls`. Return their comparison, or None if there is no B."""
     space = workspace()
     # Dropped first, so that the link does not keep an earlier B when this one fails to open.
     space.choices.pop("b_config", None)
@@ -41,15 +97,12 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         del space.choices["b"]
         space.say(f"B was “{stored_b.removeprefix('Batch: ')}”, which is not open here. Add its file as B.")
         st.rerun()
-    variants = batch.config.variants if batch.config else []
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        a_choice = _OPEN_BATCH
-        if variants:
-            options = [_OPEN_BATCH, *(f"Variant: {variant}" for variant in variants)]
-            a_choice = choices.choice(st.selectbox, "A", "a", options, width=240)
-        a = batch
-        if a_choice != _OPEN_BATCH:
-            a = space.memo(a_choice, lambda: pack_variant(batch, a_choice.removeprefix("Variant: ")))
+    modes = _modes(batch)
+    with controls:
+        a_choice = OPEN_BATCH
+        if len(modes) > 1:
+            a_choice = choices.choice(st.selectbox, "A", "a", list(modes), width=200)
+        a = space.memo(a_choice, lambda: modes[a_choice].apply(batch))
         space.look_at(a)
         if len(a.distinct_layers) > 1:
             layer_picker(a)
@@ -59,13 +112,15 @@ def choose_sides(batch: Batch) -> SideBySide | None:
             return space.latest("side b", (a_choice, name, setting), lambda: makers[name](setting))
 
         def side_b_as_first_shown(name: str) -> Batch:
-            switch = switches(a).get(name.removeprefix("Flip: "))
-            return side_b(name, switch.first_value if switch else "")
+            switch, mode = switches(a).get(name.removeprefix("Flip: ")), _modes(a).get(name)
+            if switch:
+                return side_b(name, switch.first_value)
+            return side_b(name, mode.value if mode else "")
 
         b_choice = ""
         if makers:
             options = space.memo(("sides", a_choice), lambda: _usable_first(list(makers), side_b_as_first_shown))
-            b_choice = choices.choice(st.selectbox, "B", "b", options, then=_remember_b, width=320)
+            b_choice = choices.choice(st.selectbox, "B", "b", options, then=_choose_b, width=260)
         setting = _setting_control(a, b_choice)
         b_layer = None
         with suppress(SeqvizError):
@@ -77,7 +132,7 @@ def choose_sides(batch: Batch) -> SideBySide | None:
         system = switches(a).get(OTHER_SYSTEM)
         if system and b_choice != f"Flip: {OTHER_SYSTEM}":
             st.button(f"Pack as {system.choices[0]}", on_click=_choose_other_system)
-        _uploader()
+        side_b_uploader()
     if not makers:
         widgets.nothing_here("This batch has no switch to flip. Add a second file to compare it with.", _SAMPLE.value())
         return None
@@ -109,31 +164,33 @@ def _choose_other_system() -> None:
 def _makers_of_b(batch: Batch, a: Batch) -> dict[str, Callable[[str], Batch]]:
     """Return each possible B by its name in the menu, as a function from its setting's value (or "") to the batch."""
 
-    def variant(name: str) -> Callable[[str], Batch]:
-        return lambda _: pack_variant(batch, name)
+    def of_open_batch(mode: PackingMode) -> Callable[[str], Batch]:
+        return lambda _: mode.apply(batch)
 
-    def flip(name: str) -> Callable[[str], Batch]:
-        switch = switches(a)[name]
-
-        def make(value: str) -> Batch:
-            label = f"{name} {value or 'off'}" if switch.label else f"{name} flipped"
-            return switched(a, switch.overrides(value), label)
-
-        return make
+    def of_a(mode: PackingMode) -> Callable[[str], Batch]:
+        return lambda value: mode.apply(a, value)
 
     def other(name: str) -> Callable[[str], Batch]:
         return lambda _: workspace().batches[name]
 
-    makers = {f"Variant: {name}": variant(name) for name in (batch.config.variants if batch.config else ())}
-    if is_measured(a):
-        makers["What the batch intends"] = lambda _: intended(a)
+    variants = {name: mode for name, mode in _modes(batch).items() if name.startswith("Variant: ")}
+    modes_of_a = _modes(a)
+    makers = {name: of_open_batch(mode) for name, mode in variants.items()}
+    if INTENDED in modes_of_a:
+        makers[INTENDED] = of_a(modes_of_a[INTENDED])
     if len(a.distinct_layers) > 1:
         makers[_OTHER_LAYER] = lambda _: a
-    makers |= {f"Flip: {name}": flip(name) for name in switches(a)}
+    # One entry stands for all of a switch's choices, since B's own control picks among them.
+    mode_of_switch = {mode.switch: mode for mode in modes_of_a.values()}
+    makers |= {f"Flip: {name}": of_a(mode_of_switch[name]) for name in switches(a) if name in mode_of_switch}
     if len(a.layers) > 1:
         makers.setdefault(_OTHER_LAYER, lambda _: a)
     others = {f"Batch: {name}": other(name) for name in reversed(workspace().batches) if name != batch.name}
-    return makers | others
+    makers |= others
+    makers |= {name: of_a(mode) for name, mode in modes_of_a.items() if name.startswith("Rule: ")}
+    if a is not batch:
+        makers |= {f"Mode: {name}": of_open_batch(mode) for name, mode in _modes(batch).items() if name not in variants}
+    return makers
 
 
 def _usable_first(names: list[str], make: Callable[[str], Batch]) -> list[str]:
@@ -150,6 +207,9 @@ def _setting_control(a: Batch, b_choice: str) -> str:
     if b_choice == _OTHER_LAYER:
         last = a.num_layers - 1
         return str(choices.number("B's layer", "b_layer", 0, last, min(last, 1 if workspace().view.layer == 0 else 0)))
+    rule = _modes(a).get(b_choice) if b_choice.startswith("Rule: ") else None
+    if rule and rule.setting:
+        return choices.text(rule.setting.capitalize(), _RULE_SETTING, rule.value, width=150).strip()
     switch = switches(a).get(b_choice.removeprefix("Flip: "))
     if switch is None or not switch.label:
         return ""
@@ -158,9 +218,22 @@ def _setting_control(a: Batch, b_choice: str) -> str:
     return choices.text(switch.label, switch.key, switch.default, width=190, help=switch.hint).strip()
 
 
-def _uploader() -> None:
+def side_b_uploader() -> None:
     with st.popover("Add a file as B", icon=":material/upload:"):
-        widgets.uploader("A second config or batch", "compare", role="b")
+        widgets.uploader("A second config or batch", "compare", _take_side_b)
+
+
+def _take_side_b(files: list[File]) -> None:
+    space = workspace()
+    before = space.partner("b")
+    take_files(space, files, "b")
+    if space.partner("b") is not before:
+        _show(TWO_SIDES)
+
+
+def _choose_b(name: str) -> None:
+    workspace().choices.pop(_RULE_SETTING, None)  # It was the setting of another rule.
+    _remember_b(name)
 
 
 def _remember_b(name: str) -> None:

@@ -69,7 +69,8 @@ def test_upload_zoom_click_and_compare(app):
     expect(app.main.locator(".sv-verdict")).to_contain_text("It sees the key")
     expect(app.main).to_contain_text("What it sees of sample 0's video")
 
-    app.go("Compare")
+    app.go("Compare").main.get_by_text("Two in detail", exact=True).click()
+    app.settle()
     expect(app.main).to_contain_text("video_temporal_causal false → true")
     app.page.mouse.dblclick(*app.point(0.5, 0.5))
     app.settle().wheel(app.point(0.5, 0.5, subplot="x3y3"), 6)
@@ -201,7 +202,7 @@ def test_every_page_keeps_the_batch_and_fits_the_window(browser, url, theme):
         subject = {"Plan": "video-mix.csv", "Run": "batches"}.get(title, "Temporal-causal world model")
         expect(app.go(title).page.locator(".sv-batch")).to_contain_text(subject)
         assert app.main.evaluate("main => main.scrollWidth <= main.clientWidth"), title
-        if title in ("Home", "Layout", "Mask", "Positions", "Supertokens", "Compare", "Reach", "Runtime", "Probe"):
+        if title in ("Home", "Layout", "Mask", "Positions", "Supertokens", "Reach", "Runtime", "Probe"):
             box = app.main.locator(".js-plotly-plot").first.bounding_box()
             assert box["y"] + box["height"] <= 900, title
     assert (app.script_errors, app.outside_requests) == ([], [])

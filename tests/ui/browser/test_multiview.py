@@ -13,7 +13,7 @@ def test_a_click_paints_cameras_by_frames(app):
 
 
 def test_one_click_packs_the_clips_as_the_other_system(app):
-    app.open("Compare", sample="qwen-image-and-video")
+    app.open("Compare", sample="qwen-image-and-video", compare="Two in detail")
     app.main.get_by_role("button", name="Pack as cosmos3-nano").click()
     expect(app.settle().main).to_contain_text("attention within it is both ways")
 

@@ -75,7 +75,8 @@ def test_compare_steps_between_differences_and_links_to_the_pair(app):
     (q0, q1), _ = app.settle().drawn()
     assert q0 < 129 < q1 <= q0 + 24
 
-    app.open("Compare", sample=CLIP).page.mouse.click(*app.point(0.9, 0.5, subplot="x5y5"))
+    app.open("Compare", sample=CLIP, compare="Two in detail")
+    app.page.mouse.click(*app.point(0.9, 0.5, subplot="x5y5"))
     expect(verdict).to_contain_text("and key sample 0 · sound frame")
     said = app.settle().main.locator(".sv-verdict").inner_text()
     assert reopened(app).main.locator(".sv-verdict").inner_text() == said

@@ -76,6 +76,6 @@ def test_search_and_paging_in_a_million_tokens(app, tmp_path):
 
 
 def test_compare_sets_two_templates_side_by_side(app):
-    app.open("Compare", sample="chat-fine-tuning")
+    app.open("Compare", sample="chat-fine-tuning", compare="Two in detail")
     a, b = (piece(app, text).bounding_box() for text in ("<|im_start|>", "<|begin_of_text|>"))
     assert a["y"] == b["y"] and a["x"] < b["x"]

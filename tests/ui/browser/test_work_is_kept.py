@@ -173,7 +173,8 @@ def test_a_link_opens_the_comparison_that_was_sent(app, browser, url):
     # A link of the first release names no file.
     linked = dict(parse_qsl(urlsplit(app.page.url).query))["config"]
     reader = App(browser, url, context=app.context).open(config=linked).upload(config(9, "c.yaml")).go("Compare")
-    expect(reader.choose("B", "linked config").main).to_contain_text("Only A has 6 caption tokens")
+    reader.main.get_by_text("Two in detail", exact=True).click()
+    expect(reader.settle().choose("B", "linked config").main).to_contain_text("Only A has 6 caption tokens")
     third = App(browser, url, context=app.context)
     third.page.goto(reader.page.url)
     expect(third.main).to_contain_text("Only A has 6 caption tokens")
