@@ -26,6 +26,7 @@ class RuleMasks:
         self._masks: dict[tuple[Node | None, Mask], Mask] = {}
         self._function: RuleFunction | None = None
         self._root: Node | None = None
+        self._roots: dict[int, Node | None] = {}
         self.text = ""
         if callable(rule):
             function = rule
@@ -42,7 +43,7 @@ class RuleMasks:
 
     def mask(self, layer: int, base: Mask) -> Mask:
         """Build the mask of the layer with this number, whose mask without any rule is `base`."""
-        root = self._root and bind_layer(self._root, layer)
+        root = self._root_on(layer if self.differs_by_layer else 0)
         if (root, base) not in self._masks:
             remedy = "Let the layers repeat a shorter pattern, as with `layer % 4`."
             limits.require_within(len(self._masks) + 1, limits.RULE_MASKS, "different masks of one rule", remedy)
@@ -50,3 +51,9 @@ class RuleMasks:
             applied = AppliedRule(self.text, layer, base, self._function)
             self._masks[root, base] = Mask(self._layout.length, blocks, rule=applied)
         return self._masks[root, base]
+
+    def _root_on(self, layer: int) -> Node | None:
+        """Return the rule with this number in place of `layer`. Most rules are the same on dozens of layers."""
+        if layer not in self._roots:
+            self._roots[layer] = self._root and bind_layer(self._root, layer)
+        return self._roots[layer]
