@@ -364,6 +364,7 @@ def turned_labels(pieces: BandPieces, track: Track, level: float, depth: float, 
             "text": [style.plain(label) for label in turned.values()],
             "textangle": 0 if upright else -90,
             "textfont": {"size": 11},
+            "meta": "theme ink",  # on a clear bar Plotly would write in black, so viewer.js sets the theme's colour
         }
     )
 

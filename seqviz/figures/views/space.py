@@ -65,7 +65,8 @@ def grid_figure(layout: Layout, item: Item, frame: int) -> go.Figure:
                 axis_key(x): axis
                 | {"domain": [left + 0.02, right], "anchor": y, "title": "column", "dtick": -(-item.width // 8)},
                 axis_key(y): axis
-                | {"autorange": "reversed", "anchor": x, "title": "" if row else "row", "dtick": -(-item.height // 6)},
+                | {"autorange": "reversed", "anchor": x, "title": "" if row else "row", "dtick": -(-item.height // 6)}
+                | {"showticklabels": not row},  # in a narrow window they would run into the colour bar before them
             }
         )
     return style.styled(figure, height=250, margin={"l": 30, "r": 0, "t": 26, "b": 40})

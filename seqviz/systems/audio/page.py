@@ -36,7 +36,7 @@ def audio_page(batch: AudioBatch) -> None:
     view = (batch_row, waveforms.start, streams.start)
     widgets.chart(space.memo(("audio", *view), lambda: audio_figure(batch, *view)))
     widgets.show_findings(batch.findings, "layout")
-    left, right = st.columns(2, gap="medium")
+    left, right = widgets.columns_that_stack([1, 1], "audio")
     with left:
         _show_table("Rows", _row_records(plan))
     with right:

@@ -31,7 +31,7 @@ _LOST_COLOUR = pale(style.FAULT)
 _HEIGHT, _MAX_ROW_HEIGHT, _MIN_RUN_HEIGHT, _TEXT_HEIGHT = 540, 54, 2, 13
 # Horizontal places, in hundredths of the width.
 _GRID_RIGHT, _STREAM_LEFT, _STREAM_RIGHT = 46, 64, 74
-_TABLE_COLUMNS = {"index": 78.5, "batch_id_<br>per_token": 87, "padding_<br>offset": 96}
+_TABLE_COLUMNS = {"index": 77.5, "batch_id_<br>per_token": 85.5, "padding_<br>offset": 95.5}
 
 _MAX_SLOTS_AS_CELLS = 32  # a wider grid draws runs of tokens as bars
 _DIGITS_PER_ROW = 66  # that fit across the grid

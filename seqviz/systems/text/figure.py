@@ -148,7 +148,7 @@ def _leaked_pairs(batch: TokensBatch, options: Options, sizes: Sizes) -> int:
 def _boundaries_caption(excerpt: Batch) -> str:
     edges = excerpt.layout.documents.offsets.tolist()
     if len(edges) == 2:
-        return f"no boundaries; positions run on to {edges[1] - 1:,}"
+        return f"positions run on to {edges[1] - 1:,}"
     caption = f"cu_seqlens {', '.join(map(str, edges[:5]))}"
     return f"{caption}, …" if len(edges) > 5 else caption
 
@@ -156,7 +156,7 @@ def _boundaries_caption(excerpt: Batch) -> str:
 def _captions(mode: Batching, sizes: Sizes, is_current: bool, left: float) -> Iterator[Json]:
     title = f"<b>{TITLES[mode]}</b>"
     if is_current:
-        title += " · this batch"
+        title += '<span style="font-size:11px"> · this batch</span>'
     yield note(title, left, 1, 72, size=16)
     yield note(f"{sizes.rows:,} × {sizes.width:,} slots", left, 1, 50)
     yield note(f"<b>{sizes.wasted:,}</b> wasted ({percent(sizes.wasted, sizes.slots)})", left, 1, 29)

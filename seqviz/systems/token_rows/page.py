@@ -151,7 +151,7 @@ def _show_row(batch: TokenRowsBatch, row: int) -> None:
         "work id": work_id,
     }
     fields = workspace().memo((_ROW_KEY, row), lambda: _fields_as_python(batch, sample))
-    left, right = st.columns([4, 5], gap="small")
+    left, right = widgets.columns_that_stack([3, 4], "row")
     with left:
         widgets.heading(f"Row {row}", "as a trainer takes it; the targets are not shifted")
         st.code(fields, language="python", wrap_lines=True)

@@ -51,7 +51,7 @@ def layout_panel(batch: Batch) -> None:
     live_chart("tracks", draw, width=1150, on_click=lambda _, token, __: space.look(query=token, key=None))
     widgets.show_findings(batch.findings, "layout")
     span = space.view.spans(layout.length)[1]
-    left, right = st.columns([2, 3], gap="medium")
+    left, right = widgets.columns_that_stack([2, 3], "tables")
     with left:
         _splits_table(layout, span)
     with right:

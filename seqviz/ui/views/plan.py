@@ -73,7 +73,7 @@ def plan_panel(heading: DataHeading) -> None:
         columns = format_columns(dataset) if state.source == "files" else []
         for note in (*columns, *dataset.notes[:_MOST_NOTES]):
             st.caption(widgets.plain(note))
-    left, right = st.columns([4, 7], gap="medium")
+    left, right = widgets.columns_that_stack([4, 7], "plan")
     with left:
         widgets.heading("Lengths of the samples")
         widgets.chart(lengths_figure(dataset, plan.budget), "plan-lengths", toolbar=False)

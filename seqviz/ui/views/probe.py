@@ -173,7 +173,7 @@ def _uploaded_vectors(batch: Batch) -> _Uploaded | None:
 def _vectors_uploader() -> None:
     state = workspace().batch_state
     with st.expander("Your own q and k", icon=":material/upload:"):
-        widgets.uploader("Tensors `q` and `k` as [tokens, heads, head_dim]: .safetensors, .npz or .pt", "qk")
+        widgets.uploader("Tensors q and k of shape (tokens, heads, head_dim): .safetensors, .npz or .pt", "qk")
         choices.toggle("They are rotated already", "rotated", False)
         if file := state.get(_VECTORS):
             st.button(f"Stop using {widgets.plain(file.name)}", on_click=state.pop, args=(_VECTORS, None))

@@ -37,7 +37,7 @@ _MOST_CARDS = 12
 _NOTHING_CHECKED: Summary = {"findings": [], "ran": [], "samples": None, "batches": 0, "documents": 0}
 _RUN_WIDTH = 220  # pixels, for a job's id and name
 _STYLE = """<style>
-[class*="st-key-run-drop"] { min-width: 10rem; }
+div:has(> [class*="st-key-run-drop"]) { min-width: 11rem; }
 [class*="st-key-run-drop"] [data-testid="stFileUploaderDropzone"] { min-height: 0; height: 2.5rem; padding: 0; }
 [class*="st-key-run-drop"] [data-testid="stFileUploaderDropzoneInstructions"] { display: none; }
 .st-key-run-links [data-testid="stPageLink"] a { margin: -0.4rem 0; }

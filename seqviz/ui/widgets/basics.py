@@ -10,6 +10,7 @@ from typing import Any, ParamSpec
 import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from seqviz.core.display import message_html
 from seqviz.core.errors import SeqvizError
@@ -103,6 +104,11 @@ def show_figures(figures: Mapping[str, str]) -> None:
 
 def heading(text: str, hint: str = "") -> None:
     st.html(f'<h3 class="sv-heading">{html.escape(text)} <span>{html.escape(hint)}</span></h3>')
+
+
+def columns_that_stack(widths: Sequence[int], name: str) -> list[DeltaGenerator]:
+    """Make columns for wide contents. In a narrow window, style.css puts them one under another."""
+    return st.container(key=f"stacking-{name}").columns(widths, gap="medium")
 
 
 def chart(figure: go.Figure, key: str | None = None, *, toolbar: bool = True, **options: Any) -> Any:

@@ -140,6 +140,7 @@ class Viewer {
     const [paper, ink] = ["background", "text"].map((name) => theme.getPropertyValue(`--st-${name}-color`));
     Object.assign(layout, { paper_bgcolor: paper, dragmode: this.plot.layout?.dragmode ?? "pan", hovermode: false });
     layout.font.color = ink;
+    for (const trace of data) if (trace.meta === "theme ink") trace.textfont.color = ink;
     layout.modebar = { bgcolor: paper, color: "rgba(128,134,148,0.8)", activecolor: ink };
     for (const [key, range] of this.ranges()) layout[key].range = range;
     for (const panel of panels.filter(({ overview }) => overview)) this.underlay(layout, panel, paper);

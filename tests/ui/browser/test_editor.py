@@ -35,4 +35,5 @@ def test_no_control_has_markup_in_its_accessible_name(app):
     for sample in ("cosmos-control-transfer", "tiny-noise-mask"):
         app.open(sample=sample).main.get_by_role("tab", name="Form").click()
         assert names_with_markup(app.settle()) == []
-    assert names_with_markup(app.open("Doctor", sample="faults/double-bos")) == []
+    for page in ("Doctor", "Probe"):
+        assert names_with_markup(app.open(page, sample="faults/double-bos")) == []

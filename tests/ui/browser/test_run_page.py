@@ -67,6 +67,13 @@ def test_a_run_shows_its_samples_and_what_became_of_the_source(app, tmp_path):
     expect(app.main.locator(".st-key-run-samples .barlayer .trace")).to_have_count(2)
 
 
+@pytest.mark.slow
+def test_a_run_takes_the_name_of_an_uploaded_folder(app, tmp_path):
+    saved(tmp_path / "before-fix", {})
+    app.open("Run").main.locator("input[webkitdirectory]").set_input_files(tmp_path / "before-fix")
+    expect(app.main.locator(".sv-batch")).to_contain_text("before-fix12 batches")
+
+
 def test_plan_says_which_columns_it_read_and_takes_others(app):
     app.open("Plan").upload(("clips.csv", b"name,length,n\na,5,700\nb,8,900\n"))
     expect(app.main.get_by_text("Columns read")).to_contain_text("Not read: name, n")

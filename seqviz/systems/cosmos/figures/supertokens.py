@@ -79,7 +79,7 @@ def _cells(layout: Layout, sample: int, frames: range, origin: float) -> dict[st
             if not is_null:
                 content = f"action {tokens.frame[slot]}"
             elif frame == 0:
-                content = "null, value zeroed"
+                content = "null, zeroed"
             else:
                 content = "null"
             text = f"<b>{content}</b><br>#{tokens.index[slot]:,} · time {slot_time:+g}"

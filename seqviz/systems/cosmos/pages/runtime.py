@@ -52,7 +52,7 @@ def _streams_view(batch: Batch, runtime: AttentionRuntime) -> None:
     elif (heads := batch.model_config.num_heads) and heads % ranks:
         st.caption(f"The model could not run so: {ranks} ranks do not divide its {heads} query heads.")
 
-    left, right = st.columns([2, 3], gap="medium")
+    left, right = widgets.columns_that_stack([2, 3], "ranks")
     with left:
         _compute_per_rank(batch, streams, ranks)
     with right:
