@@ -11,7 +11,6 @@ from seqviz.core.batch import Batch
 from seqviz.core.registry import from_all_systems, resolve
 from seqviz.ui import widgets
 from seqviz.ui.shell import sidebar
-from seqviz.ui.shell.heading import DataHeading, heading
 from seqviz.ui.shell.menu import menu
 from seqviz.ui.shell.sources_panel import sources_panel
 from seqviz.ui.shell.tab import join_tab
@@ -19,6 +18,7 @@ from seqviz.ui.state.address import write_address
 from seqviz.ui.state.messages import TOP
 from seqviz.ui.state.sources import out_of_date_sentence
 from seqviz.ui.state.workspace import Workspace
+from seqviz.ui.widgets.page_heading import DataHeading, heading
 
 _STYLE = f"<style>{Path(__file__).with_name('style.css').read_text(encoding='utf-8')}</style>"
 

@@ -27,11 +27,11 @@ from seqviz.core.progress import Progress
 from seqviz.figures.views.datasets import lengths_figure, strategies_figure, sweep_figure
 from seqviz.figures.views.packs import MOST_BARS, load_figure, packs_figure
 from seqviz.ui import widgets
-from seqviz.ui.shell.heading import DataHeading
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.plan_controls import plan_controls, table_controls
 from seqviz.ui.views.plan_state import PlanState, plan_state, progress_in
 from seqviz.ui.widgets import script_of
+from seqviz.ui.widgets.page_heading import DataHeading
 
 # One line high, so that the uploader sits among the other controls.
 _STYLE = """<style>

@@ -29,8 +29,8 @@ from seqviz.scanning.verdict import (
     sample_lines,
 )
 from seqviz.ui import widgets
-from seqviz.ui.shell.heading import DataHeading
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.widgets.page_heading import DataHeading
 
 _MOST_RUNS = 8
 _MOST_CARDS = 12
