@@ -138,8 +138,9 @@ def hidden_text(case: Case) -> Bools:
         return lone & (view.loss_mask | (pad is not None))
     is_label = before(view.loss_mask) & (np.roll(ids if view.targets is None else view.targets, 1) == ids)
     if pad is None:
-        # One pad with a label looks like this too, but then the longest row would not end in the same id.
-        return lone & is_label & np.isin(ids, ids[~masked])
+        # One pad with a label looks like this too. But its id is never kept, and it has no other such token beside it.
+        labelled = lone & is_label
+        return labelled & (np.isin(ids, ids[~masked]) | before(labelled) | before(labelled, -1))
     last_real = np.maximum.reduceat(np.where(masked, -1, np.arange(view.length)), view.boundaries.starts)
     is_read_later = np.arange(view.length) < last_real[view.document]
     return lone & (is_label | (is_read_later & (ids == case.model_config.bos_token_id)) | _ends_unlabelled(case, lone))

@@ -17,6 +17,8 @@ UNLABELLED = without(RIGHT, "labels")
 FAULTS = [
     ("id-out-of-range", told(changed(UNLABELLED, "input_ids", (1, 2), 100), vocab_size=100), 1, [2]),
     ("id-out-of-range", changed(UNLABELLED, "input_ids", (1, 7), -100), 1, [7]),
+    ("ids-not-integers", UNLABELLED | {"input_ids": RIGHT["input_ids"].bfloat16()}, 0, []),
+    ("ids-not-integers", RIGHT | {"labels": RIGHT["labels"].float()}, 0, []),
     ("label-wrong", changed(EVEN, "labels", 1, EVEN["labels"][0]), 1, [1, 6]),
     ("label-wrong", changed(MEGATRON, "labels", (1, 5), 77), 1, [5]),
     ("label-wrong", changed(RIGHT, "labels", (1, 6), 77), 1, [6]),

@@ -56,6 +56,36 @@ def test_giving_other_keys_their_roles_keeps_the_guess(as_json, tmp_path):
     assert (errors(findings), findings.unread) == ([("labels-shifted-twice", row) for row in range(3)], ())
 
 
+def test_guessed_ids_do_not_pass_until_their_key_is_named():
+    batch = make.without(PADDED, "input_ids") | {"text": PADDED["input_ids"]}
+    assert seqviz.check(batch).verdict == "incomplete"
+    assert seqviz.check(batch, {"keys": {"text": "input_ids"}}).passed()
+
+
+def test_a_2d_mask_is_not_added_to_the_scores():
+    from transformers import LlamaConfig, LlamaModel
+
+    keeps = PADDED["attention_mask"].bool()
+    config = LlamaConfig(
+        vocab_size=1000, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2
+    )
+    model, ids = LlamaModel(config).eval(), PADDED["input_ids"]
+    additive, inverted = (model(ids, attention_mask=mask)[0] for mask in (make.additive(keeps), ~keeps))
+    assert torch.equal(additive, inverted)
+    findings = seqviz.check(PADDED | {"attention_mask": make.additive(keeps)})
+    assert errors(findings) == [("mask-inverted", row) for row in range(3)]
+
+
+def test_a_mask_from_another_row_hides_text_with_no_context():
+    batch = make.without(PADDED, "context", "position_ids") | {"attention_mask": PADDED["attention_mask"].roll(-1, 0)}
+    assert ("real-token-masked", 0) in errors(seqviz.check(batch))
+
+
+def test_weights_of_zero_leave_nothing_to_learn():
+    findings = seqviz.check(PADDED | {"loss_weights": torch.zeros(3, 8)})
+    assert errors(findings) == [("all-labels-ignored", row) for row in range(3)]
+
+
 def test_without_ids_there_is_no_pass():
     findings = seqviz.check(make.without(PADDED, "input_ids"))
     assert findings == [] and not findings.passed()

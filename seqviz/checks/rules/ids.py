@@ -7,6 +7,7 @@ import numpy as np
 
 from seqviz.checks.case import Case, UndecidedError, per_case
 from seqviz.checks.conversation import Conversation
+from seqviz.checks.expecting import predicts_next_token
 from seqviz.checks.rule import Hit, Spot, invariant, rule
 from seqviz.core.layout import Mode
 from seqviz.core.layout.table import NO_ID
@@ -71,6 +72,20 @@ def id_out_of_range(case: Case) -> Iterator[Hit]:
         "Use the model's own tokenizer, and resize the embeddings after adding tokens. Pad ids with the pad id, not "
         "with -100. If the model has such an id, give `vocab_size` or `image_token_id` in the context.",
     )
+
+
+@invariant("ids-not-integers", topic="layout", about=("input_ids",))
+def ids_not_integers(case: Case) -> Iterator[Hit]:
+    """The token ids, or labels that name tokens, are a tensor of floats or bools."""
+    roles = ("input_ids", "labels", "shift_labels") if predicts_next_token(case) else ("input_ids",)
+    for field in (case.roles[role] for role in roles if role in case.roles):
+        if "float" in field.dtype or field.dtype == "bool":
+            yield Hit(
+                None,
+                f"{field.key} is {field.dtype}, where integers are expected. The model or the loss crashes on it, and "
+                "a cast back from 16 bits gives other ids.",
+                "Keep it int64. Padding with a float, or casting the whole batch to the model's dtype, changes that.",
+            )
 
 
 @rule("double-bos", topic="layout")

@@ -205,7 +205,7 @@ def mask_inverted(case: Case) -> Iterator[Hit]:
     """The mask blocks what it should keep, and keeps what it should block."""
     case.only_with("attention_mask", case.full_masks or case.key_mask)
     view = case.view
-    fix = "Negate it. True blocks in Megatron and keeps in transformers; in a float mask, 0.0 keeps."
+    fix = "Negate it. True blocks in Megatron and keeps in transformers. 0.0 keeps only in a 4D float mask."
     if case.full_masks:
         message = "The mask is inverted: tokens see the future but not themselves or their past, so they copy labels."
         yield Hit(view.in_rows(np.any([mask.inverted for mask in case.full_masks], axis=0)), message, fix)

@@ -96,8 +96,10 @@ def _keeps(inputs: DumpInputs, additive: bool, may_block: bool) -> Callable[[Arr
 
 def _key_mask(inputs: DumpInputs, values: Array, row_edges: Ints, ids: Ints | None) -> KeyMask:
     """Read one value for each token, as flags, as sample numbers or as values that are added to the scores."""
-    is_extended = values.dtype.kind == "f" and inputs["attention_mask"].values.ndim == 4
-    additive = is_extended or float(values.min()) <= BLOCKS_AT
+    # transformers casts a 2D mask to bool, whatever its values, so only a mask with more axes is added to the scores.
+    axes = inputs["attention_mask"].values.ndim
+    is_extended = values.dtype.kind == "f" and axes == 4
+    additive = is_extended or (axes > 2 and float(values.min()) <= BLOCKS_AT)
     kept = _keeps(inputs, additive, may_block=values.dtype.kind == "b")(values)
     numbers = None
     if values.max() > 1 and values.min() >= 0:

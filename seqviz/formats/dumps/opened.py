@@ -254,6 +254,7 @@ def _read(whole: Dump, dump: Dump, name: str, overrides: Mapping[str, Any], cont
             name=dump.title or dump.name,
             description=dump.description,
             findings=(*_misspellings({**dump.context, **overrides}, inputs.model_config), *guess_findings),
+            not_observed=(_GUESSED_IDS,) if guess_findings else (),
             context=context,
             other_loss=columns.other_loss if columns else None,
             parts=(inputs, columns),
@@ -285,6 +286,9 @@ def _with_snapshot(dump: Dump, saved: Batch, overrides: Mapping[str, Any], conte
         dump=dump,
         holds_packer_output=holds_packer_output(dump),
     )
+
+
+_GUESSED_IDS = ("the token ids", "the key that holds them, under `keys`")
 
 
 def _with_ids(inputs: DumpInputs) -> tuple[DumpInputs, tuple[Finding, ...]]:

@@ -30,7 +30,7 @@ ROW_ROLES: Roles = {
     "input_ids": ID_KEYS[1:],
     "labels": ("label_ids", "target_ids", "targets"),
     "shift_labels": (),
-    "loss_mask": ("loss_masks", "completion_mask", "assistant_masks"),
+    "loss_mask": ("loss_masks", "completion_mask", "assistant_masks", "loss_weights"),
     "position_ids": ("positions", "input_pos"),
     "cache_position": (),
     "attention_mask": ("block_mask", "mask_mod", "attn_mask", "input_mask"),
