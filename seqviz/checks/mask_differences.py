@@ -147,11 +147,13 @@ def _compared(case: Case, layer: Layer, number: int) -> MaskDifference:
     any_head = within_tokens(layer.mask, view.length)
     every_head = within_tokens(layer.make_every_head(), view.length) if layer.make_every_head else any_head
     difference = MaskDifference(layer, number, mask_plan(case, layer), any_head, every_head)
-    if not difference.wrong_queries or difference.plan.stated:
+    if not difference.wrong_queries:
         return difference
-
     if case.model_config.intended_mask == "custom":
         return replace(difference, exempt=np.ones(view.length, dtype=bool))
+    if difference.plan.stated:
+        return difference
+
     samples = samples_under(case, difference.between_real_tokens)
     columns = case.batch.part(DumpColumns)
     if layer.basis == "assumed" and columns and columns.kernel:

@@ -189,10 +189,13 @@ def test_a_sample_and_its_own_tensors(key):
     if not own:
         assert alarms(batch) == []
     plain = {name: json.loads(text) for name, text in batch.metadata().items()}
-    # Sinks and a bidirectional prompt reach a model only as a 4D mask, which the collator does not make.
-    if key in ("tokens-sliding-and-full", "tokens-prefix-lm"):
+    context = batch.model_config.model_dump(exclude_defaults=True)
+    # Sinks, a bidirectional prompt and a rule reach a model only as a 4D mask, which the collator does not make.
+    if key in ("tokens-sliding-and-full", "tokens-prefix-lm") or key.startswith("rule-"):
         plain["attention_mask"] = batch.mask().dense()[None, None]
-    dump = seqviz.pack(plain | batch.tensors() | {"context": batch.model_config.model_dump(exclude_defaults=True)})
+    if key.startswith("rule-"):
+        context["intended_mask"] = "custom"
+    dump = seqviz.pack(plain | batch.tensors() | {"context": context})
     found = {rule for rule, _ in alarms(dump)}
     if key == "attention-grid-leak":
         assert found == {"cross-document-leak", "grids-do-not-tile"}
