@@ -130,6 +130,10 @@ class Case:
         return self._claimed("boundaries_by_role", {})
 
     @property
+    def position_restarts(self) -> Ints:
+        return self._claimed("position_restarts", np.zeros(0, dtype=np.int64))
+
+    @property
     def claimed_media(self) -> tuple[Media, ...]:
         """With the grids that the tensors give, even where those do not fit the tokens."""
         return self._claimed("media", ())

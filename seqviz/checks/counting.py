@@ -115,6 +115,8 @@ def _count(case: Case, given: Array, judged: Bools) -> Count:
     steps = _steps(case, tokens, values, base)
     after_media = np.diff(real_before[tokens], prepend=0) > 1
     is_new = opens_sample | after_media | shard_seams(case)[tokens]
+    starts_anywhere = np.isin(tokens, case.position_restarts)
+    is_new |= starts_anywhere
     is_new |= _are_branches(case, given, tokens, ~is_new & (np.diff(values, prepend=0) != steps), base)
     firsts, stretch = np.flatnonzero(is_new), np.cumsum(is_new) - 1
     counted = np.cumsum(steps)
@@ -125,7 +127,7 @@ def _count(case: Case, given: Array, judged: Bools) -> Count:
     # `positions-not-reset` reports a sample that runs on from the one before it, so here it may.
     runs_on = (starts > values[firsts - 1]) & (starts > base) & _may_run_on(case, tokens, firsts, starts, values)
     is_free = case.traits.resumes or (case.model_config.cp_size or 1) > 1
-    must_restart = (opens_sample & is_first & ~opens_row)[firsts] & ~runs_on & (not is_free)
+    must_restart = (opens_sample & is_first & ~opens_row & ~starts_anywhere)[firsts] & ~runs_on & (not is_free)
     # At the start of a row, one token that agrees with the base outweighs the others.
     agrees = (opens_row & is_first)[firsts] & (np.bincount(stretch, implied_starts == base) > 0)
     agrees &= (values[firsts] == base) | (starts == base) | (np.diff(firsts, append=len(tokens)) < 3)

@@ -112,7 +112,7 @@ def loss_on_wrong_tokens(case: Case) -> Iterator[Hit]:
     )
     denoised = np.zeros(view.length, dtype=bool) if view.denoised is None else view.denoised
     for medium in case.claimed_media:
-        name = medium.kind.modality.name.lower()
+        name = medium.kind.stream
         if (
             f"{name}.mse_loss_indexes" in inputs
             and medium.shapes is not None

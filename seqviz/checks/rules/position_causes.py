@@ -40,6 +40,7 @@ def positions_not_reset(case: Case) -> Iterator[Hit]:
     if view.splits:
         time = values[0]
         running = (time[starts] >= time[starts - 1]) & (time[starts] > time[0]) & view.is_text[starts]
+        running &= ~np.isin(starts, case.position_restarts)
     else:
         running = values[0, starts] == values[:, starts - 1].max(axis=0) + 1
         if text is not None:

@@ -30,6 +30,7 @@ class Modality(LabelledEnum):
     TOKENS = 5  # the input does not say what they are
     PADDING = 6
     LIDAR = 7
+    OTHER = 8  # a stream that seqviz does not know; its kind has its name
 
     @property
     def label(self) -> str:
@@ -66,6 +67,11 @@ class Kind(NamedTuple):
     camera: int | None = None  # its number, where an item has several cameras
     context_name: str = ""  # for a camera of a context item, that item's name, such as "control 0"
     shape_known: bool = True  # False for media whose tokens were only counted, as where a dump's grids do not fit
+
+    @property
+    def stream(self) -> str:
+        """What a pack's keys call it, as in `vision.sequence_indexes`."""
+        return self.label if self.modality == Modality.OTHER else self.modality.name.lower()
 
 
 PADDING = Kind(Modality.PADDING, "padding")

@@ -16,11 +16,12 @@ from seqviz.core.memo import remembered
 from seqviz.core.model.shape import ModelShape
 from seqviz.core.model.turn_markers import TurnMarkers
 from seqviz.core.tokenizer import default_template
-from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, normalize_word
+from seqviz.core.validation.fields import Count, Flag, Rate, Size, Whole, Word, normalize_word, or_newer
 from seqviz.core.validation.messages import try_validate, validated
 
 _Dashed = BeforeValidator(lambda value: normalize_word(value).replace("_", "-") if isinstance(value, str) else value)
 _OneOrSeveral = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_Scope = Literal["all_views", "same_view", "same_view_or_frame"]
 _StatedObjective = Literal["next-token", "masked-token", "token-classes", "sample-classes", "sequence-to-sequence"]
 # The names that a model's config.json uses, so that one can serve as the context.
 _ALIASES = {
@@ -82,7 +83,7 @@ class ModelConfig(ModelShape):
     use_delay_pattern: Flag | None = None
     disable_audio_codes_transform: Flag | None = None
     video_temporal_causal: Flag | None = None
-    attention_scope: Annotated[Literal["all_views", "same_view", "same_view_or_frame"] | None, Word] = None
+    attention_scope: Annotated[_Scope | None, or_newer(_Scope), Word] = None
     query_block_size: Size | None = None
     cosmos_release: Annotated[Literal["original", "2026-08"] | None, Word] = None
     natten_parameter_list: Any | None = None

@@ -2,11 +2,11 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 
 class StrictModel(BaseModel):
@@ -67,6 +67,18 @@ def display_value(value: Any) -> str:
         return "this number"
     text = "null" if value is None else repr(value)
     return text if len(text) <= 60 else f"{text[:57]}…"
+
+
+def or_newer(literal: Any) -> WrapValidator:
+    """Let a field take a word that a later release of its system may have added. A misspelt known word is refused."""
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        is_word = isinstance(value, str) and value.isidentifier() and len(value) <= 40
+        if is_word and not difflib.get_close_matches(value, get_args(literal), n=1, cutoff=0.88):
+            return value
+        return handler(value)
+
+    return WrapValidator(validate)
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

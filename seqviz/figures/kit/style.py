@@ -28,6 +28,7 @@ _BY_MODALITY = {
     "TOKENS": SLATE,
     "PADDING": SILVER,
     "LIDAR": "#8c6d31",
+    "OTHER": "#7a9a2e",
 }
 MODALITY_COLOURS = {modality: _BY_MODALITY[modality.name] for modality in Modality}
 MODE_COLOURS = {Mode.CAUSAL: "#9aa7bb", Mode.FULL: "#566680", Mode.NOISE: VIOLET, Mode.PADDING: SILVER}

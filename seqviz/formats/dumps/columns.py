@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.core.layout import Kind, Modality
 from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Floats, Ints
+from seqviz.core.run_lengths import Bools, Floats, Ints, ints
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
 from seqviz.formats.dumps.boundaries import CuSeqlens
 from seqviz.formats.dumps.causes import LeakCause
@@ -44,6 +44,7 @@ class DumpColumns(TokenView):
     masks_by_type: dict[str, KeyMask | FullMask | None] = field(default_factory=dict)  # by layer type
     kernel: KernelSegments | None = None  # None if a full mask or the declared splits decide what attends
     values: dict[str, Ints] = field(default_factory=dict)  # see `Batch.token_values`
+    position_restarts: Ints = field(default_factory=lambda: ints([]))  # the tokens that may have any position
     other_loss: Bools | None = None  # [rows]: the rows whose loss is on something other than their tokens
 
     @cached_property

@@ -12,6 +12,7 @@ from seqviz.core.layout import Finding
 from seqviz.core.layout.timeline import Timeline
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.neighbourhoods import GridShape
+from seqviz.systems.cosmos.attention.unknown import unknown_scope, with_unknown_effects
 from seqviz.systems.cosmos.packing.explicit_times import uniae_times
 from seqviz.systems.cosmos.packing.notes import pack_findings
 from seqviz.systems.cosmos.packing.packer import Pack, pack_samples
@@ -150,7 +151,12 @@ def pack(spec: Schema, context: PackContext) -> CosmosBatch:
         time_margin=options.unified_3d_mrope_temporal_modality_margin if has_margin else 0.0,
         parts=(packed,),
     )
-    return with_attention(batch, packed.media, spec.attention, spec.model, release=options.cosmos_release)
+    attention, unknown = spec.attention, unknown_scope(spec.attention.attention_scope)
+    if unknown:
+        # Any scope only narrows the dense mask, so that one is drawn.
+        attention = attention.model_copy(update={"implementation": None, "attention_scope": "all_views"})
+    batch = with_attention(batch, packed.media, attention, spec.model, release=options.cosmos_release)
+    return with_unknown_effects(batch, unknown)
 
 
 def _packer_sample(sample: SampleSpec, spec: Schema, context: PackContext) -> Sample:

@@ -23,6 +23,17 @@ from seqviz.formats.dumps.media import read_shapes
 from seqviz.formats.dumps.packed import PACK_ANCHORS, PACK_ROLES, indexes_of, is_pack, read_pack
 from seqviz.systems.cosmos.attention.layers import with_attention
 from seqviz.systems.cosmos.attention.runtime import IMPLEMENTATIONS, VisionItems
+from seqviz.systems.cosmos.attention.unknown import unknown_scope, with_unknown_effects
+from seqviz.systems.cosmos.dump_newer import (
+    CAPTION_VIEWS,
+    CAPTIONS,
+    STREAM_PARTS,
+    further_kinds,
+    keys_that_may_change_the_mask,
+    position_restarts,
+    with_captions_apart,
+    with_further_streams,
+)
 from seqviz.systems.cosmos.dump_sensors import (
     LIDAR,
     VIEWS,
@@ -50,7 +61,7 @@ _MULTIVIEW_UNKNOWN = Finding(
 def _read_media(inputs: DumpInputs, length: int) -> tuple[Media, ...]:
     """Read the token indexes and the item shapes of each stream that the dump has."""
     media = []
-    for name, kind in _KIND_OF_STREAM.items():
+    for name, kind in (_KIND_OF_STREAM | further_kinds(inputs)).items():
         if f"{name}.sequence_indexes" not in inputs:
             continue
         role = f"{name}.token_shapes"
@@ -91,18 +102,21 @@ def _named_tokens(inputs: DumpInputs, columns: DumpColumns) -> tuple[tuple[Kind,
 
 def _read_columns(inputs: DumpInputs) -> DumpColumns:
     columns = noisy_by_condition_mask(inputs, read_pack(inputs, _read_media))
-    return replace(columns, named=_named_tokens(inputs, columns))
+    return replace(columns, named=_named_tokens(inputs, columns), position_restarts=position_restarts(inputs, columns))
 
 
 def _with_runtime(batch: Batch) -> Batch:
     """Work out Cosmos's attention, if the dump says enough. A dump's own mask stays, and is meant to equal it."""
     inputs, columns = batch.part(DumpInputs), batch.part(DumpColumns)
     assert inputs and columns
-    if not _can_derive_attention(inputs, columns):
-        return batch
-    derived = _with_derived_attention(batch, inputs, columns)
+    unknown = _unknown_effects(batch, inputs, columns)
+    if not _can_derive_attention(inputs, columns) or (unknown and columns.full_mask):
+        if columns.full_mask is None:
+            return with_unknown_effects(with_captions_apart(batch, columns), unknown)
+        return _with_mask_as_given(batch, unknown)
+    derived = _with_derived_attention(batch, inputs, columns, bool(unknown))
     if columns.full_mask is None:
-        return derived
+        return with_unknown_effects(with_captions_apart(derived, columns), unknown)
     if inputs.model_config.video_temporal_causal is None and derived.mask().count() != batch.mask().count():
         # Nothing says whether frames are causal, so the mask may follow either setting.
         causal_frames = inputs.model_config.model_copy(update={"video_temporal_causal": True})
@@ -114,12 +128,45 @@ def _with_runtime(batch: Batch) -> Batch:
     return replace(batch, layers=tuple(intending[layer] for layer in derived.layers))
 
 
-def _with_derived_attention(batch: Batch, inputs: DumpInputs, columns: DumpColumns) -> Batch:
-    """Give the batch the masks that Cosmos's attention would apply."""
+def _unknown_effects(batch: Batch, inputs: DumpInputs, columns: DumpColumns) -> list[str]:
+    """Name the scope, keys and streams of a later Cosmos that may change the mask."""
+    model_config = inputs.model_config
+    unknown = unknown_scope(model_config.attention_scope)
+    unknown += keys_that_may_change_the_mask(inputs, columns, {**inputs.dump.context, **batch.overrides})
+    # Under dense attention, a further stream is just more of its split. Every other attention has rules by stream.
+    has_rules_by_stream = (
+        _stated_implementation(model_config) in ("multiview", "three_way")
+        or model_config.natten_parameter_list
+        or model_config.video_temporal_causal
+        or inputs.number("num_action_tokens_per_supertoken")
+        or "control_weights" in inputs
+    )
+    if has_rules_by_stream:
+        unknown += [medium.kind.label for medium in columns.media if medium.kind.modality is Modality.OTHER]
+    return unknown
+
+
+def _with_mask_as_given(batch: Batch, unknown: list[str]) -> Batch:
+    """If the intended mask is not known, the dump's own is checked for leaks, but not compared with any other."""
+    if not unknown:
+        return batch
+    layer = batch.layer()
+    needs = f"the intended mask, which `{unknown[0][:60]}` may change in a way that seqviz does not know"
+    return replace(
+        batch,
+        layers=(replace(layer, make_intended=layer.make_mask),) * batch.num_layers,
+        not_observed=(*batch.not_observed, ("mask-differs", needs)),
+    )
+
+
+def _with_derived_attention(batch: Batch, inputs: DumpInputs, columns: DumpColumns, is_newer: bool = False) -> Batch:
+    """Give the batch the masks that Cosmos's attention would apply. A newer one may take what ours would refuse."""
     model_config = inputs.model_config
     vision = next((medium for medium in columns.media if medium.kind is IMAGE), None)
     items = _vision_items(inputs, columns, vision)
     implementation = _stated_implementation(model_config)
+    if unknown_scope(model_config.attention_scope) or (is_newer and Modality.OTHER in batch.layout.modality_counts):
+        return batch  # with the declared mask, which any such rule only narrows
     attention = Attention(
         implementation=implementation,
         attention_scope=model_config.attention_scope or "all_views",
@@ -134,7 +181,7 @@ def _with_derived_attention(batch: Batch, inputs: DumpInputs, columns: DumpColum
     if not implementation and not items.temporal_causal:
         if any(medium.kind.grid for medium in columns.media):
             assumed_off.append("multiview")
-            has_sensors = items.views or Modality.LIDAR in batch.layout.modality_counts
+            has_sensors = items.views or batch.layout.modality_counts.keys() & {Modality.LIDAR, Modality.OTHER}
             if has_sensors and not items.has_several_controls:
                 findings.append(_MULTIVIEW_UNKNOWN)
         if items.shapes and model_config.video_temporal_causal is None:
@@ -151,6 +198,8 @@ def _with_derived_attention(batch: Batch, inputs: DumpInputs, columns: DumpColum
             _require_supertokens(batch.layout, items, vision)
         return with_attention(batch, items, attention, model, assumption, model_config.cosmos_release or "original")
     except SeqvizError as error:
+        if is_newer:
+            return batch
         message = "Cosmos's attention would refuse or misread this pack, so the declared mask is drawn."
         refusal = Finding("attention-refuses", "error", message, " ".join(error.problems), topic="mask")
         return replace(batch, findings=(*batch.findings, refusal))
@@ -205,11 +254,8 @@ def _require_supertokens(layout: Layout, items: VisionItems, vision: Media) -> N
 
 # The keys that only a Cosmos dump has. None of them has an alias.
 _ROLES: Roles = {
-    **{
-        f"{name}.{part}": ()
-        for name in _KIND_OF_STREAM
-        for part in ("sequence_indexes", "mse_loss_indexes", "timesteps", "token_shapes", "condition_mask", "spans")
-    },
+    **{f"{name}.{part}": () for name in _KIND_OF_STREAM for part in STREAM_PARTS},
+    **dict.fromkeys((CAPTIONS, CAPTION_VIEWS), ()),
     **dict.fromkeys((VIEWS, "num_vision_items_per_sample", "num_lidar_items_per_sample"), ()),
     **dict.fromkeys(
         ("control_weights", "vision_item_split_lens", "enable_per_camera_vae_encoding", "sample_n_views"), ()
@@ -234,6 +280,7 @@ COSMOS = replace(
     recognises=lambda clues: is_pack(clues) and bool(clues.filling({**_ROLES, "text_indexes": ()})),
     roles={**PACK_ROLES, **_ROLES},
     traits=TRAITS,
+    derive=with_further_streams,
     read=_read_columns,
     finish=_with_runtime,
 )

@@ -30,6 +30,8 @@ def sensor_kinds(inputs: DumpInputs, columns: DumpColumns) -> Iterator[tuple[Kin
     if not (views_per_item or "control_weights" in inputs or any(medium.kind is LIDAR for medium in media)):
         return
     for medium in media:
+        if medium.kind.modality is Modality.OTHER:
+            continue
         assert medium.shapes is not None
         item_offsets = offsets(medium.sizes).tolist()
         items_per_sample = _items_per_sample(columns, medium)
@@ -90,7 +92,7 @@ def item_list_findings(inputs: DumpInputs, columns: DumpColumns) -> Iterator[Fin
         if not medium.kind.grid or not len(medium.indexes):
             continue
         items_per_sample = _items_per_sample(columns, medium)
-        stream = medium.kind.modality.name.lower()
+        stream = medium.kind.stream
         expected_lists = {f"num_{stream}_items_per_sample": items_per_sample}
         if medium.kind is IMAGE:
             expected_lists["vision_item_split_lens"] = medium.sizes
@@ -135,7 +137,7 @@ def noisy_by_condition_mask(inputs: DumpInputs, columns: DumpColumns) -> DumpCol
     for medium in columns.media:
         if not (medium.kind.grid and medium.fits):
             continue
-        stream = medium.kind.modality.name.lower()
+        stream = medium.kind.stream
         if f"{stream}.mse_loss_indexes" in inputs or f"{stream}.condition_mask" not in inputs:
             continue
         assert medium.shapes is not None

@@ -19,6 +19,7 @@ from seqviz.core.validation.fields import (
     Whole,
     Word,
     normalize_word,
+    or_newer,
     parse_number,
 )
 
@@ -64,7 +65,7 @@ class Attention(AttentionSection):
     """How the network runs attention. Without an `implementation`, one is chosen that suits the pack."""
 
     implementation: Annotated[Implementation | None, Word] = None
-    attention_scope: Annotated[Scope, Word] = "all_views"
+    attention_scope: Annotated[Scope, or_newer(Scope), Word] = "all_views"
     query_block_size: Annotated[Size, Field(le=4096)] = 128
     natten_parameter_list: Any | None = None
     cp_world_size: Annotated[Size, Field(le=1024)] = 1

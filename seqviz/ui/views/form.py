@@ -116,6 +116,8 @@ class Form:
             if len(types) > 1:
                 choices.append(_AUTOMATIC)
             chosen = _AUTOMATIC if value is None else value
+            if chosen not in choices:
+                choices.append(chosen)  # a word from a later release of the system
             wiring = self.wire(path, chosen, lambda new: {path: REMOVE if new == _AUTOMATIC else new})
             st.selectbox(label, choices, choices.index(chosen), **wiring)
         elif type(value) is int and annotation is int:

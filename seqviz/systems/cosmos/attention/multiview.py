@@ -132,7 +132,7 @@ def _block_columns(queries: ViewFrames, keys: ViewFrames, reason: Reason) -> Int
 
 def require_multiview(layout: Layout, frames: ViewFrames, scope: Scope) -> None:
     """Raise if Cosmos's multiview attention would refuse this pack."""
-    for modality in (Modality.ACTION, Modality.SOUND):
+    for modality in (Modality.ACTION, Modality.SOUND, Modality.OTHER):
         if modality in layout.modality_counts:
             raise SeqvizError(
                 f"multiview attention has no rule for {modality.label} tokens. Remove them, or use two_way."
