@@ -220,6 +220,26 @@ def test_a_resume_that_starts_the_data_again(restores_position, tmp_path):
     assert found(run) == ({} if restores_position else {"samples-repeat": "error"})
 
 
+def resumed(before, after, step, folder):
+    list(seqviz.watch(before[:step], CONTEXT, output=folder))
+    list(seqviz.watch(after[step:], CONTEXT, output=folder, first_step=step))
+    return found(load(folder))
+
+
+@pytest.mark.parametrize("step", [10, 30])
+def test_a_resume_that_shuffles_its_epoch_anew(step, tmp_path):
+    before, after = (list(epochs(dataset(80), 0, 1, count=2, seed=seed)) for seed in (0, 5))
+    assert resumed(before, after, step, tmp_path) == {"samples-repeat": "error"}
+
+
+@pytest.mark.parametrize("step", [10, 19, 20, 30, 41])
+@pytest.mark.parametrize("duplicates", [0, 30])
+def test_a_sound_resume_in_any_epoch(step, duplicates, tmp_path):
+    rows = dataset(83 - duplicates) + dataset(duplicates)
+    loader = list(epochs(rows, 0, 1, count=3, drop_last=True))
+    assert resumed(loader, loader, step, tmp_path) == {}
+
+
 def test_two_scans_of_the_same_data_do_not_repeat_each_other():
     loader = batched(dataset(40))
     both = seqviz.scanning.merge(scan(loader), scan(loader))

@@ -281,13 +281,16 @@ class _Repeats:
             seen = seen[is_among(seen["hash"], np.sort(source.expected))]
             copies = copies_in(seen["hash"], source.expected)
         self.seen = seen
-        self.is_repeat: Bools = earlier_copies(seen["hash"]) >= copies
+        self.times_round: Ints = earlier_copies(seen["hash"]) // copies  # 0 until a sample is a repeat, then 1, 2, …
+        self.is_repeat: Bools = self.times_round > 0
         # The step that holds the epoch's end is left out, since a sampler fills it with repeats.
         new = len(seen) - int(self.is_repeat.sum())
         self.in_first_epoch: Bools = np.ones(len(seen), dtype=bool)
         if new < len(seen):
             self.in_first_epoch = seen["step"] < max(int(seen["step"][new]), (steps_per_epoch or 0) - 1)
         self.early: Bools = self.is_repeat & self.in_first_epoch
+        # `drop_last` can make an epoch shorter than the data by up to one step.
+        self.shortest_epoch = max(new - self.largest_step, 1)
         # If steps differ in size, the last one that `drop_last` left out may be larger than the next epoch's first.
         self.allowed = 0 if step_sizes[:-1].min(initial=self.largest_step) == self.largest_step else self.largest_step
 
@@ -299,16 +302,17 @@ def _report_repeats(repeats: _Repeats, launches: Sequence[_Launch], source: _Sou
     severity: Severity = "warning" if source is None else "error"
     otherwise = f" {_GIVE_SOURCE}" if source is None else ""
 
-    if count > repeats.allowed:
-        how_many = f"{count:,} of the first {pluralize(first_epoch, 'sample')} ({percent(count, first_epoch)})"
-        if (step := _resume_that_repeats(repeats, launches)) is not None:
+    for launch in launches[1:]:
+        if repeated := _repeats_after_resume(repeats, launch.first_step):
             message = (
-                f"After the resume at step {step:,}, samples from before it come again, though the epoch had not "
-                f"ended. {how_many} are repeats."
+                f"After the resume at step {launch.first_step:,}, samples from before it come again, though the epoch "
+                f"had not ended. {repeated[0]:,} of the next {pluralize(repeated[1], 'sample')} are repeats."
             )
-            fix = "Save and restore the dataloader's position, and leave `ignore_data_skip` off."
+            fix = "Save and restore the dataloader's position and its epoch, and leave `ignore_data_skip` off."
             census.report("samples-repeat", "error", message, fix)
             return
+    if count > repeats.allowed:
+        how_many = f"{count:,} of the first {pluralize(first_epoch, 'sample')} ({percent(count, first_epoch)})"
         if _only_across_ranks(repeats, fewest=_BEYOND_CHANCE if source is None else 1):
             message = f"The ranks' data overlap: {how_many} had been read by another rank."
             census.report("ranks-read-same-data", severity, message, _SHARD + otherwise)
@@ -327,15 +331,25 @@ def _report_repeats(repeats: _Repeats, launches: Sequence[_Launch], source: _Sou
         census.report("samples-repeat", "warning", message, "Let the sampler or the stream reach every row.")
 
 
-def _resume_that_repeats(repeats: _Repeats, launches: Sequence[_Launch]) -> int | None:
-    """Find a resume after which the samples are mostly repeats, though those just before it were mostly new."""
-    steps, is_repeat = repeats.seen["step"], repeats.is_repeat
-    for launch in launches[1:]:
-        resume = int(np.searchsorted(steps, launch.first_step))
-        width = min(resume, int(repeats.in_first_epoch.sum()) - resume)
-        if width > 0 and is_repeat[resume : resume + width].mean() - is_repeat[resume - width : resume].mean() > 0.5:
-            return launch.first_step
-    return None
+def _repeats_after_resume(repeats: _Repeats, step: int) -> tuple[int, int] | None:
+    """If samples begin to repeat within their epoch at this resume, return how many do, and among how many.
+
+    The samples after the resume are compared with those before it, since a dataset's own duplicates fall on both.
+    """
+    resume, first_epoch = int(np.searchsorted(repeats.seen["step"], step)), int(repeats.in_first_epoch.sum())
+    if resume < first_epoch:
+        is_early, width = repeats.early, min(resume, first_epoch - resume)
+        before = int(is_early[resume - width : resume].sum())
+    else:
+        epochs = np.arange(len(repeats.seen)) // repeats.shortest_epoch
+        is_early = repeats.times_round > epochs
+        width = min(repeats.shortest_epoch - resume % repeats.shortest_epoch, len(epochs) - resume)
+        # Duplicates make the epochs seem shorter than they are, so here all earlier ones count against a finding.
+        before = int(is_early[:resume].sum())
+    after = int(is_early[resume : resume + width].sum())
+    starts_again = 2 * (after - before) > width and is_early.sum() > repeats.allowed
+    is_shuffled_anew = after >= _BEYOND_CHANCE * (before + 1) + repeats.allowed
+    return (after, width) if starts_again or is_shuffled_anew else None
 
 
 def _only_across_ranks(repeats: _Repeats, fewest: int) -> bool:
