@@ -1,7 +1,8 @@
 """From the arguments of an attention kernel to the pairs that it allows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import torch
 from torch import Tensor
 
 from seqviz.core.masks import Blocks, Mask, Reason
+from seqviz.core.masks.algebra import intersection
 from seqviz.core.masks.dense import BLOCKS_AT, dense_blocks, strip_blocks
 from seqviz.core.masks.narrowing import in_chunks
 from seqviz.core.run_lengths import Ints, ints
+from seqviz.tracing.heads import allowed_in_any_head, allowed_in_every_head
 from seqviz.tracing.rows import TokenAxes
 
 Arguments = Mapping[str, Any]
@@ -27,6 +30,7 @@ class Pairs:
     size: int
     blocks: Blocks
     other_keys: int = 0  # such as a cache's, which are no tokens of the batch
+    every_head: Blocks | None = None  # where heads differ, the pairs that all of them allow
 
 
 def banded(starts: Ints, stops: Ints, back: int | None, ahead: int | None) -> Blocks:
@@ -68,9 +72,11 @@ class Kernels:
             return self._plain(count, queries, keys, None, 0 if causal else None)
 
         def read() -> Pairs | None:
-            keeps = _any_head(mask, count, query.ndim)
-            keeps = (keeps if keeps.dtype == torch.bool else ~(keeps <= BLOCKS_AT)).expand(-1, queries, keys)
-            return self._from_dense(keeps.tril() if causal else keeps, count)
+            def whole(keeps: Tensor) -> Tensor:
+                keeps = keeps.expand(-1, queries, keys)
+                return keeps.tril() if causal else keeps
+
+            return self._from_heads(_by_head(mask, count, query.ndim), count, whole)
 
         version = 0 if mask.is_inference() else mask._version
         return self._once((id(mask), version, count, queries, causal), read, mask)
@@ -78,7 +84,7 @@ class Kernels:
     def softmax(self, given: Arguments) -> Pairs | None:
         scores = given["input"]
         count = self._row_count(scores.shape)
-        return self._from_dense(~(_any_head(scores, count, scores.ndim) <= BLOCKS_AT), count)
+        return self._from_heads(_by_head(scores, count, scores.ndim), count)
 
     def multi_head(self, given: Arguments) -> Pairs | None:
         """Its tensors are [tokens, rows, width], and in its masks true blocks."""
@@ -87,11 +93,11 @@ class Kernels:
         # torch takes `is_causal` at its word, and drops the mask.
         if padding is None and (mask is None or (given.get("is_causal") and not given.get("need_weights", True))):
             return self._plain(count, queries, keys, None, 0 if given.get("is_causal") else None)
-        keeps = torch.ones(1, queries, keys, dtype=torch.bool, device=query.device)
+        keeps = torch.ones(1, 1, queries, keys, dtype=torch.bool, device=query.device)
         for each in (mask, None if padding is None else padding.reshape(count, 1, keys)):
             if each is not None:
-                keeps = keeps & _any_head(~each if each.dtype == torch.bool else each > BLOCKS_AT, count, 3)
-        return self._from_dense(keeps, count)
+                keeps = keeps & _by_head(~each if each.dtype == torch.bool else each > BLOCKS_AT, count, 3)
+        return self._from_heads(keeps, count)
 
     def flash(self, given: Arguments) -> Pairs | None:
         """flash-attn's functions and operators, and torch's `varlen_attn`."""
@@ -122,13 +128,16 @@ class Kernels:
             return self._plain(count, queries, keys, None, None)
 
         def read() -> Pairs:
-            rows = []
+            rows, rows_of_every_head = [], []
             for row in range(count):
                 own = range(block_mask.kv_num_blocks.shape[1])
                 masks = [Mask.from_block_mask(block_mask, batch=row, head=n, progress=lambda _: None) for n in own]
-                blocks = union([mask.blocks.within(0, queries, 0, keys) for mask in masks], queries)
-                rows.append(blocks.shifted(row * queries, row * queries))
-            return Pairs(count * queries, Blocks.join(*rows))
+                by_head = [mask.blocks.within(0, queries, 0, keys) for mask in masks]
+                rows.append(union(by_head, queries).shifted(row * queries, row * queries))
+                rows_of_every_head.append(reduce(intersection, by_head).shifted(row * queries, row * queries))
+            size, blocks, every_head = count * queries, Blocks.join(*rows), Blocks.join(*rows_of_every_head)
+            do_heads_agree = len(masks) == 1 or Mask(size, every_head).count() == Mask(size, blocks).count()
+            return Pairs(size, blocks, every_head=None if do_heads_agree else every_head)
 
         return self._once((id(block_mask), count, heads), read, block_mask)
 
@@ -170,6 +179,18 @@ class Kernels:
 
         return self._once((edges.tobytes(), back, ahead, tokens, chunk), read)
 
+    def _from_heads(self, values: Tensor, count: int, whole: Callable[[Tensor], Tensor] | None = None) -> Pairs | None:
+        """From [1 or rows, heads, queries, keys]. `whole` gives a mask of that without its heads its full shape."""
+        any_head = allowed_in_any_head(values, 1)
+        pairs = self._from_dense(whole(any_head) if whole else any_head, count)
+        if pairs is None or values.shape[1] == 1:
+            return pairs
+        every_head = allowed_in_every_head(values, 1)
+        if torch.equal(every_head, any_head):
+            return pairs
+        shared = self._from_dense(whole(every_head) if whole else every_head, count)
+        return pairs if shared is None else replace(pairs, every_head=shared.blocks)
+
     def _from_dense(self, keeps: Tensor, count: int) -> Pairs | None:
         """From bool [1 or rows, queries, keys]."""
         for known, known_count, pairs in self._dense:
@@ -188,11 +209,10 @@ class Kernels:
         return pairs
 
 
-def _any_head(values: Tensor, count: int, axes: int) -> Tensor:
-    """[1 or rows, queries, keys], from a tensor that broadcasts against scores with this many axes."""
+def _by_head(values: Tensor, count: int, axes: int) -> Tensor:
+    """[1 or rows, heads, queries, keys], from a tensor that broadcasts against scores with this many axes."""
     values = values.reshape(*[1] * (max(axes, 3) - values.ndim), *values.shape)
-    values = values.reshape(count if len(values) > 1 else 1, -1, *values.shape[-2:])
-    return values[:, 0] if values.shape[1] == 1 else values.amax(1)
+    return values.reshape(count if len(values) > 1 else 1, -1, *values.shape[-2:])
 
 
 def _own_keys(keeps: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """From a recording's steps to a batch's layers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -87,7 +87,10 @@ def batch_layers(
             layer = Layer(
                 partial(Mask, layout.length, each.blocks), "measured", each.kind, name, leak_severity=severity
             )
-        layers.append(shared.setdefault((each.kind, name, _content(each.blocks)), layer))
+        every_head = each.step.every_head.get(each.blocks) if each.blocks is not None else None
+        if every_head is not None:
+            layer = replace(layer, make_every_head=partial(Mask, layout.length, every_head))
+        layers.append(shared.setdefault((each.kind, name, _content(each.blocks), _content(every_head)), layer))
     return tuple(layers) or (Layer(partial(declared_mask, layout), "assumed", assumption=_UNSEEN),)
 
 

@@ -192,11 +192,17 @@ class Recording(TorchFunctionMode):
         edges = offsets([each.size for each in step.pieces])
         if edges[-1] not in (self.rows.total, len(self._kept)):
             return
-        key = tuple(step.pieces)
-        if key not in self._placed:
-            blocks = Blocks.join(*(each.blocks.shifted(at, at) for each, at in zip(step.pieces, edges, strict=False)))
-            self._placed[key] = blocks if edges[-1] == self.rows.total else _padded_again(blocks, self._kept)
-        step.attention.append(self._placed[key])
+
+        def placed(*pieces: Blocks) -> Blocks:
+            if pieces not in self._placed:
+                blocks = Blocks.join(*(piece.shifted(at, at) for piece, at in zip(pieces, edges, strict=False)))
+                self._placed[pieces] = blocks if edges[-1] == self.rows.total else _padded_again(blocks, self._kept)
+            return self._placed[pieces]
+
+        step.attention.append(placed(*(piece.blocks for piece in step.pieces)))
+        if any(piece.every_head is not None for piece in step.pieces):
+            shared = (piece.blocks if piece.every_head is None else piece.every_head for piece in step.pieces)
+            step.every_head[step.attention[-1]] = placed(*shared)
         step.pieces = []
 
     def _looked_up(self, result: Any, index: Any, table: Any) -> Any:

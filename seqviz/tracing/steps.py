@@ -39,6 +39,7 @@ class ForwardStep:
     end: AutogradEdge | None = None
     sums: Tensor | None = None  # of its output, for each token
     attention: list[Blocks] = field(default_factory=list)
+    every_head: dict[Blocks, Blocks] = field(default_factory=dict)  # for those of `attention` whose heads differ
     pieces: list[Pairs] = field(default_factory=list)  # calls on some of the tokens, until they add up to all
     unread: bool = False  # whether it has attention that could not be laid on the batch
     convolved: int = 0  # how many tokens its convolutions span, less one
