@@ -26,6 +26,8 @@ from seqviz.formats.config.stated_mask import CHUNKED, SLIDING
 from seqviz.formats.dumps.architectures import architecture_of, known_architecture
 from seqviz.formats.dumps.layers import uniform_layer_type
 
+_PREFIX_MODELS = ("paligemma", "colpali")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaskPlan:
@@ -106,9 +108,20 @@ def mask_plan(case: Case, layer: Layer) -> MaskPlan:
     return replace(
         plan,
         images=image_tokens(case) if architecture_of(model_config).images_see_themselves else None,
+        prefixes=_stated_prefixes(case) if layer.basis != "assumed" else None,
         window=model_config.sliding_window if layer_type == SLIDING else None,
         chunk=model_config.attention_chunk_size if layer_type == CHUNKED else None,
     )
+
+
+def _stated_prefixes(case: Case) -> Bools | None:
+    """Flag what a prefix LM reads in both directions. PaliGemma gives those tokens the type 0, and its answer 1."""
+    token_types = case.roles.get("token_type_ids")
+    if not case.model_config.model_type.startswith(_PREFIX_MODELS) or token_types is None:
+        return None
+    if token_types.size != case.view.length:
+        return None
+    return (token_types.values.ravel() == 0) & ~intended_padding(case)
 
 
 def within_tokens(mask: Mask, length: int) -> Mask:

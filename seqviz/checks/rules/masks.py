@@ -52,6 +52,8 @@ def mask_differs(case: Case) -> Iterator[Hit]:
         fix = f"Allow those pairs. {_IF_MEANT}"
         if difference.plan.images is not None and (difference.plan.images & tokens).any():
             fix = "Mark each image in `token_type_ids`, and see that they reach the code that builds the mask."
+        elif difference.plan.prefixes is not None and (difference.plan.prefixes & tokens).any():
+            fix = "Let the prefix see all of itself: `token_type_ids` must reach the code that builds the mask."
         yield Hit(tokens, _describe(case, difference, too_many=False), fix)
     _require_everything_read(case)
 
