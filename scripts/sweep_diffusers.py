@@ -42,14 +42,15 @@ mask of ones and zeros is cast to floats, so it is added to the scores and hides
 
 def streams_of(batch: seqviz.Batch) -> str:
     layout = batch.layout
-    table, described = layout.segments, []
-    for split in np.flatnonzero(layout.splits.document == 0):
-        segments = np.flatnonzero(table.split == split)
+    table, splits, described = layout.segments, layout.splits, []
+    of_first_sample = splits.document == 0
+    for name in dict.fromkeys(splits.name[of_first_sample]):
+        segments = np.flatnonzero((of_first_sample & (splits.name == name))[table.split])
         first = next((number for number in segments if table.modality[number] != Modality.PADDING), segments[0])
-        length, height, width = layout.splits.length[split], table.height[first], table.width[first]
+        length, height, width = table.length[segments].sum(), table.height[first], table.width[first]
         is_grid = layout.kinds[table.kind[first]].grid and length % (height * width) == 0
         size = f"{length // (height * width)}×{height}×{width}" if is_grid else length
-        described.append(f"`{layout.splits.name[split]}` {size}")
+        described.append(f"`{name}` {size}")
     return ", ".join(described)
 
 

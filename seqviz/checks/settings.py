@@ -42,6 +42,7 @@ OTHER_FINDINGS = (
     "rows-dropped",
     "rows-truncated",
     "samples-repeat",
+    "input-of-another-sample",
     "snapshot-stale",
     "turn-markers-assumed",
 )

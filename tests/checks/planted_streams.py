@@ -35,10 +35,10 @@ class Decoder(nn.Module):
         super().__init__()
         self.words, self.positions, self.cache = nn.Embedding(16, 4), nn.Embedding(16, 4), None
 
-    def forward(self, decoder_input_ids, start=0, is_causal=True):
+    def forward(self, decoder_input_ids, start=0, is_causal=True, labels=None, mask=None):
         hidden = self.words(decoder_input_ids) + self.positions(start + torch.arange(decoder_input_ids.shape[1]))
         self.cache = hidden if self.cache is None else torch.cat([self.cache, hidden], 1)
-        return attend(hidden, self.cache, is_causal=is_causal)
+        return attend(hidden, self.cache, is_causal=is_causal, attn_mask=mask)
 
 
 IDS = torch.tensor([[3, 4, 5], [6, 7, 0]])
@@ -59,11 +59,14 @@ def generated(**step):
     )
 
 
+ONLY_ITSELF = {"is_causal": False, "mask": torch.eye(3).bool()[None, None]}
 ONE_CLIP = {name: value[:1] for name, value in DENOISED.items()}
 FAULTS = [
     ("stream-reads-padding", recorded(Denoiser(applies_mask=False), DENOISED), 1, [0, 1, 3, 10]),
     ("frame-sees-future", recorded(Denoiser(True), ONE_CLIP, context={"video_temporal_causal": True}), 0, [3, 6]),
     ("decoder-sees-answer", recorded(Decoder(), {"decoder_input_ids": IDS[:1], "is_causal": False}), 0, [0, 1]),
+    ("decoder-labels-wrong", recorded(Decoder(), {"decoder_input_ids": IDS[:1], "labels": IDS[:1] + 2}), 0, [1, 2]),
+    ("stream-not-read", recorded(Decoder(), {"decoder_input_ids": IDS[:1]} | ONLY_ITSELF), 0, [1, 2]),
     ("cache-mask-differs", generated(is_causal=True), 0, [3]),
     ("generated-position-stale", generated(start=2), 0, [3]),
 ]

@@ -177,7 +177,7 @@ def test_the_collators_of_trl(pad, multiple, options):
 CONFIGS = [
     key
     for key in samples()
-    if not key.startswith(("faults/", "trace-", "recording-", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
+    if not key.startswith(("faults/", "trace-", "token-rows-", "chat-truncated", "chat-dpo", "chat-grpo"))
 ]
 
 
@@ -204,6 +204,8 @@ def test_a_sample_and_its_own_tensors(key):
     else:
         # Labels that are all ignored are a fault in a dump, whatever the config meant.
         assert found <= ({"all-labels-ignored"} if not batch.layout.loss_count else set())
+    if batch.traits.streams:
+        return  # a recording has no config to compare with, and its masks are in none of its tensors
     if not own:
         assert differences(dump, batch) == []
     if batch.layers:

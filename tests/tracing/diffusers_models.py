@@ -148,7 +148,8 @@ RECIPES = {
         {"approximator_num_channels": 8},
         lambda: _flux(attention_mask=torch.nn.functional.pad(caption_mask(), (0, HEIGHT * WIDTH), value=True)),
     ),
-    "ChronoEditTransformer3DModel": _WAN,
+    # It cuts its rotary table between the axes only if a head's size is 0 to 2 above a multiple of 6, as 128 is.
+    "ChronoEditTransformer3DModel": ({"attention_head_dim": 24}, _WAN[1]),
     "CogVideoXTransformer3DModel": (
         _COGVIDEO,
         lambda: {"hidden_states": video().transpose(1, 2), "image_rotary_emb": _rotary_tables()},

@@ -296,3 +296,72 @@ def test_a_packed_training_step_gets_the_checks_of_its_text(use_cache, verdict):
     findings = seqviz.check(recording)
     assert findings.verdict == verdict and "label-crosses-boundary" in findings.ran
     assert rules(recording) == ({"cross-document-leak"} if use_cache else set())
+
+
+def test_a_prompt_may_be_given_in_chunks_but_not_twice():
+    model = causal_model()
+    batch = seqviz.pack(generation(model, prefill_chunk_size=2))
+    assert seqviz.check(batch).verdict == "passed" and batch.view.padding.sum() == 2
+
+    def again():
+        cache = model(PROMPTS[1:], use_cache=True).cache
+        model(torch.cat([PROMPTS[1:], torch.tensor([[20]])], 1), cache=cache)
+
+    assert rules(recorded(model, again)) == {"cache-mask-differs"}
+
+
+def test_pad_ids_that_no_mask_hides_are_found_in_a_prompt_and_in_an_encoder():
+    assert rules(generation(causal_model(), attention_mask=torch.ones_like(PROMPTS))) == {"attention-reads-padding"}
+    assert rules(seqviz.trace(t5(), {"input_ids": SOURCE, "labels": LABELS})) == {"attention-reads-padding"}
+
+
+def test_a_decoders_labels_must_fit_its_input_and_leave_out_padding():
+    model = t5()
+    twice = model._shift_right(model._shift_right(LABELS))
+    for change in ({"decoder_input_ids": twice}, {"labels": LABELS.clamp(min=0)}):
+        assert rules(seqviz.trace(model, T5_BATCH | change)) == {"decoder-labels-wrong"}
+
+
+def test_the_labels_of_a_text_beside_a_tower_are_checked_and_the_file_keeps_the_verdict(tmp_path):
+    model, arguments = qwen_vl()
+    ids = arguments["input_ids"]
+    healthy = recorded(model, lambda: model(**arguments, labels=ids.where(ids < 60, -100)))
+    assert seqviz.check(healthy).verdict == "passed"
+    seqviz.save(recorded(model, lambda: model(**arguments, labels=ids)), tmp_path / "step.json")
+    batch = seqviz.pack(tmp_path / "step.json")
+    finding = seqviz.check(batch)[0]
+    assert finding.rule == "loss-on-placeholders" and min(finding.tokens) >= 24  # after the tower's patches
+
+
+def with_mask(module, mask):
+    module.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, kwargs | {"attention_mask": mask}), with_kwargs=True
+    )
+
+
+def measured_both_ways(model, arguments):
+    return recorded(model, lambda: model(**arguments)), seqviz.trace(model, arguments)
+
+
+@pytest.mark.parametrize("kernel", ["sdpa", "eager"])
+def test_a_pair_that_one_head_lacks_is_found(kernel):
+    model, keeps = causal_model(attn_implementation=kernel), torch.ones(1, 2, 5, 5).tril().bool()
+    keeps[0, 1, 3:, :2] = False
+    with_mask(model.model.layers[1].self_attn, torch.zeros(keeps.shape).masked_fill(~keeps, -torch.inf))
+    for measured in measured_both_ways(model, {"input_ids": PROMPTS[1:], "labels": PROMPTS[1:]}):
+        (finding,) = seqviz.check(measured)
+        assert (finding.rule, finding.tokens) == ("mask-differs", (3, 4))
+        assert "On layer 1, in one head or more" in finding.message
+
+
+def test_a_paligemma_prefix_must_see_all_of_itself():
+    vision = SIZES | {"model_type": "siglip_vision_model", "image_size": 4, "patch_size": 2, "vision_use_head": False}
+    sizes = {"image_token_index": 60, "projection_dim": 32, "hidden_size": 32}
+    config = transformers.PaliGemmaConfig(text_config=TEXT | {"model_type": "gemma"}, vision_config=vision, **sizes)
+    model = transformers.PaliGemmaForConditionalGeneration(config).eval()
+    ids, is_answer = torch.tensor([[*[60] * 4, 2, 5, 6, 7, 8, 1]]), torch.arange(10)[None] > 6
+    arguments = {"input_ids": ids, "token_type_ids": is_answer.long(), "labels": ids.where(is_answer, -100)}
+    arguments |= {"attention_mask": torch.ones_like(ids), "pixel_values": torch.randn(1, 3, 4, 4)}
+    assert all(seqviz.check(measured).passed(strict=True) for measured in measured_both_ways(model, arguments))
+    with_mask(model.model.language_model, torch.ones(1, 1, 10, 10).tril().bool())
+    assert all(rules(measured) == {"mask-differs"} for measured in measured_both_ways(model, arguments))

@@ -30,6 +30,8 @@ EXPECTED = {
     "HunyuanImageTransformer2DModel": (AT_ZERO[1:], IMAGE[1:]),
     "CogVideoXTransformer3DModel": (AT_ZERO, CLIP),
     "CosmosTransformer3DModel": (AT_ZERO, CLIP),
+    "ChronoEditTransformer3DModel": (AT_ZERO, CLIP * [[7], [1], [1]]),
+    "Kandinsky6Transformer3DModel": (COUNTING, CLIP / [[1], [2], [2]]),  # its config has these scale factors
     "Cosmos3OmniTransformer": (COUNTING, CLIP + np.array([[15_000 + CAPTION], [0], [0]])),
 }
 
@@ -47,6 +49,14 @@ def test_a_models_own_grid(name):
         positions[:, ~is_latent].tolist() == caption.tolist() and positions[:, is_latent].tolist() == latents.tolist()
     )
     assert not [finding for finding in seqviz.check(traced) if finding.topic == "positions"]
+
+
+def test_learnt_frequencies_that_mix_the_axes():
+    model, arguments = build("MochiTransformer3DModel")
+    batch = seqviz.trace(model, arguments)
+    (clip,) = batch.view.media
+    given = model.rope._get_positions(FRAMES, HEIGHT, WIDTH, dtype=torch.float32).T
+    assert np.array_equal(batch.view.positions.values[:, clip.indexes[:12]], given)
 
 
 def against_the_pack(recording, fps=samples.FPS):

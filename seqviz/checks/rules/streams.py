@@ -25,7 +25,9 @@ from seqviz.core.run_lengths import Bools, Ints, find_run, indexes_to_flags, tru
 RULES_FOR_STREAMS = (
     "cross-document-leak",
     "stream-reads-padding",
+    "stream-not-read",
     "decoder-sees-answer",
+    "decoder-labels-wrong",
     "frame-sees-future",
     "cache-mask-differs",
     "generated-position-stale",
@@ -83,6 +85,40 @@ def stream_reads_padding(case: Case) -> Iterator[Hit]:
         )
 
 
+@invariant("stream-not-read", topic="mask", unless=("stream-reads-padding",))
+def stream_not_read(case: Case) -> Iterator[Hit]:
+    """No layer reads a token that its stream's mask keeps, or lets a decoder's token read the one before it.
+
+    Needs: a recording, with a mask that marks padding or with a decoder.
+    """
+    layout, real = _with_streams(case), ~case.view.padding
+    splits = layout.splits
+    is_masked = np.repeat(np.isin(splits.name, splits.name[splits.mode == Mode.PADDING]), splits.length) & real
+    follows = np.repeat(splits.mode == Mode.CAUSAL, splits.length) & ~indexes_to_flags(splits.start, layout.length)
+    # What a decode step reads is left to `cache-mask-differs`.
+    follows &= ~with_role(layout, GENERATED)
+    case.only_with("padding or a decoder", is_masked.any() or follows.any())
+    layers = case.batch.distinct_layers
+    if any(layer.basis != "measured" for layer in layers):
+        return  # a call that could not be placed may read them, and the verdict already says so
+    is_read = np.any([layer.mask.seen_by(real) for layer in layers], axis=0)
+    yield Hit(
+        is_masked & ~is_read & ~with_role(layout, GENERATED),
+        lambda at: (
+            f"No layer reads {at} ({_named(layout, at.index)}), although its mask keeps it. The model never learns "
+            "what it says."
+        ),
+        "Check that each sample's attention gets that sample's own row of the mask, at its stream's place.",
+    )
+    previous = Blocks.of(0, layout.length, 0, layout.length, Reason.GIVEN, -1, -1)
+    reads_previous = np.any([_keys_within(layer.mask, previous) > 0 for layer in layers], axis=0)
+    yield Hit(
+        follows & ~reads_previous,
+        lambda at: f"No layer lets {at} ({_named(layout, at.index)}) read the token before it, which it predicts from.",
+        "Let each of the decoder's tokens see the earlier ones.",
+    )
+
+
 @invariant("decoder-sees-answer", topic="mask")
 def decoder_sees_answer(case: Case) -> Iterator[Hit]:
     """A stream that is predicted token by token sees what it predicts: through its mask, or as its own unshifted input.
@@ -117,6 +153,39 @@ def decoder_sees_answer(case: Case) -> Iterator[Hit]:
                 "falls by copying, and generation fails."
             ),
             "Keep the decoder's self-attention causal.",
+        )
+
+
+@invariant("decoder-labels-wrong", topic="layout", unless=("decoder-sees-answer",))
+def decoder_labels_wrong(case: Case) -> Iterator[Hit]:
+    """An encoder-decoder's labels are not the next tokens of its decoder's input, or they train on padding.
+
+    Needs: a recording with `labels`. For the padding, `pad_token_id`.
+    """
+    layout, view, config = _with_streams(case), case.view, case.model_config
+    splits = layout.splits
+    is_decoder = np.repeat([str(name).startswith("decoder") for name in splits.name], splits.length)
+    has_loss = is_decoder & view.loss_mask
+    case.only_with("a decoder's labels", has_loss.any())
+    follows_loss = has_loss & np.roll(has_loss, 1) & ~indexes_to_flags(splits.start, layout.length)
+    previous_target = np.roll(case.targets, 1)
+    is_misaligned = follows_loss & (case.ids != previous_target)
+    # A few inputs may differ by design, as under scheduled sampling.
+    if 2 * is_misaligned.sum() > follows_loss.sum():
+        yield Hit(
+            is_misaligned,
+            lambda at: (
+                f"The decoder's input at {at} is the id {case.ids[at.index]}, but the token before it predicts "
+                f"{previous_target[at.index]}. In generation, each prediction is the next input."
+            ),
+            "Shift the labels right exactly once, or give only `labels` and let the model shift them.",
+        )
+    if config.pad_token_id is not None:
+        has_ended = np.isin(previous_target, (config.pad_token_id, *config.eos_token_id))
+        yield Hit(
+            follows_loss & has_ended & (case.targets == config.pad_token_id),
+            lambda at: f"The decoder is trained to predict padding at {at}. That lowers the loss, and teaches nothing.",
+            "Set the labels of padding to -100.",
         )
 
 
@@ -257,6 +326,8 @@ def generated_position_stale(case: Case) -> Iterator[Hit]:
     before = real[np.searchsorted(real, tokens) - 1]
     expected = positions[:, before] + 1
     is_wrong = ~np.isclose(positions[:, tokens], expected, rtol=0, atol=0.01).all(0)
+    # A prompt that is given in chunks may have had only padding so far.
+    is_wrong &= (before < tokens) & (before >= _sample_starts(case.batch.layout, tokens))
     if len(positions) > 1:
         # After an image, text goes on from the highest position on any axis.
         is_wrong &= ~np.isclose(positions[:, tokens], expected.max(0), rtol=0, atol=0.01).all(0)

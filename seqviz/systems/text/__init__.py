@@ -15,6 +15,7 @@ SYSTEM = System(
         )
     },
     samples={"chat-": "Chat, preferences and rollouts", "tokens-": "Text batches"},
+    contributions={"recording.text_checks": "seqviz.checks.doctor:run_rules"},
     defaults={"transcript.sample": "chat-fine-tuning"},
     pages=(
         Page(

@@ -7,5 +7,6 @@ Nothing here knows a model by name, or runs one. The modules, in the order in wh
 - `calls` reads the pairs that an attention kernel allows;
 - `recorder` watches the passes, and keeps them as the `scenes` that they form;
 - `square` lays a scene's tokens and calls out, `streams` names them, and `batch` makes the `Batch`;
+- `meetings` judges what joins tokens outside attention, and `texts` gives a text among the streams its own checks;
 - `recording` is the public `record`.
 """

@@ -16,6 +16,9 @@ _Factor = tuple[Tensor, Callable[[Tensor], Tensor], Sequence[int]]
 """An operand of a product, what takes its labels to the axes of the result, and the axes that are summed over."""
 
 
+_STATISTIC = "a statistic of the whole batch"
+
+
 class Arithmetic(Trails):
     """Each rule takes a call that has returned, and gives the trail of its result."""
 
@@ -45,7 +48,19 @@ class Arithmetic(Trails):
         for other in others:
             first = _better(first, other)
         assert first.labels is not None
+        if first.is_embedded and first.keys is None:
+            self._note_what_joins(first, trails, result)
         return first if first.labels.ndim == result.ndim else first.moved(partial(ops.with_axes, axes=result.ndim))
+
+    def _note_what_joins(self, own: Trail, operands: Sequence[tuple[Tensor, Trail]], result: Tensor) -> None:
+        """The result keeps one operand's tokens, so whatever the others bring to it is reported."""
+        assert own.labels is not None
+        for operand, trail in operands:
+            if trail.lost_in == _STATISTIC:
+                self._listener.note_mixing(_STATISTIC, joins_samples=True)
+            is_hidden_state = trail.is_embedded and trail.keys is None
+            if is_hidden_state and trail.labels is not None and not ops.same(own.labels, trail.labels):
+                self._listener.note_meeting(own.labels, trail.labels, operand.shape == result.shape)
 
     def _projected(self, trail: Trail, axes: Sequence[int]) -> Tensor:
         """The labels after learnt weights combine the elements along `axes`.
@@ -74,15 +89,17 @@ class Arithmetic(Trails):
 
     def _reduce(self, call: Call) -> Trail | None:
         trail = self._known(call.first)
-        if trail is None or trail.labels is None or not call.result.ndim:
+        if trail is None or trail.labels is None:
             return None
+        if not call.result.ndim:
+            return Trail(None, False, _STATISTIC) if trail.is_embedded and trail.labels.numel() > 1 else None
         axes = call.argument(2 if "norm" in call.name else 1, "dim", "axis")
         axes = [axis % call.first.ndim for axis in ([axes] if isinstance(axes, int) else axes)]
         labels = ops.reduced(trail.labels, axes)
         is_over_a_sequence = trail.is_embedded or (call.first.ndim == 3 and axes == [1])
         if is_over_a_sequence and self._spans_tokens(trail.labels, axes):
             if trail.is_embedded:
-                self._on_mixing("pooling")
+                self._listener.note_mixing("pooling")
             labels = self._merged(trail.labels, ops.reduced(labels, [-1]))
         return Trail(labels if call.result.ndim == labels.ndim else labels.squeeze(axes), trail.is_embedded)
 
@@ -150,7 +167,7 @@ class Arithmetic(Trails):
         for tensor, _, summed in (left, right):
             trail = self.trail(tensor)
             if trail and trail.is_embedded and trail.labels is not None and self._spans_tokens(trail.labels, summed):
-                self._on_mixing("a product over tokens, as in linear attention")
+                self._listener.note_mixing("a product over tokens, as in linear attention")
         if self.is_activation(left[0]) and self.is_activation(right[0]):
             try:
                 queries, keys = self._aligned(left, False), self._aligned(right, False)
@@ -189,7 +206,7 @@ class Arithmetic(Trails):
             return None
         stride, padding = _for_each_axis(stride, len(kernel)), _for_each_axis(padding, len(kernel))
         if trail.is_embedded and any(size > step for size, step in zip(kernel, stride, strict=True)):
-            self._on_mixing("a convolution")
+            self._listener.note_mixing("a convolution")
         labels = ops.windowed(trail.labels, call.result.shape, kernel, stride, padding)
         return Trail(labels, trail.is_embedded)
 

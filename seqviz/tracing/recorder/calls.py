@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from seqviz.core.masks import Blocks, Reason
 from seqviz.core.masks.dense import BLOCKS_AT, strip_blocks
 from seqviz.core.run_lengths import ints
+from seqviz.tracing.heads import allowed_in_any_head, allowed_in_every_head
 from seqviz.tracing.kernels import Kernels
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.following import Follower
@@ -28,13 +29,20 @@ class NotPlacedError(Exception):
     """An attention call cannot be laid on the square. The text says why, and follows the name of its module."""
 
 
+class RowMasks(NamedTuple):
+    """[queries, keys] for each of a call's rows, or one for all."""
+
+    any_head: list[Blocks]
+    every_head: list[Blocks] | None = None  # None if the heads agree
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     """One attention call. Its leading axes are those along which its tokens differ: the batch's, and not the heads'."""
 
     queries: Tensor  # labels [..., queries]
     keys: Tensor  # labels [..., keys], with the same leading axes
-    masks: list[Blocks]  # [queries, keys] for each of the leading places, or one for all
+    masks: RowMasks
     was_edited: bool  # whether the keys were picked or reordered between passes
 
 
@@ -50,7 +58,7 @@ class CallReader:
 
     def __init__(self, follower: Follower) -> None:
         self._follower = follower
-        self._masks: dict[Any, tuple[Any, list[Blocks]]] = {}
+        self._masks: dict[Any, tuple[Any, RowMasks]] = {}
 
     def sdpa(self, given: Arguments) -> Reading:
         """`scaled_dot_product_attention`, on [..., tokens, features]. It aligns a causal mask at the top left."""
@@ -61,9 +69,9 @@ class CallReader:
         sizes = query.shape[-2], key.shape[-2]
         is_causal = bool(given.get("is_causal"))
         if mask is not None and type(mask).__name__ == "CausalBias":
-            masks = [band(*sizes, None, 0, sizes[1] - sizes[0] if mask.variant.name == "LOWER_RIGHT" else 0)]
+            masks = RowMasks([band(*sizes, None, 0, sizes[1] - sizes[0] if mask.variant.name == "LOWER_RIGHT" else 0)])
         elif mask is None:
-            masks = [band(*sizes, None, 0 if is_causal else None)]
+            masks = RowMasks([band(*sizes, None, 0 if is_causal else None)])
         else:
             masks = self._once(mask, (queries.shape, sizes, is_causal), lambda: _dense(mask, queries, keys, is_causal))
         return self._reading(queries, keys, masks, key)
@@ -90,16 +98,18 @@ class CallReader:
         mask, padding = given.get("attn_mask"), given.get("key_padding_mask")
         # torch takes `is_causal` at its word, and drops the mask.
         if padding is None and (mask is None or (given.get("is_causal") and not given.get("need_weights", True))):
-            masks = [band(len(query), len(key), None, 0 if given.get("is_causal") else None)]
+            masks = RowMasks([band(len(query), len(key), None, 0 if given.get("is_causal") else None)])
             return self._reading(queries, keys, masks, key)
         allowed = torch.ones((), dtype=torch.bool, device=query.device)
         if mask is not None:
             allowed = ~mask if mask.dtype == torch.bool else mask > BLOCKS_AT
-            allowed = allowed.unflatten(0, (rows, -1)).any(1) if mask.ndim == 3 else allowed
+            allowed = allowed.unflatten(0, (rows, -1)) if mask.ndim == 3 else allowed
         if padding is not None:
-            allowed = allowed & (~padding if padding.dtype == torch.bool else padding > BLOCKS_AT).reshape(rows, 1, -1)
-        queries, keys = queries.reshape(-1, len(query)), keys.reshape(-1, len(key))
-        return self._reading(queries, keys, _dense(allowed, queries, keys), key)
+            allowed = allowed & (~padding if padding.dtype == torch.bool else padding > BLOCKS_AT).reshape(
+                rows, 1, 1, -1
+            )
+        queries, keys = queries.reshape(-1, 1, len(query)), keys.reshape(-1, 1, len(key))
+        return self._reading(queries[:, 0], keys[:, 0], _dense(allowed, queries, keys), key)
 
     def flash(self, given: Arguments) -> Reading:
         """flash-attn and torch's `varlen_attn`. They align a causal mask at the bottom right."""
@@ -129,7 +139,7 @@ class CallReader:
             None if ahead is None else shift + ahead,
             None if back is None else shift - back,
         )
-        return self._reading(queries, keys, [blocks], given["key"])
+        return self._reading(queries, keys, RowMasks([blocks]), given["key"])
 
     def flex(self, given: Arguments) -> Reading:
         """FlexAttention, on [batch, heads, tokens, features]."""
@@ -137,15 +147,19 @@ class CallReader:
         queries, keys = self._tokens(query, key, -2)
         rows, length = len(query), query.shape[-2]
         if block_mask is None and given.get("score_mod") is None:
-            return self._reading(queries, keys, [band(length, key.shape[-2])], key)
+            return self._reading(queries, keys, RowMasks([band(length, key.shape[-2])]), key)
         if length != key.shape[-2]:
             raise NotPlacedError("calls FlexAttention with a mask that is not square")
 
-        def read() -> list[Blocks]:
+        def read() -> RowMasks:
             pairs = Kernels(TokenAxes(rows, length)).flex(given)
             assert pairs is not None
-            starts = range(0, rows * length, length)
-            return [pairs.blocks.within(at, at + length, at, at + length).shifted(-at, -at) for at in starts]
+
+            def by_row(blocks: Blocks) -> list[Blocks]:
+                starts = range(0, rows * length, length)
+                return [blocks.within(at, at + length, at, at + length).shifted(-at, -at) for at in starts]
+
+            return RowMasks(by_row(pairs.blocks), None if pairs.every_head is None else by_row(pairs.every_head))
 
         masks = read() if given.get("score_mod") else self._once(block_mask, rows, read)
         return self._reading(queries.expand(rows, 1, -1), keys.expand(rows, 1, -1), masks, key)
@@ -167,11 +181,11 @@ class CallReader:
             sides.append(labels.reshape(*labels.shape[: labels.ndim - 1 - len(features)], -1))
         return _with_same_rows(*sides)
 
-    def _reading(self, queries: Tensor, keys: Tensor, masks: list[Blocks], key: Tensor) -> Reading:
+    def _reading(self, queries: Tensor, keys: Tensor, masks: RowMasks, key: Tensor) -> Reading:
         trail = self._follower.trail(key)
         return Reading(queries, keys, masks, trail is not None and trail.was_edited)
 
-    def _once(self, mask: Any, form: Any, read: Callable[[], list[Blocks]]) -> list[Blocks]:
+    def _once(self, mask: Any, form: Any, read: Callable[[], RowMasks]) -> RowMasks:
         """The mask is kept alive until the pass ends, so that no other object gets its id."""
         if isinstance(mask, Tensor) and mask.is_inference():
             return read()  # it has no version, so a write to it would go unnoticed
@@ -192,34 +206,54 @@ def _with_same_rows(queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     return queries.expand(*rows, -1), keys.expand(*rows, -1)
 
 
-def _dense(mask: Tensor, queries: Tensor, keys: Tensor, is_causal: bool = False) -> list[Blocks]:
-    """Read a bool mask, an additive mask or scores, a strip at a time. A pair is allowed if any head allows it."""
+def _dense(mask: Tensor, queries: Tensor, keys: Tensor, is_causal: bool = False) -> RowMasks:
+    """Read a bool mask, an additive mask or scores, a strip at a time."""
     rows = queries.shape[:-1]
     mask = ops.unexpanded(ops.with_axes(mask, len(rows) + 2))
     differs_by_row = any(size > 1 and count > 1 for size, count in zip(mask.shape, rows, strict=False))
-    masks = []
+    any_head, every_head = [], []
     for place in np.ndindex(*rows) if differs_by_row else [(0,) * len(rows)]:
         index = [
             at if size > 1 and count > 1 else slice(None)
             for at, size, count in zip(place, mask.shape, rows, strict=False)
         ]
-        masks.append(_row_blocks(mask[tuple(index)], queries.shape[-1], keys.shape[-1], is_causal))
-    return masks
+        heads = _Heads(mask[tuple(index)], queries.shape[-1], keys.shape[-1], is_causal)
+        any_head.append(heads.blocks(heads.any_allows))
+        every_head.append(heads.blocks(heads.all_allow) if heads.differ else any_head[-1])
+    do_heads_agree = all(some is every for some, every in zip(any_head, every_head, strict=True))
+    return RowMasks(any_head, None if do_heads_agree else every_head)
 
 
-def _row_blocks(mask: Tensor, queries: int, keys: int, is_causal: bool) -> Blocks:
-    """From [heads..., queries or 1, keys or 1]."""
+@dataclass(eq=False)
+class _Heads:
+    """The masks of one row's heads."""
 
-    def allowed(rows: slice) -> Any:
-        values = mask[..., rows, :] if mask.shape[-2] > 1 else mask
-        flags = values if values.dtype == torch.bool else ~(values <= BLOCKS_AT)
-        of_any_head = flags.reshape(-1, *flags.shape[-2:]).any(0).cpu().numpy()
-        return np.broadcast_to(of_any_head, (rows.stop - rows.start, keys))
+    mask: Tensor  # [heads..., queries or 1, keys or 1]
+    queries: int
+    keys: int
+    is_causal: bool
+    differ: bool = False  # known once `any_allows` has seen every strip
 
-    if is_causal:
-        return strip_blocks(lambda rows: np.tril(allowed(rows), rows.start), queries, keys)
-    if mask.shape[-2] > 1:
-        return strip_blocks(allowed, queries, keys)
-    # A mask of keys alone is read once, and holds for every query.
-    edges = np.flatnonzero(np.diff(allowed(slice(0, 1))[0], prepend=False, append=False))
-    return Blocks.of(0, queries, edges[::2], edges[1::2], Reason.GIVEN)
+    def any_allows(self, values: Tensor) -> Tensor:
+        flags = allowed_in_any_head(values, 0)
+        self.differ = self.differ or (len(values) > 1 and not torch.equal(flags, self.all_allow(values)))
+        return flags
+
+    def all_allow(self, values: Tensor) -> Tensor:
+        return allowed_in_every_head(values, 0)
+
+    def blocks(self, over_heads: Callable[[Tensor], Tensor]) -> Blocks:
+        mask, queries, keys = self.mask, self.queries, self.keys
+
+        def allowed(rows: slice) -> Any:
+            values = mask[..., rows, :] if mask.shape[-2] > 1 else mask
+            flags = over_heads(values.reshape(-1, *values.shape[-2:])).cpu().numpy()
+            return np.broadcast_to(flags, (rows.stop - rows.start, keys))
+
+        if self.is_causal:
+            return strip_blocks(lambda rows: np.tril(allowed(rows), rows.start), queries, keys)
+        if mask.shape[-2] > 1:
+            return strip_blocks(allowed, queries, keys)
+        # A mask of keys alone is read once, and holds for every query.
+        edges = np.flatnonzero(np.diff(allowed(slice(0, 1))[0], prepend=False, append=False))
+        return Blocks.of(0, queries, edges[::2], edges[1::2], Reason.GIVEN)

@@ -17,7 +17,7 @@ from seqviz.tracing.origins import is_write
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.moves import Moves
 from seqviz.tracing.recorder.sources import Sources
-from seqviz.tracing.recorder.trails import Call, LostError, Trail, plain_name, tensors_among
+from seqviz.tracing.recorder.trails import Call, LostError, MixingListener, Trail, plain_name, tensors_among
 
 
 def _names(text: str) -> frozenset[str]:
@@ -58,8 +58,8 @@ def _is_elementwise(name: str) -> bool:
 class Follower(Moves):
     """Picks the rule for each torch function. The arguments are those of `Trails`."""
 
-    def __init__(self, sources: Sources, on_mixing: Callable[[str], None]) -> None:
-        super().__init__(sources, on_mixing)
+    def __init__(self, sources: Sources, listener: MixingListener) -> None:
+        super().__init__(sources, listener)
         self._rules: dict[str, Callable[[Call], Any]] = {
             **dict.fromkeys(_KEEPS_FIRST, self._keep),
             **dict.fromkeys(_RESHAPES, self._reshape),
@@ -97,7 +97,9 @@ class Follower(Moves):
             return
         name = plain_name(call.name)
         if name in _SCANS and self.is_activation(call.first):
-            self._on_mixing(name)
+            self._listener.note_mixing(name)
+        if name == "batch_norm" and self.is_activation(call.first) and call.argument(5, "training"):
+            self._listener.note_mixing("batch normalisation", joins_samples=True)
         before = self.trail(results[0])
         trails = self._trails_of_results(call, name, results, operands)
         for tensor, trail in zip(results, trails, strict=True):

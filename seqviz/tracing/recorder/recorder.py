@@ -18,7 +18,7 @@ from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.calls import CallReader, NotPlacedError, Reading
 from seqviz.tracing.recorder.following import Follower
 from seqviz.tracing.recorder.query_positions import QueryPositions
-from seqviz.tracing.recorder.scenes import LayerCall, Pass, Rectangle, Scene, Store
+from seqviz.tracing.recorder.scenes import LayerCall, Meeting, Pass, Rectangle, Scene, Store
 from seqviz.tracing.recorder.sources import ELEMENT_BITS, NO_TOKEN, UNWRITTEN, Made, Source, Sources
 from seqviz.tracing.recorder.trails import Call, Trail, plain_name, tensors_among
 from seqviz.tracing.rows import tensors_in
@@ -30,7 +30,7 @@ _PRODUCTS = ("matmul", "bmm", "mm", "baddbmm", "einsum")
 _CONTAINERS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
 # Arguments through which one pass hands tokens to the next.
 _CARRIED_OVER = re.compile(r"past|cache|encoder_outputs|memory|kv")
-_DESCRIBES_TOKENS = re.compile(r"mask|labels|position_ids|cu_seq|seq_idx")
+_DESCRIBES_TOKENS = re.compile(r"mask|labels|position_ids|cu_seq|seq_idx|token_type_ids|grid_t|decoder_input_ids")
 _HIDDEN_CODE = "runs compiled code or a fused fast path, and looking inside would change its result"
 
 
@@ -53,7 +53,7 @@ class Recorder(TorchFunctionMode):
         self.is_busy = False  # with our own work, which is not the model's
         self.sources = Sources()
         self._model, self._list_members = model, _list_members(model)
-        self._follower, self._store = Follower(self.sources, self._note_mixing), Store()
+        self._follower, self._store = Follower(self.sources, self), Store()
         self._follower.is_between_passes = True
         self._scene_of: dict[Source, Scene] = {}
         self._pass: Pass | None = None
@@ -62,6 +62,7 @@ class Recorder(TorchFunctionMode):
         self._added: dict[Any, Tensor] = {}  # the labels that were given to rows without one
         self._reader, self._positions = CallReader(self._follower), QueryPositions()
         self._last_query: Tensor | None = None  # of a product that may turn out to be attention scores
+        self._last_keys: Tensor | None = None  # the labels of the last softmax's keys, as [..., keys, 1]
         self._finish_unseen_call: Callable[[Any], None] | None = None
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -184,6 +185,7 @@ class Recorder(TorchFunctionMode):
             self._finish_unseen_call = lambda result: self._lose(result, "compiled or fused code")
             return
         kind, given = kernel
+        self._note_keys_and_values(given)
         read, axis = (self._reader.flex, -2) if kind == "flex" else (self._reader.flash, _flash_axis(given))
         queries = self._attend(lambda: read(given), given["query"], axis)
         self._finish_unseen_call = lambda result: self._label_output(result, queries, axis)
@@ -194,12 +196,33 @@ class Recorder(TorchFunctionMode):
             finish(result)
 
     def note_fused(self, package: str) -> None:
-        self._note_mixing(f"the fused kernels of {package}")
+        self.note_mixing(f"the fused kernels of {package}")
 
-    def _note_mixing(self, means: str) -> None:
+    def note_mixing(self, means: str, joins_samples: bool = False) -> None:
         if self._pass is not None:
             is_in_layer = any(frame.module in self._list_members for frame in self._stack)
-            self._pass.mixing.setdefault((means, is_in_layer), self._place())
+            self._pass.mixing.setdefault((means, is_in_layer or joins_samples), self._place())
+
+    def note_meeting(self, own: Tensor, other: Tensor, is_token_by_token: bool) -> None:
+        sizes = zip(reversed(own.shape), reversed(other.shape), strict=False)
+        # Every token against every other, as in a sum of pair features, makes no token's hidden state.
+        if self._pass is not None and other.ndim <= own.ndim and all(size in (1, full) for full, size in sizes):
+            own_rows, other_rows = (
+                self._store.rows(side.expand(own.shape).reshape(1, -1).numpy()) for side in (own, other)
+            )
+            self._pass.meetings.setdefault(Meeting(own_rows, other_rows, is_token_by_token), self._place())
+
+    def _note_values(self, keys: Tensor | None, value: Any) -> None:
+        """A query reads the token of each value, which should be that of its key. `keys` are labels."""
+        trail = self._follower.trail(value)
+        if keys is None or trail is None or trail.labels is None or not trail.is_embedded:
+            return
+        if keys.ndim == trail.labels.ndim and not ops.same(keys, trail.labels):
+            self.note_meeting(keys, trail.labels, True)
+
+    def _note_keys_and_values(self, given: Mapping[str, Any]) -> None:
+        if (keys := self._follower.trail(given["key"])) and keys.is_embedded:
+            self._note_values(keys.labels, given.get("value", given.get("v")))
 
     def _place(self) -> str:
         return next((frame.name for frame in reversed(self._stack) if frame.name), type(self._model).__name__)
@@ -234,9 +257,11 @@ class Recorder(TorchFunctionMode):
         self._positions.note_call(call)
         if call.name == "scaled_dot_product_attention":
             given = dict(zip(_SDPA, call.args, strict=False)) | call.kwargs
+            self._note_keys_and_values(given)
             self._label_output(call.result, self._attend(lambda: self._reader.sdpa(given), given["query"], -2), -2)
         elif call.name == "multi_head_attention_forward":
             given = dict(zip(_MULTI_HEAD, call.args, strict=False)) | call.kwargs
+            self._note_keys_and_values(given)
             self._label_output(call.result, self._attend(lambda: self._reader.multi_head(given), given["query"], 0), 0)
         elif "flash_attn" in getattr(call.func, "_qualified_op_name", getattr(call.func, "_name", "")):
             self._note_flash_operator(call)
@@ -253,6 +278,8 @@ class Recorder(TorchFunctionMode):
             self._follower.follow(call)
             if plain_name(call.name) in _PRODUCTS:
                 self._last_query = operands[-2] if len(operands) > 1 else None
+            if plain_name(call.name) in ("matmul", "bmm") and (weights := self._follower.trail(call.first)):
+                self._note_values(self._last_keys if weights.is_softmaxed else None, operands[-1])
 
     def _is_position_lookup(self, call: Call) -> bool:
         frame = self._stack[-1]
@@ -275,6 +302,7 @@ class Recorder(TorchFunctionMode):
 
         queries = self._attend(read, self._last_query, -2)
         self._last_query = None
+        self._last_keys = None if queries is None or scores.keys is None else scores.keys.mT
         labels = None if queries is None else queries[..., None]
         self._follower.set(call.result, Trail(labels, True, "attention", is_softmaxed=True))
 
@@ -301,8 +329,10 @@ class Recorder(TorchFunctionMode):
             self._pass.attended.update(dict.fromkeys(self.sources.by_number[number] for number in numbers))
         self._pass.reads_edited_cache |= reading.was_edited
         rows = self._store.rows(queries.numpy())
-        masks = tuple(self._store.blocks(blocks) for blocks in reading.masks)
-        self._layer().rectangles.append(Rectangle(rows, self._store.rows(keys.numpy()), masks))
+        any_head, every_head = reading.masks
+        masks = tuple(map(self._store.blocks, any_head))
+        of_every_head = None if every_head is None else tuple(map(self._store.blocks, every_head))
+        self._layer().rectangles.append(Rectangle(rows, self._store.rows(keys.numpy()), masks, of_every_head))
         if rows not in self._pass.positions:
             positions = self._positions.of(rows, query, token_axis)
             if positions is not None:
@@ -399,7 +429,7 @@ def _lacks_a_label(labels: Tensor) -> Tensor:
 def _read_keys(reading: Reading) -> Tensor:
     """Bool [rows or 1, keys]: whether any query sees the key."""
     length = max(reading.queries.shape[-1], reading.keys.shape[-1])
-    read = [Mask(length, blocks).seen_by(np.ones(length, dtype=bool)) for blocks in reading.masks]
+    read = [Mask(length, blocks).seen_by(np.ones(length, dtype=bool)) for blocks in reading.masks.any_head]
     return torch.from_numpy(np.stack(read)[:, : reading.keys.shape[-1]])
 
 

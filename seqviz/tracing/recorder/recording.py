@@ -16,10 +16,11 @@ from seqviz.core.batch.series import BatchSeries
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.from_module import model_config_of
 from seqviz.formats.opening import ContextArgument, make_context, read_context
-from seqviz.tracing.recorder.batch import RecordedModel, batch_of
+from seqviz.tracing.recorder.batch import batch_of
 from seqviz.tracing.recorder.recorder import Recorder
 from seqviz.tracing.recorder.scenes import Scene
 from seqviz.tracing.recorder.sources import Made
+from seqviz.tracing.recorder.texts import RecordedModel
 from seqviz.tracing.watcher import COMPILED, MODULE_CALL, Watcher, arguments_of, is_compiled
 
 
@@ -185,12 +186,15 @@ class _EveryPass(Watcher):
             self._step_aside(frame)  # such as a pipeline's text encoder or VAE
         elif (
             code.co_name == "forward"
-            and isinstance(module := frame.f_locals.get("self"), nn.Module)
+            and code.co_argcount
+            and isinstance(module := frame.f_locals.get(code.co_varnames[0]), nn.Module)
             and module in self._names
         ):
             self._forward = frame
             with self.recorder.own_work():
-                self.recorder.begin_pass(self._names[module], module, _by_name(arguments_of(frame)))
+                arguments = arguments_of(frame)
+                del arguments[code.co_varnames[0]]  # the module itself
+                self.recorder.begin_pass(self._names[module], module, _by_name(arguments))
             if self._may_take_a_fast_path(module):
                 self._skip(frame, None)
 
@@ -219,5 +223,4 @@ def _by_name(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         is_batch = isinstance(value, Mapping) and not re.search("cache|past|outputs|mask", name)
         named |= _by_name({str(key): item for key, item in value.items()}) if is_batch else {name: value}
-    named.pop("self", None)
     return named

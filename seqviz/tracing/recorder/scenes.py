@@ -48,7 +48,17 @@ class Rectangle:
 
     queries: TokenRows
     keys: TokenRows
-    masks: tuple[Blocks, ...]  # for each row, or one for all
+    masks: tuple[Blocks, ...]  # for each row, or one for all; the pairs that any head allows
+    every_head: tuple[Blocks, ...] | None = None  # those that all heads allow, if the heads differ
+
+
+@dataclass(frozen=True, slots=True)
+class Meeting:
+    """Two tensors that were combined place by place, although they do not hold the same tokens."""
+
+    own: TokenRows  # the tokens that the result has
+    other: TokenRows
+    is_token_by_token: bool  # false if one side was broadcast, as a timestep's scale is
 
 
 @dataclass(eq=False)
@@ -70,9 +80,9 @@ class Pass:
     layers: list[LayerCall] = field(default_factory=list)
     positions: dict[TokenRows, Floats] = field(default_factory=dict)  # [axes, rows, tokens]; NaN where there is none
     attended: dict[Source, None] = field(default_factory=dict)  # in the order in which attention met them
-    mixing: dict[tuple[str, bool], str] = field(
-        default_factory=dict
-    )  # by means and "is it in a layer?", the first place
+    # The first place of each, by its means and whether it may join more than the parts of one sample's token.
+    mixing: dict[tuple[str, bool], str] = field(default_factory=dict)
+    meetings: dict[Meeting, str] = field(default_factory=dict)  # with the first place of each
     reads_edited_cache: bool = False
 
 
@@ -112,12 +122,16 @@ class Scene:
             return rows.first - base, rows.steps
 
         def of_layer(layer: LayerCall) -> Hashable:
-            calls = tuple((relative(call.queries), relative(call.keys), call.masks) for call in layer.rectangles)
+            calls = tuple(
+                (relative(call.queries), relative(call.keys), call.masks, call.every_head) for call in layer.rectangles
+            )
             return layer.name, calls, tuple(layer.problems)
 
         def of_pass(one_pass: Pass) -> Hashable:
             return (
                 tuple(map(of_layer, one_pass.layers)),
+                tuple((relative(meeting.own), relative(meeting.other)) for meeting in one_pass.meetings),
+                tuple(one_pass.mixing),
                 tuple((name, id(values)) for name, values in one_pass.side_inputs.items()),
                 tuple(map(id, one_pass.positions.values())),
             )

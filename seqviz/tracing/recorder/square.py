@@ -1,11 +1,14 @@
 """Laying a scene's attention calls on one square, once the order of its tokens is known."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from seqviz.core.masks import Blocks
+from seqviz.core.batch import Layer
+from seqviz.core.masks import Blocks, Mask
 from seqviz.core.masks.algebra import intersection, move_tokens
 from seqviz.core.run_lengths import Floats, Ints, run_starts
 from seqviz.tracing.kernels import union
@@ -13,6 +16,7 @@ from seqviz.tracing.recorder.scenes import Rectangle, Scene, TokenRows, content_
 from seqviz.tracing.rotary import widened
 
 NOWHERE = -1
+_PARTLY_PLACED = "some of its attention could not be placed, and only the rest is drawn"
 
 
 def counted_within(groups: Ints) -> Ints:
@@ -87,7 +91,7 @@ class Square:
         )
         queries, keys, masks = queries[rows], keys[rows], tuple(masks[row] for row in rows)
         # A token that is a query several times goes into as many pieces.
-        turn = counted_within(queries.ravel()).reshape(queries.shape)
+        turn = np.where(queries == NOWHERE, NOWHERE, counted_within(queries.ravel()).reshape(queries.shape))
         pieces = {}
         for number in range(int(turn.max()) + 1):
             blocks = self._moved(np.where(turn == number, queries, NOWHERE), keys, masks)
@@ -162,3 +166,36 @@ class SceneCalls:
         for keys in {keys for _, keys in self.sides}:
             labels = np.union1d(labels, keys.labels())
         return labels[labels > 0]
+
+
+def batch_layers(
+    layers: Sequence[SceneLayer], square: Square, names: Sequence[str], length: int | None = None
+) -> tuple[Layer, ...]:
+    """Make a batch's layers. Those that are alike become one value.
+
+    Args:
+        layers: What the model's layers did.
+        square: Where the tokens lie.
+        names: The config's `layer_types`.
+        length: That of the masks, if the layout goes on after the square's tokens.
+    """
+    shared: dict[Any, Layer] = {}
+    result = []
+    for number, layer in enumerate(layers):
+        blocks, every_head = square.blocks(layer), None
+        name = names[number] if len(names) == len(layers) else _list_name(layer.name)
+        value = Layer(partial(Mask, length or square.length, blocks), "measured", name=name)
+        if any(call.every_head for call in layer.rectangles):
+            calls = [replace(call, masks=call.every_head or call.masks) for call in layer.rectangles]
+            every_head = square.blocks(replace(layer, rectangles=dict.fromkeys(calls)))
+            value = replace(value, make_every_head=partial(Mask, length or square.length, every_head))
+        if layer.problems:
+            value = replace(value, basis="assumed", assumption=_PARTLY_PLACED)
+        key = name, value.basis, content_of(blocks), None if every_head is None else content_of(every_head)
+        result.append(shared.setdefault(key, value))
+    return tuple(result)
+
+
+def _list_name(path: str) -> str:
+    """`encoder.block` for `encoder.block.3`."""
+    return ".".join(part for part in path.split(".") if not part.isdigit())

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -197,7 +198,8 @@ def mark_padding(streams: Sequence[Stream], passes: Sequence[Pass]) -> list[str]
     for one_pass in passes:
         new = [stream for stream in streams if stream.first_pass is one_pass]
         if any(stream.role == GENERATED for stream in new):
-            continue  # its masks repeat those of the prompt
+            _mark_later_padding(new, one_pass)
+            continue
         for name, values in one_pass.side_inputs.items():
             flags = _padding_flags(name, values)
             if flags is None or not flags.any() or _mark_one_stream(name, flags, new) or _mark_joint(flags, new):
@@ -209,6 +211,17 @@ def mark_padding(streams: Sequence[Stream], passes: Sequence[Pass]) -> list[str]
         if stream.source.replaced is not None:
             stream.padding &= ~np.isin(stream.labels, stream.source.replaced)
     return unmatched
+
+
+def _mark_later_padding(streams: Sequence[Stream], one_pass: Pass) -> None:
+    """A later pass's mask repeats that of the cache. Its last columns are those of a further chunk of the prompt."""
+    values = one_pass.side_inputs.get("attention_mask")
+    flags = None if values is None else _padding_flags("attention_mask", values)
+    for stream in streams:
+        rows, length = _rows_and_length(stream) or (0, 0)
+        # A mask that hides a lone new token was not widened for it.
+        if flags is not None and not stream.source.name.startswith("decoder") and len(flags) == rows and length > 1:
+            stream.padding |= flags[:, -length:][stream.row, _columns(stream) % min(length, flags.shape[1])]
 
 
 def _mark_one_stream(name: str, flags: Bools, streams: Sequence[Stream]) -> bool:
@@ -296,16 +309,25 @@ def laid_out(streams: Sequence[Stream]) -> tuple[Layout, Ints]:
         for chosen in np.split(order, run_starts(stream.sample[order])[1:]):
             sample = int(stream.sample[chosen[0]])
             numbers = items.setdefault((sample, stream.kind.modality), {})
-            segments = list(_segments(stream, chosen, numbers))
-            split = Split(Mode.CAUSAL if stream.is_decoder else Mode.FULL, segments, stream.kind.label)
             of_sample = splits.setdefault(sample, [])
-            if stream.role == GENERATED and of_sample and of_sample[-1].name == split.name:
-                split = split._replace(segments=[*of_sample.pop().segments, *segments])
-            of_sample.append(split)
+            for is_padding, run in groupby(_segments(stream, chosen, numbers), _is_padding):
+                mode = Mode.PADDING if is_padding else Mode.CAUSAL if stream.is_decoder else Mode.FULL
+                split = Split(mode, list(run), stream.kind.label)
+                if (
+                    stream.role == GENERATED
+                    and of_sample
+                    and (of_sample[-1].mode, of_sample[-1].name) == (mode, split.name)
+                ):
+                    split = split._replace(segments=[*of_sample.pop().segments, *split.segments])
+                of_sample.append(split)
             labels.setdefault(sample, []).append(stream.labels[chosen])
     in_order = [np.concatenate(labels[sample]) for sample in sorted(splits)]
     layout = build_layout([Document(splits[sample]) for sample in sorted(splits)], row_lens=list(map(len, in_order)))
     return layout, np.concatenate(in_order)
+
+
+def _is_padding(segment: Segment) -> bool:
+    return segment.kind.modality is Modality.PADDING
 
 
 def _segments(stream: Stream, chosen: Ints, item_numbers: dict[Any, int]) -> Iterator[Segment]:

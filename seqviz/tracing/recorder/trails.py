@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -77,16 +77,26 @@ class LostError(Exception):
     """Raised by a rule that cannot go on. Its text names the function in which the trail was first lost."""
 
 
+class MixingListener(Protocol):
+    """Is told of what joins tokens outside attention."""
+
+    def note_mixing(self, means: str, joins_samples: bool = False) -> None:
+        """A function carries something from one token to another. `means` names it."""
+
+    def note_meeting(self, own: Tensor, other: Tensor, is_token_by_token: bool) -> None:
+        """Two tensors with these different labels are combined place by place."""
+
+
 class Trails:
     """Keeps the trail of every live tensor that has one.
 
     Args:
         sources: Where new sources are added.
-        on_mixing: Called with a function's name when it carries something from one token to another.
+        listener: Is told of what joins tokens.
     """
 
-    def __init__(self, sources: Sources, on_mixing: Callable[[str], None]) -> None:
-        self.sources, self._on_mixing = sources, on_mixing
+    def __init__(self, sources: Sources, listener: MixingListener) -> None:
+        self.sources, self._listener = sources, listener
         self.is_between_passes = False
         self._trails: dict[int, tuple[weakref.ref[Tensor], Trail | Source]] = {}
 

@@ -20,6 +20,7 @@ from seqviz.tracing.rotary.shadows import NOWHERE, ByTensor
 _MOST_FREQUENCIES = 1024
 # A shadow's high bits number the element of the left factor, and its low bits that of the right one.
 _BITS = 31
+_MOST_AXES = 4
 
 _OUTER_PRODUCTS = {"outer", "ger", "matmul", "__matmul__", "bmm", "einsum", *shadows.PRODUCTS}
 _ELEMENTWISE = {"cos", "sin", "exp", "neg", "div", "__truediv__", *shadows.PRODUCTS, *shadows.CASTS}
@@ -37,7 +38,7 @@ class Factors:
 
     def follow(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
         """Give a shadow to the result of a torch function, if that is an outer product or comes from one."""
-        if name in _OUTER_PRODUCTS and self._start(name, args, result):
+        if name in _OUTER_PRODUCTS and (self._start(name, args, result) or self._start_mixed(name, args, result)):
             return
         if name in shadows.JOINS:
             self._join(name, args, kwargs, result)
@@ -105,6 +106,25 @@ class Factors:
             left_codes = torch.einsum(args[0], left_codes, torch.ones_like(right_codes))
             right_codes = torch.einsum(args[0], torch.ones_like(left, dtype=torch.int64), right_codes)
         self.shadows.set(result, left_codes + right_codes)
+        return True
+
+    def _start_mixed(self, name: str, args: Sequence[Any], result: Tensor) -> bool:
+        """Give a shadow to positions [tokens, axes] times frequencies [axes, ...], which mixes the axes in each angle.
+
+        Mochi learns its frequencies so. The shadow's columns name the axes in turn, as if each column had only one.
+        """
+        operands = args[1:] if name == "einsum" else args
+        if name not in ("einsum", "matmul", "__matmul__") or [type(operand) for operand in operands[:1]] != [Tensor]:
+            return False
+        positions, frequencies = operands[0], operands[-1]
+        if positions.requires_grad or positions.ndim != 2 or not 1 < positions.shape[1] <= _MOST_AXES:
+            return False
+        tokens, axes = positions.shape
+        if frequencies.shape[0] != axes or result.shape != (tokens, *frequencies.shape[1:]) or result.shape[-1] < axes:
+            return False
+        columns = self._numbered(positions)[:, torch.arange(result.shape[-1], device=positions.device) % axes]
+        codes = (columns << _BITS) + self._numbered(positions.new_zeros(1))
+        self.shadows.set(result, codes.reshape(tokens, *[1] * (result.ndim - 2), -1).expand(result.shape))
         return True
 
     def _numbered(self, factor: Tensor) -> Tensor:

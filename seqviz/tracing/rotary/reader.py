@@ -40,11 +40,13 @@ class _Table:
     cos: Tensor
     sin: Tensor
     factor_shadow: Tensor | None  # what `Factors` knows of it
+    has_matrices: bool = False  # whether these are known to be the two columns of 2 × 2 rotation matrices
 
     @property
     def feature_axes(self) -> int:
         """A table of 2 × 2 rotation matrices is applied one column at a time, and has two axes for the features."""
-        return 2 if self.cos.ndim > 4 and self.cos.shape[-1] == 2 and not self.cos.is_complex() else 1
+        looks_so = self.cos.ndim > 4 and self.cos.shape[-1] == 2 and not self.cos.is_complex()
+        return 2 if self.has_matrices or looks_so else 1
 
     def by_row(self, tensor: Tensor) -> Tensor:
         """Flatten a tensor of the table's shape to [rows, columns]."""
@@ -131,13 +133,13 @@ class RotaryReader:
         if matrices is not None and matrices.shape[-2:] == (2, 2) and result.shape == product.shape[:-1]:
             columns = matrices.unbind(-1)
             self._factors.follow("unbind", (matrices, -1), {}, columns)
-            self._start(columns[0], columns[1], result)
+            self._start(columns[0], columns[1], result, has_matrices=True)
 
-    def _start(self, cos: Tensor, sin: Tensor, result: Tensor) -> None:
+    def _start(self, cos: Tensor, sin: Tensor, result: Tensor, has_matrices: bool = False) -> None:
         # `x1 * cos - x2 * sin` and `x1 * sin + x2 * cos` are the two halves of one rotation.
         table = self._last_table() if self._last_table else None
         if table is None or {id(table.cos), id(table.sin)} != {id(cos), id(sin)}:
-            table = _Table(cos, sin, self._factors.shadows.get(cos))
+            table = _Table(cos, sin, self._factors.shadows.get(cos), has_matrices)
             self._last_table = weakref.ref(table)
         row_shape = cos.shape[: -table.feature_axes]
         table_rows = torch.arange(row_shape.numel(), device="cpu").reshape(*row_shape, *[1] * table.feature_axes)
