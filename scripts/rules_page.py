@@ -8,7 +8,7 @@ import inspect
 import sys
 from pathlib import Path
 
-from seqviz.checks.doctor import all_rules
+from seqviz.checks.catalog import all_rules
 from seqviz.checks.rule import Rule
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -7,7 +7,7 @@ import pytest
 import seqviz
 from scripts import rules_page
 from scripts.manual_examples import PAGES, with_fresh_outputs
-from seqviz.checks.doctor import all_rules
+from seqviz.checks.catalog import all_rules
 from tests.support import ROOT
 
 INDEX = ROOT / "docs" / "README.md"

@@ -1,18 +1,15 @@
-"""`seqviz.check`: find the rules, run them on each batch of the input, and gather the verdict."""
+"""`seqviz.check`: run the rules on each batch of the input, and gather the verdict."""
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
-from importlib import import_module
-from types import ModuleType
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from seqviz.checks import rules as built_in
 from seqviz.checks import steps
 from seqviz.checks.case import Case
+from seqviz.checks.catalog import all_rules
 from seqviz.checks.conversation import assumptions
 from seqviz.checks.expecting import expectation_of
 from seqviz.checks.findings import Findings, NotRun
@@ -25,7 +22,6 @@ from seqviz.core.batch import Batch
 from seqviz.core.batch.leaks import OBSERVER_CAVEAT
 from seqviz.core.errors import error_location
 from seqviz.core.layout.completions import Completions
-from seqviz.core.registry import from_all_systems
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.formats.opening import ContextArgument
 
@@ -75,22 +71,6 @@ def check(
     settings = rule_settings(ignore, severities, rules)
     batches = steps.batches_to_check(batch, context, tokenizer, model, forward, step)
     return settings.apply(steps.step_findings(batches, partial(all_findings, settings=settings)))
-
-
-def all_rules() -> dict[str, Rule]:
-    """Return every rule by its name: the common ones, then each system's."""
-    return _rules_in(tuple(from_all_systems("rules")))
-
-
-@lru_cache(maxsize=8)
-def _rules_in(of_systems: tuple[Rule | ModuleType, ...]) -> dict[str, Rule]:
-    modules = pkgutil.iter_modules(built_in.__path__)
-    common = [import_module(f"{built_in.__name__}.{module.name}") for module in modules]
-    by_name: dict[str, Rule] = {}
-    for holder in (*common, *of_systems):
-        members = [holder] if isinstance(holder, Rule) else vars(holder).values()
-        by_name |= {member.name: member for member in members if isinstance(member, Rule)}
-    return by_name
 
 
 def run_rules(batch: Batch, settings: RuleSettings = DEFAULTS) -> Findings:

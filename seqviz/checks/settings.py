@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from seqviz.checks.catalog import all_rules
 from seqviz.checks.findings import Findings
 from seqviz.checks.user_rules import UserRule, name_of
 from seqviz.core.errors import SeqvizError, error_location
@@ -103,8 +104,6 @@ def rule_settings(ignore: Ignore = (), severities: Severities = None, rules: Rul
 
 def built_in_names() -> set[str]:
     """Return every name that one of seqviz's own findings can have."""
-    from seqviz.checks.doctor import all_rules  # which imports this module
-
     return {*all_rules(), *OTHER_FINDINGS, *(name for system in SYSTEMS.values() for name in system.findings)}
 
 

@@ -42,7 +42,7 @@ class Run:
         >>> batch = {"input_ids": [[1, 5, 2]], "labels": [[-100, 5, 2]]}
         >>> run = seqviz.scan([batch] * 3, progress=False)
         >>> print(run)
-        list: No findings; 3 batches, 9 tokens; ...
+        list: Passed. No findings; 3 batches, 9 tokens; ...
     """
 
     parts: tuple[Part, ...]

@@ -231,7 +231,7 @@ IN_TEST_VERDICTS = {"objective-unknown", "tokenizer-does-not-fit"}
 
 
 def test_every_rule_is_planted_above_and_documented():
-    from seqviz.checks.doctor import all_rules
+    from seqviz.checks.catalog import all_rules
     from tests.support import ROOT
 
     manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))

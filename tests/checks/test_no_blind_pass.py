@@ -8,7 +8,7 @@ import torch
 
 import seqviz
 from seqviz import SeqvizError
-from seqviz.checks.doctor import all_rules
+from seqviz.checks.catalog import all_rules
 from seqviz.checks.rules.streams import RULES_FOR_STREAMS
 from seqviz.ui.gallery import samples
 from tests.checks import builders as make

@@ -50,7 +50,9 @@ def test_it_is_saved_compared_and_priced(toy, tmp_path):
 def test_it_opens_on_every_page(toy):
     app = start(config=encode_batch(toy))
     for page in ["app.py", *PAGES]:
-        assert "7 tokens" in shown(app.switch_page(page).run()), page
+        text = shown(app.switch_page(page).run())
+        # Plan and Run are headed by their own data, and not by the open batch.
+        assert ("7 tokens" in text) == (page not in ("pages/Plan.py", "pages/Run.py")), page
         assert [error.value for error in app.error] == [], page
     assert "Flip: bidirectional" in shown(app.switch_page("pages/Compare.py").run())
     app.session_state["workspace"].choices["compare"] = "Two in detail"

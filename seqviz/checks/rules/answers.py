@@ -1,4 +1,7 @@
-"""Which words of a conversation carry loss."""
+"""Chat answers.
+
+Which words of a conversation carry loss.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Where one conversation ends and the next starts, by its words and by the mask."""
+"""Conversations.
+
+Where one conversation ends and the next starts, by its words and by the mask.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

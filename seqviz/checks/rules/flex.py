@@ -1,4 +1,7 @@
-"""Faults of FlexAttention's BlockMask."""
+"""FlexAttention.
+
+Faults of FlexAttention's BlockMask.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Padding where it should not be, and real tokens that are taken for it."""
+"""Padding.
+
+Padding where it should not be, and real tokens that are taken for it.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Mistakes in a mask that the user wrote as a rule. Such a mask is what was intended, so these are only warnings."""
+"""Mask rules.
+
+Mistakes in a mask that the user wrote as a rule. Such a mask is what was intended, so these are only warnings.
+"""
 
 from collections.abc import Iterator
 

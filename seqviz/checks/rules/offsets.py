@@ -1,4 +1,7 @@
-"""`cu_seqlens`, `seq_idx` and the declared longest length."""
+"""Sample offsets.
+
+`cu_seqlens`, `seq_idx` and the declared longest length.
+"""
 
 # A message is made before its rule resumes, so it may read loop variables.
 # ruff: noqa: B023

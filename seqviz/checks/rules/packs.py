@@ -1,4 +1,7 @@
-"""The lists of lengths and indexes that describe a Cosmos or BAGEL pack."""
+"""Packs of splits.
+
+The lists of lengths and indexes that describe a Cosmos or BAGEL pack.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Sequences that the loss compares: chosen with rejected, and the completions of a group."""
+"""Preference pairs and rollouts.
+
+Sequences that the loss compares: chosen with rejected, and the completions of a group.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

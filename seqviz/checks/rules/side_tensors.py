@@ -1,4 +1,7 @@
-"""Tensors that go beside the ids, and what a model makes of them."""
+"""Side tensors.
+
+Tensors that go beside the ids, and what a model makes of them.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""How answers end: the token that stops them, and what follows it."""
+"""Stop tokens.
+
+How answers end: the token that stops them, and what follows it.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""Images and videos: their placeholders, and their three rows of positions."""
+"""Images and videos.
+
+Their placeholders, and their three rows of positions.
+"""
 
 from collections.abc import Iterator
 

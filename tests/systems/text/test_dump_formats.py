@@ -103,7 +103,7 @@ def test_tool_results_and_truncated_completions_have_no_loss():
     batch = ROLLOUTS["trl"] | {"tool_mask": torch.tensor([[1, 0, 0, 1]] + [[1] * 4] * 5)}
     assert rows_of(seqviz.pack(batch))[1][0] == [21, EOS]
     masked = changed(ROLLOUTS["trl"], "completion_mask", 4, 0)
-    assert ("all-labels-ignored", 4, "error") in alarms(masked)
+    assert ("all-labels-ignored", 4, "warning") in alarms(masked)
     assert alarms(changed(masked, "completion_ids", (4, 3), 33)) == []
 
 

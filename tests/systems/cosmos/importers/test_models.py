@@ -47,7 +47,7 @@ def test_a_cosmos_model_file(as_checkpoint):
         "action_dim": 24,
         "max_num_tokens": 9000,
     }
-    assert list(dict(spec.attention).values()) == ["two_way", "all_views", 128, None, 2, True]
+    assert list(dict(spec.attention).values()) == ["", "two_way", "all_views", 128, None, 2, True]
     assert (spec.model.spatial_compression, spec.model.sound_fps) == (8, 50)
     assert generated(batch) == 24 * 6 * 10  # 189 frames of the file's tier, 320×192
     assert origins(batch)["vision frames"] == "assumption"
