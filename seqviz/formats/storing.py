@@ -56,6 +56,7 @@ def save(batch: Any, path: str | os.PathLike[str], context: ContextArgument = No
 
 def tensor_file(batch: Batch) -> bytes:
     """Write all of `batch.tensors()` as safetensors, with the rest of the batch in the file's metadata."""
+    batch = _able_to_hold_its_rule(batch)
     tensors, metadata = batch.tensors(), batch.metadata()
     # A system with its own file format leaves out the dump's version, and its metadata is written unchanged.
     if VERSION_KEY in metadata and (batch.has_snapshot or "context" not in metadata):
@@ -75,15 +76,19 @@ def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes
 
 def batch_bytes(batch: Batch, suffix: str) -> bytes:
     """What `save` writes for `batch` to a file whose name ends in `suffix`."""
+    batch = _able_to_hold_its_rule(batch)
     if VERSION_KEY not in (metadata := batch.metadata()):
-        if not any(layer.rule for layer in batch.distinct_layers):
-            return tensor_file(batch)
-        # A system's own format has no place for a mask, so a batch with a rule is saved as any other batch is.
-        batch = Batch(**{field.name: getattr(batch, field.name) for field in fields(Batch)})
-        metadata = batch.metadata()
+        return tensor_file(batch)
     dump = dump_of(_plain(batch, metadata) | batch.tensors(), batch.name)
     tensors, plain = parts_of(dump, batch.model_config, dump.context)
     return dump_bytes(tensors, _with_snapshot(batch, tensors, plain), suffix)
+
+
+def _able_to_hold_its_rule(batch: Batch) -> Batch:
+    """A system's own file format has no place for a mask, so its batch with a rule is written as any other batch is."""
+    if any(layer.rule for layer in batch.distinct_layers) and VERSION_KEY not in batch.metadata():
+        return Batch(**{field.name: getattr(batch, field.name) for field in fields(Batch)})
+    return batch
 
 
 def _plain(batch: Batch, metadata: Mapping[str, str]) -> dict[str, Any]:

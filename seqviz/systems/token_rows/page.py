@@ -12,7 +12,7 @@ from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.summary import LossShare
 from seqviz.core.masks.mask import Span
 from seqviz.figures.kit.picture import Picture
-from seqviz.formats.storing import tensor_file
+from seqviz.formats.safe_writing import safetensors_bytes
 from seqviz.systems.token_rows.figure import rows_picture
 from seqviz.systems.token_rows.file import TokenRowFile, refuse_changed_rows, verify_digest_table
 from seqviz.systems.token_rows.window import TokenRowsBatch, window_batch
@@ -161,7 +161,7 @@ def _show_row(batch: TokenRowsBatch, row: int) -> None:
         st.code("\n".join(lines), language=None, wrap_lines=True)
         widgets.download(
             f"Token-row file of {pluralize(len(batch.window), 'row')}",
-            lambda: tensor_file(batch),
+            lambda: safetensors_bytes(batch.tensors(), batch.metadata()),
             f"{widgets.file_stem(batch.name)}.safetensors",
         )
 

@@ -12,6 +12,7 @@ from seqviz.analysis.attention.reach import reach, sources
 from seqviz.core.batch import PackContext
 from seqviz.core.rules.named import NAMED_RULES
 from seqviz.formats.configs import repacked
+from seqviz.formats.storing import tensor_file
 
 CLIP = {
     "preset": "cosmos3-nano",
@@ -64,9 +65,11 @@ def test_every_layout_takes_a_rule_and_saves_it(sample, tmp_path):
     assert batch.basis() == "specified"
     assert "cross-document-leak" not in [finding.rule for finding in seqviz.check(batch)]
     seqviz.save(batch, tmp_path / "batch.safetensors")
-    reopened = seqviz.pack(tmp_path / "batch.safetensors")
-    assert reopened.mask().count() == batch.mask().count()
-    assert reopened.mask().rule.text == batch.mask().rule.text
+    (tmp_path / "packed.safetensors").write_bytes(tensor_file(batch))  # as `seqviz pack -o` does
+    for name in ("batch", "packed"):
+        reopened = seqviz.pack(tmp_path / f"{name}.safetensors")
+        assert reopened.mask().count() == batch.mask().count()
+        assert reopened.mask().rule.text == batch.mask().rule.text
 
 
 @pytest.mark.parametrize(
