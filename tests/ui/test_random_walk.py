@@ -33,6 +33,7 @@ class Given:
 
     file: tuple[str, bytes]
     model_config: tuple[str, bytes] | None = None
+    tokenizer: tuple = ()
     overrides: dict = field(default_factory=dict)
     ignores_labels: bool = False
 
@@ -44,7 +45,7 @@ class Given:
 class Walk:
     def __init__(self, seed):
         self.random, self.files_made = random.Random(seed), 0
-        self.tab, self.tokenizer = Tab(), ()
+        self.tab = Tab()
         self.history = []  # the page, address and sources before each step
         self.given = None
         self.upload_batch()
@@ -85,8 +86,8 @@ class Walk:
         self.upload_anywhere(self.given.model_config)
 
     def upload_tokenizer(self):
-        self.tokenizer = self.random.choice(TOKENIZERS)
-        self.upload_anywhere(*self.tokenizer)
+        self.given = replace(self.given, tokenizer=self.random.choice(TOKENIZERS))
+        self.upload_anywhere(*self.given.tokenizer)
 
     def override(self):
         name = self.random.choice(list(OVERRIDES))
@@ -111,12 +112,11 @@ class Walk:
             removals["Model's config"] = {"model_config": None}
         if given.ignores_labels:
             removals["Key roles"] = {"ignores_labels": False}
-        if self.tokenizer:
-            removals["Tokenizer"] = {}
+        if given.tokenizer:
+            removals["Tokenizer"] = {"tokenizer": ()}
         if removals:
             source = self.random.choice(list(removals))
             self.given = replace(given, **removals[source])
-            self.tokenizer = () if source == "Tokenizer" else self.tokenizer
             self.tab.remove(source)
 
     def look_on_mask(self):
@@ -143,7 +143,7 @@ class Walk:
     def fresh_workspace(self):
         """Open the sources all at once, in a tab that has seen nothing else."""
         given, space = self.given, Workspace()
-        files = [given.file, *self.tokenizer, *([given.model_config] if given.model_config else [])]
+        files = [given.file, *given.tokenizer, *([given.model_config] if given.model_config else [])]
         take_files(space, [File(name, content) for name, content in files])
         space.override(given.overrides | ({"keys": {"labels": "unused"}} if given.ignores_labels else {}))
         space.messages.notices.clear()

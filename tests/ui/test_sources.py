@@ -229,6 +229,41 @@ def test_a_tokenizers_files_may_come_one_by_one_and_leave_with_it():
     assert tab.remove("Tokenizer").batch.context.tokenizer is None
 
 
+def test_a_tokenizer_belongs_to_one_batch_and_another_may_borrow_it():
+    tab = Tab().upload(DUMP, tokenizer_file(), json_file("tokenizer_config.json", {"eos_token": "<eos>"}))
+    first = tab.batch
+    tab.upload(("other.json", DUMP[1]))
+    assert (tab.batch.context.tokenizer, tab.batch.model_config.eos_token_id) == (None, ())
+    assert tab.open_sources().click("Use the tokenizer of").batch.model_config.eos_token_id == (3,)
+    assert tab.upload(tokenizer_file(["<eos>"])).batch.context.tokenizer.encode("<eos> a")[-1] == 0
+    assert tab.space.batches[first.name] is first and first.model_config.eos_token_id == (3,)
+
+
+@pytest.mark.parametrize("tokenizer_first", [True, False])
+def test_a_config_that_is_compared_with_a_batch_shares_its_tokenizer(tokenizer_first):
+    tab = Tab().upload(("a.yaml", b"samples: [{text: a cat}]")).go("Compare")
+    steps = [tokenizer_file(), ("b.yaml", b"samples: [{text: a a cat}]")]
+    for file in steps if tokenizer_first else reversed(steps):
+        tab.upload(file)
+    assert not tab.batch.estimated and not tab.space.partner("b").batch.estimated
+
+
+def test_an_upload_that_is_being_fixed_keeps_its_tokenizer():
+    tab = Tab().upload(("a.yaml", b"samples: [{txet: a cat}]"), tokenizer_file())
+    assert tab.batch.context.tokenizer is None
+    assert not tab.edit("samples: [{text: a cat}]").batch.estimated
+
+
+def test_a_table_keeps_its_tokenizer_whichever_batch_is_open():
+    window = {"start_frame": 0, "end_frame": 4, "temporal_interval": 1, "caption": "a cat"}
+    tab = Tab("Plan").upload(
+        json_file("mine.jsonl", {"width": 64, "height": 64, "t2w_windows": [window]}), tokenizer_file()
+    )
+    assert "mine.jsonl" in tab.text and "lengths are estimated" not in tab.text and tab.batch.context.tokenizer is None
+    assert "lengths are estimated" not in tab.go("Home").upload(DUMP).go("Plan").text
+    assert "lengths are estimated" in tab.run(tab.app.selectbox("plan-tokenizer").select("None")).text
+
+
 def test_a_file_goes_to_its_page_from_any_other():
     tab = Tab("Run").upload(("a.yaml", b"samples: [{text: 3}]\n"))
     assert tab.batch.name == "a.yaml"

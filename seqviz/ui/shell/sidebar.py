@@ -50,7 +50,7 @@ def share(space: Workspace) -> None:
             st.caption(widgets.plain(str(link)))
         else:
             caption = "The address holds this config and view. Copy it from the browser."
-            if batch.overrides:
-                caption += " It does not hold the model's config or your overrides."
+            if batch.overrides or batch.context.tokenizer:
+                caption += " It does not hold the model's config, the tokenizer or your overrides."
             st.caption(caption)
         report_button(batch)

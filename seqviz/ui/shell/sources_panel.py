@@ -95,18 +95,23 @@ def _model_rows(space: Workspace) -> None:
 
 
 def _tokenizer_row(space: Workspace) -> None:
-    files = space.tokenizer_files
-    names = list(files.side_files)
+    files = space.sources.tokenizer_files
+    names, remove = list(files.side_files), partial(space.change, tokenizer_files=TokenizerFiles())
     if files.main:
-        text = f"{', '.join([files.main.name, *names])}, for every open batch"
-        if space.sources.tokenizer is not files.tokenizer:
-            text += " but this one, which does not pack with it"
-    elif names:
-        text = f"None yet. {', '.join(names)} will apply once you add the tokenizer.json"
+        _row(space, "Tokenizer", ", ".join([files.main.name, *names]), remove)
+        return
+    if names:
+        _row(space, "Tokenizer", f"None yet. {', '.join(names)} will apply once you add the tokenizer.json", remove)
     else:
         _row(space, "Tokenizer", "None, so the lengths of captions are estimated" if space.batch.estimated else "None")
-        return
-    _row(space, "Tokenizer", text, partial(space.use_tokenizer, TokenizerFiles()))
+
+    def borrow(other: TokenizerFiles) -> None:
+        with space.trying(_PROBLEMS):
+            space.use_tokenizer(other)
+
+    for name, other in space.tokenizers.items():
+        label = f"Use the tokenizer of {widgets.plain(name)}"
+        st.button(label, on_click=borrow, args=(other,), type="tertiary", icon=":material/add:")
 
 
 def _override_rows(space: Workspace) -> None:

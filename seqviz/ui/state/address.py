@@ -12,6 +12,7 @@ from seqviz.formats.opening import open_file
 from seqviz.ui.gallery import first_sample, sample_named
 from seqviz.ui.state.history import HistoryEntry
 from seqviz.ui.state.served import SERVED
+from seqviz.ui.state.tokenizer_files import TokenizerFiles
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import Workspace
 
@@ -84,7 +85,7 @@ def _open_link(space: Workspace, parameters: Mapping[str, str]) -> None:
     else:
         space.open_sample(sample_named(parameters["sample"]).key)
     if UNSHARED in parameters:
-        space.say("This link holds the config, but not the model's config or the overrides that were used with it.")
+        space.say("This link holds the config, but not the model's config, tokenizer or overrides that it had.")
 
 
 def _decode_batch(space: Workspace, config: str, file_name: str | None, name: str | None) -> Batch:
@@ -122,7 +123,7 @@ def _restore_partner(space: Workspace, parameters: Mapping[str, str]) -> None:
         partner_id = step.entry.id
     elif "b_config" in parameters:
         other = _decode_batch(space, parameters["b_config"], None, parameters["b"].removeprefix("Batch: "))
-        partner_id = space.keep(other, (space.current, _partner_key(parameters))).id
+        partner_id = space.keep(other, (space.current, _partner_key(parameters)), TokenizerFiles()).id
     else:
         partner_id = 0
     space.entry.partners["b"] = partner_id
@@ -148,7 +149,8 @@ def write_address(space: Workspace) -> None:
     parameters = {"v": links.VERSION, **links.view_parameters(space.view), **space.choices.for_link()}
     if isinstance(config, str):
         parameters |= {**_name_parameters(batch), "config": config}
-        if batch.overrides or space.sources.key_roles or space.sources.measurement:
+        sources = space.sources
+        if batch.overrides or sources.key_roles or sources.measurement or sources.tokenizer_files:
             parameters[UNSHARED] = step.label
     else:
         parameters[UNLINKED] = step.label

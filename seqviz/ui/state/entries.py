@@ -9,6 +9,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.formats.files import File
 from seqviz.ui.state.sources import Sources, derive
+from seqviz.ui.state.tokenizer_files import TokenizerFiles
 from seqviz.ui.state.views import Views
 
 MOST_WITH_WORK = 64
@@ -18,11 +19,12 @@ _IDS = count(1)
 
 @dataclass(frozen=True)
 class Draft:
-    """A config's text that does not pack yet, with the reasons, and the sound files that were given for it."""
+    """A config's text that does not pack yet, with the reasons, and the sounds and tokenizer given for it."""
 
     file: File
     problems: tuple[str, ...]
     attachments: Mapping[str, bytes] = field(default_factory=dict)
+    tokenizer_files: TokenizerFiles = field(default_factory=TokenizerFiles)
 
 
 @dataclass(eq=False)

@@ -20,10 +20,11 @@ from seqviz.core.validation.fields import normalize_word
 from seqviz.formats.configs import repacked
 from seqviz.formats.dumps.fields import Dump
 from seqviz.formats.dumps.opened import DumpBatch, dump_batch
+from seqviz.ui.state.tokenizer_files import TokenizerFiles
 
 OUT_OF_DATE_RULE = "measurement-out-of-date"
 
-# The sources that a measurement depends on: the fields of `Sources`, each with its name in messages.
+# The sources that a measurement depends on: the attributes of `Sources`, each with its name in messages.
 _SOURCE_NAMES = {
     "opened": "the file",
     "batch_name": "the choice of batch",
@@ -82,7 +83,7 @@ class Sources:
         batch_name: Which batch to show, if the file holds several.
         model_config: The model's config.json.
         context_file: A file of overrides.
-        tokenizer: The tab's tokenizer, unless this batch does not pack with it.
+        tokenizer_files: The tokenizer.json, and the files that go with it.
         overrides: The fields of the model config that the user typed. An empty text makes a field unknown.
         key_roles: How the user wants a dump to be read: its `convention`, and the roles of its `keys`.
         measurement: The latest measurement, even if it is out of date.
@@ -93,11 +94,15 @@ class Sources:
     batch_name: str = ""
     model_config: SettingsFile | None = None
     context_file: SettingsFile | None = None
-    tokenizer: Tokenizer | None = None
+    tokenizer_files: TokenizerFiles = field(default_factory=TokenizerFiles)
     overrides: Mapping[str, Any] = field(default_factory=dict)
     key_roles: Mapping[str, Any] = field(default_factory=dict)
     measurement: Measurement | None = None
     device: str = "cpu"
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.tokenizer_files.tokenizer
 
     def with_file(self, batch: Batch) -> "Sources":
         """Return these sources with another file. If the file is a trace, it brings its own measurement."""
@@ -152,9 +157,9 @@ class Sources:
         return changed
 
 
-def sources_of(batch: Batch, context: PackContext) -> Sources:
-    """Return the sources of a batch that was just opened, in a tab with this device and tokenizer."""
-    sources = Sources(batch, tokenizer=context.tokenizer, device=context.device)
+def sources_of(batch: Batch, device: str, tokenizer_files: TokenizerFiles) -> Sources:
+    """Return the sources of a batch that was just opened with these tokenizer files, in a tab with this device."""
+    sources = Sources(batch, tokenizer_files=tokenizer_files, device=device)
     return sources.with_file(batch).with_typed(batch.overrides)
 
 

@@ -1,4 +1,4 @@
-"""The files that a tab's tokenizer is made from. They may be dropped in together, or one after another."""
+"""The files that a batch's tokenizer is made from. They may be dropped in together, or one after another."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -33,15 +33,25 @@ class TokenizerFiles:
     def tokenizer(self) -> Tokenizer | None:
         return with_side_files(self.main, self.side_files) if self.main else None
 
-    def with_files(self, files: Sequence[File]) -> "TokenizerFiles":
-        """Add uploaded files. A new tokenizer.json replaces the old one together with the old one's side files."""
-        main, side_files = self.main, dict(self.side_files)
+    def __bool__(self) -> bool:
+        return bool(self.main or self.side_files)
+
+    @classmethod
+    def read(cls, files: Sequence[File]) -> "TokenizerFiles":
+        """Read files that were uploaded together."""
+        main = None
         for file in files:
             if is_tokenizer(file):
-                if self.main:
-                    side_files = {}
                 main = tokenizer_from_json(file.name, file.read())
-        added = {name: file.read() for file in files if (name := side_file_name(file))}
+        side_files = {name: file.read() for file in files if (name := side_file_name(file))}
         # A damaged side file is refused now, even if it has to wait for its tokenizer.
-        with_side_files(Tokenizer("", None), added)
-        return TokenizerFiles(main, side_files | added)
+        with_side_files(Tokenizer("", None), side_files)
+        return cls(main, side_files)
+
+    def updated_by(self, later: "TokenizerFiles") -> "TokenizerFiles":
+        """Add later files. A new tokenizer.json replaces the old one together with the old one's side files."""
+        if not later:
+            return self
+        if not self or (self.main and later.main):
+            return later
+        return TokenizerFiles(later.main or self.main, {**self.side_files, **later.side_files})

@@ -16,6 +16,7 @@ from seqviz.ui.state.entries import Draft, Entry
 from seqviz.ui.state.messages import TOP
 from seqviz.ui.state.sorting import Kind, holds_q_and_k, identity_of, kind_of, may_be_table
 from seqviz.ui.state.sources import SettingsFile, files_named
+from seqviz.ui.state.tokenizer_files import TokenizerFiles
 from seqviz.ui.state.workspace import Workspace
 
 REPLACEMENT = "replacement"
@@ -27,8 +28,8 @@ def take_files(space: Workspace, files: Sequence[File], role: str = "") -> None:
 
     Args:
         space: The tab's work.
-        files: The files that were given together. A model's config among them goes to the batches among them, or to
-            the open batch if there are none.
+        files: The files that were given together. A model's config or a tokenizer among them goes to the batches
+            among them, or to the open batch if there are none.
         role: What becomes of the first batch. By default it is opened. With `REPLACEMENT` it replaces the open batch's
             file. With a partner's role, such as "b", it is what the open batch is compared with.
     """
@@ -43,8 +44,12 @@ def take_files(space: Workspace, files: Sequence[File], role: str = "") -> None:
         return
     if unneeded := of_kind(Kind.NOT_NEEDED):
         space.say(f"{_names(unneeded)} went unused. Of a model's folder, seqviz reads the config and the tokenizer.")
+    given = TokenizerFiles()
     with space.trying():
-        _take_tokenizer(space, of_kind(Kind.TOKENIZER))
+        given = TokenizerFiles.read(of_kind(Kind.TOKENIZER))
+    # A file that replaces the open batch's, or is compared with it, is read with that batch's tokenizer.
+    tokenizer = space.sources.tokenizer_files.updated_by(given) if role else given
+    context = replace(space.context, tokenizer=tokenizer.tokenizer)
 
     to_open = of_kind(Kind.OTHER, Kind.SOUND)
     if not of_kind(Kind.OTHER):
@@ -53,20 +58,26 @@ def take_files(space: Workspace, files: Sequence[File], role: str = "") -> None:
     tables = of_kind(Kind.TABLE)
 
     current = space.sources.opened if space.entries else None
-    opened = open_files(to_open, space.context, current)
+    opened = open_files(to_open, context, current)
     batches = opened.batches
     # An importer's model file sets the options of a config. A dump has none, and takes it as the model's config.
     receivers = batches or ((current,) if current else ())
     model_files = [file for file in settings if _is_importers(file)]
     if model_files and (not receivers or any(batch.config for batch in receivers)):
         to_open += model_files
-        opened = open_files(to_open, space.context, current)
+        opened = open_files(to_open, context, current)
         batches = tuple(batch if batch.config else batch.with_overrides({}) for batch in opened.batches)
 
     # Model files alone change the open config in place, so that it keeps its edits and its other sources.
     if current and len(batches) == 1 and all(_sets_options_of(current, file) for file in to_open):
         role = role or REPLACEMENT
-    entries = _place_batches(space, batches, to_open, role)
+    entries = _place_batches(space, batches, to_open, role, given)
+    tables += _take_failures(space, to_open, opened, tokenizer)
+    if tables:
+        _send_to_page(space, "Plan", [*tables, *(of_kind(Kind.TOKENIZER) if given else ())])
+    if given and (entries or not (tables or of_kind(Kind.OTHER))):
+        with space.trying():
+            _give_tokenizer(space, entries, given, of_kind(Kind.TOKENIZER))
     if not entries and space.entries:
         entries = [space.entry]
     for file in settings:
@@ -75,9 +86,6 @@ def take_files(space: Workspace, files: Sequence[File], role: str = "") -> None:
                 _give_settings(space, entries, file, kinds[file])
             elif dumps := [entry for entry in entries if entry.batch.config is None]:
                 _give_settings(space, dumps, file, kinds[file])
-    tables += _take_failures(space, to_open, opened)
-    if tables:
-        _send_to_page(space, "Plan", tables)
 
 
 def problems_with(files: Sequence[File]) -> tuple[str, ...]:
@@ -96,14 +104,24 @@ def _send_to_page(space: Workspace, title: str, files: Sequence[File]) -> None:
     space.inbox[title], space.next_page = tuple(files), title
 
 
-def _take_tokenizer(space: Workspace, files: Sequence[File]) -> None:
-    if not files:
-        return
-    space.use_tokenizer(space.tokenizer_files.with_files(files))
-    if space.tokenizer_files.main:
-        space.say(f"The tokenizer of every open batch now comes from {_names(files)}.")
+def _give_tokenizer(space: Workspace, entries: Sequence[Entry], given: TokenizerFiles, files: Sequence[File]) -> None:
+    """Give a tokenizer to the batches that came with it, or else to the one in view."""
+    if entries:
+        for entry in entries:
+            # A new batch has it already. One that was open before does not.
+            tokenizer = entry.sources.tokenizer_files.updated_by(given)
+            if tokenizer != entry.sources.tokenizer_files:
+                space.use_sources(replace(entry.sources, tokenizer_files=tokenizer), entry)
+    elif space.entries:
+        space.use_tokenizer(given)
     else:
+        raise SeqvizError(f"{_names(files)}: a tokenizer holds no batch. Give it with a dump or a config.")
+
+    if not (given.main or space.sources.tokenizer):
         space.say(f"{_names(files)} will apply once you add the tokenizer.json.")
+    elif not space.fixing:
+        names = " and ".join(f"“{entry.batch.name}”" for entry in entries or [space.entry])
+        space.say(f"The tokenizer of {names} now comes from {_names(files)}.")
 
 
 # Batches
@@ -128,19 +146,22 @@ def model_files_of(batch: Batch) -> list[str]:
     return [name for importer in IMPORTERS.contributions() for name in importer.model_files_of(batch)]
 
 
-def _place_batches(space: Workspace, batches: Sequence[Batch], files: Sequence[File], role: str) -> list[Entry]:
+def _place_batches(
+    space: Workspace, batches: Sequence[Batch], files: Sequence[File], role: str, given: TokenizerFiles
+) -> list[Entry]:
     """Add the batches to the tab, give the first its role, and return their entries."""
     entries: list[Entry] = []
     if role == REPLACEMENT and batches:
         with space.trying():
-            space.use_sources(replace(space.sources, batch_name="").with_file(batches[0]))
+            tokenizer = space.sources.tokenizer_files.updated_by(given)
+            space.use_sources(replace(space.sources, batch_name="", tokenizer_files=tokenizer).with_file(batches[0]))
             space.set_draft_aside()
             space.entry.identity = identity_of(batches[0], files)
             entries.append(space.entry)
         batches = batches[1:]
     for batch in batches:
         with space.trying():
-            entry = _entry_for(space, batch, files, role)
+            entry = _entry_for(space, batch, files, role, given)
             if entry not in entries:
                 entries.append(entry)
     if not entries or role == REPLACEMENT:
@@ -154,12 +175,14 @@ def _place_batches(space: Workspace, batches: Sequence[Batch], files: Sequence[F
     return entries
 
 
-def _entry_for(space: Workspace, batch: Batch, files: Sequence[File], role: str) -> Entry:
+def _entry_for(space: Workspace, batch: Batch, files: Sequence[File], role: str, given: TokenizerFiles) -> Entry:
     """Return a new entry for a batch, or the one that holds the user's changes to the same files."""
     identity = identity_of(batch, files)
     if role:
+        # Two configs' captions must be measured alike, but a dump's ids may be another model's.
+        tokenizer = space.sources.tokenizer_files.updated_by(given) if batch.config else given
         # The open batch's own file can be its partner too, and must not be taken for it.
-        return space.keep(batch, (role, space.current, identity), uploaded=True)
+        return space.keep(batch, (role, space.current, identity), tokenizer, uploaded=True)
 
     # A config that was edited here and is dropped in again is wanted as it is on disk.
     text = batch.config.source if batch.config else None
@@ -169,10 +192,10 @@ def _entry_for(space: Workspace, batch: Batch, files: Sequence[File], role: str)
             if entry.identity == identity and entry.changed and has_same_models:
                 space.say(f"“{entry.batch.name}” was open already, and keeps your changes.")
                 return entry
-    return space.keep(batch, identity, uploaded=True)
+    return space.keep(batch, identity, given, uploaded=True)
 
 
-def _take_failures(space: Workspace, files: Sequence[File], opened: Opened) -> list[File]:
+def _take_failures(space: Workspace, files: Sequence[File], opened: Opened, tokenizer: TokenizerFiles) -> list[File]:
     """Deal with the files that did not open as batches. Return those that may be tables."""
     tables: list[File] = []
     unexplained = list(opened.problems)
@@ -187,7 +210,7 @@ def _take_failures(space: Workspace, files: Sequence[File], opened: Opened) -> l
         else:
             named = _sounds_named_in(file)
             sounds = {name: content for name, content in opened.context.attachments.items() if name in named}
-            if not space.keep_for_fixing(Draft(file, problems, sounds)):
+            if not space.keep_for_fixing(Draft(file, problems, sounds, tokenizer)):
                 continue
             space.next_page = "Home"
         unexplained = [problem for problem in unexplained if problem not in problems]

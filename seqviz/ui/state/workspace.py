@@ -35,7 +35,7 @@ EDITOR_BYTES = 500_000
 
 @dataclass
 class Workspace:
-    """The open batches of a tab, its tokenizer and device, and what its pages keep. Pages get it from `workspace()`."""
+    """The open batches of a tab, its device, and what its pages keep. Pages get it from `workspace()`."""
 
     entries: Entries = field(default_factory=Entries)
     current: int = 0  # the id of the open entry
@@ -43,7 +43,6 @@ class Workspace:
     fixing: str = ""  # the name of the one that is in the editor
     closed: tuple[Entry | Draft, ...] = ()  # the work that the user closed, latest last
     device: str = "cpu"
-    tokenizer_files: TokenizerFiles = field(default_factory=TokenizerFiles)
     history: History = field(default_factory=History)
     messages: Messages = field(default_factory=Messages)
     inbox: dict[str, tuple[File, ...]] = field(default_factory=dict)  # uploads that wait for a page, by its title
@@ -84,12 +83,21 @@ class Workspace:
         attachments: dict[str, bytes] = {}
         for entry in self.entries:
             attachments |= entry.sources.opened.context.attachments
-        return PackContext(self.device, self.tokenizer_files.tokenizer, attachments)
+        return PackContext(self.device, None, attachments)
+
+    @property
+    def tokenizers(self) -> dict[str, TokenizerFiles]:
+        """The different tokenizers of the open batches, each under the name of the first batch that has it."""
+        found: dict[str, TokenizerFiles] = {}
+        for entry in self.entries:
+            if entry.sources.tokenizer and entry.sources.tokenizer_files not in found.values():
+                found[entry.batch.name] = entry.sources.tokenizer_files
+        return found
 
     @property
     def holds_work(self) -> bool:
         """Whether the user would lose anything with this tab that its address does not hold."""
-        if self.uploaded_bytes or self.unopened or self.closed or self.tokenizer_files.main:
+        if self.uploaded_bytes or self.unopened or self.closed:
             return True
         return any(entry.holds_work for entry in self.entries)
 
@@ -109,8 +117,11 @@ class Workspace:
     # Opening and closing
 
     def open(self, batch: Batch, identity: Hashable = None) -> None:
-        """Make `batch` the open one. It never takes the place of one that holds work."""
-        self.select(self._add(batch, identity or identity_of(batch), uploaded=False, in_use=set()).id)
+        """Make `batch` the open one, with the tokenizer that it has. It never replaces one that holds work."""
+        identity, tokenizer = identity or identity_of(batch), batch.context.tokenizer
+        if tokenizer:
+            identity = identity, tokenizer
+        self.select(self._add(batch, identity, TokenizerFiles(tokenizer), uploaded=False, in_use=set()).id)
 
     def open_sample(self, key: str) -> None:
         with self.trying():
@@ -118,18 +129,20 @@ class Workspace:
             batch = open_file(file, self.context)
             self.open(batch, identity_of(batch, [file]))
 
-    def keep(self, batch: Batch, identity: Hashable = None, *, uploaded: bool = False) -> Entry:
+    def keep(self, batch: Batch, identity: Hashable, tokenizer: TokenizerFiles, *, uploaded: bool = False) -> Entry:
         """Add a batch without opening it."""
-        return self._add(batch, identity or identity_of(batch), uploaded=uploaded, in_use=self._ids_in_use())
+        return self._add(batch, identity, tokenizer, uploaded=uploaded, in_use=self._ids_in_use())
 
-    def _add(self, batch: Batch, identity: Hashable, *, uploaded: bool, in_use: set[int]) -> Entry:
+    def _add(
+        self, batch: Batch, identity: Hashable, tokenizer: TokenizerFiles, *, uploaded: bool, in_use: set[int]
+    ) -> Entry:
         """Add an entry for the batch, unless the same files are open already and have not been changed."""
         self._memos.clear()
         for entry in self.entries:
             if entry.identity == identity and not entry.changed:
                 entry.uploaded |= uploaded
                 return entry
-        sources = sources_of(batch, self.context)
+        sources = sources_of(batch, self.device, tokenizer)
         entry = Entry(sources, derive(sources), identity, uploaded)
         self.entries.add(entry, in_use)
         if entry.batch.name != batch.name:
@@ -206,25 +219,36 @@ class Workspace:
             self.select(step.entry.id)
         entry = self.entry
         before = entry.sources
-        if self._with_tab_settings(step.sources) == self._with_tab_settings(before):
+        if self._on_device(step.sources) == self._on_device(before):
             return
         self._derive(entry, step.sources)
         if entry.undone is None and entry.edited:
             entry.undone = before
-        elif entry.undone and self._with_tab_settings(entry.undone) == entry.sources:
+        elif entry.undone and self._on_device(entry.undone) == entry.sources:
             entry.undone = None
 
-    def use_device(self, device: str) -> None:
-        self.device = device
-        self._derive_all()
-
     def use_tokenizer(self, files: TokenizerFiles) -> None:
-        """Give every batch this tokenizer. Pass an empty `TokenizerFiles()` to remove it."""
-        self.tokenizer_files = files
-        self._derive_all()
+        """Give these files to the upload that is being fixed, or else to the open batch.
 
-    def _derive_all(self) -> None:
-        """A batch that does not pack with the tab's new settings stays as it was, and a message says why."""
+        Configs that the open batch is compared with get them too, unless they have a tokenizer of their own. Otherwise
+        one side's captions would be measured, and the other's estimated.
+        """
+        if draft := self.unopened.get(self.fixing):
+            self.unopened[self.fixing] = replace(draft, tokenizer_files=draft.tokenizer_files.updated_by(files))
+        else:
+            before = self.sources.tokenizer_files
+            after = before.updated_by(files)
+            self.change(tokenizer_files=after)
+            for partner in filter(None, map(self.partner, self.entry.partners)):
+                its_files = partner.sources.tokenizer_files
+                if partner.batch.config and (not its_files or its_files == before):
+                    self.use_sources(replace(partner.sources, tokenizer_files=after), partner)
+        if self.draft:
+            self.edit(self.draft.file.text())  # It may have lacked only the tokenizer.
+
+    def use_device(self, device: str) -> None:
+        """Move every batch. One that does not pack on this device stays as it was, and a message says why."""
+        self.device = device
         problems: list[str] = []
         for entry in self.entries:
             with collect_problems(problems):
@@ -232,11 +256,11 @@ class Workspace:
         self.messages.refuse(problems)
 
     def _derive(self, entry: Entry, sources: Sources) -> None:
-        entry.derive_from(self.entries.with_free_name(self._with_tab_settings(sources), entry.id))
+        entry.derive_from(self.entries.with_free_name(self._on_device(sources), entry.id))
         self._batch_changed()
 
-    def _with_tab_settings(self, sources: Sources) -> Sources:
-        return replace(sources, device=self.device, tokenizer=self.tokenizer_files.tokenizer)
+    def _on_device(self, sources: Sources) -> Sources:
+        return replace(sources, device=self.device)
 
     def _batch_changed(self) -> None:
         self.revision += 1
@@ -268,17 +292,19 @@ class Workspace:
         before = self.editor_file()
         file = File.of_text(before.name if before else "config.yaml", text)
         attachments = {**(self.draft.attachments if self.draft else {}), **(sounds or {})}
+        given = self.unopened[self.fixing].tokenizer_files if self.fixing else self.sources.tokenizer_files
         try:
             if self.fixing:
-                context = replace(self.context, attachments={**self.context.attachments, **attachments})
-                entry = self.keep(open_file(file, context), uploaded=True)
+                context = PackContext(self.device, given.tokenizer, {**self.context.attachments, **attachments})
+                batch = open_file(file, context)
+                entry = self.keep(batch, identity_of(batch), given, uploaded=True)
                 del self.unopened[self.fixing]
                 self.select(entry.id)
             else:
                 self.rewrite(file, attachments)
                 self.entry.draft = None
         except SeqvizError as error:
-            draft = Draft(file, error.problems, attachments)
+            draft = Draft(file, error.problems, attachments, given)
             if self.fixing:
                 self.unopened[self.fixing] = draft
             else:
@@ -288,7 +314,7 @@ class Workspace:
         """Pack the open batch from other text. It keeps its name, unless the text now gives another."""
         before = self.sources.opened
         attachments = {**self.context.attachments, **before.context.attachments, **(sounds or {})}
-        batch = open_file(file, replace(self.context, attachments=attachments))
+        batch = open_file(file, PackContext(self.device, self.sources.tokenizer, attachments))
         if before.config and batch.config and before.config.spec.name == batch.config.spec.name:
             batch = replace(batch, name=before.name)
         self.update(batch if batch.origin else with_origin(batch, before.origin))

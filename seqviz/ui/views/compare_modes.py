@@ -156,7 +156,7 @@ def _copy_to_editor(batch: Batch) -> None:
         }
         name = f"{batch.name} · copy" if batch is space.batch else batch.name
         file = File.of_text(f"{widgets.file_stem(name)}.yaml", as_yaml({"name": name, **data}))
-        space.open(open_file(file, space.context).with_overrides(batch.overrides))
+        space.open(open_file(file, batch.context).with_overrides(batch.overrides))
         space.next_page = "Home"
 
 

@@ -1,6 +1,7 @@
 """The Plan page: the dataset, the strategies side by side, the chosen one's packs, and other budgets."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import plotly.graph_objects as go
@@ -86,7 +87,9 @@ def plan_panel(heading: DataHeading) -> None:
 
 def _dataset(state: PlanState, progress: Progress) -> Dataset:
     """Read the chosen data, unless the same data was read with the same options last time."""
-    given, context = state.given(), workspace().context
+    given = state.given()
+    tokenizer = given.context.tokenizer if state.source == "batch" else state.tokenizer_files.tokenizer
+    context = replace(workspace().context, tokenizer=tokenizer)
     options: dict[str, Any] = {}
     if state.source == "files":
         options["columns"] = tuple(state.columns)

@@ -20,6 +20,7 @@ from seqviz.core.model.presets import PRESETS
 from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.state.sorting import Kind, kind_of
+from seqviz.ui.state.tokenizer_files import TokenizerFiles
 from seqviz.ui.state.uploads import take_files
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.plan_state import SOURCES, PlanState
@@ -64,7 +65,7 @@ def plan_controls(state: PlanState) -> None:
 
 
 def table_controls(state: PlanState) -> None:
-    """Draw the choice of an uploaded table's columns, split and summary rows."""
+    """Draw the choice of an uploaded table's columns, split, summary rows and tokenizer."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.multiselect(
             "Columns to read",
@@ -80,6 +81,20 @@ def table_controls(state: PlanState) -> None:
             "For rows that may be totals: `drop` leaves them out, `keep` counts every row, and `auto` asks if unclear."
         )
         st.selectbox("Summary rows", ("auto", "keep", "drop"), width=130, help=hint, **_bound(state, "summary_rows"))
+        _tokenizer_choice(state)
+
+
+def _tokenizer_choice(state: PlanState) -> None:
+    """Offer the table's own tokenizer and those of the open batches, if there are any."""
+    options = {"None": TokenizerFiles()} | {f"That of {name}": files for name, files in workspace().tokenizers.items()}
+    own = state.tokenizer_files
+    if own not in options.values():
+        options[own.main.name if own.main else "Waiting for tokenizer.json"] = own
+    if len(options) > 1:
+        shown = next(name for name, files in options.items() if files == own)
+        wiring = widgets.bound("plan-tokenizer", shown, lambda name: state.choose("tokenizer_files", options[name]))
+        hint = "It counts the tokens of the table's captions. Drop a tokenizer.json on this page to use another."
+        st.selectbox("Tokenizer", list(options), list(options).index(shown), width=200, help=hint, **wiring)
 
 
 def _bound(state: PlanState, name: str) -> dict[str, Any]:
@@ -96,7 +111,8 @@ def _uploader(state: PlanState) -> None:
     def take(files: list[File]) -> None:
         # Here a config or a dump is wanted for its samples' lengths, and is not opened as a batch.
         planned = [file for file in files if kind_of(file) in (Kind.TABLE, Kind.OTHER)]
-        if planned:
+        if planned or state.source == "files":
+            planned += [file for file in files if kind_of(file) is Kind.TOKENIZER]
             state.take(planned)
         take_files(workspace(), [file for file in files if file not in planned])
 

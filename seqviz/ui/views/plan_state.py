@@ -18,6 +18,8 @@ from seqviz.formats.files import File
 from seqviz.ui import widgets
 from seqviz.ui.resources import SAMPLES_FOLDER
 from seqviz.ui.state.address import UNLINKED
+from seqviz.ui.state.sorting import Kind, kind_of
+from seqviz.ui.state.tokenizer_files import TokenizerFiles
 from seqviz.ui.state.workspace import workspace
 
 T = TypeVar("T")
@@ -44,6 +46,7 @@ class PlanState:
     preset: str | None = None
     source: str = field(default_factory=_first_source)
     files: tuple[File, ...] = ()
+    tokenizer_files: TokenizerFiles = field(default_factory=TokenizerFiles)  # which count the captions of `files`
     columns: Sequence[str] = field(default_factory=list)  # of `files`, as the user chose them
     split: str = ""
     summary_rows: str = "auto"
@@ -65,9 +68,12 @@ class PlanState:
             setattr(self, name, value)
 
     def take(self, files: Sequence[File]) -> None:
-        """Plan these uploaded files from now on, and forget how the last ones were read."""
-        self.files, self.source, self.problems = tuple(files), "files", ()
-        self.columns, self.split, self.summary_rows, self.headers = [], "", "auto", ()
+        """Plan these uploaded files from now on, and forget how the last ones were read. A tokenizer stays."""
+        of_tokenizer = [file for file in files if kind_of(file) is Kind.TOKENIZER]
+        self.tokenizer_files = self.tokenizer_files.updated_by(TokenizerFiles.read(of_tokenizer))
+        if planned := tuple(file for file in files if file not in of_tokenizer):
+            self.files, self.source, self.problems = planned, "files", ()
+            self.columns, self.split, self.summary_rows, self.headers = [], "", "auto", ()
 
     def sources(self) -> list[str]:
         """The keys of `SOURCES` that have something to plan."""
