@@ -6,6 +6,7 @@ Links and `seqviz diff --mode` name a mode by its `name`, such as "Flip: superto
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 
 from seqviz.analysis.compare.intended import intended, is_measured
@@ -19,12 +20,21 @@ OPEN_BATCH = "the open batch"
 INTENDED = "What the batch intends"
 
 
+class ModeKind(Enum):
+    ITSELF = auto()
+    VARIANT = auto()
+    INTENDED = auto()
+    RULE = auto()  # a named rule, or the config without its own
+    SWITCH = auto()  # which may be to another system
+
+
 @dataclass(frozen=True)
 class PackingMode:
     """A recipe that makes another batch from the open one. Nothing is packed until `apply` is called.
 
     Attributes:
         name: What menus, links and the command line call it.
+        kind: Where it comes from.
         make: Takes the open batch and the value of the mode's setting, and returns the other batch.
         value: The value of its setting, as a user would type it. It is empty if the mode has none, or turns it off.
         setting: What that setting is called, if it is a number.
@@ -33,6 +43,7 @@ class PackingMode:
     """
 
     name: str
+    kind: ModeKind
     make: Callable[[Batch, str], Batch]
     value: str = ""
     setting: str = ""
@@ -56,19 +67,18 @@ class PackingMode:
 
 def modes_of(batch: Batch) -> dict[str, PackingMode]:
     """List the modes of a batch by name: itself, its variants, named rules, other systems, and its switches."""
-    modes = [PackingMode(OPEN_BATCH, lambda batch, _: batch)]
+    modes = [PackingMode(OPEN_BATCH, ModeKind.ITSELF, lambda batch, _: batch)]
     for variant in batch.config.variants if batch.config else ():
-        modes.append(PackingMode(f"Variant: {variant}", partial(_variant, variant)))
+        modes.append(PackingMode(f"Variant: {variant}", ModeKind.VARIANT, partial(_variant, variant)))
     if is_measured(batch):
-        modes.append(PackingMode(INTENDED, lambda batch, _: intended(batch)))
+        modes.append(PackingMode(INTENDED, ModeKind.INTENDED, lambda batch, _: intended(batch)))
     if batch.config and batch.config.spec.attention.rule:
-        modes.append(
-            PackingMode("Rule: none", lambda batch, _: switched(batch, {"attention": {"rule": ""}}, "no rule"))
-        )
+        modes.append(PackingMode("Rule: none", ModeKind.RULE, _without_rule))
     for rule in NAMED_RULES:
         if rule.applies(batch.layout):
             value = str(rule.default) if rule.setting else ""
-            modes.append(PackingMode(f"Rule: {rule.name}", partial(_ruled, rule), value, rule.setting, "", rule.credit))
+            make = partial(_ruled, rule)
+            modes.append(PackingMode(f"Rule: {rule.name}", ModeKind.RULE, make, value, rule.setting, "", rule.credit))
     for name, switch in sorted(switches(batch).items(), key=lambda item: item[0] != OTHER_SYSTEM):
         modes += _modes_of_switch(name, switch)
     return {mode.name: mode for mode in modes}
@@ -97,6 +107,10 @@ def _variant(name: str, batch: Batch, value: str) -> Batch:
     return pack_variant(batch, name)
 
 
+def _without_rule(batch: Batch, value: str) -> Batch:
+    return switched(batch, {"attention": {"rule": ""}}, "no rule")
+
+
 def _ruled(rule: NamedRule, batch: Batch, value: str) -> Batch:
     if rule.setting and not (value.isdecimal() and len(value) < 10 and int(value) > 0):
         raise SeqvizError(f"{rule.setting}: {value[:40]!r} is no size. Give a whole number from 1 on.")
@@ -109,10 +123,11 @@ def _modes_of_switch(name: str, switch: Switch) -> Iterator[PackingMode]:
     make = partial(_flipped, name)
     for choice in switch.choices:
         label = f"System: {choice}" if name == OTHER_SYSTEM else f"Flip: {name} to {choice}"
-        yield PackingMode(label, make, choice, switch=name)
+        yield PackingMode(label, ModeKind.SWITCH, make, choice, switch=name)
     if not switch.choices:
         is_numeric = re.fullmatch(r"[0-9, ]*", switch.default)
-        yield PackingMode(f"Flip: {name}", make, switch.default, switch.label.lower() if is_numeric else "", name)
+        setting = switch.label.lower() if is_numeric else ""
+        yield PackingMode(f"Flip: {name}", ModeKind.SWITCH, make, switch.default, setting, name)
 
 
 def _flipped(name: str, batch: Batch, value: str) -> Batch:

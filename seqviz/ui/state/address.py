@@ -21,6 +21,8 @@ UNLINKED = "unlinked"
 UNSHARED = "unshared"
 """The parameter that stands for the other sources of a linked config, such as overrides, which stay in their tab."""
 BATCH_PARAMETERS = ("config", "file", "name", UNLINKED, UNSHARED)
+PARTNER_PREFIX = "Batch: "
+"""In the parameter `b`, this stands before the name of another open batch."""
 
 _NOT_CHOICES = {"v", "sample", *BATCH_PARAMETERS, *vars(links.View())}
 _LONGEST_NAME = 200
@@ -122,7 +124,7 @@ def _restore_partner(space: Workspace, parameters: Mapping[str, str]) -> None:
     if step and step.entry.id in space.entries.by_id and step.entry.id != space.current:
         partner_id = step.entry.id
     elif "b_config" in parameters:
-        other = _decode_batch(space, parameters["b_config"], None, parameters["b"].removeprefix("Batch: "))
+        other = _decode_batch(space, parameters["b_config"], None, parameters["b"].removeprefix(PARTNER_PREFIX))
         partner_id = space.keep(other, (space.current, _partner_key(parameters)), TokenizerFiles()).id
     else:
         partner_id = 0
