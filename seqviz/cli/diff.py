@@ -66,8 +66,7 @@ def _print_several(overview: Overview, as_json: bool) -> bool:
     first = overview.reference
     subjects: dict[ModeSummary, list[str]] = {first: []}
     for mode in overview.summaries[1:]:
-        changes = Comparison(first.batch, mode.batch, first.priced.layer, mode.priced.layer).changes
-        subjects[mode] = list(dict.fromkeys(change.subject for change in changes))
+        subjects[mode] = mode.differs_in(first)
     differs = any(subjects.values())
     if as_json:
         modes = [overview.to_dict(mode) | {"differs_in": subjects[mode]} for mode in overview.summaries]

@@ -64,6 +64,11 @@ def test_a_released_link_to_two_sides_opens_them(parameters):
     assert "What changed" in Tab("Compare", v="1", sample=SAMPLE, **parameters).text
 
 
+def test_a_mode_with_the_same_numbers_says_what_it_changes():
+    tab = Tab("Compare", sample=SAMPLE, modes=json.dumps(["Flip: fps modulation", "Flip: patch size"]))
+    assert re.findall("It costs the same, and differs in ([^<]+)", tab.text) == ["positions."]
+
+
 def test_a_copy_opens_in_the_editor_and_leaves_the_batch_alone():
     tab = opened()
     before = tab.batch

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+from seqviz.analysis.compare.changes import Comparison
 from seqviz.analysis.compare.modes import PackingMode
 from seqviz.analysis.cost import Cost, batch_cost, format_bytes, format_flops
 from seqviz.core.batch import Batch
@@ -140,6 +141,11 @@ class ModeSummary:
         if self.verdict == "incomplete":
             parts.append("incomplete")
         return ", ".join(parts) or "none"
+
+    def differs_in(self, reference: "ModeSummary") -> list[str]:
+        """Name what a detailed comparison finds changed, such as "mask" and "positions"."""
+        changes = Comparison(reference.batch, self.batch, reference.priced.layer, self.priced.layer).changes
+        return list(dict.fromkeys(change.subject for change in changes))
 
     def findings_not_in(self, other: "ModeSummary") -> list[Finding]:
         """Return one finding of each rule that reports on this mode and not on the other."""

@@ -15,10 +15,11 @@ _PIXELS = 192  # the side of a picture that fills its frame
 # One mode with four times the tokens would leave all the others a sixteenth of their frames.
 _LONGEST_TO_SCALE = 1.5
 _LINE_COLOURS = (style.SLATE, style.BLUE, style.AMBER, style.GREEN, style.PINK, style.SKY, style.VIOLET)
+_LEGEND_LINE_HEIGHT = 21
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _SYMBOLS = ("circle", "square-open", "diamond-open", "triangle-up-open", "x-thin-open")
 
-HINT = "Pictures are sized by their tokens on one scale, as bars are by their numbers."
+HINT = "A picture's side grows with its tokens, and a bar with its number."
 CSS = """
 .sv-modes { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 1.2rem; margin: 1rem 0; }
 .sv-mode { font-size: 0.8rem; line-height: 1.35; overflow-wrap: anywhere; }
@@ -97,6 +98,11 @@ class ModeCards:
 
     def _notes(self, mode: ModeSummary) -> list[str]:
         notes = [mode.note] if mode.note else []
+        reference = self.overview.reference
+        if mode is not reference and mode.values == reference.values:
+            # Its card would otherwise look like a copy of the reference's.
+            subjects = ", ".join(mode.differs_in(reference))
+            notes.append(f"It costs the same, and differs in {subjects}." if subjects else "No difference was found.")
         if len(mode.batch.distinct_layers) > 1:
             notes.append(f"Its layers differ. This is layer {mode.priced.layer}.")
         if mode.batch.layout.length > self.frame_tokens:
@@ -118,10 +124,11 @@ def sweep_figure(sweep: Sweep) -> go.Figure:
             marker={"symbol": _SYMBOLS[number % len(_SYMBOLS)], "size": 8},
             hovertemplate=f"{style.plain(name)}<br>%{{x:,}}: %{{text}}<extra></extra>",
         )
-    y_axis = {"tickformat": ".0%"} if sweep.metric.is_share else {"type": "log", "exponentformat": "SI"}
+    log_axis = {"type": "log", "exponentformat": "SI", "minorloglabels": "complete"}
+    y_axis = {"tickformat": ".0%"} if sweep.metric.is_share else log_axis
     return style.styled(
         figure,
-        420,
+        max(420, 100 + _LEGEND_LINE_HEIGHT * len(sweep.lines)),
         xaxis={"title": {"text": style.plain(sweep.setting.name)}, "type": "log", "tickvals": list(sweep.values)},
         yaxis={"title": {"text": sweep.metric.label}, **y_axis},
         legend={"orientation": "v", "x": 1.02, "y": 1, "yanchor": "top"},

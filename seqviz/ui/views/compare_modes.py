@@ -7,7 +7,7 @@ from contextlib import suppress
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from seqviz.analysis.compare.modes import OPEN_BATCH, PackingMode, modes_of
+from seqviz.analysis.compare.modes import OPEN_BATCH, PackingMode
 from seqviz.analysis.compare.overview import METRICS, SORT_ORDERS, ModeSummary, Overview, overview_of, summarize
 from seqviz.analysis.compare.sweeps import Sweep, parse_values, settings_of, sweep
 from seqviz.checks import check
@@ -20,6 +20,7 @@ from seqviz.formats.files import File
 from seqviz.formats.opening import open_file
 from seqviz.ui import widgets
 from seqviz.ui.state.workspace import workspace
+from seqviz.ui.views.compare_options import known_modes
 from seqviz.ui.views.compare_sides import open_two_modes, side_b_uploader
 from seqviz.ui.views.layers import layer_picker
 from seqviz.ui.widgets import choices
@@ -31,6 +32,9 @@ _NO_SWEEP = "Nothing"
 _PICKED = "picked mode"
 # The button that picks a card also covers the card's picture, so that a click on the picture picks it.
 _STYLE = f"""<style>{CSS}
+.st-key-mode-cards {{
+  display: grid; grid-template-columns: repeat(auto-fill, minmax(244px, 1fr)); align-items: stretch;
+}}
 [class*="st-key-mode-card-"] {{ position: relative; padding: 0.6rem !important; }}
 [class*="st-key-mode-card-"] :is(div, button):not(.sv-mode *) {{ position: static; }}
 [class*="st-key-mode-card-"] button {{ min-height: 1.6rem; }}
@@ -43,7 +47,7 @@ def modes_view(batch: Batch, controls: DeltaGenerator) -> None:
     """Add the controls to the row `controls`, and draw the cards and the sweep."""
     space = workspace()
     space.look_at(batch)
-    all_modes = space.memo(("modes", batch), lambda: modes_of(batch))
+    all_modes = known_modes(batch)
     st.html(_STYLE)
     with controls:
         order = choices.choice(st.selectbox, "Sort by", "sort", SORT_ORDERS, width=170)
@@ -62,7 +66,7 @@ def modes_view(batch: Batch, controls: DeltaGenerator) -> None:
     picked = space.batch_state.get(_PICKED)
     prompt = "Now click a second one." if picked in names else "Click two to compare them."
     hints.caption(f"**{prompt}** {HINT}", width="content")
-    with st.container(horizontal=True, gap="xsmall"):
+    with st.container(gap="xsmall", key="mode-cards"):
         for summary in overview.sorted_by(order):
             _card(cards, summary, list(all_modes).index(summary.name), is_picked=summary.name == picked)
     if overview.reference.priced.cost is None:
@@ -113,7 +117,7 @@ def _overview(batch: Batch, modes: Sequence[PackingMode]) -> Overview:
 
 def _card(cards: ModeCards, summary: ModeSummary, number: int, *, is_picked: bool) -> None:
     key = f"mode-card-picked-{number}" if is_picked else f"mode-card-{number}"
-    with st.container(border=True, width=272, height="stretch", gap="xxsmall", key=key):
+    with st.container(border=True, height="stretch", gap="xxsmall", key=key):
         st.html(cards.card(summary))
         with st.container(horizontal=True, horizontal_alignment="distribute"):
             st.button(
@@ -139,7 +143,7 @@ def _pick(name: str) -> None:
     """The first click picks A, and the second picks B and opens the two. A second click on A lets it go."""
     space = workspace()
     first = space.batch_state.pop(_PICKED, None)
-    if first not in modes_of(space.batch):
+    if first not in known_modes(space.batch):
         space.batch_state[_PICKED] = name
     elif first != name:
         open_two_modes(first, name)
