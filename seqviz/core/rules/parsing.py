@@ -14,6 +14,10 @@ _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Floo
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _FIELD_TYPES: dict[str, ValueType] = {"modality": "modality", "noisy": "truth"}
 _ALLOWED = "Use the fields of q and k, layer, base, arithmetic, comparisons, and, or, not, abs, min and max."
+_SYNTAX_HINTS = {
+    r"(?<![=!<>])=(?!=)": "Write `==` to compare.",
+    r"&&|\|\||!(?!=)": "Write `and`, `or` and `not`, for `&&`, `||` and `!`.",
+}
 _TOO_DEEP = f"this is nested more than the limit of {limits.RULE_DEPTH} deep. Simplify it."
 
 
@@ -37,7 +41,7 @@ def parse_rule(text: str) -> Node:
         tree = ast.parse(text, mode="eval")
     except SyntaxError as error:
         start = min(error.offset or len(text), len(text)) - 1
-        hint = "Write `==` to compare." if re.search(r"(?<![=!<>])=(?!=)", text) else _ALLOWED
+        hint = next((hint for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, text)), _ALLOWED)
         raise Place(start, text[start:]).error(f"this is no Python expression ({error.msg}). {hint}") from None
     except (RecursionError, MemoryError):
         raise Place(0, text).error(_TOO_DEEP) from None
@@ -104,11 +108,11 @@ class _Reader:
 
     def _comparison(self, syntax: ast.Compare, place: Place, depth: int) -> Node:
         """Read `a < b <= c` as `a < b and b <= c`."""
+        if any(type(operator) not in _COMPARISONS for operator in syntax.ops):
+            raise place.error("a rule has no `in` or `is`. Compare with `==`, and join the choices with `or`.")
         terms = [self.read(term, depth) for term in (syntax.left, *syntax.comparators)]
         links = []
         for operator, left, right in zip(syntax.ops, terms, terms[1:], strict=False):
-            if type(operator) not in _COMPARISONS:
-                raise place.error("a rule has no `in` or `is`. Compare with `==`, and join the choices with `or`.")
             symbol = _COMPARISONS[type(operator)]
             if "modality" in (left.type, right.type) and (left.type != right.type or symbol not in ("==", "!=")):
                 raise place.error('compare a modality only with `==` or `!=`, and with another one such as "text".')

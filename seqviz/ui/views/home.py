@@ -27,7 +27,6 @@ from seqviz.ui.views.mask import mask_map, verdict_html, viewed_mask
 from seqviz.ui.views.ways_in import ways_in
 from seqviz.ui.widgets.line_numbers import line_numbers
 
-_CARDS_ACROSS = 3
 _MOST_LISTED_FILES = 2_000
 
 PANELS = ExtensionPoint[Callable[[Batch], None]]("home.panels")
@@ -117,7 +116,7 @@ def _editor(batch: Batch) -> None:
             text = file.text().replace("\r\n", "\n")
             wiring = widgets.bound(f"text-{space.fixing or space.current}", text, space.edit)
             st.text_area("Config text", text, height=330, label_visibility="collapsed", **wiring)
-            line_numbers("editor", problems)
+            line_numbers("editor", text, problems)
         else:
             st.caption("This config is too large to edit here. Change the file, and drop it in again.")
         with st.container(horizontal=True):
@@ -153,9 +152,9 @@ def gallery_panel() -> None:
     groups = list(dict.fromkeys(sample.group for sample in samples().values()))
     group = st.pills("Group", groups, default=groups[0], required=True, label_visibility="collapsed")
     shown = [sample for sample in samples().values() if sample.group == group]
-    for first in range(0, len(shown), _CARDS_ACROSS):
-        for column, sample in zip(st.columns(_CARDS_ACROSS), shown[first:], strict=False):
-            with column.container(border=True, height="stretch", vertical_alignment="distribute"):
+    with st.container(key="gallery"):
+        for sample in shown:
+            with st.container(border=True, height="stretch", vertical_alignment="distribute"):
                 st.html(_card_html(sample.key))
                 st.button("Open", key=f"open-{sample.key}", on_click=workspace().open_sample, args=(sample.key,))
 

@@ -13,12 +13,12 @@ function copyOver(area) {
   return copy;
 }
 
-function drawLines(copy, text, errors) {
+function drawLines(copy, text, { errors, lineCount }) {
   const lines = text.split("\n");
   while (copy.children.length > lines.length) copy.lastChild.remove();
   while (copy.children.length < lines.length) copy.append(document.createElement("div"));
   // Once lines have been added or removed, the errors' numbers mean other lines.
-  const errorsHold = lines.length === (copy.linesWhenChecked ??= lines.length);
+  const errorsHold = lines.length === lineCount;
   [...copy.children].forEach((line, index) => {
     if (line.dataset.text !== lines[index]) line.dataset.text = lines[index];
     line.classList.toggle("sv-bad-line", errorsHold && errors.includes(index + 1));
@@ -39,8 +39,7 @@ export default function ({ data }) {
     const copy = copyOver(area);
     // The client size leaves out the scroll bar, which takes room from the text.
     Object.assign(copy.style, { width: `${area.clientWidth}px`, height: `${area.clientHeight}px` });
-    if (drawn.copy !== copy) copy.linesWhenChecked = null;
-    if (drawn.copy !== copy || drawn.text !== area.value) drawLines(copy, area.value, data.errors);
+    if (drawn.copy !== copy || drawn.text !== area.value) drawLines(copy, area.value, data);
     if (copy.errors !== String(data.errors)) revealError(area, copy);
     copy.errors = String(data.errors);
     copy.scrollTop = area.scrollTop;

@@ -20,6 +20,10 @@ def test_the_editor_wraps_and_marks_the_line_of_an_error(app):
     box, line = editor.bounding_box(), marked.bounding_box()
     assert box["y"] <= line["y"] <= box["y"] + box["height"] - line["height"]
 
+    editor.fill("\n".join([*lines, "# The error stays on its line."]))
+    editor.press("Control+Enter")
+    expect(app.settle().main.locator(".sv-bad-line")).to_have_attribute("data-text", lines[-1])
+
     editor.fill("\n".join(lines).replace("vison", "vision"))
     editor.press("Control+Enter")
     expect(marked).to_have_count(0)
