@@ -29,6 +29,7 @@ def test_the_menu_has_every_page_once_with_words_on_what_it_shows():
     ("button", "page", "words"),
     [
         ("Try a chat", "Transcript", "Chat fine-tuning"),
+        ("Try a rule", "Compare", "Rule: none"),
         ("Try a leak", "Doctor", "Failed"),
         ("Try a trace", "Mask", "measured"),
         pytest.param("Try a dataset", "Plan", "video-mix.csv", marks=pytest.mark.slow),

@@ -52,8 +52,8 @@ def flat_ids_figure(grid: IdGrid) -> go.Figure:
         variant = replace(grid, interpolate=interpolate)
         uses = variant.uses()
         has_faults |= any(variant.faults())
-        image_caption = f"the image's {grid.height:,}×{grid.width:,} patches"
-        table_caption = f"reads {np.count_nonzero(uses):,} of the table's {uses.size:,} ids"
+        image_caption = f"{grid.height:,}×{grid.width:,} patches"
+        table_caption = f"reads {np.count_nonzero(uses):,} of {uses.size:,} ids"
         panels = (
             (_image_traces(variant), grid.height, grid.width, image_caption),
             ([_table_trace(variant)], grid.side, grid.side, table_caption),

@@ -111,8 +111,8 @@ def modes_figure(batch: TokensBatch, shown: range) -> go.Figure:
         figure[axis_key(queries)] |= {"domain": [0, mask_top], "anchor": keys, "constraintoward": "top"}
 
         figure["annotations"] += _captions(mode, sizes, mode == batch.options.mode, left)
-        mask_title = f"layer {layer}, the widest" if len(excerpt.distinct_layers) > 1 else "mask"
-        figure["annotations"].append(note(f"{mask_title}: queries down, keys across", left, mask_top, 2, size=11))
+        mask_title = f"layer {layer}, the widest" if len(excerpt.distinct_layers) > 1 else "queries down, keys across"
+        figure["annotations"].append(note(mask_title, left, mask_top, 2, size=11))
         shows_whole_batch = len(shown) == len(batch.lengths)
         if not options.padded and shows_whole_batch and len(shown) > 2:
             figure["annotations"].append(note(_boundaries_caption(excerpt), left, rows_bottom, -46, size=12))
@@ -156,8 +156,8 @@ def _boundaries_caption(excerpt: Batch) -> str:
 def _captions(mode: Batching, sizes: Sizes, is_current: bool, left: float) -> Iterator[Json]:
     title = f"<b>{TITLES[mode]}</b>"
     if is_current:
-        title += '<span style="font-size:11px"> · this batch</span>'
-    yield note(title, left, 1, 72, size=16)
+        title += '<span style="font-size:11px"> · current</span>'
+    yield note(title, left, 1, 72, size=15)
     yield note(f"{sizes.rows:,} × {sizes.width:,} slots", left, 1, 50)
     yield note(f"<b>{sizes.wasted:,}</b> wasted ({percent(sizes.wasted, sizes.slots)})", left, 1, 29)
     colour = style.FAULT if sizes.leaked_pairs else None

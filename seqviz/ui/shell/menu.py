@@ -36,7 +36,7 @@ def _groups(batch: Batch) -> dict[str, list[_MenuItem]]:
         ],
         "Is anything wrong?": [
             _MenuItem("Doctor", "faults and fixes"),
-            _MenuItem("Compare", "two batches"),
+            _MenuItem("Compare", "modes or batches"),
             _MenuItem("Reach", "leaks across layers"),
             _MenuItem("Probe", "attention weights"),
         ],

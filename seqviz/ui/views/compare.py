@@ -53,12 +53,11 @@ def _two_sides_view(batch: Batch, controls: DeltaGenerator) -> None:
     if not _draw_words(comparison.a, comparison.b):
         by_segment = _masks_panel(sides)
     items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in comparison.sentences())
-    left, right = st.columns([5, 1])
-    with left:
-        is_estimated = comparison.a.estimated or comparison.b.estimated
-        widgets.heading("What changed", "token counts are estimated" if is_estimated else "")
-        st.html(f'<ul class="sv-changes">{items}</ul>')
-    with right:
+    with st.container(horizontal=True, wrap=False):
+        with st.container():
+            is_estimated = comparison.a.estimated or comparison.b.estimated
+            widgets.heading("What changed", "token counts are estimated" if is_estimated else "")
+            st.html(f'<ul class="sv-changes">{items}</ul>')
         comparison_report_button(comparison)
     rules_of_a = {finding.rule for finding in comparison.a.findings}
     widgets.show_findings(finding for finding in comparison.b.findings if finding.rule not in rules_of_a)

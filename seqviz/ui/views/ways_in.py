@@ -19,6 +19,7 @@ class _WayIn:
 
 _WAYS_IN = (
     _WayIn("See a batch", "from a config", "Try a chat", "Transcript", "chat-fine-tuning"),
+    _WayIn("Compare modes", "or write one", "Try a rule", "Compare", "rule-chunk-causal"),
     _WayIn("Find faults", "in a saved batch", "Try a leak", "Doctor", "faults/cross-document-leak"),
     _WayIn("Measure a model", "by tracing it", "Try a trace", "Mask", "trace-hybrid-leak"),
     _WayIn("Plan packing", "from sample lengths", "Try a dataset", "Plan"),

@@ -36,7 +36,7 @@ def test_switching_to_padding_free_ends_the_leak(app):
     app.open("Tokens", sample="tokens-concatenated-leak")
     expect(app.main.locator(".sv-error")).to_contain_text("204 leaked pairs")
     app.main.get_by_role("button", name="Switch to padding-free").click()
-    expect(app.main).to_contain_text("Padding-free · this batch")
+    expect(app.main).to_contain_text("Padding-free · current")
     expect(app.main.locator(".sv-error")).to_have_count(0)
 
 

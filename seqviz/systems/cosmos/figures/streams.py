@@ -26,6 +26,7 @@ _RANK_LEVEL = (0.02, 0.13)
 _MOST_RIBBONS = 48
 _MOST_BANDS = 400
 _MOST_OFFSET_LABELS = 200
+_DIGIT_WIDTH = 0.008  # as a share of the figure's width, in a narrow window
 _THINNEST = 0.002  # Thinner bars are widened to this, so that they stay visible.
 COMPUTE_COLOURS = {
     "attention": style.ACCENT,
@@ -161,20 +162,19 @@ def _ribbons(layout: Layout, padded: PaddedStream, left: float, scale: float) ->
 def _offset_notes(padded: PaddedStream, left: float, scale: float) -> list[Json]:
     """Label the stream's offsets, skipping those that would overlap."""
     notes = []
-    previous_x = -1.0
+    free_from = -1.0
     values = padded.stream.offsets
     for offset in values[:: math.ceil(len(values) / _MOST_OFFSET_LABELS)].tolist():
-        x = left + offset * scale
-        room_needed = 0.014 + 0.007 * len(f"{offset:,}")
-        if x - previous_x > room_needed:
-            if offset == 0:
-                anchor = "left"
-            elif x > 0.97:
-                anchor = "right"
-            else:
-                anchor = "center"
+        x, width = left + offset * scale, _DIGIT_WIDTH * len(f"{offset:,}")
+        if offset == 0:
+            anchor, start = "left", x
+        elif x + width / 2 > 1:
+            anchor, start = "right", x - width
+        else:
+            anchor, start = "center", x - width / 2
+        if start > free_from:
             notes.append(_annotation(f"{offset:,}", x, _STREAM_LEVEL[0], anchor, "top") | {"font": {"size": 11}})
-            previous_x = x
+            free_from = start + width + _DIGIT_WIDTH
     return notes
 
 

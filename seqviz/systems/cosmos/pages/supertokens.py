@@ -69,6 +69,8 @@ def _show_supertokens(batch: Batch) -> None:
                 "null_action_supertokens": str(case.has_null_slots).lower(),
             }
         )
+    if batch.mask().rule:
+        st.caption("A rule replaces this batch's mask, so a row may see other tokens. The Mask page shows which.")
     if len(frames) < clip.frames:
         st.caption(f"Frames {frames[0]:,} to {frames[-1]:,} of {clip.frames:,} are drawn. From frame shows the others.")
     widgets.chart(supertoken_figure(layout, sample, frames), toolbar=False)
