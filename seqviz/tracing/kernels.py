@@ -21,6 +21,8 @@ Arguments = Mapping[str, Any]
 
 _REMEMBERED = 4
 _PAGED = ("seqused_q", "seqused_k", "block_table", "page_table", "leftpad_k")
+PROGRAMMED_MASKS = ("mask_mod", "score_mod", "block_sparse_tensors", "gather_kv_indices")
+"""FlashAttention-4's arguments that choose pairs. Its mods are CuTe programs, which run only inside its kernel."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,7 @@ class Kernels:
         window = given.get("window_size") or (given.get("window_size_left"), given.get("window_size_right"))
         back, ahead = (None if each is None or each < 0 else int(each) for each in window)
         ahead = 0 if given.get("causal") or given.get("is_causal") else ahead
-        if any(given.get(name) is not None for name in _PAGED):
+        if any(given.get(name) is not None for name in (*_PAGED, *PROGRAMMED_MASKS)):
             return None
         offsets, key_offsets = (
             next((given[name] for name in names if given.get(name) is not None), None)

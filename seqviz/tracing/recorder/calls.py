@@ -12,7 +12,7 @@ from seqviz.core.masks import Blocks, Reason
 from seqviz.core.masks.dense import BLOCKS_AT, strip_blocks
 from seqviz.core.run_lengths import ints
 from seqviz.tracing.heads import allowed_in_any_head, allowed_in_every_head
-from seqviz.tracing.kernels import Kernels
+from seqviz.tracing.kernels import PROGRAMMED_MASKS, Kernels
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.following import Follower
 from seqviz.tracing.recorder.sources import NO_TOKEN
@@ -117,6 +117,9 @@ class CallReader:
             _PAGED[-1]
         ):
             raise NotPlacedError("uses a paged or chunked cache")
+        for name in PROGRAMMED_MASKS:
+            if given.get(name) is not None:
+                raise NotPlacedError(f"gives flash attention a `{name}`, which only its kernel can evaluate")
         window = given.get("window_size") or (given.get("window_size_left"), given.get("window_size_right"))
         back, ahead = (None if side is None or side < 0 else int(side) for side in window)
         if given.get("causal") or given.get("is_causal"):
