@@ -119,8 +119,12 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
         NotRun(name, (needs,), blocks=name != "vision or audio tower" and (name, needs) != OBSERVER_CAVEAT)
         for name, needs in batch.not_observed
     ]
+    assumed = [*(layer.assumption for layer in batch.distinct_layers if layer.assumption), *batch.assumptions]
+    if inputs := batch.part(DumpInputs):
+        unobserved += [NotRun(subject, (fact,), blocks=True) for subject, fact in inputs.undecided.items()]
+        if inputs.detection:
+            assumed.append(inputs.detection)
     names = {not_run.rule for not_run in unobserved}
-    inputs = batch.part(DumpInputs)
     return Findings(
         findings,
         not_run=[*unobserved, *(not_run for not_run in examination.not_run if not_run.rule not in names)],
@@ -128,6 +132,6 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
         not_applicable=[absent for absent in examination.not_applicable if absent.rule not in names],
         unread=inputs.unread() if inputs else (),
         basis=[layer.basis for layer in batch.distinct_layers],
-        assumed=[*(layer.assumption for layer in batch.distinct_layers if layer.assumption), *batch.assumptions],
+        assumed=assumed,
         expectation=expectation,
     )

@@ -81,6 +81,21 @@ def is_pretraining_stream(case: Case) -> bool:
     return has_both_habits or not _holds_whole_samples(case)
 
 
+def runs_on_by_design(case: Case, starts: Ints) -> bool:
+    """Say whether the framework's pretraining loader is why the samples before `starts` predict their successors.
+
+    Such a loader puts loss on every token, and ends a sample only at an EOS or at the greatest length that it allows.
+    """
+    view, eos_ids = case.view, case.model_config.eos_token_id
+    if not case.roles or not case.inputs.framework.labels_run_on or view.ids is None:
+        return False
+    if not view.loss_mask[~intended_padding(case) & ~before(intended_padding(case), -1)].all():
+        return False
+    lengths = view.boundaries.lengths
+    is_longest = lengths[view.document[starts - 1]] == lengths.max()
+    return not eos_ids or bool((np.isin(view.ids[starts - 1], eos_ids) | is_longest).all())
+
+
 def _holds_whole_samples(case: Case) -> bool:
     """Say whether every row ends with an EOS or, in text that has none, starts with a BOS."""
     model_config, edges = case.model_config, case.view.row_edges

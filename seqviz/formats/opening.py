@@ -22,7 +22,7 @@ from seqviz.core.registry import from_all_systems
 from seqviz.formats.config.json_reader import is_json_lines
 from seqviz.formats.configs import config_of, pack_config, pack_variant, repacked
 from seqviz.formats.dumps import readers
-from seqviz.formats.dumps.fields import Dump, dump_of
+from seqviz.formats.dumps.fields import Dump, dump_of, with_detected_caller
 from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.extensions import IMPORTERS, Importer, Pack
 from seqviz.formats.files import File
@@ -122,7 +122,7 @@ def _parsed(source: ConfigSource, located: ConfigSource | None, as_dump: bool) -
 
 def is_config(data: Any) -> bool:
     """Whether this is a map with `samples` or `layout`. A tensor under one of those names does not count."""
-    return isinstance(data, Mapping) and any(not hasattr(data[key], "dtype") for key in _CONFIG_KEYS & data.keys())
+    return isinstance(data, Mapping) and any(not hasattr(data[key], "dtype") for key in _CONFIG_KEYS & set(data.keys()))
 
 
 def _unwrapped(content: _Content, model_config: Mapping[str, Any] | None = None) -> Any:
@@ -192,8 +192,9 @@ def _recognise(thing: Any, as_dump: bool = False) -> _Content:
     if isinstance(thing, Batch):
         return partial(_in_context, thing)
     if not isinstance(thing, Mapping):
-        return dump_of(thing)
-    return _parsed(ConfigSource("batch" if readers.is_dump(thing) else "dict", "", "json", thing), None, as_dump)
+        return with_detected_caller(dump_of(thing))
+    content = _parsed(ConfigSource("batch" if readers.is_dump(thing) else "dict", "", "json", thing), None, as_dump)
+    return with_detected_caller(content) if isinstance(content, Dump) else content
 
 
 def _in_context(batch: Batch, context: PackContext) -> Batch:

@@ -14,7 +14,7 @@ from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
 from seqviz.formats.chat.model_config import with_token_strings
 from seqviz.formats.dumps import bounds
-from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of
+from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of, with_detected_caller
 from seqviz.formats.dumps.opened import dump_batch, model_config_fields_in, with_every_head
 from seqviz.formats.dumps.snapshot import snapshot_of
 from seqviz.formats.dumps.writing import as_metadata, context_to_save, dump_bytes, parts_of
@@ -49,7 +49,7 @@ def save(batch: Any, path: str | os.PathLike[str], context: ContextArgument = No
         content = batch_bytes(as_batch(batch, model_config, make_context(tokenizer=tokenizer)), suffix)
     else:
         # Tensors are not laid out first, so that even a batch which seqviz refuses can be kept.
-        content = _tensors_bytes(dump_of(batch), model_config, suffix)
+        content = _tensors_bytes(with_detected_caller(dump_of(batch)), model_config, suffix)
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)
 

@@ -13,6 +13,7 @@ from seqviz.core.progress import once_every, terminal_progress
 from seqviz.core.random_state import random_state_kept
 from seqviz.core.validation.fields import Flag, Size, StrictModel
 from seqviz.core.validation.messages import validated
+from seqviz.formats.dumps.fields import is_one_batch
 from seqviz.formats.opening import ContextArgument, PathLike
 from seqviz.scanning import frameworks
 from seqviz.scanning.census.source import RowReader, search_source, source_reader
@@ -100,7 +101,7 @@ def scan(
     asked, settings = validated(_Settings, options), rule_settings(ignore, severities, rules)
     rank, ranks = frameworks.process_rank()
     with random_state_kept(), ExitStack() as stack:
-        defaults = {}
+        defaults = {} if is_one_batch(batches) else frameworks.loader_config_fields(batches)
         trainer = batches if is_trainer(batches) else None
         if trainer is not None:
             defaults = frameworks.trainer_config_fields(trainer)

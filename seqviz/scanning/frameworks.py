@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from seqviz.core.model.config import known_fields
+from seqviz.formats.dumps.frameworks import detected_in
 
 
 def process_rank() -> tuple[int, int]:
@@ -66,11 +68,16 @@ def trainer_config_fields(trainer: Any) -> dict[str, Any]:
     fields["rollouts_shuffled"] = generates(trainer) or None
     # The collator pads with the tokenizer's id, whatever the model's config says.
     fields["pad_token_id"] = getattr(trainer_tokenizer(trainer), "pad_token_id", None)
-    # TRL's trainers pass `use_cache=False` to the model, and checkpointing forces it.
-    is_from_trl = any(base.__module__.startswith("trl.") for base in type(trainer).__mro__)
-    if is_from_trl or trainer.args.gradient_checkpointing:
+    if trainer.args.gradient_checkpointing:
         fields["use_cache"] = False
-    return fields_with_values(fields)
+    return fields_with_values(fields) | detected_in([trainer], "trainer")
+
+
+def loader_config_fields(loader: Any) -> dict[str, Any]:
+    """The fields of the model config that say which framework a dataloader or a dataset belongs to, if that shows."""
+    collator = getattr(loader, "collate_fn", None)
+    collator = collator.func if isinstance(collator, partial) else collator
+    return dict(detected_in([loader, collator, getattr(loader, "dataset", None)], "loader"))
 
 
 def ranks_per_model(trainer: Any) -> int:

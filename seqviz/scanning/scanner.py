@@ -186,7 +186,9 @@ def problem_of(error: BaseException) -> str:
 
 def with_named_ids(thing: Any) -> Any:
     """A bare tensor is taken for the ids."""
-    return {"input_ids": thing} if hasattr(thing, "dtype") and hasattr(thing, "shape") else thing
+    # A TensorDict has a dtype and a shape too.
+    is_tensor = not isinstance(thing, Mapping) and hasattr(thing, "dtype") and hasattr(thing, "shape")
+    return {"input_ids": thing} if is_tensor else thing
 
 
 def _dump(batch: Batch) -> bytes:

@@ -12,7 +12,7 @@ from typing import Any
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.validation.fields import display_value
-from seqviz.formats.dumps.fields import is_inputs_and_targets
+from seqviz.formats.dumps.fields import is_one_batch
 from seqviz.formats.dumps.id_files import IdFile
 from seqviz.formats.dumps.readers import is_id_file
 from seqviz.formats.files import File
@@ -79,7 +79,7 @@ def source_of(
         source = _source_of_datasets({name: splits[name] for name in names}, notes, limit, batch_size)
         return replace(source, is_dataset=True)
     refuse_dataset_options(split, batch_size)
-    batches = [given] if isinstance(given, Mapping | Batch) or is_inputs_and_targets(given) else given
+    batches = [given] if isinstance(given, Batch) or is_one_batch(given) else given
     if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
         raise SeqvizError(
             f"{display_value(given)} cannot be scanned. Give a dataloader, an iterable, a dataset or a path."

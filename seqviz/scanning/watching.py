@@ -399,7 +399,8 @@ def watch(
         >>> batches.run.to_dict()["batches"]
         3
     """
-    setup = setup_of(context, tokenizer, model, settings=rule_settings(ignore, severities, rules))
+    defaults = frameworks.loader_config_fields(batches)
+    setup = setup_of(context, tokenizer, model, defaults, rule_settings(ignore, severities, rules))
     asked = validated(_Settings, {"every": every, "first_step": first_step})
     training = None if output is None else os.path.realpath(output)
     run = start_run("training", training=training, first_step=asked.first_step)

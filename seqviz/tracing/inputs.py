@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
+from seqviz.core.model.from_module import model_config_of
 from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.given_masks import GivenMask
+from seqviz.formats.dumps.kernel import turns_cache_off
 from seqviz.formats.dumps.keys import DumpInputs
 from seqviz.tracing.rows import TokenAxes
 from seqviz.tracing.subject import Forward, ModelUnderTest, prompt_length
@@ -96,6 +98,13 @@ def joined_inputs(inputs: dict[str, Any], batch: Batch) -> dict[str, Any]:
     shape = len(batch.layout.row_lens), -1
     ids, is_real = torch.tensor(batch.view.ids), torch.tensor(~batch.view.padding)
     return {"input_ids": ids.view(shape), "attention_mask": is_real.long().view(shape)}
+
+
+def with_trainers_cache(inputs: dict[str, Any], batch: Batch, model: nn.Module) -> dict[str, Any]:
+    """Call a model that has a cache without it, if the batch's framework does. The batch's own `use_cache` wins."""
+    if turns_cache_off(inputs_of(batch)) and model_config_of(model).get("use_cache"):
+        return {"use_cache": False} | inputs
+    return inputs
 
 
 def subject_of(

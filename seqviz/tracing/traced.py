@@ -25,6 +25,7 @@ from seqviz.tracing.inputs import (
     mask_dtype,
     stored_inputs,
     subject_of,
+    with_trainers_cache,
 )
 from seqviz.tracing.isolation import require_isolable
 from seqviz.tracing.measuring import ForwardError, measured_batch
@@ -230,7 +231,7 @@ def _of_text(
     dtype = mask_dtype(model)
     inputs = given_inputs(given, batch, dtype) if is_own else stored_inputs(batch, dtype)
     if forward is None:
-        inputs = joined_inputs(inputs, batch)
+        inputs = with_trainers_cache(joined_inputs(inputs, batch), batch, model)
     traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
     if forward is not None:
         traced = entry.with_measured_loss(traced, model, inputs, forward)

@@ -14,7 +14,7 @@ from seqviz.checks.counting import false_starts, shard_seams
 from seqviz.checks.expecting import comparable_labels, expected_ignore_index, expected_objective, label_field
 from seqviz.checks.rule import Hit, Spot, explanation, invariant
 from seqviz.checks.rules.ids import past_vocabulary, vocabulary
-from seqviz.checks.streams import hidden_text, is_pretraining_stream
+from seqviz.checks.streams import hidden_text, is_pretraining_stream, runs_on_by_design
 from seqviz.core.expectation import Objective
 from seqviz.core.layout import Severity
 from seqviz.core.layout.parts import IGNORE
@@ -339,7 +339,7 @@ def label_crosses_boundary(case: Case) -> Iterator[Hit]:
             "That teaches an order of samples which means nothing."
         )
 
-    severity: Severity | None = "note" if is_pretraining_stream(case) else None
+    severity: Severity | None = "note" if is_pretraining_stream(case) or runs_on_by_design(case, starts) else None
     if pre_shifted:
         yield Hit(np.append(starts - 1, starts), message, "Give each sample's last token no loss.", severity)
     else:

@@ -55,6 +55,8 @@ class ModelConfig(ModelShape):
     bos_token_id: Whole | None = None
     eos_token_id: Annotated[tuple[Whole, ...], _OneOrSeveral] = ()
     framework: Annotated[str, Word] = ""
+    detected_framework: Annotated[str, Word] = ""  # what seqviz told from the objects; a stated `framework` wins
+    detected_from: Literal["batch", "loader", "trainer", "caller"] | None = None
     model_type: Annotated[str, Word] = ""
     attn_implementation: Annotated[str, Word] = ""
     use_cache: Flag | None = None

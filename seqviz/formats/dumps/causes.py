@@ -18,6 +18,7 @@ class LeakCause(Enum):
     SEVERAL_ROWS = auto()
     LOWEST_POSITION = auto()
     NEVER_READS_POSITIONS = auto()
+    POSITION_ZERO = auto()
     NO_THD = auto()
     BOOL_UNDER_EAGER = auto()
     IGNORES_4D_MASK = auto()
@@ -66,6 +67,10 @@ CAUSES = {
     LeakCause.NEVER_READS_POSITIONS: (
         "Under this kernel, this architecture does not look for boundaries in position_ids",
         "Give each sample a row of its own, or pick a kernel that docs/reference/architectures.md lists for it.",
+    ),
+    LeakCause.POSITION_ZERO: (
+        "This framework starts a sample only where the position is 0",
+        "Start every sample at position 0.",
     ),
     LeakCause.NO_THD: (
         "Megatron's GPT layers run a causal mask and ignore attention_mask",

@@ -16,6 +16,7 @@ from seqviz.core.errors import SeqvizError, error_location
 from seqviz.core.run_lengths import Ints, ints, round_to_dtype
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.dumps import bounds
+from seqviz.formats.dumps.containers import unpacked
 from seqviz.formats.dumps.conversion import (
     COMMON_DTYPES,
     INTEGER_DTYPES,
@@ -28,7 +29,9 @@ from seqviz.formats.dumps.conversion import (
     to_array,
     to_whole_numbers,
 )
+from seqviz.formats.dumps.frameworks import detected_caller, detected_in
 from seqviz.formats.dumps.given_masks import GivenMask, along_the_diagonal, given_mask, is_mask
+from seqviz.formats.dumps.tuples import named_members
 
 VERSION = 2
 VERSION_KEY = "seqviz_format"
@@ -127,6 +130,11 @@ class DumpField:
         return self._loaded[1]
 
     @property
+    def is_text(self) -> bool:
+        """Whether it is a list of strings, in which some may be missing."""
+        return isinstance(self.raw, list) and all(item is None or isinstance(item, str) for item in self.raw)
+
+    @property
     def words(self) -> list[str]:
         """The values as lower-case strings, for fields such as `attn_modes`."""
         return [str(word).strip().lower() for word in self._loaded[0].ravel().tolist()]
@@ -176,6 +184,8 @@ class DumpField:
         """Return the value as Python numbers, strings and lists, which JSON can hold."""
         if isinstance(self.raw, GivenMask):
             return self.raw.text
+        if self.is_text:
+            return list(self.raw)
         values, lens = self._loaded
         return values.tolist() if lens is None else [part.tolist() for part in np.split(values, np.cumsum(lens)[:-1])]
 
@@ -194,12 +204,13 @@ class Dump:
 
 
 def dump_of(batch: Any, name: str = "batch") -> Dump:
-    """Collect the values of a dict, a `BatchEncoding` or a `PackedSequence`.
+    """Collect the values of a dict, a `BatchEncoding`, a `TensorDict` or a dataclass such as `PackedSequence`.
 
-    An `(inputs, targets)` tuple and a mask alone are accepted too.
+    A collator's tuple and a mask alone are accepted too.
     """
-    if is_inputs_and_targets(batch):
-        batch = dict(zip(("inputs", "targets"), batch, strict=True))
+    detection = detected_in([batch], "batch")
+    if (named := named_members(batch)) is not None:
+        batch = named
     if is_mask(batch) or isinstance(batch, FunctionType | partial) or getattr(batch, "ndim", 0) == 4:
         batch = {"attention_mask": batch}
         if name == "batch":
@@ -218,19 +229,20 @@ def dump_of(batch: Any, name: str = "batch") -> Dump:
         fields = _as_listed(fields, header[CONTENTS_KEY] or {})
     texts = {key: value for key, value in header.items() if isinstance(value, str)}
     title, description = texts.get("name", ""), texts.get("description", "")
-    return Dump(name, fields, header["context"] or {}, title, description, header.get(SNAPSHOT_KEY), null_masks)
+    context = {**detection, **(header["context"] or {})}
+    return Dump(name, fields, context, title, description, header.get(SNAPSHOT_KEY), null_masks)
 
 
-def is_inputs_and_targets(value: Any) -> bool:
-    """Whether it is a tuple of two tensors or lists of numbers. A DataLoader turns such a tuple into a list."""
-    if type(value) not in (list, tuple) or len(value) != 2:
-        return False
-    if all(hasattr(part, "dtype") and 1 <= len(getattr(part, "shape", ())) <= 2 for part in value):
-        return True
-    # A list of two lists is more likely two rows.
-    return type(value) is tuple and all(
-        isinstance(part, list) and part and isinstance(part[0], int | list) for part in value
-    )
+def is_one_batch(value: Any) -> bool:
+    """Whether it is one batch, though it could also be iterated over, as a tuple or verl's `DataProto` can."""
+    # A dataclass that is a loader or a dataset is none of a framework's classes of batch.
+    is_data_object = is_dataclass(value) and not hasattr(value, "__iter__") and bool(detected_in([value], "batch"))
+    return isinstance(value, Mapping) or is_data_object or named_members(value) is not None
+
+
+def with_detected_caller(dump: Dump) -> Dump:
+    """Record the framework whose code is calling, in a dump of a batch that is in memory and names none itself."""
+    return replace(dump, context={**detected_caller(), **dump.context})
 
 
 def _read_header(members: Mapping[Any, Any]) -> dict[str, Any]:
@@ -258,7 +270,7 @@ def _read_fields(members: Mapping[Any, Any]) -> tuple[dict[str, DumpField], tupl
         if value is None and key.split(".")[-2:-1] == ["attention_mask"]:
             null_masks.append(key)
         elif value is not None and value is not _MAP:
-            fields[key] = DumpField(key, _unbound(key, value))
+            fields[key] = DumpField(key, value)
     return {key: _as_mask(field, fields) for key, field in fields.items()}, tuple(null_masks)
 
 
@@ -335,14 +347,6 @@ def _is_list_of_batches(value: Any) -> bool:
     return first is not None and any(key in ID_KEYS or hasattr(member, "dtype") for key, member in first.items())
 
 
-def _unbound(key: str, value: Any) -> Any:
-    """Split a torch nested tensor into a list of its rows. Return anything else unchanged."""
-    try:
-        return list(value.unbind()) if getattr(value, "is_nested", False) else value
-    except (RuntimeError, AssertionError):
-        raise SeqvizError(f"{key}: this nested tensor's offsets do not fit its values. Save it again.") from None
-
-
 def _members(value: Any) -> Mapping[Any, Any] | None:
     """Return the contents of a map, a dataclass, a named tuple or a pack object by name, and None for other values."""
     if isinstance(value, Mapping):
@@ -361,6 +365,7 @@ def _flattened(members: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[
     limits.require_within(depth, limits.NESTING, "levels of nesting", "Save the batch alone.")
     for key, value in members.items():
         name = prefix + (str(key) if isinstance(key, str | int) else "?")
+        value = unpacked(name, value)
         inner = dict(enumerate(value)) if _is_list_of_batches(value) else _members(value)
         yield name, value if inner is None else _MAP
         if inner is not None:

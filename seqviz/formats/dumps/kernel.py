@@ -13,8 +13,6 @@ from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.keys import DumpInputs
 
-# These trainers patch attention to read sample numbers from a 2D attention_mask.
-_PATCHING_TRAINERS = ("llama-factory", "llamafactory", "llama_factory", "axolotl")
 _VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
 
 
@@ -23,11 +21,17 @@ def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
     model_config, mask, offsets = inputs.model_config, columns.key_mask, columns.offsets
     rows = Boundaries.from_offsets(columns.row_edges)
     kernel = kernel_family(model_config.attn_implementation)
+    if by_trainer := _by_position_zero(inputs, columns, rows):
+        return by_trainer
     if inputs.traits.thd:
         return _megatron(inputs, columns, rows)
-    reads_mask_numbers = model_config.neat_packing or model_config.framework in _PATCHING_TRAINERS
-    if mask and mask.numbers is not None and reads_mask_numbers:
-        return KernelSegments(columns.boundaries_by_role["attention_mask"], LeakCause.NUMBERS)
+    if mask and mask.numbers is not None:
+        by_numbers = KernelSegments(columns.boundaries_by_role["attention_mask"], LeakCause.NUMBERS)
+        if model_config.neat_packing or inputs.framework.reads_mask_numbers:
+            return replace(by_numbers, assumption="the trainer separates the samples that the mask numbers")
+        if model_config.neat_packing is None and not (model_config.framework or inputs.framework.name):
+            # Some trainers honour the numbers, and transformers alone does not.
+            return replace(by_numbers, needs=("framework",))
     # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
     if mask and not (kernel == "flash" and mask.kept.all()) and not (offsets and offsets.unpadded is not None):
         return KernelSegments(rows, LeakCause.KEY_MASK if mask.numbers is None else LeakCause.NUMBERS_AS_BOOL)
@@ -47,18 +51,24 @@ def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
     return replace(_by_positions(inputs, columns, rows, kernel), needs=needs)
 
 
-def names_megatron(inputs: DumpInputs) -> bool:
-    """Whether the user said that Megatron runs. Its keys do not prove that, since other trainers use them too."""
-    return (
-        any(name in inputs.model_config.framework for name in ("megatron", "nemo"))
-        or inputs.model_config.convention == "megatron"
+def _by_position_zero(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries) -> KernelSegments | None:
+    """The segments of a framework that has yet to build its mask or its offsets from the positions."""
+    framework, positions = inputs.framework, columns.positions
+    if not framework.splits_at_position_zero or columns.offsets or columns.full_mask:
+        return None
+    if positions is None or positions.text is None:
+        return None
+    return KernelSegments(
+        rows.with_starts(np.flatnonzero(positions.text == 0)),
+        LeakCause.POSITION_ZERO,
+        assumption=f"{framework.title} starts a sample at every position 0",
     )
 
 
 def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries) -> KernelSegments:
     if (offsets := columns.offsets) and offsets.sound:
         return KernelSegments(offsets.boundaries, LeakCause.OFFSETS, unreached=offsets.unreached)
-    if offsets is None and names_megatron(inputs):
+    if offsets is None and inputs.framework.ignores_mask:
         return KernelSegments(rows, LeakCause.NO_THD)
     return KernelSegments(columns.boundaries, needs=() if offsets else ("framework",))
 
@@ -66,14 +76,22 @@ def _megatron(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries) -> Ker
 def uses_cache(inputs: DumpInputs) -> bool | None:
     """Whether the forward pass has `use_cache` on, or None if that is unknown.
 
-    The batch's value wins over the config's. TRL and gradient checkpointing turn it off, and an encoder has no cache.
+    The batch's value wins over the config's. Most trainers and gradient checkpointing turn it off, and an encoder has
+    no cache.
     """
     model_config = inputs.model_config
     if model_config.gradient_checkpointing or model_config.is_causal is False:
         return False
     if (in_batch := inputs.dump.fields.get("use_cache")) is not None:
         return bool(in_batch.values.all())
-    return False if model_config.framework == "trl" else model_config.use_cache
+    return False if turns_cache_off(inputs) else model_config.use_cache
+
+
+def turns_cache_off(inputs: DumpInputs) -> bool:
+    """Whether the framework runs the model without its cache, whatever the model's own config says."""
+    if inputs.framework.cache == "off by default":
+        return inputs.model_config.use_cache is None
+    return inputs.framework.cache == "off"
 
 
 def _needs(inputs: DumpInputs, kernel: str) -> tuple[str, ...]:

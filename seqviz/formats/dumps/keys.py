@@ -12,6 +12,7 @@ from seqviz.core.registry import from_all_systems
 from seqviz.core.run_lengths import Ints
 from seqviz.core.validation.fields import did_you_mean, display_value
 from seqviz.formats.dumps.fields import Dump, DumpField
+from seqviz.formats.dumps.frameworks import UNKNOWN, Framework, framework_named, framework_of
 
 UNUSED = "unused"
 TOKEN_TYPE_KEYS = ("token_type_ids", "mm_token_type_ids")
@@ -66,8 +67,17 @@ class ConventionClues:
         """The last part of every key, in lower case."""
         return {key.lower().rpartition(".")[2] for key in self.dump.fields}
 
+    @cached_property
+    def framework(self) -> Framework:
+        return framework_of(self.model_config, self.names)[0]
+
+    @property
+    def knows_framework(self) -> bool:
+        """Whether one was stated or detected. If none was, a convention may guess from the keys and the values."""
+        return bool(self.model_config.framework or self.model_config.detected_framework)
+
     def says(self, word: str) -> bool:
-        """Whether the model config's framework or model type contains this word."""
+        """Whether the stated framework or the model type contains this word, as "trl dpo" contains "dpo"."""
         return word in f"{self.model_config.framework} {self.model_config.model_type}"
 
 
@@ -86,6 +96,7 @@ class Convention:
     derive: Callable[["DumpInputs"], "DumpInputs"] | None = None  # adds roles that the trainer computes
     more_rows: Callable[["DumpInputs", Any], Any] | None = None  # the columns, with rows that are only drawn
     finish: Callable[[Any], Any] | None = None  # the batch, with what only this convention can add
+    text_roles: tuple[str, ...] = ()  # the roles under whose keys its trainer may keep text, which does not fill them
     shuffles_groups: bool = False  # whether its trainer shuffles the rows after it has computed each group's advantages
 
 
@@ -99,6 +110,10 @@ class DumpInputs:
     roles: Mapping[str, DumpField]
     notes: dict[str, str] = field(default_factory=dict)  # by key: how it was read, where that took a decision
     skipped: set[str] = field(default_factory=set)  # the keys that have a role, but could not be used in it
+    # By the subject that has two readings, such as "the order of the axes": the fact that would decide between them.
+    undecided: dict[str, str] = field(default_factory=dict)
+    framework: Framework = UNKNOWN
+    detection: str = ""  # how the framework was told, unless it was stated
 
     def __contains__(self, role: str) -> bool:
         return role in self.roles
@@ -180,7 +195,18 @@ def read_keys(dump: Dump, model_config: ModelConfig) -> DumpInputs:
     )
     if convention is None:
         raise SeqvizError(f"No installed system recognises these tensors. Name their convention: {', '.join(known)}.")
-    return DumpInputs(dump, model_config, convention, clues.filling(convention.roles) | _typed_masks(dump, convention))
+    roles = {
+        role: dump_field
+        for role, dump_field in clues.filling(convention.roles).items()
+        if not (role in convention.text_roles and dump_field.is_text)
+    }
+    roles |= _typed_masks(dump, convention)
+    framework, detection = framework_of(model_config, clues.names)
+    if model_config.convention and not clues.knows_framework:
+        # To name a framework's own convention is to name the framework.
+        named = framework_named(convention.name)
+        framework, detection = (named, "") if named.convention == convention.name else (framework, detection)
+    return DumpInputs(dump, model_config, convention, roles, framework=framework, detection=detection)
 
 
 def _typed_masks(dump: Dump, convention: Convention) -> dict[str, DumpField]:

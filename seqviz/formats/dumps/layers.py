@@ -140,6 +140,8 @@ def _with_needs(inputs: DumpInputs, layer: Layer) -> Layer:
         return layer
     if inputs.traits.thd:
         return layer if layer.basis == "assumed" else replace(layer, needs=("framework",))
+    if inputs.framework.splits_at_position_zero and "position_ids" in inputs:
+        return layer  # the framework has models of its own, of which transformers' table says nothing
     if (architecture := known_architecture(model_config.model_type)) is None:
         if model_config.model_type:
             return replace(layer, needs=("the model itself, since its architecture is unknown",))
@@ -170,7 +172,7 @@ def _attention_layer(inputs: DumpInputs, columns: DumpColumns, layout: Layout) -
     if full is None:
         return Layer(partial(declared_mask, layout), "given")
     needs: tuple[str, ...] = ()
-    if inputs.traits.trains_on_ids and not inputs.traits.thd:
+    if inputs.traits.trains_on_ids and not inputs.traits.thd and not inputs.framework.splits_at_position_zero:
         if not architecture_of(model_config).obeys_4d_mask:
             return _assumed_layer(
                 inputs, columns, layout, KernelSegments(_row_boundaries(columns), LeakCause.IGNORES_4D_MASK)
@@ -197,6 +199,7 @@ def _state_layer(inputs: DumpInputs, columns: DumpColumns, layout: Layout, kind:
     """Build a recurrent or convolutional layer. Its mask shows what the state can carry: the row so far."""
     # A trainer that has offsets of its own hands them to its own kernels.
     fused = "cu_seqlens" in inputs and ("seq_idx" in inputs or not inputs["cu_seqlens"].key.endswith("cu_seq_lens_q"))
+    fused = fused or (inputs.framework.splits_at_position_zero and "position_ids" in inputs)
     cause = LeakCause.FUSED if fused else _STATE_CAUSES.get(kind)
     layer = _assumed_layer(inputs, columns, layout, KernelSegments(_row_boundaries(columns), cause))
     if kind == "convolution" and (width := inputs.model_config.conv_width):

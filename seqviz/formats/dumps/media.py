@@ -31,13 +31,18 @@ def vision_media(inputs: DumpInputs, ids: Ints | None, types: Ints | None, maske
         role = f"{KEY_PREFIXES[kind]}_grid_thw"
         placeholder = getattr(inputs.model_config, f"{KEY_PREFIXES[kind]}_token_id")
         if ids is not None and placeholder is not None:
-            chosen = (ids == placeholder) & unclaimed
+            marked = ids == placeholder
         elif types is not None:
-            chosen = (types == token_type) & unclaimed
+            marked = types == token_type
         else:
             continue
+        chosen = marked & unclaimed
         unclaimed &= ~chosen
         indexes, shapes = np.flatnonzero(chosen), read_shapes(inputs, role)
+        if shapes is not None and not len(indexes) and _is_dummy(inputs, shapes, marked & masked):
+            inputs.note(role, "a dummy under the padding, which no real token reads")
+            media.append(Media(kind, indexes, shapes[:0], inputs[role].key))
+            continue
         if shapes is not None:
             patches_per_token = shapes.prod(axis=1, dtype=float).sum() / max(1, len(indexes))
             merge = inputs.model_config.spatial_merge_size or max(1, round(math.sqrt(patches_per_token)))
@@ -47,3 +52,16 @@ def vision_media(inputs: DumpInputs, ids: Ints | None, types: Ints | None, maske
         if len(indexes) or shapes is not None:
             media.append(Media(kind, indexes, shapes, inputs[role].key if role in inputs else ""))
     return tuple(media)
+
+
+def _is_dummy(inputs: DumpInputs, shapes: Ints, hidden_placeholders: Bools) -> bool:
+    """Whether the batch's only image fills placeholders that all lie in the padding.
+
+    LLaMA-Factory adds such an image to a batch of text, so that every rank runs the vision tower.
+    """
+    count = int(hidden_placeholders.sum())
+    if len(shapes) != 1 or not count:
+        return False
+    patches = math.prod(shapes[0].tolist())
+    merge = inputs.model_config.spatial_merge_size or max(1, math.isqrt(patches // count))
+    return patches == count * merge**2

@@ -1,7 +1,6 @@
 """A dump's `position_ids`, in each of the shapes that frameworks give them."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 
@@ -39,6 +38,11 @@ def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
         values.ndim < 3 or values.shape[0] in (rows, 1) or positions_have_shape_of_ids(inputs.roles)
     ):
         return values.reshape(1, length)
+    if (jagged_lens := inputs["position_ids"].lens) is not None:
+        # Each row is [axes, its own tokens], as verl's jagged tensors have them.
+        for axes in (3, 4):
+            if np.array_equal(jagged_lens, axes * np.diff(row_edges)):
+                return np.concatenate([row.reshape(axes, -1) for row in np.split(values, axes * row_edges[1:-1])], 1)
     readings = []
     if 1 <= values.ndim <= 3 and values.shape[-1] == width and length == rows * width:
         cube = values if values.ndim == 3 else values.reshape(-1, 1, width)
@@ -52,11 +56,16 @@ def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
             f"{inputs['position_ids'].key}: its shape is {list(values.shape)}, but the batch is [{rows}, {width}]. "
             f"Give [{rows}, {width}], or [3 or 4, {rows}, {width}]."
         )
-    if len(readings) == 1 or "verl" in inputs.model_config.framework:
+    if len(readings) == 1 or inputs.framework.rows_first_positions:
         return readings[-1]
-    if inputs.convention.name == "verl":
-        readings.reverse()
-    return max(readings, key=partial(_steps_like_mrope, ids=inputs.flat("input_ids")))
+    axes_first, rows_first = readings
+    if inputs.framework.name or np.array_equal(axes_first, rows_first):
+        return axes_first
+    ids = inputs.flat("input_ids")
+    lead = _steps_like_mrope(axes_first, ids) - _steps_like_mrope(rows_first, ids)
+    if lead == 0:
+        inputs.undecided["the order of the positions' axes"] = "framework"
+    return axes_first if lead >= 0 else rows_first
 
 
 def _steps_like_mrope(reading: Array, ids: Ints | None) -> int:

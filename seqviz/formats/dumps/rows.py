@@ -17,7 +17,7 @@ from seqviz.formats.dumps.attention_mask import FullMask, KeyMask, masks_by_type
 from seqviz.formats.dumps.boundaries import number_boundaries, position_boundaries, read_offsets
 from seqviz.formats.dumps.columns import DumpColumns
 from seqviz.formats.dumps.fields import ID_KEYS, Array
-from seqviz.formats.dumps.kernel import kernel_segments, names_megatron
+from seqviz.formats.dumps.kernel import kernel_segments
 from seqviz.formats.dumps.keys import DumpInputs, Roles
 from seqviz.formats.dumps.media import vision_media
 from seqviz.formats.dumps.positions import read_positions
@@ -64,10 +64,14 @@ def read_rows(inputs: DumpInputs) -> DumpColumns | None:
     key_mask = key_mask or (main_mask if isinstance(main_mask, KeyMask) else None)
     full_mask = full_mask or (main_mask if isinstance(main_mask, FullMask) else None)
     mask = key_mask or full_mask
+    padding = mask.padding if mask else np.zeros(length, dtype=bool)
+    if (is_padding := _per_token(inputs, "padding_mask", length)) is not None:
+        inputs.note("padding_mask", "true is padding")
+        padding = padding | (is_padding != 0)
     columns = DumpColumns(
         row_edges=row_edges,
         boundaries=Boundaries.from_offsets(row_edges),
-        padding=mask.padding if mask else np.zeros(length, dtype=bool),
+        padding=padding,
         ids=ids,
         positions=read_positions(inputs, row_edges),
         key_mask=key_mask,
@@ -76,11 +80,11 @@ def read_rows(inputs: DumpInputs) -> DumpColumns | None:
     )
     types = _per_token(inputs, "mm_token_type_ids", length)
     columns = _with_targets(inputs, replace(columns, media=vision_media(inputs, ids, types, columns.padding)))
-    columns = _with_samples(inputs, columns)
+    columns = _with_boundary_labels_masked(inputs, _with_samples(inputs, columns))
     columns = replace(columns, padding=columns.padding | _padding_by_id(inputs, columns))
     columns = replace(columns, boundaries=columns.boundaries.with_starts(np.flatnonzero(_unmarked_restarts(columns))))
     # Megatron's kernels ignore even a 4D mask.
-    ignores_mask = inputs.traits.thd and (columns.offsets or names_megatron(inputs))
+    ignores_mask = inputs.traits.thd and (columns.offsets or inputs.framework.ignores_mask)
     return replace(columns, kernel=kernel_segments(inputs, columns) if ignores_mask or not full_mask else None)
 
 
@@ -238,6 +242,16 @@ def _with_samples(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
         offsets=cu_seqlens,
         boundaries_by_role=boundaries_by_role,
     )
+
+
+def _with_boundary_labels_masked(inputs: DumpInputs, columns: DumpColumns) -> DumpColumns:
+    """Take the loss off the last token before each offset, if the framework's forward pass does."""
+    offsets = columns.boundaries_by_role.get("cu_seqlens")
+    if not inputs.framework.masks_boundary_labels or offsets is None or columns.targets is None:
+        return columns
+    targets = columns.targets.copy()
+    targets[offsets.stops - 1] = IGNORE
+    return replace(columns, targets=targets)
 
 
 def _padding_by_id(inputs: DumpInputs, columns: DumpColumns) -> Bools:

@@ -11,13 +11,17 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.boundaries import Boundaries
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.kernel import uses_cache
 from seqviz.tracing.inputs import additive, inputs_of, stored_inputs, value_of
 from seqviz.tracing.miniature.building import Miniature
 
 _OFFSET_KEYS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _SAME_NAME = ("input_ids", "position_ids", "attention_mask", "seq_idx", "labels")
 _HANDED_OVER = "the trainer's code; its offsets are assumed to be handed over to attention"
-_PATCHED = "the trainer's code; its patch is assumed to separate the samples that the mask numbers"
+_SEPARATED_BY_TRAINER = {
+    LeakCause.NUMBERS: "the trainer's code; its patch is assumed to separate the samples that the mask numbers",
+    LeakCause.POSITION_ZERO: "the trainer's code; it is assumed to start a sample at every position 0",
+}
 
 
 def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], str]:
@@ -27,7 +31,7 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
         raise SeqvizError(f"{batch.name}: a miniature needs token ids. Save the batch with its `input_ids`.")
     shape = len(batch.layout.row_lens), int(batch.layout.row_lens[0])
     taken = {*inspect.signature(small.model.forward).parameters, *_OFFSET_KEYS, "use_cache"}
-    cache = False if batch.model_config.gradient_checkpointing else batch.model_config.use_cache
+    cache = uses_cache(inputs)
     arguments: dict[str, Any] = {} if cache is None else {"use_cache": cache}
     arguments |= {key: stored[key] for key in stored.keys() & taken - {"inputs_embeds", "logits_to_keep"}}
     for key in _SAME_NAME:
@@ -40,8 +44,11 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
         arguments["attention_mask"] = mask == 0
     assumed, is_flash = "", "flash" in small.attn_implementation
     columns = batch.part(DumpColumns)
-    if columns and columns.kernel and columns.kernel.cause is LeakCause.NUMBERS:
-        assumed, numbers = _PATCHED, arguments.pop("attention_mask")
+    if columns and columns.kernel and columns.kernel.cause in _SEPARATED_BY_TRAINER:
+        assumed = _SEPARATED_BY_TRAINER[columns.kernel.cause]
+        numbers = arguments.pop("attention_mask", None)
+        if columns.kernel.cause is not LeakCause.NUMBERS:
+            numbers = torch.tensor(columns.kernel.boundaries.sample_of_token).reshape(shape)
         if is_flash:
             arguments |= _offsets(columns.kernel.boundaries)
         else:

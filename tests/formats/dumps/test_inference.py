@@ -89,7 +89,7 @@ def outcomes(name):
 
 
 def outcome(batch, context, reads, document):
-    inferred = seqviz.pack(batch).with_context(context | {"pad_token_id": 0})
+    inferred = seqviz.pack(batch).with_context(context | {"pad_token_id": 0, "framework": "transformers"})
     findings, real = seqviz.check(inferred), np.asarray(document).ravel() >= 0
     alarm = any(each.rule == LEAK for each in findings)
     if LEAK in {each.rule for each in findings.not_run}:
@@ -154,7 +154,8 @@ def test_what_turns_the_cache_off(model_config):
 )
 def test_a_numbered_mask_separates_only_under_a_trainers_patch(model_config):
     batch = FLAT | {"attention_mask": torch.tensor([[1, 1, 1, 1, 2, 2, 2]])}
-    assert "casts a 2D attention_mask to bool" in leak(batch)[0][1] and not leak(batch, **model_config)
+    assert "casts a 2D attention_mask to bool" in leak(batch, framework="transformers")[0][1]
+    assert not leak(batch, **model_config)
 
 
 def test_a_state_is_only_a_note_with_what_fused_kernels_take():

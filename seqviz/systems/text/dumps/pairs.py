@@ -52,6 +52,7 @@ _STACKED_ROLES: Roles = {
     **{role: (*ROW_ROLES[role], f"concatenated_{role}") for role in ("input_ids", "attention_mask", "labels")},
     **_PER_PAIR_ROLES,
 }
+_TUPLE_ROLES: Roles = {"input_ids": ("inputs",), "labels": ("targets",)}
 
 
 class _Side(NamedTuple):
@@ -191,7 +192,26 @@ def _is_stacked(clues: ConventionClues) -> bool:
         return True
     if "loss_mask" not in fields:
         return _halves_start_alike(fields)
-    return "completion_mask" in clues.names and (clues.says("trl") or _prompts_recur(fields))
+    return "completion_mask" in clues.names and (clues.framework.stacks_pairs or _prompts_recur(fields))
+
+
+def _is_stacked_tuple(clues: ConventionClues) -> bool:
+    """Recognise the (ids, labels) of torchtune's DPO collator. Unless the framework is known, the prompts must pair."""
+    fields = clues.filling(_TUPLE_ROLES)
+    if clues.names != {"inputs", "targets"} or not {"input_ids", "labels"} <= fields.keys():
+        return False
+    ids, labels = fields["input_ids"].values, fields["labels"].values
+    if ids.ndim != 2 or ids.shape != labels.shape or not ids.size or len(ids) % 2:
+        return False
+    if clues.knows_framework:
+        return clues.framework.convention == "torchtune"
+    has_loss = labels >= 0
+    if (labels != ids)[has_loss].any():
+        return False
+    prompts = [row[:length].tobytes() for row, length in zip(ids, has_loss.argmax(axis=1), strict=True) if length > 1]
+    pair_count = len(ids) // 2
+    alike = sum(chosen == rejected for chosen, rejected in zip(prompts, prompts[pair_count:], strict=False))
+    return len(prompts) == len(ids) and 2 * alike > pair_count
 
 
 def _ids_and_mask(fields: dict[str, DumpField]) -> dict[str, JoinedRows]:
@@ -253,4 +273,12 @@ TRL_PAIRS = replace(
     roles=_STACKED_ROLES,
     anchors=("input_ids",),
     derive=None,
+)
+TORCHTUNE_PAIRS = replace(
+    TRL_PAIRS,
+    name="torchtune-pairs",
+    title="torchtune's DPO",
+    rank=54,
+    recognises=_is_stacked_tuple,
+    roles=_TUPLE_ROLES,
 )

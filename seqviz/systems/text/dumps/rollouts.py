@@ -9,6 +9,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.layout.completions import Completions
 from seqviz.core.run_lengths import Bools, Floats, offsets
 from seqviz.formats.dumps.columns import DumpColumns
+from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
 from seqviz.formats.dumps.rows import ROW_ROLES, read_rows
 from seqviz.systems.text.dumps.grouping import with_groups
@@ -61,6 +62,7 @@ def _join_trl(inputs: DumpInputs) -> DumpInputs:
 
 def _join_verl(inputs: DumpInputs) -> DumpInputs:
     """Make whole rows of a verl or OpenRLHF batch, whose responses and masks cover only the rows' last columns."""
+    inputs = _padded_again(inputs)
     if "input_ids" in inputs:
         ids = JoinedRows.of(inputs["input_ids"])
     else:
@@ -88,6 +90,45 @@ def _join_verl(inputs: DumpInputs) -> DumpInputs:
         prompt_lens = target_mask.first_true()
     mask_key = masks[0].key if masks else responses.key
     return with_rows(inputs, {"input_ids": ids, "loss_mask": replace(target_mask, key=mask_key)}, prompt_lens)
+
+
+def _padded_again(inputs: DumpInputs) -> DumpInputs:
+    """Undo what verl does for its workers, which get jagged ids and positions beside masks that are still padded."""
+    if "input_ids" not in inputs or "attention_mask" not in inputs or len(inputs["attention_mask"].shape) != 2:
+        return inputs
+    ids, mask = JoinedRows.of(inputs["input_ids"]), inputs["attention_mask"]
+    if len(ids.lens) != mask.shape[0] or (ids.lens >= mask.shape[1]).all():
+        return inputs
+    kept = mask.values != 0
+    if len(differing := np.flatnonzero(kept.sum(axis=1) != ids.lens)):
+        row = int(differing[0])
+        raise SeqvizError(
+            f"{ids.key}: row {row:,} has {ids.lens[row]:,} tokens, but `{mask.key}` keeps {kept[row].sum():,}. Remove "
+            "the padding by the same mask that the batch carries."
+        )
+    padded_ids = np.full(kept.shape, inputs.model_config.pad_token_id or 0)
+    if "responses" in inputs and inputs.model_config.pad_token_id is None:
+        responses = inputs["responses"].whole
+        if responses.ndim == 2 and len(responses) == len(kept) and 0 < responses.shape[1] <= kept.shape[1]:
+            pads = responses[~kept[:, -responses.shape[1] :]]
+            padded_ids[:] = pads[0] if len(pads) else 0
+    padded_ids[kept] = ids.values
+    inputs.note("input_ids", f"jagged, and padded again by `{mask.key}`")
+    roles = {**inputs.roles, "input_ids": DumpField(ids.key, padded_ids)}
+    if "position_ids" in inputs:
+        roles["position_ids"] = _padded_positions(inputs["position_ids"], kept)
+    return replace(inputs, roles=roles)
+
+
+def _padded_positions(field: DumpField, kept: Bools) -> DumpField:
+    """Pad rows of [tokens] or [axes, tokens] with zeros. Positions of any other size are left for their reader."""
+    lens, values = kept.sum(axis=1), field.values.ravel()
+    axes = len(values) // max(1, int(lens.sum()))
+    if axes not in (1, 3, 4) or len(values) != axes * lens.sum():
+        return field
+    padded = np.zeros((len(kept), axes, kept.shape[1]), values.dtype)
+    padded[np.broadcast_to(kept[:, None], padded.shape)] = values
+    return DumpField(field.key, padded[:, 0] if axes == 1 else padded)
 
 
 def _in_last_columns(values: JoinedRows, ids: JoinedRows) -> JoinedRows:
@@ -167,4 +208,6 @@ VERL = replace(
     roles=_VERL_ROLES,
     anchors=("response_mask", "responses"),
     derive=_join_verl,
+    # OpenRLHF's `Experience` has the prompts' text and the reference answers under these names.
+    text_roles=("prompts", "labels"),
 )

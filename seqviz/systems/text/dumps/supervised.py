@@ -1,4 +1,4 @@
-"""Supervised rows: transformers and TRL, Megatron and NeMo, torchtitan, torchtune, unsloth and (inputs, targets)."""
+"""Supervised rows: those of transformers and the trainers built on it, Megatron, torchtitan, torchtune and OpenRLHF."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from seqviz.core.batch import Batch, Traits
 from seqviz.core.errors import SeqvizError
 from seqviz.core.layout import Finding
-from seqviz.core.run_lengths import offsets
+from seqviz.core.run_lengths import Bools, Ints, offsets
 from seqviz.formats.dumps.fields import DumpField
 from seqviz.formats.dumps.id_files import LEFT_OUT_KEY
 from seqviz.formats.dumps.keys import Convention, ConventionClues, DumpInputs, Roles
@@ -37,9 +37,12 @@ def _row_roles_with(**more_keys: tuple[str, ...]) -> Roles:
 
 def _is_megatron(clues: ConventionClues) -> bool:
     model_config, names = clues.model_config, clues.names
-    if clues.says("megatron") or "nemo" in model_config.framework:
+    if clues.framework.convention == "megatron" or "megatron" in model_config.model_type:
         return True
-    if model_config.framework or model_config.label_convention == "shifted-by-model":
+    # Whoever builds Megatron's `PackedSeqParams` hands the labels to a model that does not shift them.
+    if {"qkv_format", "labels"} <= names:
+        return True
+    if clues.knows_framework or model_config.label_convention == "shifted-by-model":
         return False
     if "input_ids" not in names and "tokens" in names:
         return True
@@ -49,13 +52,13 @@ def _is_megatron(clues: ConventionClues) -> bool:
 
 
 def _is_torchtitan(clues: ConventionClues) -> bool:
-    return clues.says("torchtitan") or ("input" in clues.names and "input_ids" not in clues.names)
+    return clues.framework.convention == "torchtitan" or ("input" in clues.names and "input_ids" not in clues.names)
 
 
 def _is_torchtune(clues: ConventionClues) -> bool:
-    if clues.says("torchtune"):
+    if clues.framework.convention == "torchtune":
         return True
-    return not clues.model_config.framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"})
+    return not clues.knows_framework and "tokens" in clues.names and bool(clues.names & {"input_pos", "mask"})
 
 
 def _with_inferred_shift(inputs: DumpInputs) -> DumpInputs:
@@ -71,6 +74,91 @@ def _with_inferred_shift(inputs: DumpInputs) -> DumpInputs:
     if matches_next_id == matches_same_id:
         return inputs
     traits = replace(inputs.traits, pre_shifted=bool(matches_next_id > matches_same_id))
+    return replace(inputs, convention=replace(inputs.convention, traits=traits))
+
+
+def _with_no_loss_mask(inputs: DumpInputs) -> DumpInputs:
+    """Read the `mask` of a row of torchtune's datasets, in which true means no loss and not "attend".
+
+    Its collators drop that mask, and give their own only as [batch, tokens, tokens]. Another loop may still have a
+    padding mask under the same keys.
+    """
+    mask, ids, labels = inputs.roles.get("attention_mask"), inputs.flat("input_ids"), inputs.flat("labels")
+    if mask is None or ids is None or mask.key.rpartition(".")[2] != "mask" or mask.key in inputs.model_config.keys:
+        return inputs
+    if mask.shape != inputs["input_ids"].shape:
+        return inputs
+    no_loss = mask.values.ravel() != 0
+    if inputs.framework.convention != "torchtune" and not _are_masked_by(labels, no_loss):
+        if len(np.unique(ids[~no_loss])) <= 1:
+            return inputs  # the false entries are one repeated id, so they are padding
+        inputs.undecided["the meaning of `mask`"] = "framework"
+    inputs.note("attention_mask", "true means no loss")
+    roles = {role: field for role, field in inputs.roles.items() if role != "attention_mask"}
+    # The labels were made from the mask, and only they reach the loss.
+    if labels is None:
+        return replace(inputs, roles=roles | {"loss_mask": DumpField(mask.key, mask.values == 0)})
+    return replace(inputs, roles=roles | {"no_loss_mask": mask})
+
+
+def _are_masked_by(labels: Ints | None, no_loss: Bools) -> bool:
+    """Whether the labels are ignored just where `no_loss` is true, before or after they are shifted."""
+    if labels is None or len(labels) != len(no_loss):
+        return False
+    return np.array_equal(labels < 0, no_loss) or np.array_equal(labels[:-1] < 0, no_loss[1:])
+
+
+def _is_openrlhf(clues: ConventionClues) -> bool:
+    """Recognise its supervised batches, which have a loss mask and no labels."""
+    if clues.framework.convention == "openrlhf":
+        return bool(clues.names & {"loss_mask", "loss_masks"}) and "labels" not in clues.names
+    return {"inputs", "attention_masks", "loss_masks"} <= clues.names
+
+
+def _as_openrlhf(inputs: DumpInputs) -> DumpInputs:
+    """Drop the middle axis of [batch, 1, tokens], and ask whether the loss mask is shifted if nothing says so."""
+    roles = {
+        role: field.reshaped((field.shape[0], -1)) if len(field.shape) == 3 and field.shape[1] == 1 else field
+        for role, field in inputs.roles.items()
+    }
+    model_config, traits = inputs.model_config, inputs.traits
+    if inputs.framework.convention != "openrlhf" and not model_config.label_convention:
+        if model_config.framework or inputs.framework.name:
+            traits = replace(traits, pre_shifted=False)
+        else:
+            inputs.undecided["the shift of the loss mask"] = "framework"
+    return replace(inputs, roles=roles, convention=replace(inputs.convention, traits=traits))
+
+
+def _is_swift_on_megatron(clues: ConventionClues) -> bool:
+    if clues.framework.convention == "ms-swift-megatron":
+        return True
+    # A stated "ms-swift" leaves open whether it runs on Megatron.
+    if clues.knows_framework and not clues.says("swift"):
+        return False
+    fields = clues.filling(ROW_ROLES)
+    if "input_ids" not in clues.names or not {"input_ids", "labels", "attention_mask"} <= fields.keys():
+        return False
+    ids, labels, mask = fields["input_ids"], fields["labels"], fields["attention_mask"]
+    if mask.dtype != "bool" or len(ids.shape) != 2 or labels.shape != ids.shape or ids.shape[1] < 2:
+        return False
+    if mask.shape != (ids.shape[0], 1, ids.shape[1], ids.shape[1]) or not mask.is_tensor:
+        return False
+    # Under transformers, a mask that hides only the future would be one fault, and shifted labels would be another.
+    first_query = mask.part((0, 0, 0))
+    has_loss = labels.values[:, :-1] >= 0
+    are_shifted = has_loss.any() and (labels.values[:, :-1] == ids.values[:, 1:])[has_loss].mean() > 0.5
+    return bool(not first_query[0] and first_query[1:].all() and are_shifted)
+
+
+def _as_swift_on_megatron(inputs: DumpInputs) -> DumpInputs:
+    """Tell the collator's batch from the trainer's, which has rolled the labels and removed the collator's keys."""
+    if not inputs.framework.name and not inputs.model_config.framework:
+        inputs.undecided["the meaning of the mask and the shift of the labels"] = "framework"
+    if any(key.rpartition(".")[2] == "qkv_format" for key in inputs.dump.fields):
+        return inputs
+    is_from_collator = bool(inputs.dump.fields.keys() & {"seq_lens", "num_samples", "attention_mask_2d"})
+    traits = replace(inputs.traits, pre_shifted=not is_from_collator)
     return replace(inputs, convention=replace(inputs.convention, traits=traits))
 
 
@@ -116,6 +204,7 @@ MEGATRON = replace(
     title="Megatron",
     rank=60,
     recognises=_is_megatron,
+    roles=_row_roles_with(padding_mask=()),
     traits=Traits(trains_on_ids=True, pre_shifted=True, true_blocks=True, thd=True),
 )
 NEMO = replace(
@@ -126,6 +215,26 @@ NEMO = replace(
     recognises=lambda clues: "context_lengths" in clues.names,
     roles=_row_roles_with(context_lengths=()),
     finish=with_prompts,
+)
+SWIFT_ON_MEGATRON = replace(
+    MEGATRON,
+    name="ms-swift-megatron",
+    title="ms-swift on Megatron",
+    rank=59,
+    recognises=_is_swift_on_megatron,
+    derive=_as_swift_on_megatron,
+)
+OPENRLHF = replace(
+    TRANSFORMERS,
+    name="openrlhf",
+    title="OpenRLHF's SFT",
+    rank=55,
+    recognises=_is_openrlhf,
+    roles=_row_roles_with(input_ids=("inputs", "sequences"), attention_mask=("attention_masks",)),
+    anchors=("input_ids",),
+    # It makes the positions from the mask, so padding does not move them.
+    traits=Traits(trains_on_ids=True, pre_shifted=True),
+    derive=_as_openrlhf,
 )
 TORCHTITAN = replace(
     TRANSFORMERS,
@@ -142,6 +251,7 @@ TORCHTITAN = replace(
         cu_seqlens_k=("cu_seq_k",),
         max_seqlen=("max_q",),
         max_seqlen_k=("max_k",),
+        padding_mask=(),
     ),
     anchors=("input_ids", "attention_mask"),
     traits=Traits(trains_on_ids=True, pre_shifted=True, counts_positions=True),
@@ -154,7 +264,7 @@ TORCHTUNE = replace(
     recognises=_is_torchtune,
     roles=_row_roles_with(attention_mask=("mask",)),
     anchors=("input_ids",),
-    derive=_with_inferred_shift,
+    derive=lambda inputs: _with_inferred_shift(_with_no_loss_mask(inputs)),
     finish=_with_shift_note,
 )
 INPUTS_AND_TARGETS = replace(
