@@ -173,9 +173,12 @@ class TestWithATokenizer:
         findings = seqviz.check(self.batch(ids), {"assistant_only_loss": True}, tokenizer=self.NAME)
         assert findings.verdict == "incomplete" and "chat_template" in findings.summary()
 
-    def test_ids_of_another_tokenizer(self, ids):
+    def test_ids_of_another_tokenizer(self, ids, tmp_path):
         of_a_small_vocabulary = self.batch([token_id % 2000 + 20 for token_id in ids * 4])
         for batch, context in ((of_a_small_vocabulary, {}), (self.batch(ids), {"eos_token_id": 40_000})):
             findings = seqviz.check(batch, context, tokenizer=self.NAME)
             assert (findings.verdict, alarms(findings)) == ("incomplete", {"tokenizer-does-not-fit"})
+            seqviz.save(batch, tmp_path / "saved.json", context, tokenizer=self.NAME)
+            assert list(seqviz.check(tmp_path / "saved.json")) == list(findings)
+            assert seqviz.check(tmp_path / "saved.json").verdict == "incomplete"
         assert alarms(seqviz.check(self.batch([*ids, 128_000]), tokenizer=self.NAME)) == {"id-out-of-range"}

@@ -1,6 +1,5 @@
 """Token ids."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,16 +10,11 @@ from seqviz.checks.expecting import predicts_next_token
 from seqviz.checks.rule import Hit, Spot, invariant, rule
 from seqviz.core.layout import Mode
 from seqviz.core.layout.table import NO_ID
-from seqviz.core.run_lengths import Bools, Ints, offsets, true_runs
-from seqviz.core.tokenizer import Tokenizer
+from seqviz.core.run_lengths import Bools, Ints, offsets
+from seqviz.formats.chat.fit import FITS, tokenizer_fit
 
 # The largest vocabularies in use have about 2**18 tokens. An id past this bound is in doubt without a `vocab_size`.
 _LIKELY_VOCABULARY = 2**20
-# A tokenizer gives its own ids back for their text, but for a few where a prompt meets its completion or the text was
-# cut. Of GPT-2's ids, SmolLM2's tokenizer changes about one in ten.
-_CHANGED_AT_SEAMS = 3
-_MOST_CHANGED = 0.03
-_FEWEST_TOKENS_TRIED, _MOST_TOKENS_TRIED = 16, 256
 
 
 @per_case
@@ -126,47 +120,12 @@ def tokenizer_does_not_fit(case: Case) -> Iterator[Hit]:
     context's EOS is a plain word to it. The checks of words then mean nothing, so the verdict is incomplete.
     """
     case.only_with("a dump's ids", "input_ids" in case.roles)
-    chat, tokenizer = Conversation.of(case), case.batch.context.tokenizer
+    chat = Conversation.of(case)
     # Another tokenizer's ids do not spell chat turns by chance, and a model may sample tokens in any way.
     case.only_with("text without chat turns", not chat.turns and not chat.generated)
-    case.only_with("a tokenizer", tokenizer)
-    assert tokenizer
-    fix = "Give the tokenizer that made the batch. If this one is the model's, tokenize the data again."
-    eos_ids = case.model_config.eos_token_id
-    own_eos = tokenizer.id_of("eos_token")
-    if eos_ids and own_eos not in (None, *eos_ids) and tokenizer.added_tokens.keys().isdisjoint(eos_ids):
-        yield Hit(None, f"`eos_token_id` is {eos_ids[0]}, which is no special token of {tokenizer.name}.", fix)
+    fit = tokenizer_fit(case.batch)
+    case.only_with("a tokenizer", fit)
+    if fit != FITS:
+        fix = "Give the tokenizer that made the batch. If this one is the model's, tokenize the data again."
+        yield Hit(None, fit, fix)
         raise UndecidedError("the tokenizer that made these ids")
-    tried_count = changed_count = 0
-    runs = _plain_text(case, tokenizer)
-    for run in runs:
-        ids = case.ids[run].tolist()
-        text = b"".join(tokenizer.piece(token_id) or b"" for token_id in ids).decode(errors="replace")
-        tried_count += len(ids)
-        changed_count += max((Counter(ids) - Counter(tokenizer.encode(text))).total() - _CHANGED_AT_SEAMS, 0)
-    if changed_count > max(_MOST_CHANGED * tried_count, 2):
-        yield Hit(
-            np.arange(runs[0].start, runs[0].stop),
-            lambda at: (
-                f"{tokenizer.name} does not seem to have made these ids. It would split their text otherwise in "
-                f"{changed_count} of {tried_count} tokens. See the text from token {at.token:,} on"
-                f"{chat.quote(at.index, at.index + 12)}."
-            ),
-            fix,
-        )
-        raise UndecidedError("the tokenizer that made these ids")
-
-
-def _plain_text(case: Case, tokenizer: Tokenizer) -> list[slice]:
-    """Pick the longest runs of text that have no special token, up to `_MOST_TOKENS_TRIED` in all."""
-    view, ids = case.view, case.ids
-    is_plain = view.is_text & (ids >= 0) & (ids < tokenizer.size) & ~np.isin(ids, list(tokenizer.added_tokens))
-    starts, stops = true_runs(is_plain & ~view.trailing_padding, view.document)
-    runs, room = [], _MOST_TOKENS_TRIED
-    for number in np.argsort(starts - stops, kind="stable"):
-        length = min(int(stops[number] - starts[number]), room)
-        if length < _FEWEST_TOKENS_TRIED:
-            break
-        runs.append(slice(int(starts[number]), int(starts[number]) + length))
-        room -= length
-    return runs

@@ -99,6 +99,7 @@ class ModelConfig(ModelShape):
     neat_packing: Flag | None = None
     token_strings: dict[int, str] = Field(default_factory=dict)
     special_token_ids: tuple[Whole, ...] = ()
+    tokenizer_fit: str = ""  # in a saved batch: "fits", or why its tokenizer did not seem to have made the ids
     chat_template: Annotated[str, BeforeValidator(default_template)] = ""
     turn_markers: TurnMarkers | None = None
     assistant_only_loss: Flag | None = None

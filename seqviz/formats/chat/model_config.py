@@ -10,6 +10,7 @@ from seqviz.core.batch import Batch, ModelConfig
 from seqviz.core.layout.table import Layout, Slices, as_array
 from seqviz.core.run_lengths import Ints, ints, run_starts
 from seqviz.core.tokenizer import Tokenizer, Vocabulary
+from seqviz.formats.chat.fit import tokenizer_fit
 from seqviz.formats.chat.markers import markers_of
 from seqviz.formats.chat.well_known import PLACEHOLDERS
 from seqviz.formats.chat.words import TokenDecoder
@@ -42,7 +43,7 @@ def special_token_fields(tokenizer: Tokenizer, stated: ModelConfig, ids: Ints, i
 
 
 def with_token_strings(batch: Batch) -> ModelConfig:
-    """Return the batch's model config with the text of every id that it uses, for a file that has no tokenizer."""
+    """Return the model config for a file that has no tokenizer: with every id's text, and whether the ids fit."""
     if batch.context.tokenizer is None:
         return batch.model_config
     words = TokenDecoder({}, batch.context.tokenizer)
@@ -51,7 +52,8 @@ def with_token_strings(batch: Batch) -> ModelConfig:
     ids = in_order[run_starts(in_order)].tolist()
     known |= {token_id: words.piece(token_id) for token_id in ids if token_id not in known and words.knows(token_id)}
     strings = {token_id: known[token_id] for token_id in ids if token_id in known}
-    return batch.model_config.model_copy(update={"token_strings": strings | batch.model_config.token_strings})
+    added = {"token_strings": strings | batch.model_config.token_strings, "tokenizer_fit": tokenizer_fit(batch)}
+    return batch.model_config.model_copy(update=added)
 
 
 def used_ids(layout: Layout) -> Ints:
