@@ -55,8 +55,11 @@ def test_every_layout_has_a_smallest_config():
 def test_a_typed_config_opens_on_every_page(text):
     app = opened_on(text)
     length = app.session_state["workspace"].batch.layout.length
+    app.session_state["editor-tabs"] = "Form"
     for page in ["app.py", *PAGES]:
-        assert f"{length:,} token" in shown(app.switch_page(page).run()), page
+        text = shown(app.switch_page(page).run())
+        # Plan and Run are headed by their own data, and not by the open batch.
+        assert f"{length:,} token" in text or page in ("pages/Plan.py", "pages/Run.py"), page
         assert [error.value for error in app.error] == [], page
 
 

@@ -94,6 +94,12 @@ def test_the_form_moves_to_a_copy_and_remembers_what_was_switched_off():
     assert [button.label for button in tab.app.get("download_button")].count("Download config") == 2
 
 
+def test_the_form_of_any_layout_takes_a_rule():
+    tab = form_of("layout: qwen_vl\nsamples: [{items: [{text: 3}]}]")
+    change(tab, tab.app.text_input(f"form-{tab.space.current}-attention-rule").set_value("k.index == q.index"))
+    assert tab.batch.mask().count() == tab.batch.layout.length
+
+
 def test_a_preset_of_another_layout_is_not_ignored_in_silence():
     tab = Tab().edit("layout: qwen_vl\npreset: cosmos3-nano\nsamples: [{items: [{text: 3}]}]")
     assert "is a preset for `layout: cosmos`" in tab.app.warning[0].value

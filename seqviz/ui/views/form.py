@@ -24,6 +24,8 @@ from seqviz.ui.state.workspace import workspace
 
 _PREFIX_TO_HIDE = re.compile("^(unified_3d_mrope|enable|include)_")
 _AUTOMATIC, _NONE, _MROPE = "automatic", "none", "unified_3d_mrope"
+# The fields under `attention` that fit a widget. A layout may have any of them, or none.
+_ATTENTION_FIELDS = ("implementation", "attention_scope", "query_block_size", "cp_world_size", "pad_for_cuda_graphs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,17 +196,14 @@ def config_form(file: File) -> None:
         with st.container():
             if getattr(spec, "samples", None) and isinstance(file.source.data.get("samples"), list):
                 _samples(form, spec.samples, packers()[config.layout])
-        attention_fields = [
-            "implementation",
-            "attention_scope",
-            "query_block_size",
-            "cp_world_size",
-            "pad_for_cuda_graphs",
-        ]
-        for section, field_names in (("options", None), ("attention", attention_fields)):
-            if hasattr(spec, section):
-                with st.expander(section.capitalize(), key=f"form-{section}", on_change="rerun"):
-                    form.fields(getattr(spec, section), (section,), field_names)
+        if hasattr(spec, "options"):
+            with st.expander("Options", key="form-options", on_change="rerun"):
+                form.fields(spec.options, ("options",))
+        with st.expander("Attention", key="form-attention", on_change="rerun"):
+            form.field(spec.attention, ("attention",), "rule", "Mask rule, such as k.index <= q.index")
+            form.problems()
+            if names := [name for name in _ATTENTION_FIELDS if hasattr(spec.attention, name)]:
+                form.fields(spec.attention, ("attention",), names)
 
 
 def _samples(form: Form, samples: tuple[StrictModel, ...], packer: Packer) -> None:

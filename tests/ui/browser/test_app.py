@@ -57,7 +57,7 @@ def test_upload_zoom_click_and_compare(app):
     assert abs(q0 - 22_184) < 150 and abs(k0 - 22_184) < 150 and q1 - q0 < 60 and k1 - k0 < 60
     assert_exact(app, batch.mask())
 
-    app.enter("Number", 0).choose("Jump to", "token").enter("Number", 16)
+    app.enter("Number", 0).choose("Jump to", "token").enter("Number", 10)
     app.page.mouse.move(*app.cell(20, 3))
     tip = f"query 20: {describe_token(batch.layout, 20)}\nkey 3: {describe_token(batch.layout, 3)}"
     assert app.page.locator(".sv-tip").text_content() == tip
