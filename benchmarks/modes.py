@@ -2,11 +2,11 @@
 
 import json
 import statistics
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import Browser
 from streamlit.testing.v1 import AppTest
 
@@ -27,6 +27,7 @@ _BESIDE_THE_OPEN_BATCH = [
 ]
 _EIGHT = {"modes": json.dumps(_BESIDE_THE_OPEN_BATCH)}
 _TWO = {"b": "Flip: supertokens"}
+_DRIVER = ("node", "MainThread")  # the names that its process has
 _PEER = "The same for two modes in detail"
 
 
@@ -45,14 +46,23 @@ def _link(seed: int) -> str:
 
 
 def _seconds_to_appear(browser: Browser, url: str, view: dict[str, str], seed: int) -> float:
-    """Open a new clip on Home, which loads Plotly, and time the way to Compare by the clock."""
+    """Open a new clip on Home, which loads Plotly, and return the CPU time of the way to Compare."""
     app = App(browser, url).open(config=_link(seed), **view)
-    start = time.perf_counter()
+    start = _cpu_seconds()
     app.go("Compare")
-    seconds = time.perf_counter() - start - app.quiet_seconds
+    shown = _cpu_seconds()
+    # Waiting for a page to settle costs the browser something too, and is taken off.
+    app.settle()
+    seconds = (shown - start) - (_cpu_seconds() - shown)
     assert app.main.locator(".sv-mode").count() == (8 if view is _EIGHT else 0)
     app.context.close()
     return seconds
+
+
+def _cpu_seconds() -> float:
+    """The CPU time so far of the server and of all of Chromium's processes. Playwright's driver is left out."""
+    processes = [child for child in psutil.Process().children(recursive=True) if child.name() not in _DRIVER]
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def _page_run(view: dict[str, str], expected: str, count: int, seed: int) -> Work:

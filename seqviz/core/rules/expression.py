@@ -46,6 +46,14 @@ class Node:
     name: str = ""
     value: float = 0.0
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Nodes are the keys of several caches, and each lookup would otherwise walk the whole tree."""
+        return hash((self.operation, self.type, self.operands, self.name, self.value))
+
     @cached_property
     def inputs(self) -> frozenset[str]:
         """Which of "q", "k", "layer" and "base" the value depends on."""
