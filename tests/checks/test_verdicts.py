@@ -62,6 +62,16 @@ def test_an_incomplete_verdict_names_what_settles_it(batch, missing, settled_by)
     assert seqviz.check(batch, settled_by).passed(strict=True)
 
 
+def test_the_kernel_is_asked_for_only_where_kernels_differ():
+    context = {"model_type": "llama", "use_cache": False}
+    one_row, two_rows = (without(make.by_positions(rows), "context") for rows in ([[6, 4]], [[6, 4], [3, 7]]))
+    assert seqviz.check(one_row, context).passed(strict=True)
+    # Flash attention reads the positions only in a batch of one row, and the others only without a cache.
+    assert seqviz.check(two_rows, context).missing == ("attn_implementation",)
+    assert seqviz.check(one_row, context | {"use_cache": True}).missing == ("attn_implementation",)
+    assert seqviz.check(one_row, {"use_cache": False}).missing == ("model_type",)
+
+
 def test_the_command_exits_with_2_when_incomplete(tmp_path, capsys):
     path = tmp_path / "batch.json"
     path.write_text(json.dumps({key: value.tolist() for key, value in TAGGED.items()}))

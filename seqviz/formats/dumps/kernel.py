@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqviz.core.layout.boundaries import Boundaries
-from seqviz.formats.dumps.architectures import architecture_of, kernel_family
+from seqviz.formats.dumps.architectures import KERNELS, architecture_of, kernel_family
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.keys import DumpInputs
@@ -17,10 +17,23 @@ _VARLEN_ROLES = ("cu_seqlens_k", "max_seqlen", "max_seqlen_k")
 
 
 def kernel_segments(inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
-    """Predict the segments, following transformers' `create_causal_mask` and flash attention, or Megatron's THD."""
+    """Predict the segments. If no kernel is named, it is asked for only where the kernels would differ."""
+    segments = _segments_under(kernel_family(inputs.model_config.attn_implementation), inputs, columns)
+    is_packed = segments.boundaries.count > len(columns.row_edges) - 1
+    if segments.needs != ("attn_implementation",) or not is_packed:
+        return segments
+    for kernel in KERNELS:
+        under_kernel = _segments_under(kernel, inputs, columns)
+        is_measured = kernel in architecture_of(inputs.model_config).kernels
+        if not is_measured or not np.array_equal(under_kernel.boundaries.starts, segments.boundaries.starts):
+            return segments
+    return replace(segments, needs=(), assumption="")
+
+
+def _segments_under(kernel: str, inputs: DumpInputs, columns: DumpColumns) -> KernelSegments:
+    """Follow transformers' `create_causal_mask` and flash attention, or Megatron's THD. `kernel` may be empty."""
     model_config, mask, offsets = inputs.model_config, columns.key_mask, columns.offsets
     rows = Boundaries.from_offsets(columns.row_edges)
-    kernel = kernel_family(model_config.attn_implementation)
     if by_trainer := _by_position_zero(inputs, columns, rows):
         return by_trainer
     if inputs.traits.thd:
