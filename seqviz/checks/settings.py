@@ -34,6 +34,7 @@ Rules = UserRule | ModuleType | str | Iterable[UserRule | ModuleType | str]
 # The findings that no rule gives. Those of a system are in its `System.findings`.
 OTHER_FINDINGS = (
     "caption-length-estimated",
+    "collator-drops-loss-mask",
     "context-key-unknown",
     "differs-from-config",
     "keys-unknown",

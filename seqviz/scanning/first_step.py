@@ -11,6 +11,7 @@ from seqviz.core.progress import Progress, no_progress
 from seqviz.core.random_state import random_state_kept
 from seqviz.formats.opening import ContextArgument
 from seqviz.scanning import frameworks
+from seqviz.scanning.collating import collator_findings
 from seqviz.scanning.scanner import Scanner, Setup, problem_of, setup_of
 from seqviz.scanning.sources import BatchSource, Named, SourceFailedError
 from seqviz.scanning.trainers import trainer_source
@@ -22,7 +23,7 @@ def measure_trainer(
     """The micro-batches of the trainer's first step, with their measured masks and loss."""
     tokenizer = frameworks.trainer_tokenizer(trainer) if tokenizer is None else tokenizer
     setup = setup_of(context, tokenizer, trainer.model, frameworks.trainer_config_fields(trainer))
-    return measure_batches(trainer, _first_batches(trainer), setup, progress)
+    return _with_collator_findings(measure_batches(trainer, _first_batches(trainer), setup, progress), trainer, setup)
 
 
 def measure_batches(trainer: Any, batches: list[Any], setup: Setup, progress: Progress = no_progress) -> list[Batch]:
@@ -31,6 +32,11 @@ def measure_batches(trainer: Any, batches: list[Any], setup: Setup, progress: Pr
     from seqviz.tracing.step.trainer import TrainerStep
 
     return measure_step(TrainerStep(trainer, batches), setup.model_config, setup.context, progress)
+
+
+def _with_collator_findings(batches: list[Batch], trainer: Any, setup: Setup) -> list[Batch]:
+    first, *rest = batches
+    return [replace(first, findings=(*first.findings, *collator_findings(trainer, setup))), *rest]
 
 
 def with_first_step_measured(source: BatchSource, trainer: Any, scanner: Scanner) -> BatchSource:
@@ -63,7 +69,7 @@ def _measured_for_scan(trainer: Any, first: list[Named], scanner: Scanner) -> li
     if not given or any(isinstance(batch, Exception) for batch in given):
         return first
     try:
-        measured = measure_batches(trainer, given, scanner.setup)
+        measured = _with_collator_findings(measure_batches(trainer, given, scanner.setup), trainer, scanner.setup)
     except Exception as error:  # the step is the user's, and may raise anything
         scanner.note_traced(is_final=True)
         scanner.tally.skip(f"The model was not traced on batch 0: {problem_of(error)}")

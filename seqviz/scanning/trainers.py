@@ -8,7 +8,7 @@ batches back. Whatever the reading changes is thrown away with that copy.
 import multiprocessing
 import pickle
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,8 @@ from seqviz.scanning.sources import BatchSource, Named, SourceFailedError, Stret
 
 STALL_SECONDS = 600  # without a batch, after which the fork is taken to wait for something that only its parent has
 _EXIT_SECONDS = 2
+
+_Reader = Callable[[Any], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,13 @@ class _Refusal:
 
 
 @contextmanager
-def trainer_source(trainer: Any, limit: int | None) -> Iterator[BatchSource]:
+def trainer_source(trainer: Any, limit: int | None, read: _Reader | None = None) -> Iterator[BatchSource]:
     """The batches of a Trainer's first epoch, as far as training would read them.
 
     Args:
         trainer: A Trainer of transformers or TRL. It is left as it was.
         limit: The most batches to read.
+        read: Is given the dataloader in the fork, and yields what to send in place of its batches.
 
     Raises:
         SeqvizError: The batches cannot be read without changing what training would see. Nothing was consumed.
@@ -66,8 +69,9 @@ def trainer_source(trainer: Any, limit: int | None) -> Iterator[BatchSource]:
     # These are listed first, so that the pipes between the two processes are not among them.
     descriptors = isolation.open_descriptors()
     receiver, sender = multiprocessing.Pipe(duplex=False)
+    messages = _messages(trainer, stop, read or _without_devices_or_ranks)  # a generator, which only the fork runs
     fork = multiprocessing.get_context("fork").Process(
-        target=_serve, args=(trainer, stop, sender, [*descriptors, receiver.fileno()], random.getstate())
+        target=_serve, args=(messages, sender, [*descriptors, receiver.fileno()], random.getstate())
     )
     fork.start()
     sender.close()
@@ -128,7 +132,7 @@ def _received_batches(receiver: Connection, device: Any, start: int, stop: int |
 # Everything below runs in the fork.
 
 
-def _serve(trainer: Any, stop: int | None, sender: Connection, descriptors: list[int], random_state: Any) -> None:
+def _serve(messages: Iterator[Any], sender: Connection, descriptors: list[int], random_state: Any) -> None:
     import torch
 
     isolation.detach_descriptors(descriptors)
@@ -138,11 +142,11 @@ def _serve(trainer: Any, stop: int | None, sender: Connection, descriptors: list
     random.setstate(random_state)
     torch.set_num_threads(1)
     with suppress(BrokenPipeError):
-        for message in _messages(trainer, stop):
+        for message in messages:
             sender.send_bytes(_pickled(message))
 
 
-def _messages(trainer: Any, stop: int | None) -> Iterator[Any]:
+def _messages(trainer: Any, stop: int | None, read: _Reader) -> Iterator[Any]:
     try:
         # The trainer and its model lead to loggers and trackers, whose threads have no part in the data.
         not_data = [trainer, trainer.model, getattr(trainer, "accelerator", None)]
@@ -153,7 +157,7 @@ def _messages(trainer: Any, stop: int | None) -> Iterator[Any]:
         isolation.detach_objects([loader], [*not_data, *parts])
         size = size_of(loader)
         yield _Ready(size)
-        for _, batch in iterated(_without_devices_or_ranks(loader), size, 0, stop):
+        for _, batch in iterated(read(loader), size, 0, stop):
             if isinstance(batch, isolation.NotIsolatedError) or isolation.is_detached_read(batch):
                 raise batch
             yield SeqvizError(problem_of(batch)) if isinstance(batch, Exception) else batch
