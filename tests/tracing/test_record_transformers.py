@@ -333,6 +333,12 @@ def test_the_labels_of_a_text_beside_a_tower_are_checked_and_the_file_keeps_the_
     assert finding.rule == "loss-on-placeholders" and min(finding.tokens) >= 24  # after the tower's patches
 
 
+def test_the_position_that_opt_gives_its_padding_is_no_fault():
+    model = causal_model("opt", ffn_dim=8, word_embed_proj_dim=32, bos_token_id=5, eos_token_id=1)
+    arguments = {"input_ids": SOURCE, "attention_mask": (SOURCE != 0).long(), "labels": SOURCE.where(SOURCE > 0, -100)}
+    assert all("position-out-of-range" not in rules(measured) for measured in measured_both_ways(model, arguments))
+
+
 def with_mask(module, mask):
     module.register_forward_pre_hook(
         lambda _, args, kwargs: (args, kwargs | {"attention_mask": mask}), with_kwargs=True

@@ -188,8 +188,8 @@ def position_out_of_range(case: Case) -> Iterator[Hit]:
     else:
         case.only_with("position_ids", limit and view.length and case.traits.counts_positions)
         lowest = highest = expand_runs(np.diff(view.row_edges))[1] + (model_config.past_length or 0)
-    # A table is looked up for padding too.
-    negative: Bools = (lowest < 0) & (view.is_text | is_absolute)
+    # A table is looked up for padding too. If the model made that position, as OPT makes -1, the table has its row.
+    negative: Bools = (lowest < 0) & (view.is_text | (is_absolute and case.batch.position_basis != "measured"))
     yield Hit(
         negative,
         lambda at: f"The position at {at} is {lowest[at.index]:g}, where 0 or more is expected.",
