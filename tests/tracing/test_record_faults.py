@@ -88,3 +88,56 @@ def test_a_slip_in_one_pass_of_many_is_not_folded_into_the_others():
         for order[0] in ([0, 1], [0, 1], [1, 0]):
             model(torch.randn(2, 6, 4), torch.randn(2, 5, 4), torch.ones(2, 5, dtype=torch.bool), torch.ones(2))
     assert recording.steps == [0, 0, 1] and seqviz.check(recording).verdict == "failed"
+
+
+class Packed(nn.Module):
+    """Two clips in one row, and their two captions in another."""
+
+    def __init__(self, attention):
+        super().__init__()
+        self.attention, self.project = attention, nn.Linear(4, 8)
+
+    def forward(self, latents, caption, **boundaries):
+        return self.attention(self.project(latents), self.project(caption))
+
+
+CLIPS, CAPTIONS = torch.tensor([0, 0, 0, 0, 1, 1]), torch.tensor([0, 0, 1, 1, 1])
+OFFSETS = {"cu_seqlens_q": torch.tensor([0, 4, 6]), "cu_seqlens_k": torch.tensor([0, 2, 5])}
+
+
+def jointly(mask):
+    def attention(latents, caption):
+        joint = torch.cat([caption[:, :2], latents[:, :4], caption[:, 2:], latents[:, 4:]], 1)
+        return attend(joint, joint, joint, mask)
+
+    return attention
+
+
+@pytest.mark.parametrize(
+    ("attention", "boundaries", "verdict"),
+    [
+        (lambda x, c: attend(x, c, c, CLIPS[:, None] == CAPTIONS), OFFSETS, "passed"),
+        (lambda x, c: attend(x, c, c, None), OFFSETS, "failed"),
+        (lambda x, c: attend(x, x, x, None), {"seq_idx": CLIPS[None]}, "failed"),
+        (lambda x, c: attend(x, c, c, None), {"seq_idx": CLIPS[None]}, "incomplete"),  # nothing cuts the captions
+        (jointly(torch.block_diag(torch.ones(6, 6), torch.ones(5, 5)).bool()), {"sample_lens": [6, 5]}, "passed"),
+        (jointly(torch.ones(11, 11).tril().bool()), {"sample_lens": [6, 5]}, "failed"),
+    ],
+)
+def test_clips_that_are_packed_in_one_row_are_samples(attention, boundaries, verdict):
+    model = Packed(attention)
+    with seqviz.record(model) as recording:
+        model(torch.randn(1, 6, 4), torch.randn(1, 5, 4), **boundaries)
+    assert seqviz.check(recording).verdict == verdict
+    assert verdict == "incomplete" or seqviz.pack(recording).layout.sample_count == 2
+
+
+def test_nothing_says_that_a_loss_which_was_not_recorded_is_zero(tmp_path):
+    model = Packed(lambda x, c: attend(x, c, c, None))
+    with seqviz.record(model) as recording:
+        model(torch.randn(1, 6, 4), torch.randn(1, 5, 4))
+    seqviz.save(recording, tmp_path / "step.safetensors")
+    for batch in (seqviz.pack(recording), seqviz.pack(tmp_path / "step.safetensors")):
+        assert seqviz.transcript(batch).summary().endswith("its loss is not known")
+        assert "no loss" not in seqviz.figures.layout_figure(batch).to_json()
+        assert "The tokens of `caption` are only read" in batch.description

@@ -92,7 +92,7 @@ class Comparison:
         sides = {"A": self.a, "B": self.b}.items()
         return {
             "positions": [side for side, batch in sides if batch.position_basis == "assumed"],
-            "loss": [side for side, batch in sides if _is_bare_mask(batch) or _lacks_labels(batch)],
+            "loss": [side for side, batch in sides if _is_bare_mask(batch) or not batch.layout.loss_is_known],
         }
 
     @cached_property
@@ -340,11 +340,6 @@ def _tensors_equal(a: "torch.Tensor", b: "torch.Tensor") -> bool:
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
     return bool(a.cpu().isclose(b.cpu(), rtol=0, atol=0, equal_nan=True).all())
-
-
-def _lacks_labels(batch: Batch) -> bool:
-    """Whether the batch is a recording of a model that was given no labels. Its loss is computed elsewhere."""
-    return batch.traits.streams and not batch.layout.loss_count
 
 
 def _is_bare_mask(batch: Batch) -> bool:

@@ -329,7 +329,10 @@ class Batch(Displayed):
 
     def metadata(self) -> dict[str, str]:
         """Return the outputs that are not tensors, as JSON strings to save beside `tensors()`."""
-        return {"seqviz_format": "1", "attn_modes": json.dumps(split_fields(self.layout)["attn_modes"])}
+        metadata = {"seqviz_format": "1", "attn_modes": json.dumps(split_fields(self.layout)["attn_modes"])}
+        if self.traits.streams and self.description:
+            metadata["description"] = json.dumps(self.description)  # it says how to read a recording's picture
+        return metadata
 
     def _position_ids(self) -> Any:
         positions = self.layout.positions(self.layout.tokens(np.arange(self.layout.length)))

@@ -107,6 +107,7 @@ class Layout:
     position_dtype: str = ""  # as the model is given them, where that is neither int64 nor float32 for sure
     inferred: bool = False  # whether the tokens' kinds were read off tensors, which know no prompt from answer
     measured_loss: MeasuredLoss | None = None  # what a real step trained, which may differ from what the segments say
+    loss_is_known: bool = True  # false for a recording of a model that was given no labels
 
     @cached_property
     def length(self) -> int:

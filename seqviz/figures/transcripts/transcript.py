@@ -171,6 +171,8 @@ class Transcript:
 
     def summary(self) -> str:
         real, trained = self.decoder.total_counts()
+        if not self.batch.layout.loss_is_known:
+            return f"{pluralize(real, 'token')}; the model was given no labels, so its loss is not known"
         return f"{trained:,} of {pluralize(real, 'token')} trained ({percent(trained, max(real, trained, 1))})"
 
     def remarks(self) -> list[str]:
@@ -268,7 +270,9 @@ class Transcript:
         start, stop = self._page_break(passage, part.start), self._page_break(passage, part.stop)
         real, trained = self.decoder.counts(passage.start, passage.stop)
         trained_text = f"{trained:,}" if trained else "none"
-        summary = f"{pluralize(real, 'token')} · {trained_text} trained"
+        summary = pluralize(real, "token")
+        if self.batch.layout.loss_is_known:
+            summary += f" · {trained_text} trained"
         if (start, stop) != (passage.start, passage.stop):
             row_start = self.batch.layout.row_offsets[passage.row]
             summary += f" · only tokens {start - row_start:,} to {stop - 1 - row_start:,} are here"

@@ -120,15 +120,16 @@ def index_title(scale: Scale) -> Json:
 def _track_makers(layouts: Sequence[Layout], by_segment: bool) -> list[Callable[[bands.BandPieces], bands.Track]]:
     """Choose the tracks. Text has neither frames nor noise, so a batch with only text goes without those."""
     media = _has_media(layouts)
+    loss = any(layout.loss_is_known for layout in layouts)
     shown = {
         bands.sample_track: True,
         bands.split_track: True,
         bands.modality_track: True,
         bands.count_track: by_segment,
         bands.frame_track: media,
-        bands.noise_track: media,
-        bands.loss_track: True,
-        bands.timestep_track: media,
+        bands.noise_track: media and loss,
+        bands.loss_track: loss,
+        bands.timestep_track: media and loss,
     }
     return [make for make, wanted in shown.items() if wanted]
 

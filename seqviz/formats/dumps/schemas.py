@@ -217,6 +217,7 @@ class StoredLayout(_Record):
     position_dtype: str = ""
     inferred: bool = False
     measured_loss: _MeasuredLoss | None = None
+    loss_is_known: bool = True
 
 
 class _Window(_Record):

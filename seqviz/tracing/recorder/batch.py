@@ -8,7 +8,7 @@ import numpy as np
 from seqviz.core.batch import Batch, Traits
 from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout import Finding
+from seqviz.core.layout import Finding, Layout
 from seqviz.core.layout.naming import pluralize
 from seqviz.core.layout.streams import GENERATED, PROMPT
 from seqviz.core.masks import Mask
@@ -16,10 +16,10 @@ from seqviz.core.model.config import known_fields
 from seqviz.formats.configs import with_tokenizer_fields
 from seqviz.tracing.positions import with_positions
 from seqviz.tracing.recorder.meetings import leaks_outside_attention, place_of_mixing
-from seqviz.tracing.recorder.samples import UNKNOWN, samples_of
+from seqviz.tracing.recorder.samples import UNKNOWN, samples_of, stated_lengths
 from seqviz.tracing.recorder.scenes import Scene
 from seqviz.tracing.recorder.sources import Source, Sources
-from seqviz.tracing.recorder.square import SceneCalls, Square, batch_layers
+from seqviz.tracing.recorder.square import NOWHERE, SceneCalls, Square, batch_layers
 from seqviz.tracing.recorder.streams import Stream, laid_out, mark_padding, mark_targets, streams_of
 from seqviz.tracing.recorder.texts import RecordedModel, Text, text_of, with_text_checked
 
@@ -48,16 +48,28 @@ def batch_of(scene: Scene, sources: Sources, model: RecordedModel) -> Batch:
         if text and (is_trained or model.model_config.get("model_type")):
             batch = with_text_checked(batch, square, text, calls)
     is_packed = text is not None and len(text.batch.view.later_starts) > 0
+    is_packed |= batch.layout.sample_count > 1 and bool(stated_lengths(scene))
     known = {**batch.source_model_config, **known_fields(batch.overrides), "num_layers": len(batch.layers)}
     return replace(
         batch,
         name=model.name,
-        description=f"Recorded from {model.name}.",
+        description=_description(model.name, calls, square, batch.layout),
         source_model_config=known,
         overrides={},
         findings=(*batch.findings, *leaks_outside_attention(scene, sources, square, batch.layout)),
         not_observed=(*batch.not_observed, *_gaps(scene, sources, problems, is_packed)),
     )
+
+
+def _description(name: str, calls: SceneCalls, square: Square, layout: Layout) -> str:
+    """Explain the empty rows, which look like a fault to someone who has not seen cross-attention on one square."""
+    names = np.repeat(layout.splits.name, layout.splits.length)
+    places = square.places(calls.queries)
+    asking = set(names[places[places != NOWHERE]])
+    only_read = [f"`{stream}`" for stream in dict.fromkeys(layout.splits.name) if stream and stream not in asking]
+    if not only_read:
+        return f"Recorded from {name}."
+    return f"Recorded from {name}. The tokens of {' and '.join(only_read)} are only read, so their rows are empty."
 
 
 def _of_streams(calls: SceneCalls, sources: Sources, text: Text | None, model: RecordedModel) -> tuple[Batch, Square]:
@@ -86,6 +98,7 @@ def _of_streams(calls: SceneCalls, sources: Sources, text: Text | None, model: R
         stream.role, stream.is_decoder = "", False
     mark_targets(streams, scene.passes)
     layout, labels = laid_out(streams)
+    layout = replace(layout, loss_is_known=bool(layout.loss_count))
     square = Square(labels)
     positions = square.positions(scene)
     batch = Batch(

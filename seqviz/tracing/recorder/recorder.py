@@ -30,7 +30,9 @@ _PRODUCTS = ("matmul", "bmm", "mm", "baddbmm", "einsum")
 _CONTAINERS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
 # Arguments through which one pass hands tokens to the next.
 _CARRIED_OVER = re.compile(r"past|cache|encoder_outputs|memory|kv")
-_DESCRIBES_TOKENS = re.compile(r"mask|labels|position_ids|cu_seq|seq_idx|token_type_ids|grid_t|decoder_input_ids")
+_DESCRIBES_TOKENS = re.compile(
+    r"mask|labels|position_ids|cu_seq|seq_idx|sample_lens|token_type_ids|grid_t|decoder_input_ids"
+)
 _HIDDEN_CODE = "runs compiled code or a fused fast path, and looking inside would change its result"
 
 
@@ -116,6 +118,8 @@ class Recorder(TorchFunctionMode):
                 if is_new and not self._carries_tokens_over(argument, tensor, module):
                     inputs.append(self.sources.add(input_name, tuple(tensor.shape)))
                     self._follower.set(tensor, inputs[-1])
+            if _DESCRIBES_TOKENS.search(argument) and _is_list_of_numbers(value):
+                side_inputs[argument] = self._store.array(np.array(value))
             self._lose_unknown_cache(value)
         self._pass, self._stack = Pass(inputs, side_inputs), [_Frame(name, module)]
         self._follower.is_between_passes = False
@@ -395,6 +399,10 @@ class Recorder(TorchFunctionMode):
 
 def _has_tensor(values: Any) -> bool:
     return bool(values) and isinstance(values[0], Tensor)
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(type(item) is int for item in value)
 
 
 def _is_lookup(call: Call) -> bool:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqviz.core.run_lengths import Ints
+from seqviz.core.run_lengths import Ints, run_starts
+from seqviz.tracing.recorder.scenes import Scene
 from seqviz.tracing.recorder.sources import ELEMENT_BITS, Made, Source, Sources
 from seqviz.tracing.recorder.square import NOWHERE, SceneCalls, Square
 
@@ -29,7 +30,8 @@ def samples_of(calls: SceneCalls, sources: Sources, packed: Mapping[Source, Ints
     """Find each token's sample.
 
     1. The batch is that of the last attention call's queries. A token of an input with as many rows is in its row's
-       sample, or in the one that `packed` gives for each element of a packed text.
+       sample, or in the one that `packed` gives for each element of a packed text. A batch of one row is cut where an
+       argument such as `cu_seqlens` says.
     2. A tower's token is in the sample of the text token that it is written into.
     3. Any other is in the sample of the tokens that it shares a row of an attention call with.
     """
@@ -61,7 +63,7 @@ def samples_of(calls: SceneCalls, sources: Sources, packed: Mapping[Source, Ints
         # The inputs are lists with a tensor for each sample.
         number[tokens.places(last_rows)] = np.arange(len(last_rows))[:, None]
     elif batch_size == 1 and not packed:
-        number[:] = 0
+        number = _by_stated_boundaries(calls, tokens, spans)
     else:
         frames = _frames_in_the_batch(calls, leading[0])
         for source, span in spans.items():
@@ -81,6 +83,43 @@ def samples_of(calls: SceneCalls, sources: Sources, packed: Mapping[Source, Ints
         if (number == UNKNOWN).sum() in (0, unknown_before):
             break
     return Samples(number, axes, towers)
+
+
+def _by_stated_boundaries(calls: SceneCalls, tokens: Square, spans: Mapping[Source, slice]) -> Ints:
+    """Cut one packed row into samples. Each list of boundaries is for the streams, or the joint row, of its length."""
+    stated = stated_lengths(calls.scene)
+    sample_count = min(map(len, stated), default=1)  # lists with more entries cut samples into windows or frames
+    if sample_count < 2:
+        return np.zeros(tokens.length, dtype=np.int64)
+    number = np.full(tokens.length, UNKNOWN)
+    runs = [np.arange(span.start, span.stop) for span in spans.values()]
+    runs += [tokens.places(keys.labels()[0]) for _, keys in calls.sides if keys.steps.shape[0] == 1]
+    for places in runs:
+        fitting = {tuple(lens) for lens in stated if len(lens) == sample_count and lens.sum() == len(places)}
+        if len(fitting) == 1 and (places != NOWHERE).all() and (number[places] == UNKNOWN).all():
+            number[places] = np.repeat(np.arange(sample_count), fitting.pop())
+    return number
+
+
+def stated_lengths(scene: Scene) -> list[Ints]:
+    """The samples' lengths, once for each argument that states them."""
+    given = scene.passes[0].side_inputs.items()
+    return [lengths for name, values in given if (lengths := _sample_lengths(name, values.ravel())) is not None]
+
+
+def _sample_lengths(name: str, values: Ints) -> Ints | None:
+    """Read an argument that says where samples start. Return None for any other."""
+    if values.dtype.kind != "i" or not len(values):
+        return None
+    if "cu_seq" in name:
+        lengths = np.diff(values)
+    elif "seq_idx" in name:
+        lengths = np.diff(run_starts(values), append=len(values))
+    elif "sample_lens" in name:
+        lengths = values
+    else:
+        return None
+    return lengths if len(lengths) and lengths.min() >= 0 else None
 
 
 def span_of(source: Source, tokens: Ints) -> slice:

@@ -31,7 +31,7 @@ def token_summary(layout: Layout) -> dict[str, str]:
         modality.label[0].upper() + modality.label[1:]: f"{count:,}"
         for modality, count in layout.modality_counts.items()
     }
-    return figures | {"With loss": str(LossShare.of(layout))}
+    return figures | {"With loss": str(LossShare.of(layout)) if layout.loss_is_known else "unknown"}
 
 
 @widgets.panel

@@ -45,7 +45,7 @@ QUERY_PANELS = ExtensionPoint[Callable[[Batch, Mask, int, int | None], bool]]("m
 def viewed_mask(batch: Batch) -> Mask:
     """Return the mask that the user chose to see: the one that the splits declare, or that the layer applies."""
     view = workspace().view
-    return batch.declared_mask() if view.declared else batch.mask(view.layer)
+    return batch.declared_mask() if view.declared and not batch.traits.streams else batch.mask(view.layer)
 
 
 def mask_map(batch: Batch, key: str, *, width: int, above: int = _ABOVE_THE_MAP, zeroed: bool = True) -> None:
@@ -97,17 +97,20 @@ def mask_panel(batch: Batch) -> None:
 def _controls(batch: Batch) -> bool:
     """Draw the choice of mask, layer and overlays. Return whether to mark zeroed values."""
     space = workspace()
-    which = "Declared" if space.view.declared else "Applied"
-    st.segmented_control(
-        "Mask",
-        ["Applied", "Declared"],
-        default=which,
-        required=True,
-        help="Declared is what the splits say. Applied is what the layer's kernel does.",
-        **widgets.bound("which-mask", which, lambda chosen: space.look(declared=chosen == "Declared")),
-    )
+    # A recording's splits only name its streams, and declare no mask.
+    has_declared_mask = not batch.traits.streams
+    if has_declared_mask:
+        which = "Declared" if space.view.declared else "Applied"
+        st.segmented_control(
+            "Mask",
+            ["Applied", "Declared"],
+            default=which,
+            required=True,
+            help="Declared is what the splits say. Applied is what the layer's kernel does.",
+            **widgets.bound("which-mask", which, lambda chosen: space.look(declared=chosen == "Declared")),
+        )
     if len(batch.layers) > 1:
-        layer_picker(batch, disabled=space.view.declared)
+        layer_picker(batch, disabled=space.view.declared and has_declared_mask)
     tiles = space.view.tiles
     st.toggle("128-token tiles", tiles, **widgets.bound("tiles", tiles, lambda on: space.look(tiles=on)))
     return bool(len(batch.zeroed[0]) and choices.toggle("Zeroed values", "zeroed", True))
@@ -131,7 +134,7 @@ def _sparsity(batch: Batch, mask: Mask) -> None:
     )
     notes = [f"Of {pluralize(tiles.total, 'tile')}, a kernel skips {tiles.empty:,} and masks {tiles.partial:,}."]
     applied, declared = batch.mask(view.layer).count(), batch.declared_mask().count()
-    if applied < declared:
+    if applied < declared and not batch.traits.streams:
         notes.append(f"This layer applies {percent(applied, declared)} as many pairs as the splits declare.")
     st.caption(" ".join(notes))
 
