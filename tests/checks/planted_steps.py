@@ -32,5 +32,6 @@ FAULTS = [
     ("loss-target-differs", _measured(7, 11), 1, [2]),
     ("loss-on-ignored-token", _measured(5, 8), 1, [0]),
     ("loss-misses-target", _measured(6, -100), 1, [1]),
+    ("media-not-passed", _measured(unreached_keys=("pixel_values",)), 0, []),
     ("loss-weights-depend-on-split", _measured(division_fault="It is a mean of means."), 0, []),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, Spot, invariant
 from seqviz.core.layout import Finding
-from seqviz.core.layout.measured_loss import MeasuredLoss
+from seqviz.core.layout.measured_loss import MEDIA_KEYS, MeasuredLoss
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Bools, Ints
 
@@ -189,3 +189,19 @@ def loss_on_wrong_latent(case: Case) -> Iterator[Hit]:
         lambda at: f"The loss counts padded latents, at {at}. The model learns to generate the padding.",
         fix,
     )
+
+
+@invariant("media-not-passed", topic="layout")
+def media_not_passed(case: Case) -> Iterator[Hit]:
+    """The batch has images, videos or sound, and the step calls the model without them."""
+    loss = case.batch.layout.measured_loss
+    case.only_with("a measured step", loss)
+    assert loss
+    for key in loss.unreached_keys:
+        if key in MEDIA_KEYS:
+            yield Hit(
+                None,
+                f"The batch has `{key}`, but the step never gave it to the model. The model is trained to answer "
+                "without it.",
+                "Pass it on wherever your loss code calls the model, and to the reference model too.",
+            )

@@ -12,6 +12,8 @@ UNEXPLAINED = -2
 """The target of a position that has a gradient, but not that of one token's log-probability."""
 DENOISED = -3
 """The target of a latent whose own prediction has a gradient, as under a diffusion loss."""
+MEDIA_KEYS = ("pixel_values", "pixel_values_videos", "input_features", "input_values")
+"""The keys under which processors give images, videos and sound."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,7 +31,7 @@ class MeasuredLoss:
         normalisation: How the weights are normalised over the whole step, in words. Only the step's last micro-batch
             has this and the next.
         division_fault: How the weights depend on the step's division into micro-batches and ranks, if they do.
-        unreached_keys: The batch's keys that describe its attention or positions, and that the model was not given.
+        unreached_keys: The batch's keys that hold its masks, positions or media, and that the model was not given.
         is_diffusion: Whether the positions are latents, of which only those with a gradient are known.
     """
 

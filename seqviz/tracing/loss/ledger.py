@@ -9,7 +9,7 @@ from torch import Tensor
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout.completions import Completions
-from seqviz.core.layout.measured_loss import UNEXPLAINED, MeasuredLoss
+from seqviz.core.layout.measured_loss import MEDIA_KEYS, UNEXPLAINED, MeasuredLoss
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.run_lengths import Bools, Floats, Ints, find_run
 from seqviz.formats.dumps.keys import DumpInputs
@@ -68,12 +68,17 @@ class Ledger:
         return next_ids if view.targets is None else np.where(view.loss_mask, view.targets, next_ids)
 
     def note_inputs(self, call: ModelCall) -> None:
-        """Remember which of the batch's masks and positions this call went without."""
+        """Remember which of the batch's masks, positions and media this call went without."""
         inputs = self.batch.part(DumpInputs)
         roles = inputs.roles if inputs else {}
         tensors = [value for value in call.inputs.values() if isinstance(value, Tensor)]
+        keys = [roles[role].key for role in _LAYOUT_ROLES if role in roles]
+        # Floats that the batch lacks may be media that the step has encoded itself, as in `inputs_embeds`.
+        made_by_step = [value for name, value in call.inputs.items() if name not in self._given]
+        if not any(isinstance(value, Tensor) and value.is_floating_point() for value in made_by_step):
+            keys += MEDIA_KEYS
         missing = set()
-        for key in (roles[role].key for role in _LAYOUT_ROLES if role in roles):
+        for key in keys:
             value = self._given.get(key)
             # It may have been passed under another name.
             is_passed = call.inputs.get(key) is not None or any(tensor is value for tensor in tensors)
