@@ -1,8 +1,10 @@
 """Run a miniature of each of transformers' architectures, and write down what it does with a packed batch.
 
-`python -m scripts.measure_architectures [MODEL_TYPE…]` writes the package's table and docs/reference/architectures.md.
+`python -m scripts.measure_architectures [--common] [MODEL_TYPE…]` writes the package's table for the installed release
+of transformers, and docs/reference/architectures.md.
 """
 
+import argparse
 import inspect
 import json
 import re
@@ -11,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,16 +21,21 @@ import torch
 import transformers
 
 from scripts.architectures_page import write_page
-from seqviz import SeqvizError
 from seqviz.core.batch.layers import LayerKind
 from seqviz.core.masks.leaks import leaks
-from seqviz.formats.dumps.architectures import KERNELS, TABLE, Architecture
+from seqviz.formats.dumps.architectures import KERNELS, TABLES, Architecture
 from seqviz.tracing import trace
 from seqviz.tracing.miniature import Miniature, causal_architectures, miniature
 from seqviz.tracing.miniature.building import MiniaturePlan, planned
 from tests.tracing.truth import dependence
 
 _OTHERS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "distilbert", "albert", "modernbert", "deberta-v2")
+COMMON = (
+    *("llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_5_text"),
+    *("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma2", "gemma3", "gemma3_text", "phi3", "gpt_oss", "deepseek_v3"),
+    *("glm4_moe", "olmo2", "granite", "smollm3", "gpt2", "gpt_neox", "olmoe", "granitemoe", "phimoe", "stablelm"),
+    *("nemotron", "persimmon", "gptj", "codegen", "bloom"),
+)
 _IDS = torch.tensor([[11, 12, 13, 14, 15, 16]])
 _RESTARTING = torch.tensor([[0, 1, 2, 0, 1, 2]])
 _OFFSETS = torch.tensor([0, 3, 6], dtype=torch.int32)
@@ -52,12 +60,13 @@ _STATES: tuple[LayerKind, ...] = ("recurrent", "convolution")
 
 def _reads(small: Miniature, **inputs: Any) -> Any:
     with small.running():
-        return dependence(small.model, {"input_ids": _IDS, "use_cache": False} | inputs)
+        return dependence(small.model, small.inputs({"input_ids": _IDS, "use_cache": False} | inputs))
 
 
 def _traced(small: Miniature, **inputs: Any) -> Any:
+    batch = {"input_ids": _IDS, "position_ids": _RESTARTING, "use_cache": False} | inputs
     with small.running():
-        return trace(small.model, {"input_ids": _IDS, "position_ids": _RESTARTING, "use_cache": False} | inputs)
+        return trace(small.model, small.inputs(batch))
 
 
 def _holds(probe: Callable[[], Any]) -> bool:
@@ -103,14 +112,20 @@ def _positions(small: Miniature) -> dict[str, Any]:
     return {"position_embedding": "absolute" if absolute else "rotary", "counts_padding": counts or not absolute}
 
 
+def _source(plan: MiniaturePlan) -> str:
+    return inspect.getsource(sys.modules[plan.model_class.__module__])
+
+
 def _may_carry_state(plan: MiniaturePlan) -> bool:
-    return bool(_STATE_HINT.search(inspect.getsource(sys.modules[plan.model_class.__module__])))
+    return bool(_STATE_HINT.search(_source(plan)))
 
 
 def _shallow(name: str, plan: MiniaturePlan) -> list[dict[str, Any]]:
     """Settings to try, the quickest first. Each keeps one layer of every type."""
     text = plan.values.get("text_config") or plan.values
     if name in _HYBRIDS:
+        if name == "granitemoehybrid" and "linear_attention" not in _source(plan):
+            return [_HYBRIDS[name] | {"layer_types": ["mamba", "attention"]}]  # as earlier releases name them
         return [_HYBRIDS[name]]
     if "decoder_layers" in text:
         return [{"encoder_layers": 2, "decoder_layers": 2, "is_decoder": True, "is_encoder_decoder": False}, {}]
@@ -192,24 +207,45 @@ def _run_on(states: tuple[str, ...]) -> dict[str, Any]:
     return {} if states else {"position_ids": torch.arange(6)[None]}
 
 
+def _flash_starts_at_zero() -> bool:
+    """Under such a release, a row whose samples both start at position 2 is not split."""
+    small = miniature({"model_type": "llama", "num_hidden_layers": 1}, "flash")
+    assert _separates(small, False)
+    return not _separates(small, False, position_ids=_RESTARTING + 2)
+
+
+def _write(path: Path, table: dict[str, Any]) -> None:
+    """One line for each architecture, so that two tables can be compared with diff."""
+    entries = sorted(table["architectures"].items())
+    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(own)}" for name, own in entries)
+    head = json.dumps({"flash_starts_at_zero": table["flash_starts_at_zero"], "refused": sorted(table["refused"])})
+    path.write_text(f'{head[:-1]}, "architectures": {{\n{lines}\n}}}}\n', encoding="utf-8")
+
+
 def main() -> None:
-    table = json.loads(TABLE.read_text(encoding="utf-8")) if sys.argv[1:] else {"architectures": {}}
-    refused, usual = set(table.get("refused", ())), asdict(Architecture())
-    for name in sys.argv[1:] or sorted({*causal_architectures(), *_OTHERS}):
-        refused.discard(name)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model_types", nargs="*", help="measure only these, and keep the table's other entries")
+    parser.add_argument("--common", action="store_true", help="measure only the common architectures")
+    arguments = parser.parse_args()
+    names = arguments.model_types or (COMMON if arguments.common else sorted({*causal_architectures(), *_OTHERS}))
+
+    path = TABLES / f"{transformers.__version__}.json"
+    table = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"architectures": {}, "refused": []}
+    table |= {"flash_starts_at_zero": _flash_starts_at_zero(), "refused": set(table["refused"])}
+    usual = asdict(Architecture())
+    for name in names:
+        if name not in transformers.CONFIG_MAPPING:
+            continue
+        table["refused"].discard(name)
         try:
             own = {key: value for key, value in asdict(measured(name)).items() if value != usual[key]}
             table["architectures"][name] = own
-        except (SeqvizError, RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
+        except Exception as error:  # each architecture has its own ways to refuse a probe
             table["architectures"].pop(name, None)
-            refused.add(name)
-            own = {"refused": str(error)[:120]}
+            table["refused"].add(name)
+            own = {"refused": str(error)[:200]}
         print(name, own, flush=True)
-    entries = ",\n".join(
-        f"  {json.dumps(name)}: {json.dumps(own)}" for name, own in sorted(table["architectures"].items())
-    )
-    head = json.dumps({"transformers": transformers.__version__, "refused": sorted(refused)})[:-1]
-    TABLE.write_text(f'{head}, "architectures": {{\n{entries}\n}}}}\n', encoding="utf-8")
+        _write(path, table)
     write_page()
 
 

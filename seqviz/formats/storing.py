@@ -12,6 +12,7 @@ from seqviz.core.batch.series import BatchSeries
 from seqviz.core.config.config import Config
 from seqviz.core.errors import error_location
 from seqviz.core.model.config import model_config_from
+from seqviz.core.model.release import installed_transformers
 from seqviz.formats.chat.model_config import with_token_strings
 from seqviz.formats.dumps import bounds
 from seqviz.formats.dumps.fields import SNAPSHOT_KEY, VERSION_KEY, Dump, dump_of, with_detected_caller
@@ -71,6 +72,10 @@ def _tensors_bytes(dump: Dump, context: Mapping[str, Any], suffix: str) -> bytes
     dump = with_every_head(dump, context)
     with error_location(dump.name):
         model_config = model_config_from(model_config_fields_in(dump), context)
+        # What a model does depends on the release, so the file says which one it was saved beside.
+        states_release = any(key.endswith(("transformers_release", "transformers_version")) for key in dump.fields)
+        if model_config.lacks("transformers_release") and not states_release:
+            model_config = model_config.model_copy(update={"transformers_release": installed_transformers()})
         return dump_bytes(*parts_of(dump, model_config, context_to_save(model_config, dump.context, context)), suffix)
 
 

@@ -12,6 +12,7 @@ from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
 from seqviz.core.model.config import known_fields
 from seqviz.core.model.from_module import model_config_of
+from seqviz.core.model.release import installed_transformers
 from seqviz.core.progress import Progress, no_progress
 from seqviz.core.validation.fields import display_value
 from seqviz.formats.dumps.keys import DumpInputs
@@ -40,7 +41,8 @@ from seqviz.tracing.subject import Forward
 from seqviz.tracing.verdict import LEAK
 
 _OTHER_BATCHES = "other batches"
-_NEEDS_FUSED = "can't keep packed sequences apart"  # transformers' words, where a fallback is given boundaries
+# transformers' words, in later and in earlier releases, where a fallback is given boundaries
+_NEEDS_FUSED = ("can't keep packed sequences apart", "`seq_idx` support requires fast path")
 _FUSED = "the fused kernels that take `seq_idx` and offsets; the miniature ran the fallback without them"
 _REPEATS_SKIPPED = "attention under one mask is alike in all layers, so only two of those were tested from end to end"
 
@@ -283,7 +285,12 @@ def _of_config(
             f"transformers, and transformers' {plan.model_class.__name__} was tested in its place"
         )
         traced = replace(traced, not_observed=(("the model's own class", needs), *traced.not_observed))
-    return marked_as_measured(traced, f"a miniature of {plan.values['model_type']}, with random weights, on a CPU")
+    name, release = plan.values["model_type"], installed_transformers()
+    if (stated := wanted.transformers_release) not in ("", release) and _is_packed(batch):
+        needs = f"a trace under transformers {stated}, which the batch states: this one ran under {release}"
+        traced = replace(traced, not_observed=(*traced.not_observed, (LEAK, needs)))
+    traced = replace(traced, assumptions=(*traced.assumptions, f"the model is {name} in transformers {release}"))
+    return marked_as_measured(traced, f"a miniature of {name}, with random weights, on a CPU")
 
 
 def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
@@ -294,7 +301,7 @@ def _of_miniature(small: Miniature, batch: Batch, report: Progress) -> Batch:
         try:
             traced = measured_batch(subject, batch, report)
         except ForwardError as error:
-            if _NEEDS_FUSED not in error.cause:
+            if not any(words in error.cause for words in _NEEDS_FUSED):
                 raise
             small.hide_boundaries_from_states()
             has_both = {"seq_idx", "cu_seq_lens_q"} <= inputs.keys()

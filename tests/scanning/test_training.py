@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, SequentialSampler
 
 import seqviz
 from seqviz import scanning
@@ -62,16 +62,26 @@ def sft(folder, callbacks=(), device="cpu"):
     )
 
 
+def in_order(trainer):
+    """Have a trainer take its samples in order. transformers 4 has no setting for that."""
+    if hasattr(trainer.args, "train_sampling_strategy"):
+        trainer.args.train_sampling_strategy = "sequential"
+    else:
+        trainer._get_train_sampler = SequentialSampler
+    return trainer
+
+
 def plain(folder, callback, faults, **more):
     """Batch n is that of step n."""
-    arguments = settings(folder, per_device_train_batch_size=1, train_sampling_strategy="sequential", **more)
-    return transformers.Trainer(
+    arguments = settings(folder, per_device_train_batch_size=1, **more)
+    trainer = transformers.Trainer(
         tiny_model(),
         transformers.TrainingArguments(**arguments),
         data_collator=lambda seeds: packed(seeds[0], faults.get(seeds[0])),
         train_dataset=range(8),
         callbacks=[callback],
     )
+    return in_order(trainer)
 
 
 def losses(trainer):

@@ -77,12 +77,23 @@ def test_architectures_that_have_kernels_on_the_hub():
 
 
 def test_other_threads_and_later_work_stay_online(monkeypatch):
-    from huggingface_hub import constants
+    from huggingface_hub import constants, get_session
+    from huggingface_hub.errors import OfflineModeIsEnabled
 
     from seqviz.tracing.miniature.offline import offline
 
+    def gives_no_session():
+        try:
+            return get_session() is None
+        except OfflineModeIsEnabled:
+            return True
+
+    def question():
+        """huggingface_hub's versions for transformers 4 have no `is_offline_mode`."""
+        return getattr(constants, "is_offline_mode", gives_no_session)
+
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     with offline(), ThreadPoolExecutor(1) as pool:
-        kept = constants.is_offline_mode
+        kept = question()
         assert (kept(), pool.submit(kept).result()) == (True, False)
-    assert (kept(), constants.is_offline_mode()) == (False, False)
+    assert (kept(), question()()) == (False, False)

@@ -11,6 +11,7 @@ import torch
 import seqviz
 from seqviz.analysis.cost import batch_cost
 from seqviz.tracing.miniature import bounds, building, causal_architectures, miniature
+from seqviz.tracing.miniature.defaults import completed
 from seqviz.ui.gallery import sample_named
 from tests.tracing import truth
 from tests.tracing.cases import batches
@@ -81,6 +82,7 @@ def test_a_fallback_that_refuses_boundaries_proves_nothing():
     assert note.severity == "note" and "fallback" in note.message and LEAK not in findings.ran
 
 
+@pytest.mark.skipif("nemotron_h" not in transformers.CONFIG_MAPPING, reason="this transformers has no Nemotron-H")
 def test_layers_without_mixing_keep_their_numbers():
     traced = seqviz.trace({"model_type": "nemotron_h", "hybrid_override_pattern": "-*M-"}, FLAT)
     assert [layer.kind for layer in traced.layers] == ["feed-forward", "attention", "recurrent", "feed-forward"]
@@ -95,7 +97,8 @@ def test_positions_of_a_left_padded_row(name, expected):
 
 @pytest.mark.parametrize("name", ["qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
 def test_qwen_vl_with_an_image(name):
-    config = transformers.AutoConfig.for_model(name, text_config={"num_hidden_layers": 2})
+    values = completed({"model_type": name, "text_config": {"num_hidden_layers": 2}})
+    config = transformers.AutoConfig.for_model(**values)
     vision = config.vision_config
     ids = torch.tensor([[11, 12, config.vision_start_token_id, *[config.image_token_id] * 6, 13, 14, 15]])
     batch = {

@@ -26,6 +26,7 @@ _StatedObjective = Literal["next-token", "masked-token", "token-classes", "sampl
 # The names that a model's config.json uses, so that one can serve as the context.
 _ALIASES = {
     "_attn_implementation": "attn_implementation",
+    "transformers_version": "transformers_release",
     "image_token_index": "image_token_id",
     "video_token_index": "video_token_id",
     "audio_token_index": "audio_token_id",
@@ -58,6 +59,7 @@ class ModelConfig(ModelShape):
     detected_framework: Annotated[str, Word] = ""  # what seqviz told from the objects; a stated `framework` wins
     detected_from: Literal["batch", "loader", "trainer", "caller"] | None = None
     model_type: Annotated[str, Word] = ""
+    transformers_release: Annotated[str, Word, Field(max_length=60)] = ""  # the version that runs the model
     attn_implementation: Annotated[str, Word] = ""
     use_cache: Flag | None = None
     is_causal: Flag | None = None
@@ -134,8 +136,12 @@ def known_fields(context: Mapping[Any, Any]) -> dict[str, Any]:
     vision = _entries(_inner(context, "vision_config"))
     entries += {name: value for name, value in vision if name in _FIELDS_FROM_VISION_CONFIG}.items()
     entries += _entries(_inner(context, "text_config"))
-    entries += _entries(context)
-    if "transformers_version" in context or "architectures" in context:
+    entries = [(name, value) for name, value in entries if name != "transformers_release"]
+    if not _was_saved_by_transformers(context):
+        entries += _entries(context)
+    else:
+        # Its `transformers_version` is the one that saved it, often years before this training run.
+        entries += _entries({key: value for key, value in context.items() if key != "transformers_version"})
         # A config.json turns the cache on for generation. Trainer and TRL turn it off, and a plain loop does not.
         entries = [(name, value) for name, value in entries if name != "use_cache" or value is False]
 
@@ -146,6 +152,16 @@ def known_fields(context: Mapping[Any, Any]) -> dict[str, Any]:
             is_blank = isinstance(value, str) and not value.strip()
             fields[name] = None if is_blank else value
     return fields
+
+
+def _was_saved_by_transformers(context: Mapping[Any, Any]) -> bool:
+    """Whether this is a config.json or a generation_config.json, and not a context that was written for seqviz."""
+    if "architectures" in context:
+        return True
+    if "transformers_version" not in context:
+        return False
+    is_for_generation = "eos_token_id" in context and "model_type" not in context
+    return is_for_generation or not all(is_field(str(key)) for key in context)
 
 
 def _inner(context: Mapping[Any, Any], name: str) -> Mapping[Any, Any]:

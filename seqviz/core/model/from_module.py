@@ -3,6 +3,7 @@
 from typing import Any
 
 from seqviz.core.model.config import known_fields
+from seqviz.core.model.release import installed_transformers
 
 
 def model_config_of(model: Any) -> dict[str, Any]:
@@ -25,6 +26,7 @@ def model_config_of(model: Any) -> dict[str, Any]:
 
     fields = known_fields(pretrained.config.to_dict())
     fields["attn_implementation"] = pretrained.config.get_text_config()._attn_implementation
+    fields["transformers_release"] = installed_transformers()
     # Unlike its config.json, a loaded model says how it will run.
     if (use_cache := getattr(pretrained.config.get_text_config(), "use_cache", None)) is not None:
         fields["use_cache"] = use_cache

@@ -1,4 +1,7 @@
-"""What each of transformers' architectures does with a packed batch, as scripts/measure_architectures.py saw it."""
+"""What each of transformers' architectures does with a packed batch, as scripts/measure_architectures.py saw it.
+
+There is one table for each measured release of transformers, and it holds for no other release.
+"""
 
 import json
 from collections.abc import Mapping
@@ -9,8 +12,9 @@ from typing import Any
 
 from seqviz.core.batch import ModelConfig
 from seqviz.core.batch.layers import LayerKind
+from seqviz.core.model.release import installed_transformers
 
-TABLE = Path(__file__).with_name("architectures.json")
+TABLES = Path(__file__).with_name("architecture_tables")
 KERNELS = ("eager", "sdpa", "flash")
 
 
@@ -36,15 +40,35 @@ class Architecture:
     layer_kinds: Mapping[str, LayerKind] = field(default_factory=dict)  # by the names in `layer_types`
 
 
+# What an architecture is. The other fields say how one release's code treats it, which often changes.
+_OF_THE_DESIGN = (
+    *("causal", "causal_as_decoder", "states", "attends", "window_on_every_layer", "layer_types", "layer_kinds"),
+    *("images_see_themselves", "position_embedding", "counts_padding"),
+)
+
+
 @cache
-def table() -> dict[str, Any]:
-    return json.loads(TABLE.read_text(encoding="utf-8"))
+def releases() -> tuple[str, ...]:
+    """List the releases of transformers that have a table, the oldest first."""
+    names = (path.stem for path in TABLES.glob("*.json"))
+    return tuple(sorted(names, key=lambda name: [int(number) for number in name.split(".")]))
 
 
-@lru_cache(maxsize=64)
-def known_architecture(model_type: str) -> Architecture | None:
-    """Look up a `model_type`, such as "llama". Return None if it was not measured."""
-    if (entry := table()["architectures"].get(model_type)) is None:
+@cache
+def table(release: str) -> dict[str, Any]:
+    """Read the table of one of `releases()`."""
+    return json.loads((TABLES / f"{release}.json").read_text(encoding="utf-8"))
+
+
+def release_of(model_config: ModelConfig) -> str:
+    """Name the release of transformers that runs the model: the stated one, else the installed one, else ""."""
+    return model_config.transformers_release or installed_transformers()
+
+
+@lru_cache(maxsize=256)
+def measured_architecture(model_type: str, release: str) -> Architecture | None:
+    """Look up a `model_type`, such as "llama". Return None if it was not measured under exactly this release."""
+    if release not in releases() or (entry := table(release)["architectures"].get(model_type)) is None:
         return None
     arguments: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()
@@ -52,17 +76,64 @@ def known_architecture(model_type: str) -> Architecture | None:
     return Architecture(**arguments)
 
 
+@lru_cache(maxsize=64)
+def known_architecture(model_type: str) -> Architecture | None:
+    """Return what a `model_type` is under any release, such as an encoder or a hybrid. None if no table has it.
+
+    It has only the facts of the design on which all tables agree, and none on how boundaries are found.
+    """
+    if not model_type:
+        return None
+    measured = [found for release in releases() if (found := measured_architecture(model_type, release))]
+    if not measured:
+        return None
+    facts = {name: getattr(measured[0], name) for name in _OF_THE_DESIGN}
+    return Architecture(
+        **{name: value for name, value in facts.items() if all(getattr(other, name) == value for other in measured)}
+    )
+
+
 def architecture_of(model_config: ModelConfig) -> Architecture:
-    return known_architecture(model_config.model_type) or Architecture()
+    """Return what is known of the model. `unmeasured` says whether that is enough for a packed batch to pass."""
+    model_type = model_config.model_type
+    measured = measured_architecture(model_type, release_of(model_config))
+    return measured or known_architecture(model_type) or Architecture()
+
+
+def unmeasured(model_config: ModelConfig) -> str:
+    """Name what is needed to know whether the model keeps packed samples apart, or give "" if a table says so."""
+    model_type, release = model_config.model_type, release_of(model_config)
+    if not model_type:
+        return "model_type"
+    if known_architecture(model_type) is None:
+        return "the model itself, since its architecture is unknown"
+    if not release:
+        return "transformers_release"
+    if (architecture := measured_architecture(model_type, release)) is None:
+        return f"a trace, since {model_type} was not measured under transformers {release}"
+    kernel = kernel_family(model_config.attn_implementation)
+    if kernel and kernel not in architecture.kernels:
+        return f"the model itself, since its architecture was not measured under {kernel}"
+    return ""
+
+
+def flash_starts_at_zero(model_config: ModelConfig) -> bool:
+    """Whether flash attention starts a sample at each position 0. Later releases take the row's lowest position."""
+    release = release_of(model_config)
+    return release in releases() and table(release)["flash_starts_at_zero"]
 
 
 def implied_fields(model_config: ModelConfig) -> dict[str, Any]:
-    """Return the model config fields that follow from the architecture and that the user has not given."""
+    """Return the model config fields that follow from the architecture and that the user has not given.
+
+    The installed release is among them, so that a saved batch gets the same verdict on another machine.
+    """
     architecture = architecture_of(model_config)
     causal = architecture.causal_as_decoder if model_config.is_decoder else architecture.causal
     implied = {
         "is_causal": None if causal and not model_config.is_encoder_decoder else False,
         "position_embedding": architecture.position_embedding,
+        "transformers_release": installed_transformers() or None,
     }
     return {name: value for name, value in implied.items() if value is not None and model_config.lacks(name)}
 

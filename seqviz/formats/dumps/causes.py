@@ -62,7 +62,7 @@ CAUSES = {
     ),
     LeakCause.LOWEST_POSITION: (
         "Flash attention starts a segment only where a position is the batch's lowest",
-        "Start every sample at the same position, or give cu_seq_lens_q/k and max_length_q/k.",
+        "Start every sample at position 0, or give cu_seq_lens_q/k and max_length_q/k.",
     ),
     LeakCause.NEVER_READS_POSITIONS: (
         "Under this kernel, this architecture does not look for boundaries in position_ids",

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqviz.core.layout.boundaries import Boundaries
-from seqviz.formats.dumps.architectures import KERNELS, architecture_of, kernel_family
+from seqviz.formats.dumps.architectures import KERNELS, architecture_of, flash_starts_at_zero, kernel_family
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.keys import DumpInputs
@@ -122,7 +122,8 @@ def _needs(inputs: DumpInputs, kernel: str) -> tuple[str, ...]:
 def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries, kernel: str) -> KernelSegments:
     """Predict the segments that transformers finds in position_ids. `kernel` is empty if it is unknown."""
     architecture, positions = architecture_of(inputs.model_config), columns.positions
-    if not (kernel in architecture.reads_positions if kernel else architecture.reads_positions):
+    # Under a kernel that it was not measured with, nothing says that it leaks. The verdict is then incomplete.
+    if not architecture.reads_positions or kernel in set(architecture.kernels) - set(architecture.reads_positions):
         return KernelSegments(rows, LeakCause.NEVER_READS_POSITIONS)
     if kernel and uses_cache(inputs) and kernel not in architecture.despite_cache:
         return KernelSegments(rows, LeakCause.CACHE)
@@ -139,6 +140,5 @@ def _by_positions(inputs: DumpInputs, columns: DumpColumns, rows: Boundaries, ke
         )
     if len(columns.row_edges) > 2:
         return KernelSegments(rows, LeakCause.SEVERAL_ROWS)
-    return KernelSegments(
-        rows.with_starts(np.flatnonzero(positions.text == positions.text.min())), LeakCause.LOWEST_POSITION
-    )
+    first = 0 if flash_starts_at_zero(inputs.model_config) else positions.text.min()
+    return KernelSegments(rows.with_starts(np.flatnonzero(positions.text == first)), LeakCause.LOWEST_POSITION)

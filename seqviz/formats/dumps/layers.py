@@ -17,7 +17,14 @@ from seqviz.core.masks.narrowing import in_chunks, in_window
 from seqviz.core.masks.splits import split_blocks
 from seqviz.core.run_lengths import Bools, Ints, expand_runs, run_starts, runs_to_flags, true_runs
 from seqviz.formats.config.stated_mask import CHUNKED, SLIDING
-from seqviz.formats.dumps.architectures import architecture_of, kernel_family, known_architecture
+from seqviz.formats.dumps.architectures import (
+    architecture_of,
+    kernel_family,
+    known_architecture,
+    measured_architecture,
+    release_of,
+    unmeasured,
+)
 from seqviz.formats.dumps.attention_mask import FullMask, KeyMask
 from seqviz.formats.dumps.causes import CAUSES, LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
@@ -142,13 +149,10 @@ def _with_needs(inputs: DumpInputs, layer: Layer) -> Layer:
         return layer if layer.basis == "assumed" else replace(layer, needs=("framework",))
     if inputs.framework.splits_at_position_zero and "position_ids" in inputs:
         return layer  # the framework has models of its own, of which transformers' table says nothing
-    if (architecture := known_architecture(model_config.model_type)) is None:
-        if model_config.model_type:
-            return replace(layer, needs=("the model itself, since its architecture is unknown",))
-        return replace(layer, needs=("model_type",))
-    kernel = kernel_family(model_config.attn_implementation)
-    if kernel and kernel not in architecture.kernels:
-        return replace(layer, needs=(f"the model itself, since its architecture was not measured under {kernel}",))
+    if need := unmeasured(model_config):
+        return replace(layer, needs=(need,))
+    if layer.basis == "given":
+        return replace(layer, assumption=f"the model applies the mask as {_model_description(inputs)} does")
     return layer
 
 
@@ -210,8 +214,11 @@ def _state_layer(inputs: DumpInputs, columns: DumpColumns, layout: Layout, kind:
 
 def _model_description(inputs: DumpInputs) -> str:
     model_config = inputs.model_config
-    if known_architecture(model_config.model_type):
-        return model_config.model_type
+    model_type, release = model_config.model_type, release_of(model_config)
+    if measured_architecture(model_type, release):
+        return f"{model_type} in transformers {release}"
+    if (design := known_architecture(model_type)) and design.states:
+        return model_type
     return "a standard encoder" if model_config.is_causal is False else "a standard decoder"
 
 

@@ -1,6 +1,7 @@
 """Building a miniature from transformers' own classes."""
 
 import copy
+import inspect
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ from seqviz.core.errors import SeqvizError
 from seqviz.core.validation.fields import display_value
 from seqviz.tracing.availability import HOW_TO_INSTALL, can_build
 from seqviz.tracing.miniature import bounds
-from seqviz.tracing.miniature.defaults import COMPLETIONS
+from seqviz.tracing.miniature.defaults import completed, is_transformers_4
 from seqviz.tracing.miniature.flash import flash_stand_ins
 from seqviz.tracing.miniature.offline import offline
 from seqviz.tracing.miniature.shrinking import folded, shrunk, shrunk_hidden_size, special_ids
@@ -47,7 +48,13 @@ class Miniature:
 
     def inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """Return the batch with its ids inside the miniature's vocabulary. Ids under 256 stay as they are."""
-        return {key: folded(value, self.special_ids) if key in _ID_KEYS else value for key, value in batch.items()}
+        taken = {key: value for key, value in batch.items() if key != "use_cache" or self._takes_cache()}
+        return {key: folded(value, self.special_ids) if key in _ID_KEYS else value for key, value in taken.items()}
+
+    def _takes_cache(self) -> bool:
+        """Whether `use_cache` may be passed. The encoders of transformers 4 refuse it."""
+        parameters = inspect.signature(self.model.forward).parameters.values()
+        return any(each.name == "use_cache" or each.kind is each.VAR_KEYWORD for each in parameters)
 
     def hide_boundaries_from_states(self) -> None:
         """The fallbacks of Mamba and of linear attention refuse `seq_idx` and offsets. Attention still gets them."""
@@ -114,10 +121,12 @@ def planned(config: Any, attn_implementation: str | None = None) -> MiniaturePla
         )
     with _refusing(name), _contained():
         # A config that transformers wrote is whole, and what it leaves out has the class's own default.
-        defaults = {} if given.keys() & {"transformers_version", "architectures"} else COMPLETIONS.get(name, {})
-        if given.keys() <= {"model_type"} and name in causal_architectures():
-            defaults = (_AS_DECODER if hasattr(CONFIG_MAPPING[name], "is_decoder") else {}) | defaults
-        values = _cleaned(CONFIG_MAPPING[name](**copy.deepcopy(defaults | _cleaned(given))).to_dict())
+        whole = given if given.keys() & {"transformers_version", "architectures"} else completed(given)
+        # In transformers 4 every config has an `is_decoder`, though few models read it.
+        has_switch = hasattr(CONFIG_MAPPING[name], "is_decoder") or is_transformers_4()
+        if given.keys() <= {"model_type"} and name in causal_architectures() and has_switch:
+            whole = _AS_DECODER | whole
+        values = _cleaned(CONFIG_MAPPING[name](**copy.deepcopy(_cleaned(whole))).to_dict())
         bounds.require_small_config(values)
         model_class, special = _model_class(name, values), special_ids(values)
         kernel = _kernel(name, model_class, attn_implementation)
@@ -154,6 +163,8 @@ def _model(plan: MiniaturePlan) -> nn.Module:
         config = config.get_text_config()
     config._attn_implementation = plan.attn_implementation
     config._experts_implementation = "eager"
+    if hasattr(config, "use_mamba_kernels"):
+        config.use_mamba_kernels = False  # they need a GPU
     return plan.model_class(config)
 
 

@@ -1,10 +1,13 @@
 """What some of transformers' default configs lack before a model can be built from them. A real config wins."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from seqviz.core.model.release import installed_transformers
 
 _EXPERTS = {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2}
 
-COMPLETIONS: dict[str, dict[str, Any]] = {
+_COMPLETIONS: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral"), {"head_dim": 128}),  # noqa: RUF024
     "dbrx": {"attn_config": {"rope_theta": 500_000.0, "clip_qkv": 8.0}},
     "deepseek_v2": _EXPERTS,
@@ -13,3 +16,24 @@ COMPLETIONS: dict[str, dict[str, Any]] = {
     "nemotron": {"num_key_value_heads": 8},
     "xmod": {"default_language": "en_XX"},
 }
+
+_QWEN2_ROPE = {"rope_scaling": {"rope_type": "default", "mrope_section": [16, 24, 24]}}
+_QWEN3_ROPE = {"rope_scaling": {"rope_type": "default", "mrope_section": [24, 20, 20], "mrope_interleaved": True}}
+_COMPLETIONS_IN_4: dict[str, dict[str, Any]] = {
+    **{name: {"text_config": _QWEN2_ROPE} for name in ("qwen2_vl", "qwen2_5_vl")},
+    **{name: {"text_config": _QWEN3_ROPE} for name in ("qwen3_vl", "qwen3_vl_moe")},
+}
+
+
+def is_transformers_4() -> bool:
+    return installed_transformers().startswith("4.")
+
+
+def completed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Add what the default config of this `model_type` lacks under the installed transformers."""
+    name = config["model_type"]
+    defaults = _COMPLETIONS.get(name, {}) | (_COMPLETIONS_IN_4.get(name, {}) if is_transformers_4() else {})
+    whole = defaults | dict(config)
+    if "text_config" in defaults and isinstance(config.get("text_config"), Mapping):
+        whole["text_config"] = defaults["text_config"] | dict(config["text_config"])
+    return whole

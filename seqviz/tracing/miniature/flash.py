@@ -64,7 +64,9 @@ def flash_attn_varlen_func(
 def _kernels(*_: Any, **__: Any) -> tuple[Any, ...]:
     from transformers import modeling_flash_attention_utils as dispatch
 
-    return flash_attn_func, flash_attn_varlen_func, None, dispatch._pad_input, dispatch._unpad_input
+    # Later versions of transformers also load a kernel for decoding, which a miniature never does.
+    for_decoding = [None] if hasattr(dispatch, "_flash_with_kvcache_fn") else []
+    return flash_attn_func, flash_attn_varlen_func, *for_decoding, dispatch._pad_input, dispatch._unpad_input
 
 
 @contextmanager
@@ -75,17 +77,13 @@ def flash_stand_ins() -> Iterator[None]:
     # transformers keeps the kernels that it has loaded in these globals, which are put back afterwards.
     loaded = [name for name in vars(dispatch) if name.startswith("_") and name.endswith(("_fn", "_implementation"))]
     replaced: dict[str, Any] = dict.fromkeys(loaded) | {"_lazy_imports": _kernels}
-    is_installed = dispatch.is_flash_attn_available
 
-    def is_flash_attn_available(kernels_fallback_ok: bool = False) -> bool:
-        # GPT-Neo and a few others ask this as they are imported, and transformers would fetch a kernel to find out.
-        # On a yes they only import the dispatch, which a real model of their kind may need later too.
-        return kernels_fallback_ok or is_installed()
-
-    replaced["is_flash_attn_available"] = is_flash_attn_available
+    # GPT-J and others with flash classes of their own ask this as they are imported, and transformers may fetch a
+    # kernel to find out. On a yes they only import the dispatch, which a real model of their kind may need later too.
+    replaced["is_flash_attn_available"] = lambda *_, **__: True
     with (
         patch.multiple(dispatch, **replaced),
-        # The real kernels need half precision, and these do not.
-        patch("transformers.integrations.flash_attention.get_target_dtype", lambda *_: None),
+        # The real kernels need half precision, and these do not. transformers 4.57 casts to the weights' dtype.
+        patch("transformers.integrations.flash_attention.get_target_dtype", lambda *_: None, create=True),
     ):
         yield

@@ -41,7 +41,7 @@ _ARCHITECTURE_FIELDS = (
 )
 _FIELDS_THAT_SHAPE_MASKS = (
     *_ARCHITECTURE_FIELDS,
-    *("attn_implementation", "use_cache", "gradient_checkpointing", "neat_packing"),
+    *("attn_implementation", "use_cache", "gradient_checkpointing", "neat_packing", "transformers_release"),
 )
 
 

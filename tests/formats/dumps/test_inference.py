@@ -10,6 +10,7 @@ import torch
 import seqviz
 from scripts.architectures_page import PAGE, page
 from seqviz import SeqvizError
+from seqviz.core.model.release import installed_transformers
 from seqviz.tracing.miniature import miniature
 from tests.checks import builders as make
 from tests.tracing.truth import composed, dependence, leaks
@@ -140,7 +141,8 @@ def leak(batch, **model_config):
 
 def test_a_verdict_says_what_it_assumed():
     text = str(seqviz.check(FLAT, {"model_type": "llama"}))
-    assert "masks assumed" in text and "as llama does under sdpa" in text and "--measure" in text
+    assert "masks assumed" in text and "--measure" in text
+    assert f"as llama in transformers {installed_transformers()} does under sdpa" in text
 
 
 @pytest.mark.parametrize("model_config", [{"framework": "trl"}, {"gradient_checkpointing": True}])

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.scanning.test_training import settings, tiny_tokenizer
+from tests.scanning.test_training import in_order, settings, tiny_tokenizer
 
 transformers, trl, datasets = map(pytest.importorskip, ("transformers", "trl", "datasets"))
 
@@ -56,12 +56,13 @@ def plain(folder, loss=None, collate=padded, model=None, **more):
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
             return loss(model, inputs, num_items_in_batch)
 
-    return (Trainer if loss else transformers.Trainer)(
+    trainer = (Trainer if loss else transformers.Trainer)(
         model or tiny_model(),
-        transformers.TrainingArguments(**_options(folder, train_sampling_strategy="sequential", **more)),
+        transformers.TrainingArguments(**_options(folder, **more)),
         data_collator=collate,
         train_dataset=[sample(seed) for seed in range(16)],
     )
+    return in_order(trainer)
 
 
 def sft(folder, model=None, peft_config=None, **more):
