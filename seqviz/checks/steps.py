@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from seqviz.checks.findings import Findings, NotRun
+from seqviz.checks.rules.comparisons import LOSS_RULE, OUTPUT_RULES
 from seqviz.core.batch import Batch
 from seqviz.core.batch.leaks import LEAK_RULE
 from seqviz.core.errors import SeqvizError
@@ -73,7 +74,7 @@ def with_step_context(findings: Findings, batch: Batch, run_rules: Callable[[Bat
     """Add what the step showed beside the batch: its calls in other shapes, the causes, and the loss in words."""
     loss = batch.layout.measured_loss
     if loss is None:
-        return findings
+        return _without_symptoms(findings)
     listed = list(findings)
     calls = batch.part(TracedCalls)
     of_calls = [run_rules(call) for call in calls.batches] if calls else []
@@ -92,8 +93,19 @@ def with_step_context(findings: Findings, batch: Batch, run_rules: Callable[[Bat
         joined = Findings.joined(of_calls) if of_calls else Findings()
         unobserved = [NotRun(name, (needs,), True) for call in calls.batches for name, needs in call.not_observed]
         result.not_run = (*(rule for rule in result.not_run if rule.rule not in joined.ran), *dict.fromkeys(unobserved))
-        result.basis, result.assumed = joined.basis, joined.assumed
-    return result
+        result.basis, result.assumed = joined.basis, (*batch.assumptions, *joined.assumed)
+    return _without_symptoms(result)
+
+
+def _without_symptoms(findings: Findings) -> Findings:
+    """A leak or a wrong position makes a sample differ alone, and any error may change the loss. Name the cause."""
+    errors = [finding for finding in findings if finding.severity == "error"]
+    symptoms = set()
+    if any(error.topic in _TOPICS_OF_A_CALL for error in errors):
+        symptoms.update(OUTPUT_RULES)
+    if any(error.rule != LOSS_RULE for error in errors):
+        symptoms.add(LOSS_RULE)
+    return findings.with_findings(finding for finding in findings if finding.rule not in symptoms)
 
 
 def _with_cause(finding: Finding, unreached_keys: tuple[str, ...]) -> Finding:

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -32,9 +31,11 @@ def between(documents: Documents) -> list[Trial]:
     return [(half, documents.real & ~half) for half in documents.halves()]
 
 
-def neighbours(trials: Iterable[Trial]) -> list[Trial]:
-    """Of the trials that `between` gives, the two that test each sample against those beside it."""
-    return list(islice(trials, 2))
+def neighbours(documents: Documents) -> list[Trial]:
+    """The two trials that test each sample against those beside it."""
+    is_odd = documents.order % 2 == 1
+    odd, even = documents.real & is_odd, documents.real & ~is_odd
+    return [(odd, even), (even, odd)] if documents.count > 1 else []
 
 
 def by_gradients(trials: Iterable[Trial], gradients: Gradients, advance: Callable[[], None]) -> Trial | None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, count, islice
+from math import comb
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from seqviz.core.batch import Batch
 from seqviz.core.layout.boundaries import Boundaries
 from seqviz.core.layout.table import NO_SAMPLE
 from seqviz.core.layout.view import TokenView
-from seqviz.core.run_lengths import Bools, Ints, run_starts, true_runs
+from seqviz.core.run_lengths import Bools, Ints, ints, run_starts, true_runs
 
 # Each cut costs a backward pass, so a small batch can afford more.
 _SMALL_BATCH, _CUTS_IF_SMALL, _CUTS = 512, 12, 4
@@ -59,13 +61,20 @@ class Documents:
         return self.boundaries.sample_of_token
 
     def halves(self) -> Iterator[Bools]:
-        """Sets of documents, by the bits of their places. Of any two documents, some set has the one without the other.
+        """The fewest sets of samples such that, of any two samples, some set has the one without the other.
 
-        The first two part all neighbours.
+        Each sample is in its own choice of half of the sets, so that no choice holds another (Sperner's theorem).
+        That takes 5 sets for 10 samples, and 10 for 252.
         """
-        for bit in range(max(self.count - 1, 0).bit_length()):
-            for value in (1, 0):
-                yield self.real & ((self.order >> bit & 1) == value)
+        if self.count < 2:
+            return
+        sets = next(sets for sets in count(2) if comb(sets, sets // 2) >= self.count)
+        choices = ints(list(islice(combinations(range(sets), sets // 2), self.count)))  # [samples, sets // 2]
+        # Samples read earlier ones far more often than later ones, so the last sets, with the last samples, come first.
+        for number in reversed(range(sets)):
+            is_member = (choices == number).any(axis=1)
+            if is_member.any():
+                yield self.real & is_member[self.order]
 
     def targets_cut_at(self, together: bool) -> tuple[int, int]:
         """Count the targets before which `cuts` cuts a sample, and all the targets."""

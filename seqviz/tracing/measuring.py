@@ -53,7 +53,8 @@ class _Result:
     not_observed: list[tuple[str, str]] = field(default_factory=list)
 
 
-def measured_batch(subject: ModelUnderTest, batch: Batch, progress: Progress) -> Batch:
+def measured_batch(subject: ModelUnderTest, batch: Batch, progress: Progress, are_samples_apart: bool = False) -> Batch:
+    """Trace the model. If each sample is known to be the same alone, `are_samples_apart` spares three passes."""
     documents = Documents.of(batch)
     meter = _Meter(progress, len(between(documents)) + sum(1 for _ in documents.cuts(True)) + 4)
     meter.start("Recording the forward pass")
@@ -62,9 +63,9 @@ def measured_batch(subject: ModelUnderTest, batch: Batch, progress: Progress) ->
         recording = _without_graph(subject)
     if result is None:
         result = _layers(recording, None, batch, documents, leaks=False)
-    _compare_outputs(
-        result, Swaps(recording.subject, documents, batch.model_config), recording, batch, documents, obstacle, meter
-    )
+    if obstacle or not are_samples_apart:
+        swaps = Swaps(recording.subject, documents, batch.model_config)
+        _compare_outputs(result, swaps, recording, batch, documents, obstacle, meter)
     if closed := subject.zero_weights.closed:
         needs = f"a trace after a training step: `{closed[0]}` is zero, so no path through it could be tested"
         result.not_observed += [(verdict.LEAK, needs), (verdict.FUTURE, needs)]
@@ -175,7 +176,7 @@ def _compare_outputs(
     meter.start("Changing tokens and comparing outputs")
     needs = f"a backward pass ({obstacle}), since comparing outputs did not settle it"
     if not result.leaks:
-        trials = between(documents) if obstacle else neighbours(between(documents))
+        trials = between(documents) if obstacle else neighbours(documents)
         breach, settled = by_swaps(trials, swaps, documents, recording.steps, meter.advance)
         if breach:
             result.findings.append(verdict.breach_leak(breach, result.measured, documents, batch.layout))

@@ -92,8 +92,25 @@ def _dropped(_: Tensor) -> Any:
 
 def is_text_with_towers(recorded: Batch) -> bool:
     """Whether all of its tokens are those of one text, or of towers whose output is written into that text."""
+    if not recorded.traits.streams:
+        return True
     kinds = [kind for kind in recorded.layout.kinds if kind.modality != Modality.PADDING]
-    return not recorded.traits.streams or len({kind.label for kind in kinds if kind.role != TOWER}) == 1
+    labels = {kind.label for kind in kinds if kind.role != TOWER}
+    return len(labels) == 1 or sum(not _belongs_to_a_tower(recorded, label) for label in labels) == 1
+
+
+def _belongs_to_a_tower(recorded: Batch, label: str) -> bool:
+    """Whether a stream reads a tower and meets no other stream, as the learnt query of SigLIP's pooling head does."""
+    layout = recorded.layout
+    is_own = np.repeat(
+        np.array([kind.label == label for kind in layout.kinds])[layout.segments.kind], layout.segments.length
+    )
+    is_tower = with_role(layout, TOWER)
+    is_other = ~is_own & ~is_tower
+    masks = [layer.mask for layer in recorded.distinct_layers]
+    if any((mask.seen_by(is_own) & is_other).any() or (mask.seen_by(is_other) & is_own).any() for mask in masks):
+        return False
+    return any((mask.seen_by(is_own) & is_tower).any() for mask in masks)
 
 
 def with_towers_checked(traced: Batch, recorded: Batch) -> Batch:

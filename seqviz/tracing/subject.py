@@ -41,15 +41,21 @@ class ModelUnderTest:
         return {key: _copied(value, device) for key, value in self.inputs.items()}
 
     def call(self, inputs: dict[str, Any]) -> Any:
-        if self.forward is None:
-            return self.model(**inputs)
-        parameters = inspect.signature(self.forward).parameters.values()
-        required = [
-            each.name for each in parameters if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-        ]
-        if inputs.keys() >= set(required):
-            return self.forward(**inputs)
-        return self.forward(self.model, inputs) if len(required) > 1 else self.forward(inputs)
+        return call_with(self.model, self.forward, inputs)
+
+
+def call_with(model: nn.Module, forward: Forward | None, inputs: Mapping[str, Any]) -> Any:
+    """Call `model(**inputs)`, or else `forward(**inputs)`, `forward(model, inputs)` or `forward(inputs)`."""
+    if forward is None:
+        return model(**inputs)
+    required = {
+        parameter.name
+        for parameter in inspect.signature(forward).parameters.values()
+        if parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    }
+    if inputs.keys() >= required:
+        return forward(**inputs)
+    return forward(model, inputs) if len(required) > 1 else forward(inputs)
 
 
 def _copied(value: Any, device: torch.device | None) -> Any:

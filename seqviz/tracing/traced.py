@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from seqviz.formats.dumps.opened import dump_batch
 from seqviz.formats.files import File
 from seqviz.formats.opening import ContextArgument, as_batch, is_config, make_context, open_file, read_context
 from seqviz.formats.storing import tensor_file
+from seqviz.tracing.alone.comparing import compare_forms
 from seqviz.tracing.inputs import (
     given_inputs,
     joined_inputs,
@@ -37,7 +39,7 @@ from seqviz.tracing.miniature.thrift import MOST_SCORES_IN_FULL, thrifty_attenti
 from seqviz.tracing.rows import tensors_in
 from seqviz.tracing.step import entry
 from seqviz.tracing.streams import is_text_with_towers, may_have_other_streams, recorded_pass, with_towers_checked
-from seqviz.tracing.subject import Forward
+from seqviz.tracing.subject import Forward, call_with
 from seqviz.tracing.verdict import LEAK
 
 _OTHER_BATCHES = "other batches"
@@ -212,8 +214,9 @@ def _of_arguments(
     if recorded is None:
         assert failure is not None
         raise failure
+    compared = compare_forms(model, partial(call_with, model, forward), inputs, recorded, forward)
     report(1.0, "Done")
-    return recorded
+    return compared.applied_to(recorded)
 
 
 def _is_packed(text: Any) -> bool:
@@ -234,7 +237,10 @@ def _of_text(
     inputs = given_inputs(given, batch, dtype) if is_own else stored_inputs(batch, dtype)
     if forward is None:
         inputs = with_trainers_cache(joined_inputs(inputs, batch), batch, model)
-    traced = measured_batch(subject_of(model, inputs, batch, forward), batch, report)
+    subject = subject_of(model, inputs, batch, forward)
+    report(0.0, "Running each sample alone")
+    compared = compare_forms(model, subject.call, inputs, batch, forward)
+    traced = compared.applied_to(measured_batch(subject, batch, report, compared.are_samples_apart))
     if forward is not None:
         traced = entry.with_measured_loss(traced, model, inputs, forward)
     return marked_as_measured(traced, type(getattr(model, "_orig_mod", model)).__name__)

@@ -31,6 +31,8 @@ RULES_FOR_STREAMS = (
     "frame-sees-future",
     "cache-mask-differs",
     "generated-position-stale",
+    "sample-differs-alone",
+    "loss-differs-alone",
 )
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from seqviz.core.layout import Kind, Layout, Modality
+from seqviz.core.layout.comparison import ComparedWith, Comparison
 from seqviz.core.layout.measured_loss import MeasuredLoss
 from seqviz.core.layout.parts import UNFRAMED, Ids
 from seqviz.core.layout.table import Segments, Slices, Splits
@@ -200,6 +201,21 @@ class _MeasuredLoss(_Record):
     is_diffusion: bool = False
 
 
+class _Comparison(_Record):
+    builds = Comparison
+
+    against: ComparedWith
+    modules: tuple[str, ...]
+    differences: _NumberArray
+    tolerances: _NumberArray
+    is_result: BoolArray
+    is_pooled: BoolArray
+    problem: str
+    loss_problem: str
+    loss_with_padding: tuple[()] | tuple[float, float]
+    loss_of_samples: tuple[()] | tuple[float, float]
+
+
 class StoredLayout(_Record):
     builds = Layout
 
@@ -218,6 +234,7 @@ class StoredLayout(_Record):
     inferred: bool = False
     measured_loss: _MeasuredLoss | None = None
     loss_is_known: bool = True
+    comparisons: tuple[_Comparison, ...] = ()
 
 
 class _Window(_Record):

@@ -214,6 +214,10 @@ def _require_sound(layout: Layout) -> None:
     if loss := layout.measured_loss:
         require(all(array.shape == (layout.length,) for array in (loss.targets, loss.weights, loss.may_be_zero)))
         require(not np.isinf(loss.weights).any())
+    for comparison in layout.comparisons:
+        modules = len(comparison.modules)
+        require(comparison.differences.shape == (modules, layout.length) and (comparison.tolerances > 0).all())
+        require({comparison.tolerances.shape, comparison.is_result.shape, comparison.is_pooled.shape} == {(modules,)})
     for contents in (layout.ids, layout.labels):
         if isinstance(contents, Slices):
             require(contents.values is None or contents.values.shape == (layout.length,))

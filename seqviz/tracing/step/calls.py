@@ -83,15 +83,20 @@ class CallWatcher:
         on_call: Is given each call just before it runs.
         owns_step: Whether the step is run for seqviz alone. If not, an optimizer may change the head before it is read,
             so it is copied.
+        only_lists: Whether to leave the head and the gradients alone. Calls without gradients are then listed too.
     """
 
     def __init__(
-        self, model: nn.Module, on_call: Callable[[ModelCall], None] | None = None, owns_step: bool = False
+        self,
+        model: nn.Module,
+        on_call: Callable[[ModelCall], None] | None = None,
+        owns_step: bool = False,
+        only_lists: bool = False,
     ) -> None:
         self.calls: list[ModelCall] = []
         self.head: Head | None = None  # as soon as its whole weight has been seen
         self.differentiable: list[Tensor] = []  # with `owns_step`, the tensors that a backward pass has to reach
-        self._model, self._on_call, self._owns_step = model, on_call, owns_step
+        self._model, self._on_call, self._owns_step, self._only_lists = model, on_call, owns_step, only_lists
         self._head_module, self._backbone = head_module(model), backbone_of(model)
         self._thread = threading.get_ident()
         self._depth = 0
@@ -104,7 +109,7 @@ class CallWatcher:
 
     def start(self) -> None:
         keep = self._hooks.enter_context
-        if self._head_module is not None:
+        if self._head_module is not None and not self._only_lists:
             keep(self._head_module.register_forward_pre_hook(self._before_head))
             if self._backbone is not None:
                 keep(self._backbone.register_forward_hook(self._after_backbone))
@@ -145,7 +150,7 @@ class CallWatcher:
         if not self._is_watching():
             return
         self._depth += 1
-        if self._depth == 1 and torch.is_grad_enabled():
+        if self._depth == 1 and (torch.is_grad_enabled() or self._only_lists):
             with unseen():
                 self._current = _call_of(module, args, kwargs)
             self.calls.append(self._current)
@@ -157,7 +162,7 @@ class CallWatcher:
             return
         self._depth = max(0, self._depth - 1)
         if self._depth == 0:
-            if self._current is not None and not self.has_head:
+            if self._current is not None and not self.has_head and not self._only_lists:
                 for tensor in tensors_in(output):
                     self._tap(self._current, self._current.outputs, tensor)
             self._current = None

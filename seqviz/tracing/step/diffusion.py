@@ -33,7 +33,7 @@ def measure_diffusion_step(step: TrainingStep, context: Mapping[str, Any], packi
         watcher.start()
         try:
             with recording:
-                step.run(step.batches, backward, lambda given: announced.append(copied(given)))
+                step.run(step.batches, backward, lambda given, _: announced.append(copied(given)))
         except SeqvizError:
             raise
         except Exception as error:  # the step is the user's own code

@@ -20,6 +20,7 @@ from seqviz.core.layout.parts import IGNORE
 from seqviz.core.model.from_module import model_config_of
 from seqviz.core.progress import Progress, no_progress
 from seqviz.formats.opening import ContextArgument, as_batch, make_context, read_context
+from seqviz.tracing.alone.comparing import Compared, compare_forms
 from seqviz.tracing.inputs import subject_of
 from seqviz.tracing.loss.head import head_module
 from seqviz.tracing.loss.latents import has_latents
@@ -31,7 +32,7 @@ from seqviz.tracing.passive import OUTSIDE_ATTENTION
 from seqviz.tracing.step.calls import CallWatcher, ModelCall, unseen
 from seqviz.tracing.step.diffusion import measure_diffusion_step
 from seqviz.tracing.step.placing import NOWHERE, Placement, Placer
-from seqviz.tracing.step.running import FunctionStep, TrainingStep, copied, step_failure
+from seqviz.tracing.step.running import FunctionStep, LossOf, TrainingStep, copied, step_failure
 from seqviz.tracing.step.traced_calls import TracedCalls
 from seqviz.tracing.traced import marked_as_measured, opened_for_model
 
@@ -48,6 +49,7 @@ class _MicroBatch:
     measured: Batch | None = None  # with its masks, if the model was called on exactly its rows
     traced_calls: list[Batch] = field(default_factory=list)  # the calls on a part of it, or on it in another shape
     was_called: bool = False
+    compared: Compared | None = None  # with each sample alone
 
 
 def measure_step(
@@ -117,6 +119,10 @@ def add_loss_of_forward(
     return measurement.result()[0] if step.has_returned_loss else traced
 
 
+def _is_padded_or_packed(batch: Batch) -> bool:
+    return bool(batch.view.padding.any() or len(batch.view.later_starts))
+
+
 class _Measurement:
     def __init__(
         self, step: TrainingStep, context: Mapping[str, Any], packing: PackContext, progress: Progress, masks: bool
@@ -145,6 +151,9 @@ class _Measurement:
         if not step.announces and not self._micro_batches:
             for given in step.batches:
                 self._open(given)
+        if isinstance(step, FunctionStep):
+            for micro_batch in self._micro_batches:
+                self._compare(micro_batch, step.loss_of, may_call_backward=True)
         self._watcher.start()
         try:
             step.run(step.batches, self._backward, self._announce)
@@ -170,9 +179,35 @@ class _Measurement:
         tensors = given if isinstance(given, Mapping) else {}
         self._micro_batches.append(_MicroBatch(given, Ledger(batch, tensors, self._step.settings)))
 
-    def _announce(self, given: Any) -> None:
+    def _announce(self, given: Any, loss_of: LossOf | None) -> None:
         self._read_gradients()
         self._announced = copied(given)
+        if loss_of is not None:
+            self._open_announced()
+            with self._watcher.paused():
+                self._compare(self._micro_batches[-1], loss_of)
+
+    def _open_announced(self) -> None:
+        if self._announced is not None:
+            self._first_open = len(self._micro_batches)
+            self._open(self._announced)
+            self._announced = None
+
+    def _compare(self, micro_batch: _MicroBatch, loss_of: LossOf, may_call_backward: bool = False) -> None:
+        """Run the samples of the traced micro-batch alone. If it has no padding or packing, the first that has too."""
+        number, batch = self._micro_batches.index(micro_batch), micro_batch.ledger.batch
+        if not self._measures_masks or number < self._traced_number or not isinstance(micro_batch.given, Mapping):
+            return
+        earlier = [other.ledger.batch for other in self._micro_batches if other.compared]
+        if earlier and (any(map(_is_padded_or_packed, earlier)) or not _is_padded_or_packed(batch)):
+            return
+        self._progress(0.0, "Running each sample alone")
+        step = self._step
+        # The comparison isolates the model by itself, and a second guard would only slow every operator down.
+        with _disable_current_modes():
+            micro_batch.compared = compare_forms(
+                step.model, loss_of, micro_batch.given, batch, step.state(), may_call_backward
+            )
 
     def _backward(self, loss: Tensor) -> None:
         """Go back only as far as the final hidden states, which spares nearly all of a backward pass."""
@@ -191,10 +226,7 @@ class _Measurement:
 
     def _on_call(self, call: ModelCall) -> None:
         self._stop_observing()
-        if self._announced is not None:
-            self._first_open = len(self._micro_batches)
-            self._open(self._announced)
-            self._announced = None
+        self._open_announced()
         with unseen():
             batches = [(number, ledger.batch) for number, ledger in self._open_ledgers().items()]
             placement = self._placements[call] = self._placer.place(call, batches)
@@ -211,14 +243,14 @@ class _Measurement:
             # The observer knows the model's call by its ids.
             needs_trace = numbers[0] == self._traced_number or call.ids is None
             if needs_trace or not self._observe(micro_batch):
-                micro_batch.measured = self._traced(call, batch)
+                micro_batch.measured = self._traced(call, batch, micro_batch.compared)
 
-    def _traced(self, call: ModelCall, batch: Batch) -> Batch:
+    def _traced(self, call: ModelCall, batch: Batch, compared: Compared | None = None) -> Batch:
         model = self._step.model
         subject = replace(subject_of(model, call.inputs, batch, call.repeater()), token_keys=(call.token_key,))
         # The trace isolates the model by itself, and a second guard would only slow every operator down.
         with self._watcher.paused(), _disable_current_modes():
-            traced = measured_batch(subject, batch, self._progress)
+            traced = measured_batch(subject, batch, self._progress, bool(compared and compared.are_samples_apart))
         return marked_as_measured(traced, f"{type(model).__name__}, as the training step called it")
 
     def _batch_of_call(self, call: ModelCall, placement: Placement) -> Batch:
@@ -268,6 +300,8 @@ class _Measurement:
         batches = []
         for number, micro_batch in enumerate(self._micro_batches):
             batch = micro_batch.measured or micro_batch.ledger.batch
+            if micro_batch.compared:
+                batch = micro_batch.compared.applied_to(batch)
             if micro_batch.traced_calls:
                 batch = replace(batch, parts=(*batch.parts, TracedCalls(tuple(micro_batch.traced_calls))))
             if self._measures_masks and not micro_batch.was_called:

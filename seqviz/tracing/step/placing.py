@@ -69,13 +69,13 @@ class Placer:
         if call.ids is None:
             return
         for number, batch in batches:
-            for start in _occurrences(batch.view.ids, call.ids[row]):
+            for start in occurrences(batch.view.ids, call.ids[row]):
                 yield number, columns, start + columns
         columns = _unmasked_columns(call, row)
         for number, batch in batches:
             if batch.view.ids is not None:
                 real = np.flatnonzero(~batch.view.padding)
-                for start in _occurrences(batch.view.ids[real], call.ids[row, columns]):
+                for start in occurrences(batch.view.ids[real], call.ids[row, columns]):
                     yield number, columns, real[start : start + len(columns)]
 
 
@@ -86,7 +86,7 @@ def _unmasked_columns(call: ModelCall, row: int) -> Ints:
     return np.flatnonzero((mask[row] != 0).cpu().numpy())
 
 
-def _occurrences(ids: Ints | None, wanted: Ints) -> Iterator[int]:
+def occurrences(ids: Ints | None, wanted: Ints) -> Iterator[int]:
     """Each index at which `wanted` starts in `ids`: `[7, 8]` is at 0 and 3 in `[7, 8, 9, 7, 8]`."""
     if ids is None or not len(wanted):
         return

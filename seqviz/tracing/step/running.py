@@ -1,6 +1,5 @@
 """One optimizer step of the user's own code, which can be run without leaving anything behind."""
 
-import inspect
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,11 +16,14 @@ from seqviz.core.errors import SeqvizError
 from seqviz.tracing.isolation import isolated
 from seqviz.tracing.loss.ledger import LossSettings
 from seqviz.tracing.recording import _not_reentrant
+from seqviz.tracing.subject import call_with
 
 Backward = Callable[[Tensor], None]
 """Is given each loss, in place of its backward pass."""
-Announce = Callable[[Any], None]
-"""Is given a micro-batch just before the loss is computed on it."""
+LossOf = Callable[[dict[str, Any]], Any]
+"""The user's own code, as a function from one micro-batch to its loss."""
+Announce = Callable[[Any, LossOf | None], None]
+"""Is given a micro-batch just before the loss is computed on it, and the function that does so if there is one."""
 
 
 class TrainingStep(ABC):
@@ -46,7 +48,7 @@ class TrainingStep(ABC):
         """Compute the loss of these micro-batches, which are not changed. Call this inside `isolated`."""
 
     @abstractmethod
-    def _state(self) -> Any:
+    def state(self) -> Any:
         """What the step may change beside the model."""
 
     @contextmanager
@@ -58,7 +60,7 @@ class TrainingStep(ABC):
             warnings.catch_warnings(action="ignore"),
             torch.compiler.set_stance("force_eager"),
             patch.object(torch.utils.checkpoint.CheckpointFunction, "apply", _not_reentrant),
-            isolated(self.model, self._state()),
+            isolated(self.model, self.state()),
         ):
             yield
 
@@ -74,22 +76,14 @@ class FunctionStep(TrainingStep):
     @classmethod
     def of_forward(cls, model: nn.Module, batch: Any, forward: Callable[..., Any]) -> "FunctionStep":
         """A step of one batch, for `forward(batch)`, `forward(model, batch)` or `forward(**batch)`."""
-        parameters = inspect.signature(forward).parameters.values()
-        required = {
-            parameter.name
-            for parameter in parameters
-            if parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-        }
+        return cls(model, [batch], lambda model, batches: call_with(model, forward, batches[0]))
 
-        def function(model: nn.Module, batches: Sequence[Any]) -> Any:
-            if batches[0].keys() >= required:
-                return forward(**batches[0])
-            return forward(model, batches[0]) if len(required) > 1 else forward(batches[0])
-
-        return cls(model, [batch], function)
-
-    def _state(self) -> Any:
+    def state(self) -> Any:
         return self._function
+
+    def loss_of(self, batch: Any) -> Any:
+        """What the function returns for a step of this one micro-batch."""
+        return self._function(self._given_model, [batch])
 
     def run(self, batches: Sequence[Any], backward: Backward, announce: Announce) -> None:
         device = next((parameter.device for parameter in self.model.parameters() if not parameter.is_meta), None)

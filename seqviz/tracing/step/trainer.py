@@ -51,7 +51,7 @@ class TrainerStep(TrainingStep):
         # Without a scale, a gradient would underflow in float16.
         self.settings = loss_settings_of(trainer, 1024.0 if trainer.accelerator.mixed_precision == "fp16" else 1.0)
 
-    def _state(self) -> Any:
+    def state(self) -> Any:
         """Everything but the datasets, which the step does not read and which may be too large to save."""
         return [value for name, value in vars(self.trainer).items() if not name.endswith("_dataset")]
 
@@ -89,7 +89,10 @@ class TrainerStep(TrainingStep):
         loaded: Any = None
 
         def announcing_compute_loss(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            announce(with_dropped_keys(inputs, loaded))
+            def loss_of(other: dict[str, Any]) -> Any:
+                return compute_loss(model, {key: other[key] for key in inputs if key in other}, *args, **kwargs)
+
+            announce(with_dropped_keys(inputs, loaded), loss_of)
             return compute_loss(model, inputs, *args, **kwargs)
 
         def scaled_backward(loss: Tensor, **_: Any) -> None:
@@ -105,5 +108,5 @@ class TrainerStep(TrainingStep):
             for micro_batch in micro_batches:
                 loaded = dict(micro_batch) if isinstance(micro_batch, Mapping) else micro_batch
                 # In case a subclass's `training_step` never calls `compute_loss`.
-                announce(loaded)
+                announce(loaded, None)
                 trainer.training_step(trainer.model, micro_batch, num_items_in_batch)

@@ -1,5 +1,7 @@
 """The targets and weights that the gradient shows are those that the loss was written with."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -127,13 +129,15 @@ def test_a_mean_of_means_is_found_with_one_sample_in_each_micro_batch():
 def test_distillation_is_not_explained_and_not_misjudged():
     teacher = tiny_model(initializer_range=0.1, num_hidden_layers=2)
 
-    def step(model, batches):
+    def step(model, batches, least_mask):
         with torch.no_grad():
             soft = logits_of(teacher, batches[0]).softmax(-1)
-        return F.cross_entropy(logits_of(model, batches[0]).mT, soft.mT)
+        losses = F.cross_entropy(logits_of(model, batches[0]).mT, soft.mT, reduction="none")
+        return losses[batches[0]["attention_mask"] >= least_mask].mean()
 
-    findings = checked(step, [BATCH])
+    findings = checked(partial(step, least_mask=1), [BATCH])
     assert findings.verdict == "incomplete" and not alarms(findings) and "of another kind" in str(findings)
+    assert alarms(checked(partial(step, least_mask=0), [BATCH])) == {"loss-differs-alone"}
 
 
 def test_a_detached_loss_does_not_pass():

@@ -36,6 +36,7 @@ def test_a_shipped_trainer_is_clean(tmp_path, name, precision):
     assert findings.passed(strict=True) and findings.basis == ("measured",), findings
     assert words in findings.loss and "in 2 micro-batches" in findings.loss
     assert {"loss-target-differs", "loss-on-ignored-token", "loss-misses-target"} <= set(findings.ran)
+    assert "sample-differs-alone" in findings.ran and ("generation-differs" in findings.ran) == (name == "GRPO")
 
 
 @pytest.mark.parametrize("name", MISTAKES)
