@@ -22,6 +22,7 @@ from seqviz.ui import widgets
 from seqviz.ui.gallery import samples
 from seqviz.ui.state.workspace import workspace
 from seqviz.ui.views.doctor_context import against_findings, against_picker, context_form
+from seqviz.ui.views.doctor_differences import difference_pictures
 from seqviz.ui.views.doctor_tables import expectation_table, missing_table, verdict_banner
 from seqviz.ui.views.dump_keys import findings_of
 from seqviz.ui.views.layers import layer_picker
@@ -192,6 +193,7 @@ def _pictures(batch: Batch, finding: Finding | None) -> None:
 
     live_chart("doctor-tracks", draw, width=_WIDTH, on_click=lambda _, token, __: space.look(query=token, key=None))
     start, stop = space.view.spans(layout.length)[1]
+    difference_pictures(batch, (start, stop))
     focus = next((token for token in (space.view.query, *marked) if token is not None and start <= token < stop), start)
     widgets.heading("Token by token", "the finding's tokens are red; click a track to look elsewhere")
     values = values_figure(layout, focus, marked, positions=batch.position_basis != "assumed")
