@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import seqviz
-from seqviz.core.layout.comparison import Comparison
+from seqviz.core.layout.comparison import OutputComparison
 from seqviz.core.layout.measured_loss import DENOISED, MeasuredLoss
 
 _BATCH = seqviz.pack(
@@ -32,7 +32,7 @@ def compared(against, token=None, **fields):
     differences = np.zeros((2, 10))
     if token is not None:
         differences[1, token] = 0.5
-    comparison = Comparison(
+    comparison = OutputComparison(
         against=against,
         modules=("layers.0", "layers.1"),
         differences=differences,

@@ -11,7 +11,7 @@ import numpy as np
 from seqviz.checks.case import AbsentError, Case, LackingError
 from seqviz.checks.rule import Hit, rule
 from seqviz.core.layout import Finding, Severity
-from seqviz.core.layout.comparison import ComparedWith, Comparison
+from seqviz.core.layout.comparison import ComparedWith, OutputComparison
 from seqviz.core.layout.findings import MAX_TOKENS
 from seqviz.core.run_lengths import Ints
 
@@ -19,7 +19,7 @@ OUTPUT_RULES = ("sample-differs-alone", "generation-differs")
 LOSS_RULE = "loss-differs-alone"
 
 
-def _comparison(case: Case, against: ComparedWith, subject: str) -> Comparison:
+def _comparison(case: Case, against: ComparedWith, subject: str) -> OutputComparison:
     comparison = next((made for made in case.batch.layout.comparisons if made.against == against), None)
     if comparison is None:
         raise AbsentError(subject)
@@ -34,7 +34,7 @@ def _sample_of_token(case: Case) -> Ints:
 class _FirstDifference:
     """The first sample whose results differ, and the first module and token at which it does."""
 
-    def __init__(self, case: Case, comparison: Comparison) -> None:
+    def __init__(self, case: Case, comparison: OutputComparison) -> None:
         self._case, self._comparison = case, comparison
         sample_of_token = _sample_of_token(case)
         self.sample = int(sample_of_token[comparison.differing][0])

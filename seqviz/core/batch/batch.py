@@ -253,7 +253,8 @@ class Batch(Displayed):
     def has_snapshot(self) -> bool:
         """Whether its layout and masks cannot be read back from its tensors, and so are saved beside them."""
         bases = {self.position_basis, *(layer.basis for layer in self.distinct_layers)}
-        return bool(bases & {"specified", "measured"} or self.not_observed or self.layout.measured_loss)
+        was_run = self.layout.measured_loss or self.layout.comparisons
+        return bool(bases & {"specified", "measured"} or self.not_observed or was_run)
 
     def declared_mask(self) -> Mask:
         """Return the mask that the batch's splits declare. A layer may apply another, such as a sliding window.

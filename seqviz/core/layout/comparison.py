@@ -12,7 +12,7 @@ ComparedWith = Literal["alone", "generation"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Comparison:
+class OutputComparison:
     """The difference at each token and module. It is one of a layout's `comparisons`.
 
     A difference is the distance between a token's two vectors, as a share of the vector's length in the batch.
@@ -20,7 +20,7 @@ class Comparison:
     Attributes:
         against: "alone" for each sample by itself and without padding, or "generation" for cached generation.
         modules: The names of the model's modules in the order in which they ran, and then of the function's outputs.
-        differences: [modules, N]. NaN where nothing was compared.
+        differences: [modules, N]. NaN where nothing was compared, and 0 under a hundredth of the tolerance.
         tolerances: [modules]. The largest difference that rounding may explain.
         is_result: [modules]. Flags the last module and the outputs. A difference that reaches none of them is no fault.
         is_pooled: [modules]. Flags the outputs that a sample has only one of. All its tokens show that difference.
@@ -43,7 +43,7 @@ class Comparison:
     loss_of_samples: tuple[float, ...] = ()
 
     @classmethod
-    def not_made(cls, against: ComparedWith, length: int, problem: str) -> "Comparison":
+    def not_made(cls, against: ComparedWith, length: int, problem: str) -> "OutputComparison":
         """A comparison of no modules, for a batch of `length` tokens."""
         flags = np.zeros(0, dtype=bool)
         return cls(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from seqviz.core.layout.boundaries import Boundaries
-from seqviz.core.layout.comparison import Comparison
+from seqviz.core.layout.comparison import OutputComparison
 from seqviz.core.layout.measured_loss import MeasuredLoss
 from seqviz.core.layout.parts import IGNORE, Ids, Kind, Loss, Modality, Mode
 from seqviz.core.run_lengths import Bools, Floats, Ints, find_run, ints, offsets, run_starts, true_runs
@@ -109,7 +109,7 @@ class Layout:
     inferred: bool = False  # whether the tokens' kinds were read off tensors, which know no prompt from answer
     measured_loss: MeasuredLoss | None = None  # what a real step trained, which may differ from what the segments say
     loss_is_known: bool = True  # false for a recording of a model that was given no labels
-    comparisons: tuple[Comparison, ...] = ()  # of a model's results with each sample alone, and with generation
+    comparisons: tuple[OutputComparison, ...] = ()  # of a model's results with each sample alone, and with generation
 
     @cached_property
     def length(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from seqviz.core.layout import Layout
-from seqviz.core.layout.comparison import Comparison
+from seqviz.core.layout.comparison import OutputComparison
 from seqviz.figures.kit import style
 from seqviz.figures.views.tracks import LEFT, RIGHT
 
@@ -19,7 +19,7 @@ _LINE_HEIGHT = 20  # pixels
 _POWERS = 2
 
 
-def differences_figure(layout: Layout, comparison: Comparison, span: tuple[int, int] | None = None) -> go.Figure:
+def differences_figure(layout: Layout, comparison: OutputComparison, span: tuple[int, int] | None = None) -> go.Figure:
     """Draw a heatmap with a line for each module, the first on top. Red is more than rounding explains.
 
     Args:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from seqviz.core.layout import Kind, Layout, Modality
-from seqviz.core.layout.comparison import ComparedWith, Comparison
+from seqviz.core.layout.comparison import ComparedWith, OutputComparison
 from seqviz.core.layout.measured_loss import MeasuredLoss
 from seqviz.core.layout.parts import UNFRAMED, Ids
 from seqviz.core.layout.table import Segments, Slices, Splits
@@ -201,8 +201,8 @@ class _MeasuredLoss(_Record):
     is_diffusion: bool = False
 
 
-class _Comparison(_Record):
-    builds = Comparison
+class _OutputComparison(_Record):
+    builds = OutputComparison
 
     against: ComparedWith
     modules: tuple[str, ...]
@@ -234,7 +234,7 @@ class StoredLayout(_Record):
     inferred: bool = False
     measured_loss: _MeasuredLoss | None = None
     loss_is_known: bool = True
-    comparisons: tuple[_Comparison, ...] = ()
+    comparisons: tuple[_OutputComparison, ...] = ()
 
 
 class _Window(_Record):

@@ -14,7 +14,7 @@ from torch import nn
 
 from seqviz.core.batch import Batch
 from seqviz.core.errors import SeqvizError
-from seqviz.core.layout.comparison import ComparedWith, Comparison
+from seqviz.core.layout.comparison import ComparedWith, OutputComparison
 from seqviz.core.run_lengths import Bools, Floats, Ints
 from seqviz.tracing.alone.forms import MORE_PADDING, CannotCutError, Form, Forms
 from seqviz.tracing.alone.generating import generated_pass, generation_problem, is_rollout
@@ -35,6 +35,7 @@ _LEAST_TOLERANCE, _LEAST_EPSILONS = 1e-3, 2
 # than all tokens do, and so needs a wider margin.
 _TIMES_THE_NOISE, _TIMES_THE_NOISE_OF_A_LOSS = 3, 8
 _MOST_PERTURBED_PASSES = 3
+_NEGLIGIBLE = 0.01  # of a tolerance
 # Unrelated vectors differ by about 1.4, so with a larger tolerance nothing could be found.
 _MOST_TOLERANCE = 0.7
 # Up to this tolerance, the comparison finds whatever changing a neighbour's tokens would.
@@ -46,7 +47,7 @@ _TOO_NOISY = "a function that gives the same result twice, and this one's varies
 class Compared:
     """The comparisons of one batch."""
 
-    comparisons: tuple[Comparison, ...] = ()
+    comparisons: tuple[OutputComparison, ...] = ()
     assumptions: tuple[str, ...] = ()
     are_samples_apart: bool = False  # whether every token of every sample was shown to be the same alone
 
@@ -89,7 +90,7 @@ def compare_forms(
             comparer = _Comparer(model, function, forms)
         except _FailedError as error:
             problem = f"a function that can run again on the same batch, and this one failed ({error})"
-            return Compared((Comparison.not_made("alone", batch.layout.length, problem),))
+            return Compared((OutputComparison.not_made("alone", batch.layout.length, problem),))
         compared = comparer.alone() if has_other_forms else Compared()
         if is_rollout(batch):
             compared = replace(compared, comparisons=(*compared.comparisons, comparer.generation()))
@@ -159,10 +160,10 @@ class _Comparer:
             comparison = self._with_loss(self._compare("alone", list(passes.values())), passes, copies)
         except CannotCutError as error:
             problem = f"to know which part of `{error}` belongs to each sample"
-            return Compared((Comparison.not_made("alone", self._length, problem),))
+            return Compared((OutputComparison.not_made("alone", self._length, problem),))
         except _FailedError as error:
             problem = f"a function that takes one sample without padding, and this one failed ({error})"
-            return Compared((Comparison.not_made("alone", self._length, problem),))
+            return Compared((OutputComparison.not_made("alone", self._length, problem),))
         assumptions = ()
         if len(passes) < len(forms):
             assumptions = (f"samples that were not run alone are like the {len(passes):,} of {len(forms):,} that were",)
@@ -191,7 +192,7 @@ class _Comparer:
                 return passes, copies
         raise failures[0]
 
-    def _with_loss(self, comparison: Comparison, passes: Mapping[int, Pass], copies: int) -> Comparison:
+    def _with_loss(self, comparison: OutputComparison, passes: Mapping[int, Pass], copies: int) -> OutputComparison:
         loss = self._whole.loss
         if loss is None:
             return comparison
@@ -224,26 +225,28 @@ class _Comparer:
                 return False
         return True
 
-    def generation(self) -> Comparison:
+    def generation(self) -> OutputComparison:
         batch = self._forms.batch
         if problem := generation_problem(self._model, batch):
-            return Comparison.not_made("generation", self._length, problem)
+            return OutputComparison.not_made("generation", self._length, problem)
         try:
             with _users_code():
                 generated = generated_pass(self._runner, self._model, batch, self._forms.whole())
             return self._compare("generation", [generated])
         except _FailedError as error:
-            return Comparison.not_made("generation", self._length, f"a call of `generate`, which failed ({error})")
+            return OutputComparison.not_made(
+                "generation", self._length, f"a call of `generate`, which failed ({error})"
+            )
 
-    def _compare(self, against: ComparedWith, passes: Sequence[Pass]) -> Comparison:
+    def _compare(self, against: ComparedWith, passes: Sequence[Pass]) -> OutputComparison:
         differences = {place: self._differences(place, passes) for place in self._whole.values}
         places = [place for place, row in differences.items() if not np.isnan(row).all()]
         if not places:
             problem = "outputs for each token or each sample, and none that the function gave could be matched"
-            return replace(Comparison.not_made(against, self._length, problem), loss_problem="")
+            return replace(OutputComparison.not_made(against, self._length, problem), loss_problem="")
         results = {place for place in places if place.is_output} | _last_modules(places, differences)
         while True:
-            comparison = Comparison(
+            comparison = OutputComparison(
                 against=against,
                 modules=tuple(place.name for place in places),
                 differences=np.stack([differences[place] for place in places]),
@@ -253,6 +256,8 @@ class _Comparer:
             )
             if not comparison.differing.any() or not self._perturb_once_more():
                 break
+        # The digits of rounding errors say nothing, and would make a saved batch large.
+        comparison.differences[comparison.differences < _NEGLIGIBLE * comparison.tolerances[:, None]] = 0
         if not comparison.differing.any() and (comparison.tolerances[comparison.is_result] > _MOST_TOLERANCE).all():
             return replace(comparison, problem=_TOO_NOISY)
         return comparison

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqviz.core.layout.comparison import Comparison
+from seqviz.core.layout.comparison import OutputComparison
 from seqviz.core.run_lengths import Floats
 from seqviz.tracing.alone.forms import Forms
 
@@ -14,13 +14,13 @@ IsRounding = Callable[[float, float], bool]
 
 
 def with_loss_compared(
-    comparison: Comparison,
+    comparison: OutputComparison,
     forms: Forms,
     loss: float,
     own_losses: Sequence[float | None],
     padded_loss: Callable[[], float | None],
     is_rounding: IsRounding,
-) -> Comparison:
+) -> OutputComparison:
     """Judge the batch's loss.
 
     Args:
