@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from seqviz.core.errors import SeqvizError
-from seqviz.formats.dumps.conversion import to_array
 
 # Under these keys, verl and OpenRLHF keep what the processor gave for each row.
 _PROCESSOR_OUTPUTS = ("multi_modal_inputs", "mm_train_inputs")
@@ -26,12 +25,11 @@ def unpacked(key: str, value: Any) -> Any:
 
 
 def _joined_grids(rows: list[Any]) -> dict[str, Any]:
-    """Join the rows' grids, as the trainer does before it calls the model. The pixels are left out."""
+    """List the rows' grids under one key, as the trainer does before it calls the model. The pixels are left out."""
     joined = {}
     for key in _PER_ITEM_KEYS:
-        parts = [to_array(row[key]) for row in rows if isinstance(row, Mapping) and row.get(key) is not None]
-        if parts:
-            joined[key] = np.concatenate([part.ravel() for part in parts])
+        if parts := [row[key] for row in rows if isinstance(row, Mapping) and row.get(key) is not None]:
+            joined[key] = parts
     return joined
 
 

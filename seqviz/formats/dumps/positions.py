@@ -56,16 +56,23 @@ def _by_axis(inputs: DumpInputs, values: Array, row_edges: Ints) -> Array:
             f"{inputs['position_ids'].key}: its shape is {list(values.shape)}, but the batch is [{rows}, {width}]. "
             f"Give [{rows}, {width}], or [3 or 4, {rows}, {width}]."
         )
-    if len(readings) == 1 or inputs.framework.rows_first_positions:
-        return readings[-1]
-    axes_first, rows_first = readings
-    if inputs.framework.name or np.array_equal(axes_first, rows_first):
-        return axes_first
+    return readings[0] if len(readings) == 1 else _likelier(inputs, *readings)
+
+
+def _likelier(inputs: DumpInputs, axes_first: Array, rows_first: Array) -> Array:
+    """Choose between the two readings of positions that have as many rows as axes."""
+    framework, is_stated = inputs.framework, bool(inputs.model_config.framework)
+    as_framework_has_it = rows_first if framework.rows_first_positions else axes_first
+    if (is_stated and framework.name) or np.array_equal(axes_first, rows_first):
+        return as_framework_has_it
+    # Even verl puts the axes first just before it calls the model, so a detection yields to the values.
     ids = inputs.flat("input_ids")
     lead = _steps_like_mrope(axes_first, ids) - _steps_like_mrope(rows_first, ids)
-    if lead == 0:
+    if lead:
+        return axes_first if lead > 0 else rows_first
+    if not (is_stated or framework.name):
         inputs.undecided["the order of the positions' axes"] = "framework"
-    return axes_first if lead >= 0 else rows_first
+    return as_framework_has_it
 
 
 def _steps_like_mrope(reading: Array, ids: Ints | None) -> int:

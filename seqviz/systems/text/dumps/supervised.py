@@ -136,6 +136,8 @@ def _is_swift_on_megatron(clues: ConventionClues) -> bool:
     # A stated "ms-swift" leaves open whether it runs on Megatron.
     if clues.knows_framework and not clues.says("swift"):
         return False
+    if {"attention_mask", "attention_mask_2d"} <= clues.names and clues.says("swift"):
+        return True
     fields = clues.filling(ROW_ROLES)
     if "input_ids" not in clues.names or not {"input_ids", "labels", "attention_mask"} <= fields.keys():
         return False
