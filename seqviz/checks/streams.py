@@ -87,13 +87,15 @@ def runs_on_by_design(case: Case, starts: Ints) -> bool:
     Such a loader puts loss on every token, and ends a sample only at an EOS or at the greatest length that it allows.
     """
     view, eos_ids = case.view, case.model_config.eos_token_id
-    if not case.roles or not case.inputs.framework.labels_run_on or view.ids is None:
+    if not case.roles or not case.inputs.framework.labels_run_on:
         return False
     if not view.loss_mask[~intended_padding(case) & ~before(intended_padding(case), -1)].all():
         return False
+    if view.ids is None or not eos_ids:
+        return True  # the last stage of a pipeline has the labels, but no ids
     lengths = view.boundaries.lengths
     is_longest = lengths[view.document[starts - 1]] == lengths.max()
-    return not eos_ids or bool((np.isin(view.ids[starts - 1], eos_ids) | is_longest).all())
+    return bool((np.isin(view.ids[starts - 1], eos_ids) | is_longest).all())
 
 
 def _holds_whole_samples(case: Case) -> bool:

@@ -154,7 +154,9 @@ def text_formats():
         mutations = [*of_ids(batch), *of_labels(batch), *of_positions(batch, batch["attention_mask"])]
         yield f"padded on the {side}", batch, [*mutations, *of_key_mask(batch)]
     flat = without(make.by_positions([[5, 4, 6]]), "context") | {"packed_seq_lengths": make.int32([5, 4, 6])}
-    mutations = [*of_ids(flat), *of_labels(flat), *of_positions(flat, flat["input_ids"])]
+    # Its forward pass overwrites the label at the start of each sample, so no value there is a fault.
+    labels = [mutation for mutation in of_labels(flat) if mutation.index not in ((0, 5), (0, 9))]
+    mutations = [*of_ids(flat), *labels, *of_positions(flat, flat["input_ids"])]
     yield "unsloth", told(flat, **make.IDS), mutations
 
     megatron = make.megatron(rows, 14)

@@ -53,7 +53,8 @@ def test_the_context_picks_the_kernel_and_the_batch_the_cache():
 def test_a_trainers_patch_is_assumed_only_where_the_context_names_it(kernel):
     batch, context = batches()["numbered mask"][0], {"attn_implementation": kernel}
     batch = {key: value for key, value in batch.items() if key != "position_ids"}
-    assert LEAK in rules(seqviz.trace(LLAMA, batch, context))
+    assert LEAK in rules(seqviz.trace(LLAMA, batch, context | {"framework": "transformers"}))
+    assert seqviz.check(batch, context, model=LLAMA).missing == ("framework",)
     patched = seqviz.trace(LLAMA, batch, context | {"neat_packing": True})
     assert torch.equal(patched.mask(0).dense(), WITHIN) and "trainer" in dict(patched.not_observed)
 

@@ -36,7 +36,7 @@ class Framework:
             That is not so for TRL's collators, which plain loops use too.
         keys: Sets of keys that only its batches have.
         convention: The convention of its supervised batches, if that is not transformers'.
-        cache: "off" if it calls the model with `use_cache=False`, and "off by default" if an option can turn it on.
+        cache: "off" if it calls the model with `use_cache=False`, and "off by default" if it does so as Trainer does.
         reads_mask_numbers: It separates the samples that a 2D `attention_mask` numbers 1, 2, 3 and so on.
         splits_at_position_zero: It starts a sample at every position 0, under every kernel and in every model.
         ignores_mask: Its kernels are causal, whatever `attention_mask` holds.

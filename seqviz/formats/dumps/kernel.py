@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqviz.core.layout.boundaries import Boundaries
-from seqviz.formats.dumps.architectures import KERNELS, architecture_of, flash_starts_at_zero, kernel_family
+from seqviz.formats.dumps.architectures import KERNELS, architecture_of, flash_starts_at_zero, kernel_family, release_of
 from seqviz.formats.dumps.causes import LeakCause
 from seqviz.formats.dumps.columns import DumpColumns, KernelSegments
 from seqviz.formats.dumps.keys import DumpInputs
@@ -42,7 +42,7 @@ def _segments_under(kernel: str, inputs: DumpInputs, columns: DumpColumns) -> Ke
         by_numbers = KernelSegments(columns.boundaries_by_role["attention_mask"], LeakCause.NUMBERS)
         if model_config.neat_packing or inputs.framework.reads_mask_numbers:
             return replace(by_numbers, assumption="the trainer separates the samples that the mask numbers")
-        if model_config.neat_packing is None and not (model_config.framework or inputs.framework.name):
+        if model_config.neat_packing is None and not inputs.knows_framework:
             # Some trainers honour the numbers, and transformers alone does not.
             return replace(by_numbers, needs=("framework",))
     # Flash attention drops a mask that hides nothing, and offsets that skip the padding have taken its place.
@@ -103,7 +103,9 @@ def uses_cache(inputs: DumpInputs) -> bool | None:
 def turns_cache_off(inputs: DumpInputs) -> bool:
     """Whether the framework runs the model without its cache, whatever the model's own config says."""
     if inputs.framework.cache == "off by default":
-        return inputs.model_config.use_cache is None
+        # Before transformers 5, Trainer left the cache as the model's config had it.
+        major = release_of(inputs.model_config).partition(".")[0]
+        return inputs.model_config.use_cache is None and major.isdecimal() and int(major) >= 5
     return inputs.framework.cache == "off"
 
 

@@ -125,6 +125,11 @@ class DumpInputs:
     def traits(self) -> Traits:
         return self.convention.traits
 
+    @property
+    def knows_framework(self) -> bool:
+        """Whether one was told or stated. A stated name that has no record means a plain loop."""
+        return bool(self.framework.name or self.model_config.framework)
+
     def flat(self, role: str) -> Ints | None:
         """Return a role's values as one flat int64 array, or None if no key fills the role."""
         return self.roles[role].whole.ravel() if role in self.roles else None

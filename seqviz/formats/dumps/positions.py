@@ -70,7 +70,7 @@ def _likelier(inputs: DumpInputs, axes_first: Array, rows_first: Array) -> Array
     lead = _steps_like_mrope(axes_first, ids) - _steps_like_mrope(rows_first, ids)
     if lead:
         return axes_first if lead > 0 else rows_first
-    if not (is_stated or framework.name):
+    if not inputs.knows_framework:
         inputs.undecided["the order of the positions' axes"] = "framework"
     return as_framework_has_it
 

@@ -45,7 +45,7 @@ def miniature_inputs(small: Miniature, batch: Batch) -> tuple[dict[str, Any], st
     assumed, is_flash = "", "flash" in small.attn_implementation
     columns = batch.part(DumpColumns)
     if columns and columns.kernel and columns.kernel.cause in _SEPARATED_BY_TRAINER:
-        assumed = _SEPARATED_BY_TRAINER[columns.kernel.cause]
+        assumed = " and ".join(columns.kernel.needs) or _SEPARATED_BY_TRAINER[columns.kernel.cause]
         numbers = arguments.pop("attention_mask", None)
         if columns.kernel.cause is not LeakCause.NUMBERS:
             numbers = torch.tensor(columns.kernel.boundaries.sample_of_token).reshape(shape)

@@ -256,6 +256,26 @@ def test_megatrons_other_forms_open():
         seqviz.check([None] * 10)  # a stage in the middle of a pipeline
 
 
+def test_the_ends_of_a_pipeline_get_no_false_error():
+    first, last = make.megatron(), make.megatron()
+    first[4] = first[6] = last[8] = last[9] = None
+    assert seqviz.check(first, IDS).passed(strict=True)
+    findings = seqviz.check(last, IDS)
+    assert (findings.verdict, alarms(findings)) == ("incomplete", set())
+
+
+def test_a_packed_row_of_torchtune_is_separated_by_its_lengths():
+    row = {new: make.flattened()[old][0] for new, old in (("tokens", "input_ids"), ("input_pos", "position_ids"))}
+    row |= {"labels": make.joined(make.LABELS)[0], "seq_lens": [len(text) for text in make.TEXTS]}
+    assert seqviz.check(row, LLAMA).passed(strict=True)
+    assert LEAK in alarms(seqviz.check(row | {"seq_lens": [17, 7, 6]}, LLAMA))
+
+
+def test_trainer_turns_the_cache_off_only_from_transformers_5_on():
+    context = LLAMA | {"framework": "trainer", "transformers_release": "4.57.6"}
+    assert "use_cache" in seqviz.check(make.flattened(), context).missing
+
+
 def test_names_are_matched_by_their_words():
     for framework in FRAMEWORKS:
         assert framework_named(framework.name) is framework

@@ -35,6 +35,10 @@ def _row_roles_with(**more_keys: tuple[str, ...]) -> Roles:
     return {**ROW_ROLES, **{role: (*ROW_ROLES.get(role, ()), *keys) for role, keys in more_keys.items()}}
 
 
+def _with_traits(inputs: DumpInputs, **changes: bool) -> DumpInputs:
+    return replace(inputs, convention=replace(inputs.convention, traits=replace(inputs.traits, **changes)))
+
+
 def _is_megatron(clues: ConventionClues) -> bool:
     model_config, names = clues.model_config, clues.names
     if clues.framework.convention == "megatron" or "megatron" in model_config.model_type:
@@ -73,8 +77,15 @@ def _with_inferred_shift(inputs: DumpInputs) -> DumpInputs:
     matches_next_id, matches_same_id = (labels[:-1] == ids[1:]).sum(), (labels == ids).sum()
     if matches_next_id == matches_same_id:
         return inputs
-    traits = replace(inputs.traits, pre_shifted=bool(matches_next_id > matches_same_id))
-    return replace(inputs, convention=replace(inputs.convention, traits=traits))
+    return _with_traits(inputs, pre_shifted=bool(matches_next_id > matches_same_id))
+
+
+def _as_torchtune(inputs: DumpInputs) -> DumpInputs:
+    """Read a batch or a dataset's row. A packed row has `seq_lens`, from which the collator will build its mask."""
+    inputs = _with_no_loss_mask(inputs)
+    if "packed_seq_lengths" in inputs and "attention_mask" not in inputs:
+        inputs = _with_traits(_with_cu_seqlens(inputs), thd=True)
+    return _with_inferred_shift(inputs)
 
 
 def _with_no_loss_mask(inputs: DumpInputs) -> DumpInputs:
@@ -121,13 +132,13 @@ def _as_openrlhf(inputs: DumpInputs) -> DumpInputs:
         role: field.reshaped((field.shape[0], -1)) if len(field.shape) == 3 and field.shape[1] == 1 else field
         for role, field in inputs.roles.items()
     }
-    model_config, traits = inputs.model_config, inputs.traits
-    if inputs.framework.convention != "openrlhf" and not model_config.label_convention:
-        if model_config.framework or inputs.framework.name:
-            traits = replace(traits, pre_shifted=False)
-        else:
-            inputs.undecided["the shift of the loss mask"] = "framework"
-    return replace(inputs, roles=roles, convention=replace(inputs.convention, traits=traits))
+    inputs = replace(inputs, roles=roles)
+    if inputs.framework.convention == "openrlhf" or inputs.model_config.label_convention:
+        return inputs
+    if inputs.knows_framework:
+        return _with_traits(inputs, pre_shifted=False)
+    inputs.undecided["the shift of the loss mask"] = "framework"
+    return inputs
 
 
 def _is_swift_on_megatron(clues: ConventionClues) -> bool:
@@ -155,13 +166,12 @@ def _is_swift_on_megatron(clues: ConventionClues) -> bool:
 
 def _as_swift_on_megatron(inputs: DumpInputs) -> DumpInputs:
     """Tell the collator's batch from the trainer's, which has rolled the labels and removed the collator's keys."""
-    if not inputs.framework.name and not inputs.model_config.framework:
+    if not inputs.knows_framework:
         inputs.undecided["the meaning of the mask and the shift of the labels"] = "framework"
     if any(key.rpartition(".")[2] == "qkv_format" for key in inputs.dump.fields):
         return inputs
     is_from_collator = bool(inputs.dump.fields.keys() & {"seq_lens", "num_samples", "attention_mask_2d"})
-    traits = replace(inputs.traits, pre_shifted=not is_from_collator)
-    return replace(inputs, convention=replace(inputs.convention, traits=traits))
+    return _with_traits(inputs, pre_shifted=not is_from_collator)
 
 
 def _with_shift_note(batch: Batch) -> Batch:
@@ -179,7 +189,7 @@ def _with_unshifted_note(batch: Batch) -> Batch:
 
 
 def _with_cu_seqlens(inputs: DumpInputs) -> DumpInputs:
-    """Derive `cu_seqlens` from unsloth's `packed_seq_lengths`: [3, 2] gives [0, 3, 5]."""
+    """Derive `cu_seqlens` from the lengths of packed samples: [3, 2] gives [0, 3, 5]."""
     lens = inputs.flat("packed_seq_lengths")
     if lens is None or "cu_seqlens" in inputs:
         return inputs
@@ -264,9 +274,9 @@ TORCHTUNE = replace(
     title="torchtune",
     rank=57,
     recognises=_is_torchtune,
-    roles=_row_roles_with(attention_mask=("mask",)),
+    roles=_row_roles_with(attention_mask=("mask",), packed_seq_lengths=("seq_lens",)),
     anchors=("input_ids",),
-    derive=lambda inputs: _with_inferred_shift(_with_no_loss_mask(inputs)),
+    derive=_as_torchtune,
     finish=_with_shift_note,
 )
 INPUTS_AND_TARGETS = replace(
