@@ -14,7 +14,13 @@ def mask_basis(layer: Layer) -> str:
     return f"The mask is {layer.basis} {_WHERE_FROM[layer.basis]}."
 
 
+def why_positions_are_assumed(batch: Batch) -> str:
+    if batch.traits.streams:
+        return "the recording saw no rotary table and no position ids, so tokens are only counted"
+    return "the dump has none, and the model may make its own"
+
+
 def position_basis(batch: Batch) -> str:
     if batch.position_basis == "assumed":
-        return "The positions are assumed: the dump has none, and the model may make its own."
+        return f"The positions are assumed: {why_positions_are_assumed(batch)}."
     return f"The positions are {batch.position_basis} {_WHERE_FROM[batch.position_basis]}."

@@ -140,4 +140,4 @@ def test_nothing_says_that_a_loss_which_was_not_recorded_is_zero(tmp_path):
     for batch in (seqviz.pack(recording), seqviz.pack(tmp_path / "step.safetensors")):
         assert seqviz.transcript(batch).summary().endswith("its loss is not known")
         assert "no loss" not in seqviz.figures.layout_figure(batch).to_json()
-        assert "The tokens of `caption` are only read" in batch.description
+        assert "The tokens of caption are only read" in batch.description

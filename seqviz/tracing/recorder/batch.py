@@ -66,7 +66,7 @@ def _description(name: str, calls: SceneCalls, square: Square, layout: Layout) -
     names = np.repeat(layout.splits.name, layout.splits.length)
     places = square.places(calls.queries)
     asking = set(names[places[places != NOWHERE]])
-    only_read = [f"`{stream}`" for stream in dict.fromkeys(layout.splits.name) if stream and stream not in asking]
+    only_read = [stream for stream in dict.fromkeys(layout.splits.name) if stream and stream not in asking]
     if not only_read:
         return f"Recorded from {name}."
     return f"Recorded from {name}. The tokens of {' and '.join(only_read)} are only read, so their rows are empty."

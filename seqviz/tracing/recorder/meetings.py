@@ -94,4 +94,4 @@ def _are_of_one_stream(own: Ints, other: Ints, sources: Sources) -> Bools:
         return names
 
     names = stream_names(own)
-    return (names == stream_names(other)) & (names != "")  # type: ignore[no-any-return]
+    return (names == stream_names(other)) & (names != "")

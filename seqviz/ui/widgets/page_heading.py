@@ -6,6 +6,7 @@ import streamlit as st
 
 from seqviz.core.batch import Batch
 from seqviz.core.layout.naming import pluralize
+from seqviz.figures.basis import why_positions_are_assumed
 from seqviz.ui.state.workspace import workspace
 
 _BASIS_TOOLTIPS = {
@@ -67,5 +68,7 @@ def _assumptions_html(batch: Batch, layer: int) -> str:
         assumption = batch.layer(layer).assumption.replace("`", "").rstrip(".")
         parts.append(f"<b>Assumed mask:</b> {escape(assumption or 'the dump does not state it')}.")
     if batch.position_basis == "assumed":
-        parts.append("<b>Assumed positions:</b> the dump has none, and the model may make its own.")
-    return f'<p class="sv-assumption">{" ".join(parts)} {escape(_HOW_TO_MEASURE)}</p>' if parts else ""
+        parts.append(f"<b>Assumed positions:</b> {escape(why_positions_are_assumed(batch))}.")
+    if parts and not (batch.traits.streams or batch.layer(layer).undecided):
+        parts.append(escape(_HOW_TO_MEASURE))
+    return f'<p class="sv-assumption">{" ".join(parts)}</p>' if parts else ""
