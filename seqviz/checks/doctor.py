@@ -124,6 +124,8 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
         unobserved += [NotRun(subject, (fact,), blocks=True) for subject, fact in inputs.undecided.items()]
         if inputs.detection:
             assumed.append(inputs.detection)
+    questions = dict.fromkeys(layer.undecided for layer in batch.distinct_layers if layer.undecided)
+    unobserved += [NotRun("layer masks", (needs,), blocks=True) for needs in questions]
     names = {not_run.rule for not_run in unobserved}
     return Findings(
         findings,

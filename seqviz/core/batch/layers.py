@@ -29,6 +29,7 @@ class Layer:
     name: str = ""  # such as `sliding_attention`
     assumption: str = ""  # what was assumed, in words for the user, if the basis is `assumed`
     needs: tuple[str, ...] = ()  # the missing fields of the model config that would make the mask certain
+    undecided: str = ""  # what is needed before a batch with this layer can pass, if its mask cannot be judged
     # `make_mask` gives the pairs that any head allows. Where heads differ, this gives the pairs that all of them do.
     make_every_head: Callable[[], Mask] | None = None
     # What the layer should allow, where its source knows more than the layout's splits and the model config say.

@@ -88,6 +88,7 @@ class ModelConfig(ModelShape):
     disable_audio_codes_transform: Flag | None = None
     video_temporal_causal: Flag | None = None
     attention_scope: Annotated[_Scope | None, or_newer(_Scope), Word] = None
+    unknown_settings: tuple[str, ...] = ()  # the keys of a Cosmos context that may change the mask, kept for its file
     query_block_size: Size | None = None
     cosmos_release: Annotated[Literal["original", "2026-08"] | None, Word] = None
     natten_parameter_list: Any | None = None

@@ -51,6 +51,7 @@ class _Layer(Stored):
     name: str = ""
     assumption: str = ""
     needs: tuple[str, ...] = ()
+    undecided: str = ""
     leak_severity: Severity = "error"
     leak_cause: str = ""
     leak_fix: str = ""

@@ -33,6 +33,7 @@ from seqviz.systems.cosmos.dump_newer import (
     position_restarts,
     with_captions_apart,
     with_further_streams,
+    with_unknown_settings,
 )
 from seqviz.systems.cosmos.dump_sensors import (
     LIDAR,
@@ -109,6 +110,7 @@ def _with_runtime(batch: Batch) -> Batch:
     """Work out Cosmos's attention, if the dump says enough. A dump's own mask stays, and is meant to equal it."""
     inputs, columns = batch.part(DumpInputs), batch.part(DumpColumns)
     assert inputs and columns
+    batch = with_unknown_settings(batch, inputs)
     unknown = _unknown_effects(batch, inputs, columns)
     if not _can_derive_attention(inputs, columns) or (unknown and columns.full_mask):
         if columns.full_mask is None:
@@ -132,7 +134,7 @@ def _unknown_effects(batch: Batch, inputs: DumpInputs, columns: DumpColumns) -> 
     """Name the scope, keys and streams of a later Cosmos that may change the mask."""
     model_config = inputs.model_config
     unknown = unknown_scope(model_config.attention_scope)
-    unknown += keys_that_may_change_the_mask(inputs, columns, {**inputs.dump.context, **batch.overrides})
+    unknown += keys_that_may_change_the_mask(inputs, columns, batch.model_config.unknown_settings)
     # Under dense attention, a further stream is just more of its split. Every other attention has rules by stream.
     has_rules_by_stream = (
         _stated_implementation(model_config) in ("multiview", "three_way")
@@ -152,11 +154,7 @@ def _with_mask_as_given(batch: Batch, unknown: list[str]) -> Batch:
         return batch
     layer = batch.layer()
     needs = f"the intended mask, which `{unknown[0][:60]}` may change in a way that seqviz does not know"
-    return replace(
-        batch,
-        layers=(replace(layer, make_intended=layer.make_mask),) * batch.num_layers,
-        not_observed=(*batch.not_observed, ("mask-differs", needs)),
-    )
+    return replace(batch, layers=(replace(layer, make_intended=layer.make_mask, undecided=needs),) * batch.num_layers)
 
 
 def _with_derived_attention(batch: Batch, inputs: DumpInputs, columns: DumpColumns, is_newer: bool = False) -> Batch:

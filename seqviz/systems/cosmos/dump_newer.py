@@ -5,11 +5,10 @@ known not to, or holds only data.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -119,11 +118,10 @@ def with_captions_apart(batch: Batch, columns: DumpColumns) -> Batch:
     return replace(batch, layers=tuple(apart[layer] for layer in batch.layers))
 
 
-def keys_that_may_change_the_mask(inputs: DumpInputs, columns: DumpColumns, context: Mapping[Any, Any]) -> list[str]:
-    """List the keys of the dump and of its context whose effect on the mask is not known."""
-    return list(
-        dict.fromkeys([*_of_captions(inputs, columns), *_of_the_dump(inputs), *_of_the_context(inputs, context)])
-    )
+def keys_that_may_change_the_mask(inputs: DumpInputs, columns: DumpColumns, settings: Sequence[str]) -> list[str]:
+    """List the keys of the dump, and those `settings` of its context, whose effect on the mask is not known."""
+    used_settings = [name for name in settings if inputs.model_config.keys.get(name) != UNUSED]
+    return list(dict.fromkeys([*_of_captions(inputs, columns), *_of_the_dump(inputs), *used_settings]))
 
 
 def _of_captions(inputs: DumpInputs, columns: DumpColumns) -> Iterator[str]:
@@ -160,9 +158,14 @@ def _may_describe_attention(name: str, field: DumpField) -> bool:
     return is_named_so
 
 
-def _of_the_context(inputs: DumpInputs, context: Mapping[Any, Any]) -> Iterator[str]:
-    for key, value in context.items():
-        if is_field(str(key)) or inputs.model_config.keys.get(key) == UNUSED:
-            continue
-        if _SETS_ATTENTION.search(str(key).lower()) and value is not None and value is not False:
-            yield str(key)
+def with_unknown_settings(batch: Batch, inputs: DumpInputs) -> Batch:
+    """Note the context's keys that may change the mask. Its file keeps only known fields, and must not then pass."""
+    names = list(inputs.model_config.unknown_settings)
+    for key, value in {**inputs.dump.context, **batch.overrides}.items():
+        is_set = value is not None and value is not False
+        if is_set and not is_field(str(key)) and _SETS_ATTENTION.search(str(key).lower()):
+            names.append(str(key))
+    if not names:
+        return batch
+    settings = {"unknown_settings": tuple(dict.fromkeys(names))}
+    return replace(batch, source_model_config={**batch.source_model_config, **settings})

@@ -120,6 +120,9 @@ def test_no_caption_reads_another(context):
     dense = batch.mask().dense()
     assert dense[:7, :7].equal(apart) and dense[15:22, 15:22].equal(apart) and dense[7:15, :7].all()
     assert_points_to_record(batch, "text_caption_lens")
+    # A context that is given later still counts.
+    assert dense[7, 14] == (context != MULTIVIEW)
+    assert ("decomposed" in batch.layer().assumption) == ("decomposed" in context.values())
 
 
 def test_a_wrong_position_within_a_caption_is_still_found():

@@ -24,14 +24,10 @@ def with_unknown_effects(batch: B, unknown: Sequence[str]) -> B:
     named = ", ".join(f"`{name[:60]}`" for name in unknown[:_MOST_NAMED])
     if len(unknown) > _MOST_NAMED:
         named += f" and {len(unknown) - _MOST_NAMED:,} more"
-    assumption = f"the mask is drawn without whatever else {named} may do to it"
-    assumed = {
-        layer: replace(layer, basis="assumed", assumption="; ".join(filter(None, (layer.assumption, assumption))))
-        for layer in batch.distinct_layers
-    }
+    guess = f"the mask is drawn without whatever else {named} may do to it"
     needs = f"a recording, `with seqviz.record(model)`, since seqviz does not know what {named} may do to the mask"
-    return replace(
-        batch,
-        layers=tuple(assumed[layer] for layer in batch.layers),
-        not_observed=(*batch.not_observed, ("layer masks", needs)),
-    )
+    assumed = {}
+    for layer in batch.distinct_layers:
+        assumption = f"{layer.assumption}; {guess}" if layer.assumption else guess
+        assumed[layer] = replace(layer, basis="assumed", assumption=assumption, undecided=needs)
+    return replace(batch, layers=tuple(assumed[layer] for layer in batch.layers))
