@@ -100,7 +100,7 @@ def with_step_context(findings: Findings, batch: Batch, run_rules: Callable[[Bat
 def _without_symptoms(findings: Findings) -> Findings:
     """A leak or a wrong position makes a sample differ alone, and any error may change the loss. Name the cause."""
     errors = [finding for finding in findings if finding.severity == "error"]
-    symptoms = set()
+    symptoms: set[str] = set()
     if any(error.topic in _TOPICS_OF_A_CALL for error in errors):
         symptoms.update(OUTPUT_RULES)
     if any(error.rule != LOSS_RULE for error in errors):

@@ -131,7 +131,12 @@ class _Comparer:
         self._model, self._function, self._forms = model, function, forms
         self._length = forms.batch.layout.length
         self._runner = Runner(model, self._length)
-        self._whole = self._run(forms.whole())
+        self._with_gradients = True
+        try:
+            self._whole = self._run(forms.whole())
+        except _FailedError:
+            self._with_gradients = False  # FlexAttention on a CPU, for one, runs only without them
+            self._whole = self._run(forms.whole())
         self._perturbed: list[Pass] = []
         self._is_real = np.zeros(self._length, dtype=bool)
         self._is_inner = np.zeros(self._length, dtype=bool)  # neither the first nor the last of a sample
@@ -143,7 +148,7 @@ class _Comparer:
         return max(_LEAST_TOLERANCE, _LEAST_EPSILONS * self._runner.epsilon)
 
     def _run(self, form: Form, is_perturbed: bool = False) -> Pass:
-        with _users_code():
+        with _users_code(), torch.set_grad_enabled(self._with_gradients):
             return self._runner.run(self._function, form, is_perturbed)
 
     def _perturb_once_more(self) -> bool:
@@ -164,7 +169,7 @@ class _Comparer:
         except _FailedError as error:
             problem = f"a function that takes one sample without padding, and this one failed ({error})"
             return Compared((OutputComparison.not_made("alone", self._length, problem),))
-        assumptions = ()
+        assumptions: tuple[str, ...] = ()
         if len(passes) < len(forms):
             assumptions = (f"samples that were not run alone are like the {len(passes):,} of {len(forms):,} that were",)
         by_token = comparison.is_result & ~comparison.is_pooled

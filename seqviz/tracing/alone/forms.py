@@ -180,7 +180,7 @@ class Forms:
             if tensor.shape[:2] == (1, len(self)) and not _COLUMN_NUMBERS.search(key):
                 return tensor[:, [sample]]
             raise CannotCutError(key)
-        if 2 * len(tensor) == self.rows and self.batch.part(Completions):
+        if 2 * len(tensor) == self.rows and self.batch.part(Completions) is not None:
             return tensor[[row % len(tensor)]]  # a value for each pair
         return tensor
 

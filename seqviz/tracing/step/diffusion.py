@@ -52,6 +52,7 @@ def _with_masks(batches: list[Batch], recording: Recording) -> list[Batch]:
     """Attach the recorded attention, and say in words where the loss lies."""
     if not batches:
         return []
+    unobserved: tuple[tuple[str, str], ...]
     try:
         calls, unobserved = TracedCalls(tuple(recording.passes)), ()
     except SeqvizError as error:

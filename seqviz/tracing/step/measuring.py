@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from seqviz.core.batch import Batch, PackContext
 from seqviz.core.errors import SeqvizError
+from seqviz.core.layout.comparison import OutputComparison
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.model.from_module import model_config_of
 from seqviz.core.progress import Progress, no_progress
@@ -40,6 +41,7 @@ _NOT_CALLED = (
     "layer masks",
     "a call of the model on this batch's tokens with gradients enabled, and the step made none",
 )
+_NO_FUNCTION = "micro-batches that are dicts of tensors and, in a trainer, a step that calls `compute_loss`"
 
 
 @dataclass(eq=False)
@@ -297,6 +299,10 @@ class _Measurement:
         ledgers = [micro_batch.ledger for micro_batch in self._micro_batches]
         samples = [sample for number, ledger in enumerate(ledgers) for sample in ledger.samples(0, number)]
         normalisation = normalisation_of(samples, is_whole_step=all(ledger.is_explained for ledger in ledgers))
+        if self._measures_masks and not any(micro_batch.compared for micro_batch in self._micro_batches):
+            traced = self._micro_batches[min(self._traced_number, len(ledgers) - 1)]
+            length = traced.ledger.batch.layout.length
+            traced.compared = Compared((OutputComparison.not_made("alone", length, _NO_FUNCTION),))
         batches = []
         for number, micro_batch in enumerate(self._micro_batches):
             batch = micro_batch.measured or micro_batch.ledger.batch

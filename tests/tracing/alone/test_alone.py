@@ -178,6 +178,31 @@ def test_images_go_with_their_samples():
     np.testing.assert_array_equal(traced.layout.comparisons[0].compared, ~traced.view.padding)
 
 
+@pytest.mark.parametrize("loses_marks", [True, False])
+def test_a_tower_with_a_learnt_query_does_not_hide_the_masks_of_its_text(loses_marks):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.Gemma3Config(
+        text_config=sizes | {"vocab_size": 64, "num_key_value_heads": 2, "head_dim": 8},
+        vision_config=sizes | {"image_size": 8, "patch_size": 4},
+        mm_tokens_per_image=4,
+        image_token_index=63,
+    )
+    ids = torch.tensor([[2, 5, 63, 63, 63, 63, 6, 7, 1]])
+    batch = {"input_ids": ids, "token_type_ids": (ids == 63).long(), "pixel_values": torch.randn(1, 3, 8, 8)}
+
+    def forward(model, batch):
+        return model(**batch | ({"token_type_ids": None} if loses_marks else {}))
+
+    findings = seqviz.check(batch, model=transformers.Gemma3ForConditionalGeneration(config), forward=forward)
+    assert list(alarms(findings)) == ["mask-differs"] * loses_marks
+
+
+def test_a_trainer_without_compute_loss_is_not_compared_and_says_so(tmp_path):
+    trainer = make.plain(tmp_path)
+    trainer.training_step = lambda model, inputs, count: trainer.accelerator.backward(make.sound(model, inputs, count))
+    assert f"not run [{ALONE}" in str(seqviz.check(trainer))
+
+
 def test_a_long_pack_is_sampled_and_says_so():
     findings = seqviz.check(without_labels(packed([sample(0)] * 40)), model=Stack(nn.Identity()))
     assert ALONE in findings.ran and "like the 32 of 40 that were" in str(findings)

@@ -85,6 +85,10 @@ def test_two_ranks(tmp_path):
         ("SFT under FSDP2", "normalised by token (", set()),
         ("DPO", "some are negative", set()),
         ("GRPO", "scaled by its advantage", set()),
+        ("Trainer in bf16", "normalised by token (", set()),
+        ("SFT in bf16", "normalised by token (", set()),
+        ("DPO in bf16", "some are negative", set()),
+        ("GRPO in bf16", "scaled by its advantage", set()),
         ("mean on each rank", "normalised by rank", {SPLIT}),
     ]:
         run = seqviz.scanning.load(tmp_path / name)

@@ -22,6 +22,10 @@ def shard(trainer):
     trainer.accelerator.prepare_model = lambda model, **_: model
 
 
+def in_bf16(build):
+    return lambda *args, **options: build(*args, model=make.tiny_model(torch.bfloat16), **options)
+
+
 def trained(build, folder, is_watched, is_sharded):
     trainer = build(folder.parent / "trainer", ddp_backend="gloo", max_steps=1, max_grad_norm=0)
     checked = True
@@ -44,6 +48,10 @@ def main(folder):
         "SFT": make.sft,
         "DPO": make.dpo,
         "GRPO": make.grpo,
+        "Trainer in bf16": in_bf16(make.plain),
+        "SFT in bf16": in_bf16(make.sft),
+        "DPO in bf16": in_bf16(make.dpo),
+        "GRPO in bf16": in_bf16(make.grpo),
         "mean on each rank": partial(make.plain, average_tokens_across_devices=False),
         "SFT under FSDP2": make.sft,
     }.items():
