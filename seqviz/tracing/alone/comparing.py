@@ -259,7 +259,7 @@ class _Comparer:
                 is_result=np.array([place in results for place in places]),
                 is_pooled=np.array([place.is_pooled for place in places]),
             )
-            if not comparison.differing.any() or not self._perturb_once_more():
+            if not comparison.exceeds.any() or not self._perturb_once_more():
                 break
         # The digits of rounding errors say nothing, and would make a saved batch large.
         comparison.differences[comparison.differences < _NEGLIGIBLE * comparison.tolerances[:, None]] = 0
