@@ -24,7 +24,7 @@ END_OF_TEXT, START_OF_GENERATION = 151_645, 151_652
 
 def cosmos3() -> tuple[nn.Module, dict[str, Any]]:
     """Return a Cosmos3 and the arguments of one denoising step, with positions from diffusers' own pipeline."""
-    model = Cosmos3OmniTransformer(
+    model: Any = Cosmos3OmniTransformer(
         head_dim=24,
         hidden_size=16,
         intermediate_size=16,
@@ -63,7 +63,7 @@ def record_cosmos3() -> seqviz.Recording:
 
 
 def record_flux() -> seqviz.Recording:
-    model = FluxTransformer2DModel(
+    model: Any = FluxTransformer2DModel(
         in_channels=4,
         num_layers=1,
         num_single_layers=1,
@@ -87,7 +87,7 @@ def record_flux() -> seqviz.Recording:
 
 
 def record_wan() -> seqviz.Recording:
-    model = WanTransformer3DModel(
+    model: Any = WanTransformer3DModel(
         num_attention_heads=2,
         attention_head_dim=24,
         in_channels=4,
