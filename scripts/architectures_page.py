@@ -17,7 +17,7 @@ on the release of transformers, so each release has its own table.
 |---|---|---|
 {counts}
 Each was measured on a [miniature](tracing.md#miniatures), on a CPU, by `python -m scripts.measure_architectures`, which
-writes this page. The short tables come from its `--common`. The miniature ran one row of two samples with restarting
+writes this page. The short tables hold only common architectures. The miniature ran one row of two samples with restarting
 `position_ids`, no `attention_mask`, and `use_cache=False`.
 
 Flash attention ran through transformers' own dispatch, with plain torch standing in for the kernels. Mamba and linear

@@ -14,10 +14,11 @@ import torch
 from torch import nn
 
 from seqviz.core.errors import SeqvizError
+from seqviz.core.model.release import transformers_is_before
 from seqviz.core.validation.fields import display_value
 from seqviz.tracing.availability import HOW_TO_INSTALL, can_build
 from seqviz.tracing.miniature import bounds
-from seqviz.tracing.miniature.defaults import completed, is_transformers_4
+from seqviz.tracing.miniature.defaults import completed
 from seqviz.tracing.miniature.flash import flash_stand_ins
 from seqviz.tracing.miniature.offline import offline
 from seqviz.tracing.miniature.shrinking import folded, shrunk, shrunk_hidden_size, special_ids
@@ -123,7 +124,7 @@ def planned(config: Any, attn_implementation: str | None = None) -> MiniaturePla
         # A config that transformers wrote is whole, and what it leaves out has the class's own default.
         whole = given if given.keys() & {"transformers_version", "architectures"} else completed(given)
         # In transformers 4 every config has an `is_decoder`, though few models read it.
-        has_switch = hasattr(CONFIG_MAPPING[name], "is_decoder") or is_transformers_4()
+        has_switch = hasattr(CONFIG_MAPPING[name], "is_decoder") or transformers_is_before(5)
         if given.keys() <= {"model_type"} and name in causal_architectures() and has_switch:
             whole = _AS_DECODER | whole
         values = _cleaned(CONFIG_MAPPING[name](**copy.deepcopy(_cleaned(whole))).to_dict())

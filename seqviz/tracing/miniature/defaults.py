@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from seqviz.core.model.release import installed_transformers
+from seqviz.core.model.release import transformers_is_before
 
 _EXPERTS = {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2}
 
@@ -19,20 +19,20 @@ _COMPLETIONS: dict[str, dict[str, Any]] = {
 
 _QWEN2_ROPE = {"rope_scaling": {"rope_type": "default", "mrope_section": [16, 24, 24]}}
 _QWEN3_ROPE = {"rope_scaling": {"rope_type": "default", "mrope_section": [24, 20, 20], "mrope_interleaved": True}}
-_COMPLETIONS_IN_4: dict[str, dict[str, Any]] = {
-    **{name: {"text_config": _QWEN2_ROPE} for name in ("qwen2_vl", "qwen2_5_vl")},
-    **{name: {"text_config": _QWEN3_ROPE} for name in ("qwen3_vl", "qwen3_vl_moe")},
+# Each with the release from which its default config is known to be whole.
+_EARLIER_COMPLETIONS: dict[str, tuple[tuple[int, int], dict[str, Any]]] = {
+    **{name: ((5, 27), {"text_config": _QWEN2_ROPE}) for name in ("qwen2_vl", "qwen2_5_vl")},
+    **{name: ((5, 0), {"text_config": _QWEN3_ROPE}) for name in ("qwen3_vl", "qwen3_vl_moe")},
 }
-
-
-def is_transformers_4() -> bool:
-    return installed_transformers().startswith("4.")
 
 
 def completed(config: Mapping[str, Any]) -> dict[str, Any]:
     """Add what the default config of this `model_type` lacks under the installed transformers."""
     name = config["model_type"]
-    defaults = _COMPLETIONS.get(name, {}) | (_COMPLETIONS_IN_4.get(name, {}) if is_transformers_4() else {})
+    defaults = _COMPLETIONS.get(name, {})
+    if name in _EARLIER_COMPLETIONS:
+        release, earlier = _EARLIER_COMPLETIONS[name]
+        defaults = earlier if transformers_is_before(*release) else defaults
     whole = defaults | dict(config)
     if "text_config" in defaults and isinstance(config.get("text_config"), Mapping):
         whole["text_config"] = defaults["text_config"] | dict(config["text_config"])
