@@ -17,8 +17,8 @@ on the release of transformers, so each release has its own table.
 |---|---|---|
 {counts}
 Each was measured on a [miniature](tracing.md#miniatures), on a CPU, by `python -m scripts.measure_architectures`, which
-writes this page. The short tables hold only common architectures. The miniature ran one row of two samples with restarting
-`position_ids`, no `attention_mask`, and `use_cache=False`.
+writes this page. The short tables hold only common architectures. The miniature ran one row of two samples with
+restarting `position_ids`, no `attention_mask`, and `use_cache=False`.
 
 Flash attention ran through transformers' own dispatch, with plain torch standing in for the kernels. Mamba and linear
 attention ran their fallbacks. The fused kernels may honour `seq_idx` and `cu_seqlens` where the fallbacks do not, so
