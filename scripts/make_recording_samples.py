@@ -72,7 +72,8 @@ def record_flux() -> seqviz.Recording:
         joint_attention_dim=8,
         pooled_projection_dim=8,
         axes_dims_rope=(4, 6, 6),
-    ).eval()
+    )
+    model.eval()
     with seqviz.record(model) as recording:
         for timestep in (1.0, 0.5):
             model(
@@ -95,7 +96,8 @@ def record_wan() -> seqviz.Recording:
         text_dim=8,
         ffn_dim=16,
         num_layers=2,
-    ).eval()
+    )
+    model.eval()
     with seqviz.record(model) as recording:
         model(torch.randn(1, 4, FRAMES, 2 * HEIGHT, 2 * WIDTH), torch.tensor([500.0]), torch.randn(1, 8, 8))
     return recording

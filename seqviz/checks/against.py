@@ -52,7 +52,8 @@ def differences(dump: Batch, config: Batch) -> list[Difference]:
     bounds.require_tokens(config.layout.length)
     comparison, edges = Comparison(dump, config), dump.view.row_edges
     differ_in_length = any(difference.field == "length" for difference in comparison.field_differences)
-    if config.estimated and differ_in_length and not np.array_equal(*map(_text_lengths, (dump.layout, config.layout))):
+    same_text_lengths = np.array_equal(_text_lengths(dump.layout), _text_lengths(config.layout))
+    if config.estimated and differ_in_length and not same_text_lengths:
         # Every later index and position moves with a text's length, so no difference could be trusted.
         raise SeqvizError(
             f"{config.name}: its texts' lengths are estimated, and are not the dump's, so the two were not compared. "

@@ -158,6 +158,6 @@ def per_case(compute: Callable[[Case], T]) -> Callable[[Case], T]:
         result = case.results[compute]
         if isinstance(result, LackingError | AbsentError):
             raise type(result)(*result.args)
-        return result  # type: ignore[no-any-return]
+        return result
 
     return cached

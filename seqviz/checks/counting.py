@@ -39,7 +39,7 @@ class Count:
 
     @property
     def wrong(self) -> Bools:
-        return np.abs(self.given - self.expected) > TOLERANCE  # type: ignore[no-any-return]
+        return np.abs(self.given - self.expected) > TOLERANCE
 
 
 @per_case
@@ -103,8 +103,8 @@ def _count(case: Case, given: Array, judged: Bools) -> Count:
     opens_row = indexes_to_flags(run_starts(view.row_of(tokens)), len(tokens))
     opens_sample = indexes_to_flags(run_starts(view.document[tokens]), len(tokens))
     # A sample that opens with an image has no text at its base.
-    real_before = np.cumsum(~view.padding) - ~view.padding
-    is_first = real_before[tokens] == real_before[view.boundaries.starts[view.document[tokens]]]
+    real_before: Ints = np.cumsum(~view.padding) - ~view.padding
+    is_first: Bools = real_before[tokens] == real_before[view.boundaries.starts[view.document[tokens]]]
     is_confirmed = np.append(np.diff(values) == 1, True)
     base = _base(values[opens_sample & is_first & is_confirmed])
     is_false = _are_false_starts(case, given, tokens, opens_sample & ~opens_row, base)
@@ -171,7 +171,7 @@ def _likely_padding(case: Case, given: Array) -> Bools:
     changes_id = view.continues & (view.ids != rolled(view.ids, 1))
     is_one_id = (np.bincount(view.document, changes_id | is_target) == 0)[view.document]
     is_filler = (given <= 1) | (given == rolled(given, 1))
-    return unmarked & (is_one_id | (view.trailing_padding & is_filler))  # type: ignore[no-any-return]
+    return unmarked & (is_one_id | (view.trailing_padding & is_filler))
 
 
 def _are_false_starts(case: Case, given: Array, tokens: Ints, later_starts: Bools, base: float) -> Bools:
@@ -186,7 +186,7 @@ def _are_false_starts(case: Case, given: Array, tokens: Ints, later_starts: Bool
     if case.full_masks and is_false.any():
         # Where the mask separates the two sides, a sample does start, and only its position is wrong.
         is_false[is_false] = last_keys(case.batch.mask(), tokens[is_false], tokens[is_false]) >= 0
-    return is_false  # type: ignore[no-any-return]
+    return is_false
 
 
 def _steps(case: Case, tokens: Ints, values: Array, base: float) -> Array:
@@ -229,4 +229,4 @@ def _may_run_on(case: Case, tokens: Ints, firsts: Ints, starts: Array, values: A
     if case.view.splits or len(case.positions.values) > 1:
         return np.ones(len(firsts), dtype=bool)  # an image may stand before it, and take up any number of positions
     steps = starts - values[firsts - 1]
-    return (steps == 1) | (steps == tokens[firsts] - tokens[firsts - 1])  # type: ignore[no-any-return]
+    return (steps == 1) | (steps == tokens[firsts] - tokens[firsts - 1])

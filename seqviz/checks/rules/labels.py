@@ -150,7 +150,7 @@ def _mismatch(case: Case) -> Bools:
         differs = case.targets[ends] != ids[ends + 1]
         if not differs.all():
             mismatch[ends[differs]] = True
-    return mismatch  # type: ignore[no-any-return]
+    return mismatch
 
 
 def _describe(case: Case, at: Spot) -> str:
@@ -175,14 +175,14 @@ def _predicts_padding(case: Case) -> Bools:
     if view.weights is not None:
         predicts &= view.weights != 0
     if not predicts.any():
-        return predicts  # type: ignore[no-any-return]
+        return predicts
     # The first may be an EOS that shares the pad's id, or a word that only its id makes padding.
     may_be_eos = np.isin(case.targets, eos_ids) if eos_ids else np.ones(view.length, dtype=bool)
     may_be_word = ~before(case.masked, -1) & ~np.isin(case.ids, eos_ids)
     # Where a mask hides text, or a gap in it, the fault is the mask's.
     is_gap = ~view.padding & before(view.padding, -1) & before(~view.padding & ~view.boundaries.flags, -2)
     is_mask_fault = before(hidden_text(case), -1) | is_gap
-    return predicts & (view.padding | ~(may_be_eos | may_be_word)) & ~is_mask_fault  # type: ignore[no-any-return]
+    return predicts & (view.padding | ~(may_be_eos | may_be_word)) & ~is_mask_fault
 
 
 def _crossing_starts(case: Case) -> Ints:
@@ -280,7 +280,7 @@ def _shifted_by(case: Case, shift: int) -> Bools:
     if telling.sum() < 2:
         return np.zeros(view.length, dtype=bool)
     told, matched, total = (np.bincount(view.document, flags) for flags in (telling, matches, known))
-    return known & ((told > 0) & (matched >= 0.9 * total))[view.document]  # type: ignore[no-any-return]
+    return known & ((told > 0) & (matched >= 0.9 * total))[view.document]
 
 
 @explanation("labels-shifted-twice", of=WRONG, topic="layout", spoils=("labels",), unless=("label-count-mismatch",))

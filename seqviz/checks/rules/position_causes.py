@@ -123,7 +123,7 @@ def _stuck(case: Case, rows: Array) -> Bools:
     view = case.view
     repeats = before(np.ones(view.length, dtype=bool)) & ~view.padding & (rows == np.roll(rows, 1, axis=1)).all(axis=0)
     if not repeats.any():
-        return repeats  # type: ignore[no-any-return]
+        return repeats
     follows = view.continues
     if case.boundaries_by_role.keys() == {"position_ids"}:
         # Positions that stay at 0 make each token look like a sample, but no sample of one token has a label.

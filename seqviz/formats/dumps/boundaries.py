@@ -147,4 +147,4 @@ def _beside_one_wrong_position(positions: Array) -> Bools:
     """
     is_skipped = np.zeros(len(positions), dtype=bool)
     is_skipped[1:-1] = (positions[2:] == positions[:-2] + 2) & (positions[1:-1] != positions[:-2] + 1)
-    return is_skipped[1:] | is_skipped[:-1] | (positions[1:] < 0)  # type: ignore[no-any-return]
+    return is_skipped[1:] | is_skipped[:-1] | (positions[1:] < 0)
