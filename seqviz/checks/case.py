@@ -45,6 +45,7 @@ class Case:
     batch: Batch
     results: dict[Any, Any] = field(default_factory=dict)  # of the functions that `per_case` wraps
     violations: dict[str, list[Any]] = field(default_factory=dict)  # the hits of the invariants that rules explain
+    read_keys: set[str] = field(default_factory=set)  # the tensors that a rule has read, though they fill no role
 
     @cached_property
     def model_config(self) -> ModelConfig:

@@ -132,7 +132,7 @@ def _examined(batch: Batch, settings: RuleSettings) -> Findings:
         not_run=[*unobserved, *(not_run for not_run in examination.not_run if not_run.rule not in names)],
         ran=[name for name in examination.ran if name not in names],
         not_applicable=[absent for absent in examination.not_applicable if absent.rule not in names],
-        unread=inputs.unread() if inputs else (),
+        unread=[key for key in inputs.unread() if key not in case.read_keys] if inputs else (),
         basis=[layer.basis for layer in batch.distinct_layers],
         assumed=assumed,
         expectation=expectation,

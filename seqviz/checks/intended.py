@@ -207,11 +207,9 @@ def expected_samples(case: Case) -> Expected[str] | None:
     count = case.batch.layout.sample_count
     if case.is_specified:
         return Expected(pluralize(count, "sample"), "the config")
-    sources = [next(iter(case.boundaries_by_role), "the rows")]
+    source = next(iter(case.boundaries_by_role), "the rows")
     more = int(np.count_nonzero(~case.view.boundaries.flags[token_starts(case)]))
-    if more:
-        sources.append("EOS and BOS")
-    return Expected(pluralize(count + more, "sample"), " and ".join(sources))
+    return Expected(pluralize(count + more, "sample"), f"{source}, EOS and BOS" if more else source)
 
 
 def expected_masks(case: Case) -> Expected[str] | None:

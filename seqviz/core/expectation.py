@@ -95,7 +95,9 @@ class Expectation:
                 yield field.name, expected
 
     def __str__(self) -> str:
-        return "; ".join(f"{name.replace('_', ' ')} {expected}" for name, expected in self)
+        # The value of `samples` names itself: "3 samples".
+        labels = {name: "" if name == "samples" else f"{name.replace('_', ' ')} " for name, _ in self}
+        return "; ".join(f"{labels[name]}{expected}" for name, expected in self)
 
 
 def expectation_as_dict(expectation: Expectation) -> dict[str, dict[str, Any]]:

@@ -111,6 +111,12 @@ def test_a_pt_file_may_hold_numpy_arrays_and_batch_encodings(tmp_path):
         seqviz.check(saved({"input_ids": np.array([{}], dtype=object)}, tmp_path))
 
 
+def test_a_pt_file_may_hold_arrays_of_objects(tmp_path):
+    objects = {"uid": np.array(["a", "a", "b"], dtype=object), "extra_info": np.array([{"n": 1}] * 3, dtype=object)}
+    batch = PADDED | TWICE | objects
+    assert errors(seqviz.check(saved(batch, tmp_path))) == [("labels-shifted-twice", row) for row in range(3)]
+
+
 def test_stacked_micro_batches_are_rows_of_text():
     batch = seqviz.pack({key: torch.stack([value] * 4) for key, value in HEALTHY.items()})
     assert (batch.layout.row_lens.tolist(), batch.layout.position_rows, batch.layout.sample_count) == ([15] * 4, 1, 12)

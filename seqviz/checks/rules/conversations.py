@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.case import Case
+from seqviz.checks.case import Case, LackingError
 from seqviz.checks.conversation import Conversation, before, counts_in
 from seqviz.checks.intended import is_divided, unseparated_starts
 from seqviz.checks.rule import Hit, rule
@@ -124,7 +124,9 @@ def documents_not_separated(case: Case) -> Iterator[Hit]:
             return
         # Without an EOS inside any document, there is no second conversation.
         goes_on = before(view.continues & ~chat.is_stop, -2) & before(view.continues, -1)
-        if not len(chat.stop_ids) or (chat.is_stop & ~view.padding & goes_on).any():
+        if not len(chat.stop_ids):
+            raise LackingError("eos_token_id")
+        if (chat.is_stop & ~view.padding & goes_on).any():
             raise chat.without_turns()
         return
     after_answer = before(chat.followed & turns.having("assistant")) & turns.having("system", "user")

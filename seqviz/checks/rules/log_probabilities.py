@@ -99,5 +99,6 @@ def _stored(case: Case) -> list[_Stored]:
         if field.lens is None and len(field.shape) == 2 and field.shape[0] == rows and 0 < field.shape[1] <= width:
             values = np.full((rows, width), np.nan)
             values[:, width - field.shape[1] :] = field.values
+            case.read_keys.add(key)
             stored.append(_Stored(key, np.where(is_target & np.isfinite(values), values, np.nan), name in _REFERENCE))
     return stored

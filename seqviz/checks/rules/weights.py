@@ -17,6 +17,7 @@ _MASKS = ("completion_mask", "assistant_masks", "response_mask", "action_mask", 
 _SIGNED = (
     *("labels", "advantages", "returns", "reward", "rewards", "margin"),
     *("old_per_token_logps", "ref_per_token_logps", "old_log_probs", "ref_log_prob", "action_log_probs"),
+    *("token_level_scores", "token_level_rewards"),
     *("ref_chosen_logps", "ref_rejected_logps"),
 )
 _TIMESTEPS = ("timesteps", "packed_timesteps")
@@ -31,6 +32,7 @@ def weight_out_of_range(case: Case) -> Iterator[Hit]:
     fields = _numbers_of_the_loss(case)
     case.only_with("weights", fields)
     for field, name in fields.items():
+        case.read_keys.add(field.key)
         values = field.values.ravel()
         # BAGEL gives clean latents the timestep -inf.
         wrong = np.isnan(values) if name in _TIMESTEPS else ~np.isfinite(values)

@@ -59,7 +59,12 @@ class _Array(np.ndarray):
 
     def __setstate__(self, state: Any) -> None:
         version, shape, dtype, fortran, data = state
-        if dtype.value.kind not in "biufcU" or math.prod(shape) * dtype.value.itemsize != len(data):
+        if dtype.value.kind == "O":
+            # verl keeps each row's `uid` so. The items are in a list, and have passed this same loader.
+            is_whole = isinstance(data, list) and math.prod(shape) == len(data)
+        else:
+            is_whole = dtype.value.kind in "biufcU" and math.prod(shape) * dtype.value.itemsize == len(data)
+        if not is_whole:
             raise ValueError
         super().__setstate__((version, shape, dtype.value, fortran, data))
 

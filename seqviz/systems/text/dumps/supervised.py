@@ -282,7 +282,7 @@ TORCHTUNE = replace(
 INPUTS_AND_TARGETS = replace(
     TRANSFORMERS,
     name="inputs-targets",
-    title="an (inputs, targets) tuple",
+    title="inputs and targets, as in nanoGPT",
     rank=55,
     recognises=lambda clues: {"inputs", "targets"} <= clues.names and not clues.names & {"input_ids", "tokens"},
     roles=_row_roles_with(input_ids=("inputs",), **{LEFT_OUT_KEY: ()}),
