@@ -11,7 +11,7 @@ from seqviz.checks import steps
 from seqviz.checks.case import Case
 from seqviz.checks.catalog import all_rules
 from seqviz.checks.conversation import assumptions
-from seqviz.checks.expecting import expectation_of
+from seqviz.checks.expectation import expectation_of
 from seqviz.checks.findings import Findings, NotRun
 from seqviz.checks.rule import Rule
 from seqviz.checks.rules.streams import RULES_FOR_STREAMS

@@ -5,9 +5,8 @@ Values decide only by fitting an objective. Labels that fit none are never taken
 
 import numpy as np
 
-from seqviz.checks.case import AbsentError, Case, LackingError, per_case
-from seqviz.core.expectation import Expectation, Expected, Objective, PositionScheme
-from seqviz.core.layout.naming import pluralize
+from seqviz.checks.case import Case, per_case
+from seqviz.core.expectation import Expected, Objective, PositionScheme
 from seqviz.core.layout.parts import IGNORE
 from seqviz.core.layout.table import NO_ID
 from seqviz.core.run_lengths import Bools, Ints, rolled
@@ -17,33 +16,6 @@ from seqviz.formats.dumps.fields import DumpField
 CONTEXT = "the context"
 _MOST_CLASSES = 64  # labels that are all below this may be classes
 _FEWEST_MATCHES = 3  # fewer labels than this may equal an id by chance
-
-
-def expectation_of(case: Case) -> Expectation:
-    """Resolve every field. One that cannot be resolved, as for a config too long to expand, is left out."""
-    # That module reads the objective from this one.
-    from seqviz.checks.intended import expected_masks, expected_samples
-
-    if case.traits.streams:
-        return Expectation(
-            samples=Expected(pluralize(case.batch.layout.sample_count, "sample"), "the recorded inputs"),
-            masks=Expected("no stream reads another sample, masked padding or its own answer", "the recording"),
-        )
-    resolvers = {
-        "objective": expected_objective,
-        "label_shift": expected_label_shift,
-        "ignore_index": expected_ignore_index,
-        "samples": expected_samples,
-        "masks": expected_masks,
-        "positions": expected_positions,
-    }
-    fields = {}
-    for name, resolve in resolvers.items():
-        try:
-            fields[name] = resolve(case)
-        except (LackingError, AbsentError):
-            continue
-    return Expectation(**fields)  # type: ignore[arg-type]
 
 
 def label_field(case: Case) -> DumpField | None:

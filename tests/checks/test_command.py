@@ -47,7 +47,7 @@ def test_json_and_a_context_file(capsys, tmp_path):
         "double-bos": ["bos_token_id"],
         "bos-inside-document": ["bos_token_id"],
         "padding-inside-sequence": ["pad_token_id"],
-        "documents-not-separated": ["tokenizer"],
+        "documents-not-separated": ["eos_token_id"],
     }
     code, printed = run(capsys, tmp_path / "batch.json", "--json", "--context", tmp_path / "config.json")
     (finding,) = json.loads(printed.out)["findings"]

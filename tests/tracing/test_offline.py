@@ -48,6 +48,7 @@ def traced_with_mock_sockets(*names):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_gpt_neo():
     """As it is imported, it asks whether the hub has kernels for flash attention."""
     result = traced_with_mock_sockets("gpt_neo", "gpt_neo:flash_attention_2")

@@ -115,6 +115,7 @@ def test_gestures_during_a_redraw_all_count(app):
     assert_exact(app, seqviz.pack(CLIP).mask())
 
 
+@pytest.mark.slow
 def test_drag_pans_and_shift_drag_boxes(app):
     mask = seqviz.pack(SAMPLES / "attention-sliding-window.yaml").mask()
     app.open("Mask", sample="attention-sliding-window", q="10000-12000", k="10000-12000")
@@ -126,6 +127,7 @@ def test_drag_pans_and_shift_drag_boxes(app):
     assert_exact(app, mask)
 
 
+@pytest.mark.slow
 def test_declared_applied_layers_and_jumps(app):
     batch = seqviz.pack(SAMPLES / "attention-strided-dilated.yaml")
     app.open("Mask", sample="attention-strided-dilated", by_segment=False).enter("Layer", 2)
@@ -154,6 +156,7 @@ def test_a_bad_upload_keeps_the_batch_and_puts_the_text_in_the_editor(app):
     expect(app.main.get_by_test_id("stAlert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_the_form_and_the_text_stay_in_step(app):
     app.open().main.get_by_role("tab", name="Form").click()
     app.settle().enter("Latent", "3, 4, 8")
@@ -220,6 +223,7 @@ def test_tabs_never_see_each_others_uploads(browser, url):
         tab.context.close()
 
 
+@pytest.mark.slow
 def test_the_probe_confirms_a_leak_and_takes_uploaded_vectors(app):
     app.open("Probe", sample="attention-grid-leak").main.get_by_role("button", name="Run the test").click()
     expect(app.main.locator(".sv-verdict")).to_contain_text("Leak: 8 outputs of other samples moved.")

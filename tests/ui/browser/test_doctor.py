@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from playwright.sync_api import expect
 
 import seqviz
@@ -19,6 +20,7 @@ def test_one_click_shows_a_findings_tokens(app):
     assert app.settle().drawn()[1] == [492, 509]
 
 
+@pytest.mark.slow
 def test_the_context_form_changes_the_findings(app):
     app.open("Doctor", sample="faults/use-cache-leak")
     expect(app.main.get_by_text("leak across samples")).to_be_visible()
@@ -40,6 +42,7 @@ def test_an_incomplete_verdict_is_settled_in_the_context_form(app):
     expect(app.main.locator(".sv-expectation")).to_contain_text("token-classes")
 
 
+@pytest.mark.slow
 def test_the_convention_can_be_corrected(app):
     app.open(sample="faults/labels-not-shifted").choose("Recognised as", "transformers or TRL")
     expect(app.main.get_by_text("Read as", exact=True).first).to_be_visible()
@@ -48,6 +51,7 @@ def test_the_convention_can_be_corrected(app):
     expect(app.main.locator(".sv-error").get_by_text("labels-not-shifted")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_dump_is_held_against_a_config(app, tmp_path):
     config = SAMPLES / "tiny-video-with-actions.yaml"
     seqviz.save(make.changed(seqviz.pack(config).tensors(), "position_ids", (1, 20), 9), tmp_path / "mine.json")
@@ -57,6 +61,7 @@ def test_a_dump_is_held_against_a_config(app, tmp_path):
     expect(app.main.get_by_text("height position first differs at token 20")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_legend_of_several_rows_is_not_cut_off(app):
     chart = app.open("Doctor", sample="cosmos-video-with-sound").main.locator(".sv-viewer")
     frame, last = chart.bounding_box(), chart.locator(".legendtext", has_text="cross-entropy loss").bounding_box()

@@ -14,6 +14,7 @@ def header(app):
     return app.page.locator(".sv-batch")
 
 
+@pytest.mark.slow
 def test_rows_and_assumptions_are_changed_in_place(app):
     app.open().upload(FILES / "requests.jsonl")
     expect(header(app)).to_contain_text("3 samples")

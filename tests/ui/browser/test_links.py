@@ -36,6 +36,7 @@ def test_a_link_to_mask_forgets_compare_but_the_tab_does_not(app):
     assert link(app.go("Compare")) == compared | {"by_segment": "True"}
 
 
+@pytest.mark.slow
 def test_a_released_link_with_other_pages_settings_still_opens(app):
     stored = json.loads((ROOT / "tests" / "formats" / "released" / "link-1.json").read_text(encoding="utf-8"))
     app.open("Mask", **stored, b="Batch: Other", b_config=stored["config"], find="private words")

@@ -1,8 +1,10 @@
 """Cameras on the Mask, Positions and Compare pages, and both systems' forms."""
 
+import pytest
 from playwright.sync_api import expect
 
 
+@pytest.mark.slow
 def test_a_click_paints_cameras_by_frames(app):
     app.open("Mask", sample="multiview-tiny")
     app.page.mouse.click(*app.point(0.9, 0.9))
@@ -18,6 +20,7 @@ def test_one_click_packs_the_clips_as_the_other_system(app):
     expect(app.settle().main).to_contain_text("attention within it is both ways")
 
 
+@pytest.mark.slow
 def test_the_forms_add_cameras_and_videos(app):
     app.open(sample="multiview-tiny").main.get_by_role("tab", name="Form").click()
     expect(app.settle().enter("Views", 5).main).to_contain_text("65 tokens")

@@ -13,6 +13,7 @@ def click_chart(app, number, across, down):
     app.page.mouse.up()
 
 
+@pytest.mark.slow
 def test_a_clicked_row_opens_in_the_mask_view(app):
     app.open("Layout", sample="tokens-right-padded")
     click_chart(app, 0, 0.8, 0.625)
@@ -23,6 +24,7 @@ def test_a_clicked_row_opens_in_the_mask_view(app):
     expect(app.main.locator(".sv-viewer").first).to_have_attribute("data-drawn", "[[24,36],[24,36]]")
 
 
+@pytest.mark.slow
 def test_any_of_many_rows_is_within_reach(app):
     app.open("Layout", sample="tokens-many-rows", **{"batch-row": "nonsense"})
     click_chart(app, 1, 0.505, 0.2)

@@ -40,6 +40,7 @@ def test_a_clicked_pack_opens_in_the_other_pages(app):
     expect(app.main.get_by_text("Longest clip that fits")).to_be_attached()
 
 
+@pytest.mark.slow
 def test_an_upload_is_planned_and_its_assignment_downloaded(app):
     app.open("Plan", sample="tiny-noise-mask", plan_budget=100, plan_ranks=2, plan_strategy="sequential")
     app.upload(("bad.csv", b"id;Length\n1;60\n2;many\n"))
@@ -57,6 +58,7 @@ def test_an_upload_is_planned_and_its_assignment_downloaded(app):
     assert table["pack"].fillna(-1).tolist() == [0, 1, 0, -1]
 
 
+@pytest.mark.slow
 def test_the_open_batch_stays_the_dataset_when_one_of_its_packs_is_opened(app):
     app.open("Plan", sample="large-mixed-training-pack", plan_ranks=2, plan_strategy="bfd")
     app.choose("Data", "Open batch")
@@ -76,6 +78,7 @@ def test_opening_pack_after_pack_evicts_no_upload(app):
     expect(app.settle().choose("Open batch", "Mine").go("Layout").main.locator(".sv-batch")).to_contain_text("Mine")
 
 
+@pytest.mark.slow
 def test_a_row_that_may_be_a_total_is_settled_on_the_page(app):
     app.open("Plan").upload(("mine.csv", b"name,length\na,10\nb,20\nc,40\n,70\n"))
     expect(app.main.get_by_test_id("stAlert")).to_contain_text("line 5 is the sum")

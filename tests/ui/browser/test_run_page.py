@@ -74,6 +74,7 @@ def test_a_run_takes_the_name_of_an_uploaded_folder(app, tmp_path):
     expect(app.main.locator(".sv-batch")).to_contain_text("before-fix12 batches")
 
 
+@pytest.mark.slow
 def test_plan_says_which_columns_it_read_and_takes_others(app):
     app.open("Plan").upload(("clips.csv", b"name,length,n\na,5,700\nb,8,900\n"))
     expect(app.main.get_by_text("Columns read")).to_contain_text("Not read: name, n")

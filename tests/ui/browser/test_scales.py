@@ -62,6 +62,7 @@ def test_a_real_clip_opens_by_segment_where_gestures_and_links_work(app):
     expect(reopened(app).go("Layout").main).not_to_contain_text("Not to scale")
 
 
+@pytest.mark.slow
 def test_compare_steps_between_differences_and_links_to_the_pair(app):
     def dump(window):
         ids = [list(range(4096))]

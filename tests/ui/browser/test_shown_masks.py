@@ -27,6 +27,7 @@ def test_a_shown_block_mask_opens_on_every_page(browser, capsys):
         shown.stop()
 
 
+@pytest.mark.slow
 def test_a_megatron_dump_is_shared_among_its_own_ranks(app, tmp_path):
     batch = make.told(make.megatron([[320, 64, 16]], 400), cp_size=8)
     seqviz.save(

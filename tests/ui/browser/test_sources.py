@@ -22,6 +22,7 @@ def config(tokens):
     return f"{tokens}.yaml", f"samples: [{{text: {tokens}}}]\n".encode()
 
 
+@pytest.mark.slow
 def test_the_panel_replaces_and_removes_one_source(app):
     app.open().upload(DUMP, HYBRID)
     expect(app.main.get_by_role("link", name="1 error")).to_be_visible()

@@ -38,6 +38,7 @@ def test_clicking_the_tape_lists_that_row(app):
     expect(app.main).to_contain_text("Verified: 4 rows")
 
 
+@pytest.mark.slow
 def test_an_uploaded_wav_is_drawn_with_its_chunks(app):
     app.open("Audio", sample="tiny-noise-mask")
     expect(app.main).to_contain_text("This batch has no audio clips")

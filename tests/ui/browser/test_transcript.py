@@ -42,6 +42,7 @@ def test_pairs_stand_side_by_side_and_completions_under_their_prompt(app):
     )
 
 
+@pytest.mark.slow
 def test_an_upload_reads_as_text_and_its_findings_are_marked_in_place(app, tmp_path):
     batch = collated([talk("Say it.", text) for text in AWKWARD])
     batch["labels"][3, batch["input_ids"][3] == tokenizer().eos_token_id] = -100

@@ -71,6 +71,7 @@ def back(app):
     return app.settle()
 
 
+@pytest.mark.slow
 def test_text_with_an_error_outlasts_a_reload_and_another_batch(app):
     apply(app.open(), BROKEN).reload()
     expect(editor(app)).to_have_value(BROKEN)
@@ -111,6 +112,7 @@ def test_a_restarted_server_says_what_is_gone(browser):
     app.context.close()
 
 
+@pytest.mark.slow
 def test_a_typed_value_outlasts_the_next_click(app):
     before = yaml.safe_load(editor(app.open()).input_value())
     field(tab(app, "Form"), "Latent").fill("3, 4, 8")
@@ -262,6 +264,7 @@ def test_uploaded_q_and_k_outlast_another_page_and_a_reload(app):
     expect(app.go("Mask").go("Probe").reload().main).to_contain_text("your q and k")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.slow)])
 def test_on_a_small_screen_an_error_is_in_view_beside_its_cause(app, theme):
     def refused(box):
