@@ -110,3 +110,28 @@ def test_a_version_2_snapshot_gets_the_verdict_of_its_config():
     stored, config = FOLDER / "snapshot-2-of-config.safetensors", FOLDER / "config-1.yaml"
     assert seqviz.pack(stored).mask(1).dense().equal(seqviz.pack(config).mask(1).dense())
     assert seqviz.check(stored).to_dict() == seqviz.check(config).to_dict()
+
+
+def test_a_version_2_saved_mask_keeps_its_heads():
+    """Head 0 is causal, and head 1 has a window of 4."""
+    path = FOLDER / "mask-text-2.json"
+    assert seqviz.pack(path).mask().dense().equal(torch.ones(8, 8, dtype=torch.bool).tril())
+    assert [(each.rule, each.tokens) for each in seqviz.check(path)] == [("mask-differs", (4, 5, 6, 7))]
+
+
+def test_a_version_2_snapshot_keeps_a_measured_step():
+    """The step dropped the positions of two packed samples, and trained on all of its 8 next tokens."""
+    batch = seqviz.pack(FOLDER / "snapshot-2-of-step.safetensors")
+    assert batch.layout.measured_loss.weights.tolist() == pytest.approx([1 / 8] * 8 + [0])
+    (alone,) = batch.layout.comparisons
+    assert (alone.differences[-1] > 0).tolist() == [False] * 4 + [True] * 5
+    found = {each.rule: each.tokens for each in seqviz.check(batch)}
+    assert found == {"cross-document-leak": (4, 5, 6, 7, 8), "loss-on-ignored-token": (3,)}
+
+
+def test_a_version_2_snapshot_keeps_a_recording():
+    """Flux, on a caption of 8 tokens and an image of 4 × 6."""
+    batch = seqviz.pack(FOLDER / "snapshot-2-of-recording.safetensors")
+    assert batch.mask().count() == 32 * 32 and seqviz.check(batch).passed()
+    last = batch.tokens().iloc[-1]
+    assert (last["modality"], last["row"], last["column"], last["position_w"]) == ("vision", 3, 5, 5)
