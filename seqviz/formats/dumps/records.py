@@ -106,6 +106,7 @@ def require_sound_mask(mask: Mask, length: int) -> None:
     columns = [getattr(blocks, field.name) for field in fields(blocks) if field.name != "grids"]
     require(all(column.shape == (len(blocks),) and column.dtype.kind == "i" for column in columns))
     require(all(within(side, length + 1) for side in (blocks.q0, blocks.q1, blocks.k0, blocks.k1)))
+    require(within(blocks.grid[blocks.gridded], len(blocks.grids)))
     require(mask.count() >= 0)
 
 
