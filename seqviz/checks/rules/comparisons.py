@@ -8,8 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqviz.checks.case import AbsentError, Case, LackingError
+from seqviz.checks.case import AbsentError, Case, LackingError, UndecidedError
+from seqviz.checks.expecting import expected_objective
 from seqviz.checks.rule import Hit, rule
+from seqviz.core.expectation import Objective
 from seqviz.core.layout import Finding, Severity
 from seqviz.core.layout.comparison import ComparedWith, OutputComparison
 from seqviz.core.layout.findings import MAX_TOKENS
@@ -85,6 +87,9 @@ def sample_differs_alone(case: Case) -> Iterator[Finding]:
     Needs: a model, and [a function that takes one sample](alone.md#when-nothing-is-compared).
     """
     comparison = _comparison(case, "alone", "a traced batch with several samples or with padding")
+    if comparison.problem and expected_objective(case).value is Objective.SAMPLE_CLASSES:
+        # A label for each sample means that the model pools, and no other rule can see what the pooling reads.
+        raise UndecidedError(comparison.problem)
     if comparison.problem:
         raise LackingError(comparison.problem)
     if not comparison.differing.any():

@@ -321,3 +321,13 @@ def test_a_trainer_whose_loss_code_pads_a_sample_differently(tmp_path):
 
     found = alarms(seqviz.check(make.plain(tmp_path, loss, packed)))
     assert list(found) == [ALONE] and "in `model.layers.0`" in found[ALONE].message
+
+
+def test_pooling_that_cannot_be_run_alone_does_not_pass():
+    def forward(model, batch):
+        states = model.model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).last_hidden_state
+        return states.reshape(3, 15, -1)[:, -1]
+
+    batch = padded(SAMPLES) | {"labels": torch.tensor([0, 1, 1])}
+    findings = seqviz.check(batch, model=tiny_model(), forward=forward)
+    assert (findings.verdict, [each.rule for each in findings.undecided]) == ("incomplete", [ALONE])
