@@ -1,5 +1,6 @@
 """From the arguments of an attention kernel to the pairs that it allows."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -18,6 +19,10 @@ from seqviz.tracing.heads import allowed_in_any_head, allowed_in_every_head
 from seqviz.tracing.rows import TokenAxes
 
 Arguments = Mapping[str, Any]
+
+# The names of each function's arguments, in order, for calls that give them by position.
+SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+MULTI_HEAD_ARGUMENTS = tuple(inspect.signature(torch.nn.functional.multi_head_attention_forward).parameters)
 
 _REMEMBERED = 4
 _PAGED = ("seqused_q", "seqused_k", "block_table", "page_table", "leftpad_k")

@@ -8,6 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
+from seqviz.tracing.rows import tensors_among
+
 INPUT, TOKENS, POSITIONS, DECODER = 1, 2, 4, 8
 # A product of two activations keeps one of these until the next projection or softmax.
 OWN_SCORES, CROSS_SCORES, DECODER_SCORES, TOWER_SCORES = 16, 32, 64, 128
@@ -43,10 +45,10 @@ class Origins:
 
     def follow(self, name: str, args: Any, kwargs: Any, result: Any, extra: int = 0) -> None:
         """Hand the arguments' origins on to the result of a torch function."""
-        results = _flat([args[0] if name == "__setitem__" else result])
+        results = tensors_among([args[0] if name == "__setitem__" else result])
         if not results or name in _FROM_NONE:
             return
-        operands = _flat(args[:1] if name in _FROM_THE_FIRST else (*args, *kwargs.values()))
+        operands = tensors_among(args[:1] if name in _FROM_THE_FIRST else (*args, *kwargs.values()))
         each = [self[operand] for operand in operands]
         origin = extra
         for own in each:
@@ -69,14 +71,3 @@ def is_write(name: str) -> bool:
 
 
 _OPERATORS_IN_PLACE = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__"}
-
-
-def _flat(values: Any) -> list[Tensor]:
-    """One level deep, which is as far as torch's own functions nest. This runs for every call."""
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += [each for each in value if isinstance(each, Tensor)]
-    return found

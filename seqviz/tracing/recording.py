@@ -22,7 +22,7 @@ from seqviz.tracing import origins
 from seqviz.tracing.flex_strips import flex_in_strips
 from seqviz.tracing.frames import watching
 from seqviz.tracing.isolation import isolated
-from seqviz.tracing.kernels import Kernels, Pairs
+from seqviz.tracing.kernels import MULTI_HEAD_ARGUMENTS, SDPA_ARGUMENTS, Kernels, Pairs
 from seqviz.tracing.origins import Origins
 from seqviz.tracing.positions import Positions, embeds_positions
 from seqviz.tracing.rows import Axes, tensors_in
@@ -32,8 +32,6 @@ from seqviz.tracing.subject import ModelUnderTest
 Purpose = Literal["masks", "gradients", "outputs"]
 """Masks alone; masks and the graph for backward passes; or only the values that come out."""
 
-_SDPA = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_MULTI_HEAD = tuple(inspect.signature(nn.functional.multi_head_attention_forward).parameters)
 _SCANS = {"cumsum", "cumprod", "logcumsumexp", "lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell"}
 _LOOKUPS = {"embedding", "__getitem__"}
 WATCHED = {
@@ -117,9 +115,9 @@ class Recording(TorchFunctionMode):
         """Gives what the call adds to its result's origin."""
         first = args[0] if args else next(iter(kwargs.values()))
         if name == "scaled_dot_product_attention":
-            return self._attended("sdpa", self._kernels.sdpa, dict(zip(_SDPA, args, strict=False)) | kwargs)
+            return self._attended("sdpa", self._kernels.sdpa, dict(zip(SDPA_ARGUMENTS, args, strict=False)) | kwargs)
         if name == "multi_head_attention_forward":
-            given = dict(zip(_MULTI_HEAD, args, strict=False)) | kwargs
+            given = dict(zip(MULTI_HEAD_ARGUMENTS, args, strict=False)) | kwargs
             return self._attended("MultiheadAttention", self._kernels.multi_head, given)
         if name == "softmax":
             return self._softmax(first, args[1] if len(args) > 1 else kwargs.get("dim"))

@@ -50,6 +50,17 @@ class TokenAxes:
         return values.movedim(tuple(range(len(axes))), axes)
 
 
+def tensors_among(values: Any) -> list[Tensor]:
+    """A quicker `tensors_in` for a torch function's arguments, which nest only one level deep."""
+    tensors = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple):
+            tensors += [item for item in value if isinstance(item, Tensor)]
+    return tensors
+
+
 def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value

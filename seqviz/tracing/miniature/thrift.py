@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from seqviz.tracing.kernels import SDPA_ARGUMENTS
 from seqviz.tracing.steps import step_modules
 
 # With more scores than this over all layers, repeated attention is left out. It would take minutes on a CPU.
@@ -16,8 +17,6 @@ MOST_SCORES_IN_FULL = 2**27
 # Two layers also show a leak in two hops, such as one by way of padding.
 _LAYERS_FOR_EACH_MASK = 2
 _REMEMBERED_MASKS = 2
-
-_SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
 @dataclass(eq=False)
@@ -41,7 +40,7 @@ class _Thrift(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not nn.functional.scaled_dot_product_attention:
             return func(*args, **(kwargs or {}))
-        given = dict(zip(_SDPA_ARGUMENTS, args, strict=False)) | (kwargs or {})
+        given = dict(zip(SDPA_ARGUMENTS, args, strict=False)) | (kwargs or {})
         query, key, value = given["query"], given["key"], given["value"]
         mask = self._known(given.get("attn_mask"), bool(given.get("is_causal")), query.dtype)
         if self._layer not in mask.layers and len(mask.layers) < _LAYERS_FOR_EACH_MASK:

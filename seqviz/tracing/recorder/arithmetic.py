@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.sources import ELEMENT_BITS, NO_TOKEN, Made
-from seqviz.tracing.recorder.trails import Call, LostError, Trail, Trails, plain_name, tensors_among
+from seqviz.tracing.recorder.trails import Call, LostError, Trail, Trails, plain_name
+from seqviz.tracing.rows import tensors_among
 
 _Factor = tuple[Tensor, Callable[[Tensor], Tensor], Sequence[int]]
 """An operand of a product, what takes its labels to the axes of the result, and the axes that are summed over."""

@@ -17,7 +17,8 @@ from seqviz.tracing.origins import is_write
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.moves import Moves
 from seqviz.tracing.recorder.sources import Sources
-from seqviz.tracing.recorder.trails import Call, LostError, MixingListener, Trail, plain_name, tensors_among
+from seqviz.tracing.recorder.trails import Call, LostError, MixingListener, Trail, plain_name
+from seqviz.tracing.rows import tensors_among
 
 
 def _names(text: str) -> frozenset[str]:

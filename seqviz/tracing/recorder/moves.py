@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.arithmetic import Arithmetic
 from seqviz.tracing.recorder.sources import ELEMENT_BITS, NO_TOKEN, UNWRITTEN
-from seqviz.tracing.recorder.trails import Call, LostError, Trail, tensors_among
+from seqviz.tracing.recorder.trails import Call, LostError, Trail
+from seqviz.tracing.rows import tensors_among
 
 
 class Moves(Arithmetic):

@@ -1,6 +1,5 @@
 """The torch function mode that turns what a model does into scenes."""
 
-import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -14,18 +13,17 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from seqviz.core.masks import Mask
+from seqviz.tracing.kernels import MULTI_HEAD_ARGUMENTS, SDPA_ARGUMENTS
 from seqviz.tracing.recorder import labels as ops
 from seqviz.tracing.recorder.calls import CallReader, NotPlacedError, Reading
 from seqviz.tracing.recorder.following import Follower
 from seqviz.tracing.recorder.query_positions import QueryPositions
 from seqviz.tracing.recorder.scenes import LayerCall, Meeting, Pass, Rectangle, Scene, Store
 from seqviz.tracing.recorder.sources import ELEMENT_BITS, NO_TOKEN, UNWRITTEN, Made, Source, Sources
-from seqviz.tracing.recorder.trails import Call, Trail, plain_name, tensors_among
-from seqviz.tracing.rows import tensors_in
+from seqviz.tracing.recorder.trails import Call, Trail, plain_name
+from seqviz.tracing.rows import tensors_among, tensors_in
 from seqviz.tracing.watcher import KernelCall, unnoticed
 
-_SDPA = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
-_MULTI_HEAD = tuple(inspect.signature(nn.functional.multi_head_attention_forward).parameters)
 _PRODUCTS = ("matmul", "bmm", "mm", "baddbmm", "einsum")
 _CONTAINERS = (nn.ModuleList, nn.Sequential, nn.ModuleDict)
 # Arguments through which one pass hands tokens to the next.
@@ -260,11 +258,11 @@ class Recorder(TorchFunctionMode):
             return
         self._positions.note_call(call)
         if call.name == "scaled_dot_product_attention":
-            given = dict(zip(_SDPA, call.args, strict=False)) | call.kwargs
+            given = dict(zip(SDPA_ARGUMENTS, call.args, strict=False)) | call.kwargs
             self._note_keys_and_values(given)
             self._label_output(call.result, self._attend(lambda: self._reader.sdpa(given), given["query"], -2), -2)
         elif call.name == "multi_head_attention_forward":
-            given = dict(zip(_MULTI_HEAD, call.args, strict=False)) | call.kwargs
+            given = dict(zip(MULTI_HEAD_ARGUMENTS, call.args, strict=False)) | call.kwargs
             self._note_keys_and_values(given)
             self._label_output(call.result, self._attend(lambda: self._reader.multi_head(given), given["query"], 0), 0)
         elif "flash_attn" in getattr(call.func, "_qualified_op_name", getattr(call.func, "_name", "")):

@@ -62,17 +62,6 @@ def plain_name(name: str) -> str:
     return name.strip("_") if name.startswith("__") else name.removesuffix("_")
 
 
-def tensors_among(values: Any) -> list[Tensor]:
-    """One level deep, which is as far as torch's own functions nest."""
-    tensors = []
-    for value in values:
-        if isinstance(value, Tensor):
-            tensors.append(value)
-        elif isinstance(value, list | tuple):
-            tensors += [item for item in value if isinstance(item, Tensor)]
-    return tensors
-
-
 class LostError(Exception):
     """Raised by a rule that cannot go on. Its text names the function in which the trail was first lost."""
 
